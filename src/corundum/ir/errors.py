@@ -1,0 +1,29 @@
+"""The errors that corundum raises for a user's mistake. Each is also the built-in error that Python users expect."""
+
+
+class CorundumError(Exception):
+    """The base of corundum's own errors."""
+
+
+class ShapeError(CorundumError, ValueError):
+    """The shapes of an operation's operands do not fit it, or each other."""
+
+
+class DTypeError(CorundumError, TypeError):
+    """An operation is not defined for a dtype."""
+
+
+class DeviceError(CorundumError, RuntimeError):
+    """A device is unknown or unavailable, or operands are on different devices."""
+
+
+class GradientError(CorundumError, RuntimeError):
+    """A gradient was asked for that does not exist."""
+
+
+class TraceError(CorundumError, RuntimeError):
+    """A compiled function did something that its blueprint could not repeat."""
+
+
+class FormatError(CorundumError, ValueError):
+    """A file is damaged, or is not what it should be."""

@@ -1,0 +1,137 @@
+"""The base class of every operation in a graph."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, Flag, auto
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, dataclass_transform
+
+import numpy as np
+
+from corundum.ir.dtypes import ALL, FLOATING, NARROW, Array, DType, float32
+from corundum.ir.errors import DeviceError, DTypeError, GradientError, ShapeError
+from corundum.ir.operand import Operand
+from corundum.ir.spec import Shape, Spec
+
+T = TypeVar("T", bound=Operand)
+Gradients: TypeAlias = tuple[Operand | Callable[[], Operand] | None, ...]
+"""One entry per input. A function is called only if that gradient is needed. The tape sums away any broadcasting."""
+
+
+class Kind(Enum):
+    """All that the compiler's passes know of a primitive."""
+
+    VIEW = auto()  # Other strides over the same memory.
+    ELEMENTWISE = auto()  # Has a `formula`. Operands broadcast.
+    REDUCTION = auto()  # Has a `formula` that combines two elements. Reduced axes stay, with length one.
+    COMPOSITE = auto()  # Stays a named node until it is lowered, then becomes what `decompose` gives.
+    OPAQUE = auto()  # Needs a kernel of its own, and runs as a host step where a back end has none.
+    CHECK = auto()  # May raise, so it runs even if nothing uses it, and before any state changes.
+    EXCHANGE = auto()  # Talks to other processes: a host step after every check and before any state changes.
+
+
+class Keeps(Flag):
+    """The values that a gradient reads, and so the tape must keep. The others show only their spec."""
+
+    NOTHING = 0
+    INPUTS = auto()
+    OUTPUTS = auto()
+    BOTH = INPUTS | OUTPUTS
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A sample's operand: uniform in `[low, high)`, and of the dtype under test unless it names its own."""
+
+    shape: Shape
+    low: float = -2
+    high: float = 2
+    dtype: DType | None = None
+
+
+class Sample:
+    """One row of the table that tests every primitive: its operands, and the primitive's parameters."""
+
+    def __init__(self, *operands: Shape | Draw, **parameters: Any) -> None:
+        self.operands = [operand if isinstance(operand, Draw) else Draw(operand) for operand in operands]
+        self.parameters = parameters
+
+
+@dataclass_transform(frozen_default=True)
+class Primitive:
+    """An operation with its static parameters, which subclasses declare as fields. Equal primitives compare equal.
+
+    The rules `infer`, `reference` and `decompose` take one argument per input, and return one value, or a tuple if
+    there are several outputs. `gradient` takes the output's gradient and the output (tuples if there are several,
+    with None for a gradient that nothing gave), then the inputs.
+    """
+
+    name: ClassVar[str]
+    kind: ClassVar[Kind]
+    dtypes: ClassVar[tuple[DType, ...]] = FLOATING
+    keeps: ClassVar[Keeps] = Keeps.BOTH
+    samples: ClassVar[tuple[Sample, ...]] = ()
+
+    if TYPE_CHECKING:  # Each subclass gives these the signature that suits it.
+        infer: ClassVar[Callable[..., Any]]
+        reference: ClassVar[Callable[..., Any]]
+        decompose: ClassVar[Callable[..., Any]]
+        formula: ClassVar[Callable[..., Any]]
+
+    def __init_subclass__(cls) -> None:
+        cls.name = re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
+        # Generating methods costs import time, so a class that adds no field inherits them.
+        if cls.__annotations__ or Primitive in cls.__bases__:
+            dataclass(frozen=True)(cls)
+
+    def __call__(self, first: T, *others: Operand) -> T:
+        """Apply this primitive, and return its first output."""
+        return first._apply(self, (first, *others))[0]
+
+    def outputs(self, first: T, *others: Operand) -> Sequence[T]:
+        """Apply this primitive, and return all its outputs."""
+        return first._apply(self, (first, *others))
+
+    def specs(self, inputs: Sequence[Spec]) -> tuple[Spec, ...]:
+        """The outputs' specs. Every mistake in the inputs' specs raises here, before any kernel runs."""
+        for other in inputs[1:]:
+            if other.device != inputs[0].device:
+                raise DeviceError(
+                    f"{self.name}: {inputs[0]} is on {inputs[0].device} but {other} is on {other.device}. "
+                    "Move one with .to(device)."
+                )
+        result = self.infer(*inputs)
+        return (result,) if isinstance(result, Spec) else tuple(result)
+
+    def compute(self, inputs: Sequence[Array], outputs: Sequence[Spec]) -> list[Array]:
+        """The reference's outputs as arrays of the right dtypes, with narrow floats summed in float32."""
+        if self.kind is not Kind.VIEW:
+            inputs = [array.astype(float32) if array.dtype in NARROW else array for array in inputs]
+        with np.errstate(all="ignore"):
+            result = self.reference(*inputs)
+            arrays = result if isinstance(result, tuple) else (result,)
+            return [np.asarray(array, spec.dtype) for array, spec in zip(arrays, outputs, strict=True)]
+
+    def _no_gradient(self, *_: Any) -> Gradients:
+        raise GradientError(f"{self.name} has no gradient. Detach its operands, or call it under no_grad.")
+
+    gradient: ClassVar[Callable[..., Gradients]] = _no_gradient
+
+    def flops(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> int:
+        """Arithmetic operations by the textbook method, whichever method a kernel uses."""
+        return 0
+
+    def require(self, condition: bool, problem: str, *operands: Spec) -> None:
+        if not condition:
+            raise ShapeError(f"{self.name} of {' and '.join(map(str, operands))}: {problem}.")
+
+    def require_dtype(self, *operands: Spec) -> None:
+        """The operands must share one of the dtypes that this primitive is defined for."""
+        dtype = operands[0].dtype
+        if any(operand.dtype != dtype for operand in operands):
+            raise DTypeError(f"{self.name} of {' and '.join(map(str, operands))}: the dtypes must be the same.")
+        if self.dtypes is not ALL and dtype not in self.dtypes:
+            raise DTypeError(
+                f"{self.name} of {' and '.join(map(str, operands))}: it is not defined for {dtype}, "
+                f"only for {', '.join(map(str, self.dtypes))}."
+            )

@@ -1,0 +1,138 @@
+"""Primitives that combine the elements along some axes."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from corundum.ir.dtypes import ALL, NUMERIC, Array, DType, Number, extremes, float64, int64, is_floating
+from corundum.ir.operand import Element, Operand
+from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Primitive, Sample
+from corundum.ir.spec import Spec
+from corundum.primitives.elementwise import Add, Elementwise, Iota, Maximum, Minimum, Multiply, where
+from corundum.primitives.views import BroadcastTo
+
+
+def reduced(primitive: Primitive, x: Spec, axes: Sequence[int]) -> Spec:
+    primitive.require(all(0 <= axis < x.ndim for axis in axes), f"it has no axes {tuple(axes)}", x)
+    return x.with_shape([1 if axis in axes else length for axis, length in enumerate(x.shape)])
+
+
+class Reduction(Primitive):
+    """`axes` are sorted, and stay in the result with length one."""
+
+    axes: tuple[int, ...]
+    combine: ClassVar[Elementwise]
+    kind = Kind.REDUCTION
+    samples = (
+        *(Sample((3, 5, 19), axes=axes) for axes in ((2,), (0,), (1,), (0, 1), (0, 2), (0, 1, 2))),
+        Sample((4, 1), axes=(1,)),
+        Sample((), axes=()),
+    )
+
+    def identity(self, dtype: DType) -> Number:
+        raise AssertionError(f"{self.name} must define its identity")
+
+    def accumulator(self, dtype: DType) -> DType:
+        """The dtype of the running result."""
+        return dtype
+
+    def infer(self, x: Spec) -> Spec:
+        self.require_dtype(x)
+        return reduced(self, x, self.axes)
+
+    def reference(self, x: Array) -> Any:
+        return type(self.combine).function.reduce(x, self.axes, self.accumulator(x.dtype), keepdims=True)
+
+    def formula(self, total: Element, x: Element) -> Any:
+        return self.combine.formula(total, x)
+
+    def flops(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> int:
+        return inputs[0].size
+
+
+class Sum(Reduction):
+    """Floats are summed in float64, so that neither the count of terms nor their order shows in the result."""
+
+    combine, keeps, dtypes = Add(), Keeps.NOTHING, NUMERIC
+    samples = (*Reduction.samples, Sample((3, 0), axes=(1,)))
+
+    def identity(self, dtype: DType) -> Number:
+        return 0
+
+    def accumulator(self, dtype: DType) -> DType:
+        return float64 if is_floating(dtype) else dtype
+
+    def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
+        return (BroadcastTo(x.shape)(grad),)
+
+
+class Product(Reduction):
+    combine, keeps, dtypes = Multiply(), Keeps.INPUTS, NUMERIC
+    samples = (Sample(Draw((3, 9), 0.5, 1.5), axes=(1,)), Sample(Draw((4, 9), 0.5, 1.5), axes=(0,)))
+
+    def identity(self, dtype: DType) -> Number:
+        return 1
+
+    def accumulator(self, dtype: DType) -> DType:
+        return float64 if is_floating(dtype) else dtype
+
+    def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
+        # The product of the other elements, without dividing by a zero among them.
+        is_zero = (x == 0).astype(x.dtype)
+        safe = x + is_zero
+        other_zeros = Sum(self.axes)(is_zero) - is_zero
+        return (where(other_zeros == 0, grad * self(safe) / safe, 0),)
+
+
+class Extreme(Reduction):
+    """Equal winners share the gradient."""
+
+    dtypes = ALL
+
+    def infer(self, x: Spec) -> Spec:
+        out = super().infer(x)
+        self.require(all(x.shape[axis] for axis in self.axes), "an empty axis has no extreme", x)
+        return out
+
+    def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
+        wins = (x == out) | (x != x)
+        return (where(wins, grad / Sum(self.axes)(wins.astype(x.dtype)), 0),)
+
+
+class Max(Extreme):
+    combine = Maximum()
+
+    def identity(self, dtype: DType) -> Number:
+        return extremes(dtype)[0]
+
+
+class Min(Extreme):
+    combine = Minimum()
+
+    def identity(self, dtype: DType) -> Number:
+        return extremes(dtype)[1]
+
+
+def positions_along(x: Operand, axis: int) -> Operand:
+    """0, 1, 2, ... along `axis`, in a shape that broadcasts with `x`."""
+    return Iota(tuple(length if i == axis else 1 for i, length in enumerate(x.shape))).like(x)
+
+
+class ArgExtreme(Primitive):
+    """The first position of the largest or smallest element along `axis`, which stays. NaN wins."""
+
+    axis: int
+    largest: bool
+    kind, dtypes = Kind.COMPOSITE, ALL
+    samples = (Sample((5, 19), axis=1, largest=True), Sample((5, 19), axis=0, largest=False))
+
+    def infer(self, x: Spec) -> Spec:
+        return Max((self.axis,)).infer(x).with_dtype(int64)
+
+    def reference(self, x: Array) -> Any:
+        return (np.argmax if self.largest else np.argmin)(x, self.axis, keepdims=True)
+
+    def decompose(self, x: Operand) -> Operand:
+        best = (Max if self.largest else Min)((self.axis,))(x)
+        return Min((self.axis,))(where((x == best) | (x != x), positions_along(x, self.axis), x.shape[self.axis]))
