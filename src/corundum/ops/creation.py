@@ -1,0 +1,133 @@
+"""Tensors made from a shape and a rule."""
+
+import operator
+from math import ceil
+from typing import Any
+
+from corundum.ir.dtypes import Number, as_dtype, float32, float64, int64
+from corundum.ir.errors import ShapeError
+from corundum.ir.spec import Order, Shape, row_major
+from corundum.ops.arguments import ShapeLike, TensorLike, as_shape, as_tensor, default_dtype, result_type
+from corundum.ops.manipulation import broadcast_to
+from corundum.primitives.elementwise import Copy, Iota, Where
+from corundum.tensor import Tensor, asarray
+
+
+def _filled(shape: Shape, order: Order, value: Any, dtype: Any, device: str | None, requires_grad: bool) -> Tensor:
+    filled = Copy(order)(broadcast_to(asarray(value, dtype=dtype, device=device), shape))
+    return Tensor(filled, requires_grad=True) if requires_grad else filled
+
+
+def full(
+    shape: ShapeLike, fill_value: Number, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False
+) -> Tensor:
+    lengths = as_shape(shape)
+    dtype = result_type(fill_value) if dtype is None else dtype
+    return _filled(lengths, row_major(len(lengths)), fill_value, dtype, device, requires_grad)
+
+
+def zeros(shape: ShapeLike, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False) -> Tensor:
+    return full(shape, 0.0, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def ones(shape: ShapeLike, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False) -> Tensor:
+    return full(shape, 1.0, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def empty(shape: ShapeLike, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False) -> Tensor:
+    """Zeros, so that no result can depend on what memory held before."""
+    return zeros(shape, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def full_like(
+    x: TensorLike, /, fill_value: Number, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False
+) -> Tensor:
+    """`fill_value` in the shape and the memory layout of `x`, and by default in its dtype and on its device."""
+    x = as_tensor(x)
+    order, dtype = x._order() or row_major(x.ndim), x.dtype if dtype is None else dtype
+    return _filled(x.shape, order, fill_value, dtype, device or x.device, requires_grad)
+
+
+def zeros_like(
+    x: TensorLike, /, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False
+) -> Tensor:
+    return full_like(x, 0, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def ones_like(x: TensorLike, /, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False) -> Tensor:
+    return full_like(x, 1, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def empty_like(
+    x: TensorLike, /, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False
+) -> Tensor:
+    """Zeros, as `empty` gives."""
+    return zeros_like(x, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def _positions(shape: Shape, device: str | None) -> Tensor:
+    positions: Tensor = asarray(0, dtype=int64, device=device)._apply(Iota(shape), ())[0]
+    return positions
+
+
+def arange(
+    start: float, /, stop: float | None = None, step: float = 1, *, dtype: Any = None, device: str | None = None
+) -> Tensor:
+    """From `start` up to but not including `stop`. A single number is the `stop`, and the start is then zero."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    if step == 0:
+        raise ValueError("arange needs a step that is not zero.")
+    natural = default_dtype(start, stop, step)
+    count = len(range(int(start), int(stop), int(step))) if natural == int64 else max(ceil((stop - start) / step), 0)
+    values = _positions((count,), device).astype(int64 if natural == int64 else float64) * step + start
+    return values.astype(natural if dtype is None else dtype).copy()
+
+
+def linspace(
+    start: float, stop: float, /, num: int, *, dtype: Any = None, device: str | None = None, endpoint: bool = True
+) -> Tensor:
+    """`num` evenly spaced numbers from `start` to `stop`, or without `endpoint` to one step short of it."""
+    positions, steps = _positions(as_shape(num), device), max(num - endpoint, 1)
+    values = positions.astype(float64) * ((stop - start) / steps) + start
+    exact = Where()(positions == steps, values._constant(stop, float64), values)
+    return exact.astype(float32 if dtype is None else dtype).copy()
+
+
+def _diagonals(rows: int, columns: int, device: str | None) -> Tensor:
+    """The number of each element's diagonal: zero on the main one, and positive above it."""
+    return _positions(as_shape((1, columns)), device) - _positions(as_shape((rows, 1)), device)
+
+
+def eye(
+    n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: str | None = None
+) -> Tensor:
+    """Ones on diagonal `k`, and zeros elsewhere."""
+    on_diagonal = _diagonals(n_rows, n_rows if n_cols is None else n_cols, device) == operator.index(k)
+    return on_diagonal.astype(float32 if dtype is None else as_dtype(dtype)).copy()
+
+
+def _triangle(name: str, x: Tensor, keeps: Any, k: int) -> Tensor:
+    if x.ndim < 2:
+        raise ShapeError(f"{name} of {x.spec}: it needs at least two axes.")
+    kept = keeps(_diagonals(x.shape[-2], x.shape[-1], x.device), operator.index(k))
+    return Where()(kept, x, x._constant(0, x.dtype))  # type: ignore[no-any-return]
+
+
+def tril(x: TensorLike, /, *, k: int = 0) -> Tensor:
+    """Each matrix with zeros above diagonal `k`."""
+    return _triangle("tril", as_tensor(x), operator.le, k)
+
+
+def triu(x: TensorLike, /, *, k: int = 0) -> Tensor:
+    """Each matrix with zeros below diagonal `k`."""
+    return _triangle("triu", as_tensor(x), operator.ge, k)
+
+
+def meshgrid(*arrays: TensorLike, indexing: str = "xy") -> list[Tensor]:
+    """Each vector spread over the grid that all span. With "xy" the first two axes are exchanged, with "ij" not."""
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f'meshgrid\'s indexing is "xy" or "ij", not {indexing!r}.')
+    vectors = [as_tensor(array).flatten() for array in arrays]
+    shape = tuple(map(len, vectors))
+    grids = [broadcast_to(x.reshape(len(x), *[1] * (len(shape) - 1 - i)), shape) for i, x in enumerate(vectors)]
+    return [grid.swapaxes(0, 1) for grid in grids] if indexing == "xy" and len(grids) > 1 else grids

@@ -1,0 +1,139 @@
+"""Functions that rearrange elements without changing them."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from corundum.ir.errors import ShapeError
+from corundum.ops.arguments import ShapeLike, TensorLike, as_shape, as_tensor, promoted
+from corundum.primitives.indexing import Concat
+from corundum.primitives.operators import Axes, normalize_axes, normalize_axis
+from corundum.primitives.views import BroadcastTo
+from corundum.tensor import Tensor
+
+
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    """The index that applies `index` to a non-negative `axis`."""
+    return (*[slice(None)] * axis, index)
+
+
+def _sequence(items: int | Sequence[int]) -> Sequence[int]:
+    return items if isinstance(items, Sequence) else [items]
+
+
+def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
+    """The same elements in another shape. One length may be -1. Tensors are values, so `copy` changes nothing."""
+    return as_tensor(x).reshape(shape)
+
+
+def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
+    return as_tensor(x).transpose(axes)
+
+
+def matrix_transpose(x: TensorLike, /) -> Tensor:
+    return as_tensor(x).mT
+
+
+def moveaxis(x: TensorLike, source: int | Sequence[int], destination: int | Sequence[int], /) -> Tensor:
+    """`x` with the axes `source` at `destination`, and the others in their old order."""
+    x, sources, destinations = as_tensor(x), _sequence(source), _sequence(destination)
+    if len(normalize_axes(sources, x.ndim)) != len(normalize_axes(destinations, x.ndim)):
+        raise ShapeError(f"moveaxis of {x.spec}: {source} and {destination} name different numbers of axes.")
+    moved = {new % x.ndim: old % x.ndim for old, new in zip(sources, destinations, strict=True)}
+    others = (axis for axis in range(x.ndim) if axis not in moved.values())
+    return x.transpose([moved[axis] if axis in moved else next(others) for axis in range(x.ndim)])
+
+
+def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
+    """`x` with a new axis of length one at each of these places of the result."""
+    x = as_tensor(x)
+    ndim, lengths = x.ndim + len(_sequence(axis)), iter(x.shape)
+    new = normalize_axes(axis, ndim)
+    return x.reshape([1 if i in new else next(lengths) for i in range(ndim)])
+
+
+def squeeze(x: TensorLike, /, axis: int | Sequence[int]) -> Tensor:
+    return as_tensor(x).squeeze(axis)
+
+
+def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
+    return BroadcastTo(as_shape(shape))(as_tensor(x))
+
+
+def broadcast_arrays(*arrays: TensorLike) -> list[Tensor]:
+    tensors = [as_tensor(array) for array in arrays]
+    try:
+        shape = np.broadcast_shapes(*(x.shape for x in tensors))
+    except ValueError:
+        operands = " and ".join(str(x.spec) for x in tensors)
+        raise ShapeError(f"broadcast_arrays of {operands}: the shapes do not broadcast.") from None
+    return [broadcast_to(x, shape) for x in tensors]
+
+
+def concat(arrays: Sequence[TensorLike], /, *, axis: int | None = 0) -> Tensor:
+    """The tensors joined along an axis that they have, or with None flattened first."""
+    parts = promoted(*arrays)
+    if axis is None:
+        return Concat(0)(*(part.flatten() for part in parts))
+    return Concat(normalize_axis(axis, parts[0].ndim))(*parts)
+
+
+def stack(arrays: Sequence[TensorLike], /, *, axis: int = 0) -> Tensor:
+    """Tensors of one shape, joined along a new axis."""
+    parts = promoted(*arrays)
+    for part in parts:
+        if part.shape != parts[0].shape:
+            raise ShapeError(f"stack of {parts[0].spec} and {part.spec}: the shapes must be the same.")
+    return concat([expand_dims(part, axis) for part in parts], axis=axis)
+
+
+def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    x = as_tensor(x)
+    axis = normalize_axis(axis, x.ndim)
+    return tuple(x[along(axis, position)] for position in range(x.shape[axis]))
+
+
+def flip(x: TensorLike, /, *, axis: Axes = None) -> Tensor:
+    """The elements in reverse order along `axis`, by default along all."""
+    x = as_tensor(x)
+    axes = normalize_axes(axis, x.ndim)
+    return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
+
+
+def roll(x: TensorLike, /, shift: int | Sequence[int], *, axis: Axes = None) -> Tensor:
+    """The elements moved on by `shift` along `axis`, by default in the flattened tensor; the last come first."""
+    x = as_tensor(x)
+    if axis is None:
+        return roll(x.flatten(), shift, axis=0).reshape(x.shape)
+    axes = [normalize_axis(each, x.ndim) for each in _sequence(axis)]
+    shifts = shift if isinstance(shift, Sequence) else [shift] * len(axes)
+    if len(shifts) != len(axes):
+        raise ShapeError(f"roll of {x.spec}: the shifts {shift} do not match the axes {axis}.")
+    for each, distance in zip(axes, shifts, strict=True):
+        cut = -operator.index(distance) % max(x.shape[each], 1)
+        x = concat([x[along(each, slice(cut, None))], x[along(each, slice(cut))]], axis=each)
+    return x[...]
+
+
+def tile(x: TensorLike, repetitions: Sequence[int], /) -> Tensor:
+    """The whole of `x`, repeated along each axis."""
+    x, counts = as_tensor(x), as_shape(repetitions)
+    ndim = max(x.ndim, len(counts))
+    pairs = list(zip((1,) * (ndim - len(counts)) + counts, (1,) * (ndim - x.ndim) + x.shape, strict=True))
+    spaced = x.reshape([each for _, length in pairs for each in (1, length)])
+    spread = broadcast_to(spaced, [each for pair in pairs for each in pair])
+    return spread.reshape([count * length for count, length in pairs])
+
+
+def repeat(x: TensorLike, repeats: int | TensorLike, /, *, axis: int | None = None) -> Tensor:
+    """Each element repeated along `axis`, by default in the flattened tensor. A tensor of counts cannot be traced."""
+    x = as_tensor(x).flatten() if axis is None else as_tensor(x)
+    axis = normalize_axis(axis or 0, x.ndim)
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if not isinstance(repeats, int):
+        counts = as_tensor(repeats)._values("repeat, whose result's shape depends on the counts,")
+        return x[along(axis, np.repeat(np.arange(length), counts))]
+    spread = broadcast_to(expand_dims(x, axis + 1), (*before, length, repeats, *after))
+    return spread.reshape(*before, length * repeats, *after)

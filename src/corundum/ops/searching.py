@@ -1,0 +1,123 @@
+"""Functions that choose, find and order elements."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from corundum.ir.dtypes import INTEGER, bool_, int64, working
+from corundum.ir.errors import DTypeError, ShapeError
+from corundum.ops.arguments import TensorLike, as_tensor, promoted
+from corundum.ops.creation import arange
+from corundum.ops.manipulation import along
+from corundum.primitives.elementwise import Where
+from corundum.primitives.operators import Axes, normalize_axis
+from corundum.primitives.ordering import Sort
+from corundum.tensor import Tensor
+
+
+def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
+    """`x1` where the bool `condition` holds, and `x2` elsewhere."""
+    return Where()(as_tensor(condition), *promoted(x1, x2))
+
+
+def argmax(x: TensorLike, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The first position of the largest element along `axis`, by default in the flattened tensor."""
+    return as_tensor(x).argmax(axis, keepdims=keepdims)
+
+
+def argmin(x: TensorLike, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The first position of the smallest element along `axis`, by default in the flattened tensor."""
+    return as_tensor(x).argmin(axis, keepdims=keepdims)
+
+
+def count_nonzero(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    return as_tensor(x).astype(bool_).sum(axis, keepdims=keepdims)
+
+
+def _sorted(x: TensorLike, axis: int, descending: bool, output: int) -> Tensor:
+    return Sort(descending).outputs(as_tensor(x).swapaxes(axis, -1))[output].swapaxes(axis, -1)
+
+
+def sort(x: TensorLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
+    """The elements in order along `axis`. NaN counts as the largest. The sort is always stable."""
+    return _sorted(x, axis, descending, 0)
+
+
+def argsort(x: TensorLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
+    """The positions that `sort` takes its elements from."""
+    return _sorted(x, axis, descending, 1)
+
+
+def _indices(name: str, indices: TensorLike) -> Tensor:
+    indices = as_tensor(indices)
+    if indices.dtype not in INTEGER:
+        raise DTypeError(f"{name} needs integer indices, not {indices.spec}.")
+    return indices
+
+
+def take(x: TensorLike, indices: TensorLike, /, *, axis: int | None = None) -> Tensor:
+    """The slices at `indices` along `axis`, which only a vector may leave out."""
+    x = as_tensor(x)
+    if axis is None and x.ndim != 1:
+        raise ShapeError(f"take of {x.spec}: name the axis to take along.")
+    return x[along(normalize_axis(axis or 0, x.ndim), _indices("take", indices))]
+
+
+def take_along_axis(x: TensorLike, indices: TensorLike, /, *, axis: int = -1) -> Tensor:
+    """For each line along `axis`, the elements at that line's own `indices`, such as `argsort` gives."""
+    x, indices = as_tensor(x), _indices("take_along_axis", indices)
+    if x.ndim != indices.ndim:
+        raise ShapeError(f"take_along_axis of {x.spec} and {indices.spec}: the numbers of axes must be the same.")
+    index = [arange(n, device=x.device).reshape(n, *[1] * (x.ndim - 1 - i)) for i, n in enumerate(x.shape)]
+    index[normalize_axis(axis, x.ndim)] = indices
+    return x[tuple(index)]
+
+
+def nonzero(x: TensorLike, /) -> tuple[Tensor, ...]:
+    """The positions of the elements that are not zero, as one vector per axis. It cannot be traced."""
+    x = as_tensor(x)
+    if not x.ndim:
+        raise ShapeError(f"nonzero of {x.spec}: it needs at least one axis.")
+    return tuple(map(x._tensor, np.nonzero(x._values("nonzero, whose result's shape depends on it,"))))
+
+
+class UniqueAll(NamedTuple):
+    values: Tensor
+    indices: Tensor
+    inverse_indices: Tensor
+    counts: Tensor
+
+
+class UniqueCounts(NamedTuple):
+    values: Tensor
+    counts: Tensor
+
+
+class UniqueInverse(NamedTuple):
+    values: Tensor
+    inverse_indices: Tensor
+
+
+def unique_all(x: TensorLike, /) -> UniqueAll:
+    """The distinct elements in order, where each first is, which each element is, and how often each occurs.
+
+    Like the other `unique` functions, it cannot be traced.
+    """
+    x = as_tensor(x)
+    values = x._values("unique, whose result's shape depends on it,").astype(working(x.dtype))
+    first, inverse, counts = (x._tensor(found, int64) for found in np.unique_all(values)[1:])
+    return UniqueAll(x.flatten()[first], first, inverse, counts)
+
+
+def unique_values(x: TensorLike, /) -> Tensor:
+    return unique_all(x).values
+
+
+def unique_counts(x: TensorLike, /) -> UniqueCounts:
+    found = unique_all(x)
+    return UniqueCounts(found.values, found.counts)
+
+
+def unique_inverse(x: TensorLike, /) -> UniqueInverse:
+    found = unique_all(x)
+    return UniqueInverse(found.values, found.inverse_indices)

@@ -1,0 +1,53 @@
+"""The one stream of random numbers. Its state is a tensor, so a compiled step advances it as eager code does."""
+
+import operator
+import os
+from math import prod
+from typing import Any
+
+from corundum.ir.dtypes import DType, uint64
+from corundum.ir.errors import DTypeError
+from corundum.ir.spec import Shape
+from corundum.primitives.random import INCREMENT, Random, Scramble
+from corundum.tensor import Tensor, asarray, outside_trace, step_lock
+
+_MODULUS = 2**64
+_state: Tensor | None = None  # Made on first use, so that importing corundum starts no back end.
+
+
+def _current() -> Tensor:
+    global _state
+    with step_lock:
+        if _state is None:
+            with outside_trace():
+                _state = asarray(int.from_bytes(os.urandom(8)), dtype=uint64)
+        return _state
+
+
+def draw(shape: Shape, dtype: DType) -> Tensor:
+    """The next numbers of the stream: uniform in [0, 1) for float32 and float64, and raw bits for uint64."""
+    with step_lock:
+        state = _current()
+        numbers = Random(shape, dtype)(state)
+        state += prod(shape) * INCREMENT % _MODULUS
+    return numbers
+
+
+def manual_seed(seed: int) -> None:
+    """Restart the stream. One seed gives the same numbers eagerly and compiled, with any number of threads."""
+    # Scrambled, or the streams of seeds that lie a few increments apart would overlap.
+    set_state(Scramble()(asarray(operator.index(seed) % _MODULUS, dtype=uint64)))
+
+
+def get_state() -> Tensor:
+    """Where the stream is now, as a tensor that can be saved."""
+    return _current().copy()
+
+
+def set_state(state: Any) -> None:
+    """Go back to where `get_state` was called."""
+    given = asarray(state)
+    if given.dtype != uint64 or given.ndim:
+        raise DTypeError(f"The random state is a uint64[] tensor, as get_state gives, not {given.spec}.")
+    with step_lock:
+        _current().copy_(given)

@@ -1,0 +1,28 @@
+"""`Tensor`, the tape that gives it gradients, and the tracing that compiles functions of it."""
+
+from corundum.tensor.cache import RetraceWarning
+from corundum.tensor.compiled import Compiled, compile, plan
+from corundum.tensor.creation import asarray, from_dlpack
+from corundum.tensor.function import Function
+from corundum.tensor.modes import enable_grad, is_grad_enabled, is_tracing, no_grad, outside_trace, step_lock
+from corundum.tensor.tensor import Tensor
+from corundum.tensor.watched import Hyperparameters, Watched
+
+__all__ = [
+    "Compiled",
+    "Function",
+    "Hyperparameters",
+    "RetraceWarning",
+    "Tensor",
+    "Watched",
+    "asarray",
+    "compile",
+    "enable_grad",
+    "from_dlpack",
+    "is_grad_enabled",
+    "is_tracing",
+    "no_grad",
+    "outside_trace",
+    "plan",
+    "step_lock",
+]

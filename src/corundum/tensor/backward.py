@@ -1,0 +1,118 @@
+"""A compiled call as one record of the outer tape, whose gradient is a blueprint too."""
+
+import copy
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from corundum.backends import backend_for
+from corundum.compiler.backend import Storage
+from corundum.compiler.blueprint import Blueprint
+from corundum.ir.errors import TraceError
+from corundum.ir.graph import Graph, Node, Output, Value
+from corundum.ir.spec import Form
+from corundum.tensor.modes import step_lock, tracing
+from corundum.tensor.tape import Link, Record, propagate
+from corundum.tensor.tensor import Tensor, new_cell
+from corundum.tensor.trace import Trace
+
+
+def blueprint_of(graph: Graph) -> Blueprint:
+    values = [entry.value for entry in (*graph.outputs, *graph.inputs)]
+    return Blueprint(graph, backend_for(values[0].spec.device if values else "cpu"))
+
+
+@dataclass
+class _Pass:
+    """The backward pass from some of the results. Its nodes still read values of the forward graph."""
+
+    cotangents: list[Value]
+    nodes: list[Node]
+    gradients: dict[Tensor, Value]
+
+    def reads(self) -> list[Value]:
+        made = {*self.cotangents, *(value for node in self.nodes for value in node.outputs)}
+        used = dict.fromkeys([*(value for node in self.nodes for value in node.inputs), *self.gradients.values()])
+        return [value for value in used if value not in made and value.constant is None]
+
+
+class Backward:
+    """The gradients of a trace's `leaves` in terms of those of its `results`, the cells that leave it with a tape."""
+
+    def __init__(self, trace: Trace, results: Sequence[Tensor], outside: Container[Tensor]) -> None:
+        self._trace, self._outside = trace, outside
+        self._links: list[Any] = [cell._link for cell in results]
+        self._specs = [cell.spec for cell in results]
+        self._blueprints: dict[tuple[Any, ...], tuple[Blueprint, list[Tensor]]] = {}
+        self.errors: dict[int, Exception] = {}
+        """For results that have no backward pass, such as a loss whose tape the step itself has used up."""
+        everything = self._attempt(tuple(range(len(results))))
+        if isinstance(everything, Exception):
+            attempts = {result: self._attempt((result,)) for result in range(len(results))}
+            self.errors = {result: found for result, found in attempts.items() if isinstance(found, Exception)}
+            everything = self._walk(tuple(result for result in attempts if result not in self.errors))
+        self._passes = {tuple(result for result in range(len(results)) if result not in self.errors): everything}
+        self.leaves = list(everything.gradients)
+        self.saved = everything.reads()
+
+    def _attempt(self, present: tuple[int, ...]) -> _Pass | Exception:
+        try:
+            return self._walk(present)
+        except Exception as error:  # Eager code would raise it in backward, which may never be called.
+            return error.with_traceback(None)
+
+    def _walk(self, present: tuple[int, ...]) -> _Pass:
+        trace, cotangents = self._trace, [Value(self._specs[result]) for result in present]
+        forward, trace.graph = trace.graph, Graph()
+        try:
+            with tracing(trace):
+                links: list[Link] = [self._links[result] for result in present]
+                seeds = zip(links, (new_cell(value, trace) for value in cotangents), strict=True)
+                found = propagate(seeds, retain=True)
+            gradients = {leaf: grad._data for leaf, grad in found.items() if leaf in self._outside}
+            return _Pass(cotangents, trace.graph.nodes, gradients)
+        finally:
+            trace.graph = forward
+
+    def run(self, saved: Sequence[Storage], grads: Sequence[Tensor | None]) -> list[Tensor | None]:
+        """A gradient, or None, for each of `leaves`."""
+        present = tuple(result for result, grad in enumerate(grads) if grad is not None)
+        inputs = [*saved, *(grad._data for grad in grads if grad is not None)]
+        key = present, *(storage.form for storage in inputs)
+        with step_lock:
+            if key not in self._blueprints:
+                self._blueprints[key] = self._plan(present, [storage.form for storage in inputs])
+            blueprint, reached = self._blueprints[key]
+            found = dict(zip(reached, blueprint.run(inputs), strict=True))
+        return [new_cell(found[leaf], None) if leaf in found else None for leaf in self.leaves]
+
+    def _plan(self, present: tuple[int, ...], forms: Sequence[Form]) -> tuple[Blueprint, list[Tensor]]:
+        if present not in self._passes:
+            self._passes[present] = self._walk(present)
+        backward, graph = self._passes[present], Graph()
+        if not set(backward.reads()) <= set(self.saved):
+            raise TraceError(f"A backward in {self._trace.name} reads a tensor that it did not read when first traced.")
+        given = zip([*self.saved, *backward.cotangents], forms, strict=True)
+        renamed = {value: graph.add_input(form) for value, form in given}
+        for node in backward.nodes:
+            outputs = graph.add_node(node.primitive, [renamed.get(value, value) for value in node.inputs])
+            renamed.update(zip(node.outputs, outputs, strict=True))
+        graph.outputs = [Output(renamed.get(value, value)) for value in backward.gradients.values()]
+        return blueprint_of(graph), list(backward.gradients)
+
+
+class CompiledCall(Record):
+    __slots__ = ()
+
+    def gradients(self, grads: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
+        backward, saved = self.saved
+        return backward.run(saved, grads)  # type: ignore[no-any-return]
+
+
+class Refusal(Record):
+    """Raises the error that it holds."""
+
+    __slots__ = ()
+
+    def gradients(self, grads: Sequence[Tensor | None]) -> Sequence[Any]:
+        raise copy.copy(self.saved)

@@ -1,0 +1,81 @@
+"""One call's arguments, sorted into tensors, scalars and other objects, and the key under which its trace is kept."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from corundum.backends.cpu import settings
+from corundum.ir.spec import Form
+from corundum.tensor.guards import Guard, Signature, describe_change
+from corundum.tensor.modes import modes
+from corundum.tensor.replay import describe_forms
+from corundum.tensor.structure import Outline, flatten, rebuild
+from corundum.tensor.survey import scalar_token
+from corundum.tensor.tensor import Tensor, from_data
+
+_TENSOR, _ARRAY, _OBJECT = ("a tensor",), ("an array",), ("an object",)
+
+
+class Key(NamedTuple):
+    signature: Signature
+    outline: Outline
+    tokens: tuple[Any, ...]
+    forms: tuple[Form, ...]
+    aliasing: tuple[int, ...]
+    gradients: bool
+    settings: Any
+
+    def difference(self, earlier: "Key") -> str:
+        if self.outline != earlier.outline:
+            return "the arguments differ in their number, their names or their nesting"
+        for position, (old, new) in enumerate(zip(earlier.tokens, self.tokens, strict=True)):
+            if old != new:
+                return describe_change(f"argument {position}", old, new)
+        if self.forms != earlier.forms:
+            return describe_forms("an argument", earlier.forms, self.forms)
+        if self.gradients != earlier.gradients:
+            return f"gradients are now {'enabled' if self.gradients else 'disabled'}"
+        if self.signature is not earlier.signature:
+            return self.signature.difference(earlier.signature)
+        if self.aliasing != earlier.aliasing:
+            return "an argument is now, or is no longer, the same tensor as another"
+        return "the back end's settings changed"
+
+
+class Call:
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.given = args, kwargs
+        self.leaves: list[Any] = []
+        self.outline = flatten(self.given, self.leaves)
+        self.tensors: list[Tensor] = []
+        self.objects: list[Any] = []
+        self.arrays: list[Tensor] = []
+        """Those of `tensors` that are copies of NumPy arrays."""
+        self._tokens: list[Any] = []
+        for position, leaf in enumerate(self.leaves):
+            if isinstance(leaf, Tensor):
+                self.tensors.append(leaf._live())
+                self._tokens.append(_TENSOR)
+            elif isinstance(leaf, np.ndarray):
+                self.leaves[position] = tensor = from_data(leaf)
+                self.tensors.append(tensor)
+                self.arrays.append(tensor)
+                self._tokens.append(_ARRAY)
+            elif (token := scalar_token(leaf)) is None:
+                self.objects.append(leaf)
+                self._tokens.append(_OBJECT)
+            else:
+                self._tokens.append(token)
+
+    def with_leaves(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return rebuild(self.outline, iter(leaves))  # type: ignore[no-any-return]
+
+    def key(self, guard: Guard) -> Key:
+        # A tensor is known by its slot in the survey, or else by where among the arguments it first appears.
+        first: dict[int, int] = {}
+        aliasing = [guard.slots.get(id(x), first.setdefault(id(x), ~i)) for i, x in enumerate(self.tensors)]
+        forms = tuple([tensor._data.form for tensor in self.tensors])
+        return Key(
+            guard.signature, self.outline, tuple(self._tokens), forms, tuple(aliasing), modes.gradients, settings()
+        )

@@ -1,0 +1,82 @@
+"""The ways out of a tensor: Python's numbers, text, NumPy and DLPack. All need values, so none works in a trace."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from corundum.ir.dtypes import INTEGER, NARROW, Array, float32
+from corundum.ir.errors import DTypeError, ShapeError
+from corundum.primitives.operators import Operators
+from corundum.tensor import dlpack
+
+
+class Conversions(Operators):
+    __slots__ = ()
+    __array_priority__ = 1000  # NumPy then leaves `array + tensor` to us.
+
+    def _values(self, purpose: str) -> Array:
+        """The contents, read-only. `purpose` names who asks, for the error that a traced tensor raises."""
+        raise AssertionError("a subclass has the values")
+
+    def _number(self, purpose: str) -> Any:
+        if self.spec.size != 1:
+            raise ShapeError(f"{purpose} needs a tensor of one element, not {self.spec}. Reduce it first.")
+        return _in_numpy_dtype(self._values(purpose)).item()
+
+    def item(self) -> Any:
+        """The only element, as one of Python's numbers."""
+        return self._number("item()")
+
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python's numbers."""
+        return _in_numpy_dtype(self._values("tolist()")).tolist()
+
+    def numpy(self) -> Array:
+        """The contents as a read-only array, without a copy. Later writes to the tensor do not show in it."""
+        return self._values("numpy()")
+
+    def __bool__(self) -> bool:
+        return bool(self._number("`if` or bool()"))
+
+    def __int__(self) -> int:
+        return int(self._number("int()"))
+
+    def __float__(self) -> float:
+        return float(self._number("float()"))
+
+    def __index__(self) -> int:
+        if self.dtype not in INTEGER or self.ndim:
+            raise DTypeError(f"Only an integer tensor with no axes can stand for an integer, not {self.spec}.")
+        return int(self._number("A length, a range or a slice"))
+
+    def __format__(self, specification: str) -> str:
+        return format(self._number("Formatting"), specification) if specification else str(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._values("NumPy"), dtype, copy=copy)
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
+        # Left alone, np.mean(x) would call x.mean with arguments that only arrays take.
+        return function(*_as_arrays(args), **{name: _as_arrays(value) for name, value in kwargs.items()})
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        # Consumers ignore DLPack's read-only flag, and other tensors may be looking at this memory.
+        if copy is False:
+            raise BufferError("A tensor exports a copy through DLPack. np.asarray(x) is a read-only view of it.")
+        return dlpack.export(self._values("DLPack").copy("K"), stream, max_version, dl_device)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CPU, 0
+
+
+def _in_numpy_dtype(array: Array) -> Array:
+    return array.astype(float32) if array.dtype in NARROW else array
+
+
+def _as_arrays(item: Any) -> Any:
+    if isinstance(item, list | tuple):
+        return (list if isinstance(item, list) else tuple)(map(_as_arrays, item))
+    return item._values("NumPy") if isinstance(item, Conversions) else item

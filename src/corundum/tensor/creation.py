@@ -1,0 +1,47 @@
+"""Tensors from data that is already somewhere else."""
+
+from typing import Any
+
+from corundum.backends import backend_for
+from corundum.ir.dtypes import as_dtype
+from corundum.tensor import dlpack
+from corundum.tensor.modes import modes
+from corundum.tensor.tensor import Tensor, from_data, new_cell
+
+
+def asarray(
+    obj: Any,
+    /,
+    *,
+    dtype: Any = None,
+    device: str | None = None,
+    copy: bool | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor with a copy of `obj`: a number, an array, a tensor, or nested sequences of those.
+
+    Arrays keep their dtype, and Python's floats become float32. Gradients flow back to a tensor, unless
+    `requires_grad` starts a new leaf.
+    """
+    if copy is False and not isinstance(obj, Tensor):
+        raise ValueError("asarray always copies. from_dlpack shares memory.")
+    tensor = from_data(obj, None if dtype is None else as_dtype(dtype), device or "cpu")
+    if device is not None and tensor.device != device:
+        tensor = tensor.to(device)
+    return Tensor(tensor, requires_grad=True) if requires_grad else tensor
+
+
+def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor over the memory of another library's array. It sees that library's writes, and makes none there."""
+    if isinstance(x, Tensor):
+        return asarray(x.detach(), device=device) if copy or device else x.detach()
+    array = dlpack.view(x)
+    as_dtype(array.dtype)
+    if copy or modes.trace is not None:
+        return asarray(array, device=device)
+    try:
+        return new_cell(backend_for(device or "cpu").from_numpy(array, share=True), None)
+    except BufferError:
+        if copy is False:
+            raise
+        return asarray(array, device=device)

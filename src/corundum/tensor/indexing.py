@@ -1,0 +1,170 @@
+"""NumPy's indexing, as a slice followed by one gather of rows."""
+
+import operator
+from dataclasses import dataclass
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from corundum.ir.dtypes import INTEGER, bool_, int64
+from corundum.ir.errors import ShapeError
+from corundum.ir.spec import Shape
+from corundum.primitives.elementwise import Where
+from corundum.primitives.indexing import CheckIndices, Scatter, Take
+from corundum.primitives.views import Slice, UpdateSlice
+
+if TYPE_CHECKING:
+    from corundum.tensor.tensor import Tensor
+
+
+@dataclass(slots=True)
+class Selection:
+    """An index, resolved against a shape."""
+
+    ranges: tuple[range, ...]
+    """The slice, as a range per axis of the tensor."""
+    shape: Shape
+    """The slice with new axes added, and those of integers dropped."""
+    arrays: dict[int, "Tensor"]
+    """The integer arrays and masks, by the first axis of `shape` that each applies to."""
+    destination: int
+    """Where in the result the axes go that the arrays broadcast to."""
+
+    def sliced(self, x: "Tensor") -> "Tensor":
+        part = x if self._is_whole(x) else Slice(self.ranges)(x)
+        return part if part.shape == self.shape and part is not x else part.reshape(self.shape)
+
+    def read(self, x: "Tensor") -> "Tensor":
+        if not self.arrays:
+            return self.sliced(x)
+        gather = _Gather(self)
+        rows = Take()(gather.as_matrix(self.sliced(x)), gather.positions)
+        return rows.reshape(gather.picked + gather.rest).transpose(gather.result_order)
+
+    def fitted(self, values: "Tensor") -> "Tensor":
+        """`values` for the whole slice, with an axis for each of the tensor's."""
+        return _fit(values, self.shape).reshape([len(positions) for positions in self.ranges])
+
+    def written(self, x: "Tensor", values: "Tensor") -> "Tensor":
+        """`x` with `values` in the selected places."""
+        if self.arrays:
+            values = self._scattered(self.sliced(x), values)
+        return self.fitted(values) if self._is_whole(x) else UpdateSlice(self.ranges)(x, self.fitted(values))
+
+    def _scattered(self, part: "Tensor", values: "Tensor") -> "Tensor":
+        (axis, mask), *others = self.arrays.items()
+        if mask.dtype == bool_ and not others and values.size == 1:  # Needs no count of the mask, so it traces.
+            aligned = mask.reshape(mask.shape + (1,) * (part.ndim - axis - mask.ndim))
+            return Where()(aligned, values.reshape(()), part)
+        gather = _Gather(self)
+        gathered = gather.picked + gather.rest
+        values = _fit(values, tuple(gathered[axis] for axis in gather.result_order))
+        rows = values.transpose(_inverse(gather.result_order)).reshape(prod(gather.picked), prod(gather.rest))
+        matrix = Scatter(add=False)(gather.as_matrix(part), gather.positions, rows)
+        return matrix.reshape([self.shape[axis] for axis in gather.order]).transpose(_inverse(gather.order))
+
+    def _is_whole(self, x: "Tensor") -> bool:
+        return self.ranges == tuple(map(range, x.shape))
+
+
+class _Gather:
+    """A selection's arrays, as positions among the rows of a matrix whose columns are the other axes."""
+
+    def __init__(self, selection: Selection) -> None:
+        shape, by_axis = selection.shape, {}
+        for axis, array in selection.arrays.items():
+            if array.dtype == bool_:
+                found = np.nonzero(array._values("Selecting by a mask, whose result's shape depends on it,"))
+                by_axis.update({axis + i: array._tensor(positions) for i, positions in enumerate(found)})
+            else:
+                by_axis[axis] = CheckIndices(shape[axis])(array)
+        try:
+            self.picked = np.broadcast_shapes(*(positions.shape for positions in by_axis.values()))
+        except ValueError:
+            shapes = " and ".join(str(positions.shape) for positions in by_axis.values())
+            raise IndexError(f"Index arrays of the shapes {shapes} do not broadcast.") from None
+        (_, flat), *later = by_axis.items()
+        for axis, positions in later:
+            flat = flat * shape[axis] + positions
+        self.positions = flat.flatten()
+        others = [axis for axis in range(len(shape)) if axis not in by_axis]
+        self.order = [*by_axis, *others]
+        self.rest = tuple(shape[axis] for axis in others)
+        self.row_count = prod(shape[axis] for axis in by_axis)
+        count, before = len(self.picked), selection.destination
+        self.result_order = [*range(count, count + before), *range(count), *range(count + before, count + len(others))]
+
+    def as_matrix(self, part: "Tensor") -> "Tensor":
+        return part.transpose(self.order).reshape(self.row_count, prod(self.rest))
+
+
+def select(x: "Tensor", index: Any) -> Selection:
+    """Resolve `index`. Only positions in arrays are left to be checked when they are used."""
+    items = [_item(x, item) for item in (index if isinstance(index, tuple) else (index,))]
+    lengths, spare = x.shape, x.ndim - sum(map(_axes_taken, items))
+    ellipses = sum(item is ... for item in items)
+    if spare < 0 or ellipses > 1:
+        raise IndexError(f"{x.spec} was given {'too many indices' if spare < 0 else 'more than one ellipsis'}.")
+    ranges: list[range] = []
+    shape: list[int] = []
+    arrays: dict[int, Tensor] = {}
+    advanced: list[tuple[int, int]] = []  # The places of arrays and integers, in the index and in `shape`.
+    for place, item in enumerate(items if ellipses else [*items, ...]):
+        axis = len(ranges)
+        if item is None:
+            shape.append(1)
+        elif isinstance(item, slice):
+            ranges.append(range(lengths[axis])[item])
+            shape.append(len(ranges[-1]))
+        elif isinstance(item, int):
+            if not -lengths[axis] <= item < lengths[axis]:
+                raise IndexError(f"Index {item} is out of range for axis {axis} of {x.spec}.")
+            ranges.append(range(item % lengths[axis], item % lengths[axis] + 1))
+            advanced.append((place, len(shape)))
+        else:
+            covered = lengths[axis : axis + (spare if item is ... else _axes_taken(item))]
+            ranges.extend(map(range, covered))
+            if item is not ...:
+                if item.dtype == bool_ and item.shape != covered:
+                    raise IndexError(f"The mask {item.spec} does not match {x.spec} from axis {axis} on.")
+                covered = covered or (1,)  # A mask with no axes keeps or drops a new one.
+                arrays[len(shape)] = item.reshape(covered) if item.dtype == bool_ else item
+                advanced.append((place, len(shape)))
+            shape.extend(covered)
+    together = bool(advanced) and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
+    return Selection(tuple(ranges), tuple(shape), arrays, advanced[0][1] if together else 0)
+
+
+def _item(x: "Tensor", item: Any) -> Any:
+    """One part of an index, as None, an ellipsis, a slice, an int, or a tensor of integers or bools."""
+    if item is None or item is ... or type(item) in (int, slice):
+        return item
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return operator.index(item)
+    array = x._adopt(item)
+    if array is None and isinstance(item, list | tuple | range | bool | np.bool_):
+        array = x._tensor(item)
+        array = array if array.size else array.astype(int64)
+    if array is None or (array.dtype != bool_ and array.dtype not in INTEGER):
+        found = type(item).__name__ if array is None else array.spec
+        raise IndexError(f"An index holds integers, slices, None, an ellipsis and integer or bool arrays, not {found}.")
+    return array
+
+
+def _axes_taken(item: Any) -> int:
+    if item is None or item is ...:
+        return 0
+    return 1 if isinstance(item, int | slice) or item.dtype != bool_ else int(item.ndim)
+
+
+def _fit(values: "Tensor", shape: Shape) -> "Tensor":
+    extra = max(values.ndim - len(shape), 0)
+    padded = (1,) * extra + shape
+    if any(given not in (1, wanted) for given, wanted in zip(values.shape[::-1], padded[::-1], strict=False)):
+        raise ShapeError(f"Writing {values.spec} to a selection of the shape {shape}: it does not broadcast to that.")
+    return (values.reshape(values.shape[extra:]) if extra else values)._broadcast(shape)
+
+
+def _inverse(order: list[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)

@@ -1,0 +1,243 @@
+"""The methods of a tensor that are plain compositions of primitives. `ops` hands them on as functions."""
+
+import operator
+from collections.abc import Sequence
+from math import prod
+from typing import Any, Self
+
+from corundum.ir.dtypes import as_dtype, bool_, float32, float64, int8, is_floating, working
+from corundum.ir.errors import DTypeError, ShapeError
+from corundum.primitives.elementwise import Round, Where
+from corundum.primitives.matmul import MatMul
+from corundum.primitives.operators import Axes, Operators, normalize_axes, normalize_axis
+from corundum.primitives.ordering import CumulativeSum
+from corundum.primitives.reductions import ArgExtreme, Product
+from corundum.primitives.transcendental import Power, Sqrt
+from corundum.primitives.views import BroadcastTo, Transpose
+
+
+class Methods(Operators):
+    __slots__ = ()
+
+    def _alias(self) -> Self:
+        """Another cell with the same contents and the same way back for gradients."""
+        raise AssertionError("a subclass makes cells")
+
+    def _anew(self, result: Self) -> Self:
+        """`result`, in a cell that a write to this one will not reach."""
+        return self._alias() if result is self else result
+
+    def _pair(self, other: Any, operation: str) -> tuple[Self, Self]:
+        """This tensor and `other` in their common dtype."""
+        pair = self._promoted(other)
+        if pair is None:
+            raise TypeError(f"{operation} takes tensors, arrays and numbers, not {type(other).__name__}.")
+        return pair
+
+    def _floating(self) -> Self:
+        return self if is_floating(self.dtype) else self.astype(float32)
+
+    def _broadcast(self, shape: tuple[int, ...]) -> Self:
+        return self if shape == self.shape else BroadcastTo(shape)(self)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return self.spec.size
+
+    @property
+    def nbytes(self) -> int:
+        return self.spec.nbytes
+
+    @property
+    def device(self) -> str:
+        return self.spec.device
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A tensor with no axes has no length, and no rows.")
+        return self.shape[0]
+
+    def astype(self, dtype: Any, /) -> Self:
+        """The elements in another dtype. Floats become integers by dropping their fractions."""
+        return self._anew(super().astype(dtype))
+
+    def reshape(self, *shape: int | Sequence[int]) -> Self:
+        """The same elements, in row-major order, in another shape. One length may be -1, to take what is left."""
+        return self._anew(super().reshape(*shape))
+
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Self:
+        """The axes from `start_dim` to `end_dim`, by default all, merged into one."""
+        shape = self.shape or (1,)
+        first, last = normalize_axis(start_dim, len(shape)), normalize_axis(end_dim, len(shape))
+        if first > last:
+            raise ShapeError(f"flatten of {self.spec}: axis {start_dim} comes after axis {end_dim}.")
+        return self.reshape((*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]))
+
+    def ravel(self) -> Self:
+        return self.flatten()
+
+    def squeeze(self, axis: Axes = None) -> Self:
+        """Without these axes of length one, by default without all such."""
+        ones = [i for i, length in enumerate(self.shape) if length == 1]
+        axes = normalize_axes(ones if axis is None else axis, self.ndim)
+        if not set(axes) <= set(ones):
+            raise ShapeError(f"squeeze of {self.spec}: only axes of length one can go, and axis={axis} names another.")
+        return self.reshape([length for i, length in enumerate(self.shape) if i not in axes])
+
+    def transpose(self, *axes: int | Sequence[int]) -> Self:
+        """The axes in the given order, by default reversed, as in NumPy. `swapaxes` exchanges two."""
+        given: Any = axes[0] if len(axes) == 1 and isinstance(axes[0], Sequence) else axes or range(self.ndim)[::-1]
+        order = tuple(normalize_axis(axis, self.ndim) for axis in given)
+        return self._alias() if order == tuple(range(self.ndim)) else Transpose(order)(self)
+
+    def swapaxes(self, axis1: int, axis2: int, /) -> Self:
+        first, second = normalize_axis(axis1, self.ndim), normalize_axis(axis2, self.ndim)
+        return self.transpose([{first: second, second: first}.get(axis, axis) for axis in range(self.ndim)])
+
+    @property
+    def T(self) -> Self:  # noqa: N802
+        """The axes reversed."""
+        return self.transpose()
+
+    @property
+    def mT(self) -> Self:  # noqa: N802
+        """The last two axes exchanged."""
+        return self.swapaxes(-2, -1)
+
+    def prod(self, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Self:
+        """The product along `axis`, by default along all."""
+        return (self._widened() if dtype is None else self.astype(dtype))._reduce(Product, axis, keepdims)
+
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
+        """The mean along `axis`, by default along all. That of integers or bools is a float32."""
+        return self._like_floating(self._wide().sum(axis, keepdims=keepdims) / self._count(axis))
+
+    def var(self, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Self:
+        """The squared deviations along `axis`, summed and divided by their count less `correction`."""
+        return self._like_floating(self._variance(axis, correction, keepdims))
+
+    def std(self, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Self:
+        """The square root of `var`."""
+        return self._like_floating(Sqrt()(self._variance(axis, correction, keepdims)))
+
+    def _variance(self, axis: Axes, correction: float, keepdims: bool) -> Self:
+        wide = self._wide()
+        centred = wide - wide.mean(axis, keepdims=True)
+        return (centred * centred).sum(axis, keepdims=keepdims) / max(self._count(axis) - correction, 0)
+
+    def _wide(self) -> Self:
+        """In a float that holds sums of these elements."""
+        return Operators.astype(self, working(self.dtype) if is_floating(self.dtype) else float64)
+
+    def _like_floating(self, wide: Self) -> Self:
+        return Operators.astype(wide, self.dtype if is_floating(self.dtype) else float32)
+
+    def _count(self, axis: Axes) -> int:
+        return prod(self.shape[i] for i in normalize_axes(axis, self.ndim))
+
+    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
+        """Whether any element along `axis` is not zero."""
+        truth = self.astype(bool_)
+        return truth.max(axis, keepdims=keepdims) if self.size else truth.sum(axis, keepdims=keepdims) > 0
+
+    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
+        """Whether no element along `axis` is zero."""
+        return ~(~self.astype(bool_)).any(axis, keepdims=keepdims)
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Self:
+        """The first position of the largest element along `axis`, by default in the flattened tensor."""
+        return self._position_of_extreme(axis, keepdims, largest=True)
+
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Self:
+        """The first position of the smallest element along `axis`, by default in the flattened tensor."""
+        return self._position_of_extreme(axis, keepdims, largest=False)
+
+    def _position_of_extreme(self, axis: int | None, keepdims: bool, *, largest: bool) -> Self:
+        if axis is None:
+            return ArgExtreme(0, largest)(self.flatten()).reshape((1,) * self.ndim if keepdims else ())
+        positions = ArgExtreme(normalize_axis(axis, self.ndim), largest)(self)
+        return positions if keepdims else positions.squeeze(axis)
+
+    def cumsum(self, axis: int | None = None, *, dtype: Any = None) -> Self:
+        """The running sum along `axis`, by default of the flattened tensor."""
+        x = self._widened() if dtype is None else self.astype(as_dtype(dtype))
+        if axis is None:
+            return CumulativeSum()(x.flatten())
+        return CumulativeSum()(x.swapaxes(axis, -1)).swapaxes(axis, -1)
+
+    def clip(self, min: Any = None, max: Any = None) -> Self:
+        """The elements held within the bounds that are given. One that lies on a bound keeps its gradient."""
+        x = self
+        for bound, beyond in ((min, operator.lt), (max, operator.gt)):
+            if bound is not None:
+                x, limit = x._pair(bound, "clip")
+                x = Where()(beyond(x, limit) | (limit != limit), limit, x)
+        return self._anew(x)
+
+    def round(self) -> Self:
+        """To the nearest integer, and halves to the even one."""
+        return Round()(self) if is_floating(self.dtype) else self._alias()
+
+    def __pos__(self) -> Self:
+        return self._alias()
+
+    def __matmul__(self, other: Any) -> Self:
+        pair = None if isinstance(other, int | float) else self._promoted(other)
+        return NotImplemented if pair is None else pair[0]._matmul(pair[1])
+
+    def __rmatmul__(self, other: Any) -> Self:
+        pair = None if isinstance(other, int | float) else self._promoted(other)
+        return NotImplemented if pair is None else pair[1]._matmul(pair[0])
+
+    def _matmul(self, other: Self) -> Self:
+        if 1 not in (self.ndim, other.ndim) or 0 in (self.ndim, other.ndim):
+            return MatMul()(self, other)
+        depth = other.shape[max(other.ndim - 2, 0)]
+        MatMul().require(
+            self.shape[-1] == depth, f"the inner lengths {self.shape[-1]} and {depth} differ", self.spec, other.spec
+        )
+        # A vector is a row on the left and a column on the right, and the result lacks that axis.
+        left = self.reshape(1, depth) if self.ndim == 1 else self
+        right = other.reshape(depth, 1) if other.ndim == 1 else other
+        return MatMul()(left, right).squeeze([axis for axis, x in ((-2, self), (-1, other)) if x.ndim == 1])
+
+    def __pow__(self, exponent: Any) -> Self:
+        pair = self._promoted(exponent)
+        if pair is None:
+            return NotImplemented
+        base = pair[0]
+        if not isinstance(exponent, int | float) or base.dtype == bool_:
+            return base._power(pair[1])
+        if not is_floating(base.dtype):
+            if exponent < 0:
+                raise DTypeError(f"pow of {base.spec}: integers have no negative powers. Convert them with astype.")
+            return self._anew(base._repeated_product(int(exponent))) if exponent else base * 0 + 1
+        if abs(exponent) not in (0.5, 1, 2, 3, 4):
+            return base._power(pair[1])
+        wide = base._wide()
+        result = Sqrt()(wide) if abs(exponent) == 0.5 else wide._repeated_product(int(abs(exponent)))
+        return self._anew(base._like_floating(result if exponent > 0 else 1 / result))
+
+    def __rpow__(self, base: Any) -> Self:
+        pair = self._promoted(base)
+        return NotImplemented if pair is None else pair[1]._power(pair[0])
+
+    def _repeated_product(self, count: int) -> Self:
+        if count == 1:
+            return self
+        squares = (self * self)._repeated_product(count // 2)
+        return squares * self if count % 2 else squares
+
+    def _power(self, exponent: Self) -> Self:
+        if is_floating(self.dtype):
+            return Power()(self, exponent)
+        if self.dtype == bool_:
+            return self.astype(int8)._power(exponent.astype(int8))
+        # Past 63, only 0, 1 and -1 have powers that do not overflow, and all they need is the exponent's parity.
+        one = self._constant(1, self.dtype)
+        bits = Where()(exponent > 127, exponent & 63 | 64, exponent)
+        result, square = one, self
+        for bit in range(7):
+            result, square = result * Where()(bits & (1 << bit) != 0, square, one), square * square
+        return result * ((exponent >= 0) | (abs(self) == 1))  # A negative power is a fraction, which is dropped.

@@ -1,0 +1,90 @@
+"""What a thread's tensor operations do besides computing: whether they are taped, and whether they are traced."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
+
+if TYPE_CHECKING:
+    from corundum.tensor.trace import Trace
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Modes(threading.local):
+    def __init__(self) -> None:
+        self.gradients = True
+        self.trace: Trace | None = None
+        self.outer_gradients: list[bool] = []
+
+
+modes = Modes()
+
+step_lock = threading.RLock()
+"""Held from a compiled call's guards to its last write. It is one for all functions, as they may share a model."""
+
+if hasattr(os, "register_at_fork"):  # A child must not inherit half a step, or a lock whose owner is not there.
+    os.register_at_fork(before=step_lock.acquire, after_in_parent=step_lock.release, after_in_child=step_lock.release)
+
+
+class GradientMode:
+    """A context manager and a decorator. It keeps no state of its own, so threads may share one."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+
+    def __enter__(self) -> None:
+        modes.outer_gradients.append(modes.gradients)
+        modes.gradients = self._enabled
+
+    def __exit__(self, *_: object) -> None:
+        modes.gradients = modes.outer_gradients.pop()
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        @wraps(function)
+        def in_mode(*args: P.args, **kwargs: P.kwargs) -> R:
+            with self:
+                return function(*args, **kwargs)
+
+        return in_mode
+
+
+def no_grad() -> GradientMode:
+    """Record nothing for `backward` in this thread: `with no_grad():`, or `@no_grad()` on a function."""
+    return GradientMode(False)
+
+
+def enable_grad() -> GradientMode:
+    """Undo an enclosing `no_grad`."""
+    return GradientMode(True)
+
+
+def is_grad_enabled() -> bool:
+    return modes.gradients
+
+
+def is_tracing() -> bool:
+    """Whether this thread is tracing a compiled function, so that tensors have no values."""
+    return modes.trace is not None
+
+
+@contextmanager
+def tracing(trace: "Trace | None") -> Iterator[None]:
+    outer, modes.trace = modes.trace, trace
+    try:
+        yield
+    finally:
+        modes.trace = outer
+
+
+@contextmanager
+def outside_trace() -> Iterator[None]:
+    """Run eagerly, on real tensors, in the middle of a trace. What is made counts as having been there before."""
+    if modes.trace is None:
+        yield
+    else:
+        with modes.trace.journal.overlooking(), tracing(None):
+            yield

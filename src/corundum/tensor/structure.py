@@ -1,0 +1,60 @@
+"""Nested tuples, lists and dicts, taken apart into an outline and its leaves, and put together again."""
+
+import dataclasses
+from collections import OrderedDict
+from collections.abc import Container, Iterator
+from typing import Any, TypeAlias
+
+Outline: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[Outline, ...]] | None"
+"""A container's type, its keys if it has any, and its items' outlines. None stands for a leaf."""
+
+_SEQUENCES = frozenset([tuple, list])
+_MAPPINGS = frozenset([dict, OrderedDict])
+
+
+def flatten(item: Any, leaves: list[Any], whole: Container[int] = (), *, records: bool = False) -> Outline:
+    """Append the leaves of `item` to `leaves`. Objects whose ids are in `whole` are leaves, whatever their type.
+
+    With `records`, instances of dataclasses are taken apart too.
+    """
+    kind, keys = type(item), None
+    if id(item) in whole:
+        parts = None
+    elif kind in _SEQUENCES or (isinstance(item, tuple) and hasattr(kind, "_make")):
+        parts = item
+    elif kind in _MAPPINGS:
+        keys, parts = tuple(item), item.values()
+    elif records and dataclasses.is_dataclass(kind):
+        keys = tuple(field.name for field in dataclasses.fields(kind))
+        parts = [getattr(item, key) for key in keys]
+    else:
+        parts = None
+    if parts is None:
+        leaves.append(item)
+        return None
+    return kind, keys, tuple([flatten(part, leaves, whole, records=records) for part in parts])
+
+
+def rebuild(outline: Outline, leaves: Iterator[Any]) -> Any:
+    if outline is None:
+        return next(leaves)
+    kind: Any
+    kind, keys, outlines = outline
+    parts = [rebuild(inner, leaves) for inner in outlines]
+    if keys is None:
+        return kind(parts) if kind in _SEQUENCES else kind._make(parts)
+    if kind in _MAPPINGS:
+        return kind(zip(keys, parts, strict=True))
+    record = object.__new__(kind)  # Its __post_init__ has run already, in the trace.
+    for key, part in zip(keys, parts, strict=True):
+        object.__setattr__(record, key, part)
+    return record
+
+
+def containers(item: Any, outline: Outline) -> list[Any]:
+    """The lists and dicts that `flatten` took apart when it gave this outline of plain containers."""
+    if outline is None:
+        return []
+    parts = item if outline[1] is None else item.values()
+    inner = [found for part, each in zip(parts, outline[2], strict=True) for found in containers(part, each)]
+    return inner if isinstance(item, tuple) else [item, *inner]

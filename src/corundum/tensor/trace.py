@@ -1,0 +1,193 @@
+"""A trace in progress: the graph so far, and a stand-in for every outside tensor that the function has touched.
+
+The function reads and writes the stand-ins, so real tensors stay as they are until a blueprint has run.
+"""
+
+import linecache
+import sys
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType, FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from corundum.ir.dtypes import Array, DType, Number
+from corundum.ir.errors import TraceError
+from corundum.ir.graph import Graph, Value, constant
+from corundum.ir.primitive import Primitive
+from corundum.ir.spec import Form, Order, Spec, order_of
+from corundum.tensor.mentions import is_library
+from corundum.tensor.places import Journal
+from corundum.tensor.tape import Link
+from corundum.tensor.tensor import UNREAD, Tensor, new_cell
+from corundum.tensor.watched import Hyperparameters
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"  {Path(self.file).name}:{self.number}    {linecache.getline(self.file, self.number).strip()}"
+
+
+def users_line() -> Line | None:
+    """The innermost line of the call stack that is neither ours nor a library's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and is_library(frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    return None if frame is None else Line(frame.f_code.co_filename, frame.f_lineno)
+
+
+@dataclass(eq=False)
+class StandIn:
+    """An outside tensor as the trace found it."""
+
+    real: Any
+    cell: Tensor
+    value: Value
+    form: Form
+    shared: bool
+    requires_grad: bool
+    link: Link | None
+    """For a tensor that was computed outside, a leaf that takes the place of its tape."""
+    named: bool = False
+    """The function got hold of the real tensor, not only of the stand-in."""
+    grad: Any = UNREAD
+
+
+class Feed(NamedTuple):
+    group: Hyperparameters
+    function: Callable[[Hyperparameters], Number]
+    value: Value
+
+
+class Expectation(NamedTuple):
+    group: Hyperparameters
+    function: Callable[[Hyperparameters], Any]
+    result: Any
+
+
+class Baked(NamedTuple):
+    """An array whose contents became a constant."""
+
+    array: "weakref.ref[Array]"
+    contents: bytes
+
+
+@dataclass(eq=False)
+class Trace:
+    name: str
+    graph: Graph = field(default_factory=Graph)
+    journal: Journal = field(default_factory=Journal)
+    stand_ins: dict[int, StandIn] = field(default_factory=dict)
+    """By the id of the real tensor, in the order of first touch."""
+    by_cell: dict[Tensor, StandIn] = field(default_factory=dict)
+    grads_read: list[StandIn] = field(default_factory=list)
+    feeds: dict[Hashable, Feed] = field(default_factory=dict)
+    expectations: dict[Hashable, Expectation] = field(default_factory=dict)
+    rewritten: dict[int, Hyperparameters] = field(default_factory=dict)
+    baked: list[Baked] = field(default_factory=list)
+    orders: dict[Value, Order] = field(default_factory=dict)
+    lines: dict[Value, Line | None] = field(default_factory=dict)
+    resumable: bool = False
+
+    def apply(self, primitive: Primitive, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        outputs = self.graph.add_node(primitive, inputs)
+        self.lines.update(dict.fromkeys(outputs, users_line()))
+        return outputs
+
+    def stand_in(self, real: Tensor) -> Tensor:
+        found = self.admit(real)
+        found.named = True
+        return found.cell
+
+    def admit(self, real: Tensor) -> StandIn:
+        if (found := self.stand_ins.get(id(real))) is None:
+            if real._trace is not None:
+                raise real._trace.leak_error(real._data)
+            storage = real._data
+            value = Value(storage.spec)
+            cell = new_cell(value, self)
+            cell._requires_grad, cell._grad = real._requires_grad, UNREAD
+            cell._link = None if real._link is None else new_cell(value, self)
+            self.orders[value] = order_of(storage.form.strides)
+            found = StandIn(real, cell, value, storage.form, storage.shared, real._requires_grad, cell._link)
+            self.stand_ins[id(real)] = self.by_cell[cell] = found
+        return found
+
+    def release(self) -> None:
+        """Let go of the call's tensors. A backward pass that is traced later may still name the captured ones."""
+        for key, found in list(self.stand_ins.items()):
+            if not (found.named and self.resumable):
+                found.real = None
+                del self.stand_ins[key]
+
+    def read_grad(self, cell: Tensor) -> Tensor | None:
+        owner = self.by_cell[cell]
+        owner.grad = None if owner.real._grad is None else self.admit(owner.real._grad).cell
+        self.grads_read.append(owner)
+        return owner.grad  # type: ignore[no-any-return]
+
+    def bake(self, array: Array, source: Any, device: str) -> Value:
+        """A constant with the contents of `array`, which was made from `source`."""
+        if isinstance(source, np.ndarray):
+            # A view is gone when the trace ends, but what it showed may live on and change.
+            owner = source.base if isinstance(source.base, np.ndarray) else source
+            if not any(earlier.array() is owner for earlier in self.baked):
+                self.baked.append(Baked(weakref.ref(owner), owner.tobytes()))
+        return constant(array.copy("K"), device)
+
+    def feed(self, group: Hyperparameters, function: Callable[[Hyperparameters], Number], dtype: DType) -> Tensor:
+        key = id(group), _meaning(function), dtype
+        if key not in self.feeds:
+            self.feeds[key] = Feed(group, function, Value(Spec((), dtype)))
+        return new_cell(self.feeds[key].value, self)
+
+    def guard(self, group: Hyperparameters, function: Callable[[Hyperparameters], Any], result: Any) -> None:
+        self.expectations.setdefault((id(group), _meaning(function)), Expectation(group, function, result))
+
+    def require_inside(self, leaves: Iterable[Tensor]) -> None:
+        """A `backward` in the trace may not go on into operations that ran before it."""
+        reached = set(leaves)
+        for found in self.stand_ins.values():
+            if found.link in reached:
+                raise self._error(
+                    f"backward in {self.name} reached a {found.value.spec} tensor that was computed outside it.",
+                    "Detach that tensor, compute it inside the step, or call backward outside.",
+                )
+
+    def known(self, value: Value, purpose: str) -> Array:
+        if value.constant is None:
+            raise self._error(
+                f"{purpose} needs the value of a {value.spec} tensor, "
+                f"but {self.name} is being traced and has no values yet.",
+                "Choose between tensors with corundum.where(condition, a, b), "
+                "or return the tensor and look at it outside the step.",
+                value,
+            )
+        return np.broadcast_to(value.constant, value.spec.shape)  # A read-only view.
+
+    def leak_error(self, value: Value) -> TraceError:
+        return self._error(
+            f"This {value.spec} tensor was made while {self.name} was being traced, and has no values outside it.",
+            "Return it from the step, or keep it in an attribute, a dict or a variable that the step names.",
+            value,
+        )
+
+    def _error(self, problem: str, advice: str, value: Value | None = None) -> TraceError:
+        used, made = users_line(), None if value is None else self.lines.get(value)
+        where = [f"{used}"] * (used is not None) + [f"{made}    <- the tensor was made here"] * (
+            made not in (None, used)
+        )
+        return TraceError("\n".join([problem, *where, advice]))
+
+
+def _meaning(function: Callable[..., Any]) -> Hashable:
+    """Equal for the lambdas that one expression makes, if they capture nothing."""
+    if isinstance(function, FunctionType) and not (function.__closure__ or function.__defaults__):
+        return function.__code__
+    return function
