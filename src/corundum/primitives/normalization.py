@@ -8,7 +8,7 @@ import numpy as np
 
 from corundum.ir.dtypes import Array, float64, working
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Primitive, Sample
+from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Primitive, Sample, T
 from corundum.ir.spec import Shape, Spec
 from corundum.primitives.elementwise import broadcast_shapes
 from corundum.primitives.reductions import reduced
@@ -101,7 +101,7 @@ class NormalizeGradient(Primitive):
 
     def decompose(self, grad: Operand, x: Operand, mean: Operand, variance: Operand, weight: Operand) -> Any:
         dtype, count = x.dtype, prod(x.shape[axis] for axis in self.axes)
-        scale = 1 / Sqrt()(variance + self.epsilon)
+        scale = Standardize(self.epsilon).scale(variance)
 
         # Written out at each use, as computing these again costs less than keeping them.
         def centred() -> Operand:
@@ -139,16 +139,19 @@ class Standardize(Primitive):
     def reference(self, x: Array, mean: Array, variance: Array, weight: Array, bias: Array) -> Any:
         return (x - mean) / np.sqrt(variance + self.epsilon) * weight + bias
 
+    def scale(self, variance: T) -> T:
+        return 1 / Sqrt()(variance + self.epsilon)
+
     def decompose(self, x: Operand, mean: Operand, variance: Operand, weight: Operand, bias: Operand) -> Operand:
         # The mean goes first: folded into the bias, a large one would take the result's digits with it.
-        centred, scale = x.astype(mean.dtype) - mean, 1 / Sqrt()(variance + self.epsilon)
+        centred, scale = x.astype(mean.dtype) - mean, self.scale(variance)
         small = broadcast_shapes(self, scale.spec, weight.spec) != x.shape
         return ((centred * (scale * weight) if small else centred * scale * weight) + bias).astype(x.dtype)
 
     def gradient(
         self, grad: Operand, out: Operand, x: Operand, mean: Operand, variance: Operand, weight: Operand, bias: Operand
     ) -> Gradients:
-        grad, scale = grad.astype(mean.dtype), 1 / Sqrt()(variance + self.epsilon)
+        grad, scale = grad.astype(mean.dtype), self.scale(variance)
         return (
             lambda: (grad * (scale * weight)).astype(x.dtype),
             lambda: grad * -(scale * weight),

@@ -1,0 +1,45 @@
+"""The CPU back end: kernels that are generated for this very processor, and the threads that run them."""
+
+import os
+from collections.abc import Hashable
+
+from corundum.backends.cpu.backend import CpuBackend
+from corundum.backends.cpu.dsl import llvm
+from corundum.backends.cpu.kernels.tile import Tile
+from corundum.backends.cpu.runtime import cache
+from corundum.backends.cpu.runtime.pool import get_num_threads, set_num_threads
+from corundum.ir.dtypes import float32
+
+__all__ = ["BACKEND", "describe", "get_num_threads", "set_num_threads", "set_winograd", "settings"]
+
+BACKEND = CpuBackend()
+
+
+def set_winograd(enabled: bool) -> None:
+    """Allow or forbid Winograd's method for 3x3 convolutions, which is faster and rounds a little more.
+
+    It is allowed unless the environment sets `CORUNDUM_WINOGRAD=0`.
+    """
+    BACKEND.winograd = bool(enabled)
+
+
+set_winograd(os.environ.get("CORUNDUM_WINOGRAD") != "0")
+
+
+def settings() -> Hashable:
+    """What a blueprint depends on besides its graph."""
+    return BACKEND.winograd
+
+
+def describe() -> dict[str, str]:
+    target, entries = BACKEND.target, cache.entries()
+    tile = Tile.for_columns(target, float32, 768)
+    return {
+        "processor": f"{target.cpu} ({target.triple})",
+        "target": f"{target.name}, {target.vector_registers} registers of {8 * target.vector_bytes} bits",
+        "tile": f"{tile.rows} x {tile.columns} float32",
+        "threads": str(get_num_threads()),
+        "llvm": llvm.version(),
+        "cache": str(cache.folder()),
+        "cache size": f"{len(entries)} kernels, {sum(status.st_size for _, status in entries) / 1e6:.1f} MB",
+    }

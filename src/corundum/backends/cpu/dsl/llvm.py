@@ -1,0 +1,75 @@
+"""From IR to object code, and from object code to an address. LLVM loads on first use, to keep imports quick."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from corundum.backends.cpu.dsl.target import Target
+
+
+@cache
+def _binding() -> Any:
+    binding = import_module("llvmlite.binding")
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    binding.initialize_native_asmparser()
+    return binding
+
+
+def version() -> str:
+    return ".".join(map(str, _binding().llvm_version_info))
+
+
+@cache
+def host() -> Target:
+    binding = _binding()
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot ask every system; the processor's name then implies its features.
+        features = ""
+    return Target.of(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+
+
+def _new_machine(target: Target) -> Any:
+    family = _binding().Target.from_triple(target.triple)
+    return family.create_target_machine(cpu=target.cpu, features=target.features, opt=2, jit=True)
+
+
+_machine = cache(_new_machine)
+
+
+def _optimized(source: str, target: Target) -> Any:
+    binding, machine = _binding(), _machine(target)
+    # A context of its own, so that the module's constants are freed with it.
+    module = binding.parse_assembly(source, binding.create_context())
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
+    # Kernels spell out their own vectors and unrolling; more of either from LLVM only costs time.
+    options = binding.create_pipeline_tuning_options(speed_level=1)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    builder = binding.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def object_code(source: str, target: Target) -> bytes:
+    return bytes(_machine(target).emit_object(_optimized(source, target)))
+
+
+def assembly(source: str, target: Target) -> str:
+    return str(_machine(target).emit_assembly(_optimized(source, target)))
+
+
+@cache
+def _engine() -> Any:
+    binding = _binding()
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _new_machine(host()))
+    engine.close = lambda: None  # Worker threads run its code until the process ends, so it is never freed.
+    return engine
+
+
+def load(code: bytes, name: str) -> int:
+    """The address of the function `name`, which must be new to this process."""
+    engine = _engine()
+    engine.add_object_file(_binding().ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return int(engine.get_function_address(name))

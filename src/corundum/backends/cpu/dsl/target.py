@@ -1,0 +1,47 @@
+"""The processor that code is generated for."""
+
+from dataclasses import dataclass, replace
+
+from corundum.ir.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Target:
+    """Kernels take their tile shapes from the vector registers; LLVM takes its instructions from the last three."""
+
+    name: str
+    vector_bytes: int
+    vector_registers: int
+    triple: str
+    cpu: str = ""
+    features: str = ""
+
+    @classmethod
+    def of(cls, triple: str, cpu: str, features: str) -> "Target":
+        has = set(features.split(","))
+        if {"+avx512f", "+avx512vl", "+avx512bw", "+avx512dq"} <= has:
+            return cls("AVX-512", 64, 32, triple, cpu, features)
+        if {"+avx2", "+fma"} <= has:
+            return cls("AVX2", 32, 16, triple, cpu, features)
+        if triple.startswith(("aarch64", "arm64")):
+            return cls("NEON", 16, 32, triple, cpu, features)
+        return cls("plain", 16, 16, triple, cpu, features)
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def converts_float16(self) -> bool:
+        return self.is_arm or "+f16c" in self.features.split(",")
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // dtype.itemsize
+
+    def running_on(self, host: "Target") -> "Target":
+        """This target's tile shapes in the host's instructions."""
+        return replace(self, triple=host.triple, cpu=host.cpu, features=host.features)

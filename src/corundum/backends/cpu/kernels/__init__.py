@@ -1,0 +1,69 @@
+"""A file per family of kernels, and the table of which primitive has which."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from corundum.backends.cpu.kernels import convolution, indexing, matmul, pooling
+from corundum.backends.cpu.kernels.chain import Chain
+from corundum.backends.cpu.kernels.rows import along_rows
+from corundum.backends.cpu.kernels.steps import Steps
+from corundum.backends.cpu.kernels.sweep import copy, reducing, split_axes, sweep
+from corundum.compiler.plan import Group, Layouts
+from corundum.ir.graph import Node
+from corundum.ir.primitive import Primitive
+from corundum.ir.spec import Form, order_of, row_major
+from corundum.primitives.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution
+from corundum.primitives.elementwise import Copy
+from corundum.primitives.indexing import CheckIndices, Concat, Scatter, Take
+from corundum.primitives.matmul import MatMul
+from corundum.primitives.pooling import MaxPool, MaxUnpool, SumPool, SumUnpool
+from corundum.primitives.views import UpdateSlice
+
+
+class Family(NamedTuple):
+    layouts: Callable[..., Layouts | None]
+    """Takes the primitive and the form of each input."""
+    lower: Callable[..., None]
+    """Takes the steps to add to, the primitive, the chain that it seeds and the place of each input."""
+
+
+_FAMILIES: dict[type[Primitive], Family] = {
+    MatMul: Family(matmul.layouts, matmul.matmul),
+    Convolution: Family(convolution.layouts, convolution.convolution),
+    TransposedConvolution: Family(convolution.layouts, convolution.transposed_convolution),
+    ConvolutionWeightGradient: Family(convolution.layouts, convolution.weight_gradient),
+    MaxPool: Family(pooling.layouts, pooling.pool),
+    SumPool: Family(pooling.layouts, pooling.pool),
+    MaxUnpool: Family(pooling.layouts, pooling.unpool),
+    SumUnpool: Family(pooling.layouts, pooling.unpool),
+    CheckIndices: Family(indexing.check_layouts, indexing.check),
+    Take: Family(indexing.take_layouts, indexing.take),
+    Scatter: Family(indexing.scatter_layouts, indexing.scatter),
+    Concat: Family(indexing.joined_layouts, indexing.concat),
+    UpdateSlice: Family(indexing.joined_layouts, indexing.update_slice),
+}
+
+
+def layouts(node: Node, inputs: Sequence[Form]) -> Layouts | None:
+    family = _FAMILIES.get(type(node.primitive))
+    # Kernels that compute may count on having something to read.
+    empty = not all(form.spec.size for form in inputs)
+    if family is None or (empty and family.layouts is not indexing.joined_layouts):
+        return None
+    return family.layouts(node.primitive, *inputs)
+
+
+def lower(group: Group, steps: Steps) -> None:
+    chain = Chain.of(group)
+    order = row_major(len(group.shape)) if group.strides is None else order_of(group.strides)
+    if group.rowwise and group.axes:
+        along_rows(steps, chain, order, group.axes[0])
+    elif len(group.nodes) == 1 and isinstance(group.nodes[0].primitive, Copy):
+        copy(steps, chain.loads[0], chain.written[0])
+    else:
+        with reducing(steps, chain) as chain:
+            if anchor := group.anchor:
+                inputs = [group.places[value] for value in anchor.inputs]
+                _FAMILIES[type(anchor.primitive)].lower(steps, anchor.primitive, chain, *inputs)
+            else:
+                sweep(steps, chain, *split_axes(chain, order))

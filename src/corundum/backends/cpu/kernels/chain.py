@@ -1,0 +1,121 @@
+"""The fused nodes of a group, with the places that they read and write, before a kernel has chosen its loops."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from math import prod
+from typing import Any
+
+from corundum.backends.cpu.kernels.formula import Access, Formula, Operation
+from corundum.backends.cpu.kernels.walk import Walk
+from corundum.compiler.plan import Buffer, Group, Place
+from corundum.ir.dtypes import DType
+from corundum.ir.spec import Shape, dense_strides
+from corundum.primitives.elementwise import Cast, Iota
+from corundum.primitives.reductions import Reduction
+from corundum.primitives.views import BroadcastTo, View
+
+_COUNTER = Buffer(0)
+"""Stands for memory in which each element is its own offset."""
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Every place has the chain's shape, by broadcasting. `Formula` says how the registers are numbered."""
+
+    shape: Shape
+    seeds: tuple[DType, ...]
+    loads: tuple[Place, ...]
+    operations: tuple[Operation, ...]
+    stores: tuple[tuple[int, Place], ...]
+    label: str
+    flops: int = 0
+
+    @classmethod
+    def of(cls, group: Group) -> "Chain":
+        seeds = group.anchor.outputs if group.anchor else ()
+        nodes = [node for node in group.nodes if node is not group.anchor]
+        made = {*seeds, *(node.outputs[0] for node in nodes)}
+        loads: dict[Any, Place] = {}
+        for node in nodes:
+            loads |= {value: group.places[value] for value in node.inputs if value not in made}
+            if isinstance(node.primitive, Iota):
+                loads[node] = Place(_COUNTER, node.outputs[0].spec, dense_strides(node.primitive.shape))
+        registers = {key: number for number, key in enumerate((*seeds, *loads, *(n.outputs[0] for n in nodes)))}
+        operations = [
+            Operation(_without_shapes(node.primitive), tuple(registers[x] for x in node.inputs or [node]), out.spec.dtype)
+            for node in nodes
+            for out in node.outputs
+        ]
+        spread = BroadcastTo(group.shape)
+        names = [(name, len(list(run))) for name, run in groupby(node.primitive.name for node in nodes)]
+        names[:0] = [(group.anchor.primitive.name, 1)] if group.anchor else []
+        return cls(
+            group.shape,
+            tuple(seed.spec.dtype for seed in seeds),
+            tuple(place.through(spread) for place in loads.values()),
+            tuple(operations),
+            tuple((registers[value], group.places[value].through(spread)) for value in group.stored),
+            " + ".join(name if times == 1 else f"{name} x{times}" for name, times in names),
+            sum(node.flops for node in group.nodes),
+        )
+
+    @classmethod
+    def storing(cls, destination: Place, label: str, source: Place | None = None, flops: int = 0) -> "Chain":
+        """A chain that converts `source`, or else a kernel's own result, into `destination`."""
+        dtype, loads = destination.spec.dtype, (source.through(BroadcastTo(destination.shape)),) if source else ()
+        convert = (Operation(Cast(dtype), (0,), dtype),)
+        return cls(destination.shape, () if source else (dtype,), loads, convert, ((1, destination),), label, flops)
+
+    @property
+    def places(self) -> list[Place]:
+        return [*self.loads, *self.written]
+
+    @property
+    def written(self) -> list[Place]:
+        return [place for _, place in self.stores]
+
+    def reduction(self, register: int) -> Reduction | None:
+        number = register - len(self.seeds) - len(self.loads)
+        primitive = self.operations[number].primitive if number >= 0 else None
+        return primitive if isinstance(primitive, Reduction) else None
+
+    def through(self, view: View) -> "Chain":
+        """The same chain on a part of its shape."""
+        stores = tuple((register, place.through(view)) for register, place in self.stores)
+        shape = stores[0][1].shape
+        loads, flops = tuple(place.through(view) for place in self.loads), self.flops * prod(shape) // prod(self.shape)
+        return replace(self, shape=shape, loads=loads, stores=stores, flops=flops)
+
+    def seeded(self, place: Place) -> "Chain":
+        """The same chain, loading its seed."""
+        return replace(self, seeds=(), loads=(place.through(BroadcastTo(self.shape)), *self.loads))
+
+    def bind(
+        self, rows: Sequence[int], columns: Sequence[int], lanes: int, length: int | None, parts: int = 0
+    ) -> tuple[Formula, dict[str, Any]]:
+        """The formula that sees these axes as rows and columns, and its arguments. Running totals grow to `parts`."""
+
+        def access(place: Place) -> Access:
+            (step,) = Walk.along(place, columns).strides
+            return Access(Walk.along(place, rows), step)
+
+        stores = tuple((register, access(place)) for register, place in self.stores)
+        totals = [place for register, place in self.stores if self.reduction(register)]
+        for total in totals:
+            needed = parts * distinct_elements(total) * total.spec.dtype.itemsize
+            total.buffer.nbytes = max(total.buffer.nbytes, needed)
+        return Formula(self.seeds, tuple(map(access, self.loads)), self.operations, stores, lanes, length), {
+            "loads": [place.offset if place.buffer is _COUNTER else place for place in self.loads],
+            "stores": self.written,
+            "part_size": distinct_elements(totals[0]) if totals else 0,
+        }
+
+
+def distinct_elements(place: Place) -> int:
+    return prod(length for length, step in zip(place.shape, place.strides, strict=True) if step)
+
+
+def _without_shapes(primitive: Any) -> Any:
+    """An equal formula that does not name the batch size, which would make its code depend on it."""
+    return Iota(()) if isinstance(primitive, Iota) else primitive

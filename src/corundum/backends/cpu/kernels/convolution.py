@@ -1,0 +1,103 @@
+"""Which kernels compute a convolution and its gradients."""
+
+from dataclasses import replace
+from itertools import product
+from math import gcd, prod
+
+from corundum.backends.cpu.kernels.chain import Chain
+from corundum.backends.cpu.kernels.formula import Access
+from corundum.backends.cpu.kernels.outer import sum_outer_products
+from corundum.backends.cpu.kernels.pooling import pixel_axes, with_adjacent_channels
+from corundum.backends.cpu.kernels.product import Stack, multiply
+from corundum.backends.cpu.kernels.steps import Steps, axes_of, filled, restride
+from corundum.backends.cpu.kernels.sweep import copy, in_working_dtype, split_axes, sweep
+from corundum.backends.cpu.kernels.tile import Tile
+from corundum.backends.cpu.kernels.walk import Taps, Walk
+from corundum.compiler.plan import Layouts, Place
+from corundum.ir.dtypes import working
+from corundum.ir.spec import Form, Shape, channels_last, filters_last
+from corundum.primitives.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution, Windowed
+from corundum.primitives.views import Slice
+from corundum.primitives.window import Window
+
+_FEW_CHANNELS = 12
+_MOST_TAPS = 8192  # Their table must fit a thread's scratch memory.
+
+
+def layouts(primitive: Windowed, image: Form, other: Form) -> Layouts | None:
+    if primitive.window.taps > _MOST_TAPS:
+        return None
+    ndim = image.spec.ndim
+    if isinstance(primitive, ConvolutionWeightGradient):
+        return Layouts((with_adjacent_channels(image), with_adjacent_channels(other)), (filters_last(ndim),), channel=0)
+    return Layouts((with_adjacent_channels(image), None), (channels_last(ndim),), channel=1)
+
+
+def _by_group(weight: Place, groups: int) -> Place:
+    """`[filters, channels, *window]` as `[groups, *window, channels, filters]`: the matrices that products take."""
+    (filters, step), channels, *window = axes_of(weight)
+    return restride(weight, (groups, filters // groups * step), *window, channels, (filters // groups, step))
+
+
+def convolution(steps: Steps, primitive: Convolution, chain: Chain, x: Place, weight: Place) -> None:
+    _correlate(steps, chain, in_working_dtype(steps, x), _by_group(weight, primitive.groups), primitive.window)
+
+
+def transposed_convolution(steps: Steps, primitive: TransposedConvolution, chain: Chain, y: Place, weight: Place) -> None:
+    """The pixels that agree in their position modulo the stride form a plain convolution with some of the taps."""
+    window, y = primitive.window, in_working_dtype(steps, y)
+    groups, *_, channels, filters = axes_of(_by_group(weight, primitive.groups))
+    for phase in product(*(range(min(pair)) for pair in zip(window.stride, primitive.image, strict=True))):
+        pixels = (range(start, n, s) for start, n, s in zip(phase, primitive.image, window.stride, strict=True))
+        part = chain.through(Slice((range(chain.shape[0]), range(chain.shape[1]), *pixels)))
+        taps, dilations, befores, offset = [], [], [], 0
+        for axis, (start, stride, dilation) in enumerate(zip(phase, window.stride, window.dilation, strict=True)):
+            reach, step, common = start + window.before[axis], weight.strides[axis + 2], gcd(stride, dilation)
+            used = [tap for tap in range(window.size[axis]) if (reach - tap * dilation) % stride == 0]
+            last = max(used, default=0)  # The taps run backwards, from this one.
+            taps.append((len(used), -step * (stride // common)))
+            dilations.append(dilation // common)
+            befores.append((last * dilation - reach) // stride)
+            offset += last * step
+        size, ones = tuple(count for count, _ in taps), (1,) * len(taps)
+        if prod(size):
+            matrices = restride(weight, groups, *taps, filters, channels, offset=offset)
+            part = replace(part, flops=chain.flops * prod(size) // window.taps)
+            _correlate(steps, part, y, matrices, Window(size, ones, tuple(dilations), tuple(befores), ones))
+        else:
+            part = replace(part.seeded(filled(0, chain.seeds[0])), flops=0)
+            sweep(steps, part, *split_axes(part, channels_last(len(part.shape))))
+
+
+def _joined_taps(steps: Steps, x: Place, window: Window, positions: Shape, groups: int) -> tuple[Place, Taps, bool]:
+    """The image and its taps. With few channels, the taps along the last axis are joined into one longer run."""
+    taps = Taps.over(x, window, positions)
+    if x.shape[1] > _FEW_CHANNELS or groups > 1 or window.size[-1] == 1 or window.dilation[-1] > 1:
+        return x, taps, False
+    if len(positions) - 1 in taps.padded or x.strides[-1] != x.shape[1]:
+        before, length = window.before[-1], (positions[-1] - 1) * window.stride[-1] + window.size[-1]
+        wide = Place.new(x.spec.with_shape((*x.shape[:-1], length)), channels_last(x.spec.ndim))
+        whole, kept = [range(n) for n in x.shape[:-1]], range(max(-before, 0), min(x.shape[-1], length - before))
+        copy(steps, filled(0, x.spec.dtype), wide, "pad")
+        inside = wide.through(Slice((*whole, range(kept.start + before, kept.stop + before))))
+        copy(steps, x.through(Slice((*whole, kept))), inside, "pad")
+        x, window = wide, replace(window, before=(*window.before[:-1], 0))
+    return x, Taps.over(x, replace(window, size=(*window.size[:-1], 1)), positions), True
+
+
+def _correlate(steps: Steps, chain: Chain, x: Place, matrices: Place, window: Window) -> None:
+    groups, *_, channels, filters = matrices.shape
+    x, taps, joined = _joined_taps(steps, x, window, chain.shape[2:], groups)
+    tile = Tile.for_columns(steps.target, working(x.spec.dtype), filters)
+    packed = tile.pack(steps, matrices, stacked=1)
+    stack = Stack(groups, Walk((), (channels,)), Walk.along(packed, [0]), in_columns=True)
+    length = channels * (window.size[-1] if joined else 1)
+    multiply(steps, chain, pixel_axes(x.spec.ndim), 1, x, taps, length, packed, tile, stack)
+
+
+def weight_gradient(steps: Steps, primitive: ConvolutionWeightGradient, chain: Chain, x: Place, y: Place) -> None:
+    groups, pixels = primitive.groups, pixel_axes(x.spec.ndim)
+    x, taps, _ = _joined_taps(steps, x, primitive.window, y.shape[2:], groups)
+    stack = Stack(groups, Walk((), (x.shape[1] // groups,)), Walk((), (y.shape[1] // groups,)), in_columns=True)
+    access, depth = Access(Walk.along(y, pixels), 1), y.spec.size // y.shape[1]
+    sum_outer_products(steps, chain, [*pixels[1:], 1], 0, x, taps, y, access, depth, stack)

@@ -1,0 +1,53 @@
+"""Which kernel multiplies two stacks of matrices."""
+
+from math import prod
+
+from corundum.backends.cpu.kernels.chain import Chain
+from corundum.backends.cpu.kernels.formula import Access
+from corundum.backends.cpu.kernels.outer import sum_outer_products
+from corundum.backends.cpu.kernels.product import Stack, multiply
+from corundum.backends.cpu.kernels.steps import Steps, axes_of, restride
+from corundum.backends.cpu.kernels.sweep import in_working_dtype
+from corundum.backends.cpu.kernels.tile import Tile
+from corundum.backends.cpu.kernels.walk import Taps, Walk
+from corundum.compiler.plan import Layouts, Place
+from corundum.ir.dtypes import is_floating, working
+from corundum.ir.spec import Form, row_major
+from corundum.primitives.matmul import MatMul
+from corundum.primitives.views import BroadcastTo
+
+
+def _rows_are_contiguous(a: Form) -> bool:
+    return a.strides[-1] == 1 or (a.spec.shape[-1] == 1 and a.strides[-2] != 1)
+
+
+def layouts(_: MatMul, a: Form, b: Form) -> Layouts | None:
+    if not is_floating(a.spec.dtype):
+        return None
+    ndim = max(a.spec.ndim, b.spec.ndim)
+    usable = _rows_are_contiguous(a) or a.strides[-2] == 1
+    return Layouts((None if usable else row_major(a.spec.ndim), None), (row_major(ndim),), channel=ndim - 1)
+
+
+def matmul(steps: Steps, primitive: MatMul, chain: Chain, a: Place, b: Place) -> None:
+    if primitive.transposed:
+        b = restride(b, *axes_of(b)[:-2], *axes_of(b)[:-3:-1])
+    stacked, column = range(len(chain.shape) - 2), len(chain.shape) - 1
+    rows, size = range(column), prod(chain.shape[:-2])
+
+    def spread(place: Place, own_axes: int = 2) -> Place:
+        return place.through(BroadcastTo((*chain.shape[:-2], *place.shape[-own_axes:])))
+
+    if not _rows_are_contiguous(a.form):
+        a, b = spread(a), spread(b)
+        stack = Stack(size, Walk.along(a, stacked), Walk.along(b, stacked))
+        access = Access(Walk.along(b, [column - 1]), b.strides[-1])
+        sum_outer_products(steps, chain, rows, column, a, Taps.single(Walk.along(a, [column])), b, access, a.shape[-1], stack)
+        return
+    tile = Tile.for_columns(steps.target, working(a.spec.dtype), b.shape[-1])
+    a, packed = spread(in_working_dtype(steps, a)), tile.pack(steps, b, b.spec.ndim - 2)
+    if prod(b.shape[:-2]) == 1:
+        multiply(steps, chain, rows, column, a, Taps.single(Walk.along(a, rows)), a.shape[-1], packed, tile, Stack())
+    else:
+        stack = Stack(size, Walk.along(a, stacked), Walk.along(spread(packed, 3), stacked))
+        multiply(steps, chain, rows, column, a, Taps.single(Walk.along(a, [column - 1])), a.shape[-1], packed, tile, stack)

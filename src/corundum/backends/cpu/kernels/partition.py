@@ -1,0 +1,65 @@
+"""Cutting a product into chunks, and its depth into pieces that fit the cache."""
+
+from itertools import product
+from typing import Any, NamedTuple
+
+from corundum.backends.cpu.dsl.value import Value
+from corundum.backends.cpu.kernels.steps import CHUNK_FLOPS, ceil_divide, chunks_for, cut, round_up
+from corundum.backends.cpu.kernels.tile import Tile
+
+_COUNTS = (1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 64)
+_PART_DEPTH = 128  # Less, and a part's result costs more to store than to compute.
+_PART_COST = 4  # A part's result is written, read again, and passes through memory on the way.
+
+
+class Partition(NamedTuple):
+    """Each is the length of a piece and the count of pieces; the depth has only the count."""
+
+    rows: tuple[int, int]
+    columns: tuple[int, int]
+    parts: int
+
+
+def partition(tile: Tile, groups: int, rows: int, columns: int, depth: int, most_parts: int, largest: tuple[int, int] | None = None) -> Partition:
+    """Enough chunks with the least traffic. `largest` bounds the rows and the columns of one."""
+    wanted = ceil_divide(chunks_for(2 * groups * rows * columns * depth, CHUNK_FLOPS), groups)
+    most_rows, most_columns = largest or (rows, columns)
+    row_cuts = {cut(rows, max(count, ceil_divide(rows, most_rows)), tile.rows) for count in _COUNTS}
+    column_cuts = {cut(columns, max(count, ceil_divide(columns, most_columns)), tile.columns) for count in _COUNTS}
+
+    def option(row_cut: tuple[int, int], column_cut: tuple[int, int]) -> tuple[int, int, Partition]:
+        blocks = row_cut[1] * column_cut[1]
+        parts = min(ceil_divide(wanted, blocks), max(depth // _PART_DEPTH, 1), most_parts)
+        traffic = depth * (rows * column_cut[1] + columns * row_cut[1])
+        traffic += _PART_COST * parts * rows * columns if parts > 1 else 0
+        return max(wanted - blocks * parts, 0), traffic, Partition(row_cut, column_cut, parts)
+
+    return min(option(*cuts) for cuts in product(row_cuts, column_cuts))[-1]
+
+
+class Segments(NamedTuple):
+    """Pieces of `taps` runs of `length` elements: each is several whole runs, or a part of one."""
+
+    taps: int
+    length: int
+    taps_each: "int | Value"
+    length_each: "int | Value"
+
+    @classmethod
+    def of(cls, taps: int, length: int, most: int, unit: int) -> "Segments":
+        if length <= most:
+            return cls(taps, length, ceil_divide(taps, ceil_divide(taps, most // length)), length)
+        return cls(taps, length, 1, round_up(ceil_divide(length, ceil_divide(length, most)), unit))
+
+    @property
+    def per_tap(self) -> Any:
+        return (self.length_each + (self.length - 1)) // self.length_each
+
+    @property
+    def total(self) -> Any:
+        return (self.taps_each + (self.taps - 1)) // self.taps_each * self.per_tap
+
+    def piece(self, number: Value) -> tuple[Value, Value, Value, Value]:
+        """The first tap, the count of taps, the first element in each and the count of elements."""
+        tap, start = number // self.per_tap * self.taps_each, number % self.per_tap * self.length_each
+        return tap, (self.taps - tap).minimum(self.taps_each), start, (self.length - start).minimum(self.length_each)

@@ -1,0 +1,125 @@
+"""Matrix products and direct convolutions. A table gives the address of each row's taps, so the image is not copied."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import gcd, prod
+from typing import Any, NamedTuple
+
+from corundum.backends.cpu.dsl.kernel import Kernel
+from corundum.backends.cpu.dsl.value import Value
+from corundum.backends.cpu.kernels.chain import Chain
+from corundum.backends.cpu.kernels.formula import Formula
+from corundum.backends.cpu.kernels.partition import Segments, partition
+from corundum.backends.cpu.kernels.steps import Steps, ceil_divide, filled, round_up
+from corundum.backends.cpu.kernels.sweep import in_parts, sweep_lanes
+from corundum.backends.cpu.kernels.tile import TABLE_ROWS, Block, Tile
+from corundum.backends.cpu.kernels.walk import Taps, Walk, dot, unravel
+from corundum.backends.cpu.runtime.launch import Given
+from corundum.compiler.plan import Place
+from corundum.ir.dtypes import int64
+from corundum.ir.spec import dense_strides
+
+_PANEL_BYTES = 24 << 10  # Of one segment of a panel, which stays in the first cache while the rows pass.
+_BLOCK_ROWS, _BLOCK_COLUMNS = 64, 192
+
+
+class Stack(NamedTuple):
+    """Independent products: the matrices of a stack follow each other in the rows, a convolution's groups in the columns."""
+
+    size: int = 1
+    a: Walk = Walk((), (0,))
+    b: Walk = Walk((), (0,))
+    in_columns: bool = False
+
+    def origin(self, number: Value, rows: Any, columns: int) -> tuple[Any, Any]:
+        return (0, number * columns) if self.in_columns else (number * rows, 0)
+
+
+@dataclass(frozen=True)
+class Product:
+    tile: Tile
+    taps: Taps
+    segments: Segments
+    columns: int
+    stack: Stack
+    formula: Formula
+
+    def emit(self, k: Kernel, given: Given) -> None:
+        tile, window = self.tile, self.taps.window
+        member, part, outer, inner = unravel(given.chunk, [given.parts, *given.blocks])
+        row_block, column_block = (given.rows_outside != 0).select(outer, inner), (given.rows_outside != 0).select(inner, outer)
+        top, left = row_block * given.pieces[0], column_block * given.pieces[1]
+        bottom, right = (top + given.pieces[0]).minimum(given.rows), (left + given.pieces[1]).minimum(self.columns)
+        segments = part * self.segments.total // given.parts, (part + 1) * self.segments.total // given.parts
+        a, b = given.a + self.stack.a.offset(member), given.b + self.stack.b.offset(member)
+        first_row, first_column = self.stack.origin(member, given.rows, self.columns)
+
+        width = round_up(min(self.columns, _BLOCK_COLUMNS), tile.columns)
+        stride = width + tile.lanes * (1 - width // tile.lanes % 2)  # An odd count of vectors spreads over the cache.
+        out = given.scratch.cast(tile.dtype)
+        table = (out + TABLE_ROWS * stride).cast(int64)
+        with k.loop(top, bottom, given.block_rows) as start:
+            count = (bottom - start).minimum(given.block_rows)
+            with k.loop(count) as row:
+                corner = self.taps.corner(start + row)
+                for tap in k.grid(window.size):
+                    offset, inside = self.taps.tap(corner, tap)
+                    address = (a + offset if inside is True else given.zeros.unless(inside, a + offset)).address
+                    table.store(row + dot(tap, dense_strides(window.size)) * TABLE_ROWS, address)
+            with k.loop(left, right, width) as begin:
+                end = (begin + width).minimum(right)
+                with k.loop(*segments) as segment, k.loop(begin, end, tile.columns) as column:
+                    first_tap, taps, shift, depth = self.segments.piece(segment)
+                    whole_depth, passed = window.taps * self.segments.length, first_tap * self.segments.length + shift
+                    panel = b + (column * whole_depth + passed * tile.columns)
+                    more = column + tile.columns < end
+                    next_segment = panel + (taps * depth * tile.columns - (column - begin) * whole_depth)
+                    ahead = next_segment.unless(more | (segments[1] == 1), panel + tile.columns * whole_depth)
+                    rows, results = (table + first_tap * TABLE_ROWS).address, (out + (column - begin)).address
+                    block = Block(count, rows, panel.address, results, stride, depth, ahead.address)
+                    k.call(given.tile, *block._replace(accumulate=segment - segments[0], taps=taps, shift=shift))
+                with k.loop(count) as row:
+                    sums = out + (row * stride - begin)
+                    self.formula.row(
+                        k,
+                        given,
+                        part * given.part_rows + first_row + start + row,
+                        (begin, end),
+                        lambda column, lanes: [sums.load(column, lanes)],
+                        row_block if self.stack.in_columns else member * given.row_blocks + row_block,
+                        first_column,
+                    )
+
+
+def multiply(
+    steps: Steps, chain: Chain, rows: Sequence[int], column: int, a: Place, taps: Taps, length: int, b: Place, tile: Tile, stack: Stack
+) -> None:
+    """Seed `chain` with the product of the rows of `a`, `length` elements at each tap, and the packed `b`."""
+    height, width = prod(chain.shape[axis] for axis in rows), chain.shape[column]
+    part_rows = height
+    height, width = (height, width // stack.size) if stack.in_columns else (height // stack.size, width)
+    most = _PANEL_BYTES // (tile.columns * tile.dtype.itemsize)
+    segments = Segments.of(taps.window.taps, length, most, 16)
+    plan = partition(tile, stack.size, height, width, taps.window.taps * length, segments.total)
+    (row_piece, row_blocks), (column_piece, column_blocks), parts = plan
+    totals = row_blocks * (1 if stack.in_columns else stack.size)
+    with in_parts(steps, chain, rows, column, parts) as (chain, rows, column):
+        formula, arguments = chain.bind(rows, [column], gcd(sweep_lanes(steps.target), tile.columns), width, totals)
+        rows_outside = height >= width  # Each thread takes a run of chunks, and so a share of the larger operand.
+        arguments |= {
+            "a": a,
+            "b": b,
+            "zeros": filled(0, tile.dtype, (length if taps.padded else 1,)),
+            "tile": tile,
+            "rows": height,
+            "parts": parts,
+            "part_rows": part_rows,
+            "pieces": [row_piece, column_piece],
+            "blocks": [row_blocks, column_blocks] if rows_outside else [column_blocks, row_blocks],
+            "row_blocks": row_blocks,
+            "rows_outside": int(rows_outside),
+            "block_rows": round_up(ceil_divide(row_piece, ceil_divide(row_piece, _BLOCK_ROWS)), tile.rows),
+        }
+        kernel = Product(tile, taps, segments, width, stack._replace(size=0), formula)
+        chunks = stack.size * parts * row_blocks * column_blocks
+        steps.launch(chain.label, kernel, arguments, chunks, chain.written, flops=chain.flops)

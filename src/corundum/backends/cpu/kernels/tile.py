@@ -1,0 +1,132 @@
+"""The innermost loops of every product, compiled once for each shape of tile and shared by all kernels."""
+
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+from corundum.backends.cpu.dsl.kernel import Kernel, Variable
+from corundum.backends.cpu.dsl.pointer import Pointer
+from corundum.backends.cpu.dsl.target import Target
+from corundum.backends.cpu.dsl.value import Index, Value
+from corundum.backends.cpu.kernels.steps import Steps, axes_of, ceil_divide, restride, round_up
+from corundum.backends.cpu.kernels.sweep import copy
+from corundum.compiler.plan import Place
+from corundum.ir.dtypes import DType, int64
+from corundum.ir.spec import Spec
+
+TABLE_ROWS = 96
+"""The distance between two taps in a table of row addresses."""
+
+_MOST_ROWS = 8  # Each has its address in a general register.
+_UNROLL = 4
+_CACHE_LINE = 64
+
+
+class Block(NamedTuple):
+    """The arguments of `Tile`: `out (+)= a @ b`, for any number of rows and one panel of columns.
+
+    The depth is `taps` runs of `depth` elements. In tap `t`, row `r` of `a` starts `shift` elements after the address
+    `table[t * TABLE_ROWS + r]`, and its elements lie `step` apart. `b` is a packed panel.
+    """
+
+    rows: Index
+    table: Index
+    b: Index
+    out: Index
+    out_stride: Index
+    depth: Index
+    ahead: Index
+    """The address of the panel that comes next, which is fetched into the cache meanwhile."""
+    accumulate: Index = 0
+    taps: Index = 1
+    shift: Index = 0
+    step: Index = 1
+
+
+@dataclass(frozen=True)
+class Tile:
+    dtype: DType
+    rows: int
+    vectors: int
+    lanes: int
+
+    @classmethod
+    def for_columns(cls, target: Target, dtype: DType, columns: int) -> "Tile":
+        """The tile that fills the registers and wastes the least on a matrix of this width."""
+        tiles = []
+        for vectors in range(1, 5):
+            # The totals, one row of b and one broadcast of a must all stay in registers.
+            rows = min((target.vector_registers - vectors - 1) // vectors, _MOST_ROWS)
+            tiles.append(cls(dtype, rows, vectors, target.lanes(dtype)))
+        return min(tiles, key=lambda tile: tile.cost * round_up(columns, tile.columns))
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def cost(self) -> float:
+        """The time of one multiply-add, relative to the peak: loads compete with them, and too few cannot overlap."""
+        totals = self.rows * self.vectors
+        return max(1, 10 / totals) + 0.1 * (self.rows + 2 * self.vectors) / totals
+
+    def emit(self, k: Kernel) -> None:
+        block = Block(*k.parameters(len(Block._fields)))
+        rows, ahead = k.index(block.rows), k.variable(block.ahead)
+        whole = rows - rows % self.rows
+        with k.loop(0, whole, self.rows) as first:
+            self._multiply(k, block, first, self.rows, ahead)
+        for height in range(1, self.rows):
+            with k.when(rows - whole == height):
+                self._multiply(k, block, whole, height, ahead)
+
+    def _multiply(self, k: Kernel, block: Block, first: Value, height: int, ahead: Variable) -> None:
+        cells = list(product(range(height), range(0, self.columns, self.lanes)))
+        out = Pointer.at(k.index(block.out), self.dtype) + first * block.out_stride
+        totals = {cell: k.variable(k.constant(0, self.dtype, self.lanes)) for cell in cells}
+        with k.when(k.index(block.accumulate) != 0):
+            for (i, j), total in totals.items():
+                total.value = out.load(k.index(block.out_stride) * i + j, self.lanes)
+        b, depth = k.variable(block.b), k.index(block.depth)
+        with k.loop(block.taps) as tap:
+            table = Pointer.at(k.index(block.table), int64) + (tap * TABLE_ROWS + first)
+            a = [Pointer.at(table.load(i), self.dtype) for i in range(height)]
+            offset = k.variable(block.shift)
+
+            def advance(count: int) -> None:
+                panel = Pointer.at(b.value, self.dtype)
+                for number in range(count):
+                    row = {j: panel.load(number * self.columns + j, self.lanes) for _, j in cells[: self.vectors]}
+                    for i in range(height):
+                        factor = a[i].load(offset.value)
+                        for j, vector in row.items():
+                            totals[i, j].value = vector.multiply_add(factor, totals[i, j].value)
+                    offset.value = k.opaque(offset.value + block.step)
+                b.value = (panel + count * self.columns).address
+
+            with k.loop(depth // _UNROLL):
+                advance(_UNROLL)
+                for _ in range(ceil_divide(self.columns * self.dtype.itemsize, _CACHE_LINE)):
+                    Pointer.at(ahead.value, int64).prefetch()
+                    ahead.value += _CACHE_LINE
+            with k.loop(depth % _UNROLL):
+                advance(1)
+        for (i, j), total in totals.items():
+            out.store(k.index(block.out_stride) * i + j, total.value)
+
+    def pack(self, steps: Steps, b: Place, stacked: int = 0) -> Place:
+        """`b`, which is `[*stack, *depth, columns]`, as `[*stack, panels, *depth, self.columns]` in this tile's dtype.
+
+        The last panel's spare columns hold anything: nothing reads what is computed from them.
+        """
+        *outer, (columns, step) = axes_of(b)
+        stack, depth = outer[:stacked], outer[stacked:]
+        shape = (*b.shape[:stacked], ceil_divide(columns, self.columns), *b.shape[stacked:-1], self.columns)
+        packed = Place.new(Spec(shape, self.dtype))
+        whole, spare = divmod(columns, self.columns)
+        for first, panels, width in ((0, whole, self.columns), (whole, 1, spare)):
+            source = restride(b, *stack, (panels, self.columns * step), *depth, (width, step), offset=first * self.columns * step)
+            offset = first * prod(shape[stacked + 1 :])
+            copy(steps, source, restride(packed, *zip(source.shape, packed.strides, strict=True), offset=offset), "pack")
+        return packed

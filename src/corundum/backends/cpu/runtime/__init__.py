@@ -1,0 +1,1 @@
+"""What runs kernels: threads, memory, and the caches of machine code."""

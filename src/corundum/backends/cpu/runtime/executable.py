@@ -1,0 +1,154 @@
+"""A plan with its machine code, ready to run. Between host steps, a run is one native call."""
+
+import weakref
+from array import array
+from collections.abc import Container, Sequence
+from itertools import groupby
+from operator import attrgetter
+from time import perf_counter
+from typing import Any
+
+from corundum.backends.cpu.dsl.target import Target
+from corundum.backends.cpu.runtime import memory
+from corundum.backends.cpu.runtime.cache import address_of
+from corundum.backends.cpu.runtime.lock import LOCK
+from corundum.backends.cpu.runtime.pool import FAULT, shared_pool
+from corundum.backends.cpu.runtime.storage import CpuStorage
+from corundum.compiler.plan import Buffer, Phase, Place, Plan, Role, Step
+from corundum.ir.dtypes import Array
+
+# The bases: zero, the fault flag, these three, then the inputs, then the results.
+_REGIONS = {Role.ARENA: 2, Role.KEPT: 3, Role.CONSTANT: 4}
+_INPUTS = 5
+_LAUNCH_BYTES = 3 * 8
+
+_address, _form = attrgetter("address"), attrgetter("form")
+
+
+class _Arena:
+    """Runs take turns, so all share one arena, as large as the neediest of those that have run and are still alive."""
+
+    def __init__(self) -> None:
+        self.needs: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self.block = memory.fresh(0)
+
+    def admit(self, user: Any, nbytes: int) -> None:
+        self.needs[user] = nbytes
+        size = self.block[0].size
+        if nbytes > size or (size > memory.RECYCLED_BYTES and max(self.needs.values()) < size // 2):
+            try:
+                self.block = memory.fresh(max(self.needs.values()))
+            except MemoryError:
+                del self.needs[user]
+                raise
+
+
+_arena = _Arena()
+
+
+class CpuExecutable:
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self._plan = plan
+        buffers = {buffer: number for number, buffer in enumerate(dict.fromkeys(p.buffer for p in plan.outputs))}
+        self._results = [buffer.nbytes for buffer in buffers]
+        self._outputs = [(buffers[place.buffer], place.form) for place in plan.outputs]
+        self._overwrites = {self._outputs[output][0]: number for number, output in plan.overwrites.items()}
+        self._kept, self._constants = memory.fresh(plan.nbytes[Role.KEPT]), memory.fresh(plan.nbytes[Role.CONSTANT])
+        for buffer in {place.buffer for step in plan.steps for place in step.reads}:
+            if buffer.constant is not None:
+                self._constants[0][buffer.position :][: buffer.nbytes].data[:] = buffer.constant.tobytes()
+        self._prepared_for: list[int] | None = None
+
+        self._arguments = [self._encode(step, target) for step in plan.steps]
+        self._table = array("q")
+        for step, arguments in zip(plan.steps, self._arguments, strict=True):
+            function = address_of(step.launch.entry, target) if step.launch else 0
+            self._table.extend((function, arguments.buffer_info()[0], step.chunks))
+        prepared = sum(step.phase is Phase.PREPARE for step in plan.steps)
+        self._prepare, self._repeat = self._stretches(range(prepared)), self._stretches(range(prepared, len(plan.steps)))
+        with LOCK:
+            _arena.admit(self, plan.nbytes[Role.ARENA])
+
+    def _base(self, buffer: Buffer) -> tuple[int, int]:
+        if buffer.role in _REGIONS:
+            return _REGIONS[buffer.role], buffer.position
+        return _INPUTS + buffer.position + (len(self._plan.inputs) if buffer.role is Role.RESULT else 0), 0
+
+    def _encode(self, step: Step, target: Target) -> "array[int]":
+        words = array("q")
+        for argument in step.launch.flat() if step.launch else ():
+            if isinstance(argument, Place):
+                base, offset = self._base(argument.buffer)
+                words.extend((base, offset + argument.offset * argument.spec.dtype.itemsize))
+            else:
+                words.extend((0, argument if isinstance(argument, int) else address_of(argument, target)))
+        return words
+
+    def _stretches(self, numbers: range) -> list[range]:
+        """The steps, cut into single host steps and unbroken runs of kernels."""
+        runs = groupby(numbers, lambda number: self._plan.steps[number].launch is not None or -1 - number)
+        return [range(run[0], run[-1] + 1) for run in (list(members) for _, members in runs)]
+
+    def _bases(self, inputs: Sequence[Any], results: list[int]) -> "array[int]":
+        if list(map(_form, inputs)) != self._plan.inputs:
+            raise ValueError("These are not the inputs that the blueprint was planned for.")
+        return array("q", [0, 0, _arena.block[1], self._kept[1], self._constants[1], *map(_address, inputs), *results])
+
+    def run(self, inputs: Sequence[Any], owned: Container[int]) -> list[Any]:
+        reused = {result: inputs[number] for result, number in self._overwrites.items() if number in owned}
+        blocks: list[Any] = [
+            (None, reused[result].address) if result in reused else memory.allocate(nbytes)
+            for result, nbytes in enumerate(self._results)
+        ]
+        with LOCK:
+            bases = self._bases(inputs, [address for _, address in blocks])
+            if self._prepare:
+                versions = [inputs[number].version for number in self._plan.stable]
+                if versions != self._prepared_for:
+                    self._prepared_for = None
+                    for stretch in self._prepare:
+                        self._run(stretch, bases)
+                    self._prepared_for = versions
+            for storage in reused.values():
+                storage.renew()
+            for stretch in self._repeat:
+                self._run(stretch, bases)
+        return [reused.get(result) or CpuStorage.within(*blocks[result], form) for result, form in self._outputs]
+
+    def _run(self, stretch: range, bases: "array[int]") -> None:
+        step = self._plan.steps[stretch.start]
+        if step.launch:
+            passed = self._launch(stretch, bases)
+            if passed == len(stretch):
+                return
+            step = self._plan.steps[stretch[passed]]  # A check has failed. Its reference raises the error.
+        assert step.primitive is not None
+        arrays = step.primitive.compute([self._view(p, bases) for p in step.reads], [p.spec for p in step.writes])
+        if step.launch:
+            raise IndexError("An index was out of range, and another thread has changed it since.")
+        for place, result in zip(step.writes, arrays, strict=True):
+            self._view(place, bases)[...] = result
+
+    def _launch(self, stretch: range, bases: "array[int]") -> int:
+        table = self._table.buffer_info()[0] + stretch.start * _LAUNCH_BYTES
+        return shared_pool().run(table, len(stretch), bases.buffer_info()[0])
+
+    def _view(self, place: Place, bases: "array[int]") -> Array:
+        base, offset = self._base(place.buffer)
+        return memory.array_at(bases[base] + offset + place.offset * place.spec.dtype.itemsize, place.form)
+
+    def time_steps(self, inputs: Sequence[Any]) -> list[float]:
+        blocks = [
+            (None, inputs[self._overwrites[result]].address) if result in self._overwrites else memory.allocate(nbytes)
+            for result, nbytes in enumerate(self._results)
+        ]
+        seconds = []
+        with LOCK:
+            bases, self._prepared_for = self._bases(inputs, [address for _, address in blocks]), None
+            for number, step in enumerate(self._plan.steps):
+                start = perf_counter()
+                # Made-up indices may fail their check, which then hands on zeros.
+                (self._launch if step.launch else self._run)(range(number, number + 1), bases)
+                seconds.append(perf_counter() - start)
+                bases[FAULT] = 0
+        return seconds

@@ -1,0 +1,71 @@
+"""How a kernel gets its arguments.
+
+Every argument is a base plus an offset. The bases change from run to run (the arena, each input, each result) and the
+offsets are fixed with the plan, so that nothing in machine code depends on addresses, or on sizes passed this way.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import count
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from corundum.backends.cpu.dsl.kernel import Code, Kernel
+from corundum.backends.cpu.dsl.pointer import Pointer
+from corundum.backends.cpu.runtime.pool import FAULT
+from corundum.compiler.plan import Place
+from corundum.ir.dtypes import int64, uint8
+
+Argument: TypeAlias = Place | int | Code
+Arguments: TypeAlias = Mapping[str, Argument | list[Argument]]
+Given: TypeAlias = SimpleNamespace
+"""A launch's arguments by name, inside its kernel: a pointer for a place, a value for a number or a routine.
+
+It also has `chunk`, the number of the chunk to compute; `scratch`, this thread's own memory; and `fault`.
+"""
+
+
+class Chunked(Protocol):
+    """The description of a kernel whose work is cut into chunks: a frozen dataclass."""
+
+    def __hash__(self) -> int: ...
+    def emit(self, k: Kernel, given: Given) -> None: ...
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A kernel, with the names and dtypes of its arguments."""
+
+    kernel: Chunked
+    signature: tuple[tuple[str, Any], ...]
+
+    def emit(self, k: Kernel) -> None:
+        first, second, chunk, scratch = k.parameters(4)
+        bases, table, words = Pointer.at(first, int64), Pointer.at(second, int64), count()
+
+        def read(kind: Any) -> Any:
+            if isinstance(kind, tuple):
+                return [read(each) for each in kind]
+            base, offset = table.load(next(words)), table.load(next(words))
+            return offset if kind is None else Pointer.at(bases.load(base) + offset, kind)
+
+        named = {name: read(kind) for name, kind in self.signature}
+        self.kernel.emit(k, Given(chunk=chunk, scratch=Pointer.at(scratch, uint8), fault=bases + FAULT, **named))
+
+
+class Launch(NamedTuple):
+    kernel: Chunked
+    arguments: Arguments
+
+    @property
+    def entry(self) -> Entry:
+        def kind(argument: Any) -> Any:
+            if isinstance(argument, list):
+                return tuple(map(kind, argument))
+            return argument.spec.dtype if isinstance(argument, Place) else None
+
+        return Entry(self.kernel, tuple((name, kind(argument)) for name, argument in self.arguments.items()))
+
+    def flat(self) -> Iterator[Argument]:
+        for argument in self.arguments.values():
+            yield from argument if isinstance(argument, list) else [argument]

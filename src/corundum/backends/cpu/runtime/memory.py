@@ -1,0 +1,104 @@
+"""Aligned memory. Large blocks are used again, as fresh ones cost a page fault for every page."""
+
+import os
+import threading
+from collections import deque
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from corundum.compiler.memory import ALIGNMENT
+from corundum.ir.dtypes import Array
+from corundum.ir.spec import Form
+
+RECYCLED_BYTES = 1 << 16
+"""Below this size, the C library recycles well enough."""
+IDLE_BYTES = 1 << 30
+"""The most memory that is held while nothing uses it."""
+
+_Block = tuple[Array, int]
+
+
+def address_of(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def array_at(address: int, form: Form) -> Array:
+    """A view of memory that the caller keeps alive."""
+    (shape, dtype, _), size = form.spec, form.spec.dtype.itemsize
+    strides = tuple(step * size for step in form.strides)
+    interface = {"shape": shape, "typestr": f"|V{size}", "data": (address, False), "strides": strides, "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype)
+
+
+def fresh(nbytes: int) -> _Block:
+    """Bytes that start on a cache line, and their address."""
+    raw = np.empty(nbytes + ALIGNMENT, np.uint8)
+    address = address_of(raw)
+    skip = -address % ALIGNMENT
+    return raw[skip : skip + nbytes], address + skip
+
+
+class _Lease:
+    """The base of every array in a block. When the last of those dies, the block goes back."""
+
+    def __init__(self, block: _Block, returned: deque[_Block]) -> None:
+        self.block, self.returned = block, returned
+        self.__array_interface__: dict[str, Any] = {
+            "shape": block[0].shape,
+            "typestr": "|u1",
+            "data": (block[1], False),
+            "version": 3,
+        }
+
+    def __del__(self) -> None:
+        if self.block[0].size <= IDLE_BYTES:
+            self.returned.append(self.block)  # Takes no lock, as a finalizer may run anywhere.
+
+
+class _Recycler:
+    """Holds at most a quarter more than was ever in use at once."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.returned: deque[_Block] = deque()
+        self.idle: dict[int, list[_Block]] = {}  # By size, the least recently used first.
+        self.idle_bytes = self.used_bytes = self.peak_bytes = 0
+
+    def take(self, nbytes: int) -> _Block:
+        with self.lock:
+            while self.returned:
+                block = self.returned.popleft()
+                size = block[0].size
+                self.idle[size] = [*self.idle.pop(size, ()), block]
+                self.idle_bytes, self.used_bytes = self.idle_bytes + size, self.used_bytes - size
+            found = self._pop(nbytes) if nbytes in self.idle else None
+            used = self.used_bytes + nbytes
+            while self.idle_bytes > min(IDLE_BYTES, 1.25 * max(self.peak_bytes, used) - used):
+                self._pop(next(iter(self.idle)))
+            block = found or fresh(nbytes)
+            self.used_bytes, self.peak_bytes = used, max(self.peak_bytes, used)
+        return np.asarray(_Lease(block, self.returned)), block[1]
+
+    def _pop(self, size: int) -> _Block:
+        block = self.idle[size].pop()
+        self.idle_bytes -= size
+        if not self.idle[size]:
+            del self.idle[size]
+        return block
+
+
+_recycler = _Recycler()
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _Recycler.__init__(_recycler))
+
+
+def allocate(nbytes: int) -> _Block:
+    """A flat array of at least that many bytes, and its address."""
+    if nbytes < RECYCLED_BYTES:
+        block = np.empty(nbytes, np.uint8)
+        return block, address_of(block)
+    grain = 1 << (nbytes.bit_length() - 5)  # Sizes that differ by a few percent share their blocks.
+    return _recycler.take(-(-nbytes // grain) * grain)

@@ -1,0 +1,205 @@
+"""One pool of native threads, which never take the GIL.
+
+A kernel's chunks are dealt out in equal runs, one per thread, so that a thread meets the same data from kernel to
+kernel. A thread that has finished its own run claims chunks from the others', and the caller waits for chunks, never
+for threads: one that is slow or asleep holds up nobody. Workers spin briefly between kernels, then sleep.
+"""
+
+import ctypes
+import operator
+import os
+import sys
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from corundum.backends.cpu.dsl import llvm
+from corundum.backends.cpu.dsl.kernel import Kernel
+from corundum.backends.cpu.dsl.pointer import Pointer
+from corundum.backends.cpu.dsl.value import Index, Value
+from corundum.backends.cpu.runtime.cache import address_of
+from corundum.backends.cpu.runtime.cores import default_threads
+from corundum.backends.cpu.runtime.memory import fresh
+from corundum.ir.dtypes import Array, int64
+
+MOST_THREADS = 1024
+SCRATCH_BYTES = 16 << 20
+"""Each thread's own memory for a kernel's blocks. Pages that are never touched cost nothing."""
+FAULT = 1
+"""The entry of the bases that a failing check sets."""
+
+_SPINS = 20_000  # About half a millisecond.
+
+# The pool is an array of int64. Words that different threads write lie 128 bytes apart.
+_TURN, _THREADS, _FUNCTION, _BASES, _ARGUMENTS, _ACQUIRE, _RELEASE, _YIELD = range(8)
+_FINISHED, _SEATS, _SEAT = 16, 32, 32
+# The words of a thread's seat.
+_UNCLAIMED, _END = 0, 1
+_ASLEEP, _LOCK, _SCRATCH, _NUMBER = range(16, 20)
+
+
+def _seat(pool: Pointer, number: Index) -> Pointer:
+    return pool + (number * _SEAT + _SEATS)
+
+
+def _claim_chunks(k: Kernel, pool: Pointer, number: Index) -> None:
+    threads, scratch = pool.load_atomic(_THREADS), _seat(pool, number).load(_SCRATCH)
+    with k.loop(threads) as distance:
+        seat, done = _seat(pool, (distance + number) % threads), k.variable(0)
+        with k.repeat() as loop:
+            loop.until(seat.load_atomic(_UNCLAIMED) <= 0)
+            left = seat.update_atomic("sub", _UNCLAIMED, 1)
+            loop.until(left <= 0)
+            # The caller cannot move on while a claimed chunk is unfinished, so these words are that chunk's.
+            k.call(pool.load(_FUNCTION), pool.load(_BASES), pool.load(_ARGUMENTS), seat.load(_END) - left, scratch)
+            done.value += 1
+        with k.when(done.value > 0):
+            pool.update_atomic("add", _FINISHED, done.value)
+
+
+@dataclass(frozen=True)
+class Worker:
+    """A thread's whole life, given its seat."""
+
+    def emit(self, k: Kernel) -> None:
+        seat = Pointer.at(k.parameters(1)[0], int64)
+        number = seat.load(_NUMBER)
+        pool = seat + -(number * _SEAT + _SEATS)
+        seen, spins = k.variable(-1), k.variable(0)
+        with k.flushing_subnormals(), k.repeat():
+            turn = pool.load_atomic(_TURN)
+            with k.when((turn != seen.value) & (number < pool.load_atomic(_THREADS))):
+                _claim_chunks(k, pool, number)
+                spins.value = k.index(0)
+            seen.value, spins.value = turn, spins.value + 1
+            k.pause()
+            with k.when(spins.value > _SPINS):
+                # Whoever lowers the flag owes one release of the lock. A turn that is missed meanwhile is not waited for.
+                seat.update_atomic("xchg", _ASLEEP, 1)
+                k.call(pool.load(_ACQUIRE), seat.load(_LOCK), 1)
+                spins.value = k.index(0)
+
+
+@dataclass(frozen=True)
+class Driver:
+    """Runs launches, three words each: function, arguments and chunks. Returns how many ended without a fault."""
+
+    def emit(self, k: Kernel) -> None:
+        words, table, count, bases = k.parameters(4)
+        pool, passed = Pointer.at(words, int64), k.variable(0)
+        with k.flushing_subnormals(), k.repeat() as loop:
+            loop.until(passed.value >= count)
+            function, arguments, chunks = (Pointer.at(table, int64).load(passed.value * 3 + i) for i in range(3))
+            alone = (chunks == 1) | (pool.load(_THREADS) == 1)
+            with k.when(alone), k.loop(chunks) as chunk:
+                k.call(function, bases, arguments, chunk, _seat(pool, 0).load(_SCRATCH))
+            with k.when(~alone):
+                for word, value in ((_FUNCTION, function), (_BASES, bases), (_ARGUMENTS, arguments)):
+                    pool.store(word, value)
+                self._share(k, pool, chunks)
+            loop.until(Pointer.at(bases, int64).load(FAULT) != 0)
+            passed.value += 1
+        k.leave(passed.value)
+
+    def _share(self, k: Kernel, pool: Pointer, chunks: Value) -> None:
+        threads = pool.load(_THREADS).minimum(chunks)
+        pool.store_release(_FINISHED, k.index(0))
+        with k.loop(threads) as number:
+            start, end = number * chunks // threads, (number + 1) * chunks // threads
+            _seat(pool, number).store(_END, end)
+            _seat(pool, number).store_release(_UNCLAIMED, end - start)
+        pool.update_atomic("add", _TURN, 1)
+        with k.loop(1, threads) as number:
+            seat = _seat(pool, number)
+            with k.when(seat.load_atomic(_ASLEEP) != 0):
+                seat.update_atomic("xchg", _ASLEEP, 0)
+                k.call(pool.load(_RELEASE), seat.load(_LOCK))
+        _claim_chunks(k, pool, 0)
+        spins = k.variable(0)
+        with k.repeat() as loop:
+            loop.until(pool.load_atomic(_FINISHED) == chunks)
+            spins.value += 1
+            k.pause()
+            with k.when(spins.value > _SPINS // 8):  # The thread with the last chunk may be waiting for this core.
+                k.call(pool.load(_YIELD))
+
+
+def _python(name: str, result: Any, *parameters: Any) -> Any:
+    """A function of CPython's portable thread layer, which needs no GIL."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+class Pool:
+    """Not thread-safe: callers hold the runtime's lock."""
+
+    def __init__(self) -> None:
+        self._memory: list[Array] = []
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._memory))  # Workers outlive the interpreter's clean-up.
+        words, self._address = self._reserve(8 * (_SEATS + _SEAT * MOST_THREADS))
+        self._words = words.view(np.int64)
+        self._words[:] = 0
+        self._words[_ACQUIRE] = _address(ctypes.pythonapi.PyThread_acquire_lock)
+        self._words[_RELEASE] = _address(ctypes.pythonapi.PyThread_release_lock)
+        if sys.platform == "win32":
+            self._words[_YIELD] = _address(ctypes.windll.kernel32.SwitchToThread)
+        else:
+            self._words[_YIELD] = _address(ctypes.CDLL(None).sched_yield)
+        self._drive = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(address_of(Driver(), llvm.host()))
+        self._seated = self._threads = 0
+
+    def _reserve(self, nbytes: int) -> tuple[Array, int]:
+        memory, address = fresh(nbytes)
+        self._memory.append(memory)
+        return memory, address
+
+    def _resize(self, threads: int) -> None:
+        pointer = ctypes.c_void_p
+        for number in range(self._seated, threads):
+            seat = _SEATS + number * _SEAT
+            self._words[seat + _SCRATCH], self._words[seat + _NUMBER] = self._reserve(SCRATCH_BYTES)[1], number
+            if number:  # The caller has the first seat.
+                self._words[seat + _LOCK] = lock = _python("PyThread_allocate_lock", pointer)()
+                _python("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 0)
+                # If the system refuses a thread, the others claim its chunks.
+                start = _python("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)
+                start(address_of(Worker(), llvm.host()), self._address + 8 * seat)
+            self._seated += 1
+        self._words[_THREADS] = self._threads = threads
+
+    def run(self, table: int, count: int, bases: int) -> int:
+        """Run `count` launches from the address `table`, and return how many ended without a fault."""
+        if self._threads != (threads := get_num_threads()):
+            self._resize(threads)
+        return self._drive(self._address, table, count, bases)  # type: ignore[no-any-return]
+
+
+@cache
+def shared_pool() -> Pool:
+    return Pool()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=shared_pool.cache_clear)  # Threads do not survive a fork.
+
+_threads = 0
+
+
+def get_num_threads() -> int:
+    """The number of threads that kernels run on."""
+    if not _threads:
+        set_num_threads(min(default_threads(), MOST_THREADS))
+    return _threads
+
+
+def set_num_threads(threads: int) -> None:
+    """Run kernels on this many threads. Results do not depend on it."""
+    global _threads
+    if not 1 <= operator.index(threads) <= MOST_THREADS:
+        raise ValueError(f"The number of threads must be between 1 and {MOST_THREADS}, not {threads}.")
+    _threads = int(threads)

@@ -1,0 +1,80 @@
+"""An array in this process's memory."""
+
+from itertools import count
+from sys import getrefcount
+from typing import Any
+
+import numpy as np
+
+from corundum.backends.cpu.runtime.memory import RECYCLED_BYTES, address_of, allocate
+from corundum.ir.dtypes import Array, as_dtype
+from corundum.ir.spec import Form, Spec, dense_strides, is_dense, order_of
+
+_versions = count()
+
+
+class CpuStorage:
+    """Fulfils `Storage`. Views share a base array, so Python's reference counts tell who else sees the memory."""
+
+    __slots__ = ("address", "array", "form", "shared", "spec", "version")
+
+    address: int
+    form: Form
+
+    def __init__(self, array: Array, spec: Spec, shared: bool = False) -> None:
+        self.array, self.spec, self.shared, self.version = array, spec, shared, next(_versions)
+
+    def __getattr__(self, name: str) -> Any:
+        """The address and the form are worked out on first use, which most small eager results never come to."""
+        if name not in ("address", "form"):
+            raise AttributeError(name)
+        array = self.array
+        steps = zip(array.shape, array.strides, strict=True)
+        self.form = Form(self.spec, tuple(step // array.itemsize if n > 1 and array.size else 0 for n, step in steps))
+        self.address = address_of(array)
+        return getattr(self, name)
+
+    @classmethod
+    def within(cls, memory: Array, address: int, form: Form) -> "CpuStorage":
+        (shape, dtype, _), strides = form
+        storage = cls(np.ndarray(shape, dtype, memory, 0, [step * dtype.itemsize for step in strides]), form.spec)
+        storage.address, storage.form = address, form
+        return storage
+
+    @classmethod
+    def copy_of(cls, array: Array) -> "CpuStorage":
+        spec = Spec(array.shape, as_dtype(array.dtype))
+        if array.nbytes < RECYCLED_BYTES and array.flags.c_contiguous:
+            return cls(np.array(array, spec.dtype), spec)
+        moving = tuple(step if length > 1 else 0 for length, step in zip(array.shape, array.strides, strict=True))
+        storage = cls.within(*allocate(spec.nbytes), Form(spec, dense_strides(spec.shape, order_of(moving))))
+        storage.array[...] = array
+        return storage
+
+    @classmethod
+    def sharing(cls, array: Array) -> "CpuStorage":
+        spec = Spec(array.shape, as_dtype(array.dtype))
+        if not array.flags.aligned or not array.dtype.isnative or any(step % array.itemsize for step in array.strides):
+            raise BufferError(f"This {spec} array is unaligned or byte-swapped, so it can be copied but not shared.")
+        return cls(array.view(), spec, shared=True)  # A view, so that reshaping the original in place cannot show.
+
+    def numpy(self) -> Array:
+        view = self.array.view()
+        view.flags.writeable = False
+        return view
+
+    def exclusive(self) -> bool:
+        # Each count includes the argument of getrefcount.
+        if self.shared or getrefcount(self.array) > 2 or not self.array.flags.writeable:
+            return False
+        if self.array.base is not None and getrefcount(self.array.base) > 2:
+            return False
+        return self.array.flags.c_contiguous or is_dense(self.spec.shape, self.form.strides)
+
+    def assign(self, index: tuple[slice, ...], values: Any) -> None:
+        self.renew()
+        self.array[index] = values.array
+
+    def renew(self) -> None:
+        """Mark the contents as changed."""
+        self.version = next(_versions)

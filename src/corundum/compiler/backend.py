@@ -1,0 +1,56 @@
+"""What the compiler and tensors need of a kind of device."""
+
+from collections.abc import Container, Sequence
+from typing import Protocol
+
+from corundum.compiler.plan import Group, Layouts, Plan, Step
+from corundum.ir.dtypes import Array
+from corundum.ir.graph import Node
+from corundum.ir.primitive import Primitive
+from corundum.ir.spec import Form, Spec
+
+
+class Storage(Protocol):
+    """An array on a device. It is a value: only a blueprint that was told that it owns one may overwrite it."""
+
+    spec: Spec
+    form: Form
+    version: int
+    """No two contents share a version: it changes whenever the storage is overwritten."""
+    shared: bool
+    """The memory belongs to another library, which may change it at any time."""
+
+    def numpy(self) -> Array:
+        """The contents, read-only. While the result lives, the storage is not `exclusive`."""
+
+    def exclusive(self) -> bool:
+        """Whether the memory is dense, ours, and seen by no other storage or array.
+
+        Who else holds this very storage is for the caller to know.
+        """
+
+    def assign(self, index: tuple[slice, ...], values: "Storage") -> None:
+        """Overwrite a slice of an exclusive storage."""
+
+
+class Executable(Protocol):
+    def run(self, inputs: Sequence[Storage], owned: Container[int]) -> list[Storage]: ...
+
+    def time_steps(self, inputs: Sequence[Storage]) -> list[float]:
+        """Run once, and return the seconds that each step took."""
+
+
+class Backend(Protocol):
+    def from_numpy(self, array: Array, *, share: bool = False) -> Storage:
+        """A dense copy of `array` that keeps the order of its axes in memory, or with `share` that very memory."""
+
+    def evaluate(self, primitive: Primitive, inputs: Sequence[Storage], outputs: Sequence[Spec]) -> list[Storage]:
+        """Run one primitive now. `outputs` is what its `specs` gave."""
+
+    def layouts(self, node: Node, inputs: Sequence[Form]) -> Layouts | None:
+        """What this node's own kernel asks for and gives, or None if it has no kernel."""
+
+    def lower(self, group: Group) -> list[Step]:
+        """The kernels that compute a group of fused nodes."""
+
+    def load(self, plan: Plan) -> Executable: ...

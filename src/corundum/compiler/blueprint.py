@@ -1,0 +1,129 @@
+"""A step made concrete for given shapes, dtypes and device."""
+
+from collections.abc import Container, Sequence
+from statistics import median
+
+import numpy as np
+
+from corundum.compiler.backend import Backend, Executable, Storage
+from corundum.compiler.fuse import fuse
+from corundum.compiler.layout import choose_layouts
+from corundum.compiler.memory import find_overwrites, plan_memory
+from corundum.compiler.plan import Phase, Plan, Role, Step
+from corundum.compiler.report import KernelTime, Profile, explain
+from corundum.compiler.rewrite import decompose
+from corundum.compiler.schedule import lower, place_values, prepare_once, schedule
+from corundum.compiler.simplify import fold_batch_norm, share, simplify
+from corundum.ir.dtypes import is_floating
+from corundum.ir.graph import Graph
+from corundum.ir.spec import Form, Spec
+
+
+def make_plan(graph: Graph, backend: Backend) -> Plan:
+    graph = simplify(decompose(fold_batch_norm(simplify(share(graph)))))
+    graph, layout = choose_layouts(graph, backend)
+    places = place_values(graph, layout)
+    inputs = [places[entry.value] for entry in graph.inputs]
+    outputs = [places[output.value] for output in graph.outputs]
+    for number, buffer in enumerate(dict.fromkeys(place.buffer for place in outputs)):
+        if buffer.role is Role.ARENA:
+            buffer.role, buffer.position = Role.RESULT, number
+    steps = []
+    for group in schedule(fuse(graph, layout)):
+        group.places = places
+        steps += lower(group, backend)
+    steps = prepare_once(steps, {place.buffer for place, entry in zip(inputs, graph.inputs, strict=True) if entry.stable})
+    prepared = {place.buffer for step in steps if step.phase is Phase.PREPARE for place in step.reads}
+    return Plan(
+        inputs=[place.form for place in inputs],
+        outputs=outputs,
+        steps=steps,
+        stable=[number for number, place in enumerate(inputs) if place.buffer in prepared],
+        overwrites=find_overwrites(graph, inputs, outputs, steps),
+        nbytes=plan_memory(steps),
+    )
+
+
+class Blueprint:
+    """An ordered list of kernels, each buffer's layout, and one arena. Machine code is made when it first runs."""
+
+    def __init__(self, graph: Graph, backend: Backend) -> None:
+        self._backend, self._plan = backend, make_plan(graph, backend)
+        self._loaded: Executable | None = None
+        self.overwrites = tuple(self._plan.overwrites)
+        """The inputs that a run updates in place, if its caller owns them."""
+
+    @property
+    def _executable(self) -> Executable:
+        if self._loaded is None:
+            self._loaded = self._backend.load(self._plan)
+        return self._loaded
+
+    @property
+    def _repeated(self) -> list[Step]:
+        return [step for step in self._plan.steps if step.phase is not Phase.PREPARE]
+
+    @property
+    def outputs(self) -> tuple[Spec, ...]:
+        return tuple(place.spec for place in self._plan.outputs)
+
+    @property
+    def kernels(self) -> int:
+        """How many kernels each run launches."""
+        return sum(step.launch is not None for step in self._repeated)
+
+    @property
+    def host_steps(self) -> tuple[str, ...]:
+        """The primitives that run in NumPy, for want of a kernel."""
+        return tuple(step.label for step in self._plan.steps if step.launch is None)
+
+    @property
+    def flops(self) -> int:
+        """Arithmetic operations in one run, by the textbook methods."""
+        return sum(step.flops for step in self._repeated)
+
+    @property
+    def bytes_moved(self) -> int:
+        """What the kernels of one run read and write."""
+        return sum(step.nbytes for step in self._repeated)
+
+    @property
+    def arena_bytes(self) -> int:
+        """The memory for everything between the inputs and the results."""
+        return self._plan.nbytes[Role.ARENA]
+
+    def run(self, inputs: Sequence[Storage], owned: Container[int] = ()) -> list[Storage]:
+        """One storage per output. The inputs must have the forms that were traced; those in `owned` may be reused."""
+        return self._executable.run(inputs, owned)
+
+    def explain(self) -> str:
+        """Print each kernel with what was fused into it and the layouts that it writes, and return the text."""
+        text = explain(self._plan)
+        print(text)
+        return text
+
+    def profile(self, runs: int = 10) -> Profile:
+        """Print and return each kernel's median time and GFLOP/s, on made-up inputs: no tensor is touched."""
+        if runs < 1:
+            raise ValueError(f"A profile needs at least one run, not {runs}.")
+        inputs = [self._made_up(form) for form in self._plan.inputs]
+        times = [self._executable.time_steps(inputs) for _ in range(runs + 1)][1:]
+        rows = zip(self._plan.steps, map(median, zip(*times, strict=True)), strict=True)
+        profile = Profile(
+            KernelTime(step.label, str(step.writes[0].spec), seconds, step.flops, step.nbytes)
+            for step, seconds in rows
+            if step.phase is not Phase.PREPARE
+        )
+        print(profile)
+        return profile
+
+    def _made_up(self, form: Form) -> Storage:
+        (shape, dtype, _), strides = form
+        reaches = [max(length - 1, 0) * step for length, step in zip(shape, strides, strict=True)]
+        memory = np.full(sum(map(abs, reaches)) + 1, 0.01 if is_floating(dtype) else 0, dtype)
+        start = -sum(reach for reach in reaches if reach < 0)
+        array = np.ndarray(shape, dtype, memory, start * dtype.itemsize, [step * dtype.itemsize for step in strides])
+        return self._backend.from_numpy(array, share=True)
+
+    def __repr__(self) -> str:
+        return f"<Blueprint of {self.kernels} kernels, {self.flops:,} FLOPs, arena {self.arena_bytes:,} bytes>"

@@ -1,0 +1,77 @@
+"""Blueprints and their profiles as text."""
+
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from corundum.compiler.plan import Place, Plan, Role, Step
+from corundum.ir.primitive import Kind
+from corundum.ir.spec import channels_last, dense_strides, filters_last, order_of
+
+
+class KernelTime(NamedTuple):
+    name: str
+    output: str
+    seconds: float
+    flops: int
+    nbytes: int
+
+    @property
+    def gflops(self) -> float:
+        """Billions of operations per second."""
+        return self.flops / self.seconds / 1e9 if self.seconds else 0.0
+
+
+class Profile(tuple[KernelTime, ...]):
+    """The kernels of one run, in order."""
+
+    __slots__ = ()
+
+    @property
+    def seconds(self) -> float:
+        return sum(row.seconds for row in self)
+
+    def __str__(self) -> str:
+        total = KernelTime("all", "", self.seconds, sum(row.flops for row in self), sum(row.nbytes for row in self))
+        rows = [("ms", "share", "GFLOP/s", "GB/s", "output", "kernel")]
+        for row in (*self, total):
+            share, rate = row.seconds / (total.seconds or 1), row.nbytes / (row.seconds or 1) / 1e9
+            figures = (f"{row.seconds * 1e3:.3f}", f"{share:.1%}", f"{row.gflops:.1f}", f"{rate:.1f}")
+            rows.append((*figures, row.output, row.name))
+        return _table(rows, right=range(4))
+
+
+def _table(rows: Sequence[Sequence[str]], right: Container[int]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = (
+        "  ".join((str.rjust if i in right else str.ljust)(cell, widths[i]) for i, cell in enumerate(row))
+        for row in rows
+    )
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def _layout(place: Place) -> str:
+    shape, ndim = place.shape, place.spec.ndim
+    if place.strides == dense_strides(shape):
+        return "row-major"
+    for name, order in (("channels-last", channels_last(ndim)), ("filters-last", filters_last(ndim))):
+        if ndim > 2 and place.strides == dense_strides(shape, order):
+            return name
+    order = order_of(place.strides)
+    return f"order {order}" if place.strides == dense_strides(shape, order) else f"strides {place.strides}"
+
+
+def _phase(step: Step) -> str:
+    return "check" if step.primitive and step.primitive.kind is Kind.CHECK else step.phase.name.lower()
+
+
+def explain(plan: Plan) -> str:
+    rows = [("", "phase", "chunks", "kernel", "writes")]
+    for number, step in enumerate(plan.steps, 1):
+        writes = ", ".join(dict.fromkeys(f"{place.spec} {_layout(place)}" for place in step.writes))
+        label = step.label if step.launch else f"host step: {step.label}"
+        rows.append((str(number), _phase(step), str(step.chunks), label, writes))
+    hosts = sum(step.launch is None for step in plan.steps)
+    return (
+        f"{_table(rows, right=(0, 2))}\n{len(plan.steps) - hosts} kernels, {hosts} host steps; "
+        f"arena {plan.nbytes[Role.ARENA]:,} bytes; {plan.nbytes[Role.KEPT]:,} bytes prepared once"
+    )

@@ -1,0 +1,89 @@
+"""Put the groups in order, give each value its place, and have the back end turn the groups into steps."""
+
+import heapq
+from collections import defaultdict
+
+from corundum.compiler.backend import Backend
+from corundum.compiler.layout import Layout, root
+from corundum.compiler.plan import Buffer, Group, Phase, Place, Role, Step
+from corundum.ir.graph import Graph, Value
+from corundum.ir.primitive import Kind
+from corundum.primitives.views import View
+
+
+def schedule(groups: list[Group]) -> list[Group]:
+    """Phase by phase, and within a phase as near to the order of the user's code as the data allows."""
+    maker = {value: number for number, group in enumerate(groups) for value in group.stored}
+    followers, waiting = defaultdict(list), []
+    for number, group in enumerate(groups):
+        needs = {maker.get(root(value), number) for node in group.nodes for value in node.inputs} - {number}
+        waiting.append(len(needs))
+        for need in needs:
+            followers[need].append(number)
+    ready = sorted((group.phase, number) for number, group in enumerate(groups) if not waiting[number])
+    ordered = []
+    while ready:
+        phase, number = heapq.heappop(ready)
+        ordered.append(groups[number])
+        for follower in followers[number]:
+            groups[follower].phase = max(groups[follower].phase, phase)
+            waiting[follower] -= 1
+            if not waiting[follower]:
+                heapq.heappush(ready, (groups[follower].phase, follower))
+    assert len(ordered) == len(groups), "fusion made a cycle"
+    return ordered
+
+
+def place_values(graph: Graph, layout: Layout) -> dict[Value, Place]:
+    """A buffer for each value that is no view. Those of values that stay in registers are never used."""
+    places = {}
+    for number, entry in enumerate(graph.inputs):
+        places[entry.value] = Place(Buffer(entry.value.spec.nbytes, Role.INPUT, number), *layout.form(entry.value))
+    for value in [value for node in graph.nodes for value in node.inputs] + [out.value for out in graph.outputs]:
+        if value.constant is not None:
+            buffer = Buffer(value.spec.nbytes, Role.CONSTANT, constant=value.constant)
+            places.setdefault(value, Place(buffer, *layout.form(value)))
+    for node in graph.nodes:
+        for value in node.outputs:
+            if isinstance(node.primitive, View):
+                places[value] = places[node.inputs[0]].through(node.primitive)
+            else:
+                places[value] = Place(Buffer(value.spec.nbytes), *layout.form(value))
+    return places
+
+
+def lower(group: Group, backend: Backend) -> list[Step]:
+    anchor = group.anchor
+    if anchor and group.layouts is None:
+        reads, writes = (tuple(group.places[value] for value in values) for values in (anchor.inputs, anchor.outputs))
+        steps = [Step(anchor.primitive.name, reads, writes, primitive=anchor.primitive, flops=anchor.flops)]
+    else:
+        steps = backend.lower(group)
+    for step in steps:
+        step.phase = group.phase
+    return steps
+
+
+def prepare_once(steps: list[Step], stable: set[Buffer]) -> list[Step]:
+    """Move the steps that depend on stable inputs alone, such as the packing of weights, into the prepare phase."""
+    places = [place for step in steps for place in (*step.reads, *step.writes)]
+    changing = {place.buffer for place in places if place.buffer.role in (Role.INPUT, Role.RESULT)} - stable
+    once = [step for step in steps if not step.primitive or step.primitive.kind is Kind.OPAQUE]
+    changing.update(place.buffer for step in set(steps).difference(once) for place in step.writes)
+    # A buffer may have several writers, so that a late one can spoil an early one.
+    count = None
+    while count != len(once):
+        count, remaining = len(once), []
+        for step in once:
+            if any(place.buffer in changing for place in (*step.reads, *step.writes)):
+                changing.update(place.buffer for place in step.writes)
+            else:
+                remaining.append(step)
+        once = remaining
+    for step in once:
+        step.phase = Phase.PREPARE
+    repeated = [step for step in steps if step.phase is not Phase.PREPARE]
+    for place in (place for step in repeated for place in step.reads):
+        if place.buffer.role is Role.ARENA and place.buffer not in changing:
+            place.buffer.role = Role.KEPT
+    return once + repeated

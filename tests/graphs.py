@@ -1,0 +1,176 @@
+"""Runs a function of operands through the primitives' references and through guarded kernels."""
+
+import ctypes
+import mmap
+from unittest import mock
+
+import numpy as np
+
+from corundum.backends.cpu.backend import CpuBackend
+from corundum.backends.cpu.dsl import llvm
+from corundum.backends.cpu.dsl.target import Target
+from corundum.backends.cpu.runtime import memory
+from corundum.backends.cpu.runtime.executable import CpuExecutable
+from corundum.compiler.blueprint import Blueprint
+from corundum.compiler.plan import Role
+from corundum.compiler.rewrite import Symbol
+from corundum.ir.dtypes import bfloat16, float16, float32, float64, is_floating
+from corundum.ir.graph import Graph, Output
+from corundum.ir.spec import Spec
+from corundum.primitives.operators import Operators
+
+TARGETS = [
+    Target.of("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma,+f16c"),
+    Target.of("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f,+avx512vl,+avx512bw,+avx512dq,+f16c"),
+    Target.of("aarch64-unknown-linux-gnu", "generic", "+neon"),
+    Target.of("x86_64-unknown-linux-gnu", "x86-64", ""),
+]
+TOLERANCES = {float64: 1e-12, float32: 5e-6, float16: 2e-3, bfloat16: 2e-2}
+CANARY = 0xA5
+
+
+def on_host(target):
+    """The target itself if this machine can run it, or else its tile shapes in this machine's instructions."""
+    host = llvm.host()
+    runs = target.is_x86 and host.is_x86 and set(filter(None, target.features.split(","))) <= set(host.features.split(","))
+    return Target.of(host.triple, target.cpu, target.features) if runs else target.running_on(host)
+
+
+class Fences:
+    """Memory that starts out as NaN, with guard bytes below it and a page that faults directly above it."""
+
+    def __init__(self):
+        self.below = []
+
+    def allocate(self, nbytes):
+        size = (nbytes // mmap.PAGESIZE + 2) * mmap.PAGESIZE
+        whole = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
+        address = memory.address_of(whole)
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(address + size), mmap.PAGESIZE, 0) == 0
+        whole[: size - nbytes], whole[size - nbytes : size] = CANARY, 0xFF
+        self.below.append(whole[: size - nbytes])
+        return whole[size - nbytes : size], address + size - nbytes
+
+    def copy(self, array):
+        """With the same order of axes in memory. An array that is not dense stays as it is."""
+        order = np.argsort([-abs(step) for step in array.strides], kind="stable")
+        if not array.transpose(order).flags.c_contiguous:
+            return array
+        block = self.allocate(array.nbytes)[0].view(array.dtype).reshape(array.transpose(order).shape)
+        fenced = block.transpose(np.argsort(order))
+        fenced[...] = array
+        return fenced
+
+    def check(self):
+        assert all((guard == CANARY).all() for guard in self.below), "a kernel wrote below its buffer"
+
+
+class FencedExecutable(CpuExecutable):
+    """Gives each buffer of the arena memory of its own, between fences."""
+
+    def __init__(self, plan, target):
+        self.fences, self.blocks = Fences(), {}
+        super().__init__(plan, target)
+
+    def _base(self, buffer):
+        if buffer.role not in (Role.ARENA, Role.KEPT):
+            return super()._base(buffer)
+        if buffer not in self.blocks:
+            self.blocks[buffer] = self.fences.allocate(buffer.nbytes)
+        return 0, self.blocks[buffer][1]
+
+    def run(self, inputs, owned):
+        with mock.patch.object(memory, "allocate", self.fences.allocate):
+            outputs = super().run(inputs, owned)
+        self.fences.check()
+        return outputs
+
+
+class FencedBackend(CpuBackend):
+    def load(self, plan):
+        return FencedExecutable(plan, self.target)
+
+
+class Known(Operators):
+    """An operand that is computed at once, by the references."""
+
+    def __init__(self, array):
+        self.array = np.asarray(array)
+
+    @property
+    def spec(self):
+        return Spec(self.array.shape, self.array.dtype)
+
+    def _apply(self, primitive, operands):
+        specs = primitive.specs([x.spec for x in operands])
+        arrays = primitive.compute([x.array for x in operands], specs)
+        assert [array.shape for array in arrays] == [spec.shape for spec in specs]
+        return [Known(array) for array in arrays]
+
+    def _constant(self, number, dtype):
+        return Known(np.asarray(number, dtype))
+
+
+def listed(result):
+    return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def referenced(function, *arrays):
+    return [x.array for x in listed(function(*map(Known, arrays)))]
+
+
+def trace(function, storages, stable=(), replaces=()):
+    """`replaces` names the inputs whose next states the first outputs are."""
+    graph = Graph()
+    inputs = [graph.add_input(storage.form, stable=i in stable) for i, storage in enumerate(storages)]
+    outputs = listed(function(*(Symbol(graph, value) for value in inputs)))
+    graph.outputs = [Output(x.value, dict(enumerate(replaces)).get(i)) for i, x in enumerate(outputs)]
+    return graph
+
+
+def planned(function, *arrays, backend=None, **roles):
+    """A blueprint, and the inputs to run it on."""
+    backend = backend or CpuBackend()
+    storages = [backend.from_numpy(np.asarray(array)) for array in arrays]
+    return Blueprint(trace(function, storages, **roles), backend), storages
+
+
+def compiled(function, *arrays, target=None, winograd=True, backend=None, **roles):
+    backend, fences = backend or FencedBackend(target), Fences()
+    backend.winograd = winograd
+    storages = [backend.from_numpy(fences.copy(np.asarray(array)), share=True) for array in arrays]
+    outputs = Blueprint(trace(function, storages, **roles), backend).run(storages)
+    fences.check()
+    return [storage.numpy() for storage in outputs]
+
+
+def labels(blueprint):
+    return [step.label for step in blueprint._plan.steps]
+
+
+def widened(arrays):
+    return [array.astype(float64) if is_floating(array.dtype) else array for array in map(np.asarray, arrays)]
+
+
+def assert_close(actual, expected, tolerance=None):
+    """Floats are compared relative to the largest finite one, and everything else exactly."""
+    assert actual.shape == expected.shape
+    if not is_floating(actual.dtype):
+        np.testing.assert_array_equal(actual, expected)
+        return
+    tolerance = tolerance or TOLERANCES[actual.dtype]
+    actual, expected = actual.astype(float64), expected.astype(float64)
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale + 1e-37)
+
+
+def assert_matches_float64(function, *arrays, tolerance=None, **options):
+    results = compiled(function, *arrays, **options)
+    for actual, expected in zip(results, referenced(function, *widened(arrays)), strict=True):
+        assert_close(actual, expected, tolerance)
+
+
+def normal(*shape, seed=0, dtype=float32, order=None):
+    """Seeded by its shape too, so that two operands differ. `order` is that of the axes in memory."""
+    array = np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+    return array if order is None else array.transpose(order).copy().transpose(np.argsort(order))

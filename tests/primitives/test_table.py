@@ -1,0 +1,137 @@
+"""Every primitive, on its own samples: shapes, values and gradients, eagerly and through kernels."""
+
+import importlib
+import pkgutil
+
+import numpy as np
+import pytest
+
+import corundum as cr
+import corundum.primitives
+from corundum.ir.dtypes import NARROW, bfloat16, bool_, float16, float32, float64, int8, int64, is_floating, uint32, working
+from corundum.ir.primitive import Kind, Primitive
+from corundum.ir.spec import Spec
+from graphs import assert_close, compiled, referenced, widened
+
+DTYPES = (float32, float64, float16, bfloat16, int64, int8, uint32, bool_)
+
+
+def final_classes():
+    for module in pkgutil.iter_modules(corundum.primitives.__path__):
+        namespace = vars(importlib.import_module(f"corundum.primitives.{module.name}"))
+        for item in namespace.values():
+            if isinstance(item, type) and issubclass(item, Primitive) and item.__module__.endswith(f".{module.name}"):
+                if not item.__subclasses__() or "decompose" in vars(item):
+                    yield item
+
+
+PRIMITIVES = list(final_classes())
+
+
+def draw(sample, dtype, primitive):
+    generator, arrays = np.random.default_rng(0), []
+    for operand in sample.operands:
+        own = operand.dtype or dtype
+        values = generator.uniform(operand.low, operand.high, operand.shape)
+        if own == bool_:
+            values = values > (operand.low + operand.high) / 2
+        elif not is_floating(own):
+            values = np.floor(np.abs(values) if own.kind == "u" else values).astype(int64)
+        arrays.append(np.asarray(values).astype(own))
+    if dtype in NARROW:  # Some primitives take their parameters in the working dtype.
+        for wide in range(len(arrays), 0, -1):
+            mixed = arrays[:wide] + [array.astype(working(array.dtype)) for array in arrays[wide:]]
+            try:
+                primitive.specs([Spec(array.shape, array.dtype) for array in mixed])
+            except cr.DTypeError:
+                continue
+            return mixed
+    return arrays
+
+
+def cases(dtypes, first_only=()):
+    """Each dtype in `first_only` meets only a primitive's first sample, as each case compiles a kernel."""
+    for kind in PRIMITIVES:
+        for dtype in [dtype for dtype in dtypes if dtype in kind.dtypes] or ([kind.dtypes[0]] if first_only else []):
+            for number, sample in enumerate(kind.samples[: 1 if dtype in first_only and kind.name != "cast" else None]):
+                primitive = kind(**sample.parameters)
+                yield pytest.param(primitive, draw(sample, dtype, primitive), id=f"{kind.name}-{number}-{dtype}")
+
+
+def applying(primitive):
+    # One more operand gives a primitive that has no input something to be applied to.
+    return lambda first, *operands: first._apply(primitive, operands)
+
+
+def test_every_primitive_has_samples():
+    assert len(PRIMITIVES) > 60
+    assert [kind.name for kind in PRIMITIVES if not kind.samples] == []
+
+
+@pytest.mark.parametrize(("primitive", "arrays"), list(cases(DTYPES, first_only=DTYPES[2:])))
+def test_shapes_and_values(primitive, arrays):
+    function, arrays = applying(primitive), [np.zeros(()), *arrays]
+    specs = primitive.specs([Spec(array.shape, array.dtype) for array in arrays[1:]])
+    exact = referenced(function, *widened(arrays))
+    eager = [np.asarray(x) for x in function(*map(cr.asarray, arrays))]
+    for results in (eager, compiled(function, *arrays)):
+        assert [(array.shape, array.dtype) for array in results] == [spec[:2] for spec in specs]
+        for actual, expected in zip(results, exact, strict=True):
+            assert_close(actual, expected)
+
+
+def differentiable():
+    for case in cases([float64]):
+        primitive, arrays = case.values
+        outputs = primitive.specs([Spec(array.shape, array.dtype) for array in arrays])
+        if type(primitive).gradient is not Primitive.gradient and arrays and outputs[0].dtype == float64:
+            yield case
+
+
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
+@pytest.mark.parametrize(("primitive", "arrays"), list(differentiable()))
+def test_gradients_match_finite_differences(primitive, arrays, mode):
+    generator = np.random.default_rng(1)
+    weights = generator.standard_normal(referenced(primitive.outputs, *arrays)[0].shape)
+
+    def backward(weights, *inputs):
+        (primitive(*inputs) * weights).sum().backward()
+
+    tensors = [cr.asarray(array).requires_grad_(array.dtype == float64) for array in arrays]
+    (cr.compile(backward) if mode == "compiled" else backward)(cr.asarray(weights), *tensors)
+    for number, tensor in enumerate(tensors):
+        if tensor.requires_grad:
+            direction = generator.standard_normal(tensor.shape)
+
+            def loss(step, number=number, direction=direction):
+                moved = [array + step * direction if i == number else array for i, array in enumerate(arrays)]
+                return (referenced(primitive.outputs, *moved)[0] * weights).sum()
+
+            slope = 0 if tensor.grad is None else (np.asarray(tensor.grad) * direction).sum()
+            assert slope == pytest.approx((loss(1e-6) - loss(-1e-6)) / 2e-6, rel=1e-6, abs=1e-7)
+
+
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e30, -1e30, np.inf, -np.inf, np.nan]
+
+
+def edge_cases():
+    for kind in PRIMITIVES:
+        sample = kind.samples[0]
+        if kind.kind is Kind.ELEMENTWISE and 0 < len(sample.operands) < 3:
+            for dtype in (dtype for dtype in (float32, float64, int8, int64) if dtype in kind.dtypes):
+                for number, each in enumerate(kind.samples if kind.name == "cast" else [sample]):
+                    yield pytest.param(kind(**each.parameters), len(sample.operands), dtype, id=f"{kind.name}-{number}-{dtype}")
+
+
+@pytest.mark.parametrize(("primitive", "count", "dtype"), list(edge_cases()))
+def test_kernels_agree_with_numpy_at_the_edges(primitive, count, dtype):
+    if primitive.name == "copy":
+        primitive = type(primitive)((0,))
+    limits = None if is_floating(dtype) else np.iinfo(dtype)
+    values = np.array([0, 1, -1, 2, -3, 7, 8, 63, 64, limits.min, limits.max] if limits else SPECIAL, dtype)
+    arrays = [grid.ravel() for grid in np.meshgrid(*[values] * count)]
+    (actual,), (expected,) = compiled(primitive, *arrays), referenced(primitive, *arrays)
+    if is_floating(actual.dtype):
+        np.testing.assert_allclose(actual.astype(float64), expected.astype(float64), rtol=1e-6, atol=1e-37)
+    else:
+        np.testing.assert_array_equal(actual, expected)
