@@ -1,0 +1,166 @@
+"""Pooling to a given size. From `n` pixels to `m`, output `i` sees `floor(i n / m)` up to `ceil((i + 1) n / m)`."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+
+from corundum.ir.dtypes import Array
+from corundum.ir.errors import ShapeError
+from corundum.ir.spec import Shape
+from corundum.nn.arguments import count, for_images, require_floating, spread
+from corundum.nn.module import Module
+from corundum.nn.pixels import counting, pick, touching
+from corundum.nn.pooling import averaged, flat_index, winning_pixels
+from corundum.ops import where
+from corundum.primitives.pooling import MaxPool
+from corundum.primitives.window import Window
+from corundum.tensor import Tensor, asarray
+
+OutputSize: TypeAlias = int | Sequence[int | None]
+"""None keeps an axis as it is."""
+
+
+class Bins(NamedTuple):
+    """The pixels that each output sees along one axis."""
+
+    starts: Array
+    widths: Array
+
+    @property
+    def widest(self) -> int:
+        return int(self.widths.max())
+
+    @property
+    def stride(self) -> int | None:
+        """That of a sliding window which sees the same, if there is one."""
+        stride = int(self.starts[1]) if len(self.starts) > 1 else self.widest
+        regular = stride > 0 and (np.diff(self.starts) == stride).all() and (self.widths == self.widest).all()
+        return stride if regular else None
+
+    def pixels(self) -> Array:
+        """All the bins one after another, each brought to the same width by repeating its last pixel."""
+        return np.ravel(self.starts[:, None] + np.minimum(np.arange(self.widest), self.widths[:, None] - 1))
+
+    def firsts(self) -> Array:
+        """Which of `pixels` are not such repeats."""
+        return np.ravel(np.arange(self.widest) < self.widths[:, None])
+
+
+def _output_size(who: str, output_size: OutputSize, image: Shape) -> Shape:
+    sizes = zip(spread(who, "output_size", output_size, len(image)), image, strict=True)
+    return tuple(length if size is None else count(who, "output_size", size) for size, length in sizes)
+
+
+def _bins(who: str, x: Tensor, output_size: OutputSize) -> list[Bins]:
+    require_floating(who, x)
+    if 0 in x.shape[2:]:
+        raise ShapeError(f"{who} cannot pool the empty images of {x.spec}.")
+    bins = []
+    for length, size in zip(x.shape[2:], _output_size(who, output_size, x.shape[2:]), strict=True):
+        edges = np.arange(size + 1) * length
+        starts, ends = edges[:-1] // size, -(-edges[1:] // size)
+        bins.append(Bins(starts, ends - starts))
+    return bins
+
+
+def _windowed(x: Tensor, bins: list[Bins]) -> tuple[Tensor, Window]:
+    """An image and a window that sees the bins in it: `x` itself if they are regular, or else a copy of each."""
+    window = touching(tuple(axis.widest for axis in bins))
+    strides = tuple(stride for axis in bins if (stride := axis.stride))
+    if len(strides) == len(bins):
+        return x, Window(window.size, strides, window.dilation, window.before, window.after)
+    return pick(x, [axis.pixels() for axis in bins]), window
+
+
+def adaptive_avg_pool(input: Tensor, output_size: OutputSize) -> Tensor:
+    """Means over bins that cut each image into `output_size`."""
+    who, image = f"adaptive_avg_pool{input.ndim - 2}d", input.shape[2:]
+    require_floating(who, input)
+    if all(image) and max(_output_size(who, output_size, image)) == 1:
+        return input.mean(axis=tuple(range(2, input.ndim)), keepdims=True)
+    bins = _bins(who, input, output_size)
+    x, window = _windowed(input, bins)
+    if x is not input:
+        firsts = reduce(np.logical_and.outer, [axis.firsts() for axis in bins])
+        x = where(asarray(firsts, device=x.device), x, 0)
+    return averaged(x, window, [axis.widths for axis in bins])
+
+
+def adaptive_max_pool(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """Maxima over bins that cut each image into `output_size`; with `return_indices`, also their flat positions."""
+    x, window = _windowed(input, _bins(f"adaptive_max_pool{input.ndim - 2}d", input, output_size))
+    out, winner = MaxPool(window).outputs(x)
+    if not return_indices:
+        return out
+    positions = winning_pixels(winner, window)
+    if x is not input:  # From the copy of a bin back to that bin, where a repeated pixel is the last.
+        for axis, length in enumerate(input.shape[2:]):
+            number, size = counting(out, axis + 2), out.shape[axis + 2]
+            position = positions[axis] % window.size[axis] + number * length // size
+            last = ((number + 1) * length - 1) // size
+            positions[axis] = where(position > last, last, position)
+    return out, flat_index(positions, input.shape[2:])
+
+
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = (for_images(adaptive_avg_pool, n) for n in (1, 2, 3))
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = (for_images(adaptive_max_pool, n) for n in (1, 2, 3))
+
+
+class AdaptiveAvgPool(Module):
+    _function: ClassVar[Callable[..., Tensor]]
+
+    def __init__(self, output_size: OutputSize) -> None:
+        super().__init__()
+        self.output_size = output_size
+
+    def forward(self, x: Tensor) -> Tensor:
+        return type(self)._function(x, self.output_size)
+
+
+class AdaptiveAvgPool1d(AdaptiveAvgPool):
+    """Averages `[batch, channels, length]` down to the length `output_size`."""
+
+    _function = adaptive_avg_pool1d
+
+
+class AdaptiveAvgPool2d(AdaptiveAvgPool):
+    """Averages `[batch, channels, height, width]` down to images of `output_size`."""
+
+    _function = adaptive_avg_pool2d
+
+
+class AdaptiveAvgPool3d(AdaptiveAvgPool):
+    """Averages `[batch, channels, depth, height, width]` down to volumes of `output_size`."""
+
+    _function = adaptive_avg_pool3d
+
+
+class AdaptiveMaxPool(Module):
+    _function: ClassVar[Callable[..., Any]]
+
+    def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
+        super().__init__()
+        self.output_size, self.return_indices = output_size, return_indices
+
+    def forward(self, x: Tensor) -> Any:
+        return type(self)._function(x, self.output_size, self.return_indices)
+
+
+class AdaptiveMaxPool1d(AdaptiveMaxPool):
+    """Takes maxima of `[batch, channels, length]` down to the length `output_size`."""
+
+    _function = adaptive_max_pool1d
+
+
+class AdaptiveMaxPool2d(AdaptiveMaxPool):
+    """Takes maxima of `[batch, channels, height, width]` down to images of `output_size`."""
+
+    _function = adaptive_max_pool2d
+
+
+class AdaptiveMaxPool3d(AdaptiveMaxPool):
+    """Takes maxima of `[batch, channels, depth, height, width]` down to volumes of `output_size`."""
+
+    _function = adaptive_max_pool3d

@@ -1,0 +1,141 @@
+"""Planning a module for given input shapes, without running it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from corundum.compiler.blueprint import Blueprint
+from corundum.ir.dtypes import as_dtype, float32
+from corundum.ir.errors import ShapeError
+from corundum.ir.spec import Shape, Spec
+from corundum.nn.arguments import lengths
+from corundum.tensor import Tensor, compile, enable_grad, no_grad, plan
+from corundum.tensor.structure import flatten
+from corundum.tensor.tape import propagate
+from corundum.tensor.tensor import link_of
+
+if TYPE_CHECKING:
+    from corundum.nn.module import Module
+
+
+class Layer(NamedTuple):
+    """One call of a module that has parameters of its own, or no modules inside it."""
+
+    path: str
+    kind: str
+    output_shapes: tuple[Shape, ...]
+    parameters: int
+
+
+class Call(NamedTuple):
+    module: "Module"
+    shapes: tuple[Shape, ...]
+    differentiable: list[Spec]
+
+
+_calls: ContextVar[list[Call] | None] = ContextVar("calls", default=None)
+
+
+def note_call(module: "Module", result: Any) -> None:
+    """Tell the blueprint that is being planned, if there is one, what a module has returned."""
+    if (calls := _calls.get()) is not None:
+        outputs = _tensors(result)
+        calls.append(Call(module, tuple(x.shape for x in outputs), [x.spec for x in outputs if x.requires_grad]))
+
+
+class ModuleBlueprint(Blueprint):
+    """A module's blueprint, with its shapes and sizes. It holds no weights: a call uses the module's current ones."""
+
+    def __init__(self, module: "Module", shapes: Sequence[Sequence[int]], training: bool, dtype: Any) -> None:
+        self.module, self.training = module, training
+        self._inputs, self._compiled = _input_specs(module, shapes, dtype), compile(module)
+        with self._mode():
+            planned, calls = _plan_forward(module, self._inputs)
+            if seeds := calls[-1].differentiable:  # The outputs' gradients, whose shapes are known only now.
+                planned = plan(partial(_differentiate, module, len(shapes)), [*self._inputs, *seeds])
+        vars(self).update(vars(planned))
+        self.input_shapes = tuple(spec.shape for spec in self._inputs)
+        self.output_shapes = calls[-1].shapes
+        self.parameters = sum(parameter.size for parameter in module.parameters())
+        """How many numbers the module's parameters hold."""
+        self.layers = tuple(_layers(module, calls))
+
+    @contextmanager
+    def _mode(self) -> Iterator[None]:
+        before = [(module, module.training) for module in self.module.modules()]
+        try:
+            self.module.train(self.training)
+            with enable_grad() if self.training else no_grad():
+                yield
+        finally:
+            for module, training in before:
+                if module.training != training:
+                    module.training = training
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        """Run the module, compiled, in the mode that was planned. After a training call, `backward` is compiled too."""
+        given = [x.spec if isinstance(x, Tensor) else type(x).__name__ for x in inputs]
+        if given != self._inputs:
+            planned, found = (" and ".join(map(str, specs)) or "nothing" for specs in (self._inputs, given))
+            raise ShapeError(f"This blueprint of {type(self.module).__name__} is for {planned}, not {found}.")
+        with self._mode():
+            return self._compiled(*inputs)
+
+    def __str__(self) -> str:
+        rows = [("layer", "kind", "output", "parameters")]
+        for path, kind, shapes, parameters in self.layers:
+            rows.append((path, kind, ", ".join(str(list(shape)) for shape in shapes), f"{parameters:,}"))
+        *widths, last = (max(map(len, column)) for column in zip(*rows, strict=True))
+        lines = ["  ".join([*map(str.ljust, row, widths), row[-1].rjust(last)]) for row in rows]
+        totals = (
+            f"{'Training' if self.training else 'Inference'}: {self.parameters:,} parameters, {self.kernels} kernels, "
+            f"{self.flops:,} FLOPs, {self.bytes_moved:,} bytes moved, arena {self.arena_bytes:,} bytes"
+        )
+        return "\n".join([*lines, totals])
+
+
+def _input_specs(module: "Module", shapes: Sequence[Sequence[int]], dtype: Any) -> list[Spec]:
+    usual = next((parameter.spec for parameter in module.parameters()), Spec((), float32))
+    dtypes = dtype if isinstance(dtype, list | tuple) else [usual.dtype if dtype is None else dtype] * len(shapes)
+    if len(dtypes) != len(shapes):
+        raise ValueError(f"blueprint was given {len(shapes)} input shapes, but {len(dtypes)} dtypes.")
+    if not all(isinstance(shape, Sequence) for shape in shapes):
+        raise TypeError("blueprint takes a shape for each input, such as (32, 3, 224, 224).")
+    return [
+        Spec(lengths("blueprint", "each length of a shape", shape, least=0), as_dtype(like), usual.device)
+        for shape, like in zip(shapes, dtypes, strict=True)
+    ]
+
+
+def _plan_forward(module: "Module", inputs: Sequence[Spec]) -> tuple[Blueprint, list[Call]]:
+    """The calls are in the order in which they returned, so that of `module` is the last."""
+    calls: list[Call] = []
+    token = _calls.set(calls)
+    try:
+        return plan(module, inputs), calls
+    finally:
+        _calls.reset(token)
+
+
+def _differentiate(module: "Module", inputs: int, *tensors: Tensor) -> list[Tensor]:
+    """The outputs, then the parameters' gradients. `tensors` are so many `inputs`, then the outputs' gradients."""
+    outputs = _tensors(module(*tensors[:inputs]))
+    links = [link for out in outputs if (link := link_of(out._live())) is not None]
+    gradients = propagate(zip(links, tensors[inputs:], strict=True), retain=False)
+    return [*(out.detach() for out in outputs), *gradients.values()]
+
+
+def _layers(root: "Module", calls: Sequence[Call]) -> Iterator[Layer]:
+    paths = {id(module): path for path, module in root.named_modules()}
+    for module, shapes, _ in calls:
+        own = sum(parameter.size for parameter in module.parameters(recurse=False))
+        if own or not list(module.children()):
+            yield Layer(paths.get(id(module), ""), type(module).__name__, shapes, own)
+
+
+def _tensors(result: Any) -> list[Tensor]:
+    leaves: list[Any] = []
+    flatten(result, leaves, records=True)
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]

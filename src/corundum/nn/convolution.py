@@ -1,0 +1,275 @@
+"""Convolution and transposed convolution, in one to three dimensions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from corundum.ir.errors import ShapeError
+from corundum.ir.spec import Shape, filters_last
+from corundum.nn.arguments import (
+    Padding,
+    Sizes,
+    count,
+    for_images,
+    per_axis,
+    per_channel,
+    promoted,
+    require_choice,
+    require_shape,
+    require_tensor,
+    sides,
+)
+from corundum.nn.init import reset_weight_and_bias
+from corundum.nn.module import Module
+from corundum.nn.parameter import blank
+from corundum.nn.pixels import PADDING_MODES, padded
+from corundum.primitives.convolution import Convolution, TransposedConvolution
+from corundum.primitives.window import Window
+from corundum.tensor import Tensor
+
+
+def _window(who: str, size: Shape, stride: Sizes, padding: Padding | str, dilation: Sizes) -> Window:
+    axes = len(size)
+    stride, dilation = per_axis(who, "stride", stride, axes), per_axis(who, "dilation", dilation, axes)
+    if isinstance(padding, str):
+        require_choice(who, "padding", padding, ("same", "valid"))
+        if padding == "same" and max(stride) > 1:
+            raise ValueError(f"{who}: padding='same' needs a stride of 1, not {stride}. Give (before, after) pairs.")
+        totals = [(length - 1) * step * (padding == "same") for length, step in zip(size, dilation, strict=True)]
+        padding = [(total // 2, total - total // 2) for total in totals]
+    return Window(size, stride, dilation, *sides(who, padding, axes))
+
+
+def _kernel_size(who: str, x: Tensor, weight: Tensor) -> Shape:
+    require_tensor(who, weight)
+    if weight.ndim != x.ndim:
+        raise ShapeError(f"{who} needs a weight with {x.ndim} axes, not {weight.spec}.")
+    return weight.shape[2:]
+
+
+def _biased(who: str, out: Tensor, bias: Tensor | None) -> Tensor:
+    require_shape(who, "the bias", bias, out.shape[1:2])
+    return out if bias is None else out + per_channel(bias.astype(out.dtype), out)
+
+
+def conv(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    *,
+    padding_mode: str = "zeros",
+) -> Tensor:
+    """The cross-correlation of `[batch, channels, *image]` with a weight `[filters, channels / groups, *kernel]`.
+
+    `padding` is "same", "valid", one number, or for each axis a number or a `(before, after)` pair.
+    """
+    who = f"conv{input.ndim - 2}d"
+    require_choice(who, "padding_mode", padding_mode, PADDING_MODES)
+    window = _window(who, _kernel_size(who, input, weight), stride, padding, dilation)
+    x, weight = promoted(input, weight)
+    if padding_mode != "zeros" and any(window.before + window.after):
+        x, none = padded(x, window.before, window.after, padding_mode), (0,) * len(window.size)
+        window = replace(window, before=none, after=none)
+    return _biased(who, Convolution(window, count(who, "groups", groups))(x, weight), bias)
+
+
+def _transposed_window(who: str, size: Shape, stride: Sizes, padding: Padding, dilation: Sizes) -> Window:
+    if isinstance(padding, str):
+        raise ValueError(f"{who}: a transposed convolution takes numbers as its padding, not {padding!r}.")
+    return _window(who, size, stride, padding, dilation)
+
+
+def _output_padding(who: str, value: Sizes, window: Window) -> Shape:
+    extra = per_axis(who, "output_padding", value, len(window.size), least=0)
+    if any(e >= max(s, d) for e, s, d in zip(extra, window.stride, window.dilation, strict=True)):
+        raise ValueError(
+            f"{who}: output_padding {extra} must be less than the stride {window.stride} "
+            f"or the dilation {window.dilation}."
+        )
+    return extra
+
+
+def _smallest_image(positions: Shape, window: Window) -> list[int]:
+    """Of the images in which `window` has so many positions."""
+    axes = zip(positions, window.stride, window.span, window.before, window.after, strict=True)
+    return [(length - 1) * stride + span - before - after for length, stride, span, before, after in axes]
+
+
+def conv_transpose(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    """The adjoint of a convolution: it spreads each pixel by a weight `[channels, filters / groups, *kernel]`.
+
+    `padding` is cut from the result's edges, and `output_padding` is given back at the end of each axis.
+    """
+    who = f"conv_transpose{input.ndim - 2}d"
+    window = _transposed_window(who, _kernel_size(who, input, weight), stride, padding, dilation)
+    extra = _output_padding(who, output_padding, window)
+    image = tuple(map(sum, zip(_smallest_image(input.shape[2:], window), extra, strict=True)))
+    if min(image) < 1:
+        raise ShapeError(f"{who} of {input.spec}: the padding {padding} leaves an image of the shape {list(image)}.")
+    x, weight = promoted(input, weight)
+    # With dilation, the output padding may hold whole strides. The window has positions there too, which add zeros.
+    further = tuple(e // s for e, s in zip(extra, window.stride, strict=True))
+    if any(further):
+        x = padded(x, (0,) * len(further), further, "zeros")
+    return _biased(who, TransposedConvolution(window, count(who, "groups", groups), image)(x, weight), bias)
+
+
+conv1d, conv2d, conv3d = (for_images(conv, axes) for axes in (1, 2, 3))
+conv_transpose1d, conv_transpose2d, conv_transpose3d = (for_images(conv_transpose, axes) for axes in (1, 2, 3))
+
+
+class Filters(Module):
+    """The settings and parameters that both kinds of convolution have."""
+
+    _axes: ClassVar[int]
+    _function: ClassVar[Callable[..., Tensor]]
+
+    def __init__(self, in_channels: int, out_channels: int, window: Window, groups: int) -> None:
+        super().__init__()
+        who = type(self).__name__
+        self.in_channels = count(who, "in_channels", in_channels)
+        self.out_channels = count(who, "out_channels", out_channels)
+        self.groups = count(who, "groups", groups)
+        if in_channels % groups or out_channels % groups:
+            raise ShapeError(
+                f"{who}: {groups} groups must divide both the {in_channels} input and {out_channels} output channels."
+            )
+        self.kernel_size, self.stride, self.dilation = window.size, window.stride, window.dilation
+        self.padding: Padding | str = (
+            window.before if window.before == window.after else tuple(zip(window.before, window.after, strict=True))
+        )
+
+    def _add_parameters(self, outer: int, inner: int, bias: bool, device: str | None, dtype: Any) -> None:
+        shape = (outer, inner // self.groups, *self.kernel_size)
+        self.weight = blank(shape, device, dtype, filters_last(len(shape)))
+        self.bias = blank((self.out_channels,), device, dtype) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        reset_weight_and_bias(self.weight, self.bias)
+
+
+class Conv(Filters):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        who = type(self).__name__
+        require_choice(who, "padding_mode", padding_mode, PADDING_MODES)
+        size = per_axis(who, "kernel_size", kernel_size, self._axes)
+        super().__init__(in_channels, out_channels, _window(who, size, stride, padding, dilation), groups)
+        if isinstance(padding, str):
+            self.padding = padding
+        self.padding_mode = padding_mode
+        self._add_parameters(self.out_channels, self.in_channels, bias, device, dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        settings = self.stride, self.padding, self.dilation, self.groups
+        return type(self)._function(x, self.weight, self.bias, *settings, padding_mode=self.padding_mode)
+
+
+class Conv1d(Conv):
+    """Cross-correlates `[batch, in_channels, length]`. Padding may be `[(before, after)]`."""
+
+    _axes, _function = 1, conv1d
+
+
+class Conv2d(Conv):
+    """Cross-correlates `[batch, in_channels, height, width]`. Padding may be `[(top, bottom), (left, right)]`."""
+
+    _axes, _function = 2, conv2d
+
+
+class Conv3d(Conv):
+    """Cross-correlates `[batch, in_channels, depth, height, width]`."""
+
+    _axes, _function = 3, conv3d
+
+
+class ConvTranspose(Filters):
+    padding: Padding
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+        device: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        who = type(self).__name__
+        require_choice(who, "padding_mode", padding_mode, ("zeros",))
+        size = per_axis(who, "kernel_size", kernel_size, self._axes)
+        window = _transposed_window(who, size, stride, padding, dilation)
+        super().__init__(in_channels, out_channels, window, groups)
+        self.output_padding = _output_padding(who, output_padding, window)
+        self._add_parameters(self.in_channels, self.out_channels, bias, device, dtype)
+
+    def forward(self, x: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        """`output_size`, in place of `output_padding`, chooses among the sizes that a stride above one leaves open."""
+        extra = self.output_padding if output_size is None else self._padding_to_reach(x, output_size)
+        return type(self)._function(
+            x, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
+        )
+
+    def _padding_to_reach(self, x: Tensor, output_size: Sequence[int]) -> Shape:
+        who, axes = type(self).__name__, self._axes
+        if x.ndim <= axes or len(output_size) not in (axes, x.ndim):
+            raise ShapeError(f"output_size {list(output_size)} is neither an image's shape nor a result for {x.spec}.")
+        window = _transposed_window(who, self.kernel_size, self.stride, self.padding, self.dilation)
+        smallest = _smallest_image(x.shape[-axes:], window)
+        extra = tuple(wanted - least for wanted, least in zip(output_size[-axes:], smallest, strict=True))
+        if not all(0 <= e < s for e, s in zip(extra, self.stride, strict=True)):
+            largest = [least + s - 1 for least, s in zip(smallest, self.stride, strict=True)]
+            raise ShapeError(
+                f"For {x.spec}, output_size must be from {smallest} to {largest}, not {list(output_size)}."
+            )
+        return extra
+
+
+class ConvTranspose1d(ConvTranspose):
+    """The adjoint of `Conv1d`: a stride makes the result longer."""
+
+    _axes, _function = 1, conv_transpose1d
+
+
+class ConvTranspose2d(ConvTranspose):
+    """The adjoint of `Conv2d`: a stride makes the image larger."""
+
+    _axes, _function = 2, conv_transpose2d
+
+
+class ConvTranspose3d(ConvTranspose):
+    """The adjoint of `Conv3d`: a stride makes the volume larger."""
+
+    _axes, _function = 3, conv_transpose3d

@@ -1,0 +1,276 @@
+"""The base class of layers and networks."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from textwrap import indent
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from corundum.ir.dtypes import as_dtype, is_floating
+from corundum.ir.errors import CorundumError, DTypeError, ShapeError
+from corundum.nn.blueprint import ModuleBlueprint, note_call
+from corundum.nn.parameter import Parameter
+from corundum.tensor import Tensor, Watched, asarray, no_grad
+
+
+class StateError(CorundumError, RuntimeError):
+    """A state dict does not fit the module that is to load it."""
+
+
+class UnmatchedKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class Module(Watched):
+    """A function with state. Subclasses define `forward`, and assign parameters and other modules as attributes."""
+
+    # All state lies in plain attributes, and the bookkeeping is immutable, so that a compiled step sees every change.
+    training: bool = True
+    _buffer_names: frozenset[str] = frozenset()
+    _unsaved_names: frozenset[str] = frozenset()
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} defines no forward method, so it cannot be called.")
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            out = self.forward(*arguments, **keywords)
+        except (ShapeError, DTypeError) as error:
+            self._name_the_layer(error)
+            raise
+        note_call(self, out)
+        return out
+
+    def _name_the_layer(self, error: Exception) -> None:
+        """Begin the message with the innermost module that the error left, and that module's path from this one."""
+        identity, heading, problem = vars(error).setdefault("_origin", (id(self), self._heading(), str(error)))
+        for path, module in self.named_modules():
+            if id(module) == identity:
+                error.args = (f"{heading} at {path!r}: {problem}" if path else f"{heading}: {problem}",)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
+            raise TypeError(
+                f"{type(self).__name__}.{name} is a parameter, and would stop training if a {type(value).__name__} "
+                "took its place. Assign an nn.Parameter, or write into it with copy_."
+            )
+        if name in self._buffer_names and not isinstance(value, Tensor | None):
+            raise TypeError(f"{type(self).__name__}.{name} is a buffer, and cannot be a {type(value).__name__}.")
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        if name in self._buffer_names:
+            self._buffer_names -= {name}
+            self._unsaved_names -= {name}
+
+    def add_module(self, name: str, module: "Module | None") -> None:
+        self._register(name, module, Module)
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        self._register(name, param, Parameter)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Add state that is not trained, but follows `to` and, if `persistent`, is in the state dict."""
+        self._register(name, tensor, Tensor)
+        self._buffer_names |= {name}
+        self._unsaved_names = self._unsaved_names - {name} if persistent else self._unsaved_names | {name}
+
+    def _register(self, name: str, value: Any, kind: type) -> None:
+        who = type(self).__name__
+        if not isinstance(name, str) or not name or "." in name:
+            raise ValueError(f"{who}: {name!r} cannot be a name, which is a string with no dot in it.")
+        if not (value is None or isinstance(value, kind)):
+            raise TypeError(f"{who}: {name!r} must be a {kind.__name__}, not a {type(value).__name__}.")
+        if hasattr(self, name) and not (name in vars(self) and isinstance(vars(self)[name], (kind, type(None)))):
+            raise ValueError(f"{who} already has an attribute {name!r}.")
+        setattr(self, name, value)
+
+    def _own(self, kind: type) -> list[tuple[str, Any]]:
+        return [(name, value) for name, value in vars(self).items() if isinstance(value, kind)]
+
+    def _own_buffers(self) -> list[tuple[str, Tensor]]:
+        return [(name, x) for name, x in self._own(Tensor) if name in self._buffer_names]
+
+    def named_children(self) -> Iterator[tuple[str, "Module"]]:
+        return _once_each(self._own(Module))
+
+    def children(self) -> Iterator["Module"]:
+        return (child for _, child in self.named_children())
+
+    def named_modules(self, *, prefix: str = "", remove_duplicate: bool = True) -> Iterator[tuple[str, "Module"]]:
+        """This module and all those inside it, with their paths."""
+        pending: list[tuple[str, Module]] = [(prefix, self)]
+        seen = set()
+        while pending:
+            path, module = pending.pop()
+            if not remove_duplicate or id(module) not in seen:
+                seen.add(id(module))
+                yield path, module
+                pending += [(_joined(path, name), child) for name, child in reversed(module._own(Module))]
+
+    def modules(self) -> Iterator["Module"]:
+        return (module for _, module in self.named_modules())
+
+    def _members(
+        self, own: Callable[["Module"], list[tuple[str, Any]]], prefix: str, recurse: bool, once: bool
+    ) -> Iterator[tuple[str, Any]]:
+        modules = self.named_modules(prefix=prefix, remove_duplicate=once) if recurse else [(prefix, self)]
+        members = [(_joined(path, name), member) for path, module in modules for name, member in own(module)]
+        return _once_each(members) if once else iter(members)
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """A parameter that several layers share comes once, under its first name."""
+        return self._members(lambda module: module._own(Parameter), prefix, recurse, remove_duplicate)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        return self._members(Module._own_buffers, prefix, recurse, remove_duplicate)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def _own_state(self) -> list[tuple[str, Tensor]]:
+        return [(name, x) for name, x in self._own(Parameter) + self._own_buffers() if name not in self._unsaved_names]
+
+    def _state(self, prefix: str = "") -> dict[str, Tensor]:
+        return dict(self._members(Module._own_state, prefix, recurse=True, once=False))
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The parameters and persistent buffers as they are now. Later training does not change the result."""
+        return {name: tensor.detach() for name, tensor in self._state().items()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> UnmatchedKeys:
+        """Copy tensors or NumPy arrays into this module's, which keep their dtype. A failure changes nothing.
+
+        Without `strict`, keys that only one side has are returned instead of raised.
+        """
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(
+                f"load_state_dict takes a mapping from names to tensors, not a {type(state_dict).__name__}."
+            )
+        state = self._state()
+        # Weights that were published before batch norm counted its batches lack that key, and PyTorch lets them load.
+        missing = [name for name in state if name not in state_dict and not name.endswith("num_batches_tracked")]
+        unexpected = [name for name in state_dict if name not in state]
+        unmatched = {"Missing": missing, "Unexpected": unexpected} if strict else {}
+        problems = [f"{kind} keys: {', '.join(map(str, names))}." for kind, names in unmatched.items() if names]
+        given = {name: state_dict[name] for name in state if name in state_dict}
+        for name, value in given.items():
+            if not isinstance(value, Tensor | np.ndarray | np.generic):
+                problems.append(f"{name} is a {type(value).__name__}, not a tensor or a NumPy array.")
+            elif value.shape != state[name].shape:
+                problems.append(f"{name} has the shape {list(value.shape)}, not {list(state[name].shape)}.")
+        if problems:
+            raise StateError("\n  ".join([f"This state dict does not fit {type(self).__name__}:", *problems]))
+        with no_grad():
+            # Converted first: an array of an unknown dtype must raise before anything is written.
+            values = {name: asarray(value, device=state[name].device).detach() for name, value in given.items()}
+            for name, value in values.items():
+                state[name].copy_(value)
+        return UnmatchedKeys(missing, unexpected)
+
+    def apply(self, fn: Callable[["Module"], object]) -> Self:
+        """Call `fn` on every module, the inner ones first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        if not isinstance(mode, bool):
+            raise TypeError(f"train takes True or False, not {mode!r}.")
+        if self.training != mode:  # Any assignment makes compiled steps check their guards again.
+            self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for parameter in self.parameters():
+            if set_to_none:
+                parameter.grad = None
+            elif parameter.grad is not None:
+                parameter.grad.zero_()
+
+    def to(self, device: Any = None, dtype: Any = None) -> Self:
+        """Move parameters, gradients and buffers to a device, or convert their floats: `to("cpu")`, `to(float64)`."""
+        if dtype is None and not isinstance(device, str):
+            device, dtype = None, device
+        if dtype is not None and not is_floating(as_dtype(dtype)):
+            raise DTypeError(f"{type(self).__name__}.to takes a floating-point dtype, not {as_dtype(dtype)}.")
+
+        def converted(x: Tensor) -> Tensor:
+            x = x.detach() if device is None else x.detach().to(device)
+            return x.astype(dtype) if dtype is not None and is_floating(x.dtype) else x
+
+        for tensor in (*self.parameters(), *self.buffers()):
+            grad, tensor.data = tensor.grad, converted(tensor)
+            if grad is not None:
+                tensor.grad = converted(grad)
+        return self
+
+    def blueprint(
+        self, input_shape: Sequence[int], *more_shapes: Sequence[int], training: bool = False, dtype: Any = None
+    ) -> ModuleBlueprint:
+        """Plan this module for inputs of the given shapes, batch included, without running or changing it.
+
+        With `training`, the plan is of training mode, and includes the gradients of the parameters that require one.
+        `dtype` is the inputs', or a list with one for each; by default it is that of the first parameter.
+        """
+        return ModuleBlueprint(self, (input_shape, *more_shapes), training, dtype)
+
+    def extra_repr(self) -> str:
+        """The settings that `repr` shows: by default, the constructor's arguments that are kept under their names."""
+        shown = []
+        for name, declared in inspect.signature(type(self).__init__).parameters.items():
+            value = vars(self).get(name, declared.default)
+            if isinstance(declared.default, bool) and isinstance(value, Tensor | None):
+                value = value is not None  # As `bias`, where a flag goes in and a parameter is kept.
+            if isinstance(value, int | float | str | tuple | np.dtype | None) and not _is_default(value, declared):
+                shown.append(f"{name}={value!r}" if isinstance(value, str) else f"{name}={value}")
+        return ", ".join(shown)
+
+    def _heading(self) -> str:
+        settings = self.extra_repr()
+        return f"{type(self).__name__}({settings})" if settings else type(self).__name__
+
+    def __repr__(self) -> str:
+        settings, children = self.extra_repr(), [f"({name}): {child!r}" for name, child in self._own(Module)]
+        if not children:
+            return f"{type(self).__name__}({settings})"
+        body = "\n".join(filter(None, [settings, *children]))
+        return f"{type(self).__name__}(\n{indent(body, '  ')}\n)"
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _once_each(members: list[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    first: dict[int, tuple[str, Any]] = {}
+    for name, member in members:
+        first.setdefault(id(member), (name, member))
+    return iter(first.values())
+
+
+def _is_default(value: Any, declared: inspect.Parameter) -> bool:
+    """A tuple counts if each axis has the default."""
+    entries = value if isinstance(value, tuple) and value else (value,)
+    return all(type(entry) is type(declared.default) and entry == declared.default for entry in entries)

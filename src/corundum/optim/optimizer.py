@@ -1,0 +1,204 @@
+"""What every optimizer has: groups of parameters with their settings, and state for each parameter."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
+from numbers import Real
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from corundum.ir.dtypes import DType, int64, is_floating, working
+from corundum.ir.errors import DTypeError, GradientError, ShapeError
+from corundum.ops import zeros_like
+from corundum.tensor import Hyperparameters, Tensor, asarray, enable_grad, no_grad, outside_trace
+
+Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+"""Tensors, or groups: mappings with tensors under "params", and the settings that differ from the optimizer's."""
+
+
+class Optimizer:
+    """The base of the update rules. A number in `param_groups` may change at any time, and no step compiles again."""
+
+    _moments: ClassVar[tuple[str, ...]] = ()
+    """The names in `state` whose tensors have their parameter's shape."""
+
+    def __init__(self, params: Parameters, defaults: Mapping[str, Any]) -> None:
+        self.defaults = dict(defaults)
+        self.state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
+        self.param_groups: list[Hyperparameters] = []
+        entries = self._listed(params)
+        if not entries:
+            raise ValueError(f"{self._name} was given no parameters. Has an earlier loop used up their iterator?")
+        for group in entries if isinstance(entries[0], Mapping) else [{"params": entries}]:
+            self.add_param_group(group)
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def _listed(self, params: Any) -> list[Any]:
+        if isinstance(params, Tensor | Mapping | set | frozenset) or not isinstance(params, Iterable):
+            raise TypeError(
+                f"{self._name} takes a list of tensors, such as model.parameters(), not a {type(params).__name__}."
+            )
+        return list(params)
+
+    def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """A group's settings in the form that the rule reads, or the error that says what is wrong with them."""
+        return settings
+
+    def _number(self, name: str, value: Any, below: float = math.inf) -> float:
+        if not isinstance(value, Real):
+            raise TypeError(f"{self._name}: {name} must be a number, not {value!r}.")
+        if not 0 <= float(value) < below:
+            limit = "finite" if below == math.inf else f"less than {below}"
+            raise ValueError(f"{self._name}: {name} must be at least 0 and {limit}, not {value}.")
+        return float(value)
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Also train `param_group["params"]`. Settings that the group leaves out are the optimizer's."""
+        if not isinstance(param_group, Mapping) or "params" not in param_group:
+            raise TypeError(f"{self._name}: a group is a mapping with the key 'params', not {param_group!r:.80}.")
+        given = param_group["params"]
+        parameters = [given] if isinstance(given, Tensor) else self._listed(given)
+        known = {id(parameter) for parameter in self._parameters()}
+        for parameter in parameters:
+            if not isinstance(parameter, Tensor):
+                raise TypeError(f"{self._name} trains tensors, not a {type(parameter).__name__}.")
+            if not is_floating(parameter.dtype):
+                raise DTypeError(f"{self._name} trains floating-point tensors, not {parameter.spec}.")
+            if not parameter.is_leaf:
+                raise GradientError(f"{self._name}: {parameter.spec} was computed, so it never gets a grad. Detach it.")
+            if id(parameter) in known:
+                raise ValueError(f"{self._name} was given the parameter {parameter.spec} twice.")
+            known.add(id(parameter))
+        settings = self._checked({**self.defaults, **param_group, "params": parameters})
+        self.param_groups = [*self.param_groups, Hyperparameters(settings)]
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients. A parameter whose `grad` is None stays as it is in `step`; one with zeros may not."""
+        for parameter in self._parameters():
+            if set_to_none:
+                parameter.grad = None
+            elif parameter.grad is not None:
+                parameter.grad.zero_()
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient. `closure` is called first, and its result returned."""
+        with enable_grad():
+            loss = None if closure is None else closure()
+        with no_grad():
+            for group in self.param_groups:
+                rates: dict[DType, Any] = {}
+                for parameter in group["params"]:
+                    if (grad := parameter.grad) is not None:
+                        dtype = working(parameter.dtype)
+                        if dtype not in rates:
+                            rates[dtype] = self._rates(group, dtype)
+                        self._update(parameter, grad, group, rates[dtype])
+        return loss
+
+    def _rates(self, group: Hyperparameters, dtype: DType) -> Any:
+        """The group's settings as the rule takes them, for parameters whose arithmetic is in `dtype`."""
+        raise NotImplementedError(f"{self._name} defines no step method.")
+
+    def _update(self, parameter: Tensor, grad: Tensor, group: Hyperparameters, rates: Any) -> None:
+        raise NotImplementedError(f"{self._name} defines no step method.")
+
+    def _kept(self, parameter: Tensor, name: str, make: Callable[[Tensor], Tensor]) -> Tensor:
+        """A tensor of the parameter's state. It is made outside any trace, so the first step is like the rest."""
+        if name not in self.state.get(parameter, ()):
+            with outside_trace():
+                self.state[parameter][name] = make(parameter)
+        tensor: Tensor = self.state[parameter][name]
+        return tensor
+
+    def state_dict(self) -> dict[str, Any]:
+        """The settings and the state as they are now, with each parameter known by its number."""
+        numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
+        state = {
+            number: {name: x.detach() if isinstance(x, Tensor) else deepcopy(x) for name, x in entry.items()}
+            for parameter, number in numbers.items()
+            if (entry := self.state.get(parameter))
+        }
+        groups = [{**group, "params": [numbers[x] for x in group["params"]]} for group in self.param_groups]
+        return {"state": state, "param_groups": groups}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a `state_dict`, which may hold NumPy arrays. A failure changes nothing."""
+        if not isinstance(state_dict, Mapping) or not {"state", "param_groups"} <= state_dict.keys():
+            raise ValueError(f"{self._name}: an optimizer's state dict has the keys 'state' and 'param_groups'.")
+        saved = state_dict["param_groups"]
+        theirs, ours = ([len(group["params"]) for group in groups] for groups in (saved, self.param_groups))
+        if theirs != ours:
+            raise ValueError(
+                f"{self._name} has groups of {ours} parameters, but the state dict has groups of {theirs}."
+            )
+        if missing := sorted({name for group in saved for name in self.defaults if name not in group}):
+            raise ValueError(f"This is not the state dict of a {self._name}: it lacks {', '.join(missing)}.")
+        pairs = zip(saved, self.param_groups, strict=True)
+        settings = [self._checked({**group, "params": own["params"]}) for group, own in pairs]
+        owners = dict(zip((number for group in saved for number in group["params"]), self._parameters(), strict=True))
+        state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
+        for number, entry in state_dict["state"].items():
+            if number not in owners:
+                raise ValueError(
+                    f"{self._name}: the state dict has state for {number!r}, which is in none of its groups."
+                )
+            for name, value in entry.items():
+                if value is not None:
+                    state[owners[number]][name] = self._restored(owners[number], f"parameter {number}", name, value)
+        for group, loaded in zip(self.param_groups, settings, strict=True):
+            group.clear()
+            group.update(loaded)
+        self.state = state
+
+    def _restored(self, parameter: Tensor, owner: str, name: str, value: Any) -> Any:
+        if not isinstance(value, Tensor | np.ndarray | np.generic):
+            return deepcopy(value)
+        tensor = Tensor(asarray(value, device=parameter.device))
+        if name not in self._moments:
+            return Tensor(tensor.astype(int64)) if name == "step" else tensor  # PyTorch counts in floats.
+        if tensor.shape != parameter.shape:
+            raise ShapeError(f"{self._name}: {owner} is {parameter.spec}, but its {name} is {tensor.spec}.")
+        return moment(parameter).copy_(tensor)
+
+    def __repr__(self) -> str:
+        lines = [f"{self._name}("]
+        for group in self.param_groups:
+            settings = ", ".join(f"{name}={value!r}" for name, value in group.items() if name != "params")
+            lines.append(f"  {len(group['params'])} parameters: {settings}")
+        return "\n".join([*lines, ")"])
+
+
+def moment(parameter: Tensor) -> Tensor:
+    """Zeros in the parameter's layout. They are float32 for a narrow one, in which a gradient's square would vanish."""
+    return zeros_like(parameter, dtype=working(parameter.dtype))
+
+
+def counter(parameter: Tensor, start: int = 0) -> Tensor:
+    return asarray(start, dtype=int64, device=parameter.device)
+
+
+def descent_gradient(parameter: Tensor, grad: Tensor, weight_decay: Tensor | None, maximize: bool) -> Tensor:
+    """The gradient of what is minimised, L2 penalty included, in the parameter's working dtype."""
+    grad = grad.astype(working(parameter.dtype))
+    grad = -grad if maximize else grad
+    return grad if weight_decay is None else grad + parameter * weight_decay
+
+
+def learning_rate(group: Hyperparameters) -> float:
+    return float(group["lr"])
+
+
+def weight_decay(group: Hyperparameters) -> float:
+    return float(group["weight_decay"])
+
+
+def decays(group: Hyperparameters) -> bool:
+    return weight_decay(group) != 0
