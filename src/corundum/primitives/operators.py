@@ -1,9 +1,9 @@
 """Python's operators in terms of primitives, with dtype promotion: written once, for tensors and for the compiler."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from corundum.primitives.reductions import Max, Min, Reduction, Sum
 from corundum.primitives.views import Reshape
 
 Axes = int | Sequence[int] | None
+S = TypeVar("S", bound="Operators")
 
 
 def normalize_axis(axis: int, ndim: int) -> int:
@@ -46,7 +47,7 @@ def normalize_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
     return tuple(found)
 
 
-def _binary(primitive: Primitive, *, swapped: bool = False, floating: bool = False) -> Any:
+def _binary(primitive: Primitive, *, swapped: bool = False, floating: bool = False) -> Callable[[S, Any], S]:
     def method(self: "Operators", other: Any) -> Any:
         pair = self._promoted(other, floating=floating)
         if pair is None:
