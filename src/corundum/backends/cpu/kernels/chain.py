@@ -30,6 +30,8 @@ class Chain:
     stores: tuple[tuple[int, Place], ...]
     label: str
     flops: int = 0
+    part_size: int = 0
+    """The elements in one part of a running total, once `reducing` has made those."""
 
     @classmethod
     def of(cls, group: Group) -> "Chain":
@@ -101,19 +103,13 @@ class Chain:
             return Access(Walk.along(place, rows), step)
 
         stores = tuple((register, access(place)) for register, place in self.stores)
-        totals = [place for register, place in self.stores if self.reduction(register)]
-        for total in totals:
-            needed = parts * distinct_elements(total) * total.spec.dtype.itemsize
-            total.buffer.nbytes = max(total.buffer.nbytes, needed)
+        for total in (place for register, place in self.stores if self.reduction(register) and parts):
+            total.buffer.nbytes = max(total.buffer.nbytes, parts * self.part_size * total.spec.dtype.itemsize)
         return Formula(self.seeds, tuple(map(access, self.loads)), self.operations, stores, lanes, length), {
             "loads": [place.offset if place.buffer is _COUNTER else place for place in self.loads],
             "stores": self.written,
-            "part_size": distinct_elements(totals[0]) if totals else 0,
+            "part_size": self.part_size,
         }
-
-
-def distinct_elements(place: Place) -> int:
-    return prod(length for length, step in zip(place.shape, place.strides, strict=True) if step)
 
 
 def _without_shapes(primitive: Any) -> Any:

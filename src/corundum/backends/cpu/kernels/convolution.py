@@ -5,6 +5,7 @@ from itertools import product
 from math import gcd, prod
 
 from corundum.backends.cpu.kernels.chain import Chain
+from corundum.backends.cpu.kernels.depthwise import Lines, depthwise, depthwise_gradient
 from corundum.backends.cpu.kernels.formula import Access
 from corundum.backends.cpu.kernels.outer import sum_outer_products
 from corundum.backends.cpu.kernels.pooling import pixel_axes, with_adjacent_channels
@@ -13,14 +14,17 @@ from corundum.backends.cpu.kernels.steps import Steps, axes_of, filled, restride
 from corundum.backends.cpu.kernels.sweep import copy, in_working_dtype, split_axes, sweep
 from corundum.backends.cpu.kernels.tile import Tile
 from corundum.backends.cpu.kernels.walk import Taps, Walk
+from corundum.backends.cpu.kernels.winograd.forward import winograd
+from corundum.backends.cpu.kernels.winograd.gradient import winograd_gradient
 from corundum.compiler.plan import Layouts, Place
-from corundum.ir.dtypes import working
+from corundum.ir.dtypes import float32, working
 from corundum.ir.spec import Form, Shape, channels_last, filters_last
 from corundum.primitives.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution, Windowed
-from corundum.primitives.views import Slice
+from corundum.primitives.views import Slice, slice_along
 from corundum.primitives.window import Window
 
 _FEW_CHANNELS = 12
+_MOST_WINOGRAD_GROUPS = 32  # Each is a launch of its own.
 _MOST_TAPS = 8192  # Their table must fit a thread's scratch memory.
 
 
@@ -85,8 +89,33 @@ def _joined_taps(steps: Steps, x: Place, window: Window, positions: Shape, group
     return x, Taps.over(x, replace(window, size=(*window.size[:-1], 1)), positions), True
 
 
+def _suits_winograd(steps: Steps, x: Place, window: Window, groups: int) -> bool:
+    plain = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
+    return steps.winograd and plain and x.spec.dtype == float32 and groups <= _MOST_WINOGRAD_GROUPS
+
+
+def _group(shape: Shape, axis: int, groups: int, group: int) -> Slice:
+    size = shape[axis] // groups
+    return slice_along(shape, axis, range(group * size, (group + 1) * size))
+
+
 def _correlate(steps: Steps, chain: Chain, x: Place, matrices: Place, window: Window) -> None:
     groups, *_, channels, filters = matrices.shape
+    if lines := Lines.of(steps.target, x, window, chain.shape, groups):
+        depthwise(steps, chain, x, matrices, lines)
+        return
+    # Groups are alike, so the cost model takes all of them or none.
+    if _suits_winograd(steps, x, window, groups) and all(
+        winograd(
+            steps,
+            chain.through(_group(chain.shape, 1, groups, group)),
+            x.through(_group(x.shape, 1, groups, group)),
+            restride(matrices, *axes_of(matrices)[1:], offset=group * matrices.strides[0]),
+            window.before,
+        )
+        for group in range(groups)
+    ):
+        return
     x, taps, joined = _joined_taps(steps, x, window, chain.shape[2:], groups)
     tile = Tile.for_columns(steps.target, working(x.spec.dtype), filters)
     packed = tile.pack(steps, matrices, stacked=1)
@@ -96,8 +125,22 @@ def _correlate(steps: Steps, chain: Chain, x: Place, matrices: Place, window: Wi
 
 
 def weight_gradient(steps: Steps, primitive: ConvolutionWeightGradient, chain: Chain, x: Place, y: Place) -> None:
-    groups, pixels = primitive.groups, pixel_axes(x.spec.ndim)
-    x, taps, _ = _joined_taps(steps, x, primitive.window, y.shape[2:], groups)
+    groups, window, pixels = primitive.groups, primitive.window, pixel_axes(x.spec.ndim)
+    if lines := Lines.of(steps.target, x, window, y.shape, groups):
+        depthwise_gradient(steps, chain, x, y, lines)
+        return
+    if _suits_winograd(steps, x, window, groups) and all(
+        winograd_gradient(
+            steps,
+            chain.through(_group(chain.shape, 0, groups, group)),
+            x.through(_group(x.shape, 1, groups, group)),
+            y.through(_group(y.shape, 1, groups, group)),
+            window.before,
+        )
+        for group in range(groups)
+    ):
+        return
+    x, taps, _ = _joined_taps(steps, x, window, y.shape[2:], groups)
     stack = Stack(groups, Walk((), (x.shape[1] // groups,)), Walk((), (y.shape[1] // groups,)), in_columns=True)
     access, depth = Access(Walk.along(y, pixels), 1), y.spec.size // y.shape[1]
     sum_outer_products(steps, chain, [*pixels[1:], 1], 0, x, taps, y, access, depth, stack)

@@ -111,11 +111,14 @@ class Formula:
         given: Given,
         row: Index,
         columns: tuple[Index, Index],
-        seeds: Seeds | None = None,
+        seeds: Seeds | Pointer | None = None,
         part: Index = 0,
         first: Index = 0,
     ) -> None:
-        """Emit the loop over a range of a row's columns, counted from `first`. It starts at a multiple of `lanes`."""
+        """Emit the loop over a range of a row's columns, counted from `first`. It starts at a multiple of `lanes`.
+
+        `seeds` may be a pointer to the row of results that a kernel has left in its scratch memory.
+        """
         operands, totals, along_row = Operands(k, self, given, row, first), {}, {}
         for number, (register, access) in enumerate(self.stores):
             operation = self.operation(register)
@@ -131,7 +134,8 @@ class Formula:
             sink.store(offset, totals[number].primitive.formula(before, terms.astype(before.dtype)), step)
 
         for column, lanes in k.vectors(*columns, self.lanes, self.columns):
-            own = zip(seeds(column, lanes) if seeds else (), self.seeds, strict=True)
+            results = [seeds.load(column, lanes)] if isinstance(seeds, Pointer) else seeds(column, lanes) if seeds else ()
+            own = zip(results, self.seeds, strict=True)
             registers = [*(seed.astype(dtype) for seed, dtype in own), *operands.load(column, lanes)]
             for operation in self.operations:
                 reduces = isinstance(operation.primitive, Reduction)

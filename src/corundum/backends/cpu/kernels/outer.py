@@ -75,7 +75,7 @@ class OuterProducts:
                 given,
                 first_row + row,
                 (left, right),
-                lambda column, lanes: [sums.load(column, lanes)],
+                sums,
                 row_block if self.stack.in_columns else member * given.blocks[0] + row_block,
                 first_column,
             )
@@ -88,8 +88,7 @@ class OuterProducts:
             corner = self.taps.corner(start + level)
             with k.loop(taps) as number:
                 position = unravel(first_tap + number, self.taps.window.size[1:])[: len(self.taps.image)]
-                offset, inside = self.taps.tap(corner, position)
-                source = (a + offset if inside is True else given.zeros.unless(inside, a + offset)) + shift
+                source = self.taps.address(a, given.zeros, corner, position) + shift
                 destination = staged + (level * given.step + number * length)
                 for element, lanes in k.vectors(0, length, sweep_lanes(k.target), self.length):
                     destination.store(element, source.load(element, lanes))

@@ -63,8 +63,7 @@ class Product:
             with k.loop(count) as row:
                 corner = self.taps.corner(start + row)
                 for tap in k.grid(window.size):
-                    offset, inside = self.taps.tap(corner, tap)
-                    address = (a + offset if inside is True else given.zeros.unless(inside, a + offset)).address
+                    address = self.taps.address(a, given.zeros, corner, tap).address
                     table.store(row + dot(tap, dense_strides(window.size)) * TABLE_ROWS, address)
             with k.loop(left, right, width) as begin:
                 end = (begin + width).minimum(right)
@@ -85,7 +84,7 @@ class Product:
                         given,
                         part * given.part_rows + first_row + start + row,
                         (begin, end),
-                        lambda column, lanes: [sums.load(column, lanes)],
+                        sums,
                         row_block if self.stack.in_columns else member * given.row_blocks + row_block,
                         first_column,
                     )

@@ -9,9 +9,9 @@ from typing import Protocol
 from corundum.backends.cpu.dsl.kernel import Kernel
 from corundum.backends.cpu.dsl.target import Target
 from corundum.backends.cpu.dsl.value import Value
-from corundum.backends.cpu.kernels.chain import Chain, distinct_elements
+from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.formula import Formula, Seeds
-from corundum.backends.cpu.kernels.steps import Steps, ceil_divide, chunks_for, cut, filled, restride
+from corundum.backends.cpu.kernels.steps import Steps, axes_of, ceil_divide, chunks_for, cut, filled, restride
 from corundum.backends.cpu.kernels.transpose import transposing_copy
 from corundum.backends.cpu.kernels.walk import Walk, unravel
 from corundum.backends.cpu.runtime.launch import Arguments, Given
@@ -135,18 +135,19 @@ def combine_parts(
 @contextmanager
 def reducing(steps: Steps, chain: Chain) -> Iterator[Chain]:
     """The chain with its reductions going into running totals, which are cleared before and combined after."""
-    stores, pending, first = [], [], len(steps)
+    stores, pending, first, size = [], [], len(steps), 0
     for register, place in chain.stores:
         if reduction := chain.reduction(register):
             spec = place.spec.with_dtype(working(reduction.accumulator(place.spec.dtype)))
             total = Place(Buffer(0), spec, place.strides)
             pending.append((reduction, total, place))
+            size = prod(length for length, step in axes_of(place) if step)
         stores.append((register, total if reduction else place))
-    yield replace(chain, stores=tuple(stores))
+    yield replace(chain, stores=tuple(stores), part_size=size)
     inside, steps[first:] = steps[first:], []
     finishes = []
     for reduction, total, place in pending:
-        size, dtype = distinct_elements(place), total.spec.dtype
+        dtype = total.spec.dtype
         partial = restride(total, (total.buffer.nbytes // (size * dtype.itemsize), size), (size, 1))
         copy(steps, filled(reduction.identity(place.spec.dtype), dtype), partial, "clear totals")
         finishes.append((Chain.storing(restride(place, (size, 1)), f"finish {reduction.name}"), partial, reduction))

@@ -6,6 +6,7 @@ from functools import reduce
 from operator import and_
 from typing import Any, NamedTuple
 
+from corundum.backends.cpu.dsl.pointer import Pointer
 from corundum.backends.cpu.dsl.value import Index, Value
 from corundum.compiler.plan import Place
 from corundum.ir.spec import Shape, Strides
@@ -93,3 +94,8 @@ class Taps:
         moves = [index * dilation for index, dilation in zip(tap, self.window.dilation, strict=True)]
         checks = [(corner[axis + 1] + moves[axis]).within(self.image[axis]) for axis in self.padded]
         return dot(corner, self.strides) + dot(moves, self.strides[1:]), reduce(and_, checks) if checks else True
+
+    def address(self, image: Pointer, zeros: Pointer, corner: Sequence[Value], tap: Sequence[Index]) -> Pointer:
+        """Where a tap's channels are: in `zeros`, if it falls on padding."""
+        offset, inside = self.tap(corner, tap)
+        return image + offset if inside is True else zeros.unless(inside, image + offset)

@@ -1,0 +1,150 @@
+"""A 3x3 convolution of stride one, which is also the gradient of its input."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import gcd, prod
+from typing import Any
+
+from corundum.backends.cpu.dsl.kernel import Kernel
+from corundum.backends.cpu.dsl.pointer import Pointer
+from corundum.backends.cpu.dsl.value import Index, Value
+from corundum.backends.cpu.kernels.chain import Chain
+from corundum.backends.cpu.kernels.formula import Formula
+from corundum.backends.cpu.kernels.steps import Steps, ceil_divide, round_up
+from corundum.backends.cpu.kernels.sweep import sweep_lanes
+from corundum.backends.cpu.kernels.tile import Block, Tile
+from corundum.backends.cpu.kernels.walk import unravel
+from corundum.backends.cpu.kernels.winograd.costs import Problem, forward_scheme
+from corundum.backends.cpu.kernels.winograd.tiles import OUTPUTS, Scratch, Tiles, spread_plane, tile_grid, transform_all
+from corundum.backends.cpu.kernels.winograd.transforms import PLANES, Squares, Transform, list_planes
+from corundum.backends.cpu.runtime.launch import Given
+from corundum.compiler.plan import Place
+from corundum.ir.dtypes import float32
+from corundum.ir.spec import Shape, Spec
+
+_STRIP_BYTES = 4096  # Of one plane of the weights that a chunk transforms at a time.
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Transforms packed weights, `[panels, 9, channels, columns]`, into `[panels, 36, channels, columns]`."""
+
+    tile: Tile
+    channels: int
+
+    @property
+    def plane(self) -> int:
+        return int(spread_plane(self.channels * self.tile.columns))
+
+    def transform(
+        self, k: Kernel, given: Given, table: Pointer, panel: Value, start: Index, count: Index, out: Pointer, plane: int
+    ) -> None:
+        tile, tap = self.tile, self.channels * self.tile.columns
+        list_planes(k, table, given.weights + panel * (9 * tap), tap, 9)
+        squares = Squares(table.address, start * tile.columns, tile.lanes, out.address, plane, tile.lanes, count * tile.vectors)
+        k.call(given.transform_weights, *squares)
+
+    def emit(self, k: Kernel, given: Given) -> None:
+        out = given.out + given.chunk * (PLANES * self.plane)
+        self.transform(k, given, Scratch(given).addresses(9), given.chunk, 0, self.channels, out, self.plane)
+
+
+@dataclass(frozen=True)
+class Winograd:
+    """A chunk is a block of tiles and some panels of filters."""
+
+    tiles: Tiles
+    weights: Weights
+    positions: Shape
+    own_tiles: bool
+    own_weights: bool
+    formula: Formula
+
+    def emit(self, k: Kernel, given: Given) -> None:
+        tile, scratch, filters = self.weights.tile, Scratch(given), self.formula.columns or 0
+        if self.own_weights:  # Each thread takes a run of chunks, and so a share of the larger operand.
+            strip, block = unravel(given.chunk, [given.blocks])
+        else:
+            block, strip = unravel(given.chunk, [given.strips])
+        first, left = block * given.block, strip * given.width
+        count, right = (given.count - first).minimum(given.block), (left + given.width).minimum(filters)
+        plane = self.tiles.plane(given.block)
+        if self.own_tiles:
+            image = scratch.floats(self.tiles.block_size(given.block))
+            self.tiles.transform(k, given.image, scratch, (first, first + count), image, plane)
+        else:
+            image = given.image + block * self.tiles.block_size(given.block)
+
+        sums_plane = spread_plane(given.block * tile.columns)
+        sums, pixels = scratch.floats(sums_plane * PLANES), scratch.floats(given.block * given.width * OUTPUTS**2)
+        rows, planes = scratch.addresses(given.block), scratch.addresses(PLANES)
+        list_planes(k, rows, image, self.tiles.width, count)
+        list_planes(k, planes, sums, sums_plane)
+        with k.loop(left, right, tile.columns) as column:
+            for start, depth, weights, weights_plane, ahead in self._strips(k, given, scratch, column // tile.columns):
+                with k.loop(PLANES) as number:
+                    b, out = weights + number * weights_plane, sums + number * sums_plane
+                    work = Block(count, rows.address, b.address, out.address, tile.columns, depth, ahead(number).address)
+                    k.call(given.tile, *work._replace(accumulate=start, shift=number * plane + start))
+            with k.loop(0, (right - column).minimum(tile.columns), tile.lanes) as lane:
+                out, step = (pixels + (column - left + lane)).address, given.width * OUTPUTS**2
+                k.call(given.transform_sums, *Squares(planes.address, lane, tile.columns, out, given.width, step, count))
+
+        with k.loop(count) as number:
+            batch, down, across = unravel(first + number, self.tiles.taps.positions)
+            (height, width), top, begin = self.positions, down * OUTPUTS, across * OUTPUTS
+            with k.loop((height - top).minimum(OUTPUTS)) as i, k.loop((width - begin).minimum(OUTPUTS)) as j:
+                results = pixels + (((number * OUTPUTS + i) * OUTPUTS + j) * given.width - left)
+                row = (batch * height + top + i) * width + begin + j
+                self.formula.row(k, given, row, (left, right), results, block)
+
+    def _strips(self, k: Kernel, given: Given, scratch: Scratch, panel: Value) -> Iterator[Any]:
+        """The transformed weights of a panel, by strips of channels, with what to fetch during each plane."""
+        tile, channels, plane = self.weights.tile, self.weights.channels, self.weights.plane
+        if not self.own_weights:
+            weights = given.weights + panel * (PLANES * plane)
+            yield 0, channels, weights, plane, lambda number: weights + (number + 1) * plane
+            return
+        size = ceil_divide(channels, ceil_divide(channels * tile.columns * float32.itemsize, _STRIP_BYTES))
+        plane, tap = spread_plane(size * tile.columns), channels * tile.columns
+        weights, table = scratch.floats(PLANES * plane), scratch.addresses(9)
+        with k.loop(0, channels, size) as start:
+            depth = (channels - start).minimum(size)
+            self.weights.transform(k, given, table, panel, start, depth, weights, plane)
+            following = given.weights + (start + size < channels).select(
+                panel * (9 * tap) + (start + size) * tile.columns, (panel + 1) * (9 * tap)
+            )
+            quarter = size * tile.columns // 4
+            yield start, depth, weights, plane, lambda number: following + (number // 4 * tap + number % 4 * quarter)
+
+
+def winograd(steps: Steps, chain: Chain, x: Place, matrices: Place, before: Shape) -> bool:
+    """Add the convolution with `[3, 3, channels, filters]` and return True, if this method is the faster."""
+    (channels, filters), positions = matrices.shape[2:], chain.shape[2:]
+    tile, count = Tile.for_columns(steps.target, float32, filters), x.shape[0] * prod(tile_grid(positions))
+    scheme = forward_scheme(Problem(tile, count, x.shape[0] * prod(positions), channels, filters))
+    if scheme is None:
+        return False
+    tiles = Tiles.of(x, 6, before, positions, round_up(channels, tile.lanes), tile.lanes)
+    weights, transform = Weights(tile, channels), {"transform_weights": Transform("weight", tile.lanes)}
+    packed = tile.pack(steps, matrices)
+    if not scheme.own_weights:
+        out = Place.new(Spec((packed.shape[0], PLANES, weights.plane), float32))
+        steps.launch("winograd weights", weights, {"weights": packed, "out": out, **transform}, out.shape[0], [out])
+        packed = out
+    blocks, strips = ceil_divide(count, scheme.block), ceil_divide(filters, scheme.columns)
+    formula, arguments = chain.bind([0, 2, 3], [1], gcd(sweep_lanes(steps.target), tile.columns), filters, blocks)
+    arguments |= transform | {
+        "image": tiles.argument(x) if scheme.own_tiles else transform_all(steps, tiles, x, count, scheme.block),
+        "weights": packed,
+        "tile": tile,
+        "transform_sums": Transform("output", tile.lanes),
+        "count": count,
+        "block": scheme.block,
+        "blocks": blocks,
+        "width": scheme.columns,
+        "strips": strips,
+    }
+    kernel = Winograd(tiles, weights, positions, scheme.own_tiles, scheme.own_weights, formula)
+    steps.launch(f"winograd {chain.label}", kernel, arguments, blocks * strips, chain.written, flops=chain.flops)
+    return True

@@ -1,0 +1,123 @@
+"""Cutting an image into tiles, and transforming them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from corundum.backends.cpu.dsl.kernel import Kernel
+from corundum.backends.cpu.dsl.pointer import Pointer
+from corundum.backends.cpu.dsl.value import Index, Value
+from corundum.backends.cpu.kernels.steps import CHUNKS, Steps, ceil_divide, cut, filled
+from corundum.backends.cpu.kernels.walk import Taps, unravel
+from corundum.backends.cpu.kernels.winograd.transforms import PLANES, Squares, Transform
+from corundum.backends.cpu.runtime.launch import Given
+from corundum.compiler.plan import Place
+from corundum.ir.dtypes import float32, int64
+from corundum.ir.spec import Shape, Spec
+from corundum.primitives.window import Window
+
+OUTPUTS = 4
+"""The pixels along each side of a tile's result."""
+_BATCH = 8  # Tiles whose addresses are listed at once.
+
+
+def tile_grid(positions: Shape) -> Shape:
+    return tuple(ceil_divide(length, OUTPUTS) for length in positions)
+
+
+def spread_plane(elements: Any) -> Any:
+    """The room for a plane: an odd count of cache lines, so that the 36 do not collide in the cache."""
+    return ((elements + 15) // 16 | 1) * 16
+
+
+class Scratch:
+    """Hands out a thread's scratch memory."""
+
+    def __init__(self, given: Given) -> None:
+        self._next: Pointer = given.scratch.cast(float32)
+
+    def floats(self, count: Index) -> Pointer:
+        start = self._next
+        self._next += (count + 15) // 16 * 16
+        return start
+
+    def addresses(self, count: Index) -> Pointer:
+        return self.floats(count * 2).cast(int64)
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """An image's tiles in blocks, each `[strips, 36, tiles, width]`: a strip is `width` of the channels.
+
+    Its argument is a list of the image, zeros for its padding, and the transforms of whole vectors and of the last.
+    """
+
+    taps: Taps
+    channels: int
+    width: int
+    lanes: int
+
+    @classmethod
+    def of(cls, x: Place, size: int, before: Shape, positions: Shape, width: int, lanes: int) -> "Tiles":
+        window = Window((size, size), (OUTPUTS, OUTPUTS), (1, 1), before, (0, 0))
+        return cls(Taps.over(x, window, tile_grid(positions)), x.shape[1], width, lanes)
+
+    def argument(self, x: Place) -> list[Any]:
+        rule = "output gradient" if self.taps.window.size[0] == OUTPUTS else "image"
+        last = self.channels % self.lanes or self.lanes
+        return [x, filled(0, float32, (self.channels,)), Transform(rule, self.lanes), Transform(rule, last)]
+
+    @property
+    def strips(self) -> int:
+        return ceil_divide(self.channels, self.width)
+
+    def plane(self, block: Any) -> Any:
+        return spread_plane(block * self.width)
+
+    def block_size(self, block: Any) -> Any:
+        return self.plane(block) * (self.strips * PLANES)
+
+    def transform(
+        self, k: Kernel, argument: list[Any], scratch: Scratch, tiles: tuple[Value, Value], out: Pointer, plane: Value
+    ) -> None:
+        """Put a range of tiles at the start of each plane of `out`."""
+        (x, zeros, whole, last), cells = argument, self.taps.window.taps
+        table = scratch.addresses(_BATCH * cells)
+        with k.loop(*tiles, _BATCH) as first:
+            count = (tiles[1] - first).minimum(_BATCH)
+            with k.loop(count) as tile:
+                corner, size = self.taps.corner(first + tile), self.taps.window.size[0]
+                with k.loop(size) as i:
+                    for j in range(size):
+                        table.store(tile * cells + i * size + j, self.taps.address(x, zeros, corner, (i, j)).address)
+            with k.loop(self.strips) as strip, k.loop(count) as tile:
+                start, row = strip * self.width, out + (strip * PLANES * plane + (first - tiles[0] + tile) * self.width)
+                channels = (self.channels - start).minimum(self.width)
+                vectors = channels // self.lanes
+                squares = Squares((table + tile * cells).address, start, self.lanes, row.address, plane, self.lanes, vectors)
+                k.call(whole, *squares)
+                with k.when(channels % self.lanes != 0):
+                    done = vectors * self.lanes
+                    k.call(last, *squares._replace(shift=start + done, out=(row + done).address, count=1))
+
+
+@dataclass(frozen=True)
+class AllTiles:
+    """Transforms a whole image, for when each block is needed by several chunks."""
+
+    tiles: Tiles
+
+    def emit(self, k: Kernel, given: Given) -> None:
+        block, piece = unravel(given.chunk, [given.pieces])
+        first = block * given.block + piece * given.piece
+        last = (first + given.piece).minimum((block + 1) * given.block).minimum(given.count)
+        out = given.out + (block * self.tiles.block_size(given.block) + piece * given.piece * self.tiles.width)
+        self.tiles.transform(k, given.image, Scratch(given), (first, last), out, self.tiles.plane(given.block))
+
+
+def transform_all(steps: Steps, tiles: Tiles, x: Place, count: int, block: int) -> Place:
+    blocks = ceil_divide(count, block)
+    out = Place.new(Spec((blocks, tiles.block_size(block)), float32))
+    piece, pieces = cut(block, ceil_divide(CHUNKS, blocks))
+    arguments = {"image": tiles.argument(x), "out": out, "count": count, "block": block, "piece": piece, "pieces": pieces}
+    steps.launch("winograd tiles", AllTiles(tiles), arguments, blocks * pieces, [out])  # type: ignore[arg-type]
+    return out

@@ -1,0 +1,76 @@
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from corundum.backends.cpu.backend import CpuBackend
+from corundum.backends.cpu.kernels.winograd import forward, gradient
+from corundum.backends.cpu.kernels.winograd.costs import Scheme
+from corundum.ir.spec import channels_last, filters_last
+from corundum.primitives.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution
+from corundum.primitives.window import Window, window
+from graphs import TARGETS, assert_matches_float64, compiled, labels, normal, on_host, planned, referenced, widened
+
+SAME = window((3, 3), before=1, after=1)
+LIMIT = 2e-5
+
+
+def operands(batch, channels, filters, image, window):
+    return (
+        normal(batch, channels, *image, order=channels_last(4)),
+        normal(filters, channels, 3, 3, order=filters_last(4)),
+        normal(batch, filters, *window.positions(image), seed=1, order=channels_last(4)),
+    )
+
+
+def three_passes(window):
+    return lambda x, weight, grad: (
+        Convolution(window, 1)(x, weight),
+        TransposedConvolution(window, 1, x.shape[2:])(grad, weight),
+        ConvolutionWeightGradient(window, 1)(x, grad),
+    )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_every_scheme_on_any_geometry(seed):
+    generator = np.random.default_rng(seed)
+    padding = [tuple(generator.integers(0, 4, 2).tolist()) for _ in range(2)]
+    geometry, image = Window((3, 3), (1, 1), (1, 1), *padding), tuple(generator.integers(3, 15, 2).tolist())
+    batch, channels, filters, block = (int(generator.integers(1, most)) for most in (5, 110, 70, 20))
+    own_tiles, own_weights = seed % 2 == 0, seed % 3 == 0
+
+    def forward_scheme(problem):
+        return Scheme(0, block, problem.tile.columns * 2, own_tiles, own_weights)
+
+    def gradient_scheme(problem, _):
+        blocks = -(-problem.tiles // block)
+        return Scheme(0, block, problem.tile.columns * 2, own_tiles, parts=blocks if own_tiles else min(blocks, 1 + seed % 3))
+
+    arrays, target = operands(batch, channels, filters, image, geometry), on_host(TARGETS[seed // 3])
+    with mock.patch.object(forward, "forward_scheme", forward_scheme), mock.patch.object(gradient, "gradient_scheme", gradient_scheme):
+        assert sum("winograd" in label and "conv" in label for label in labels(planned(three_passes(geometry), *arrays)[0])) == 3
+        assert_matches_float64(three_passes(geometry), *arrays, target=target, tolerance=LIMIT)
+
+
+@pytest.mark.parametrize(("batch", "channels", "side"), [(4, 64, 32), (8, 512, 4)])
+def test_error_against_float64_with_positive_inputs(batch, channels, side):
+    x, weight, grad = operands(batch, channels, channels, (side, side), SAME)
+    arrays = np.maximum(x, 0) + 1, weight, grad  # A large mean is the hard case.
+    assert sum("winograd" in label and "conv" in label for label in labels(planned(three_passes(SAME), *arrays)[0])) == 3
+    exact = referenced(three_passes(SAME), *widened(arrays))
+    for actual, expected in zip(compiled(three_passes(SAME), *arrays), exact, strict=True):
+        assert np.abs(actual - expected).max() < LIMIT * np.abs(expected).max()
+        assert np.linalg.norm(actual - expected) < LIMIT / 4 * np.linalg.norm(expected)
+
+
+def test_the_cost_model_and_the_switch_choose_the_direct_kernel():
+    def uses_winograd(channels, side, backend=None):
+        arrays = operands(8, channels, 64, (side, side), SAME)[:2]
+        return any("winograd" in label for label in labels(planned(Convolution(SAME, 1), *arrays, backend=backend)[0]))
+
+    switched_off = CpuBackend()
+    switched_off.winograd = False
+    assert uses_winograd(64, 16)
+    assert not uses_winograd(64, 16, switched_off)
+    assert not uses_winograd(1, 16)
+    assert not uses_winograd(64, 1)
