@@ -51,7 +51,7 @@ def finfo(type: Any, /) -> FloatLimits:
     dtype = dtype_of(type)
     if not is_floating(dtype):
         raise DTypeError(f"finfo describes floats, not {dtype}. Try iinfo.")
-    limits: Any = ml_dtypes.finfo(dtype)
+    limits: Any = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     largest = float(limits.max)
     return FloatLimits(limits.bits, float(limits.eps), largest, -largest, float(limits.smallest_normal), dtype)
 

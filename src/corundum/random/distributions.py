@@ -38,7 +38,7 @@ def uniform(low: TensorLike = 0.0, high: TensorLike = 1.0, size: ShapeLike = (),
     if unit.dtype != dtype:  # Cut to the digits that the narrow float has, because rounding could reach one.
         spacing = ops.finfo(dtype).eps / 2
         unit = ops.floor(unit / spacing) * spacing
-    return (unit * (high - low) + low).astype(dtype).copy()  # type: ignore[operator]
+    return (unit * (high - low) + low).astype(dtype).copy()
 
 
 def normal(loc: TensorLike = 0.0, scale: TensorLike = 1.0, size: ShapeLike = (), *, dtype: Any = float32) -> Tensor:

@@ -18,7 +18,7 @@ from corundum.tensor.trace import Trace
 
 
 def blueprint_of(graph: Graph) -> Blueprint:
-    values = [entry.value for entry in (*graph.outputs, *graph.inputs)]
+    values = [output.value for output in graph.outputs] + [entry.value for entry in graph.inputs]
     return Blueprint(graph, backend_for(values[0].spec.device if values else "cpu"))
 
 

@@ -75,5 +75,5 @@ def view(source: Any) -> Array:
     if (kind := source.__dlpack_device__()[0]) != CPU:
         raise DeviceError(f"from_dlpack shares the CPU's memory only, and this array is on DLPack device type {kind}.")
     producer = _Relabelling(source)
-    array: Array = np.from_dlpack(producer)  # type: ignore[arg-type]
+    array: Array = np.from_dlpack(producer)
     return array.view(bfloat16) if producer.relabelled else array

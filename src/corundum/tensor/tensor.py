@@ -137,7 +137,7 @@ class Tensor(Methods, Conversions):
 
     def _values(self, purpose: str) -> Array:
         cell = self._live()
-        return cell._data.numpy() if cell._trace is None else cell._trace.known(cell._data, purpose)  # type: ignore[no-any-return]
+        return cell._data.numpy() if cell._trace is None else cell._trace.known(cell._data, purpose)
 
     # Copies and layouts
 
@@ -157,7 +157,7 @@ class Tensor(Methods, Conversions):
 
     def copy(self) -> "Tensor":
         """An independent tensor with the same values and layout. Gradients flow back through it."""
-        result = self._anew(self._laid_out(self._order()))  # type: ignore[arg-type]
+        result = self._anew(self._laid_out(self._order()))
         result._origin = None
         return result
 
@@ -222,7 +222,7 @@ class Tensor(Methods, Conversions):
         A tensor of several elements needs `gradient`, the weight of each. `retain_graph` allows another `backward`.
         """
         cell = self._live()
-        if not cell._requires_grad:
+        if (link := link_of(cell)) is None:
             raise GradientError(
                 f"backward of {cell.spec}: nothing that it was computed from requires gradients, or no_grad was on."
             )
@@ -232,7 +232,7 @@ class Tensor(Methods, Conversions):
             seed = cell._tensor(np.ones(cell.shape) if gradient is None else gradient, cell.dtype)
             if seed.shape != cell.shape:
                 raise ShapeError(f"backward of {cell.spec}: the gradient {seed.spec} must have the same shape.")
-            grads = propagate([(link_of(cell), seed)], retain=retain_graph)
+            grads = propagate([(link, seed)], retain=retain_graph)
             if cell._trace is not None:
                 cell._trace.require_inside(grads)
             while grads:

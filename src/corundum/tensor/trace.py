@@ -21,7 +21,6 @@ from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Form, Order, Spec, order_of
 from corundum.tensor.mentions import is_library
 from corundum.tensor.places import Journal
-from corundum.tensor.tape import Link
 from corundum.tensor.tensor import UNREAD, Tensor, new_cell
 from corundum.tensor.watched import Hyperparameters
 
@@ -52,7 +51,7 @@ class StandIn:
     form: Form
     shared: bool
     requires_grad: bool
-    link: Link | None
+    link: Tensor | None
     """For a tensor that was computed outside, a leaf that takes the place of its tape."""
     named: bool = False
     """The function got hold of the real tensor, not only of the stand-in."""
@@ -113,9 +112,9 @@ class Trace:
             value = Value(storage.spec)
             cell = new_cell(value, self)
             cell._requires_grad, cell._grad = real._requires_grad, UNREAD
-            cell._link = None if real._link is None else new_cell(value, self)
+            cell._link = link = None if real._link is None else new_cell(value, self)
             self.orders[value] = order_of(storage.form.strides)
-            found = StandIn(real, cell, value, storage.form, storage.shared, real._requires_grad, cell._link)
+            found = StandIn(real, cell, value, storage.form, storage.shared, real._requires_grad, link)
             self.stand_ins[id(real)] = self.by_cell[cell] = found
         return found
 
