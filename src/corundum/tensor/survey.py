@@ -2,6 +2,7 @@
 
 import enum
 import random
+import re
 import sys
 import weakref
 from collections import defaultdict, deque
@@ -27,7 +28,7 @@ SMALL_ARRAY = 1 << 14
 _PLAIN = frozenset([type(None), bool, int, str, bytes, range, type(...)])
 _BY_VALUE = (int, str, enum.Enum, np.dtype, PurePath, frozenset)
 # Special methods count without being named, except these, which a step is unlikely to call.
-_OUTSIDE_STEPS = frozenset(f"__{name}__" for name in ("init", "post_init", "new", "repr", "str", "setstate", "del"))
+_OUTSIDE_STEPS = re.compile("__(init|post_init|new|del|repr|str|eq|hash|[gs]etstate|reduce|(deep)?copy)__")
 
 
 def scalar_token(value: Any) -> Any:
@@ -203,7 +204,7 @@ class Survey:
         for name, value in vars(kind).items():
             if not name.startswith("__"):
                 self._follow_if_mentioned(holder, name, False)
-            elif isinstance(value, FunctionType) and name not in _OUTSIDE_STEPS:
+            elif isinstance(value, FunctionType) and not _OUTSIDE_STEPS.fullmatch(name):
                 self._follow(holder, name, False)
 
     def _array(self, path: str, array: Any) -> Any:

@@ -275,16 +275,19 @@ class Tensor(Methods, Conversions):
 
     def copy_(self, source: Any) -> Self:
         """Take the values of `source`, broadcast to this shape and converted to this dtype."""
-        return self._overwrite(source, getrefcount(self) == temporaries.IN_METHOD)
+        references = getrefcount(self)
+        return self._overwrite(source, references)
 
     def fill_(self, value: "Number | Tensor") -> Self:
-        return self._overwrite(value, getrefcount(self) == temporaries.IN_METHOD)
+        references = getrefcount(self)
+        return self._overwrite(value, references)
 
     def zero_(self) -> Self:
-        return self._overwrite(0, getrefcount(self) == temporaries.IN_METHOD)
+        references = getrefcount(self)
+        return self._overwrite(0, references)
 
-    def _overwrite(self, source: Any, temporary: bool) -> Self:
-        if temporary and self._origin is Origin.VIEW:
+    def _overwrite(self, source: Any, references: int) -> Self:
+        if references == temporaries.IN_METHOD and self._origin is Origin.VIEW:
             raise _lost_write("x[0].copy_(v)", "x[0] = v, or x.data.copy_(v) in place of x.detach().copy_(v)")
         return self._update(lambda old: old._tensor(source, old.dtype)._broadcast(old.shape))
 

@@ -60,11 +60,12 @@ class Hyperparameters(dict[str, Any]):
     def guarded(self, function: Callable[["Hyperparameters"], Any]) -> Any:
         """`function(self)`. A compiled step is traced again when that result changes, whatever else does."""
         trace = modes.trace
-        if trace is None or id(self) in trace.rewritten:
+        if trace is None:
             return function(self)
         with tracing(None):
             result = function(self)
-        trace.guard(self, function, result)
+        if id(self) not in trace.rewritten:
+            trace.guard(self, function, result)
         return result
 
     def _guard(self, key: str) -> None:
