@@ -108,12 +108,17 @@ adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = (for_images(adap
 adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = (for_images(adaptive_max_pool, n) for n in (1, 2, 3))
 
 
-class AdaptiveAvgPool(Module):
-    _function: ClassVar[Callable[..., Tensor]]
+class AdaptivePool(Module):
+    _axes: ClassVar[int]
 
     def __init__(self, output_size: OutputSize) -> None:
         super().__init__()
+        _output_size(type(self).__name__, output_size, (1,) * self._axes)
         self.output_size = output_size
+
+
+class AdaptiveAvgPool(AdaptivePool):
+    _function: ClassVar[Callable[..., Tensor]]
 
     def forward(self, x: Tensor) -> Tensor:
         return type(self)._function(x, self.output_size)
@@ -122,27 +127,27 @@ class AdaptiveAvgPool(Module):
 class AdaptiveAvgPool1d(AdaptiveAvgPool):
     """Averages `[batch, channels, length]` down to the length `output_size`."""
 
-    _function = adaptive_avg_pool1d
+    _axes, _function = 1, adaptive_avg_pool1d
 
 
 class AdaptiveAvgPool2d(AdaptiveAvgPool):
     """Averages `[batch, channels, height, width]` down to images of `output_size`."""
 
-    _function = adaptive_avg_pool2d
+    _axes, _function = 2, adaptive_avg_pool2d
 
 
 class AdaptiveAvgPool3d(AdaptiveAvgPool):
     """Averages `[batch, channels, depth, height, width]` down to volumes of `output_size`."""
 
-    _function = adaptive_avg_pool3d
+    _axes, _function = 3, adaptive_avg_pool3d
 
 
-class AdaptiveMaxPool(Module):
+class AdaptiveMaxPool(AdaptivePool):
     _function: ClassVar[Callable[..., Any]]
 
     def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
-        super().__init__()
-        self.output_size, self.return_indices = output_size, return_indices
+        super().__init__(output_size)
+        self.return_indices = return_indices
 
     def forward(self, x: Tensor) -> Any:
         return type(self)._function(x, self.output_size, self.return_indices)
@@ -151,16 +156,16 @@ class AdaptiveMaxPool(Module):
 class AdaptiveMaxPool1d(AdaptiveMaxPool):
     """Takes maxima of `[batch, channels, length]` down to the length `output_size`."""
 
-    _function = adaptive_max_pool1d
+    _axes, _function = 1, adaptive_max_pool1d
 
 
 class AdaptiveMaxPool2d(AdaptiveMaxPool):
     """Takes maxima of `[batch, channels, height, width]` down to images of `output_size`."""
 
-    _function = adaptive_max_pool2d
+    _axes, _function = 2, adaptive_max_pool2d
 
 
 class AdaptiveMaxPool3d(AdaptiveMaxPool):
     """Takes maxima of `[batch, channels, depth, height, width]` down to volumes of `output_size`."""
 
-    _function = adaptive_max_pool3d
+    _axes, _function = 3, adaptive_max_pool3d
