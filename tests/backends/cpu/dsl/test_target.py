@@ -1,0 +1,61 @@
+"""Code for processors that this machine is not. Their tile shapes run on the host in the kernels' tests."""
+
+import re
+
+import pytest
+
+from corundum.backends.cpu.backend import CpuBackend
+from corundum.backends.cpu.dsl import llvm
+from corundum.backends.cpu.dsl.kernel import generate
+from corundum.backends.cpu.kernels.tile import Tile
+from corundum.backends.cpu.runtime.pool import Driver, Worker
+from corundum.compiler.plan import Place
+from corundum.ir.dtypes import bfloat16, float16, float32
+from corundum.primitives.convolution import Convolution, ConvolutionWeightGradient
+from corundum.primitives.pooling import MaxPool
+from corundum.primitives.softmax import Softmax
+from corundum.primitives.transcendental import Erf
+from corundum.primitives.window import window
+from graphs import TARGETS, normal, planned
+
+NAMES = [target.name for target in TARGETS]
+MULTIPLY = [r"vfmadd\w+.*ymm", r"vfmadd\w+.*zmm", r"fmla\s+v\d+\.4s", r"mulps"]
+
+
+def test_features_decide_the_target():
+    assert NAMES == ["AVX2", "AVX-512", "NEON", "plain"]
+    assert [(tile.rows, tile.columns) for tile in (Tile.for_columns(t, float32, 768) for t in TARGETS)] == [
+        (6, 16),
+        (8, 48),
+        (8, 12),
+        (6, 8),
+    ]
+
+
+@pytest.mark.parametrize(("target", "multiply"), zip(TARGETS, MULTIPLY, strict=True), ids=NAMES)
+def test_the_tile_keeps_its_totals_in_registers(target, multiply):
+    tile = Tile.for_columns(target, float32, 64)
+    blocks = re.split(r"^\.LBB\w+:", llvm.assembly(generate(tile, target), target), flags=re.MULTILINE)
+    hottest = max(blocks, key=lambda block: len(re.findall(multiply, block)))
+    assert len(re.findall(multiply, hottest)) >= 4 * tile.rows * tile.vectors
+    if target.name != "plain":  # Without multiply-add, a product needs one more register.
+        assert not re.search(r"mm\d+, -?\d*\(%rsp\)|st[rp]\s+q\d+.*\[sp", hottest)
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=NAMES)
+def test_every_family_of_kernels_compiles(target):
+    same = window((3, 3), before=1, after=1)
+
+    def network(x, dense, depthwise, pointwise):
+        y = Erf()(Convolution(same, 1)(x, dense))
+        z = Convolution(window((1, 1)), 1)(Convolution(same, 64)(y, depthwise), pointwise)
+        gradients = [ConvolutionWeightGradient(same, groups)(x, y) for groups in (1, 2, 64)]
+        return Softmax(1)(MaxPool(same)(z)).astype(float16), y.sum((0, 2, 3)).astype(bfloat16), *gradients
+
+    arrays = normal(8, 64, 12, 12), normal(64, 64, 3, 3), normal(64, 1, 3, 3), normal(20, 64, 1, 1)
+    launches = [step.launch for step in planned(network, *arrays, backend=CpuBackend(target))[0]._plan.steps]
+    routines = {item for launch in launches for item in launch.flat() if not isinstance(item, Place | int)}
+    for code in {Worker(), Driver(), *routines, *(launch.entry for launch in launches)}:
+        machine_code = llvm.object_code(generate(code, target), target)
+        assert int.from_bytes(machine_code[18:20], "little") == (183 if target.is_arm else 62)  # ELF's machine field.
+        assert b"__" not in machine_code.split(b".text")[-1], "a call into a run-time library that may be absent"

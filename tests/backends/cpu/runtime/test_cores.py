@@ -1,0 +1,49 @@
+import os
+
+import pytest
+
+from corundum.backends.cpu.runtime.cores import default_threads
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """Sixteen hardware threads on eight cores, and a way to add files to its file system."""
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
+
+    def write(name, text):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    for cpu in range(16):
+        write(f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list", f"{cpu % 8},{cpu % 8 + 8}\n")
+    return write
+
+
+def test_physical_cores_within_the_affinity(machine, tmp_path, monkeypatch):
+    assert default_threads(tmp_path) == 8
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 8})
+    assert default_threads(tmp_path) == 3
+
+
+@pytest.mark.parametrize(
+    ("files", "threads"),
+    [
+        ({"cpu.max": "max 100000\n"}, 8),
+        ({"cpu.max": "50000 100000\n"}, 1),
+        ({"jobs/cpu.max": "350000 100000\n", "jobs/mine/cpu.max": "max 100000\n"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
+    ],
+)
+def test_the_quota_of_any_enclosing_control_group(machine, tmp_path, files, threads):
+    machine("proc/self/cgroup", "0::/jobs/mine\n")
+    for name, text in files.items():
+        machine(f"sys/fs/cgroup/{name}", text)
+    assert default_threads(tmp_path) == threads
+
+
+@pytest.mark.parametrize(("setting", "threads"), [("5", 5), ("3,2", 3), ("", 8), ("many", 8), ("0", 8)])
+def test_omp_num_threads(machine, tmp_path, monkeypatch, setting, threads):
+    monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    assert default_threads(tmp_path) == threads

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+
+from corundum.backends.cpu import BACKEND
+from corundum.backends.cpu.runtime import memory
+from corundum.primitives.elementwise import Add
+from corundum.primitives.views import BroadcastTo, Transpose
+from graphs import normal
+
+
+def evaluate(primitive, *inputs):
+    return BACKEND.evaluate(primitive, inputs, primitive.specs([storage.spec for storage in inputs]))[0]
+
+
+@pytest.mark.parametrize("size", [3, 300])
+def test_memory_is_exclusive_until_anything_else_sees_it(size):
+    storage = BACKEND.from_numpy(normal(size, size))
+    storage = evaluate(Add(), storage, storage)
+    for look in (storage.numpy, lambda: evaluate(Transpose((1, 0)), storage), lambda: evaluate(BroadcastTo((2, size, size)), storage)):
+        assert storage.exclusive()
+        view = look()
+        assert not storage.exclusive()
+        del view
+
+
+def test_shared_memory_and_its_views_are_never_exclusive():
+    view = evaluate(Transpose((1, 0)), BACKEND.from_numpy(normal(3, 4), share=True))
+    assert view.shared
+    assert not view.exclusive()
+
+
+def test_a_copy_is_dense_native_and_keeps_the_order_of_axes():
+    source = normal(6, 5, 4, order=(2, 0, 1)).astype(">f4")[::-2]
+    copy = BACKEND.from_numpy(source)
+    assert (copy.spec.dtype, copy.form.strides) == (np.float32, (5, 1, 15))
+    np.testing.assert_array_equal(copy.numpy(), source)
+
+
+def test_unaligned_memory_is_not_shared():
+    with pytest.raises(BufferError, match="unaligned"):
+        BACKEND.from_numpy(np.zeros(41, np.uint8)[1:].view(np.float32), share=True)
+
+
+def test_a_large_block_is_used_again_only_when_its_last_view_has_gone():
+    recycler = memory._Recycler()
+    block, address = recycler.take(1 << 20)
+    view = block[5:].view(np.int8)
+    del block
+    other, other_address = recycler.take(1 << 20)
+    assert other_address != address
+    del view
+    assert recycler.take(1 << 20)[1] == address
+
+
+def test_idle_blocks_do_not_pile_up():
+    recycler = memory._Recycler()
+    for step in range(100):
+        recycler.take((1 << 20) + step * 4096)
+    assert recycler.idle_bytes + recycler.used_bytes <= 1.25 * recycler.peak_bytes < 2 << 20
