@@ -34,6 +34,16 @@ def test_groups_have_their_own_settings_and_may_be_added_later():
     assert (a.tolist(), c.tolist()) == ([0.25, 0.5], [1.5, 3])
 
 
+@pytest.mark.parametrize("rule", RULES)
+def test_a_step_is_traced_once_whatever_the_schedule(rule):
+    optimizer = rule([vector()], weight_decay=0.1)
+    step = cr.compile(stepper(optimizer))
+    for rate in (0.1, 0.2, 0.3):
+        optimizer.param_groups[0].update(lr=rate, weight_decay=rate)
+        step()
+    assert step.retraces == []
+
+
 def test_a_compiled_step_follows_a_term_that_is_switched_on():
     parameter = vector()
     optimizer = optim.SGD([parameter], lr=0.25)

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 import numpy as np
 
 from corundum.ir.dtypes import Array
-from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape
 from corundum.nn.arguments import count, for_images, require_floating, spread
 from corundum.nn.module import Module
@@ -54,9 +53,6 @@ def _output_size(who: str, output_size: OutputSize, image: Shape) -> Shape:
 
 
 def _bins(who: str, x: Tensor, output_size: OutputSize) -> list[Bins]:
-    require_floating(who, x)
-    if 0 in x.shape[2:]:
-        raise ShapeError(f"{who} cannot pool the empty images of {x.spec}.")
     bins = []
     for length, size in zip(x.shape[2:], _output_size(who, output_size, x.shape[2:]), strict=True):
         edges = np.arange(size + 1) * length
@@ -78,7 +74,7 @@ def adaptive_avg_pool(input: Tensor, output_size: OutputSize) -> Tensor:
     """Means over bins that cut each image into `output_size`."""
     who, image = f"adaptive_avg_pool{input.ndim - 2}d", input.shape[2:]
     require_floating(who, input)
-    if all(image) and max(_output_size(who, output_size, image)) == 1:
+    if max(_output_size(who, output_size, image)) == 1:
         return input.mean(axis=tuple(range(2, input.ndim)), keepdims=True)
     bins = _bins(who, input, output_size)
     x, window = _windowed(input, bins)

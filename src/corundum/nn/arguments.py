@@ -80,7 +80,10 @@ def require_floating(who: str, x: Tensor) -> None:
 
 
 def require_shape(who: str, name: str, x: Tensor | None, shape: Shape) -> None:
-    if x is not None and x.shape != shape:
+    if x is None:
+        return
+    require_tensor(who, x)
+    if x.shape != shape:
         raise ShapeError(f"{who}: {name} must have the shape {list(shape)}, not {list(x.shape)}.")
 
 
@@ -103,11 +106,13 @@ def for_images(function: Callable[Concatenate[Tensor, P], R], axes: int) -> Call
     @wraps(function)
     def specialised(input: Tensor, *arguments: P.args, **keywords: P.kwargs) -> Any:
         require_tensor(name, input)
-        if input.ndim == axes + 2:
-            return function(input, *arguments, **keywords)
-        if input.ndim != axes + 1:
+        if input.ndim - axes not in (1, 2):
             layout = f"[batch, channels, {_IMAGE_AXES[axes]}]"
             raise ShapeError(f"{name} takes {layout}, with or without the batch axis, not {input.spec}.")
+        if 0 in input.shape[-axes:]:
+            raise ShapeError(f"{name} cannot take the empty images of {input.spec}.")
+        if input.ndim == axes + 2:
+            return function(input, *arguments, **keywords)
         out: Any = function(input.reshape((1, *input.shape)), *arguments, **keywords)
         if isinstance(out, tuple):
             return tuple(part.reshape(part.shape[1:]) for part in out)

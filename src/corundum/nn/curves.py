@@ -119,6 +119,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a learned slope: one for all, or one for each channel along axis 1."""
     require_floating("prelu", input)
+    require_tensor("prelu", weight)
     channels = input.shape[1] if input.ndim > 1 else 1
     if weight.shape not in ((), (1,), (channels,)):
         raise ShapeError(f"prelu: {input.spec} has {channels} channels, but the slopes are {weight.spec}.")

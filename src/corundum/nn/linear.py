@@ -18,6 +18,7 @@ from corundum.tensor import Tensor
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Maps `[..., *features]` to `[..., outputs]`, by a weight `[outputs, *features]`. Unequal dtypes are promoted."""
     require_tensor("linear", input)
+    require_tensor("linear", weight)
     features = weight.shape[1:]
     if not features or input.shape[-len(features) :] != features:
         raise ShapeError(f"linear of {input.spec} and {weight.spec}: the input's shape must end in {list(features)}.")

@@ -92,7 +92,9 @@ class Module(Watched):
         return [(name, value) for name, value in vars(self).items() if isinstance(value, kind)]
 
     def _own_buffers(self) -> list[tuple[str, Tensor]]:
-        return [(name, x) for name, x in self._own(Tensor) if name in self._buffer_names]
+        return [
+            (name, x) for name, x in self._own(Tensor) if name in self._buffer_names and not isinstance(x, Parameter)
+        ]
 
     def named_children(self) -> Iterator[tuple[str, "Module"]]:
         return _once_each(self._own(Module))

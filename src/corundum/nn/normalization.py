@@ -7,7 +7,15 @@ from corundum.ir.dtypes import float64, int64, working
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape
 from corundum.nn import init
-from corundum.nn.arguments import Sizes, count, lengths, require_floating, require_fraction, require_shape
+from corundum.nn.arguments import (
+    Sizes,
+    count,
+    lengths,
+    require_floating,
+    require_fraction,
+    require_shape,
+    require_tensor,
+)
 from corundum.nn.module import Module
 from corundum.nn.parameter import blank
 from corundum.ops import zeros
@@ -33,7 +41,10 @@ def _channel_shape(who: str, x: Tensor, **vectors: Tensor | None) -> Shape:
     if x.ndim < 2:
         raise ShapeError(f"{who} takes [batch, channels, ...], not {x.spec}.")
     for name, vector in vectors.items():
-        if vector is not None and vector.shape != x.shape[1:2]:
+        if vector is None:
+            continue
+        require_tensor(who, vector)
+        if vector.shape != x.shape[1:2]:
             raise ShapeError(f"{who}: {x.spec} has {x.shape[1]} channels, but {name} is {vector.spec}.")
     return (x.shape[1], *(1,) * (x.ndim - 2))
 
