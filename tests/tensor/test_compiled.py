@@ -3,6 +3,7 @@
 import argparse
 import collections
 import dataclasses
+import types
 from functools import partial
 
 import numpy as np
@@ -234,7 +235,7 @@ def test_equal_scalars_of_different_types_differ(compile):
 
 @compiled_equals_eager(retraces=1)
 def test_a_large_captured_array_is_guarded_by_its_contents(compile):
-    table = np.zeros(10_000, np.float32)
+    table = np.zeros(300_000, np.float32)
     step = compile(lambda x: x + table[:4])
     yield from (step(batch()), step(batch()))
     table[0] = 1
@@ -257,16 +258,19 @@ def test_a_log_that_is_kept_outside_is_no_concern(compile):
         model: nn.Module
         losses: list
 
-        def step(self, x):
-            return self.model(x).sum().detach()
+        def __post_init__(self):
+            self.optimizer = optim.SGD(self.model.parameters(), lr=0.1)
+
+        def learn(self, x):
+            return train(self.model, self.optimizer, x)
 
     trainer = Trainer(network(), [])
     trainer.model.history = []
-    step = compile(trainer.step)
+    step = compile(trainer.learn)
     for turn in range(3):
         trainer.losses.append(step(batch()))
         trainer.model.history.append(turn)
-        trainer.model.turns_taken = turn
+        trainer.model.turns_taken = trainer.step = trainer.lr = turn  # Names that the step uses otherwise.
     yield from trainer.losses
 
 
@@ -459,3 +463,58 @@ def test_a_bad_label_leaves_everything_as_it_was(compile):
         with pytest.raises(IndexError, match="4"):
             step(batch(), cr.asarray([0, 4, 2]))
         yield from (each for p in model.parameters() for each in (p, p.grad, *optimizer.state[p].values()))
+
+
+@compiled_equals_eager(retraces=0)
+def test_results_with_separate_tapes_have_separate_backwards(compile):
+    a, b = nn.Parameter(cr.ones(2)), nn.Parameter(cr.ones(2))
+
+    @compile
+    def step():
+        square = a * a
+        return square.sum(), square.max(), (b * 3).sum()
+
+    first, entangled, separate = step()
+    first.backward()
+    with pytest.raises(cr.GradientError, match="freed"):
+        entangled.backward()
+    separate.backward()
+    yield from (a.grad, b.grad)
+
+
+@compiled_equals_eager(retraces=1)
+def test_what_a_users_backward_reads_is_guarded(compile):
+    class Reverse(cr.Function):
+        forward = staticmethod(lambda ctx, x: x)
+        backward = staticmethod(lambda ctx, grad: grad * -strength)
+
+    x, step = cr.ones((), requires_grad=True), compile(Reverse.apply)
+    for strength in 1, 2:  # noqa: B007
+        step(x).backward()
+        yield x.grad
+
+
+@compiled_equals_eager(retraces=3)
+def test_mappings_that_wrap_a_dict_are_seen_through(compile):
+    user, chained, hidden = collections.UserDict(a=1), collections.ChainMap({"a": 1}), {"a": 1}
+    proxy = types.MappingProxyType(hidden)
+    step = compile(lambda x: x * user["a"] * chained["a"] * proxy["a"])
+    for mapping in {}, user, chained, hidden:
+        mapping["a"] = 2
+        yield step(batch())
+
+
+@compiled_equals_eager(retraces=1)
+def test_a_hand_written_optimizer_makes_its_state_in_the_step(compile):
+    p, state = nn.Parameter(cr.ones(2)), collections.defaultdict(dict)
+
+    @compile
+    def step():
+        p.grad = None
+        (p * p).sum().backward()
+        state[p]["velocity"] = state[p].get("velocity", 0) * 0.9 + p.grad
+        p.data -= 0.1 * state[p]["velocity"]
+
+    for _ in range(4):
+        step()
+        yield p

@@ -134,6 +134,13 @@ def test_a_write_that_would_be_lost_raises():
     assert_array_equal(x, matrix())
 
 
+def test_initialising_part_of_a_parameter_raises():
+    p = nn.Parameter(matrix())
+    for part in p[0], p.data[0]:
+        with pytest.raises(ValueError, match=r"x.data\[0\] = v"):
+            nn.init.zeros_(part)
+
+
 def test_writes_through_any_name_are_kept():
     held = {"x": matrix()}
     held["x"][0] += 1

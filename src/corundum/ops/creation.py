@@ -89,7 +89,7 @@ def linspace(
     """`num` evenly spaced numbers from `start` to `stop`, or without `endpoint` to one step short of it."""
     positions, steps = _positions(as_shape(num), device), max(num - endpoint, 1)
     values = positions.astype(float64) * ((stop - start) / steps) + start
-    exact = Where()(positions == steps, values._constant(stop, float64), values)
+    exact: Tensor = Where()(positions == steps, values._constant(stop, float64), values)
     return exact.astype(float32 if dtype is None else dtype).copy()
 
 
@@ -102,7 +102,7 @@ def eye(
     n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: str | None = None
 ) -> Tensor:
     """Ones on diagonal `k`, and zeros elsewhere."""
-    on_diagonal = _diagonals(n_rows, n_rows if n_cols is None else n_cols, device) == operator.index(k)
+    on_diagonal: Tensor = _diagonals(n_rows, n_rows if n_cols is None else n_cols, device) == operator.index(k)
     return on_diagonal.astype(float32 if dtype is None else as_dtype(dtype)).copy()
 
 

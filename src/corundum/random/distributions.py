@@ -55,7 +55,8 @@ def bernoulli(p: TensorLike = 0.5, size: ShapeLike = (), *, dtype: Any = bool) -
     """True with the probability `p`, and otherwise false."""
     if isinstance(p, int | float) and not 0 <= p <= 1:
         raise ValueError(f"bernoulli needs a probability between 0 and 1, not {p}.")
-    return (draw(_shape("bernoulli", size, p), float32) < p).astype(dtype).copy()
+    heads: Tensor = draw(_shape("bernoulli", size, p), float32) < p
+    return heads.astype(dtype).copy()
 
 
 def integers(low: int, high: int | None = None, size: ShapeLike = (), *, dtype: Any = int64) -> Tensor:
@@ -87,7 +88,7 @@ def _high_product(x: Tensor, factor: int) -> Tensor:
     (x_high, x_low), (high, low) = (x >> 32, x & mask), divmod(factor, 2**32)
     first = x_high * low + (x_low * low >> 32)
     second = x_low * high + (first & mask)
-    return x_high * high + (first >> 32) + (second >> 32)  # type: ignore[no-any-return]
+    return x_high * high + (first >> 32) + (second >> 32)
 
 
 def permutation(x: int | TensorLike) -> Tensor:

@@ -10,9 +10,9 @@ from corundum.compiler.backend import Storage
 from corundum.compiler.blueprint import Blueprint
 from corundum.ir.errors import TraceError
 from corundum.ir.graph import Graph, Node, Output, Value
-from corundum.ir.spec import Form
+from corundum.ir.spec import Form, Spec
 from corundum.tensor.modes import step_lock, tracing
-from corundum.tensor.tape import Link, Record, propagate
+from corundum.tensor.tape import Link, Record, freed_error, propagate, records_behind
 from corundum.tensor.tensor import Tensor, new_cell
 from corundum.tensor.trace import Trace
 
@@ -54,6 +54,9 @@ class Backward:
         self._passes = {tuple(result for result in range(len(results)) if result not in self.errors): everything}
         self.leaves = list(everything.gradients)
         self.saved = everything.reads()
+        tapes = {result: records_behind(link) for result, link in enumerate(self._links) if result not in self.errors}
+        self.overlaps = {i: {j for j in tapes if not tapes[i].isdisjoint(tapes[j])} for i in tapes}
+        """For each result, those whose eager tapes a backward from it would have cut."""
 
     def _attempt(self, present: tuple[int, ...]) -> _Pass | Exception:
         try:
@@ -102,11 +105,28 @@ class Backward:
 
 
 class CompiledCall(Record):
-    __slots__ = ()
+    """It is freed when each result has had its backward, or shared operations with one that has."""
+
+    __slots__ = ("_spent", "_used")
+
+    def __init__(
+        self, links: Sequence[Link], specs: Sequence[Spec], backward: Backward, saved: Sequence[Storage]
+    ) -> None:
+        super().__init__(links, specs, len(backward.overlaps) + len(backward.errors), (backward, saved))
+        self._spent: set[int] = set()
 
     def gradients(self, grads: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
         backward, saved = self.saved
+        self._used = [result for result, grad in enumerate(grads) if grad is not None]
+        if not self._spent.isdisjoint(self._used):
+            raise freed_error()
         return backward.run(saved, grads)  # type: ignore[no-any-return]
+
+    def release(self) -> None:
+        overlaps = self.saved[0].overlaps
+        self._spent.update(*(overlaps[result] for result in self._used))
+        if len(self._spent) == len(overlaps):
+            super().release()
 
 
 class Refusal(Record):

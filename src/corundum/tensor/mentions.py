@@ -14,6 +14,8 @@ _LIBRARIES = frozenset([*sys.stdlib_module_names, "corundum", "numpy", "ml_dtype
 class Mentions(NamedTuple):
     names: tuple[str, ...]
     """Whatever could name an attribute: the names in the code, and its strings."""
+    data: tuple[str, ...]
+    """Those of the names that are used in another way than to call a method."""
     globals: tuple[str, ...]
     reflects: bool
     """It may read attributes whose names it does not hold."""
@@ -22,19 +24,32 @@ class Mentions(NamedTuple):
 @lru_cache(maxsize=4096)
 def mentions(code: CodeType) -> Mentions:
     """Those of `code`, and of the functions and comprehensions inside it."""
-    names = [*code.co_names]
-    found = [each.argval for each in dis.get_instructions(code) if each.opname in _GLOBAL_ACCESS]
+    instructions = [each for each in dis.get_instructions(code) if each.opcode in dis.hasname]
+    names = [each.argval for each in instructions]
+    found = [each.argval for each in instructions if each.opname in _GLOBAL_ACCESS]
+    data = [each.argval for each in instructions if each.opname not in _GLOBAL_ACCESS and not _loads_method(each)]
     reflects = not _REFLECTION.isdisjoint(names)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             inner = mentions(constant)
             names += inner.names
+            data += inner.data
             found += inner.globals
             reflects |= inner.reflects
         else:
             parts = constant if isinstance(constant, tuple) else (constant,)
-            names += [part for part in parts if isinstance(part, str) and part.isidentifier()]
-    return Mentions(tuple(dict.fromkeys(names)), tuple(dict.fromkeys(found)), reflects)
+            data += [part for part in parts if isinstance(part, str) and part.isidentifier()]
+    return Mentions(_once_each(names + data), _once_each(data), _once_each(found), reflects)
+
+
+def _loads_method(instruction: dis.Instruction) -> bool:
+    if sys.version_info >= (3, 12):
+        return instruction.opname == "LOAD_ATTR" and bool((instruction.arg or 0) & 1)
+    return instruction.opname == "LOAD_METHOD"
+
+
+def _once_each(names: list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
 
 
 def package_of(module: object) -> str:

@@ -240,4 +240,5 @@ class Methods(Operators):
         result, square = one, self
         for bit in range(7):
             result, square = result * Where()(bits & (1 << bit) != 0, square, one), square * square
-        return result * ((exponent >= 0) | (abs(self) == 1))  # A negative power is a fraction, which is dropped.
+        whole: Self = (exponent >= 0) | (abs(self) == 1)  # Other negative powers are fractions, which are dropped.
+        return result * whole

@@ -188,7 +188,7 @@ class Replay:
         leaves = [cells[position] for position in taping.leaves]
         links = [leaf if leaf._link is None else leaf._link for leaf in leaves]
         specs = [leaf._data.spec for leaf in leaves]
-        record = CompiledCall(links, specs, len(taping.results), (taping.backward, saved))
+        record = CompiledCall(links, specs, taping.backward, saved)
         for output, position in enumerate(taping.results):
             if output not in taping.backward.errors:
                 cells[position]._requires_grad, cells[position]._link = True, (record, output)

@@ -1,28 +1,38 @@
 """A walk over everything that a function can reach, which finds what its trace may have depended on."""
 
 import enum
+import gc
 import random
 import re
 import sys
 import weakref
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import ChainMap, UserDict, UserList, defaultdict, deque
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Sequence, ValuesView
 from dataclasses import is_dataclass
 from functools import cached_property, partial
 from io import IOBase
 from pathlib import PurePath
-from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from corundum.tensor import places
+from corundum.tensor.function import Function
 from corundum.tensor.mentions import is_library, mentions, package_of
 from corundum.tensor.places import MISSING, Holder, Opaque
 from corundum.tensor.tensor import Tensor
 from corundum.tensor.watched import Hyperparameters, Watched, Wrapper, is_hyperparameter
 
-SMALL_ARRAY = 1 << 14
+SMALL_ARRAY = 1 << 20
 """Bytes up to which a reachable array is compared on every call, however the function uses it."""
 
 _PLAIN = frozenset([type(None), bool, int, str, bytes, range, type(...)])
@@ -38,6 +48,14 @@ def scalar_token(value: Any) -> Any:
     if isinstance(value, float | complex | np.generic | slice):
         return type(value), repr(value)  # As text, NaN equals itself and the two zeros differ.
     return None
+
+
+class _Mention(enum.Enum):
+    """What it takes for an attribute to count. `optimizer.step()` is no reason to guard a counter called `step`."""
+
+    ANY = enum.auto()  # For something to call.
+    AS_DATA = enum.auto()  # For data in an object of one of our classes, which our code may read.
+    AS_DATA_BY_USER = enum.auto()
 
 
 class Place(NamedTuple):
@@ -71,10 +89,11 @@ class Survey:
         self.consumed: str | None = None
         """The path of an iterator that the function may advance."""
 
-        self._names: set[str] = set()
+        self._mentioned: set[tuple[_Mention, str]] = set()
+        self._ours: set[Holder] = set()
         self._user_names: set[str] = set()
         self._reflects = False
-        self._unmentioned: defaultdict[str, list[tuple[Holder, bool]]] = defaultdict(list)
+        self._unmentioned: defaultdict[tuple[_Mention, str], list[tuple[Holder, bool]]] = defaultdict(list)
         self._unreflected: list[tuple[Holder, str, bool]] = []
         self._followed: set[tuple[int, Any]] = set()
         self._globals: dict[int, places.Globals] = {}
@@ -160,14 +179,19 @@ class Survey:
         found, name = mentions(code), code.co_qualname
         if not is_library(module):
             self._user_names.update(found.names)
+            self._mention(_Mention.AS_DATA_BY_USER, found.data)
             self._reflect(found.reflects)
             holder = self._globals_of(function.__globals__, "")
             for each in found.globals:
                 self._follow(holder, each, False)
             if function.__dict__:
                 self._attributes(places.Attributes(function.__dict__, name), FunctionType)
+        elif package_of(module) == "corundum":  # A layer may hand itself to a helper that reads its settings.
+            helpers = (function.__globals__.get(each) for each in found.globals)
+            self._queue += [(name, x) for x in helpers if isinstance(x, FunctionType) and x.__module__ == module]
         if package_of(module) == "corundum" or not is_library(module):
-            self._mention(found.names)
+            self._mention(_Mention.ANY, found.names)
+            self._mention(_Mention.AS_DATA, found.data)
         for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if id(cell) not in self.numbers:
                 self.numbers[id(cell)] = len(self.objects)
@@ -198,8 +222,12 @@ class Survey:
             return
         self._queue += [(base.__name__, base) for base in kind.__bases__]
         holder = places.ClassAttributes(kind, kind.__name__)
-        if not is_library(kind.__module__):
-            self._hold(holder)
+        if kind is Function:  # The tape calls it, unseen.
+            self._mention(_Mention.ANY, ["backward"])
+        if is_library(kind.__module__):
+            self._ours.add(holder)
+        else:
+            self._hold(holder, kind)
             self.measures.append(Place(partial(len, vars(kind)), len(vars(kind)), False))
         for name, value in vars(kind).items():
             if not name.startswith("__"):
@@ -223,6 +251,12 @@ class Survey:
         self._queue.append((kind.__name__, kind))
         if isinstance(item, dict | list | deque):
             self._container(path, item)
+        elif isinstance(item, UserDict | UserList):
+            self._queue.append((path, item.data))
+        elif isinstance(item, ChainMap):
+            self._queue.append((path, item.maps))
+        elif isinstance(item, MappingProxyType | KeysView | ValuesView | ItemsView):
+            self._queue.append((path, tuple(gc.get_referents(item))))  # The only way to the mapping behind it.
         elif (generator := _random_generator(path, item)) is not None:
             self.opaque.append(generator)
         elif isinstance(item, Iterator) and not isinstance(item, IOBase):
@@ -230,7 +264,7 @@ class Survey:
         if kind.__dictoffset__ and type(attributes := object.__getattribute__(item, "__dict__")) is dict:
             self._attributes(places.Attributes(attributes, path), kind)
         if descriptors := _slots(kind):
-            holder = self._hold(places.Slots(item, path, descriptors))
+            holder = self._hold(places.Slots(item, path, descriptors), kind)
             for name in descriptors:
                 self._follow_attribute(holder, name, holder.reader(name)(), watched)
         # A container or a record is only its contents, so a new one with the same needs no new trace.
@@ -249,7 +283,7 @@ class Survey:
 
     def _attributes(self, holder: places.Attributes, kind: type) -> None:
         watched = issubclass(kind, Watched)
-        self._hold(holder)
+        self._hold(holder, kind)
         self.measures.append(Place(holder.target.__len__, len(holder.target), watched))
         for name, value in holder.contents().items():
             if type(value) in _PLAIN and getattr(kind, name, MISSING) is value:
@@ -267,15 +301,20 @@ class Survey:
             self._follow_if_mentioned(holder, name, watched)
 
     def _follow_if_mentioned(self, holder: Holder, name: str, watched: bool) -> None:
-        if name in self._names:
+        value = holder.reader(name)()
+        if callable(value) or hasattr(type(value), "__get__"):
+            needed = _Mention.ANY
+        else:
+            needed = _Mention.AS_DATA if holder in self._ours else _Mention.AS_DATA_BY_USER
+        if (needed, name) in self._mentioned:
             self._follow(holder, name, watched)
         else:
-            self._unmentioned[name].append((holder, watched))
+            self._unmentioned[needed, name].append((holder, watched))
 
-    def _mention(self, names: Sequence[str]) -> None:
-        self._names.update(names)
+    def _mention(self, how: _Mention, names: Sequence[str]) -> None:
         for name in names:
-            for holder, watched in self._unmentioned.pop(name, ()):
+            self._mentioned.add((how, name))
+            for holder, watched in self._unmentioned.pop((how, name), ()):
                 self._follow(holder, name, watched)
 
     def _reflect(self, reflects: bool) -> None:
@@ -284,8 +323,10 @@ class Survey:
             for place in self._unreflected:
                 self._follow(*place)
 
-    def _hold(self, holder: Holder) -> Holder:
+    def _hold(self, holder: Holder, kind: type = object) -> Holder:
         self.holders.append(holder)
+        if any(package_of(base.__module__) == "corundum" for base in kind.__mro__):
+            self._ours.add(holder)
         return holder
 
     def _follow(self, holder: Holder, key: Any, watched: bool) -> None:

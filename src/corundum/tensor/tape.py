@@ -34,6 +34,26 @@ class Record:
         """An entry per input, as a primitive's `gradient` gives them."""
         raise AssertionError("a subclass has the rule")
 
+    def release(self) -> None:
+        """Let go of what `gradients` has just used."""
+        self.links, self.saved = (), None
+
+
+def freed_error() -> GradientError:
+    return GradientError(
+        "backward reached operations whose saved values an earlier backward has freed. Pass retain_graph=True to "
+        "the first, or detach() what is carried over from one step to the next."
+    )
+
+
+def records_behind(link: Link) -> set[Record]:
+    found, pending = set(), list["Link | None"]([link])
+    while pending:
+        if isinstance(last := pending.pop(), tuple) and last[0] not in found:
+            found.add(last[0])
+            pending += last[0].links
+    return found
+
 
 def propagate(seeds: Iterable[tuple[Link, "Tensor"]], *, retain: bool) -> dict["Tensor", "Tensor"]:
     """The gradient of each leaf that the seeds reach. Unless `retain`, a record lets go of its values once used."""
@@ -54,16 +74,13 @@ def propagate(seeds: Iterable[tuple[Link, "Tensor"]], *, retain: bool) -> dict["
 
     def pull(record: Record) -> None:
         if record.saved is None:
-            raise GradientError(
-                "backward reached operations whose saved values an earlier backward has freed. Pass "
-                "retain_graph=True to the first, or detach() what is carried over from one step to the next."
-            )
+            raise freed_error()
         entries = record.gradients(waiting.pop(record))
         for link, spec, entry in zip(record.links, record.specs, entries, strict=True):
             if link is not None and entry is not None:
                 send(link, _sum_to(entry() if callable(entry) else entry, spec))
         if not retain:
-            record.links, record.saved = (), None
+            record.release()
 
     with no_grad():
         for seed in seeds:

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from enum import Enum, auto
 from functools import reduce
 from sys import getrefcount
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from corundum.backends import backend_for
-from corundum.ir.dtypes import Array, DType, Number, as_dtype, bool_, is_floating, promote
+from corundum.ir.dtypes import Array, DType, Number, as_dtype, is_floating, promote
 from corundum.ir.errors import DTypeError, GradientError, ShapeError
 from corundum.ir.graph import constant
 from corundum.ir.primitive import Keeps, Kind, Primitive
@@ -18,49 +17,23 @@ from corundum.ir.spec import Order, Spec, dense_strides, order_of
 from corundum.primitives.elementwise import Copy
 from corundum.primitives.indexing import Concat
 from corundum.primitives.views import Slice
-from corundum.tensor import temporaries
 from corundum.tensor.constants import as_array, number_array, number_storage
 from corundum.tensor.conversions import Conversions
 from corundum.tensor.indexing import select
 from corundum.tensor.methods import Methods
 from corundum.tensor.modes import modes, no_grad
 from corundum.tensor.tape import Link, Record, propagate
+from corundum.tensor.writes import TEMPORARY_IN_SETITEM, Origin, Writes, lost_write
 
 if TYPE_CHECKING:
     from corundum.tensor.trace import Trace
-
-
-class Origin(Enum):
-    """Why a user might expect a write to this cell to show in another."""
-
-    VIEW = auto()  # Other libraries would share memory here.
-    ROW = auto()  # Iteration gave it.
 
 
 UNREAD: Any = object()
 """The `_grad` of a stand-in, until the trace reads or writes it."""
 
 
-def _in_place(operation: Callable[[Any, Any], Any], symbol: str) -> Any:
-    def method(self: "Tensor", other: Any) -> "Tensor":
-        def change(old: Tensor) -> Tensor:
-            new: Tensor = operation(old, other)
-            if new.shape != old.shape:
-                raise ShapeError(f"{old.spec} {symbol} ... gives {new.spec}, but a write keeps the shape.")
-            if _kind(new.dtype) > _kind(old.dtype):
-                raise DTypeError(f"{old.spec} {symbol} ... gives {new.spec}, but a write keeps the dtype.")
-            return new if new.dtype == old.dtype else new.astype(old.dtype)
-
-        return self._update(change)
-
-    return method
-
-
-def _kind(dtype: DType) -> int:
-    return 0 if dtype == bool_ else 2 if is_floating(dtype) else 1
-
-
-class Tensor(Methods, Conversions):
+class Tensor(Methods, Writes, Conversions):
     """An array that can carry gradients. It is a value: a write changes this tensor, and none made from it earlier.
 
     `Tensor(data)` starts a new leaf with a copy of `data`, which is a tensor or anything that `asarray` takes.
@@ -256,7 +229,6 @@ class Tensor(Methods, Conversions):
         written_cell(cell)._data = cell._data = new._data
 
     def _update(self, change: Callable[["Tensor"], "Tensor"]) -> Self:
-        """Replace the contents by `change(contents)`, which has the same spec, and keep the layout."""
         cell = self._live()
         target = written_cell(cell)
         if target is not cell:
@@ -273,42 +245,17 @@ class Tensor(Methods, Conversions):
             cell._requires_grad, cell._link = new._requires_grad, link_of(new)
         return self
 
-    def copy_(self, source: Any) -> Self:
-        """Take the values of `source`, broadcast to this shape and converted to this dtype."""
-        references = getrefcount(self)
-        return self._overwrite(source, references)
-
-    def fill_(self, value: "Number | Tensor") -> Self:
-        references = getrefcount(self)
-        return self._overwrite(value, references)
-
-    def zero_(self) -> Self:
-        references = getrefcount(self)
-        return self._overwrite(0, references)
-
-    def _overwrite(self, source: Any, references: int) -> Self:
-        if references == temporaries.IN_METHOD and self._origin is Origin.VIEW:
-            raise _lost_write("x[0].copy_(v)", "x[0] = v, or x.data.copy_(v) in place of x.detach().copy_(v)")
-        return self._update(lambda old: old._tensor(source, old.dtype)._broadcast(old.shape))
-
-    __iadd__, __isub__ = _in_place(operator.add, "+="), _in_place(operator.sub, "-=")
-    __imul__, __itruediv__ = _in_place(operator.mul, "*="), _in_place(operator.truediv, "/=")
-    __ifloordiv__, __imod__ = _in_place(operator.floordiv, "//="), _in_place(operator.mod, "%=")
-    __ipow__, __imatmul__ = _in_place(operator.pow, "**="), _in_place(operator.matmul, "@=")
-    __iand__, __ior__ = _in_place(operator.and_, "&="), _in_place(operator.or_, "|=")
-    __ilshift__, __irshift__ = _in_place(operator.lshift, "<<="), _in_place(operator.rshift, ">>=")
-    __ixor__ = _in_place(operator.xor, "^=")
-
     # Indexing
 
     def __getitem__(self, index: Any) -> "Tensor":
-        result = select(self, index).read(self)
-        result._origin = Origin.VIEW
+        cell, result = self._live(), select(self, index).read(self)
+        parameter = isinstance(cell._origin, Tensor) or (cell._requires_grad and cell._link is None)
+        result._origin = Origin.PART if parameter else Origin.VIEW
         return result
 
     def __setitem__(self, index: Any, values: Any) -> None:
-        if getrefcount(self) == temporaries.IN_SETITEM and not isinstance(self._origin, Tensor):
-            raise _lost_write("x[0][1] = v", "x[0, 1] = v")
+        if getrefcount(self) == TEMPORARY_IN_SETITEM and not isinstance(self._origin, Tensor):
+            raise lost_write("x[0][1] = v", "x[0, 1] = v")
         cell = self._live()
         target = written_cell(cell)
         selection, values = select(target, index), target._tensor(values, target.dtype)
@@ -358,17 +305,10 @@ def _restore(kind: type[Tensor], values: Array, order: Order, device: str, requi
     return tensor
 
 
-def _lost_write(mistake: str, remedy: str) -> ValueError:
-    return ValueError(
-        f"This write would be lost: tensors are values, so {mistake} changes only a tensor that is about to vanish. "
-        f"Write {remedy}."
-    )
-
-
 def written_cell(cell: Tensor) -> Tensor:
     """The cell that a write to `cell` is meant for."""
     if cell._origin is Origin.ROW:
-        raise _lost_write("a write to `row` in `for row in x`", "x[i] = v, or row = row.copy() first")
+        raise lost_write("a write to `row` in `for row in x`", "x[i] = v, or row = row.copy() first")
     return cell._origin._live() if isinstance(cell._origin, Tensor) else cell
 
 

@@ -1,0 +1,99 @@
+"""Writes to a whole tensor, and the signs that a write is meant for another tensor, and so would be lost."""
+
+import operator
+from collections.abc import Callable
+from enum import Enum, auto
+from sys import getrefcount
+from typing import Any, Self
+
+from corundum.ir.dtypes import DType, bool_, is_floating
+from corundum.ir.errors import DTypeError, ShapeError
+from corundum.primitives.operators import Operators
+
+
+class Origin(Enum):
+    """Why a user might expect a write to this cell to show in another."""
+
+    VIEW = auto()  # Other libraries would share memory here.
+    PART = auto()  # A view that indexing cut from a parameter.
+    ROW = auto()  # Iteration gave it.
+
+
+def lost_write(mistake: str, remedy: str) -> ValueError:
+    return ValueError(f"This write would be lost: tensors are values, so {mistake} leaves x as it is. Write {remedy}.")
+
+
+class _Probe:
+    def method(self) -> int:
+        return getrefcount(self)
+
+    def __setitem__(self, counts: list[int], _: Any) -> None:
+        counts.append(getrefcount(self))
+
+
+def _references_to_a_temporary() -> tuple[int, int]:
+    """The counts that tell a method and `__setitem__` that nobody else holds their object. Interpreters differ."""
+    named, counts = _Probe(), list[int]()
+    _Probe()[counts] = named[counts] = None
+    in_method = _Probe().method()
+    # Where a name costs no reference, the two cases look alike, and zero matches neither.
+    return in_method if in_method < named.method() else 0, counts[0] if counts[0] < counts[1] else 0
+
+
+TEMPORARY_IN_METHOD, TEMPORARY_IN_SETITEM = _references_to_a_temporary()
+
+
+def _in_place(operation: Callable[[Any, Any], Any], symbol: str) -> Any:
+    def method(self: "Writes", other: Any) -> "Writes":
+        def change(old: Operators) -> Operators:
+            new: Operators = operation(old, other)
+            if new.shape != old.shape:
+                raise ShapeError(f"{old.spec} {symbol} ... gives {new.spec}, but a write keeps the shape.")
+            if _kind(new.dtype) > _kind(old.dtype):
+                raise DTypeError(f"{old.spec} {symbol} ... gives {new.spec}, but a write keeps the dtype.")
+            return new if new.dtype == old.dtype else new.astype(old.dtype)
+
+        return self._update(change)
+
+    return method
+
+
+def _kind(dtype: DType) -> int:
+    return 0 if dtype == bool_ else 2 if is_floating(dtype) else 1
+
+
+class Writes(Operators):
+    __slots__ = ()
+
+    _origin: Any
+
+    def _update(self, change: Callable[[Any], Any]) -> Self:
+        """Replace the contents by `change(contents)`, which has the same spec, and keep the layout."""
+        raise AssertionError("a subclass has the contents")
+
+    def copy_(self, source: Any) -> Self:
+        """Take the values of `source`, broadcast to this shape and converted to this dtype."""
+        references = getrefcount(self)
+        return self._overwrite(source, references)
+
+    def fill_(self, value: Any) -> Self:
+        references = getrefcount(self)
+        return self._overwrite(value, references)
+
+    def zero_(self) -> Self:
+        references = getrefcount(self)
+        return self._overwrite(0, references)
+
+    def _overwrite(self, source: Any, references: int) -> Self:
+        # A part has a name in a call such as init.zeros_(x[0]), but who overwrites all of it means the parameter.
+        if self._origin is Origin.PART or (self._origin is Origin.VIEW and references == TEMPORARY_IN_METHOD):
+            raise lost_write("overwriting x[0] or x.detach()", "x[0] = v, x.data[0] = v or x.data.copy_(v)")
+        return self._update(lambda old: old._tensor(source, old.dtype)._broadcast(old.shape))
+
+    __iadd__, __isub__ = _in_place(operator.add, "+="), _in_place(operator.sub, "-=")
+    __imul__, __itruediv__ = _in_place(operator.mul, "*="), _in_place(operator.truediv, "/=")
+    __ifloordiv__, __imod__ = _in_place(operator.floordiv, "//="), _in_place(operator.mod, "%=")
+    __ipow__, __imatmul__ = _in_place(operator.pow, "**="), _in_place(operator.matmul, "@=")
+    __iand__, __ior__ = _in_place(operator.and_, "&="), _in_place(operator.or_, "|=")
+    __ilshift__, __irshift__ = _in_place(operator.lshift, "<<="), _in_place(operator.rshift, ">>=")
+    __ixor__ = _in_place(operator.xor, "^=")
