@@ -12,8 +12,9 @@ import pytest
 
 import corundum as cr
 from corundum import nn, optim
+from corundum.backends.cpu import BACKEND
 from corundum.ir.spec import Spec
-from corundum.tensor import is_tracing, plan
+from corundum.tensor import cache, is_tracing, plan
 
 
 def test_branching_on_a_traced_value_names_both_lines():
@@ -128,6 +129,23 @@ def test_the_cache_drops_what_was_used_longest_ago():
 
     counts = [(step(cr.zeros(()), turn), len(step.retraces))[1] for turn in (0, 1, 0, 2, 0, 1)]
     assert counts == [0, 1, 1, 2, 2, 3]
+
+
+def test_the_cache_is_bounded_in_bytes_too(monkeypatch):
+    monkeypatch.setattr(cache, "ARENA_BUDGET", 0)
+    step = cr.compile(lambda x: x @ x @ x)
+    for size in *range(2, 3 + cache.GUARDS_KEPT), 3, 2:
+        step.blueprint(cr.ones((size, size)))
+    assert len(step.retraces) == cache.GUARDS_KEPT + 1
+
+
+def test_the_back_ends_settings_are_guarded(monkeypatch):
+    monkeypatch.setattr(BACKEND, "winograd", True)
+    step = cr.compile(cr.exp)
+    step(cr.ones(1))
+    cr.set_winograd(False)
+    step(cr.ones(1))
+    assert step.retraces == ["the back end's settings changed"]
 
 
 def test_a_step_keeps_no_argument_alive_and_updates_in_place():

@@ -1,7 +1,6 @@
 """Questions about dtypes."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -22,8 +21,7 @@ _KINDS: dict[str, tuple[DType, ...]] = {
 }
 
 
-@dataclass(frozen=True)
-class FloatLimits:
+class FloatLimits(NamedTuple):
     bits: int
     eps: float
     max: float
@@ -32,8 +30,7 @@ class FloatLimits:
     dtype: DType
 
 
-@dataclass(frozen=True)
-class IntegerLimits:
+class IntegerLimits(NamedTuple):
     bits: int
     max: int
     min: int

@@ -2,8 +2,7 @@
 
 import copy
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from corundum.backends import backend_for
 from corundum.compiler.backend import Storage
@@ -22,8 +21,7 @@ def blueprint_of(graph: Graph) -> Blueprint:
     return Blueprint(graph, backend_for(values[0].spec.device if values else "cpu"))
 
 
-@dataclass
-class _Pass:
+class _Pass(NamedTuple):
     """The backward pass from some of the results. Its nodes still read values of the forward graph."""
 
     cotangents: list[Value]

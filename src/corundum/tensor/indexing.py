@@ -1,9 +1,8 @@
 """NumPy's indexing, as a slice followed by one gather of rows."""
 
 import operator
-from dataclasses import dataclass
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,8 +17,7 @@ if TYPE_CHECKING:
     from corundum.tensor.tensor import Tensor
 
 
-@dataclass(slots=True)
-class Selection:
+class Selection(NamedTuple):
     """An index, resolved against a shape."""
 
     ranges: tuple[range, ...]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from operator import getitem, is_
 from types import CellType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -174,8 +174,7 @@ def container_holder(container: Any, path: str) -> Holder:
     return (Items if isinstance(container, dict) else Elements)(container, path)
 
 
-@dataclass(frozen=True)
-class Opaque:
+class Opaque(NamedTuple):
     """State that has no places, so that a change can be noticed and undone, but not replayed."""
 
     path: str
@@ -188,8 +187,7 @@ def checksum(array: Any) -> tuple[Any, ...]:
     return array.shape, array.dtype, zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
 
-@dataclass(frozen=True)
-class Write:
+class Write(NamedTuple):
     holder: Holder
     key: Any
     value: Any

@@ -56,8 +56,7 @@ class Rebinding(NamedTuple):
         holder.write(*self.key_and_value.fill(cells, guard, containers))
 
 
-@dataclass
-class Assumptions:
+class Assumptions(NamedTuple):
     pinned: list[Tensor]
     grads: list[tuple[int, bool]]
     """For each `grad` that was read, its owner in the pool, and whether it was None."""
@@ -111,8 +110,7 @@ def describe_forms(what: str, before: Sequence[Form], after: Sequence[Form]) -> 
     return f"{what}, {new.spec}, changed its strides from {old.strides} to {new.strides}"
 
 
-@dataclass
-class Taping:
+class Taping(NamedTuple):
     """How a call joins the outer tape."""
 
     backward: Backward

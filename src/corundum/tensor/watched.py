@@ -1,9 +1,8 @@
 """Classes that help a compiled function's guards: objects that report changes, and numbers that need no guard."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from corundum.ir.dtypes import DType, Number
 from corundum.tensor.modes import modes, tracing
@@ -111,8 +110,7 @@ class Hyperparameters(dict[str, Any]):
         super().update(*others, **items)
 
 
-@dataclass(frozen=True)
-class _Item:
+class _Item(NamedTuple):
     key: str
 
     def __call__(self, group: Hyperparameters) -> Any:
