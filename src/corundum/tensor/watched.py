@@ -1,8 +1,9 @@
 """Classes that help a compiled function's guards: objects that report changes, and numbers that need no guard."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 from corundum.ir.dtypes import DType, Number
 from corundum.tensor.modes import modes, tracing
@@ -110,7 +111,8 @@ class Hyperparameters(dict[str, Any]):
         super().update(*others, **items)
 
 
-class _Item(NamedTuple):
+@dataclass(frozen=True)
+class _Item:
     key: str
 
     def __call__(self, group: Hyperparameters) -> Any:
