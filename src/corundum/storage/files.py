@@ -99,7 +99,7 @@ def _open(path: Path) -> Iterator[tuple[Any, dict[str, str]]]:
     with path.open("rb") as raw:  # Python's errors for a folder or a forbidden file are clearer than the library's.
         start = raw.read(32)
     try:
-        with safe_open(path, framework="numpy") as file:  # type: ignore[no-untyped-call]
+        with safe_open(path, framework="numpy") as file:
             header = file.metadata() or {}
             require_version(path, header.get(_VERSION_KEY, "1"), VERSION, "tensor file")
             yield file, header
