@@ -1,0 +1,6 @@
+"""`python -m corundum`."""
+
+from corundum.cli import main
+
+if __name__ == "__main__":
+    main()

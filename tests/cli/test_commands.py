@@ -1,0 +1,159 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import corundum as cr
+from corundum import models
+from corundum.backends.cpu import describe
+from corundum.cli import main
+from corundum.data import fashion_mnist
+from idx_files import NAMES, stripes, write_all
+
+ARRAYS = (*stripes(96), *stripes(32, seed=1))
+QUICK = ("--model", "mlp", "--epochs", 2, "--batch-size", 32)
+
+
+@pytest.fixture
+def corundum(capsys):
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=stop.value.code, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def data(tmp_path):
+    return write_all(tmp_path / "[red]stripes", ARRAYS)  # The brackets must not be taken for markup.
+
+
+def assert_fails(result, message):
+    assert result.code
+    errors = [line for line in result.err.splitlines() if line.startswith("Error: ")]
+    assert len(errors) == 1
+    assert message in errors[0]
+    assert not result.out
+
+
+def test_the_defaults_learn_the_sample(corundum, tmp_path):
+    result = corundum("train", "--json", "--out", tmp_path)
+    assert result.code == 0
+    report = json.loads(result.out)
+    assert report.keys() == {"accuracy", "loss", "seconds", "samples_per_second"}
+    assert report["accuracy"] >= 0.8
+    assert report["samples_per_second"] * report["seconds"] >= 3 * 3400
+
+    classifier, held_out = models.load_classifier(tmp_path / "model.safetensors"), fashion_mnist.sample().held_out
+    assert (classifier.architecture, classifier.classes) == ("cnn", fashion_mnist.CLASSES)
+    with cr.no_grad():
+        logits = np.asarray(classifier(cr.asarray(held_out.images)), np.float64)
+    losses = np.log(np.exp(logits).sum(1)) - logits[np.arange(1000), held_out.labels]
+    assert losses.mean() == pytest.approx(report["loss"], rel=1e-3)
+    assert np.mean(logits.argmax(1) == held_out.labels) == pytest.approx(report["accuracy"], abs=0.002)
+
+
+@pytest.mark.parametrize(("model", "epochs"), [("mlp", 2), ("cnn", 5), ("resnet18", 10)])
+def test_each_model_learns_from_a_folder(corundum, data, model, epochs):
+    result = corundum("train", "--data", data, "--model", model, "--epochs", epochs, "--batch-size", 32, "--json")
+    assert json.loads(result.out)["accuracy"] > 0.9
+
+
+def test_a_pipe_gets_plain_lines(corundum, data):
+    result = corundum("train", "--data", data, *QUICK)
+    lines = result.out.splitlines()
+    assert lines[0].endswith(str(data))
+    assert lines[1] == "96 images of 1 x 8 x 10 in 3 classes, and 32 held out"
+    assert [line[:9] for line in lines[2:]] == ["epoch 1/2", "epoch 2/2", "Held-out "]
+    assert all(line.isprintable() for line in lines)
+    assert not result.err
+
+
+def test_the_seed_decides_the_weights(corundum, data, tmp_path):
+    def weights(seed):
+        corundum("train", "--data", data, *QUICK, "--seed", seed, "--out", tmp_path / "new" / "run")
+        return np.asarray(cr.load(tmp_path / "new" / "run" / "model.safetensors")["0.weight"])
+
+    first = weights(1)
+    assert np.array_equal(first, weights(1))
+    assert not np.array_equal(first, weights(2))
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [
+        ("--epochs", 0),
+        ("--epochs", "many"),
+        ("--batch-size", -1),
+        ("--lr", 0),
+        ("--lr", "nan"),
+        ("--lr", "inf"),
+        ("--seed", -1),
+        ("--model", "vgg"),
+        ("--data", "no-such-folder"),
+        ("--data", ""),
+        ("--speed", 2),
+    ],
+)
+def test_a_bad_option_is_named(corundum, option, value):
+    assert_fails(corundum("train", option, value), option)
+
+
+def test_damaged_data_is_named(corundum, data):
+    (data / NAMES[0]).write_bytes((data / NAMES[0]).read_bytes()[:100])
+    assert_fails(corundum("train", "--data", data), f"{data / NAMES[0]} is cut short")
+
+
+def test_images_too_small_for_the_model(corundum, tmp_path):
+    assert_fails(corundum("train", "--data", write_all(tmp_path, stripes(20, (4, 4)))), "at least 6 x 6")
+
+
+@pytest.mark.parametrize("out", ["file", "file/below", "taken"])
+def test_an_unusable_out_fails_before_training(corundum, data, tmp_path, out):
+    (tmp_path / "file").touch()
+    (tmp_path / "taken" / "model.safetensors").mkdir(parents=True)
+    assert_fails(corundum("train", "--data", data, "--out", tmp_path / out), "--out: cannot write")
+
+
+def test_a_diverging_run_keeps_the_old_model(corundum, data, tmp_path):
+    (tmp_path / "model.safetensors").write_text("old")
+    assert_fails(corundum("train", "--data", data, *QUICK, "--lr", 1e30, "--out", tmp_path, "--json"), "learning rate")
+    assert (tmp_path / "model.safetensors").read_text() == "old"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_ctrl_c_ends_the_run_quietly(data, tmp_path):
+    options = ["--data", data, "--model", "mlp", "--epochs", "1000000", "--out", tmp_path / "run"]
+    command = [sys.executable, "-m", "corundum", "train", *options]
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job's children would ignore it.
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, previous)
+    try:
+        assert any(line.startswith("epoch") for line in process.stdout)
+        process.send_signal(signal.SIGINT)
+        _, err = process.communicate(timeout=60)
+    finally:
+        process.kill()
+    assert (process.returncode, err) == (130, "Interrupted.\n")
+    assert not any((tmp_path / "run").iterdir())
+
+
+def test_info_shows_the_back_end(corundum):
+    result = corundum("info")
+    assert result.code == 0
+    assert describe()["target"] in result.out
+    assert all(name in result.out for name in ("threads", "cache"))
+
+
+def test_importing_the_library_leaves_heavy_modules_alone():
+    code = "import sys, corundum; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "corundum.storage" in loaded
+    assert not {"rich", "typer", "urllib.request", "huggingface_hub"} & set(loaded)
