@@ -22,6 +22,7 @@ from corundum.ir.spec import Form, Spec
 def make_plan(graph: Graph, backend: Backend) -> Plan:
     graph = simplify(decompose(fold_batch_norm(simplify(share(graph)))))
     graph, layout = choose_layouts(graph, backend)
+    groups = schedule(fuse(graph, layout))
     places = place_values(graph, layout)
     inputs = [places[entry.value] for entry in graph.inputs]
     outputs = [places[output.value] for output in graph.outputs]
@@ -29,7 +30,7 @@ def make_plan(graph: Graph, backend: Backend) -> Plan:
         if buffer.role is Role.ARENA:
             buffer.role, buffer.position = Role.RESULT, number
     steps = []
-    for group in schedule(fuse(graph, layout)):
+    for group in groups:
         group.places = places
         steps += lower(group, backend)
     steps = prepare_once(steps, {place.buffer for place, entry in zip(inputs, graph.inputs, strict=True) if entry.stable})

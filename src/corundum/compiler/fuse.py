@@ -18,6 +18,7 @@ from corundum.primitives.reductions import Reduction
 ROW_ELEMENTS = 1 << 15
 """The longest row that one thread reduces alone when there are too few rows to keep many threads busy."""
 MANY_ROWS = 64
+RECOMPUTED_ELEMENTS, RECOMPUTED_NODES = 1 << 16, 6
 
 _LOOPS = (Kind.ELEMENTWISE, Kind.REDUCTION)
 _Inline = Callable[[Node, Value, Node], bool]
@@ -48,6 +49,7 @@ class _Fuser:
             for value in node.inputs:
                 self.readers[value].append(node)
                 self.users[root(value).node].append((value, node))
+        self.outputs = {root(output.value) for output in graph.outputs}
         self.results = {root(output.value) for output in graph.outputs if output.replaces is None}
 
     def start(self, node: Node) -> Group:
@@ -129,6 +131,36 @@ class _Fuser:
         ):
             pass
 
+    def recompute(self, group: Group) -> None:
+        """Compute again, instead of reading, what follows in a few steps from values that the group reads anyway.
+
+        So the gradient of a rectifier after a batch norm reads one large array, where it would read two.
+        """
+        size = prod(group.shape)
+        large = [value for value in group.inputs if value.spec.shape == group.shape and value.node]
+        if group.anchor:
+            large = [value for value in large if value not in group.anchor.inputs]
+        for value in large if size >= RECOMPUTED_ELEMENTS else ():
+            read, nodes, pending = set(group.inputs) - {value}, list[Node](), [value]
+            while pending and len(nodes) < RECOMPUTED_NODES:
+                maker = pending[-1].node
+                if not maker or maker.primitive.kind is not Kind.ELEMENTWISE or maker in nodes + group.nodes:
+                    break
+                if self.group[maker].rowwise or pending.pop().spec.shape != group.shape:
+                    nodes.clear()
+                    break
+                nodes.append(maker)
+                pending += [x for x in maker.inputs if x not in read and x.spec.size * 16 > size]
+            if nodes and not pending:
+                group.nodes = nodes[::-1] + group.nodes
+
+    def settle(self, node: Node, group: Group) -> None:
+        """Lay a value that does not mind its layout, and that only loops read, in the order of the loop that makes it."""
+        value = node.outputs[0]
+        if value in self.layout.indifferent and value not in self.outputs and group.strides and value.spec.shape == group.shape:
+            if all(_within_row(node, used, user) for used, user in self.users[node]):
+                self.layout.strides[value] = group.strides
+
 
 def _fits(group: Group, other: Group) -> bool:
     """Whether one loop can serve both groups."""
@@ -165,13 +197,17 @@ def fuse(graph: Graph, layout: Layout) -> list[Group]:
             fuser.join_row(fuser.group[node])
 
     groups = list(dict.fromkeys(fuser.group[node] for node in fuser.nodes))
-    needed = {root(output.value) for output in graph.outputs}
     for group in groups:
-        needed.update(root(value) for _, value, _ in fuser.leaving(group))
         group.nodes = []
     for node in fuser.nodes:
+        fuser.group[node].nodes.append(node)
+    for group in groups:
+        fuser.recompute(group)
+    needed = {root(output.value) for output in graph.outputs}
+    needed.update(root(value) for group in groups for value in group.inputs)
+    for node in fuser.nodes:
         group = fuser.group[node]
-        group.nodes.append(node)
         carries = group.anchor is None or (group.layouts is not None and group.layouts.channel is not None)
         group.stored += [value for value in node.outputs if value in needed or not carries]
-    return groups
+        fuser.settle(node, group)
+    return [group for group in groups if group.stored]

@@ -93,6 +93,12 @@ class Group:
     """The values that are needed outside the group."""
     places: Mapping[Value, Place] = field(default_factory=dict)
 
+    @property
+    def inputs(self) -> list[Value]:
+        """The values that it reads from memory."""
+        made = {value for node in self.nodes for value in node.outputs}
+        return list(dict.fromkeys(value for node in self.nodes for value in node.inputs if value not in made))
+
 
 @dataclass(eq=False)
 class Step:

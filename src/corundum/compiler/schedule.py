@@ -16,7 +16,7 @@ def schedule(groups: list[Group]) -> list[Group]:
     maker = {value: number for number, group in enumerate(groups) for value in group.stored}
     followers, waiting = defaultdict(list), []
     for number, group in enumerate(groups):
-        needs = {maker.get(root(value), number) for node in group.nodes for value in node.inputs} - {number}
+        needs = {maker.get(root(value), number) for value in group.inputs} - {number}
         waiting.append(len(needs))
         for need in needs:
             followers[need].append(number)

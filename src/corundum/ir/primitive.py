@@ -39,6 +39,15 @@ class Keeps(Flag):
     BOTH = INPUTS | OUTPUTS
 
 
+class Precision(Enum):
+    """What autocast converts a primitive's float operands to. It leaves float64 alone."""
+
+    GIVEN = auto()  # Nothing.
+    NARROW = auto()  # The narrow float.
+    MIXED = auto()  # The same, except for float32 after the first operand: weights need no narrow copy.
+    WIDE = auto()  # float32, for its range.
+
+
 @dataclass(frozen=True)
 class Draw:
     """A sample's operand: uniform in `[low, high)`, and of the dtype under test unless it names its own."""
@@ -70,6 +79,7 @@ class Primitive:
     kind: ClassVar[Kind]
     dtypes: ClassVar[tuple[DType, ...]] = FLOATING
     keeps: ClassVar[Keeps] = Keeps.BOTH
+    precision: ClassVar[Precision] = Precision.GIVEN
     samples: ClassVar[tuple[Sample, ...]] = ()
 
     if TYPE_CHECKING:  # Each subclass gives these the signature that suits it.
@@ -124,6 +134,10 @@ class Primitive:
     def require(self, condition: bool, problem: str, *operands: Spec) -> None:
         if not condition:
             raise ShapeError(f"{self.name} of {' and '.join(map(str, operands))}: {problem}.")
+
+    def require_factors(self, x: Spec, weight: Spec) -> None:
+        """As `require_dtype`, but a narrow `x` may have a float32 weight. The product has the dtype of `x`."""
+        self.require_dtype(*((x,) if x.dtype in NARROW and weight.dtype == float32 else (x, weight)))
 
     def require_dtype(self, *operands: Spec) -> None:
         """The operands must share one of the dtypes that this primitive is defined for."""

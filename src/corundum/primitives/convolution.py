@@ -10,7 +10,7 @@ import numpy as np
 
 from corundum.ir.dtypes import Array
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Gradients, Keeps, Kind, Primitive, Sample
+from corundum.ir.primitive import Gradients, Keeps, Kind, Precision, Primitive, Sample
 from corundum.ir.spec import Shape, Spec
 from corundum.primitives.window import Window, window
 
@@ -41,10 +41,11 @@ class Windowed(Primitive):
 class Convolution(Windowed):
     """Cross-correlation, with zeros for padding."""
 
+    precision = Precision.MIXED
     samples = tuple(Sample(x, w, window=window, groups=groups) for x, w, window, groups in _CASES)
 
     def infer(self, x: Spec, weight: Spec) -> Spec:
-        self.require_dtype(x, weight)
+        self.require_factors(x, weight)
         self.require(weight.shape[2:] == self.window.size, f"the window is {self.window.size}", x, weight)
         positions = self.window.slide(self, x, weight)
         channels, (filters, depth) = x.shape[1], weight.shape[:2]
@@ -64,7 +65,7 @@ class Convolution(Windowed):
     def gradient(self, grad: Operand, out: Operand, x: Operand, weight: Operand) -> Gradients:
         return (
             lambda: TransposedConvolution(self.window, self.groups, x.shape[2:])(grad, weight),
-            lambda: ConvolutionWeightGradient(self.window, self.groups)(x, grad),
+            lambda: ConvolutionWeightGradient(self.window, self.groups)(x, grad).astype(weight.dtype),
         )
 
     def flops(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> int:
@@ -75,6 +76,7 @@ class TransposedConvolution(Windowed):
     """The adjoint of `Convolution` in its input, whose image has the shape `image`: also that input's gradient."""
 
     image: Shape
+    precision = Precision.MIXED
     samples = tuple(
         Sample(_output(x, w, window), w, window=window, groups=groups, image=x[2:]) for x, w, window, groups in _CASES
     )
@@ -98,7 +100,7 @@ class TransposedConvolution(Windowed):
     def gradient(self, grad: Operand, out: Operand, y: Operand, weight: Operand) -> Gradients:
         return (
             lambda: Convolution(self.window, self.groups)(grad, weight),
-            lambda: ConvolutionWeightGradient(self.window, self.groups)(grad, y),
+            lambda: ConvolutionWeightGradient(self.window, self.groups)(grad, y).astype(weight.dtype),
         )
 
     def flops(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> int:
@@ -108,6 +110,7 @@ class TransposedConvolution(Windowed):
 class ConvolutionWeightGradient(Windowed):
     """The adjoint of `Convolution` in its weight, given its input `x` and the gradient `y` of its output."""
 
+    precision = Precision.NARROW
     samples = tuple(Sample(x, _output(x, w, window), window=window, groups=groups) for x, w, window, groups in _CASES)
 
     def infer(self, x: Spec, y: Spec) -> Spec:

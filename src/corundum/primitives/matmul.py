@@ -8,7 +8,7 @@ import numpy as np
 
 from corundum.ir.dtypes import NUMERIC, Array
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Gradients, Keeps, Kind, Primitive, Sample
+from corundum.ir.primitive import Gradients, Keeps, Kind, Precision, Primitive, Sample
 from corundum.ir.spec import Spec
 from corundum.primitives.views import transpose_matrices
 
@@ -21,6 +21,7 @@ class MatMul(Primitive):
 
     transposed: bool = False
     kind, keeps, dtypes = Kind.OPAQUE, Keeps.INPUTS, NUMERIC
+    precision = Precision.MIXED
     samples = (
         Sample((13, 9), (9, 21)),
         Sample((2, 7, 9), (19, 9), transposed=True),
@@ -31,7 +32,7 @@ class MatMul(Primitive):
     )
 
     def infer(self, a: Spec, b: Spec) -> Spec:
-        self.require_dtype(a, b)
+        self.require_factors(a, b)
         self.require(a.ndim >= 2 and b.ndim >= 2, "both need at least two axes", a, b)
         depth, columns = b.shape[:-3:-1] if self.transposed else b.shape[-2:]
         self.require(a.shape[-1] == depth, f"the inner lengths {a.shape[-1]} and {depth} differ", a, b)
@@ -48,7 +49,7 @@ class MatMul(Primitive):
             left, right = (grad, a) if self.transposed else (a, grad)
             if b.ndim == 2:  # One long product, instead of a stack of them and its sum.
                 left, right = (x.reshape((prod(x.shape[:-1]), x.shape[-1])) for x in (left, right))
-            return MatMul()(transpose_matrices(left), right)
+            return MatMul()(transpose_matrices(left), right).astype(b.dtype)
 
         return lambda: MatMul(not self.transposed)(grad, b), of_b
 

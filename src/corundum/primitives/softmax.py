@@ -6,7 +6,7 @@ import numpy as np
 
 from corundum.ir.dtypes import Array, int64, working
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Primitive, Sample
+from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Precision, Primitive, Sample
 from corundum.ir.spec import Spec
 from corundum.primitives.elementwise import where
 from corundum.primitives.reductions import positions_along, reduced
@@ -28,7 +28,7 @@ class Softmax(Primitive):
     """Exponentials along `axis`, scaled to sum to one."""
 
     axis: int
-    kind, keeps = Kind.COMPOSITE, Keeps.OUTPUTS
+    kind, keeps, precision = Kind.COMPOSITE, Keeps.OUTPUTS, Precision.WIDE
     samples = (Sample((3, 17), axis=1), Sample((5, 1), axis=1), Sample(Draw((4, 2, 9), -60, 60), axis=0))
 
     def infer(self, x: Spec) -> Spec:
@@ -66,7 +66,7 @@ class CrossEntropy(Primitive):
     Labels are compared with each class and never used as addresses. One that names no class costs nothing.
     """
 
-    kind, keeps = Kind.COMPOSITE, Keeps.INPUTS
+    kind, keeps, precision = Kind.COMPOSITE, Keeps.INPUTS, Precision.WIDE
     samples = (
         Sample((6, 19), Draw((6, 1), -1, 19, int64)),
         Sample(Draw((2, 3, 4, 5), -30, 30), Draw((2, 1, 4, 5), 0, 3, int64)),

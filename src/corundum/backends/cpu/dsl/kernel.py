@@ -8,6 +8,7 @@ from typing import Protocol
 
 from corundum.backends.cpu.dsl import functions
 from corundum.backends.cpu.dsl.narrow import narrow, widen
+from corundum.backends.cpu.dsl.pointer import Pointer
 from corundum.backends.cpu.dsl.target import Target
 from corundum.backends.cpu.dsl.value import Index, Value, constant
 from corundum.ir.dtypes import DType, Number, int32, int64
@@ -87,10 +88,10 @@ class Kernel:
     def variable(self, initial: Index) -> Variable:
         return Variable(self, self.index(initial))
 
-    def call(self, address: Value, *arguments: Index) -> None:
+    def call(self, address: Value, *arguments: Index | Pointer) -> Value:
         """Call another kernel, or a C function whose parameters are integers and addresses."""
-        pointer = self.emit(f"inttoptr {address} to ptr")
-        self.emit(f"call i64 {pointer}({', '.join(str(self.index(argument)) for argument in arguments)})")
+        words = [argument.address if isinstance(argument, Pointer) else self.index(argument) for argument in arguments]
+        return address.like(f"call i64 {Pointer.at(address, int64).text}({', '.join(map(str, words))})")
 
     def opaque(self, index: Value) -> Value:
         """The same number, hidden from LLVM, which would otherwise give each address made from it a counter of its own."""

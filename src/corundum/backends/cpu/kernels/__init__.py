@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from corundum.backends.cpu.kernels import convolution, indexing, matmul, pooling
+from corundum.backends.cpu.kernels import convolution, indexing, matmul, overflow, pooling
 from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.rows import along_rows
 from corundum.backends.cpu.kernels.steps import Steps
@@ -14,6 +14,7 @@ from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Form, order_of, row_major
 from corundum.primitives.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution
 from corundum.primitives.elementwise import Copy
+from corundum.primitives.identities import CheckOverflow
 from corundum.primitives.indexing import CheckIndices, Concat, Scatter, Take
 from corundum.primitives.matmul import MatMul
 from corundum.primitives.pooling import MaxPool, MaxUnpool, SumPool, SumUnpool
@@ -37,6 +38,7 @@ _FAMILIES: dict[type[Primitive], Family] = {
     MaxUnpool: Family(pooling.layouts, pooling.unpool),
     SumUnpool: Family(pooling.layouts, pooling.unpool),
     CheckIndices: Family(indexing.check_layouts, indexing.check),
+    CheckOverflow: Family(overflow.layouts, overflow.check),
     Take: Family(indexing.take_layouts, indexing.take),
     Scatter: Family(indexing.scatter_layouts, indexing.scatter),
     Concat: Family(indexing.joined_layouts, indexing.concat),

@@ -50,7 +50,10 @@ def convolution(steps: Steps, primitive: Convolution, chain: Chain, x: Place, we
 def transposed_convolution(steps: Steps, primitive: TransposedConvolution, chain: Chain, y: Place, weight: Place) -> None:
     """The pixels that agree in their position modulo the stride form a plain convolution with some of the taps."""
     window, y = primitive.window, in_working_dtype(steps, y)
-    groups, *_, channels, filters = axes_of(_by_group(weight, primitive.groups))
+    groups, *whole, channels, filters = axes_of(_by_group(weight, primitive.groups))
+    if lines := Lines.of(steps.target, y, window, chain.shape, primitive.groups, transposed=True):
+        depthwise(steps, chain, y, restride(weight, groups, *whole, filters, channels), lines)
+        return
     for phase in product(*(range(min(pair)) for pair in zip(window.stride, primitive.image, strict=True))):
         pixels = (range(start, n, s) for start, n, s in zip(phase, primitive.image, window.stride, strict=True))
         part = chain.through(Slice((range(chain.shape[0]), range(chain.shape[1]), *pixels)))

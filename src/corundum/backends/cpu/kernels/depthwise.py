@@ -17,7 +17,7 @@ from corundum.backends.cpu.dsl.value import Index, Value
 from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.formula import Formula
 from corundum.backends.cpu.kernels.pooling import pixel_axes
-from corundum.backends.cpu.kernels.steps import CHUNK_FLOPS, Steps, axes_of, ceil_divide, chunks_for, cut, restride
+from corundum.backends.cpu.kernels.steps import CHUNK_FLOPS, Steps, axes_of, ceil_divide, chunks_for, cut, restride, round_up
 from corundum.backends.cpu.kernels.sweep import combine_parts, copy, sweep_lanes
 from corundum.backends.cpu.kernels.walk import Taps, Walk, dot, unravel
 from corundum.backends.cpu.runtime.launch import Given
@@ -48,21 +48,31 @@ class Lines:
     """Both of one group."""
     groups: int
     lanes: int
+    transposed: bool
+    """Whether this is the adjoint: then the output takes the image's part in the window's formula."""
 
     @classmethod
-    def of(cls, target: Target, x: Place, window: Window, output: Shape, groups: int) -> "Lines | None":
+    def of(cls, target: Target, x: Place, window: Window, output: Shape, groups: int, transposed: bool = False) -> "Lines | None":
         channels, filters, lanes = x.shape[1] // groups, output[1] // groups, target.lanes(working(x.spec.dtype))
         if groups == 1 or max(channels, filters) > lanes:
             return None
         fields = (window.size, window.stride, window.dilation, window.before, window.after)
         leading, last = Window(*(field[:-1] for field in fields)), Window(*(field[-1:] for field in fields))
         taps = Taps(leading, x.shape[2:-1], output[2:-1], (x.strides[0], *x.strides[2:-1]))
-        lines = cls(taps, last, x.shape[-1], output[-1], x.strides[-1], channels, filters, groups, lanes - lanes % filters)
+        lanes -= lanes % filters
+        lines = cls(taps, last, x.shape[-1], output[-1], x.strides[-1], channels, filters, groups, lanes, transposed)
         return lines if sum(len(uses) for _, uses in lines.variants()) <= _MOST_UNROLLED else None
 
     @property
     def pixels(self) -> int:
-        return ceil_divide(self.width, ceil_divide(self.width, _PIXELS))
+        """The output's pixels in one step along a line."""
+        pixels = ceil_divide(self.width, ceil_divide(self.width, _PIXELS))
+        return round_up(pixels, self.last.stride[0]) if self.transposed else pixels
+
+    @property
+    def advance(self) -> int:
+        """The image's."""
+        return self.pixels // self.last.stride[0] if self.transposed else self.pixels * self.last.stride[0]
 
     def variants(self) -> list[tuple[range, tuple[tuple[int, int, int], ...]]]:
         """Runs of steps along a line that meet its ends alike, with each use: image pixel, output pixel and tap."""
@@ -71,8 +81,12 @@ class Lines:
         def uses(step: int) -> tuple[tuple[int, int, int], ...]:
             first = step * self.pixels
             pairs = ((pixel, tap) for pixel in range(min(self.pixels, self.width - first)) for tap in range(size))
-            every = ((pixel * stride + tap * dilation - before, pixel, tap) for pixel, tap in pairs)
-            return tuple(sorted(use for use in every if 0 <= first * stride + use[0] < self.length))
+            if self.transposed:
+                reaches = ((pixel + before - tap * dilation, pixel, tap) for pixel, tap in pairs)
+                every = [(reach // stride, pixel, tap) for reach, pixel, tap in reaches if reach % stride == 0]
+            else:
+                every = [(pixel * stride + tap * dilation - before, pixel, tap) for pixel, tap in pairs]
+            return tuple(sorted(use for use in every if 0 <= step * self.advance + use[0] < self.length))
 
         runs = ((list(run), key) for key, run in groupby(range(ceil_divide(self.width, self.pixels)), uses))
         return [(range(run[0], run[-1] + 1), key) for run, key in runs]
@@ -85,13 +99,15 @@ class Lines:
                     yield uses, column, lanes
 
     def reads(
-        self, k: Kernel, x: Pointer, corner: Any, step: Value, column: Value, lanes: int
+        self, k: Kernel, x: Pointer, line: Value, step: Value, column: Value, lanes: int
     ) -> Iterator[tuple[tuple[Index, ...], Index, Any]]:
         """Each line of taps that is inside the image and each channel of a group, with a loader of that line's pixels."""
-        start = x + (step * (self.pixels * self.last.stride[0] * self.pixel_step) + column // self.filters * self.channels)
+        start = x + (step * (self.advance * self.pixel_step) + column // self.filters * self.channels)
         for tap in k.grid(self.taps.window.size, unroll=3 if self.channels == 1 else 1):
-            offset, inside = self.taps.tap(corner, tap)
+            offset, inside = self.taps.reader(line, tap) if self.transposed else self.taps.tap(self.taps.corner(line), tap)
             with k.when(inside):
+                for pixel in range(self.advance):  # The next step's: the processor does not foresee these jumps.
+                    start.prefetch(offset + (self.advance + pixel + self.last.span[0] // 2) * self.pixel_step)
                 for (channel,) in k.grid([self.channels], unroll=1 if lanes == self.filters else 4):
                     yield tap, channel, partial(self._load, start + offset, channel, lanes)
 
@@ -133,10 +149,9 @@ class Depthwise:
         block, line_range, columns = lines.chunk(given)
         out, stride = given.scratch.cast(dtype) + -columns[0], given.pieces[1] + 16
         with k.loop(*line_range) as line, k.loop(ceil_divide(lines.width, lines.pixels)) as step:
-            corner = lines.taps.corner(line)
             for uses, column, lanes in lines.vectors(k, step, columns):
                 totals = [k.variable(k.constant(0, dtype, lanes)) for _ in range(lines.pixels)]
-                for leading, channel, load in lines.reads(k, given.x, corner, step, column, lanes):
+                for leading, channel, load in lines.reads(k, given.x, line, step, column, lanes):
                     weights = given.weights + (column + dot((*leading, 0, channel), self.weight_strides))
                     factors = [weights.load(tap * self.weight_strides[-2], lanes) for tap in range(lines.last.taps)]
                     for source, pixel, tap in uses:
@@ -145,7 +160,7 @@ class Depthwise:
                     out.store(stride * pixel + column, total.value)
             with k.loop((lines.width - step * lines.pixels).minimum(lines.pixels)) as pixel:
                 row = line * lines.width + step * lines.pixels + pixel
-                self.formula.row(k, given, row, columns, out + stride * pixel, block)
+                self.formula.row(k, given, row, columns, out + stride * pixel, block, ahead=lines.pixels)
 
 
 @dataclass(frozen=True)
@@ -165,11 +180,12 @@ class DepthwiseGradient:
             for column, lanes in k.vectors(*columns, lines.lanes, filters):
                 sums.store(row * filters + column, k.constant(0, sums.dtype, lanes))
         with k.loop(*line_range) as line, k.loop(ceil_divide(lines.width, lines.pixels)) as step:
-            corner = lines.taps.corner(line)
             y = given.y + (self.y_lines.offset(line) + step * (lines.pixels * self.y_step))
             for uses, column, lanes in lines.vectors(k, step, columns):
+                for pixel in range(lines.pixels, 2 * lines.pixels):
+                    y.prefetch(column + pixel * self.y_step)
                 gradients = {pixel: y.load(column + pixel * self.y_step, lanes) for _, pixel, _ in uses}
-                for leading, channel, load in lines.reads(k, given.x, corner, step, column, lanes):
+                for leading, channel, load in lines.reads(k, given.x, line, step, column, lanes):
                     start = sums + (column + dot((*leading, 0, channel), strides))
                     totals = {tap: start.load(tap * strides[-2], lanes) for _, _, tap in uses}
                     for source, pixel, tap in uses:

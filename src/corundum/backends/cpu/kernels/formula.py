@@ -9,10 +9,13 @@ from corundum.backends.cpu.dsl.kernel import Kernel
 from corundum.backends.cpu.dsl.pointer import Pointer
 from corundum.backends.cpu.dsl.value import Index, Value, join
 from corundum.backends.cpu.kernels.walk import Walk
+from corundum.backends.cpu.kernels.wishes import Wishes
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.ir.dtypes import DType, working
 from corundum.ir.primitive import Primitive
 from corundum.primitives.reductions import Reduction
+
+_MOST_STREAMS = 4
 
 Seeds: TypeAlias = Callable[[Value, int], Sequence[Value]]
 """Gives a kernel's own results at a column, for a number of lanes."""
@@ -105,6 +108,19 @@ class Formula:
         number = register - len(self.seeds) - len(self.loads)
         return self.operations[number] if number >= 0 else None
 
+    def streams(self, given: Given, row: Index, column: Index) -> list[Pointer]:
+        """Where a row starts in the first few operands that run through memory, as opposed to staying in the cache."""
+        stores = zip(given.stores, (access for _, access in self.stores), strict=True)
+        return [
+            base + (access.rows.offset(row) + column)
+            for base, access in (*zip(given.loads, self.loads, strict=True), *stores)
+            if isinstance(base, Pointer) and access.step == 1 and all(access.rows.strides)
+        ][:_MOST_STREAMS]
+
+    def wish(self, given: Given, wishes: Wishes, row: Index, columns: tuple[Value, Value], first: Index = 0) -> None:
+        for start in self.streams(given, row, columns[0] + first):
+            wishes.add(start, columns[1] - columns[0])
+
     def row(
         self,
         k: Kernel,
@@ -114,10 +130,12 @@ class Formula:
         seeds: Seeds | Pointer | None = None,
         part: Index = 0,
         first: Index = 0,
+        ahead: int = 0,
     ) -> None:
         """Emit the loop over a range of a row's columns, counted from `first`. It starts at a multiple of `lanes`.
 
-        `seeds` may be a pointer to the row of results that a kernel has left in its scratch memory.
+        `seeds` may be a pointer to the row of results that a kernel has left in its scratch memory. With
+        `ahead`, the operands of the row that many further on are fetched meanwhile.
         """
         operands, totals, along_row = Operands(k, self, given, row, first), {}, {}
         for number, (register, access) in enumerate(self.stores):
@@ -133,7 +151,10 @@ class Formula:
             before = sink.load(offset, terms.lanes, step)
             sink.store(offset, totals[number].primitive.formula(before, terms.astype(before.dtype)), step)
 
+        coming = self.streams(given, row + ahead, first) if ahead else []
         for column, lanes in k.vectors(*columns, self.lanes, self.columns):
+            for stream in coming:
+                stream.prefetch(column)
             results = [seeds.load(column, lanes)] if isinstance(seeds, Pointer) else seeds(column, lanes) if seeds else ()
             own = zip(results, self.seeds, strict=True)
             registers = [*(seed.astype(dtype) for seed, dtype in own), *operands.load(column, lanes)]

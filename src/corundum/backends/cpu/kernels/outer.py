@@ -1,126 +1,196 @@
 """Sums of outer products, `a.T @ b`: the gradient of a linear layer's or a convolution's weights.
 
-The depth is the batch, so it is long and known only at run time. Blocks of both operands are copied as they are needed.
+The depth is the batch, so it is long and known only at run time. Both operands are copied in blocks of it: by each
+chunk as it goes, or beforehand if many chunks need the same block.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import gcd, prod
+from typing import Any
 
 from corundum.backends.cpu.dsl.kernel import Kernel
 from corundum.backends.cpu.dsl.pointer import Pointer
 from corundum.backends.cpu.dsl.value import Value
 from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.formula import Access, Formula
-from corundum.backends.cpu.kernels.partition import Segments, partition
+from corundum.backends.cpu.kernels.partition import SHARED_BY, Segments, partition
 from corundum.backends.cpu.kernels.product import Stack
-from corundum.backends.cpu.kernels.steps import Steps, ceil_divide, filled
+from corundum.backends.cpu.kernels.scratch import Scratch
+from corundum.backends.cpu.kernels.steps import Steps, ceil_divide, chunks_for, cut, filled
 from corundum.backends.cpu.kernels.sweep import in_parts, sweep_lanes
-from corundum.backends.cpu.kernels.tile import Block, Tile
-from corundum.backends.cpu.kernels.walk import Taps, unravel
+from corundum.backends.cpu.kernels.tile import Block, Tile, multiply_block
+from corundum.backends.cpu.kernels.walk import Taps, Walk, unravel
+from corundum.backends.cpu.kernels.wishes import Wishes
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.compiler.plan import Place
-from corundum.ir.dtypes import int64, working
+from corundum.ir.dtypes import working
+from corundum.ir.spec import Spec
 
 _DEPTH = 128
 _LARGEST = (288, 192)  # The rows and columns of a chunk, whose blocks then share the second cache.
 
 
 @dataclass(frozen=True)
-class OuterProducts:
-    """The result's rows are the taps times the `length` of each, and a chunk has one segment of those."""
+class Left:
+    """The result's rows are the taps times the `length` of each. A strip is one segment of those, `[depth, step]`."""
 
-    tile: Tile
     taps: Taps
     length: int
-    b: Access
+    members: Walk
+
+    def piece(self, given: Given, strip: Value) -> tuple[Value, Value, Value, Value]:
+        return Segments(self.taps.window.taps, self.length, *given.segment).piece(strip)
+
+    def copy(self, k: Kernel, given: Given, member: Value, strip: Value, start: Value, count: Value, out: Pointer) -> None:
+        first_tap, taps, shift, length = self.piece(given, strip)
+        a = given.a + self.members.offset(member)
+        with k.loop(taps) as number:
+            tap = unravel(first_tap + number, self.taps.window.size[1:])[: len(self.taps.image)]
+            with k.loop(count) as level:
+                source = self.taps.address(a, given.zeros, self.taps.corner(start + level), tap) + shift
+                destination = out + (level * given.step + number * length)
+                for element, lanes in k.vectors(0, length, sweep_lanes(k.target), self.length):
+                    destination.store(element, source.load(element, lanes))
+
+    def wish(self, given: Given, wishes: Wishes, member: Value, strip: Value, level: Value) -> None:
+        if self.taps.window.taps == 1:  # Overlapping taps come mostly from the cache.
+            _, _, shift, length = self.piece(given, strip)
+            offset, _ = self.taps.tap(self.taps.corner(level), [0] * len(self.taps.image))
+            wishes.add(given.a + (shift + self.members.offset(member) + offset), length)
+
+
+@dataclass(frozen=True)
+class Right:
+    """A strip is `width` of the result's columns, as panels."""
+
+    access: Access
     columns: int
+    panel: int
+    members: Walk
+
+    def piece(self, given: Given, strip: Value) -> tuple[Value, Value]:
+        return strip * given.width, (strip * given.width + given.width).minimum(self.columns)
+
+    def _row(self, given: Given, member: Value, level: Value) -> Any:
+        return given.b + self.members.offset(member) + self.access.rows.offset(level)
+
+    def copy(self, k: Kernel, given: Given, member: Value, strip: Value, start: Value, count: Value, out: Pointer) -> None:
+        (left, right), step = self.piece(given, strip), self.access.step
+        with k.loop(count) as level:
+            source, destination = self._row(given, member, start + level), k.variable((out + level * self.panel).address)
+            for column, lanes in k.vectors(left, right, self.panel, self.columns):
+                panel = Pointer.at(destination.value, out.dtype)
+                panel.store(0, source.load(column * step, lanes, step).broadcast(lanes))
+                destination.value = (panel + count * self.panel).address
+
+    def wish(self, given: Given, wishes: Wishes, member: Value, strip: Value, level: Value) -> None:
+        if self.access.step == 1:
+            left, right = self.piece(given, strip)
+            wishes.add(self._row(given, member, level) + left, right - left)
+
+
+@dataclass(frozen=True)
+class CopyAll:
+    """Copies one operand into `[members, strips, blocks]` of `size` elements each."""
+
+    operand: Left | Right
+
+    def emit(self, k: Kernel, given: Given) -> None:
+        first = given.chunk * given.piece
+        with k.loop(first, (first + given.piece).minimum(given.count)) as number:
+            member, block, strip = unravel(number, [given.depth_blocks, given.strips])
+            start, out = block * given.block, given.out + ((member * given.strips + strip) * given.depth_blocks + block) * given.size
+            self.operand.copy(k, given, member, strip, start, (given.depth - start).minimum(given.block), out)
+
+
+@dataclass(frozen=True)
+class OuterProducts:
+    """A chunk has a strip of each operand, and a part of the blocks of the depth."""
+
+    tile: Tile
+    operands: tuple[Left, Right]
+    shared: tuple[bool, bool]
     stack: Stack
     formula: Formula
 
     def emit(self, k: Kernel, given: Given) -> None:
-        tile = self.tile
-        member, part, row_block, column_block = unravel(given.chunk, [given.parts, *given.blocks])
-        piece = Segments(self.taps.window.taps, self.length, *given.segment).piece(row_block)
-        rows, left = piece[1] * piece[3], column_block * given.width
-        right = (left + given.width).minimum(self.columns)
+        tile, (a, b) = self.tile, self.operands
+        member, part, *strips = unravel(given.chunk, [given.parts, *given.strips])
+        (first_tap, taps, shift, length), (left, right) = a.piece(given, strips[0]), b.piece(given, strips[1])
+        first_row, first_column = self.stack.origin(member, a.taps.window.taps * a.length, b.columns)
+        first_row += part * given.part_rows + first_tap * a.length + shift
+        first, last = part * given.depth_blocks // given.parts, (part + 1) * given.depth_blocks // given.parts
 
-        panels = given.scratch.cast(tile.dtype)
-        staged = panels + _DEPTH * given.width
-        out = staged + _DEPTH * given.step
-        table = (out + given.step * given.width).cast(int64)
+        scratch, wishes, rows = Scratch(given, tile.dtype), Wishes(k, given), taps * length
+        sizes, out, table = (given.block * given.step, given.block * given.width), scratch.floats(rows * given.width), scratch.addresses(rows)
+        copies = [
+            source + ((member * count + strip) * given.depth_blocks + first) * size if shared else scratch.floats(size)
+            for source, count, strip, size, shared in zip((given.a, given.b), given.strips, strips, sizes, self.shared, strict=True)
+        ]
         with k.loop(rows) as row:
-            table.store(row, (staged + row).address)
-        first, last = part * given.depth // given.parts, (part + 1) * given.depth // given.parts
-        size = (last - first - 1) // ((last - first + (_DEPTH - 1)) // _DEPTH) + 1
-        with k.loop(first, last, size) as start:
-            count = (last - start).minimum(size)
-            self._stage_a(k, given, given.a + self.stack.a.offset(member), start, count, piece, staged)
-            with k.loop(count) as level:
-                source = given.b + self.stack.b.offset(member) + self.b.rows.offset(start + level)
-                for column, lanes in k.vectors(left, right, gcd(tile.columns, sweep_lanes(k.target)), self.columns):
-                    inner = (column - left) % tile.columns
-                    values = source.load(column * self.b.step, lanes, self.b.step).broadcast(lanes)
-                    panels.store((column - left - inner) * count + level * tile.columns + inner, values)
+            table.store(row, (copies[0] + row).address)
+        with k.loop(first, last) as block:
+            start = block * given.block
+            count, following = (given.depth - start).minimum(given.block), start + given.block
+            wishes.clear()
+            for operand, strip, copy, size, shared in zip(self.operands, strips, copies, sizes, self.shared, strict=True):
+                if shared:
+                    wishes.add(copy + (block - first + 1) * size, (block + 1 < last).select(size, 0))
+                else:
+                    operand.copy(k, given, member, strip, start, count, copy)
+                    with k.when(block + 1 < last), k.loop(following, (following + count).minimum(given.depth)) as level:
+                        operand.wish(given, wishes, member, strip, level)
+            with k.when(block + 1 == last), k.loop(rows) as row:
+                self.formula.wish(given, wishes, first_row + row, (left, right), first_column)
+            a_shift, b_shift = ((block - first) * size if shared else 0 for size, shared in zip(sizes, self.shared, strict=True))
             with k.loop(0, right - left, tile.columns) as column:
-                panel = (panels + column * count).address
-                block = Block(rows, table.address, panel, (out + column).address, given.width, count, panel)
-                k.call(given.tile, *block._replace(accumulate=start - first, step=given.step))
-        first_row, first_column = self.stack.origin(member, self.taps.window.taps * self.length, self.columns)
-        first_row += part * given.part_rows + piece[0] * self.length + piece[2]
+                panel = copies[1] + (column * count + b_shift)
+                work = Block(rows, table, panel, out + column, given.width, count, panel + count * tile.columns)
+                multiply_block(k, given, wishes, work._replace(accumulate=block - first, shift=a_shift, step=given.step))
+        total = strips[0] if self.stack.in_columns else member * given.strips[0] + strips[0]
         with k.loop(rows) as row:
-            sums = out + (row * given.width - left)
-            self.formula.row(
-                k,
-                given,
-                first_row + row,
-                (left, right),
-                sums,
-                row_block if self.stack.in_columns else member * given.blocks[0] + row_block,
-                first_column,
-            )
-
-    def _stage_a(
-        self, k: Kernel, given: Given, a: Pointer, start: Value, count: Value, piece: Sequence[Value], staged: Pointer
-    ) -> None:
-        first_tap, taps, shift, length = piece
-        with k.loop(count) as level:
-            corner = self.taps.corner(start + level)
-            with k.loop(taps) as number:
-                position = unravel(first_tap + number, self.taps.window.size[1:])[: len(self.taps.image)]
-                source = self.taps.address(a, given.zeros, corner, position) + shift
-                destination = staged + (level * given.step + number * length)
-                for element, lanes in k.vectors(0, length, sweep_lanes(k.target), self.length):
-                    destination.store(element, source.load(element, lanes))
+            self.formula.row(k, given, first_row + row, (left, right), out + (row * given.width - left), total, first_column)
 
 
 def sum_outer_products(
     steps: Steps, chain: Chain, rows: Sequence[int], column: int, a: Place, taps: Taps, b: Place, access: Access, depth: int, stack: Stack
 ) -> None:
     """Seed `chain` with the sum over `depth` rows of `a`, each with its taps, times the same row of `b`."""
-    height, width = prod(chain.shape[axis] for axis in rows), chain.shape[column]
-    part_rows, lanes = height, sweep_lanes(steps.target)
-    height, width = (height, width // stack.size) if stack.in_columns else (height // stack.size, width)
+    part_rows, lanes = prod(chain.shape[axis] for axis in rows), sweep_lanes(steps.target)
+    height, width = stack.shape_of_each(part_rows, chain.shape[column])
     tile = Tile.for_columns(steps.target, working(a.spec.dtype), width)
-    (row_piece, _), (column_piece, column_blocks), parts = partition(tile, stack.size, height, width, depth, depth, _LARGEST)
+    plan = partition(tile, stack.size, height, width, depth, depth, copied=_LARGEST)
+    (row_piece, _), (column_piece, column_blocks), parts = plan
     segments = Segments.of(taps.window.taps, height // taps.window.taps, row_piece, lanes)
+    block = ceil_divide(depth, parts * ceil_divide(depth, parts * _DEPTH))
+    blocks, strips = ceil_divide(depth, block), [segments.total, column_blocks]
+    parts = min(parts, blocks)
+    # An odd count of cache lines, so that a walk down the copied rows uses every set of the cache.
+    step = (ceil_divide(segments.taps_each * segments.length_each, 16) | 1) * 16
+    common: dict[str, Any] = {
+        "a": a,
+        "b": b,
+        "zeros": filled(0, a.spec.dtype, (segments.length if taps.padded else 1,)),
+        "depth": depth,
+        "block": block,
+        "depth_blocks": blocks,
+        "segment": [segments.taps_each, segments.length_each],
+        "width": column_piece,
+        "step": step,
+    }
+    operands = Left(taps, segments.length, stack.a), Right(access, width, tile.columns, stack.b)
+    shared = column_blocks >= SHARED_BY and taps.window.taps == 1, segments.total >= SHARED_BY
+    for name, operand, count, size, wanted in zip("ab", operands, strips, (step, column_piece), shared, strict=True):
+        if wanted:
+            out = Place.new(Spec((stack.size * count * blocks, block * size), tile.dtype))
+            piece, chunks = cut(out.shape[0], chunks_for(out.spec.size))
+            own = {"out": out, "count": out.shape[0], "piece": piece, "strips": count, "size": block * size}
+            steps.launch("pack", CopyAll(operand), common | own | {"ab".replace(name, ""): 0}, chunks, [out])
+            common[name] = out
     totals = segments.total * (1 if stack.in_columns else stack.size)
     with in_parts(steps, chain, rows, column, parts) as (chain, rows, column):
         formula, arguments = chain.bind(rows, [column], gcd(lanes, tile.columns), width, totals)
-        arguments |= {
-            "a": a,
-            "b": b,
-            "zeros": filled(0, a.spec.dtype, (segments.length if taps.padded else 1,)),
-            "tile": tile,
-            "depth": depth,
-            "parts": parts,
-            "part_rows": part_rows,
-            "blocks": [segments.total, column_blocks],
-            "segment": [segments.taps_each, segments.length_each],
-            "width": column_piece,
-            # An odd count of cache lines, so that a walk down the staged rows uses every set of the cache.
-            "step": (ceil_divide(segments.taps_each * segments.length_each, 16) | 1) * 16,
-        }
-        kernel = OuterProducts(tile, taps, segments.length, access, width, stack._replace(size=0), formula)
-        chunks = stack.size * parts * segments.total * column_blocks
-        steps.launch(chain.label, kernel, arguments, chunks, chain.written, flops=chain.flops)
+        arguments |= common | {"tile": tile, "parts": parts, "part_rows": part_rows, "strips": strips}
+        kernel = OuterProducts(tile, operands, shared, stack._replace(size=0), formula)
+        steps.launch(chain.label, kernel, arguments, stack.size * parts * prod(strips), chain.written, flops=chain.flops)

@@ -9,7 +9,13 @@ from corundum.backends.cpu.kernels.tile import Tile
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 64)
 _PART_DEPTH = 128  # Less, and a part's result costs more to store than to compute.
-_PART_COST = 4  # A part's result is written, read again, and passes through memory on the way.
+SHARED_BY = 4
+"""If so many chunks need the same block of an operand, it is copied once for all of them."""
+
+# Cycles for each element.
+_PART_COST = 0.6  # A part's result is written and read again.
+_COPY_COST = 0.4
+_READ_COST = 0.04  # Reading an operand again is mostly hidden behind the products.
 
 
 class Partition(NamedTuple):
@@ -20,19 +26,24 @@ class Partition(NamedTuple):
     parts: int
 
 
-def partition(tile: Tile, groups: int, rows: int, columns: int, depth: int, most_parts: int, largest: tuple[int, int] | None = None) -> Partition:
-    """Enough chunks with the least traffic. `largest` bounds the rows and the columns of one."""
+def partition(
+    tile: Tile, groups: int, rows: int, columns: int, depth: int, most_parts: int, copied: tuple[int, int] | None = None
+) -> Partition:
+    """Enough chunks with the least traffic. If the operands are `copied`, that bounds a chunk's rows and columns."""
     wanted = ceil_divide(chunks_for(2 * groups * rows * columns * depth, CHUNK_FLOPS), groups)
-    most_rows, most_columns = largest or (rows, columns)
+    most_rows, most_columns = copied or (rows, columns)
     row_cuts = {cut(rows, max(count, ceil_divide(rows, most_rows)), tile.rows) for count in _COUNTS}
     column_cuts = {cut(columns, max(count, ceil_divide(columns, most_columns)), tile.columns) for count in _COUNTS}
 
-    def option(row_cut: tuple[int, int], column_cut: tuple[int, int]) -> tuple[int, int, Partition]:
+    def reading(times: int) -> float:
+        return times * _READ_COST + (min(times, SHARED_BY - 1) * _COPY_COST if copied else 0)
+
+    def option(row_cut: tuple[int, int], column_cut: tuple[int, int]) -> tuple[int, float, Partition]:
         blocks = row_cut[1] * column_cut[1]
         parts = min(ceil_divide(wanted, blocks), max(depth // _PART_DEPTH, 1), most_parts)
-        traffic = depth * (rows * column_cut[1] + columns * row_cut[1])
-        traffic += _PART_COST * parts * rows * columns if parts > 1 else 0
-        return max(wanted - blocks * parts, 0), traffic, Partition(row_cut, column_cut, parts)
+        cycles = depth * (rows * reading(column_cut[1]) + columns * reading(row_cut[1]))
+        cycles += _PART_COST * parts * rows * columns if parts > 1 else 0
+        return max(wanted - blocks * parts, 0), cycles, Partition(row_cut, column_cut, parts)
 
     return min(option(*cuts) for cuts in product(row_cuts, column_cuts))[-1]
 

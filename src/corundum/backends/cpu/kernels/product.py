@@ -6,17 +6,19 @@ from math import gcd, prod
 from typing import Any, NamedTuple
 
 from corundum.backends.cpu.dsl.kernel import Kernel
+from corundum.backends.cpu.dsl.pointer import Pointer
 from corundum.backends.cpu.dsl.value import Value
 from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.formula import Formula
 from corundum.backends.cpu.kernels.partition import Segments, partition
 from corundum.backends.cpu.kernels.steps import Steps, ceil_divide, filled, round_up
 from corundum.backends.cpu.kernels.sweep import in_parts, sweep_lanes
-from corundum.backends.cpu.kernels.tile import TABLE_ROWS, Block, Tile
+from corundum.backends.cpu.kernels.tile import TABLE_ROWS, Block, Tile, multiply_block
 from corundum.backends.cpu.kernels.walk import Taps, Walk, dot, unravel
+from corundum.backends.cpu.kernels.scratch import Scratch
+from corundum.backends.cpu.kernels.wishes import Wishes
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.compiler.plan import Place
-from corundum.ir.dtypes import int64
 from corundum.ir.spec import dense_strides
 
 _PANEL_BYTES = 24 << 10  # Of one segment of a panel, which stays in the first cache while the rows pass.
@@ -30,6 +32,9 @@ class Stack(NamedTuple):
     a: Walk = Walk((), (0,))
     b: Walk = Walk((), (0,))
     in_columns: bool = False
+
+    def shape_of_each(self, rows: int, columns: int) -> tuple[int, int]:
+        return (rows, columns // self.size) if self.in_columns else (rows // self.size, columns)
 
     def origin(self, number: Value, rows: Any, columns: int) -> tuple[Any, Any]:
         return (0, number * columns) if self.in_columns else (number * rows, 0)
@@ -56,8 +61,10 @@ class Product:
 
         width = round_up(min(self.columns, _BLOCK_COLUMNS), tile.columns)
         stride = width + tile.lanes * (1 - width // tile.lanes % 2)  # An odd count of vectors spreads over the cache.
-        out = given.scratch.cast(tile.dtype)
-        table = (out + TABLE_ROWS * stride).cast(int64)
+        scratch, wishes = Scratch(given, tile.dtype), Wishes(k, given)
+        out, table = scratch.floats(TABLE_ROWS * stride), scratch.addresses(TABLE_ROWS * window.taps)
+        first_row += part * given.part_rows
+        total = row_block if self.stack.in_columns else member * given.row_blocks + row_block
         with k.loop(top, bottom, given.block_rows) as start:
             count = (bottom - start).minimum(given.block_rows)
             with k.loop(count) as row:
@@ -66,37 +73,42 @@ class Product:
                     address = self.taps.address(a, given.zeros, corner, tap).address
                     table.store(row + dot(tap, dense_strides(window.size)) * TABLE_ROWS, address)
             with k.loop(left, right, width) as begin:
-                end = (begin + width).minimum(right)
-                with k.loop(*segments) as segment, k.loop(begin, end, tile.columns) as column:
-                    first_tap, taps, shift, depth = self.segments.piece(segment)
-                    whole_depth, passed = window.taps * self.segments.length, first_tap * self.segments.length + shift
-                    panel = b + (column * whole_depth + passed * tile.columns)
-                    more = column + tile.columns < end
-                    next_segment = panel + (taps * depth * tile.columns - (column - begin) * whole_depth)
-                    ahead = next_segment.unless(more | (segments[1] == 1), panel + tile.columns * whole_depth)
-                    rows, results = (table + first_tap * TABLE_ROWS).address, (out + (column - begin)).address
-                    block = Block(count, rows, panel.address, results, stride, depth, ahead.address)
-                    k.call(given.tile, *block._replace(accumulate=segment - segments[0], taps=taps, shift=shift))
+                columns = begin, (begin + width).minimum(right)
+                wishes.clear()
+                with k.loop(count) as row:
+                    self.formula.wish(given, wishes, first_row + start + row, columns, first_column)
+                if window.taps == 1:  # The rows that this thread is likely to meet next. Other windows overlap.
+                    following = start + count
+                    with k.when((columns[1] == self.columns) & (left == 0)), k.loop(following, (following + count).minimum(given.rows)) as row:
+                        wishes.add(a + self.taps.tap(self.taps.corner(row), [0] * len(window.size))[0], self.segments.length)
+                self._multiply(k, given, wishes, Block(count, table, b, out, stride, 0, b), segments, columns)
                 with k.loop(count) as row:
                     sums = out + (row * stride - begin)
-                    self.formula.row(
-                        k,
-                        given,
-                        part * given.part_rows + first_row + start + row,
-                        (begin, end),
-                        sums,
-                        row_block if self.stack.in_columns else member * given.row_blocks + row_block,
-                        first_column,
-                    )
+                    self.formula.row(k, given, first_row + start + row, columns, sums, total, first_column)
+
+    def _multiply(
+        self, k: Kernel, given: Given, wishes: Wishes, whole: Block, segments: tuple[Value, Value], columns: tuple[Value, Value]
+    ) -> None:
+        """One block, by segments of the depth and by panels."""
+        width, length = self.tile.columns, self.segments.length
+        panel_size = self.segments.taps * length * width
+        with k.loop(*segments) as segment, k.loop(*columns, width) as column:
+            first_tap, taps, shift, depth = self.segments.piece(segment)
+            passed = (first_tap * length + shift) * width
+            panel: Pointer = whole.b + (column // width * panel_size + passed)
+            next_segment = whole.b + (columns[0] // width * panel_size + passed + taps * depth * width)
+            ahead = next_segment.unless((column + width < columns[1]) | (segment + 1 == self.segments.total), panel + panel_size)
+            table, out = whole.table + first_tap * TABLE_ROWS, whole.out + (column - columns[0])
+            block = Block(whole.rows, table, panel, out, whole.out_stride, depth, ahead, segment - segments[0], taps, shift)
+            multiply_block(k, given, wishes, block)
 
 
 def multiply(
     steps: Steps, chain: Chain, rows: Sequence[int], column: int, a: Place, taps: Taps, length: int, b: Place, tile: Tile, stack: Stack
 ) -> None:
     """Seed `chain` with the product of the rows of `a`, `length` elements at each tap, and the packed `b`."""
-    height, width = prod(chain.shape[axis] for axis in rows), chain.shape[column]
-    part_rows = height
-    height, width = (height, width // stack.size) if stack.in_columns else (height // stack.size, width)
+    part_rows = prod(chain.shape[axis] for axis in rows)
+    height, width = stack.shape_of_each(part_rows, chain.shape[column])
     most = _PANEL_BYTES // (tile.columns * tile.dtype.itemsize)
     segments = Segments.of(taps.window.taps, length, most, 16)
     plan = partition(tile, stack.size, height, width, taps.window.taps * length, segments.total)

@@ -1,16 +1,19 @@
 """The innermost loops of every product, compiled once for each shape of tile and shared by all kernels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from corundum.backends.cpu.dsl.kernel import Kernel, Variable
+from corundum.backends.cpu.dsl.kernel import Kernel
 from corundum.backends.cpu.dsl.pointer import Pointer
 from corundum.backends.cpu.dsl.target import Target
 from corundum.backends.cpu.dsl.value import Index, Value
 from corundum.backends.cpu.kernels.steps import Steps, axes_of, ceil_divide, restride, round_up
 from corundum.backends.cpu.kernels.sweep import copy
+from corundum.backends.cpu.kernels.wishes import CACHE_LINE, Wishes, grant
+from corundum.backends.cpu.runtime.launch import Given
 from corundum.compiler.plan import Place
 from corundum.ir.dtypes import DType, int64
 from corundum.ir.spec import Spec
@@ -20,7 +23,6 @@ TABLE_ROWS = 96
 
 _MOST_ROWS = 8  # Each has its address in a general register.
 _UNROLL = 4
-_CACHE_LINE = 64
 
 
 class Block(NamedTuple):
@@ -31,17 +33,22 @@ class Block(NamedTuple):
     """
 
     rows: Index
-    table: Index
-    b: Index
-    out: Index
+    table: Any
+    b: Any
+    out: Any
     out_stride: Index
     depth: Index
-    ahead: Index
-    """The address of the panel that comes next, which is fetched into the cache meanwhile."""
+    ahead: Any
+    """The panel that comes next, which is fetched into the cache meanwhile."""
     accumulate: Index = 0
     taps: Index = 1
     shift: Index = 0
     step: Index = 1
+
+
+def multiply_block(k: Kernel, given: Given, wishes: Wishes, block: Block) -> None:
+    """Call the launch's `tile`, which fetches what is wished for as it goes."""
+    wishes.next.value = k.call(given.tile, *block, wishes.next.value, wishes.end.value)
 
 
 @dataclass(frozen=True)
@@ -72,25 +79,34 @@ class Tile:
         return max(1, 10 / totals) + 0.1 * (self.rows + 2 * self.vectors) / totals
 
     def emit(self, k: Kernel) -> None:
-        block = Block(*k.parameters(len(Block._fields)))
-        rows, ahead = k.index(block.rows), k.variable(block.ahead)
+        *fields, wish, last_wish = k.parameters(len(Block._fields) + 2)
+        block = Block(*fields)
+        rows, ahead, position = k.index(block.rows), k.variable(block.ahead), k.variable(wish)
+
+        def fetch() -> None:
+            for _ in range(ceil_divide(self.columns * self.dtype.itemsize, CACHE_LINE)):
+                Pointer.at(ahead.value, int64).prefetch()
+                ahead.value += CACHE_LINE
+            position.value = grant(k, position.value, last_wish)
+
         whole = rows - rows % self.rows
         with k.loop(0, whole, self.rows) as first:
-            self._multiply(k, block, first, self.rows, ahead)
+            self._multiply(k, block, first, self.rows, fetch)
         for height in range(1, self.rows):
             with k.when(rows - whole == height):
-                self._multiply(k, block, whole, height, ahead)
+                self._multiply(k, block, whole, height, fetch)
+        k.leave(position.value)
 
-    def _multiply(self, k: Kernel, block: Block, first: Value, height: int, ahead: Variable) -> None:
+    def _multiply(self, k: Kernel, block: Block, first: Value, height: int, fetch: Callable[[], None]) -> None:
         cells = list(product(range(height), range(0, self.columns, self.lanes)))
-        out = Pointer.at(k.index(block.out), self.dtype) + first * block.out_stride
+        out = Pointer.at(block.out, self.dtype) + first * block.out_stride
         totals = {cell: k.variable(k.constant(0, self.dtype, self.lanes)) for cell in cells}
         with k.when(k.index(block.accumulate) != 0):
             for (i, j), total in totals.items():
                 total.value = out.load(k.index(block.out_stride) * i + j, self.lanes)
         b, depth = k.variable(block.b), k.index(block.depth)
         with k.loop(block.taps) as tap:
-            table = Pointer.at(k.index(block.table), int64) + (tap * TABLE_ROWS + first)
+            table = Pointer.at(block.table, int64) + (tap * TABLE_ROWS + first)
             a = [Pointer.at(table.load(i), self.dtype) for i in range(height)]
             offset = k.variable(block.shift)
 
@@ -107,9 +123,7 @@ class Tile:
 
             with k.loop(depth // _UNROLL):
                 advance(_UNROLL)
-                for _ in range(ceil_divide(self.columns * self.dtype.itemsize, _CACHE_LINE)):
-                    Pointer.at(ahead.value, int64).prefetch()
-                    ahead.value += _CACHE_LINE
+                fetch()
             with k.loop(depth % _UNROLL):
                 advance(1)
         for (i, j), total in totals.items():

@@ -95,6 +95,17 @@ class Taps:
         checks = [(corner[axis + 1] + moves[axis]).within(self.image[axis]) for axis in self.padded]
         return dot(corner, self.strides) + dot(moves, self.strides[1:]), reduce(and_, checks) if checks else True
 
+    def reader(self, row: Index, tap: Sequence[Index]) -> tuple[Index, Any]:
+        """`tap` for the adjoint, whose image is the window's output: where the window is that has this tap on this row."""
+        batch, *pixel = unravel(row, self.positions)
+        window, position, inside = self.window, [batch], True
+        for axis, (stride, length) in enumerate(zip(window.stride, self.image, strict=True)):
+            reach = pixel[axis] + window.before[axis] - tap[axis] * window.dilation[axis]
+            position.append(reach // stride)
+            check = reach.within(length * stride) & (reach % stride == 0)
+            inside = check if inside is True else check & inside
+        return dot(position, self.strides), inside
+
     def address(self, image: Pointer, zeros: Pointer, corner: Sequence[Value], tap: Sequence[Index]) -> Pointer:
         """Where a tap's channels are: in `zeros`, if it falls on padding."""
         offset, inside = self.tap(corner, tap)

@@ -12,11 +12,13 @@ from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.formula import Formula
 from corundum.backends.cpu.kernels.steps import Steps, ceil_divide, round_up
 from corundum.backends.cpu.kernels.sweep import sweep_lanes
-from corundum.backends.cpu.kernels.tile import Block, Tile
+from corundum.backends.cpu.kernels.tile import Block, Tile, multiply_block
 from corundum.backends.cpu.kernels.walk import unravel
 from corundum.backends.cpu.kernels.winograd.costs import Problem, forward_scheme
-from corundum.backends.cpu.kernels.winograd.tiles import OUTPUTS, Scratch, Tiles, spread_plane, tile_grid, transform_all
+from corundum.backends.cpu.kernels.winograd.tiles import OUTPUTS, Tiles, spread_plane, tile_grid, transform_all
 from corundum.backends.cpu.kernels.winograd.transforms import PLANES, Squares, Transform, list_planes
+from corundum.backends.cpu.kernels.scratch import Scratch
+from corundum.backends.cpu.kernels.wishes import Wishes
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.compiler.plan import Place
 from corundum.ir.dtypes import float32
@@ -75,6 +77,12 @@ class Winograd:
         else:
             image = given.image + block * self.tiles.block_size(given.block)
 
+        wishes = Wishes(k, given)
+        for row, _ in self._pixels(k, first, count):
+            self.formula.wish(given, wishes, row, (left, right))
+        if self.own_tiles:
+            self.tiles.wish(k, given.image, wishes, (first + count, (first + 2 * count).minimum(given.count)))
+
         sums_plane = spread_plane(given.block * tile.columns)
         sums, pixels = scratch.floats(sums_plane * PLANES), scratch.floats(given.block * given.width * OUTPUTS**2)
         rows, planes = scratch.addresses(given.block), scratch.addresses(PLANES)
@@ -84,19 +92,22 @@ class Winograd:
             for start, depth, weights, weights_plane, ahead in self._strips(k, given, scratch, column // tile.columns):
                 with k.loop(PLANES) as number:
                     b, out = weights + number * weights_plane, sums + number * sums_plane
-                    work = Block(count, rows.address, b.address, out.address, tile.columns, depth, ahead(number).address)
-                    k.call(given.tile, *work._replace(accumulate=start, shift=number * plane + start))
+                    work = Block(count, rows, b, out, tile.columns, depth, ahead(number))
+                    multiply_block(k, given, wishes, work._replace(accumulate=start, shift=number * plane + start))
             with k.loop(0, (right - column).minimum(tile.columns), tile.lanes) as lane:
                 out, step = (pixels + (column - left + lane)).address, given.width * OUTPUTS**2
                 k.call(given.transform_sums, *Squares(planes.address, lane, tile.columns, out, given.width, step, count))
 
+        for row, number in self._pixels(k, first, count):
+            self.formula.row(k, given, row, (left, right), pixels + (number * given.width - left), block)
+
+    def _pixels(self, k: Kernel, first: Value, count: Value) -> Iterator[tuple[Value, Value]]:
+        """Each pixel of a block that is inside the result: its row there, and its number in the block."""
         with k.loop(count) as number:
             batch, down, across = unravel(first + number, self.tiles.taps.positions)
-            (height, width), top, begin = self.positions, down * OUTPUTS, across * OUTPUTS
-            with k.loop((height - top).minimum(OUTPUTS)) as i, k.loop((width - begin).minimum(OUTPUTS)) as j:
-                results = pixels + (((number * OUTPUTS + i) * OUTPUTS + j) * given.width - left)
-                row = (batch * height + top + i) * width + begin + j
-                self.formula.row(k, given, row, (left, right), results, block)
+            (height, width), top, left = self.positions, down * OUTPUTS, across * OUTPUTS
+            with k.loop((height - top).minimum(OUTPUTS)) as i, k.loop((width - left).minimum(OUTPUTS)) as j:
+                yield (batch * height + top + i) * width + left + j, (number * OUTPUTS + i) * OUTPUTS + j
 
     def _strips(self, k: Kernel, given: Given, scratch: Scratch, panel: Value) -> Iterator[Any]:
         """The transformed weights of a panel, by strips of channels, with what to fetch during each plane."""

@@ -8,11 +8,13 @@ from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.formula import Formula
 from corundum.backends.cpu.kernels.steps import Steps, ceil_divide
 from corundum.backends.cpu.kernels.sweep import in_parts, sweep_lanes
-from corundum.backends.cpu.kernels.tile import Block, Tile
+from corundum.backends.cpu.kernels.tile import Block, Tile, multiply_block
 from corundum.backends.cpu.kernels.walk import unravel
 from corundum.backends.cpu.kernels.winograd.costs import Problem, gradient_scheme
-from corundum.backends.cpu.kernels.winograd.tiles import OUTPUTS, Scratch, Tiles, spread_plane, tile_grid, transform_all
+from corundum.backends.cpu.kernels.winograd.tiles import OUTPUTS, Tiles, spread_plane, tile_grid, transform_all
 from corundum.backends.cpu.kernels.winograd.transforms import PLANES, Squares, Transform, list_planes
+from corundum.backends.cpu.kernels.scratch import Scratch
+from corundum.backends.cpu.kernels.wishes import Wishes
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.compiler.plan import Place
 from corundum.ir.dtypes import float32
@@ -51,21 +53,31 @@ class WinogradGradient:
         list_planes(k, rows, x, 1, height)
         list_planes(k, planes, sums, sums_plane)
         right = (left + given.width).minimum(self.y.channels)
+        wishes = Wishes(k, given)
         with k.loop(strip, self.x.strips if self.own_tiles else strip + 1) as strip:
             count = (self.x.channels - strip * height).minimum(height)
+            first_row = part * 9 * self.x.channels + strip * height
+            wishes.clear()
+            with k.loop(9) as tap, k.loop(count) as channel:
+                self.formula.wish(given, wishes, first_row + tap * self.x.channels + channel, (left, right))
+            if self.own_tiles:
+                with k.when(strip == 0):
+                    following = tiles[1], (tiles[1] + given.block).minimum(given.count)
+                    self.x.wish(k, given.x, wishes, following)
+                    self.y.wish(k, given.y, wishes, following)
             with k.loop(left, right, tile.columns) as column:
                 with k.loop(last - first) as block, k.loop(PLANES) as number:
                     depth = (given.count - (first + block) * given.block).minimum(given.block)
                     shift = block * x_size + (strip * PLANES + number) * x_plane
                     b, out = y + (block * y_size + (column // tile.columns * PLANES + number) * y_plane), sums + number * sums_plane
-                    work = Block(count, rows.address, b.address, out.address, tile.columns, depth, (b + y_plane).address)
-                    k.call(given.tile, *work._replace(accumulate=block, shift=shift, step=height))
+                    work = Block(count, rows, b, out, tile.columns, depth, b + y_plane)
+                    multiply_block(k, given, wishes, work._replace(accumulate=block, shift=shift, step=height))
                 with k.loop(0, (right - column).minimum(tile.columns), tile.lanes) as lane:
                     out = (taps + (column - left + lane)).address
                     squares = Squares(planes.address, lane, tile.columns, out, given.width * height, given.width, count)
                     k.call(given.transform_sums, *squares)
             with k.loop(9) as tap, k.loop(count) as channel:
-                row = (part * 9 + tap) * self.x.channels + strip * height + channel
+                row = first_row + tap * self.x.channels + channel
                 self.formula.row(k, given, row, (left, right), taps + ((tap * height + channel) * given.width - left), strip)
 
 

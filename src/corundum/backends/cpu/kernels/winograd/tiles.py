@@ -5,13 +5,15 @@ from typing import Any
 
 from corundum.backends.cpu.dsl.kernel import Kernel
 from corundum.backends.cpu.dsl.pointer import Pointer
-from corundum.backends.cpu.dsl.value import Index, Value
+from corundum.backends.cpu.dsl.value import Value
+from corundum.backends.cpu.kernels.scratch import Scratch
+from corundum.backends.cpu.kernels.wishes import Wishes
 from corundum.backends.cpu.kernels.steps import CHUNKS, Steps, ceil_divide, cut, filled
 from corundum.backends.cpu.kernels.walk import Taps, unravel
 from corundum.backends.cpu.kernels.winograd.transforms import PLANES, Squares, Transform
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.compiler.plan import Place
-from corundum.ir.dtypes import float32, int64
+from corundum.ir.dtypes import float32
 from corundum.ir.spec import Shape, Spec
 from corundum.primitives.window import Window
 
@@ -27,21 +29,6 @@ def tile_grid(positions: Shape) -> Shape:
 def spread_plane(elements: Any) -> Any:
     """The room for a plane: an odd count of cache lines, so that the 36 do not collide in the cache."""
     return ((elements + 15) // 16 | 1) * 16
-
-
-class Scratch:
-    """Hands out a thread's scratch memory."""
-
-    def __init__(self, given: Given) -> None:
-        self._next: Pointer = given.scratch.cast(float32)
-
-    def floats(self, count: Index) -> Pointer:
-        start = self._next
-        self._next += (count + 15) // 16 * 16
-        return start
-
-    def addresses(self, count: Index) -> Pointer:
-        return self.floats(count * 2).cast(int64)
 
 
 @dataclass(frozen=True)
@@ -75,6 +62,14 @@ class Tiles:
 
     def block_size(self, block: Any) -> Any:
         return self.plane(block) * (self.strips * PLANES)
+
+    def wish(self, k: Kernel, argument: list[Any], wishes: Wishes, tiles: tuple[Value, Value]) -> None:
+        """The pixels that each of these tiles has and the one before it has not."""
+        size = self.taps.window.size[0]
+        with k.loop(*tiles) as tile, k.loop(size) as i:
+            offset, inside = self.taps.tap(self.taps.corner(tile), (i, size - OUTPUTS - (size > OUTPUTS)))
+            with k.when(inside):
+                wishes.add(argument[0] + offset, (OUTPUTS - 1) * self.taps.strides[-1] + self.channels)
 
     def transform(
         self, k: Kernel, argument: list[Any], scratch: Scratch, tiles: tuple[Value, Value], out: Pointer, plane: Value

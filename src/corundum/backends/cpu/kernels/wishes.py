@@ -1,0 +1,55 @@
+"""Overlapping memory with arithmetic.
+
+A chunk alternates between products, which leave memory idle, and passes over its operands, which wait for it. So it
+lists the cache lines that it will want next, and the tile fetches a few of them in each turn of its innermost loop.
+"""
+
+from corundum.backends.cpu.dsl.kernel import Kernel
+from corundum.backends.cpu.dsl.pointer import Pointer
+from corundum.backends.cpu.dsl.value import Index, Value, join
+from corundum.backends.cpu.runtime.launch import Given
+from corundum.backends.cpu.runtime.pool import SCRATCH_BYTES
+from corundum.ir.dtypes import int64
+
+CACHE_LINE = 64
+GRANTS = 2
+"""Lines per turn. That is about as fast as memory can deliver them."""
+
+_MOST = 8192  # More would not stay in the second cache until they are used.
+_VECTOR = 4
+_WORD = int64.itemsize
+
+
+class Wishes:
+    """A list of addresses at the end of the thread's scratch memory."""
+
+    def __init__(self, k: Kernel, given: Given) -> None:
+        self._k, self._start = k, (given.scratch + (SCRATCH_BYTES - (_MOST + 2 * _VECTOR) * _WORD)).address
+        self.next, self.end = k.variable(self._start), k.variable(self._start)
+        self._seal()
+
+    def _seal(self) -> None:
+        """The tile goes on reading at the end of the list. An address that is not mapped would cost it a page walk."""
+        Pointer.at(self.end.value, int64).store(0, self._start.broadcast(GRANTS))
+
+    def clear(self) -> None:
+        self.next.value = self.end.value = self._start
+        self._seal()
+
+    def add(self, start: Pointer, elements: Index) -> None:
+        k, end = self._k, self.end.value
+        first = start.address & -CACHE_LINE
+        lines = ((start + elements).address - first + (CACHE_LINE - 1)) // CACHE_LINE
+        lines = lines.minimum(_MOST - (end - self._start) // _WORD)
+        addresses = first + join([k.index(line * CACHE_LINE) for line in range(_VECTOR)])
+        with k.loop(0, lines, _VECTOR) as line:
+            Pointer.at(end, int64).store(line, addresses + line * CACHE_LINE)
+        self.end.value = end + lines * _WORD
+        self._seal()
+
+
+def grant(k: Kernel, position: Value, end: Index) -> Value:
+    """Start fetching the next few lines of a list, and return the new position in it."""
+    for number in range(GRANTS):
+        Pointer.at(Pointer.at(position, int64).load(number), int64).prefetch()
+    return (position + GRANTS * _WORD).minimum(end)
