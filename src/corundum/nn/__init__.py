@@ -31,6 +31,7 @@ from corundum.nn.containers import ModuleList, Sequential
 from corundum.nn.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from corundum.nn.costs import Cost
 from corundum.nn.dropout import Dropout, GaussianDropout
+from corundum.nn.embedding import Embedding
 from corundum.nn.graph import Branch, Concat, Flatten, Identity, Parallel, Split, Sum
 from corundum.nn.linear import Linear
 from corundum.nn.losses import CrossEntropyLoss, L1Loss, MSELoss
@@ -77,6 +78,7 @@ __all__ = [
     "Cost",
     "CrossEntropyLoss",
     "Dropout",
+    "Embedding",
     "Flatten",
     "GaussianDropout",
     "GroupNorm",

@@ -29,6 +29,7 @@ from corundum.nn.curves import (
     tanh,
 )
 from corundum.nn.dropout import dropout, gaussian_dropout
+from corundum.nn.embedding import embedding
 from corundum.nn.linear import linear
 from corundum.nn.losses import cross_entropy, l1_loss, mse_loss
 from corundum.nn.normalization import batch_norm, group_norm, instance_norm, layer_norm, local_response_norm
@@ -57,6 +58,7 @@ __all__ = [
     "cross_entropy",
     "dropout",
     "elu",
+    "embedding",
     "gaussian_dropout",
     "gelu",
     "group_norm",

@@ -17,17 +17,23 @@ from corundum.primitives.views import BroadcastTo, slice_along, zeros
 class CheckIndices(Primitive):
     """Users' indices as int64 positions in `[0, length)`, or an `IndexError`. `Take` and `Scatter` trust the result.
 
-    Indices may count from the end. Class `labels` may not, and one that equals `ignore` passes unchanged.
+    Indices may count from the end, unless they are class `labels` or name rows of a `table` of embeddings. One that
+    equals `ignore` passes unchanged.
     """
 
     length: int
     labels: bool = False
     ignore: int | None = None
+    table: bool = False
     kind, dtypes = Kind.CHECK, INTEGER
     samples = (
         Sample(Draw((3, 19), -7, 7), length=7),
         Sample(Draw((19,), -1, 5), length=5, labels=True, ignore=-1),
     )
+
+    @property
+    def wraps(self) -> bool:
+        return not (self.labels or self.table)
 
     def infer(self, indices: Spec) -> Spec:
         if indices.dtype not in INTEGER:
@@ -35,16 +41,17 @@ class CheckIndices(Primitive):
         return indices.with_dtype(int64)
 
     def reference(self, indices: Array) -> Array:
-        bad = (indices < (0 if self.labels else -self.length)) | (indices >= self.length)
+        bad = (indices < (-self.length if self.wraps else 0)) | (indices >= self.length)
         if self.ignore is not None:
             bad &= indices != self.ignore
         if bad.any():
             first = indices[bad].flat[0]
             if self.labels:
                 raise IndexError(f"Class label {first} is out of range for {self.length} classes.")
-            raise IndexError(f"Index {first} is out of range for an axis of length {self.length}.")
+            bounds = f"a table of {self.length} embeddings" if self.table else f"an axis of length {self.length}"
+            raise IndexError(f"Index {first} is out of range for {bounds}.")
         positions = indices.astype(int64)
-        return positions if self.labels else np.where(positions < 0, positions + self.length, positions)
+        return np.where(positions < 0, positions + self.length, positions) if self.wraps else positions
 
 
 class Take(Primitive):

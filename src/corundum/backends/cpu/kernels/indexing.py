@@ -19,7 +19,7 @@ from corundum.primitives.views import Slice, UpdateSlice, slice_along
 
 @dataclass(frozen=True)
 class Check:
-    labels: bool
+    wraps: bool
     ignore: int | None
     indices: Walk
 
@@ -27,7 +27,7 @@ class Check:
         first = given.chunk * given.piece
         with k.loop(first, (first + given.piece).minimum(given.count)) as number:
             index = given.indices.load(self.indices.offset(number)).astype(int64)
-            position = index if self.labels else (index < 0).select(index + given.length, index)
+            position = (index < 0).select(index + given.length, index) if self.wraps else index
             valid = position.within(given.length)
             if self.ignore is not None:
                 valid |= index == self.ignore
@@ -45,7 +45,7 @@ def check_layouts(_: CheckIndices, indices: Form) -> Layouts:
 def check(steps: Steps, primitive: CheckIndices, chain: Chain, indices: Place) -> None:
     count, (positions,) = indices.spec.size, chain.written
     piece, chunks = cut(count, chunks_for(count))
-    kernel = Check(primitive.labels, primitive.ignore, Walk.along(indices, range(indices.spec.ndim)))
+    kernel = Check(primitive.wraps, primitive.ignore, Walk.along(indices, range(indices.spec.ndim)))
     arguments = {"indices": indices, "positions": positions, "length": primitive.length, "count": count, "piece": piece}
     steps.launch(chain.label, kernel, arguments, chunks, [positions], primitive=primitive)
 
