@@ -59,9 +59,16 @@ class Steps(list[Step]):
         self.target, self.winograd = target, winograd
 
     def launch(
-        self, label: str, kernel: Chunked, arguments: Arguments, chunks: int, writes: Iterable[Place], **details: Any
+        self,
+        label: str,
+        kernel: Chunked,
+        arguments: Arguments,
+        chunks: int,
+        writes: Iterable[Place],
+        rounds: int = 1,
+        **details: Any,
     ) -> None:
         """Every place among the arguments is read, unless it is in `writes`."""
-        launch, written = Launch(kernel, arguments), tuple(writes)
+        launch, written = Launch(kernel, arguments, rounds), tuple(writes)
         reads = tuple(place for place in launch.flat() if isinstance(place, Place) and place not in written)
         self.append(Step(label, reads, written, launch, chunks=chunks, **details))

@@ -21,6 +21,9 @@ from corundum.ir.spec import Spec
 TABLE_ROWS = 96
 """The distance between two taps in a table of row addresses."""
 
+BUSY_TOTALS = 8
+"""Two multiply-adds start in each cycle, and each takes four."""
+
 _MOST_ROWS = 8  # Each has its address in a general register.
 _UNROLL = 4
 
@@ -57,6 +60,8 @@ class Tile:
     rows: int
     vectors: int
     lanes: int
+    chains: int = 1
+    """The independent totals to keep going. Where too few rows are left for that, they interleave over the depth."""
 
     @classmethod
     def for_columns(cls, target: Target, dtype: DType, columns: int) -> "Tile":
@@ -89,12 +94,17 @@ class Tile:
                 ahead.value += CACHE_LINE
             position.value = grant(k, position.value, last_wish)
 
-        whole = rows - rows % self.rows
-        with k.loop(0, whole, self.rows) as first:
-            self._multiply(k, block, first, self.rows, fetch)
-        for height in range(1, self.rows):
-            with k.when(rows - whole == height):
-                self._multiply(k, block, whole, height, fetch)
+        done, enough = k.variable(0), self.rows + ceil_divide(BUSY_TOTALS, self.vectors)
+        with k.repeat() as loop:
+            first = done.value
+            left = rows - first
+            loop.until(left <= 0)
+            # A short last tile could not keep the multipliers busy, so the last two share their rows.
+            height = (left <= self.rows).select(left, (left < enough).select((left + 1) // 2, self.rows))
+            for candidate in range(self.rows, 0, -1):
+                with k.when(height == candidate):
+                    self._multiply(k, block, first, candidate, fetch)
+            done.value = first + height
         k.leave(position.value)
 
     def _multiply(self, k: Kernel, block: Block, first: Value, height: int, fetch: Callable[[], None]) -> None:
@@ -105,6 +115,8 @@ class Tile:
             for (i, j), total in totals.items():
                 total.value = out.load(k.index(block.out_stride) * i + j, self.lanes)
         b, depth = k.variable(block.b), k.index(block.depth)
+        others = range(1, min(self.chains // len(cells), _UNROLL))
+        ways = [totals, *({cell: k.variable(k.constant(0, self.dtype, self.lanes)) for cell in cells} for _ in others)]
         with k.loop(block.taps) as tap:
             table = Pointer.at(block.table, int64) + (tap * TABLE_ROWS + first)
             a = [Pointer.at(table.load(i), self.dtype) for i in range(height)]
@@ -114,10 +126,11 @@ class Tile:
                 panel = Pointer.at(b.value, self.dtype)
                 for number in range(count):
                     row = {j: panel.load(number * self.columns + j, self.lanes) for _, j in cells[: self.vectors]}
+                    way = ways[number % len(ways)]
                     for i in range(height):
                         factor = a[i].load(offset.value)
                         for j, vector in row.items():
-                            totals[i, j].value = vector.multiply_add(factor, totals[i, j].value)
+                            way[i, j].value = vector.multiply_add(factor, way[i, j].value)
                     offset.value = k.opaque(offset.value + block.step)
                 b.value = (panel + count * self.columns).address
 
@@ -127,7 +140,7 @@ class Tile:
             with k.loop(depth % _UNROLL):
                 advance(1)
         for (i, j), total in totals.items():
-            out.store(k.index(block.out_stride) * i + j, total.value)
+            out.store(k.index(block.out_stride) * i + j, sum((way[i, j].value for way in ways[1:]), total.value))
 
     def pack(self, steps: Steps, b: Place, stacked: int = 0) -> Place:
         """`b`, which is `[*stack, *depth, columns]`, as `[*stack, panels, *depth, self.columns]` in this tile's dtype.

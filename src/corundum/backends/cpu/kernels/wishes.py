@@ -7,6 +7,7 @@ lists the cache lines that it will want next, and the tile fetches a few of them
 from corundum.backends.cpu.dsl.kernel import Kernel
 from corundum.backends.cpu.dsl.pointer import Pointer
 from corundum.backends.cpu.dsl.value import Index, Value, join
+from corundum.backends.cpu.kernels.walk import Walk
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.backends.cpu.runtime.pool import SCRATCH_BYTES
 from corundum.ir.dtypes import int64
@@ -46,6 +47,23 @@ class Wishes:
             Pointer.at(end, int64).store(line, addresses + line * CACHE_LINE)
         self.end.value = end + lines * _WORD
         self._seal()
+
+    def add_column(self, start: Pointer, rows: Value, stride: Index) -> None:
+        """The line at `start` in each of `rows` rows, which lie `stride` elements apart."""
+        k, end, step = self._k, self.end.value, self._k.index(stride) * start.dtype.itemsize
+        rows = rows.minimum(_MOST - (end - self._start) // _WORD)
+        addresses = start.address + step * join([k.index(row) for row in range(_VECTOR)])
+        with k.loop(0, rows, _VECTOR) as row:
+            Pointer.at(end, int64).store(row, addresses + row * step)
+        self.end.value = end + rows * _WORD
+        self._seal()
+
+    def add_rows(self, base: Pointer, walk: Walk, rows: tuple[Index, Index], elements: Index) -> None:
+        """So many elements of each row in a range. Rows that follow each other without a gap are listed in one go."""
+        k, (first, last) = self._k, rows
+        joined = k.index(elements) == (0 if walk.lengths else walk.strides[0])
+        with k.loop(first, joined.select(k.index(last).minimum(first + 1), last)) as row:
+            self.add(base + walk.offset(row), joined.select(k.index(last - first) * elements, elements))
 
 
 def grant(k: Kernel, position: Value, end: Index) -> Value:

@@ -12,7 +12,7 @@ from corundum.backends.cpu.dsl.target import Target
 from corundum.backends.cpu.runtime import memory
 from corundum.backends.cpu.runtime.cache import address_of
 from corundum.backends.cpu.runtime.lock import LOCK
-from corundum.backends.cpu.runtime.pool import FAULT, shared_pool
+from corundum.backends.cpu.runtime.pool import FAULT, LAUNCH_WORDS, shared_pool
 from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.compiler.plan import Buffer, Phase, Place, Plan, Role, Step
 from corundum.ir.dtypes import Array
@@ -20,7 +20,7 @@ from corundum.ir.dtypes import Array
 # The bases: zero, the fault flag, these three, then the inputs, then the results.
 _REGIONS = {Role.ARENA: 2, Role.KEPT: 3, Role.CONSTANT: 4}
 _INPUTS = 5
-_LAUNCH_BYTES = 3 * 8
+_LAUNCH_BYTES = LAUNCH_WORDS * 8
 
 _address, _form = attrgetter("address"), attrgetter("form")
 
@@ -62,8 +62,8 @@ class CpuExecutable:
         self._arguments = [self._encode(step, target) for step in plan.steps]
         self._table = array("q")
         for step, arguments in zip(plan.steps, self._arguments, strict=True):
-            function = address_of(step.launch.entry, target) if step.launch else 0
-            self._table.extend((function, arguments.buffer_info()[0], step.chunks))
+            function, rounds = (address_of(step.launch.entry, target), step.launch.rounds) if step.launch else (0, 0)
+            self._table.extend((function, arguments.buffer_info()[0], step.chunks, rounds))
         prepared = sum(step.phase is Phase.PREPARE for step in plan.steps)
         self._prepare, self._repeat = self._stretches(range(prepared)), self._stretches(range(prepared, len(plan.steps)))
         with LOCK:

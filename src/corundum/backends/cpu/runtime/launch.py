@@ -21,7 +21,7 @@ Arguments: TypeAlias = Mapping[str, Argument | list[Argument]]
 Given: TypeAlias = SimpleNamespace
 """A launch's arguments by name, inside its kernel: a pointer for a place, a value for a number or a routine.
 
-It also has `chunk`, the number of the chunk to compute; `scratch`, this thread's own memory; and `fault`.
+It also has `round` and `chunk`, which say what to compute; `scratch`, this thread's own memory; and `fault`.
 """
 
 
@@ -40,7 +40,7 @@ class Entry:
     signature: tuple[tuple[str, Any], ...]
 
     def emit(self, k: Kernel) -> None:
-        first, second, chunk, scratch = k.parameters(4)
+        first, second, round_, chunk, scratch = k.parameters(5)
         bases, table, words = Pointer.at(first, int64), Pointer.at(second, int64), count()
 
         def read(kind: Any) -> Any:
@@ -50,12 +50,15 @@ class Entry:
             return offset if kind is None else Pointer.at(bases.load(base) + offset, kind)
 
         named = {name: read(kind) for name, kind in self.signature}
-        self.kernel.emit(k, Given(chunk=chunk, scratch=Pointer.at(scratch, uint8), fault=bases + FAULT, **named))
+        own = {"round": round_, "chunk": chunk, "scratch": Pointer.at(scratch, uint8), "fault": bases + FAULT}
+        self.kernel.emit(k, Given(**own, **named))
 
 
 class Launch(NamedTuple):
     kernel: Chunked
     arguments: Arguments
+    rounds: int = 1
+    """How many times all the chunks run. Each round sees what the earlier ones wrote."""
 
     @property
     def entry(self) -> Entry:

@@ -3,6 +3,8 @@
 A kernel's chunks are dealt out in equal runs, one per thread, so that a thread meets the same data from kernel to
 kernel. A thread that has finished its own run claims chunks from the others', and the caller waits for chunks, never
 for threads: one that is slow or asleep holds up nobody. Workers spin briefly between kernels, then sleep.
+
+A launch may have several rounds, as a recurrence has. All the chunks of one round end before the next begins.
 """
 
 import ctypes
@@ -29,11 +31,13 @@ SCRATCH_BYTES = 16 << 20
 """Each thread's own memory for a kernel's blocks. Pages that are never touched cost nothing."""
 FAULT = 1
 """The entry of the bases that a failing check sets."""
+LAUNCH_WORDS = 4
 
 _SPINS = 20_000  # About half a millisecond.
 
 # The pool is an array of int64. Words that different threads write lie 128 bytes apart.
-_TURN, _THREADS, _FUNCTION, _BASES, _ARGUMENTS, _ACQUIRE, _RELEASE, _YIELD = range(8)
+_TURN, _THREADS, _FUNCTION, _BASES, _ARGUMENTS, _ROUND, _ACQUIRE, _RELEASE, _YIELD = range(9)
+_LAUNCH = _FUNCTION, _BASES, _ARGUMENTS, _ROUND
 _FINISHED, _SEATS, _SEAT = 16, 32, 32
 # The words of a thread's seat.
 _UNCLAIMED, _END = 0, 1
@@ -53,7 +57,8 @@ def _claim_chunks(k: Kernel, pool: Pointer, number: Index) -> None:
             left = seat.update_atomic("sub", _UNCLAIMED, 1)
             loop.until(left <= 0)
             # The caller cannot move on while a claimed chunk is unfinished, so these words are that chunk's.
-            k.call(pool.load(_FUNCTION), pool.load(_BASES), pool.load(_ARGUMENTS), seat.load(_END) - left, scratch)
+            function, bases, arguments, round_ = (pool.load(word) for word in _LAUNCH)
+            k.call(function, bases, arguments, round_, seat.load(_END) - left, scratch)
             done.value += 1
         with k.when(done.value > 0):
             pool.update_atomic("add", _FINISHED, done.value)
@@ -84,19 +89,20 @@ class Worker:
 
 @dataclass(frozen=True)
 class Driver:
-    """Runs launches, three words each: function, arguments and chunks. Returns how many ended without a fault."""
+    """Runs launches, each a function, its arguments, chunks and rounds. Returns how many ended without a fault."""
 
     def emit(self, k: Kernel) -> None:
         words, table, count, bases = k.parameters(4)
         pool, passed = Pointer.at(words, int64), k.variable(0)
         with k.flushing_subnormals(), k.repeat() as loop:
             loop.until(passed.value >= count)
-            function, arguments, chunks = (Pointer.at(table, int64).load(passed.value * 3 + i) for i in range(3))
+            launch = Pointer.at(table, int64) + passed.value * LAUNCH_WORDS
+            function, arguments, chunks, rounds = map(launch.load, range(LAUNCH_WORDS))
             alone = (chunks == 1) | (pool.load(_THREADS) == 1)
-            with k.when(alone), k.loop(chunks) as chunk:
-                k.call(function, bases, arguments, chunk, _seat(pool, 0).load(_SCRATCH))
-            with k.when(~alone):
-                for word, value in ((_FUNCTION, function), (_BASES, bases), (_ARGUMENTS, arguments)):
+            with k.when(alone), k.loop(rounds) as round_, k.loop(chunks) as chunk:
+                k.call(function, bases, arguments, round_, chunk, _seat(pool, 0).load(_SCRATCH))
+            with k.when(~alone), k.loop(rounds) as round_:
+                for word, value in zip(_LAUNCH, (function, bases, arguments, round_), strict=True):
                     pool.store(word, value)
                 self._share(k, pool, chunks)
             loop.until(Pointer.at(bases, int64).load(FAULT) != 0)
