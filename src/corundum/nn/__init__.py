@@ -1,6 +1,6 @@
 """Layers and losses, under PyTorch's names wherever it has the concept."""
 
-from corundum.nn import functional, init
+from corundum.nn import functional, init, utils
 from corundum.nn.activations import (
     ELU,
     GELU,
@@ -27,12 +27,16 @@ from corundum.nn.adaptive_pooling import (
     AdaptiveMaxPool2d,
     AdaptiveMaxPool3d,
 )
+from corundum.nn.attention import MultiheadAttention
+from corundum.nn.binary_losses import BCELoss, BCEWithLogitsLoss
 from corundum.nn.containers import ModuleList, Sequential
 from corundum.nn.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from corundum.nn.costs import Cost
+from corundum.nn.ctc import CTCLoss
 from corundum.nn.dropout import Dropout, GaussianDropout
 from corundum.nn.embedding import Embedding
 from corundum.nn.graph import Branch, Concat, Flatten, Identity, Parallel, Split, Sum
+from corundum.nn.gru import GRU
 from corundum.nn.linear import Linear
 from corundum.nn.losses import CrossEntropyLoss, L1Loss, MSELoss
 from corundum.nn.module import Module
@@ -49,11 +53,15 @@ from corundum.nn.normalization import (
 )
 from corundum.nn.parameter import Parameter
 from corundum.nn.pooling import AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d, MaxPool3d
+from corundum.nn.recurrent import LSTM, RNN
 from corundum.nn.upsampling import Upsample
 
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "Activation",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
@@ -64,10 +72,13 @@ __all__ = [
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
+    "BCELoss",
+    "BCEWithLogitsLoss",
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
     "Branch",
+    "CTCLoss",
     "Concat",
     "Conv1d",
     "Conv2d",
@@ -101,6 +112,7 @@ __all__ = [
     "Mish",
     "Module",
     "ModuleList",
+    "MultiheadAttention",
     "PReLU",
     "Parallel",
     "Parameter",
@@ -117,4 +129,5 @@ __all__ = [
     "Upsample",
     "functional",
     "init",
+    "utils",
 ]

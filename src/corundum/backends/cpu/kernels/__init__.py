@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from corundum.backends.cpu.kernels import convolution, indexing, matmul, overflow, pooling
+from corundum.backends.cpu.kernels import convolution, filtering, indexing, losses, matmul, overflow, pooling
+from corundum.backends.cpu.kernels.attention import lowering as attention
 from corundum.backends.cpu.kernels.chain import Chain
+from corundum.backends.cpu.kernels.recurrence import lowering as recurrence
 from corundum.backends.cpu.kernels.rows import along_rows
 from corundum.backends.cpu.kernels.steps import Steps
 from corundum.backends.cpu.kernels.sweep import copy, reducing, split_axes, sweep
@@ -12,12 +14,17 @@ from corundum.compiler.plan import Group, Layouts
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Form, order_of, row_major
+from corundum.primitives.attention import Attention, AttentionGradient
+from corundum.primitives.binary_losses import CheckProbabilities
 from corundum.primitives.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution
+from corundum.primitives.ctc import CheckAlignment, CtcGradient, CtcLoss
 from corundum.primitives.elementwise import Copy
+from corundum.primitives.filtering import Correlate, CorrelateReverse, Spread
 from corundum.primitives.identities import CheckOverflow
 from corundum.primitives.indexing import CheckIndices, Concat, Scatter, Take
 from corundum.primitives.matmul import MatMul
 from corundum.primitives.pooling import MaxPool, MaxUnpool, SumPool, SumUnpool
+from corundum.primitives.recurrence import CheckLengths, Recurrence, RecurrenceGradient
 from corundum.primitives.views import UpdateSlice
 
 
@@ -37,6 +44,18 @@ _FAMILIES: dict[type[Primitive], Family] = {
     SumPool: Family(pooling.layouts, pooling.pool),
     MaxUnpool: Family(pooling.layouts, pooling.unpool),
     SumUnpool: Family(pooling.layouts, pooling.unpool),
+    Attention: Family(attention.layouts, attention.attend),
+    AttentionGradient: Family(attention.layouts, attention.differentiate),
+    Correlate: Family(filtering.layouts, filtering.correlate),
+    CorrelateReverse: Family(filtering.layouts, filtering.correlate_reverse),
+    Spread: Family(filtering.layouts, filtering.spread),
+    CheckProbabilities: Family(losses.probability_layouts, losses.check_probabilities),
+    CheckAlignment: Family(losses.alignment_layouts, losses.check_alignment),
+    CtcLoss: Family(losses.ctc_layouts, losses.ctc),
+    CtcGradient: Family(losses.ctc_layouts, losses.ctc),
+    Recurrence: Family(recurrence.layouts, recurrence.forward),
+    RecurrenceGradient: Family(recurrence.layouts, recurrence.backward),
+    CheckLengths: Family(indexing.check_layouts, recurrence.check_lengths),
     CheckIndices: Family(indexing.check_layouts, indexing.check),
     CheckOverflow: Family(overflow.layouts, overflow.check),
     Take: Family(indexing.take_layouts, indexing.take),

@@ -1,0 +1,1 @@
+"""The time loop of a recurrence, forward and backward."""

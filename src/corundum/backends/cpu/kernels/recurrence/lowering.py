@@ -1,0 +1,162 @@
+"""The steps of a recurrence, and how its work is cut into chunks."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from corundum.backends.cpu.kernels import indexing
+from corundum.backends.cpu.kernels.chain import Chain
+from corundum.backends.cpu.kernels.recurrence.backward import Backward
+from corundum.backends.cpu.kernels.recurrence.forward import Forward
+from corundum.backends.cpu.kernels.recurrence.loop import Loop
+from corundum.backends.cpu.kernels.steps import CHUNK_FLOPS, CHUNKS, Steps, ceil_divide, chunks_for, cut, restride
+from corundum.backends.cpu.kernels.sweep import copy
+from corundum.backends.cpu.kernels.tile import Tile
+from corundum.backends.cpu.kernels.wishes import CACHE_LINE
+from corundum.compiler.plan import Layouts, Place
+from corundum.ir.dtypes import working
+from corundum.ir.spec import Form, Spec, row_major
+from corundum.primitives.indexing import CheckIndices
+from corundum.primitives.recurrence import CheckLengths, Recurrence, RecurrenceGradient, Recurrent
+
+_CHAINS = 8  # Two multiply-adds start in each cycle, and each takes four.
+_CACHED_BYTES = 128 << 10  # Weights that are this small stay in every core's second cache.
+_MOST_ROWS = 48  # Of a chunk, whose carry then shares the second cache with the weights.
+_MOST_NORMALIZED_ROWS = 1 << 14  # With a norm a chunk has the whole batch, whose products must fit its scratch memory.
+_LEAST_ROWS = 4  # Fewer take as long, as they wait for the weights.
+
+
+def check_lengths(steps: Steps, primitive: CheckLengths, chain: Chain, lengths: Place) -> None:
+    indexing.check(steps, CheckIndices(primitive.steps + 1, labels=True), chain, lengths)
+    steps[-1].primitive = primitive  # Which words the error.
+
+
+def layouts(primitive: Recurrent, *inputs: Form) -> Layouts | None:
+    if primitive.epsilon is not None and inputs[1].spec.shape[1] > _MOST_NORMALIZED_ROWS:
+        return None
+    # The state and the weight are copied anyway.
+    orders = tuple(None if number in (1, 2) else row_major(form.spec.ndim) for number, form in enumerate(inputs))
+    return Layouts(orders, tuple(row_major(spec.ndim) for spec in primitive.specs([form.spec for form in inputs])))
+
+
+class Pieces(NamedTuple):
+    """Each is the length of a piece and the count of pieces."""
+
+    rows: tuple[int, int]
+    units: tuple[int, int]
+
+
+def pieces(loop: Loop, steps: int, batch: int) -> Pieces:
+    """Chunks that have all the units need nothing from each other, and run the whole sequence in one launch.
+
+    That takes small weights or a large batch. Otherwise the units are cut, so each thread reads only its own weights.
+    """
+    tile, weights = loop.tile, loop.cell.gates * loop.units**2
+    group, flops = max(tile.columns, loop.line), 2 * weights * max(batch, _LEAST_ROWS)
+    wanted = chunks_for(flops // len(loop.cell.stages), CHUNK_FLOPS)
+    if loop.epsilon is not None:
+        return Pieces((batch, 1), cut(loop.units, wanted, group))
+    least = ceil_divide(batch, _MOST_ROWS)
+    if weights * tile.dtype.itemsize <= _CACHED_BYTES or batch >= CHUNKS * 2 * tile.rows:
+        unit = tile.rows if batch >= CHUNKS * tile.rows else _LEAST_ROWS
+        return Pieces(cut(batch, max(chunks_for(flops * steps, CHUNK_FLOPS), least), unit), (loop.units, 1))
+    units = cut(loop.units, wanted, group)
+    return Pieces(cut(batch, max(min(wanted // units[1], batch // (2 * tile.rows)), least), tile.rows), units)
+
+
+def _describe(steps: Steps, primitive: Recurrent, state: Place, extras: tuple[Place, ...]) -> tuple[Any, ...]:
+    """The fields of a `Loop`."""
+    dtype = working(state.spec.dtype)
+    columns = max(2 * steps.target.lanes(dtype), CACHE_LINE // dtype.itemsize)
+    tile = replace(Tile.for_columns(steps.target, dtype, columns), chains=_CHAINS)
+    return primitive.cell, state.shape[2], tile, primitive.extras(*extras).lengths is not None, primitive.epsilon
+
+
+def _matrices(loop: Loop, weight: Place, transposed: bool) -> Place:
+    """The weight as `[gates, depth, columns]`."""
+    axes = [(loop.units, stride) for stride in weight.strides]
+    return restride(weight, (loop.cell.gates, loop.units * weight.strides[0]), *axes[:: -1 if transposed else 1])
+
+
+def _run(
+    steps: Steps,
+    primitive: Recurrent,
+    chain: Chain,
+    loop: Forward | Backward,
+    initial: Place,
+    final: Place,
+    own: dict[str, Any],
+) -> None:
+    """Copy `initial` into the carry, launch the rounds with their `own` arguments, and copy the carry into `final`."""
+    sequences = [place for place in chain.written if place != final]
+    (length, batch), backward = primitive.time_major(sequences[0].shape), isinstance(loop, Backward)
+    stages, carry = length * len(loop.cell.stages), Place.new(Spec((2, batch, loop.stride), loop.tile.dtype))
+    (row_piece, row_blocks), (unit_piece, unit_blocks) = pieces(loop, length, batch)
+    rounds, descends = stages + backward, primitive.reverse != backward
+
+    def state(round_: int, number: int) -> Place:
+        offset = round_ % 2 * batch * loop.stride + number * loop.pitch
+        return restride(carry, (batch, loop.stride), (loop.units, 1), offset=offset)
+
+    def part(place: Place, number: int) -> Place:
+        return restride(place, *zip(place.shape[1:], place.strides[1:], strict=True), offset=number * place.strides[0])
+
+    for number in range(loop.cell.states):
+        copy(steps, part(initial, number), state(0, number), "initial state")
+    arguments = own | {
+        "carry": carry,
+        "tile": loop.tile,
+        "batch": batch,
+        "strides": [1, length] if primitive.batch_first else [batch, 1],
+        "first_step": length - 1 if descends else 0,
+        "direction": -1 if descends else 1,
+        "last_round": stages,
+        "rounds_each": rounds if unit_blocks == 1 else 1,
+        "pieces": [row_piece, unit_piece],
+        "row_blocks": row_blocks,
+    }
+    launches = 1 if unit_blocks == 1 else rounds
+    steps.launch(
+        chain.label, loop, arguments, row_blocks * unit_blocks, [*sequences, carry], launches, flops=chain.flops
+    )
+    for number in range(loop.cell.states):
+        copy(steps, state(stages, number), part(final, number), "final state")
+
+
+def _given(primitive: Recurrent, extras: tuple[Place, ...]) -> dict[str, Any]:
+    return {name: place for name, place in primitive.extras(*extras)._asdict().items() if place is not None}
+
+
+def forward(
+    steps: Steps,
+    primitive: Recurrence,
+    chain: Chain,
+    projected: Place,
+    state: Place,
+    weight: Place,
+    bias: Place,
+    *extras: Place,
+) -> None:
+    loop = Forward(*_describe(steps, primitive, state, extras), notes=primitive.notes if primitive.records else 0)
+    hidden, final, *rest = chain.written
+    packed = loop.tile.pack(steps, _matrices(loop, weight, transposed=True), stacked=1)
+    own = {"projected": projected, "weight": packed, "bias": bias, "hidden": hidden, **_given(primitive, extras)}
+    if primitive.records:
+        own["record"] = rest.pop(0)
+    _run(steps, primitive, chain, loop, state, final, own | {"statistics": rest})
+
+
+def backward(
+    steps: Steps,
+    primitive: RecurrenceGradient,
+    chain: Chain,
+    of_hidden: Place,
+    of_final: Place,
+    weight: Place,
+    record: Place,
+    *extras: Place,
+) -> None:
+    loop = Backward(*_describe(steps, primitive, of_final, extras), notes=primitive.notes)
+    of_state, *sequences = chain.written
+    packed = loop.tile.pack(steps, _matrices(loop, weight, transposed=False), stacked=1)
+    own = {"of_hidden": of_hidden, "weight": packed, "record": record, "sequences": sequences}
+    _run(steps, primitive, chain, loop, of_final, of_state, own | _given(primitive, extras))
