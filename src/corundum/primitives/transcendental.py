@@ -6,7 +6,7 @@ import numpy as np
 
 from corundum.ir.dtypes import Array
 from corundum.ir.operand import Element, Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Sample
+from corundum.ir.primitive import Draw, Gradients, Keeps, Precision, Sample
 from corundum.primitives.elementwise import POSITIVE, Elementwise, where
 
 
@@ -28,6 +28,7 @@ class Sqrt(Library):
 
 class Exp(Library):
     function, keeps = np.exp, Keeps.OUTPUTS
+    precision = Precision.WIDE
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
         return (grad * out,)
@@ -35,6 +36,7 @@ class Exp(Library):
 
 class Expm1(Library):
     function = np.expm1
+    precision = Precision.WIDE
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
         return (grad * Exp()(x),)
@@ -42,6 +44,7 @@ class Expm1(Library):
 
 class Log(Library):
     function, samples = np.log, Sqrt.samples
+    precision = Precision.WIDE
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
         return (grad / x,)
@@ -49,6 +52,7 @@ class Log(Library):
 
 class Log1p(Library):
     function, samples = np.log1p, (Sample(Draw((5, 19), -0.75, 4)),)
+    precision = Precision.WIDE
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
         return (grad / (x + 1),)
@@ -99,6 +103,7 @@ class Sigmoid(Elementwise):
 
 class Power(Elementwise):
     function = np.power
+    precision = Precision.WIDE
     samples = (Sample(POSITIVE, (5, 19)), Sample(POSITIVE, ()))
 
     def formula(self, x: Element, y: Element) -> Element:

@@ -8,17 +8,21 @@ from typing import Any
 import numpy as np
 
 from corundum.backends.cpu.dsl.value import Value, join
-from corundum.ir.dtypes import float32, int32, int64
+from corundum.ir.dtypes import float32, int32, int64, uint32, uint64
 
 # ln 2 in two parts, the first so short that its product with any exponent is exact.
 _LN2_HIGH = 0.693145751953125
 _LN2_LOW = 1.4286068203094173e-06
+_BELL_END = math.sqrt(2 * 127 * math.log(2))  # Where the normal density runs out of float32's exponents.
+_KNEE = 4.25  # Of the fractions `d / (d + _KNEE)`, this one needs the shortest polynomial for the normal tail.
+_LARGEST_SQUARE = (2 * (math.sqrt(2) - 1) / (math.sqrt(2) + 1)) ** 2  # Of the logarithm's reduced argument.
 
 
 class _Format:
     def __init__(self, x: Value) -> None:
         self.single = x.dtype == float32
         self.integer = int32 if self.single else int64
+        self.unsigned = uint32 if self.single else uint64
         self.fraction_bits = 23 if self.single else 52
         self.bias = 127 if self.single else 1023
 
@@ -32,6 +36,12 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     for coefficient in coefficients[-3::-1]:
         total = total.multiply_add(x, coefficient)
     return total
+
+
+def _paired(x: Value, coefficients: Sequence[float]) -> Value:
+    """`_polynomial` in two chains half as long, for functions that would otherwise wait more than they compute."""
+    square = x * x
+    return _polynomial(square, coefficients[1::2]).multiply_add(x, _polynomial(square, coefficients[::2]))
 
 
 def _split_exponential(x: Value) -> tuple[Value, Value]:
@@ -57,6 +67,13 @@ def _exp(x: Value) -> Any:
     return (p + 1) * _power_of_two(n >> 1, x) * _power_of_two(n - (n >> 1), x)
 
 
+def decay(x: Value) -> Value:
+    """`exp` for arguments that are not positive, which is cheaper. Below the normal numbers it soon gives exactly zero."""
+    n, p = _split_exponential(x.maximum(-_Format(x).bias * math.log(2)))
+    scale = _power_of_two(n, x)
+    return p.multiply_add(scale, scale)
+
+
 def _moderate_expm1(x: Value) -> Value:
     n, p = _split_exponential(x)
     scale = _power_of_two(n, x)
@@ -72,22 +89,31 @@ def _tanh(x: Value) -> Any:
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
-def _log(x: Value) -> Any:
+def _atanh_tail(square: float) -> float:
+    """`(2 atanh(s / 2) - s) / s**3`, given the square of `s`."""
+    return math.fsum(square**power / (4 ** (power + 1) * (2 * power + 3)) for power in range(16))
+
+
+def _log(x: Value, excess: Value | None = None) -> Any:
+    """`excess` is `x - 1`, if the caller knows that more precisely than `x` can tell."""
     form = _Format(x)
-    bits = x.bits_as(form.integer)
-    exponent = (bits - form.bits(math.sqrt(0.5))) >> form.fraction_bits
-    fraction = (bits - (exponent << form.fraction_bits)).bits_as(x.dtype)  # Between the roots of 1/2 and of 2.
-    s = (fraction - 1) / (fraction + 1)  # The logarithm of the fraction is 2 atanh(s).
-    series = _polynomial(s * s, [2 / power for power in range(3, 11 if form.single else 23, 2)])
-    n = exponent.astype(int32).astype(x.dtype)
-    finite = n.multiply_add(_LN2_HIGH, n.multiply_add(_LN2_LOW, series.multiply_add(s * s * s, s + s)))
-    special = (x == 0).select(-math.inf, (x < 0).select(math.nan, x))
-    return ((x > 0) & (x < math.inf)).select(finite, special)
+    root, shifter = form.bits(math.sqrt(0.5)), 2.0**form.fraction_bits
+    moved = x.bits_as(form.integer) + (form.bits(1) - root)
+    fraction = ((moved & ((1 << form.fraction_bits) - 1)) + root).bits_as(x.dtype)  # Between the roots of 1/2 and of 2.
+    # The exponent becomes a float by way of the shifter's low bits, as few processors convert vectors of int64.
+    exponent = (moved.bits_as(form.unsigned) >> form.fraction_bits) | form.bits(shifter)
+    halvings = (shifter + form.bias) - exponent.bits_as(x.dtype)
+    # The special cases go in here, where nothing has to wait for them.
+    halvings = (x == 0).select(math.inf, (x == math.inf).select(-math.inf, (x >= 0).select(halvings, math.nan)))
+    rest = fraction - 1 if excess is None else (fraction == x).select(excess, fraction - 1)
+    s = rest / fraction.multiply_add(0.5, 0.5)  # The logarithm of the fraction is 2 atanh(s / 2).
+    square = s * s
+    series = _polynomial(square, _fit(_atanh_tail, 0, _LARGEST_SQUARE, 2 if form.single else 6))
+    return series.multiply_add(s * square, halvings.multiply_add(-math.log(2), s))
 
 
 def _log1p(x: Value) -> Any:
-    rounded = x + 1  # The quotient below undoes the error of this rounding.
-    return ((rounded == 1) | (x == math.inf)).select(x, _log(rounded) * (x / (rounded - 1)))
+    return _log(x + 1, x)
 
 
 @cache
@@ -106,12 +132,47 @@ def _log_erfc(x: float) -> float:
     return math.log(math.erfc(x))
 
 
+def _from_library(name: str, x: Value) -> Value:
+    return join([Value(x.writer, x.dtype, 1, x.writer.invoke("double", name, [str(v)])) for v in x.split()])
+
+
 def _erf(x: Value) -> Any:
     if x.dtype != float32:
-        return join([Value(x.writer, x.dtype, 1, x.writer.invoke("double", "erf", [str(v)])) for v in x.split()])
+        return _from_library("erf", x)
     near = x * _polynomial(x * x, _fit(_erf_over_root, 0, 1, 6))
     far = -_moderate_expm1(_polynomial(abs(x).minimum(4) - 1, _fit(_log_erfc, 1, 4, 8)))
     return (abs(x) > 1).select(far.intrinsic("copysign", x), near)
+
+
+def _bell(x: Value) -> Any:
+    """`exp(-x * x / 2)` in float32. The square enters unrounded, as the tail would magnify its error a hundredfold."""
+    distance, shifter = abs(x).minimum(_BELL_END), 1.5 * 2.0**23
+    slope = distance * -0.5
+    shifted = (distance * distance).multiply_add(-0.5 / math.log(2), shifter + 127)  # With the exponent's bias.
+    n = shifted - (shifter + 127)
+    rest = n.multiply_add(-_LN2_LOW, distance.multiply_add(slope, n * -_LN2_HIGH))
+    return _paired(rest, [1 / math.factorial(power) for power in range(7)]) * (shifted.bits_as(int32) << 23).bits_as(float32)
+
+
+def _tail_over_bell(fraction: float) -> float:
+    """The normal distribution's mass beyond `d`, over `_bell(d) / (d + _KNEE)`, where `fraction = d / (d + _KNEE)`."""
+    distance = _KNEE * fraction / (1 - fraction)
+    return math.erfc(distance * math.sqrt(0.5)) / 2 * math.exp(distance * distance / 2) * (distance + _KNEE)
+
+
+def _normcdf(x: Value) -> Any:
+    if x.dtype != float32:
+        return _from_library("erfc", x * -math.sqrt(0.5)) * 0.5
+    distance = abs(x).minimum(_BELL_END)
+    inverse = 1 / (distance + _KNEE)
+    series = _paired(distance * inverse, _fit(_tail_over_bell, 0, _BELL_END / (_BELL_END + _KNEE), 7))
+    tail = series * (inverse * _bell(x))
+    return (x > 0).select(1 - tail, tail)
+
+
+def _normpdf(x: Value) -> Any:
+    """Beside `normcdf` it costs one product, as LLVM computes their bell once."""
+    return (_bell(x) if x.dtype == float32 else decay(x * x * -0.5)) * (1 / math.sqrt(math.tau))
 
 
 def _fmod(x: Value, y: Value) -> Value:
@@ -125,6 +186,8 @@ _OURS: dict[str, Callable[..., Value]] = {
     "log": _log,
     "log1p": _log1p,
     "erf": _erf,
+    "normcdf": _normcdf,
+    "normpdf": _normpdf,
     "fmod": _fmod,
 }
 

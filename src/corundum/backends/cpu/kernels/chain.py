@@ -50,6 +50,8 @@ class Chain:
             for out in node.outputs
         ]
         spread = BroadcastTo(group.shape)
+        # A kernel's own results keep their shapes, which may differ from each other.
+        stored = {x: group.places[x] if x in seeds else group.places[x].through(spread) for x in group.stored}
         names = [(name, len(list(run))) for name, run in groupby(node.primitive.name for node in nodes)]
         names[:0] = [(group.anchor.primitive.name, 1)] if group.anchor else []
         return cls(
@@ -57,7 +59,7 @@ class Chain:
             tuple(seed.spec.dtype for seed in seeds),
             tuple(place.through(spread) for place in loads.values()),
             tuple(operations),
-            tuple((registers[value], group.places[value].through(spread)) for value in group.stored),
+            tuple((registers[value], place) for value, place in stored.items()),
             " + ".join(name if times == 1 else f"{name} x{times}" for name, times in names),
             sum(node.flops for node in group.nodes),
         )

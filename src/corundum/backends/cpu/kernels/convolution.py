@@ -44,12 +44,14 @@ def _by_group(weight: Place, groups: int) -> Place:
 
 
 def convolution(steps: Steps, primitive: Convolution, chain: Chain, x: Place, weight: Place) -> None:
-    _correlate(steps, chain, in_working_dtype(steps, x), _by_group(weight, primitive.groups), primitive.window)
+    _correlate(steps, chain, x, _by_group(weight, primitive.groups), primitive.window)
 
 
 def transposed_convolution(steps: Steps, primitive: TransposedConvolution, chain: Chain, y: Place, weight: Place) -> None:
     """The pixels that agree in their position modulo the stride form a plain convolution with some of the taps."""
-    window, y = primitive.window, in_working_dtype(steps, y)
+    window = primitive.window
+    if max(window.stride) > 1 and primitive.groups == 1:  # Once, and not for each phase.
+        y = in_working_dtype(steps, y)
     groups, *whole, channels, filters = axes_of(_by_group(weight, primitive.groups))
     if lines := Lines.of(steps.target, y, window, chain.shape, primitive.groups, transposed=True):
         depthwise(steps, chain, y, restride(weight, groups, *whole, filters, channels), lines)
@@ -94,7 +96,7 @@ def _joined_taps(steps: Steps, x: Place, window: Window, positions: Shape, group
 
 def _suits_winograd(steps: Steps, x: Place, window: Window, groups: int) -> bool:
     plain = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
-    return steps.winograd and plain and x.spec.dtype == float32 and groups <= _MOST_WINOGRAD_GROUPS
+    return steps.winograd and plain and working(x.spec.dtype) == float32 and groups <= _MOST_WINOGRAD_GROUPS
 
 
 def _group(shape: Shape, axis: int, groups: int, group: int) -> Slice:
@@ -119,7 +121,7 @@ def _correlate(steps: Steps, chain: Chain, x: Place, matrices: Place, window: Wi
         for group in range(groups)
     ):
         return
-    x, taps, joined = _joined_taps(steps, x, window, chain.shape[2:], groups)
+    x, taps, joined = _joined_taps(steps, in_working_dtype(steps, x), window, chain.shape[2:], groups)
     tile = Tile.for_columns(steps.target, working(x.spec.dtype), filters)
     packed = tile.pack(steps, matrices, stacked=1)
     stack = Stack(groups, Walk((), (channels,)), Walk.along(packed, [0]), in_columns=True)

@@ -106,8 +106,10 @@ class Lines:
         for tap in k.grid(self.taps.window.size, unroll=3 if self.channels == 1 else 1):
             offset, inside = self.taps.reader(line, tap) if self.transposed else self.taps.tap(self.taps.corner(line), tap)
             with k.when(inside):
-                for pixel in range(self.advance):  # The next step's: the processor does not foresee these jumps.
-                    start.prefetch(offset + (self.advance + pixel + self.last.span[0] // 2) * self.pixel_step)
+                # The processor does not foresee these jumps. Lines that the window has met before are in the cache.
+                with k.when(not tap or self.transposed or tap[-1] + self.taps.window.stride[-1] >= self.taps.window.size[-1]):
+                    for pixel in range(self.advance):
+                        start.prefetch(offset + (self.advance + pixel + self.last.span[0] // 2) * self.pixel_step)
                 for (channel,) in k.grid([self.channels], unroll=1 if lanes == self.filters else 4):
                     yield tap, channel, partial(self._load, start + offset, channel, lanes)
 

@@ -108,18 +108,19 @@ class Formula:
         number = register - len(self.seeds) - len(self.loads)
         return self.operations[number] if number >= 0 else None
 
-    def streams(self, given: Given, row: Index, column: Index) -> list[Pointer]:
-        """Where a row starts in the first few operands that run through memory, as opposed to staying in the cache."""
+    def _streams(self, given: Given) -> list[tuple[Pointer, Walk]]:
+        """The first few operands that run through memory, as opposed to staying in the cache."""
         stores = zip(given.stores, (access for _, access in self.stores), strict=True)
         return [
-            base + (access.rows.offset(row) + column)
+            (base, access.rows)
             for base, access in (*zip(given.loads, self.loads, strict=True), *stores)
             if isinstance(base, Pointer) and access.step == 1 and all(access.rows.strides)
         ][:_MOST_STREAMS]
 
-    def wish(self, given: Given, wishes: Wishes, row: Index, columns: tuple[Value, Value], first: Index = 0) -> None:
-        for start in self.streams(given, row, columns[0] + first):
-            wishes.add(start, columns[1] - columns[0])
+    def wish(self, given: Given, wishes: Wishes, row: Index, count: Index, columns: tuple[Value, Value], first: Index = 0) -> None:
+        """Ask for the operands of `count` rows."""
+        for base, walk in self._streams(given):
+            wishes.add_rows(base + (columns[0] + first), walk, (row, row + count), columns[1] - columns[0])
 
     def row(
         self,
@@ -151,7 +152,7 @@ class Formula:
             before = sink.load(offset, terms.lanes, step)
             sink.store(offset, totals[number].primitive.formula(before, terms.astype(before.dtype)), step)
 
-        coming = self.streams(given, row + ahead, first) if ahead else []
+        coming = [base + (walk.offset(row + ahead) + first) for base, walk in self._streams(given) if ahead]
         for column, lanes in k.vectors(*columns, self.lanes, self.columns):
             for stream in coming:
                 stream.prefetch(column)

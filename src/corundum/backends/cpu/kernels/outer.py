@@ -53,11 +53,10 @@ class Left:
                 for element, lanes in k.vectors(0, length, sweep_lanes(k.target), self.length):
                     destination.store(element, source.load(element, lanes))
 
-    def wish(self, given: Given, wishes: Wishes, member: Value, strip: Value, level: Value) -> None:
-        if self.taps.window.taps == 1:  # Overlapping taps come mostly from the cache.
+    def wish(self, given: Given, wishes: Wishes, member: Value, strip: Value, levels: tuple[Value, Value]) -> None:
+        if rows := self.taps.rows:  # Overlapping taps come mostly from the cache.
             _, _, shift, length = self.piece(given, strip)
-            offset, _ = self.taps.tap(self.taps.corner(level), [0] * len(self.taps.image))
-            wishes.add(given.a + (shift + self.members.offset(member) + offset), length)
+            wishes.add_rows(given.a + (shift + self.members.offset(member)), rows, levels, length)
 
 
 @dataclass(frozen=True)
@@ -72,22 +71,20 @@ class Right:
     def piece(self, given: Given, strip: Value) -> tuple[Value, Value]:
         return strip * given.width, (strip * given.width + given.width).minimum(self.columns)
 
-    def _row(self, given: Given, member: Value, level: Value) -> Any:
-        return given.b + self.members.offset(member) + self.access.rows.offset(level)
-
     def copy(self, k: Kernel, given: Given, member: Value, strip: Value, start: Value, count: Value, out: Pointer) -> None:
         (left, right), step = self.piece(given, strip), self.access.step
         with k.loop(count) as level:
-            source, destination = self._row(given, member, start + level), k.variable((out + level * self.panel).address)
+            source = given.b + self.members.offset(member) + self.access.rows.offset(start + level)
+            destination = k.variable((out + level * self.panel).address)
             for column, lanes in k.vectors(left, right, self.panel, self.columns):
                 panel = Pointer.at(destination.value, out.dtype)
                 panel.store(0, source.load(column * step, lanes, step).broadcast(lanes))
                 destination.value = (panel + count * self.panel).address
 
-    def wish(self, given: Given, wishes: Wishes, member: Value, strip: Value, level: Value) -> None:
+    def wish(self, given: Given, wishes: Wishes, member: Value, strip: Value, levels: tuple[Value, Value]) -> None:
         if self.access.step == 1:
             left, right = self.piece(given, strip)
-            wishes.add(self._row(given, member, level) + left, right - left)
+            wishes.add_rows(given.b + (left + self.members.offset(member)), self.access.rows, levels, right - left)
 
 
 @dataclass(frozen=True)
@@ -139,10 +136,10 @@ class OuterProducts:
                     wishes.add(copy + (block - first + 1) * size, (block + 1 < last).select(size, 0))
                 else:
                     operand.copy(k, given, member, strip, start, count, copy)
-                    with k.when(block + 1 < last), k.loop(following, (following + count).minimum(given.depth)) as level:
-                        operand.wish(given, wishes, member, strip, level)
-            with k.when(block + 1 == last), k.loop(rows) as row:
-                self.formula.wish(given, wishes, first_row + row, (left, right), first_column)
+                    with k.when(block + 1 < last):
+                        operand.wish(given, wishes, member, strip, (following, (following + count).minimum(given.depth)))
+            with k.when(block + 1 == last):
+                self.formula.wish(given, wishes, first_row, rows, (left, right), first_column)
             a_shift, b_shift = ((block - first) * size if shared else 0 for size, shared in zip(sizes, self.shared, strict=True))
             with k.loop(0, right - left, tile.columns) as column:
                 panel = copies[1] + (column * count + b_shift)

@@ -75,12 +75,11 @@ class Product:
             with k.loop(left, right, width) as begin:
                 columns = begin, (begin + width).minimum(right)
                 wishes.clear()
-                with k.loop(count) as row:
-                    self.formula.wish(given, wishes, first_row + start + row, columns, first_column)
-                if window.taps == 1:  # The rows that this thread is likely to meet next. Other windows overlap.
-                    following = start + count
-                    with k.when((columns[1] == self.columns) & (left == 0)), k.loop(following, (following + count).minimum(given.rows)) as row:
-                        wishes.add(a + self.taps.tap(self.taps.corner(row), [0] * len(window.size))[0], self.segments.length)
+                self.formula.wish(given, wishes, first_row + start, count, columns, first_column)
+                if rows := self.taps.rows:  # Those that this thread is likely to meet next.
+                    with k.when((columns[1] == self.columns) & (left == 0)):
+                        following = start + count, (start + 2 * count).minimum(given.rows)
+                        wishes.add_rows(a, rows, following, self.segments.length)
                 self._multiply(k, given, wishes, Block(count, table, b, out, stride, 0, b), segments, columns)
                 with k.loop(count) as row:
                     sums = out + (row * stride - begin)

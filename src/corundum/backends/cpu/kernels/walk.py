@@ -83,6 +83,12 @@ class Taps:
         ends = zip(self.positions, window.stride, window.span, window.before, self.image, strict=True)
         return [axis for axis, (n, s, span, before, size) in enumerate(ends) if before > 0 or (n - 1) * s + span - before > size]
 
+    @property
+    def rows(self) -> Walk | None:
+        """The walk that these taps are, if they are those of a matrix."""
+        walk = Walk(self.positions, self.strides)
+        return walk if self == Taps.single(walk) else None
+
     def corner(self, row: Index) -> list[Any]:
         """The batch entry of a row, and the image position of its first tap."""
         batch, *position = unravel(row, self.positions)

@@ -5,7 +5,7 @@ from math import log2
 from typing import NamedTuple
 
 from corundum.backends.cpu.kernels.steps import CHUNK_FLOPS, ceil_divide, chunks_for, cut, round_up
-from corundum.backends.cpu.kernels.tile import Tile
+from corundum.backends.cpu.kernels.tile import BUSY_TOTALS, Tile
 from corundum.backends.cpu.kernels.winograd.transforms import PLANES
 
 # For one vector's square.
@@ -28,10 +28,9 @@ class Problem(NamedTuple):
         return ceil_divide(self.filters, self.tile.columns)
 
     def products(self, rows: int, depth: int) -> float:
-        """One call of the tile on every panel. A short last tile cannot keep the multipliers busy."""
-        tile, (whole, rest) = self.tile, divmod(rows, self.tile.rows)
-        cycles = (whole * tile.rows * tile.vectors + (max(rest * tile.vectors, 8) if rest else 0)) / 2
-        return self.panels * (cycles * depth + ceil_divide(rows, tile.rows) * _CALL)
+        """One call of the tile on every panel."""
+        cycles = max(rows * self.tile.vectors, BUSY_TOTALS) / 2
+        return self.panels * (cycles * depth + ceil_divide(rows, self.tile.rows) * _CALL)
 
     @property
     def direct(self) -> float:

@@ -78,8 +78,8 @@ class Winograd:
             image = given.image + block * self.tiles.block_size(given.block)
 
         wishes = Wishes(k, given)
-        for row, _ in self._pixels(k, first, count):
-            self.formula.wish(given, wishes, row, (left, right))
+        for row, _, pixels_wide in self._lines(k, first, count):
+            self.formula.wish(given, wishes, row, pixels_wide, (left, right))
         if self.own_tiles:
             self.tiles.wish(k, given.image, wishes, (first + count, (first + 2 * count).minimum(given.count)))
 
@@ -98,16 +98,17 @@ class Winograd:
                 out, step = (pixels + (column - left + lane)).address, given.width * OUTPUTS**2
                 k.call(given.transform_sums, *Squares(planes.address, lane, tile.columns, out, given.width, step, count))
 
-        for row, number in self._pixels(k, first, count):
-            self.formula.row(k, given, row, (left, right), pixels + (number * given.width - left), block)
+        for row, number, pixels_wide in self._lines(k, first, count):
+            with k.loop(pixels_wide) as j:
+                self.formula.row(k, given, row + j, (left, right), pixels + ((number + j) * given.width - left), block)
 
-    def _pixels(self, k: Kernel, first: Value, count: Value) -> Iterator[tuple[Value, Value]]:
-        """Each pixel of a block that is inside the result: its row there, and its number in the block."""
+    def _lines(self, k: Kernel, first: Value, count: Value) -> Iterator[tuple[Value, Value, Value]]:
+        """Each line of a block's tiles: its first pixel's row in the result and number in the block, and its length."""
         with k.loop(count) as number:
             batch, down, across = unravel(first + number, self.tiles.taps.positions)
             (height, width), top, left = self.positions, down * OUTPUTS, across * OUTPUTS
-            with k.loop((height - top).minimum(OUTPUTS)) as i, k.loop((width - left).minimum(OUTPUTS)) as j:
-                yield (batch * height + top + i) * width + left + j, (number * OUTPUTS + i) * OUTPUTS + j
+            with k.loop((height - top).minimum(OUTPUTS)) as i:
+                yield (batch * height + top + i) * width + left, (number * OUTPUTS + i) * OUTPUTS, (width - left).minimum(OUTPUTS)
 
     def _strips(self, k: Kernel, given: Given, scratch: Scratch, panel: Value) -> Iterator[Any]:
         """The transformed weights of a panel, by strips of channels, with what to fetch during each plane."""

@@ -58,8 +58,8 @@ class WinogradGradient:
             count = (self.x.channels - strip * height).minimum(height)
             first_row = part * 9 * self.x.channels + strip * height
             wishes.clear()
-            with k.loop(9) as tap, k.loop(count) as channel:
-                self.formula.wish(given, wishes, first_row + tap * self.x.channels + channel, (left, right))
+            with k.loop(9) as tap:
+                self.formula.wish(given, wishes, first_row + tap * self.x.channels, count, (left, right))
             if self.own_tiles:
                 with k.when(strip == 0):
                     following = tiles[1], (tiles[1] + given.block).minimum(given.count)

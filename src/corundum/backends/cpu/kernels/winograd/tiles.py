@@ -51,7 +51,8 @@ class Tiles:
     def argument(self, x: Place) -> list[Any]:
         rule = "output gradient" if self.taps.window.size[0] == OUTPUTS else "image"
         last = self.channels % self.lanes or self.lanes
-        return [x, filled(0, float32, (self.channels,)), Transform(rule, self.lanes), Transform(rule, last)]
+        dtype = x.spec.dtype
+        return [x, filled(0, dtype, (self.channels,)), Transform(rule, self.lanes, dtype), Transform(rule, last, dtype)]
 
     @property
     def strips(self) -> int:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from corundum.backends.cpu.dsl.kernel import Kernel
 from corundum.backends.cpu.dsl.pointer import Pointer
 from corundum.backends.cpu.dsl.value import Index, Value
-from corundum.ir.dtypes import float32, int64
+from corundum.ir.dtypes import DType, float32, int64
 
 PLANES = 36
 A, B = 5 / 8, 3 / 2
@@ -93,6 +93,7 @@ class Transform:
 
     rule: str
     lanes: int
+    source: DType = float32
 
     def emit(self, k: Kernel) -> None:
         given, (size, rule) = Squares(*k.parameters(len(Squares._fields))), _RULES[self.rule]
@@ -100,7 +101,7 @@ class Transform:
         with k.loop(given.count) as number:
             offset = k.opaque(number * given.step + given.shift)
             columns = [
-                rule([Pointer.at(table.load(i * size + j), float32).load(offset, self.lanes) for i in range(size)])
+                rule([Pointer.at(table.load(i * size + j), self.source).load(offset, self.lanes) for i in range(size)])
                 for j in range(size)
             ]
             out = (Pointer.at(k.index(given.out), float32) + number * given.out_step).address

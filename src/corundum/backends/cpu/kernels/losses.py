@@ -1,0 +1,224 @@
+"""The kernels of losses that are more than a fused formula: CTC's recursion, and the checks of their inputs."""
+
+import math
+from dataclasses import dataclass
+
+from corundum.backends.cpu.dsl.kernel import Kernel
+from corundum.backends.cpu.dsl.pointer import Pointer
+from corundum.backends.cpu.dsl.value import Index, Value, join
+from corundum.backends.cpu.kernels.chain import Chain
+from corundum.backends.cpu.kernels.steps import CHUNK_FLOPS, Steps, chunks_for, cut, filled
+from corundum.backends.cpu.kernels.sweep import copy, sweep_lanes
+from corundum.backends.cpu.runtime.launch import Given
+from corundum.compiler.plan import Layouts, Place
+from corundum.ir.dtypes import DType, bool_, float64, int64
+from corundum.ir.spec import Form, Spec, order_of, row_major
+from corundum.primitives.binary_losses import CheckProbabilities
+from corundum.primitives.ctc import Alignments, CheckAlignment, CtcGradient, CtcLoss
+
+_MARGIN = 2  # The furthest that a path moves in one step.
+
+
+@dataclass(frozen=True)
+class ProbabilityCheck:
+    def emit(self, k: Kernel, given: Given) -> None:
+        first = given.chunk * given.piece
+        for position, lanes in k.vectors(first, (first + given.piece).minimum(given.count), sweep_lanes(k.target)):
+            x = given.x.load(position, lanes)
+            with k.when(_any((x < 0) | (x > 1))):
+                given.fault.store_release(0, k.index(1))
+        with k.when(given.chunk == 0):
+            given.passed.store(0, k.constant(True, bool_))
+
+
+def _any(conditions: Value) -> Value:
+    while half := conditions.lanes // 2:
+        conditions = conditions.shuffle(range(half)) | conditions.shuffle(range(half, 2 * half))
+    return conditions
+
+
+def probability_layouts(_: CheckProbabilities, x: Form) -> Layouts:
+    return Layouts((order_of(x.strides),), ((),))
+
+
+def check_probabilities(steps: Steps, primitive: CheckProbabilities, chain: Chain, x: Place) -> None:
+    piece, chunks = cut(x.spec.size, chunks_for(x.spec.size), sweep_lanes(steps.target))
+    arguments = {"x": x, "passed": chain.written[0], "count": x.spec.size, "piece": piece}
+    steps.launch(chain.label, ProbabilityCheck(), arguments, chunks, chain.written, primitive=primitive)
+
+
+@dataclass(frozen=True)
+class AlignmentCheck:
+    """It hands on zeros in place of whatever is out of range."""
+
+    padded: bool
+
+    def emit(self, k: Kernel, given: Given) -> None:
+        (targets, input_lengths, target_lengths), (labels, steps, lengths) = given.inputs, given.outputs
+
+        def require(condition: Value) -> None:
+            with k.when(~condition):
+                given.fault.store_release(0, k.index(1))
+
+        def hand_on(source: Pointer, sink: Pointer, sample: Value, most: Value) -> Value:
+            length = source.load(sample)
+            require(valid := length.within(most + 1))
+            sink.store(sample, length := valid.select(length, 0))
+            return length
+
+        with k.loop(given.count) as number:
+            label = targets.load(number)
+            labels.store(number, label.within(given.classes).select(label, 0))
+        start = k.variable(0)
+        with k.loop(given.batch) as sample:
+            hand_on(input_lengths, steps, sample, given.steps)
+            length = hand_on(target_lengths, lengths, sample, given.longest if self.padded else given.count - start.value)
+            with k.loop(start.value, start.value + length) as number:
+                label = targets.load(number)
+                require(label.within(given.classes) & (label != given.blank))
+            start.value += given.longest if self.padded else length
+        require(start.value == given.count)
+
+
+def alignment_layouts(_: CheckAlignment, *inputs: Form) -> Layouts:
+    orders = tuple(row_major(form.spec.ndim) for form in inputs)
+    return Layouts(orders, orders)
+
+
+def check_alignment(steps: Steps, primitive: CheckAlignment, chain: Chain, *inputs: Place) -> None:
+    targets = inputs[0].spec
+    sizes = {"count": targets.size, "longest": targets.shape[-1], "batch": inputs[1].spec.size}
+    limits = {"steps": primitive.steps, "classes": primitive.classes, "blank": primitive.blank}
+    arguments = {"inputs": list(inputs), "outputs": list(chain.written), **sizes, **limits}
+    steps.launch(chain.label, AlignmentCheck(targets.ndim == 2), arguments, 1, chain.written, primitive=primitive)  # type: ignore[arg-type]
+
+
+class Lattice:
+    """One sample's states, in its own part of the work space. Each row has room for margins and a last whole vector.
+
+    Log-probabilities grow with the steps, so they are float64. Their differences are small, and the exponentials of
+    those are taken in the input's dtype.
+    """
+
+    def __init__(self, k: Kernel, given: Given, sample: Value, start: Value) -> None:
+        self.k, self.dtype, self.lanes = k, given.log_probs.dtype, k.target.lanes(given.log_probs.dtype)
+        self.steps, self.length = given.input_lengths.load(sample), given.target_lengths.load(sample)
+        self.states, self.log_probs = self.length * 2 + 1, given.log_probs + sample * given.strides[1]
+        self.strides, spare = given.strides, self.spare(self.lanes)
+        self.pitch, work = self.length * 2 + spare, given.work + (start * 2 + sample * spare) * given.work_rows
+        classes, self.skips, self.current, self.shares, self.history = (work + (self.pitch * row + _MARGIN) for row in range(5))
+        self.classes = classes.cast(int64)
+        with k.loop(-_MARGIN, self.pitch - _MARGIN) as state:
+            self.classes.store(state, given.blank)
+            for row in (self.skips, self.current):
+                row.store(state, k.constant(-math.inf, float64))
+        with k.loop(self.length) as number:
+            label, state = given.targets.load(start + number), number * 2 + 1
+            self.classes.store(state, label)
+            with k.when((number > 0) & (label != self.classes.load(state - 2))):
+                self.skips.store(state, k.constant(0, float64))
+
+    @staticmethod
+    def spare(lanes: int) -> int:
+        return 2 * _MARGIN + lanes
+
+    def emit_scores(self, step: Value, arrivals: Pointer) -> None:
+        """Make `current` the paths that have arrived in each state and emitted its class."""
+        row = self.log_probs + step * self.strides[0]
+        with self.k.loop(0, self.states, self.lanes) as state:
+            scores = join([row.load(self.classes.load(state + lane) * self.strides[2]) for lane in range(self.lanes)])
+            self.current.store(state, arrivals.load(state, self.lanes) + scores.astype(float64))
+        self.current.store(self.states, self.k.constant(-math.inf, float64, _MARGIN))
+
+    def move(self, arrivals: Pointer, direction: int) -> None:
+        """Let the paths in `current` take a step, toward the last state if `direction` is 1 or the first if it is -1."""
+        with self.k.loop(0, self.states, self.lanes) as state:
+            stay, walk, skip = (self.current.load(state - direction * distance, self.lanes) for distance in range(3))
+            allowed = self.skips.load(state + (1 - direction), self.lanes) == 0
+            arrivals.store(state, _log_sum(self.dtype, stay, walk, allowed.select(skip, -math.inf)))
+
+    def begin(self, arrivals: Pointer, first: Index) -> None:
+        """Paths begin in the two states from `first`."""
+        with self.k.loop(self.states) as state:
+            arrivals.store(state, (state - first).within(2).select(self.k.constant(0, float64), -math.inf))
+
+    def forward(self, keep: bool) -> Value:
+        """The log-likelihood. With `keep`, `history` is left with the arrivals of each step."""
+        pitch = self.pitch if keep else 0
+        self.begin(self.history, 0)
+        with self.k.loop(self.steps) as step:
+            self.emit_scores(step, self.history + step * pitch)
+            self.move(self.history + (step + 1) * pitch, 1)
+        return self.history.load(self.steps * pitch + self.states - 1)
+
+    def backward(self, likelihood: Value, factor: Value, out: Pointer, stride: Value) -> None:
+        k, arrivals, shares = self.k, self.history + self.steps * self.pitch, self.shares.cast(self.dtype)
+        self.begin(arrivals, self.states - 2)
+        with k.loop(self.steps) as back:
+            step = self.steps - 1 - back
+            self.emit_scores(step, arrivals)
+            with k.loop(0, self.states, self.lanes) as state:
+                paths = self.history.load(step * self.pitch + state, self.lanes) + self.current.load(state, self.lanes)
+                shares.store(state, (paths - likelihood).astype(self.dtype).call("exp") * factor)
+            row, blanks = out + step * stride, k.variable(-shares.load(0))
+            with k.loop(1, self.states, 2) as state:
+                label = self.classes.load(state)
+                row.store(label, row.load(label) - shares.load(state))
+                blanks.value -= shares.load(state + 1)
+            row.store(self.classes.load(0), blanks.value)
+            self.move(arrivals, -1)
+
+
+def _log_sum(dtype: DType, a: Value, b: Value, c: Value) -> Value:
+    """`log(exp(a) + exp(b) + exp(c))`, with the transcendental functions in `dtype`."""
+    # Each comparison sends its operands to one side each, so that NaN is never dropped.
+    first = a > b
+    larger, smaller = first.select(a, b), first.select(b, a)
+    second = larger > c
+    largest, other = second.select(larger, c), second.select(c, larger)
+    shift = (largest == -math.inf).select(0, largest)
+    terms = [(x - shift).astype(dtype).call("exp") for x in (smaller, other)]
+    return largest + (terms[0] + terms[1]).call("log1p").astype(float64)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Ctc:
+    """A chunk takes some samples. Every size and stride is an argument, so there is one kernel for all shapes."""
+
+    padded: bool
+    gradient: bool
+
+    def emit(self, k: Kernel, given: Given) -> None:
+        first = given.chunk * given.piece
+        start = k.variable(0)  # Of the sample's labels.
+        with k.loop((first + given.piece).minimum(given.batch)) as sample:
+            with k.when(sample >= first):
+                lattice = Lattice(k, given, sample, start.value)
+                likelihood = lattice.forward(keep=self.gradient)
+                if self.gradient:
+                    with k.when(likelihood != -math.inf):
+                        out = given.out + sample * given.classes
+                        lattice.backward(likelihood, given.factors[0].load(sample), out, given.batch * given.classes)
+                else:
+                    given.out.store(sample, (0 - likelihood).astype(given.out.dtype))
+            start.value += given.longest if self.padded else given.target_lengths.load(sample)
+
+
+def ctc_layouts(primitive: Alignments, log_probs: Form, *others: Form) -> Layouts:
+    orders = (row_major(form.spec.ndim) for form in others)
+    return Layouts((None, *orders), (row_major(1 if isinstance(primitive, CtcLoss) else 3),))
+
+
+def ctc(steps: Steps, primitive: Alignments, chain: Chain, log_probs: Place, targets: Place, *others: Place) -> None:
+    (out,), (length, batch, classes), gradient = chain.written, log_probs.shape, isinstance(primitive, CtcGradient)
+    if gradient:
+        copy(steps, filled(0, out.spec.dtype), out, "clear gradient")
+    rows, spare = 5 + (length if gradient else 0), Lattice.spare(steps.target.lanes(out.spec.dtype))
+    work = Place.new(Spec((rows * (2 * targets.spec.size + batch * spare),), float64))
+    piece, chunks = cut(batch, chunks_for(chain.flops, CHUNK_FLOPS))
+    arguments = {
+        **{"log_probs": log_probs, "strides": list(log_probs.strides), "targets": targets, "longest": targets.shape[-1]},
+        **{"input_lengths": others[0], "target_lengths": others[1], "factors": list(others[2:]), "out": out},
+        **{"work": work, "work_rows": rows, "batch": batch, "classes": classes, "blank": primitive.blank, "piece": piece},
+    }
+    steps.launch(chain.label, Ctc(targets.spec.ndim == 2, gradient), arguments, chunks, [out, work], flops=chain.flops)  # type: ignore[arg-type]

@@ -1,0 +1,49 @@
+"""Narrow activations with float32 weights, as autocast gives them to each method of a product."""
+
+import pytest
+
+from corundum.ir.dtypes import bfloat16, float16
+from corundum.ir.spec import channels_last, filters_last
+from corundum.primitives.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution
+from corundum.primitives.matmul import MatMul
+from corundum.primitives.window import window
+from graphs import TARGETS, assert_matches_float64, labels, normal, on_host, planned
+
+CASES = {
+    "winograd": ((8, 35, 16, 15), 40, window((3, 3), before=1, after=1), 1),
+    "depthwise": ((2, 19, 7, 9), 19, window((3, 3), stride=2, before=1, after=1), 19),
+    "direct": ((2, 3, 7, 9), 19, window((3, 3), stride=2, before=1, after=1), 1),
+}
+
+
+def three_passes(method, dtype):
+    image, filters, window, groups = CASES[method]
+
+    def passes(x, weight, grad):
+        return (
+            Convolution(window, groups)(x, weight),
+            TransposedConvolution(window, groups, image[2:])(grad, weight),
+            ConvolutionWeightGradient(window, groups)(x, grad),
+        )
+
+    x = normal(*image, dtype=dtype, order=channels_last(4))
+    weight = normal(filters, image[1] // groups, *window.size, order=filters_last(4))
+    return passes, x, weight, normal(image[0], filters, *window.positions(image[2:]), dtype=dtype, order=channels_last(4))
+
+
+@pytest.mark.parametrize("number", range(4))
+@pytest.mark.parametrize("method", CASES)
+def test_convolutions(method, number):
+    assert_matches_float64(*three_passes(method, (bfloat16, float16)[number % 2]), target=on_host(TARGETS[number]))
+
+
+@pytest.mark.parametrize("method", ["winograd", "depthwise"])
+def test_these_methods_need_no_wide_copy(method):
+    found = labels(planned(*three_passes(method, bfloat16))[0])
+    assert "widen" not in found
+    assert any(label.startswith(f"{method} convolution_weight_gradient") for label in found)
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_matrices(order):
+    assert_matches_float64(MatMul(), normal(13, 21, dtype=bfloat16, order=order), normal(21, 19))
