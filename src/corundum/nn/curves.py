@@ -10,9 +10,10 @@ from corundum.ir.errors import ShapeError
 from corundum.nn.arguments import per_channel, promoted, require_choice, require_floating, require_tensor
 from corundum.ops import where
 from corundum.primitives.elementwise import Clamp, Relu, Round
+from corundum.primitives.gelu import Gelu
 from corundum.primitives.operators import normalize_axis
 from corundum.primitives.softmax import LogSoftmax, Softmax
-from corundum.primitives.transcendental import Erf, Exp, Expm1, Log, Log1p, Sigmoid, Sqrt, Tanh
+from corundum.primitives.transcendental import Exp, Expm1, Log, Log1p, Sigmoid, Sqrt, Tanh
 from corundum.tensor import Tensor
 
 P = ParamSpec("P")
@@ -69,11 +70,6 @@ def _mish(x: Tensor) -> Tensor:
 @_rounded_once
 def _hardswish(x: Tensor, alpha: float, beta: float) -> Tensor:
     return x * Clamp(0, 1)(x * alpha + beta)
-
-
-@_rounded_once
-def _gelu_erf(x: Tensor) -> Tensor:
-    return x * (Erf()(x * math.sqrt(0.5)) * 0.5 + 0.5)
 
 
 @_rounded_once
@@ -167,7 +163,8 @@ def hardswish(input: Tensor, inplace: bool = False, *, alpha: float = 1 / 6, bet
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """`x` times the normal distribution function of `x`, or with `approximate="tanh"` the usual fit to it."""
     require_choice("gelu", "approximate", approximate, ("none", "tanh"))
-    return _gelu_tanh(input) if approximate == "tanh" else _gelu_erf(input)
+    require_floating("gelu", input)
+    return _gelu_tanh(input) if approximate == "tanh" else Gelu()(input)
 
 
 def sigmoid(input: Tensor) -> Tensor:
@@ -221,7 +218,7 @@ _CURVES = {
     "mish": Curve(_mish),
     "gelu": Curve(_gelu_tanh),
     "gelu-tanh": Curve(_gelu_tanh),
-    "gelu-erf": Curve(_gelu_erf),
+    "gelu-erf": Curve(gelu),
     "logistic": Curve(sigmoid),
     "sigmoid": Curve(sigmoid),
     "tanh": Curve(tanh),

@@ -14,7 +14,7 @@ from corundum.ir.dtypes import float32, int32, int64, uint32, uint64
 _LN2_HIGH = 0.693145751953125
 _LN2_LOW = 1.4286068203094173e-06
 _BELL_END = math.sqrt(2 * 127 * math.log(2))  # Where the normal density runs out of float32's exponents.
-_KNEE = 4.25  # Of the fractions `d / (d + _KNEE)`, this one needs the shortest polynomial for the normal tail.
+_KNEE = 4.25  # With this, the normal tail beyond `d` needs the shortest polynomial in `1 / (d + _KNEE)`.
 _LARGEST_SQUARE = (2 * (math.sqrt(2) - 1) / (math.sqrt(2) + 1)) ** 2  # Of the logarithm's reduced argument.
 
 
@@ -154,18 +154,17 @@ def _bell(x: Value) -> Any:
     return _paired(rest, [1 / math.factorial(power) for power in range(7)]) * (shifted.bits_as(int32) << 23).bits_as(float32)
 
 
-def _tail_over_bell(fraction: float) -> float:
-    """The normal distribution's mass beyond `d`, over `_bell(d) / (d + _KNEE)`, where `fraction = d / (d + _KNEE)`."""
-    distance = _KNEE * fraction / (1 - fraction)
-    return math.erfc(distance * math.sqrt(0.5)) / 2 * math.exp(distance * distance / 2) * (distance + _KNEE)
+def _tail_over_bell(inverse: float) -> float:
+    """The normal distribution's mass beyond `d`, over `inverse * _bell(d)`, where `inverse = 1 / (d + _KNEE)`."""
+    distance = 1 / inverse - _KNEE
+    return math.erfc(distance * math.sqrt(0.5)) / 2 * math.exp(distance * distance / 2) / inverse
 
 
 def _normcdf(x: Value) -> Any:
     if x.dtype != float32:
         return _from_library("erfc", x * -math.sqrt(0.5)) * 0.5
-    distance = abs(x).minimum(_BELL_END)
-    inverse = 1 / (distance + _KNEE)
-    series = _paired(distance * inverse, _fit(_tail_over_bell, 0, _BELL_END / (_BELL_END + _KNEE), 7))
+    inverse, least = 1 / (abs(x).minimum(_BELL_END) + _KNEE), 1 / (_BELL_END + _KNEE)
+    series = _paired(inverse - least, _fit(_tail_over_bell, least, 1 / _KNEE, 7))
     tail = series * (inverse * _bell(x))
     return (x > 0).select(1 - tail, tail)
 
