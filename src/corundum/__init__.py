@@ -1,8 +1,10 @@
 """A deep-learning framework that compiles whole training and inference steps to machine code."""
 
+from importlib import import_module
 from math import e, inf, nan, pi
+from typing import TYPE_CHECKING
 
-from corundum import models, nn, optim, random
+from corundum import random
 from corundum.backends.cpu import get_num_threads, set_num_threads, set_winograd
 from corundum.ir.dtypes import (
     bfloat16,
@@ -144,7 +146,34 @@ from corundum.ops import (
 )
 from corundum.random import manual_seed
 from corundum.storage import load, load_metadata, save
-from corundum.tensor import Function, RetraceWarning, Tensor, compile, enable_grad, is_grad_enabled, no_grad
+from corundum.tensor import (
+    Function,
+    RetraceWarning,
+    Tensor,
+    autocast,
+    compile,
+    enable_grad,
+    is_autocast_enabled,
+    is_grad_enabled,
+    no_grad,
+)
+
+if TYPE_CHECKING:
+    from corundum import data, models, nn, optim, signal
+    from corundum.training.scaling import GradScaler
+else:
+
+    def __getattr__(name: str) -> object:
+        """The upper floors load on first use, to keep `import corundum` quick."""
+        if name in ("data", "models", "nn", "optim", "signal"):
+            return import_module(f"corundum.{name}")
+        if name == "GradScaler":
+            return import_module("corundum.training.scaling").GradScaler
+        raise AttributeError(f"module 'corundum' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __version__ = "0.1.0"
 newaxis = None
@@ -155,6 +184,7 @@ __all__ = [
     "DeviceError",
     "FormatError",
     "Function",
+    "GradScaler",
     "GradientError",
     "RetraceWarning",
     "ShapeError",
@@ -171,6 +201,7 @@ __all__ = [
     "argsort",
     "asarray",
     "astype",
+    "autocast",
     "bfloat16",
     "bitwise_and",
     "bitwise_invert",
@@ -189,6 +220,7 @@ __all__ = [
     "cos",
     "count_nonzero",
     "cumulative_sum",
+    "data",
     "divide",
     "e",
     "empty",
@@ -218,6 +250,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "is_autocast_enabled",
     "is_grad_enabled",
     "isdtype",
     "isfinite",
@@ -276,6 +309,7 @@ __all__ = [
     "set_num_threads",
     "set_winograd",
     "sign",
+    "signal",
     "sin",
     "sort",
     "sqrt",

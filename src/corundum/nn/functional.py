@@ -8,8 +8,17 @@ from corundum.nn.adaptive_pooling import (
     adaptive_max_pool2d,
     adaptive_max_pool3d,
 )
+from corundum.nn.attention import scaled_dot_product_attention
+from corundum.nn.binary_losses import (
+    bce_error,
+    bce_loss,
+    bce_loss_and_error,
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+)
 from corundum.nn.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from corundum.nn.costs import cost
+from corundum.nn.ctc import ctc_loss
 from corundum.nn.curves import (
     activation,
     elu,
@@ -48,6 +57,11 @@ __all__ = [
     "avg_pool2d",
     "avg_pool3d",
     "batch_norm",
+    "bce_error",
+    "bce_loss",
+    "bce_loss_and_error",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -56,6 +70,7 @@ __all__ = [
     "conv_transpose3d",
     "cost",
     "cross_entropy",
+    "ctc_loss",
     "dropout",
     "elu",
     "embedding",
@@ -80,6 +95,7 @@ __all__ = [
     "prelu",
     "relu",
     "relu6",
+    "scaled_dot_product_attention",
     "sigmoid",
     "silu",
     "softmax",

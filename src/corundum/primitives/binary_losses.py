@@ -12,7 +12,7 @@ from corundum.ir.dtypes import Array, DType, bool_, float16, promote, working
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Primitive, Sample
 from corundum.ir.spec import Spec
-from corundum.primitives.elementwise import Maximum, Relu, Sign, broadcast_shapes, where
+from corundum.primitives.elementwise import Clamp, Maximum, Relu, Sign, broadcast_shapes, where
 from corundum.primitives.transcendental import Exp, Log, Log1p
 
 LOWEST_LOG = -100.0
@@ -31,7 +31,7 @@ def _widened(*operands: Operand) -> list[Operand]:
 
 def _logs(p: Operand) -> list[Operand]:
     """Of `p` and of `1 - p`."""
-    return [where(log < LOWEST_LOG, LOWEST_LOG, log) for log in (Log()(p), Log1p()(-p))]
+    return [Clamp(LOWEST_LOG, np.inf)(log) for log in (Log()(p), Log1p()(-p))]
 
 
 class CheckProbabilities(Primitive):

@@ -31,7 +31,7 @@ def _rows(targets: Array, lengths: Array) -> list[Array]:
 
 
 class CheckAlignment(Primitive):
-    """The targets and both lengths, or an error. `CtcLoss` trusts the result, in which padding names some class too."""
+    """The input lengths, the target lengths and the targets in one vector, or an error. `CtcLoss` trusts the result."""
 
     steps: int
     classes: int
@@ -39,23 +39,29 @@ class CheckAlignment(Primitive):
     kind, dtypes = Kind.CHECK, (int64,)
     samples = (Sample(*_PADDED, steps=9, classes=5, blank=0), Sample(*_CONCATENATED, steps=9, classes=5, blank=4))
 
-    def infer(self, *inputs: Spec) -> tuple[Spec, ...]:
+    def infer(self, *inputs: Spec) -> Spec:
         self.require_dtype(*inputs)
         _require_batch(self, *inputs)
-        return inputs
+        return inputs[0].with_shape([sum(spec.size for spec in inputs)])
 
-    def reference(self, targets: Array, input_lengths: Array, target_lengths: Array) -> tuple[Array, ...]:
-        for name, lengths, most in (("input", input_lengths, self.steps), ("target", target_lengths, targets.shape[-1])):
+    def reference(self, targets: Array, input_lengths: Array, target_lengths: Array) -> Array:
+        for name, lengths, most in (
+            ("input", input_lengths, self.steps),
+            ("target", target_lengths, targets.shape[-1]),
+        ):
             for sample in np.flatnonzero((lengths < 0) | (lengths > most)):
                 raise ValueError(f"ctc_loss: {name}_lengths[{sample}] is {lengths[sample]}, not between 0 and {most}.")
         if targets.ndim == 1 and (total := target_lengths.sum()) != targets.size:
             raise ValueError(f"ctc_loss: target_lengths add up to {total}, but the targets hold {targets.size} labels.")
         for number, row in enumerate(_rows(targets, target_lengths)):
             for label in row[(row < 0) | (row >= self.classes)]:
-                raise IndexError(f"ctc_loss: label {label} of target {number} is out of range for {self.classes} classes.")
+                raise IndexError(
+                    f"ctc_loss: label {label} of target {number} is out of range for {self.classes} classes."
+                )
             if self.blank in row:
                 raise ValueError(f"ctc_loss: target {number} holds the blank, {self.blank}, which is not a label.")
-        return np.where((targets < 0) | (targets >= self.classes), 0, targets), input_lengths.copy(), target_lengths.copy()
+        labels = np.where((targets < 0) | (targets >= self.classes), 0, targets)  # Even the padding names a class.
+        return np.concatenate([input_lengths, target_lengths, labels.ravel()])
 
 
 def _require_batch(primitive: Primitive, targets: Spec, input_lengths: Spec, target_lengths: Spec) -> None:

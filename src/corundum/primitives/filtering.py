@@ -1,6 +1,6 @@
 """Filtering one matrix by another. The three primitives are the partial derivatives of one sum, and so of each other:
 
-    sum(image[i * stride + u] * kernel[u] * response[i])      over positions i and taps u, each a pair
+sum(image[i * stride + u] * kernel[u] * response[i])      over positions i and taps u, each a pair
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,9 @@ class Filtering(Primitive):
     kind, keeps = Kind.OPAQUE, Keeps.INPUTS
 
     def _positions(self, image: Shape, kernel: Shape) -> Shape:
-        return tuple((length - taps) // step + 1 for length, taps, step in zip(image, kernel, self.stride, strict=False))
+        return tuple(
+            (length - taps) // step + 1 for length, taps, step in zip(image, kernel, self.stride, strict=False)
+        )
 
     def _require_fit(self, image: Shape, kernel: Shape, response: Shape, *operands: Spec) -> None:
         self.require_dtype(*operands)

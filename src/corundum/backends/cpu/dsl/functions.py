@@ -151,7 +151,9 @@ def _bell(x: Value) -> Any:
     shifted = (distance * distance).multiply_add(-0.5 / math.log(2), shifter + 127)  # With the exponent's bias.
     n = shifted - (shifter + 127)
     rest = n.multiply_add(-_LN2_LOW, distance.multiply_add(slope, n * -_LN2_HIGH))
-    return _paired(rest, [1 / math.factorial(power) for power in range(7)]) * (shifted.bits_as(int32) << 23).bits_as(float32)
+    return _paired(rest, [1 / math.factorial(power) for power in range(7)]) * (shifted.bits_as(int32) << 23).bits_as(
+        float32
+    )
 
 
 def _tail_over_bell(inverse: float) -> float:

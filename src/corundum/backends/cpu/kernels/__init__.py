@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from corundum.backends.cpu.dsl.target import Target
 from corundum.backends.cpu.kernels import convolution, filtering, indexing, losses, matmul, overflow, pooling
 from corundum.backends.cpu.kernels.attention import lowering as attention
 from corundum.backends.cpu.kernels.chain import Chain
@@ -10,6 +11,7 @@ from corundum.backends.cpu.kernels.recurrence import lowering as recurrence
 from corundum.backends.cpu.kernels.rows import along_rows
 from corundum.backends.cpu.kernels.steps import Steps
 from corundum.backends.cpu.kernels.sweep import copy, reducing, split_axes, sweep
+from corundum.backends.cpu.kernels.tile import Tile
 from corundum.compiler.plan import Group, Layouts
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Primitive
@@ -26,6 +28,8 @@ from corundum.primitives.matmul import MatMul
 from corundum.primitives.pooling import MaxPool, MaxUnpool, SumPool, SumUnpool
 from corundum.primitives.recurrence import CheckLengths, Recurrence, RecurrenceGradient
 from corundum.primitives.views import UpdateSlice
+
+__all__ = ["Tile", "layouts", "lower"]
 
 
 class Family(NamedTuple):
@@ -74,8 +78,8 @@ def layouts(node: Node, inputs: Sequence[Form]) -> Layouts | None:
     return family.layouts(node.primitive, *inputs)
 
 
-def lower(group: Group, steps: Steps) -> None:
-    chain = Chain.of(group)
+def lower(group: Group, target: Target, winograd: bool) -> Steps:
+    steps, chain = Steps(target, winograd), Chain.of(group)
     order = row_major(len(group.shape)) if group.strides is None else order_of(group.strides)
     if group.rowwise and group.axes:
         along_rows(steps, chain, order, group.axes[0])
@@ -88,3 +92,4 @@ def lower(group: Group, steps: Steps) -> None:
                 _FAMILIES[type(anchor.primitive)].lower(steps, anchor.primitive, chain, *inputs)
             else:
                 sweep(steps, chain, *split_axes(chain, order))
+    return steps

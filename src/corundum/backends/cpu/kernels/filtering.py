@@ -16,7 +16,16 @@ from corundum.backends.cpu.dsl.pointer import Pointer
 from corundum.backends.cpu.dsl.value import Value
 from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.stencil import LONG_BYTES, SHORT_BYTES, Patch, Stencil
-from corundum.backends.cpu.kernels.steps import CHUNK_FLOPS, Steps, axes_of, ceil_divide, chunks_for, cut, restride, round_up
+from corundum.backends.cpu.kernels.steps import (
+    CHUNK_FLOPS,
+    Steps,
+    axes_of,
+    ceil_divide,
+    chunks_for,
+    cut,
+    restride,
+    round_up,
+)
 from corundum.backends.cpu.kernels.sweep import combine_parts
 from corundum.backends.cpu.kernels.walk import unravel
 from corundum.backends.cpu.runtime.launch import Given
@@ -45,7 +54,9 @@ class Line(NamedTuple):
 
     def phase(self, number: Value) -> "Run":
         number %= self.phases
-        return Run(number * self.stride, self.stride * self.phases, (self.length + self.phases - 1 - number) // self.phases)
+        return Run(
+            number * self.stride, self.stride * self.phases, (self.length + self.phases - 1 - number) // self.phases
+        )
 
 
 class Run(NamedTuple):
@@ -92,12 +103,23 @@ class Filter:
                 with k.loop(part * given.share, (part * given.share + given.share).minimum(given.terms)) as term:
                     self._add(k, given, totals, unravel(term, given.term_counts[1:]), phases, starts, results)
                 with k.loop(rows.length) as row:
-                    line_start = given.result + (part * given.part_size + rows.offset + row * rows.stride + columns.offset)
+                    line_start = given.result + (
+                        part * given.part_size + rows.offset + row * rows.stride + columns.offset
+                    )
                     for column, count in k.vectors(0, columns.length, lanes):
-                        line_start.store(column * self.steps[2], totals.load(row * pitch + column, count), self.steps[2])
+                        line_start.store(
+                            column * self.steps[2], totals.load(row * pitch + column, count), self.steps[2]
+                        )
 
     def _add(
-        self, k: Kernel, given: Given, totals: Pointer, term: list[Value], phases: list[Value], starts: list[Value], results: list[Run]
+        self,
+        k: Kernel,
+        given: Given,
+        totals: Pointer,
+        term: list[Value],
+        phases: list[Value],
+        starts: list[Value],
+        results: list[Run],
     ) -> None:
         """Add one term to a tile: a block of the weights, in a phase."""
         seen, taps = [], []
@@ -120,9 +142,11 @@ class Filter:
             self._copy(k, given.weights, taps, -self.steps[1] if self.full else self.steps[1], block_copy)
             self._copy(k, given.image, seen, self.steps[0], patch, padded=self.full)
             sizes = (each.length for each in (*results, *taps))
-            k.call(given.stencil, *Patch(patch.address, block_copy.address, totals.address, *sizes))
+            k.call(given.stencil, *Patch(patch, block_copy, totals, *sizes))
 
-    def _copy(self, k: Kernel, source: Pointer, spans: list[Span], step: int, patch: Pointer, padded: bool = False) -> None:
+    def _copy(
+        self, k: Kernel, source: Pointer, spans: list[Span], step: int, patch: Pointer, padded: bool = False
+    ) -> None:
         (rows, columns), pitch, lanes = spans, self.stencil.pitch, self.stencil.lanes
         if padded:
             with k.when((rows.run.length < rows.length) | (columns.run.length < columns.length)):
@@ -174,26 +198,41 @@ def _filter(steps: Steps, chain: Chain, image: Split, weights: Split, result: Sp
     # Long rows of weights are read again for each block of totals, so few enough of them to stay in the nearest cache.
     block_height = 2 * stencil.height if dotted else _MOST_ROWS
     block, blocks = zip(_at_most(taps[0], block_height), _at_most(taps[1], block_width, lanes), strict=True)
-    summed = [min(line.phases, line.length) if own == 1 else 1 for line, own in zip(weights.lines, result.phases, strict=True)]
+    summed = [
+        min(line.phases, line.length) if own == 1 else 1 for line, own in zip(weights.lines, result.phases, strict=True)
+    ]
     term_counts = [summed[0], blocks[0], summed[1], blocks[1]]
 
     wanted = chunks_for(chain.flops + _COPY_FLOPS * (image.place.spec.size + out.spec.size), CHUNK_FLOPS)
     width, across = _at_most(columns, tile_width, stencil.width)
     height, down = max(
-        cut(rows, ceil_divide(wanted, across), stencil.rows), _at_most(rows, _MOST_ROWS, stencil.rows), key=lambda cut: cut[1]
+        cut(rows, ceil_divide(wanted, across), stencil.rows),
+        _at_most(rows, _MOST_ROWS, stencil.rows),
+        key=lambda cut: cut[1],
     )
     share, parts = cut(prod(term_counts), wanted // (down * across) or 1)
     if parts > 1:
         partial = Place.new(Spec((parts, out.spec.size), dtype))
         result = result._replace(place=restride(partial, *axes_of(result.place)))
 
-    arguments: dict[str, Any] = {"stencil": stencil, "tile": [height, width], "tiles": [down, across], "block": list(block)}
+    arguments: dict[str, Any] = {
+        "stencil": stencil,
+        "tile": [height, width],
+        "tiles": [down, across],
+        "block": list(block),
+    }
     arguments |= {"term_counts": term_counts, "terms": prod(term_counts), "share": share, "part_size": out.spec.size}
     arguments["result_phases"] = [min(line.phases, line.length) for line in result.lines]
     matrices = {"image": image, "weights": weights, "result": result}
     for name, matrix in matrices.items():
-        arguments |= {name: matrix.place, f"{name}_rows": list(matrix.lines[0]), f"{name}_columns": list(matrix.lines[1])}
-    column_steps = (matrix.lines[1].stride * matrix.phases[1] if matrix.shape[1] > 1 else 1 for matrix in matrices.values())
+        arguments |= {
+            name: matrix.place,
+            f"{name}_rows": list(matrix.lines[0]),
+            f"{name}_columns": list(matrix.lines[1]),
+        }
+    column_steps = (
+        matrix.lines[1].stride * matrix.phases[1] if matrix.shape[1] > 1 else 1 for matrix in matrices.values()
+    )
     kernel = Filter(stencil, full, tuple(column_steps))
     steps.launch(chain.label, kernel, arguments, parts * down * across, [result.place], flops=chain.flops)
     if parts > 1:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from corundum.backends.cpu.dsl.kernel import Kernel
 from corundum.backends.cpu.dsl.pointer import Pointer
@@ -54,7 +55,8 @@ class AlignmentCheck:
     padded: bool
 
     def emit(self, k: Kernel, given: Given) -> None:
-        (targets, input_lengths, target_lengths), (labels, steps, lengths) = given.inputs, given.outputs
+        targets, input_lengths, target_lengths = given.inputs
+        steps, lengths, labels = (given.out + given.batch * number for number in range(3))
 
         def require(condition: Value) -> None:
             with k.when(~condition):
@@ -72,7 +74,9 @@ class AlignmentCheck:
         start = k.variable(0)
         with k.loop(given.batch) as sample:
             hand_on(input_lengths, steps, sample, given.steps)
-            length = hand_on(target_lengths, lengths, sample, given.longest if self.padded else given.count - start.value)
+            length = hand_on(
+                target_lengths, lengths, sample, given.longest if self.padded else given.count - start.value
+            )
             with k.loop(start.value, start.value + length) as number:
                 label = targets.load(number)
                 require(label.within(given.classes) & (label != given.blank))
@@ -81,16 +85,15 @@ class AlignmentCheck:
 
 
 def alignment_layouts(_: CheckAlignment, *inputs: Form) -> Layouts:
-    orders = tuple(row_major(form.spec.ndim) for form in inputs)
-    return Layouts(orders, orders)
+    return Layouts(tuple(row_major(form.spec.ndim) for form in inputs), (row_major(1),))
 
 
 def check_alignment(steps: Steps, primitive: CheckAlignment, chain: Chain, *inputs: Place) -> None:
     targets = inputs[0].spec
-    sizes = {"count": targets.size, "longest": targets.shape[-1], "batch": inputs[1].spec.size}
-    limits = {"steps": primitive.steps, "classes": primitive.classes, "blank": primitive.blank}
-    arguments = {"inputs": list(inputs), "outputs": list(chain.written), **sizes, **limits}
-    steps.launch(chain.label, AlignmentCheck(targets.ndim == 2), arguments, 1, chain.written, primitive=primitive)  # type: ignore[arg-type]
+    arguments: dict[str, Any] = {"inputs": list(inputs), "out": chain.written[0]}
+    arguments |= {"count": targets.size, "longest": targets.shape[-1], "batch": inputs[1].spec.size}
+    arguments |= {"steps": primitive.steps, "classes": primitive.classes, "blank": primitive.blank}
+    steps.launch(chain.label, AlignmentCheck(targets.ndim == 2), arguments, 1, chain.written, primitive=primitive)
 
 
 class Lattice:
@@ -106,7 +109,9 @@ class Lattice:
         self.states, self.log_probs = self.length * 2 + 1, given.log_probs + sample * given.strides[1]
         self.strides, spare = given.strides, self.spare(self.lanes)
         self.pitch, work = self.length * 2 + spare, given.work + (start * 2 + sample * spare) * given.work_rows
-        classes, self.skips, self.current, self.shares, self.history = (work + (self.pitch * row + _MARGIN) for row in range(5))
+        classes, self.skips, self.current, self.shares, self.history = (
+            work + (self.pitch * row + _MARGIN) for row in range(5)
+        )
         self.classes = classes.cast(int64)
         with k.loop(-_MARGIN, self.pitch - _MARGIN) as state:
             self.classes.store(state, given.blank)
@@ -216,9 +221,8 @@ def ctc(steps: Steps, primitive: Alignments, chain: Chain, log_probs: Place, tar
     rows, spare = 5 + (length if gradient else 0), Lattice.spare(steps.target.lanes(out.spec.dtype))
     work = Place.new(Spec((rows * (2 * targets.spec.size + batch * spare),), float64))
     piece, chunks = cut(batch, chunks_for(chain.flops, CHUNK_FLOPS))
-    arguments = {
-        **{"log_probs": log_probs, "strides": list(log_probs.strides), "targets": targets, "longest": targets.shape[-1]},
-        **{"input_lengths": others[0], "target_lengths": others[1], "factors": list(others[2:]), "out": out},
-        **{"work": work, "work_rows": rows, "batch": batch, "classes": classes, "blank": primitive.blank, "piece": piece},
-    }
-    steps.launch(chain.label, Ctc(targets.spec.ndim == 2, gradient), arguments, chunks, [out, work], flops=chain.flops)  # type: ignore[arg-type]
+    arguments: dict[str, Any] = {"log_probs": log_probs, "strides": list(log_probs.strides), "out": out}
+    arguments |= {"targets": targets, "longest": targets.shape[-1], "blank": primitive.blank}
+    arguments |= {"input_lengths": others[0], "target_lengths": others[1], "factors": list(others[2:])}
+    arguments |= {"work": work, "work_rows": rows, "batch": batch, "classes": classes, "piece": piece}
+    steps.launch(chain.label, Ctc(targets.spec.ndim == 2, gradient), arguments, chunks, [out, work], flops=chain.flops)

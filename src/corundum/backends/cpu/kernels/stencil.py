@@ -25,9 +25,9 @@ class Patch(NamedTuple):
     All three lie `PITCH_BYTES` from row to row. Whole blocks are computed, so `image` and `totals` need room to spare.
     """
 
-    image: Index
-    weights: Index
-    totals: Index
+    image: Pointer
+    weights: Pointer
+    totals: Pointer
     rows: Index
     columns: Index
     weight_rows: Index
@@ -85,11 +85,20 @@ class Stencil:
                     with k.when((weight_rows - first).minimum(height) == count):
                         self._strip(k, sums, image + (corner + down), weights + down, count, weight_columns)
             for (i, j), total in sums.items():
-                place, value = totals + corner + (i * self.pitch + j), _across(total.value) if self.dotted else total.value
+                place, value = (
+                    totals + corner + (i * self.pitch + j),
+                    _across(total.value) if self.dotted else total.value,
+                )
                 place.store(0, place.load(0, value.lanes) + value)
 
     def _strip(
-        self, k: Kernel, sums: dict[tuple[int, int], Variable], image: Pointer, weights: Pointer, height: int, width: Value
+        self,
+        k: Kernel,
+        sums: dict[tuple[int, int], Variable],
+        image: Pointer,
+        weights: Pointer,
+        height: int,
+        width: Value,
     ) -> None:
         step = self.lanes if self.dotted else 1
 
