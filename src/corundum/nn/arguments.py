@@ -9,6 +9,7 @@ from corundum.ir.dtypes import is_floating, promote
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Shape
 from corundum.tensor import Tensor
+from corundum.tensor.precision import is_converted
 
 Sizes: TypeAlias = int | Sequence[int]
 """One number for all the image axes, or one for each."""
@@ -92,6 +93,11 @@ def promoted(*tensors: Tensor) -> list[Tensor]:
     for other in tensors[1:]:
         dtype = promote(dtype, other.dtype)
     return [tensor.astype(dtype) for tensor in tensors]
+
+
+def factors(x: Tensor, weight: Tensor) -> list[Tensor]:
+    """As `promoted`, for a product, whose dtypes may be autocast's to choose."""
+    return [x, weight] if is_converted(x.dtype, weight.dtype) else promoted(x, weight)
 
 
 def per_channel(vector: Tensor, x: Tensor) -> Tensor:

@@ -10,10 +10,10 @@ from corundum.nn.arguments import (
     Padding,
     Sizes,
     count,
+    factors,
     for_images,
     per_axis,
     per_channel,
-    promoted,
     require_choice,
     require_shape,
     require_tensor,
@@ -70,7 +70,7 @@ def conv(
     who = f"conv{input.ndim - 2}d"
     require_choice(who, "padding_mode", padding_mode, PADDING_MODES)
     window = _window(who, _kernel_size(who, input, weight), stride, padding, dilation)
-    x, weight = promoted(input, weight)
+    x, weight = factors(input, weight)
     if padding_mode != "zeros" and any(window.before + window.after):
         x, none = padded(x, window.before, window.after, padding_mode), (0,) * len(window.size)
         window = replace(window, before=none, after=none)
@@ -119,7 +119,7 @@ def conv_transpose(
     image = tuple(map(sum, zip(_smallest_image(input.shape[2:], window), extra, strict=True)))
     if min(image) < 1:
         raise ShapeError(f"{who} of {input.spec}: the padding {padding} leaves an image of the shape {list(image)}.")
-    x, weight = promoted(input, weight)
+    x, weight = factors(input, weight)
     # With dilation, the output padding may hold whole strides. The window has positions there too, which add zeros.
     further = tuple(e // s for e, s in zip(extra, window.stride, strict=True))
     if any(further):

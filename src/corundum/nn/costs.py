@@ -13,6 +13,7 @@ from corundum.nn.module import Module
 from corundum.ops import where
 from corundum.primitives.transcendental import Log
 from corundum.tensor import Tensor
+from corundum.tensor.precision import loss_dtype
 
 Formula: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
@@ -26,7 +27,7 @@ def _crossentropy(output: Tensor, target: Tensor) -> Tensor:
     y, tiny = target.astype(a.dtype), float(np.finfo(a.dtype).smallest_normal)
     # An output that has underflowed keeps a finite cost. 1.0000001 - a is split, as float32 cannot hold that number.
     terms = y * Log()(where(a < tiny, tiny, a)) + (1 - y) * Log()(1 - a + 1e-7)
-    return (-terms.sum() / (a.shape[0] if a.ndim else 1)).astype(output.dtype)
+    return (-terms.sum() / (a.shape[0] if a.ndim else 1)).astype(loss_dtype(output.dtype))
 
 
 _FORMULAS: dict[str, Formula] = {"quadratic": _quadratic, "mean-absolute": l1_loss, "crossentropy": _crossentropy}

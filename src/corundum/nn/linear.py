@@ -6,7 +6,7 @@ from typing import Any
 
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import channels_last
-from corundum.nn.arguments import Sizes, count, lengths, promoted, require_shape, require_tensor
+from corundum.nn.arguments import Sizes, count, factors, lengths, require_shape, require_tensor
 from corundum.nn.init import reset_weight_and_bias
 from corundum.nn.module import Module
 from corundum.nn.parameter import blank
@@ -23,7 +23,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not features or input.shape[-len(features) :] != features:
         raise ShapeError(f"linear of {input.spec} and {weight.spec}: the input's shape must end in {list(features)}.")
     require_shape("linear", "the bias", bias, weight.shape[:1])
-    x, weight = promoted(input, weight)
+    x, weight = factors(input, weight)
     if len(features) > 1:
         x, weight = _merged(x, len(features)), _merged(weight, len(features))
     if x.ndim > 1:

@@ -18,12 +18,14 @@ from corundum.ops import where
 from corundum.primitives.indexing import CheckIndices
 from corundum.primitives.softmax import CrossEntropy, LogSoftmax
 from corundum.tensor import Tensor
+from corundum.tensor.precision import loss_dtype
 
 _REDUCTIONS = ("mean", "sum", "none")
 
 
 def _reduced(losses: Tensor, reduction: str, dtype: DType) -> Tensor:
-    return (losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()).astype(dtype)
+    total = losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
+    return total.astype(loss_dtype(dtype))
 
 
 def cross_entropy(
@@ -64,7 +66,7 @@ def cross_entropy(
         raise ShapeError(f"cross_entropy of {input.spec} and {target.spec}: the labels need the shape {list(rows)}.")
     losses, shares = _against_labels(logits, target, weight, ignore_index, label_smoothing)
     if reduction == "mean":
-        return (losses.sum() / shares.sum()).astype(input.dtype)
+        return (losses.sum() / shares.sum()).astype(loss_dtype(input.dtype))
     return _reduced(losses.reshape(rows), reduction, input.dtype)
 
 

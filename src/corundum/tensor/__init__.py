@@ -5,6 +5,7 @@ from corundum.tensor.compiled import Compiled, compile, plan
 from corundum.tensor.creation import asarray, from_dlpack
 from corundum.tensor.function import Function
 from corundum.tensor.modes import enable_grad, is_grad_enabled, is_tracing, no_grad, outside_trace, step_lock
+from corundum.tensor.precision import autocast, is_autocast_enabled
 from corundum.tensor.tensor import Tensor
 from corundum.tensor.watched import Hyperparameters, Watched
 
@@ -16,9 +17,11 @@ __all__ = [
     "Tensor",
     "Watched",
     "asarray",
+    "autocast",
     "compile",
     "enable_grad",
     "from_dlpack",
+    "is_autocast_enabled",
     "is_grad_enabled",
     "is_tracing",
     "no_grad",

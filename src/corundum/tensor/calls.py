@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from corundum.backends.cpu import settings
+from corundum.ir.dtypes import DType
 from corundum.ir.spec import Form
 from corundum.tensor.guards import Guard, Signature, describe_change
 from corundum.tensor.modes import modes
@@ -24,6 +25,7 @@ class Key(NamedTuple):
     forms: tuple[Form, ...]
     aliasing: tuple[int, ...]
     gradients: bool
+    autocast: DType | None
     settings: Any
 
     def difference(self, earlier: "Key") -> str:
@@ -36,6 +38,8 @@ class Key(NamedTuple):
             return describe_forms("an argument", earlier.forms, self.forms)
         if self.gradients != earlier.gradients:
             return f"gradients are now {'enabled' if self.gradients else 'disabled'}"
+        if self.autocast != earlier.autocast:
+            return f"autocast changed from {earlier.autocast} to {self.autocast}"
         if self.signature is not earlier.signature:
             return self.signature.difference(earlier.signature)
         if self.aliasing != earlier.aliasing:
@@ -76,6 +80,5 @@ class Call:
         first: dict[int, int] = {}
         aliasing = [guard.slots.get(id(x), first.setdefault(id(x), ~i)) for i, x in enumerate(self.tensors)]
         forms = tuple([tensor._data.form for tensor in self.tensors])
-        return Key(
-            guard.signature, self.outline, tuple(self._tokens), forms, tuple(aliasing), modes.gradients, settings()
-        )
+        in_force = modes.gradients, modes.autocast, settings()
+        return Key(guard.signature, self.outline, tuple(self._tokens), forms, tuple(aliasing), *in_force)

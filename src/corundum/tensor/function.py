@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from corundum.ir.errors import GradientError
 from corundum.ir.spec import Spec
 from corundum.tensor.modes import modes, no_grad
+from corundum.tensor.precision import AutocastMode
 from corundum.tensor.tape import Record
 from corundum.tensor.tensor import Tensor, attach, from_number, link_of, new_cell
 
@@ -51,7 +52,7 @@ class Function:
         if any(context.needs_input_grad):
             tensors = [item for item in results if isinstance(item, Tensor)]
             outputs = [item.spec if isinstance(item, Tensor) else None for item in results]
-            attach(tensors, _Called(links, specs, len(tensors), (cls, context, outputs)))
+            attach(tensors, _Called(links, specs, len(tensors), (cls, context, outputs, modes.autocast)))
         return tuple(results) if isinstance(returned, tuple) else results[0]
 
 
@@ -59,11 +60,12 @@ class _Called(Record):
     __slots__ = ()
 
     def gradients(self, grads: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
-        function, context, outputs = self.saved
+        function, context, outputs, autocast = self.saved
         name, given = f"{function.__name__}.backward", iter(grads)
         if not hasattr(function, "backward"):
             raise GradientError(f"{name} is not defined, so no gradient can pass through {function.__name__}.")
-        returned = function.backward(context, *(spec and _own(next(given), spec) for spec in outputs))
+        with AutocastMode(autocast):  # That of `forward`, whose author knows as little of the dtypes that it chose.
+            returned = function.backward(context, *(spec and _own(next(given), spec) for spec in outputs))
         found = returned if isinstance(returned, tuple | list) else (returned,)
         if len(found) != len(self.links):
             raise GradientError(
@@ -76,6 +78,8 @@ class _Called(Record):
                 checked.append(None)
             elif isinstance(grad, Tensor) and grad.spec == spec:
                 checked.append(grad.detach())
+            elif isinstance(grad, Tensor) and autocast is not None and grad.spec.with_dtype(spec.dtype) == spec:
+                checked.append(grad.astype(spec.dtype))
             else:
                 what = grad.spec if isinstance(grad, Tensor) else type(grad).__name__
                 raise GradientError(f"{name} returned {what} as the gradient of argument {position}, which is {spec}.")

@@ -14,6 +14,7 @@ from corundum.primitives.ordering import CumulativeSum
 from corundum.primitives.reductions import ArgExtreme, Product
 from corundum.primitives.transcendental import Power, Sqrt
 from corundum.primitives.views import BroadcastTo, Transpose
+from corundum.tensor.precision import is_converted
 
 
 class Methods(Operators):
@@ -183,12 +184,18 @@ class Methods(Operators):
         return self._alias()
 
     def __matmul__(self, other: Any) -> Self:
-        pair = None if isinstance(other, int | float) else self._promoted(other)
+        pair = None if isinstance(other, int | float) else self._factors(other)
         return NotImplemented if pair is None else pair[0]._matmul(pair[1])
 
     def __rmatmul__(self, other: Any) -> Self:
-        pair = None if isinstance(other, int | float) else self._promoted(other)
+        pair = None if isinstance(other, int | float) else self._factors(other)
         return NotImplemented if pair is None else pair[1]._matmul(pair[0])
+
+    def _factors(self, other: Any) -> tuple[Self, Self] | None:
+        """As `_promoted`, for a product, whose dtypes may be autocast's to choose."""
+        if (adopted := self._adopt(other)) is not None and is_converted(self.dtype, adopted.dtype):
+            return self, adopted
+        return self._promoted(other if adopted is None else adopted)
 
     def _matmul(self, other: Self) -> Self:
         if 1 not in (self.ndim, other.ndim) or 0 in (self.ndim, other.ndim):

@@ -1,4 +1,4 @@
-"""What a thread's tensor operations do besides computing: whether they are taped, and whether they are traced."""
+"""What a thread's tensor operations do besides computing: whether they are taped, traced or converted."""
 
 import os
 import threading
@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
+
+from corundum.ir.dtypes import DType
 
 if TYPE_CHECKING:
     from corundum.tensor.trace import Trace
@@ -19,6 +21,8 @@ class Modes(threading.local):
         self.gradients = True
         self.trace: Trace | None = None
         self.outer_gradients: list[bool] = []
+        self.autocast: DType | None = None
+        self.outer_autocasts: list[DType | None] = []
 
 
 modes = Modes()

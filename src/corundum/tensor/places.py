@@ -219,6 +219,12 @@ class Journal:
                         before[key] = value
                         self.watch(_holders_within(value, holder.describe(key)))
 
+    def writes(self) -> list[Write]:
+        """What has been rebound so far."""
+        return [
+            Write(holder, *change) for holder, old in self._before for change in _differences(old, holder.contents())
+        ]
+
     def undo(self) -> tuple[list[Write], TraceError | None]:
         """Put everything back. Gives the writes that a blueprint can replay, and an error for a change it cannot."""
         writes, error = [], None

@@ -85,7 +85,7 @@ class Recording:
         return self._outputs[value]
 
     def _effects(self, stand_ins: Sequence[StandIn], positions: dict[Tensor, int]) -> Effects:
-        effects, outputs = Effects(), self._trace.graph.outputs
+        effects, outputs = Effects(afterwards=self._trace.afterwards), self._trace.graph.outputs
         for position, found in enumerate(stand_ins):
             cell, (spec, strides) = found.cell, found.form
             if cell._data is not found.value:

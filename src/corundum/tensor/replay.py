@@ -4,7 +4,7 @@ A call has a *pool* of tensors: its arguments, those that the survey found, thos
 way, and the `grad`s that it read. Its *cells* are the blueprint's inputs, picked from the pool, then the new tensors.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -133,6 +133,7 @@ class Effects:
     refusals: list[tuple[int, Exception]] = field(default_factory=list)
     taping: Taping | None = None
     rebindings: list[Rebinding] = field(default_factory=list)
+    afterwards: list[Callable[[], None]] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -179,6 +180,8 @@ class Replay:
             cells[position]._grad = None if grad is None else cells[grad]
         for rebinding in effects.rebindings:
             rebinding.apply(cells, guard, containers)
+        for change in effects.afterwards:
+            change()
         return self.result.fill(cells, guard, containers)
 
     @staticmethod

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from corundum.ir.errors import GradientError
 from corundum.ir.spec import Spec
 from corundum.tensor.modes import no_grad
+from corundum.tensor.precision import AutocastMode
 
 if TYPE_CHECKING:
     from corundum.tensor.tensor import Tensor
@@ -82,7 +83,7 @@ def propagate(seeds: Iterable[tuple[Link, "Tensor"]], *, retain: bool) -> dict["
         if not retain:
             record.release()
 
-    with no_grad():
+    with no_grad(), AutocastMode(None):  # A gradient has the dtype that its value was given.
         for seed in seeds:
             send(*seed)
         while latest_first:

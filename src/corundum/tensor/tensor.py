@@ -12,7 +12,7 @@ from corundum.backends import backend_for
 from corundum.ir.dtypes import Array, DType, Number, as_dtype, is_floating, promote
 from corundum.ir.errors import DTypeError, GradientError, ShapeError
 from corundum.ir.graph import constant
-from corundum.ir.primitive import Keeps, Kind, Primitive
+from corundum.ir.primitive import Keeps, Kind, Precision, Primitive
 from corundum.ir.spec import Order, Spec, dense_strides, order_of
 from corundum.primitives.elementwise import Copy
 from corundum.primitives.indexing import Concat
@@ -22,6 +22,7 @@ from corundum.tensor.conversions import Conversions
 from corundum.tensor.indexing import select
 from corundum.tensor.methods import Methods
 from corundum.tensor.modes import modes, no_grad
+from corundum.tensor.precision import converted
 from corundum.tensor.tape import Link, Record, propagate
 from corundum.tensor.writes import TEMPORARY_IN_SETITEM, Origin, Writes, lost_write
 
@@ -71,6 +72,8 @@ class Tensor(Methods, Writes, Conversions):
         return cell._data.spec  # type: ignore[no-any-return]
 
     def _apply(self, primitive: Primitive, operands: Sequence[Any]) -> Sequence[Any]:
+        if primitive.precision is not Precision.GIVEN and modes.autocast is not None:
+            operands = converted(primitive.precision, modes.autocast, operands)
         trace = modes.trace
         cells = [operand if operand._trace is trace else operand._live() for operand in operands]
         inputs = [cell._data for cell in cells]

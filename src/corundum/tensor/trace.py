@@ -89,6 +89,9 @@ class Trace:
     feeds: dict[Hashable, Feed] = field(default_factory=dict)
     expectations: dict[Hashable, Expectation] = field(default_factory=dict)
     rewritten: dict[int, Hyperparameters] = field(default_factory=dict)
+    afterwards: list[Callable[[], None]] = field(default_factory=list)
+    outdated: set[int] = field(default_factory=set)
+    """The ids of the groups that `afterwards` changes: eager code would already see their new numbers."""
     baked: list[Baked] = field(default_factory=list)
     orders: dict[Value, Order] = field(default_factory=dict)
     lines: dict[Value, Line | None] = field(default_factory=dict)
@@ -141,13 +144,22 @@ class Trace:
         return constant(array.copy("K"), device)
 
     def feed(self, group: Hyperparameters, function: Callable[[Hyperparameters], Number], dtype: DType) -> Tensor:
+        self._require_current(group)
         key = id(group), _meaning(function), dtype
         if key not in self.feeds:
             self.feeds[key] = Feed(group, function, Value(Spec((), dtype)))
         return new_cell(self.feeds[key].value, self)
 
     def guard(self, group: Hyperparameters, function: Callable[[Hyperparameters], Any], result: Any) -> None:
+        self._require_current(group)
         self.expectations.setdefault((id(group), _meaning(function)), Expectation(group, function, result))
+
+    def _require_current(self, group: Hyperparameters) -> None:
+        if id(group) in self.outdated:
+            raise self._error(
+                f"{self.name} reads a setting after a scheduler's step, which a blueprint takes only when it has run.",
+                "Call scheduler.step() last in the step, or outside it.",
+            )
 
     def require_inside(self, leaves: Iterable[Tensor]) -> None:
         """A `backward` in the trace may not go on into operations that ran before it."""

@@ -1,6 +1,6 @@
 """Classes that help a compiled function's guards: objects that report changes, and numbers that need no guard."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -109,6 +109,15 @@ class Hyperparameters(dict[str, Any]):
     def update(self, *others: Any, **items: Any) -> None:
         self._rewrite()
         super().update(*others, **items)
+
+
+def change_afterwards(groups: Sequence[Hyperparameters], change: Callable[[], None]) -> None:
+    """Call `change`, which rewrites numbers in `groups`: at once, or in a trace after each run of its blueprint."""
+    if modes.trace is None:
+        change()
+    else:
+        modes.trace.afterwards.append(change)
+        modes.trace.outdated.update(map(id, groups))
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,12 @@ def three_passes(method, dtype):
 
     x = normal(*image, dtype=dtype, order=channels_last(4))
     weight = normal(filters, image[1] // groups, *window.size, order=filters_last(4))
-    return passes, x, weight, normal(image[0], filters, *window.positions(image[2:]), dtype=dtype, order=channels_last(4))
+    return (
+        passes,
+        x,
+        weight,
+        normal(image[0], filters, *window.positions(image[2:]), dtype=dtype, order=channels_last(4)),
+    )
 
 
 @pytest.mark.parametrize("number", range(4))

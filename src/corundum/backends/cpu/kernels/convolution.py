@@ -47,7 +47,9 @@ def convolution(steps: Steps, primitive: Convolution, chain: Chain, x: Place, we
     _correlate(steps, chain, x, _by_group(weight, primitive.groups), primitive.window)
 
 
-def transposed_convolution(steps: Steps, primitive: TransposedConvolution, chain: Chain, y: Place, weight: Place) -> None:
+def transposed_convolution(
+    steps: Steps, primitive: TransposedConvolution, chain: Chain, y: Place, weight: Place
+) -> None:
     """The pixels that agree in their position modulo the stride form a plain convolution with some of the taps."""
     window = primitive.window
     if max(window.stride) > 1 and primitive.groups == 1:  # Once, and not for each phase.

@@ -7,10 +7,10 @@ from corundum.backends.cpu.dsl.kernel import Kernel
 from corundum.backends.cpu.dsl.pointer import Pointer
 from corundum.backends.cpu.dsl.value import Value
 from corundum.backends.cpu.kernels.scratch import Scratch
-from corundum.backends.cpu.kernels.wishes import Wishes
 from corundum.backends.cpu.kernels.steps import CHUNKS, Steps, ceil_divide, cut, filled
 from corundum.backends.cpu.kernels.walk import Taps, unravel
 from corundum.backends.cpu.kernels.winograd.transforms import PLANES, Squares, Transform
+from corundum.backends.cpu.kernels.wishes import Wishes
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.compiler.plan import Place
 from corundum.ir.dtypes import float32
@@ -89,11 +89,13 @@ class Tiles:
                 start, row = strip * self.width, out + (strip * PLANES * plane + (first - tiles[0] + tile) * self.width)
                 channels = (self.channels - start).minimum(self.width)
                 vectors = channels // self.lanes
-                squares = Squares((table + tile * cells).address, start, self.lanes, row.address, plane, self.lanes, vectors)
+                squares = Squares(
+                    (table + tile * cells).address, start, self.lanes, row.address, plane, self.lanes, vectors
+                )
                 k.call(whole, *squares)
                 with k.when(channels % self.lanes != 0):
                     done = vectors * self.lanes
-                    k.call(last, *squares._replace(shift=start + done, out=(row + done).address, count=1))
+                    k.call(last, *squares._replace(shift=start + done, out=(row + done).address, squares=1))
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,13 @@ def transform_all(steps: Steps, tiles: Tiles, x: Place, count: int, block: int) 
     blocks = ceil_divide(count, block)
     out = Place.new(Spec((blocks, tiles.block_size(block)), float32))
     piece, pieces = cut(block, ceil_divide(CHUNKS, blocks))
-    arguments = {"image": tiles.argument(x), "out": out, "count": count, "block": block, "piece": piece, "pieces": pieces}
-    steps.launch("winograd tiles", AllTiles(tiles), arguments, blocks * pieces, [out])  # type: ignore[arg-type]
+    arguments = {
+        "image": tiles.argument(x),
+        "out": out,
+        "count": count,
+        "block": block,
+        "piece": piece,
+        "pieces": pieces,
+    }
+    steps.launch("winograd tiles", AllTiles(tiles), arguments, blocks * pieces, [out])
     return out

@@ -73,7 +73,7 @@ _RULES = {
 
 
 class Squares(NamedTuple):
-    """The arguments of `Transform`: `count` squares of vectors, each `step` and `out_step` elements after the last.
+    """The arguments of `Transform`: `squares` of vectors, each `step` and `out_step` elements after the last.
 
     `table` has the address of each cell of the first square, less `shift` elements. The results lie `plane` apart.
     """
@@ -84,7 +84,7 @@ class Squares(NamedTuple):
     out: Index
     plane: Index
     out_step: Index
-    count: Index
+    squares: Index
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Transform:
     def emit(self, k: Kernel) -> None:
         given, (size, rule) = Squares(*k.parameters(len(Squares._fields))), _RULES[self.rule]
         table = Pointer.at(k.index(given.table), int64)
-        with k.loop(given.count) as number:
+        with k.loop(given.squares) as number:
             offset = k.opaque(number * given.step + given.shift)
             columns = [
                 rule([Pointer.at(table.load(i * size + j), self.source).load(offset, self.lanes) for i in range(size)])

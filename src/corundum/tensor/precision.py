@@ -1,0 +1,80 @@
+"""Mixed precision: products in a narrow float, and what needs the range in float32. Each primitive says which it is."""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from corundum.backends import backend_for
+from corundum.ir.dtypes import NARROW, DType, as_dtype, bfloat16, float32, float64, working
+from corundum.ir.errors import DTypeError
+from corundum.ir.primitive import Precision
+from corundum.tensor.modes import modes
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_CONVERTIBLE = frozenset([*NARROW, float32])
+
+
+class AutocastMode:
+    """A context manager and a decorator. It keeps no state of its own, so threads may share one."""
+
+    def __init__(self, dtype: DType | None) -> None:
+        self._dtype = dtype
+
+    def __enter__(self) -> None:
+        modes.outer_autocasts.append(modes.autocast)
+        modes.autocast = self._dtype
+
+    def __exit__(self, *_: object) -> None:
+        modes.autocast = modes.outer_autocasts.pop()
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        @wraps(function)
+        def in_mode(*args: P.args, **kwargs: P.kwargs) -> R:
+            with self:
+                return function(*args, **kwargs)
+
+        return in_mode
+
+
+def autocast(device_type: str = "cpu", dtype: Any = None, enabled: bool = True) -> AutocastMode:
+    """In this thread, let products give `dtype`, float16 or by default bfloat16, and sums and losses give float32.
+
+    Parameters and their gradients keep their dtype, and float64 is left alone. `enabled=False` undoes an enclosing one.
+    """
+    if not isinstance(device_type, str):
+        raise TypeError(f"autocast takes a device first, not {device_type!r:.40}. Write autocast(dtype=...).")
+    backend_for(device_type)
+    dtype = bfloat16 if dtype is None else as_dtype(dtype)
+    if enabled and dtype not in NARROW:
+        raise DTypeError(f"autocast computes in float16 or bfloat16, not {dtype}. To turn it off, pass enabled=False.")
+    return AutocastMode(dtype if enabled else None)
+
+
+def is_autocast_enabled() -> bool:
+    return modes.autocast is not None
+
+
+def is_converted(*dtypes: DType) -> bool:
+    """Whether autocast chooses the dtypes of a product of these, so that promoting them first would be wasted."""
+    return modes.autocast is not None and _CONVERTIBLE.issuperset(dtypes)
+
+
+def loss_dtype(prediction: DType) -> DType:
+    """Under autocast a loss stays float32, as float16 could hold neither a large one nor its scaled gradient."""
+    return prediction if modes.autocast is None else working(prediction)
+
+
+def converted(precision: Precision, narrow: DType, operands: Sequence[Any]) -> Sequence[Any]:
+    """The operands as a primitive of this precision takes them under autocast."""
+    if precision is Precision.WIDE:
+        return [x.astype(working(x.dtype)) for x in operands]
+    if any(x.dtype == float64 for x in operands):
+        return operands
+    return [
+        x
+        if x.dtype not in _CONVERTIBLE or (precision is Precision.MIXED and i and x.dtype == float32)
+        else x.astype(narrow)
+        for i, x in enumerate(operands)
+    ]
