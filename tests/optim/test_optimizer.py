@@ -156,3 +156,14 @@ def test_a_deep_copy_goes_on_alone():
 def test_bad_input(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+def test_changing_sets_of_gradients_compile_only_each_shape():
+    parameters = [vector() for _ in range(4)]
+    optimizer, before = optim.SGD(parameters, lr=1), len(optim.optimizer._update.retraces)
+    for count in (1, 2, 3):
+        for parameter in parameters[:count]:
+            parameter.grad = cr.ones(2)
+        optimizer.step()
+    assert [parameter[0].item() for parameter in parameters] == [-2, -1, 0, 1]
+    assert len(optim.optimizer._update.retraces) <= before + 1

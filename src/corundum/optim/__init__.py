@@ -1,7 +1,26 @@
-"""Rules that update parameters from their gradients."""
+"""Rules that update parameters from their gradients, and schedules for their learning rates."""
 
-from corundum.optim.adam import Adam
+from corundum.optim import lr_scheduler
+from corundum.optim.adam import Adam, AdamW
+from corundum.optim.darknet import DarknetSGD
+from corundum.optim.lamb import LAMB
+from corundum.optim.leaders import FTML, FTRL
 from corundum.optim.optimizer import Optimizer
+from corundum.optim.rmsprop import RMSprop
 from corundum.optim.sgd import SGD
+from corundum.optim.signum import SignSGD, Signum
 
-__all__ = ["SGD", "Adam", "Optimizer"]
+__all__ = [
+    "FTML",
+    "FTRL",
+    "LAMB",
+    "SGD",
+    "Adam",
+    "AdamW",
+    "DarknetSGD",
+    "Optimizer",
+    "RMSprop",
+    "SignSGD",
+    "Signum",
+    "lr_scheduler",
+]

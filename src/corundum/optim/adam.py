@@ -1,21 +1,13 @@
-"""Adam (Kingma and Ba, 2015), and its AMSGrad variant (Reddi et al., 2018)."""
+"""Adam (Kingma and Ba, 2015), with AMSGrad (Reddi et al., 2018) and decoupled decay (Loshchilov and Hutter, 2019)."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from corundum.ir.dtypes import DType, float64
 from corundum.ops import maximum, sqrt
-from corundum.optim.optimizer import (
-    Optimizer,
-    Parameters,
-    counter,
-    decays,
-    descent_gradient,
-    learning_rate,
-    moment,
-    weight_decay,
-)
-from corundum.tensor import Hyperparameters, Tensor, compile
+from corundum.optim.optimizer import Optimizer, Parameters, State, blended, counter, descent_gradient
+from corundum.optim.settings import fed, term
+from corundum.tensor import Hyperparameters, Tensor
 
 
 class Rates(NamedTuple):
@@ -26,24 +18,9 @@ class Rates(NamedTuple):
     beta2: Tensor
     eps: Tensor
     weight_decay: Tensor | None
+    decoupled: bool
+    amsgrad: bool
     maximize: bool
-
-
-@compile
-def adam_update(
-    parameter: Tensor, grad: Tensor, step: Tensor, mean: Tensor, square: Tensor, peak: Tensor | None, rates: Rates
-) -> None:
-    grad = descent_gradient(parameter, grad, rates.weight_decay, rates.maximize)
-    step += 1
-    # Both bias corrections move into scalars, which leaves each element one root and one division.
-    root = sqrt(1 - rates.beta2**step)
-    scalars = rates.lr * root / (1 - rates.beta1**step), rates.eps * root, 1 - rates.beta1, 1 - rates.beta2
-    size, eps, news1, news2 = (scalar.astype(grad.dtype) for scalar in scalars)
-    mean += (grad - mean) * news1
-    square.copy_(square * rates.beta2.astype(grad.dtype) + grad * news2 * grad)
-    if peak is not None:
-        square = peak.copy_(maximum(peak, square))
-    parameter -= mean * size / (sqrt(square) + eps)
 
 
 class Adam(Optimizer):
@@ -66,36 +43,67 @@ class Adam(Optimizer):
         maximize: bool = False,
     ) -> None:
         numbers = {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
-        super().__init__(params, self._checked({**numbers, "amsgrad": amsgrad, "maximize": maximize}))
+        super().__init__(params, {**numbers, "amsgrad": amsgrad, "maximize": maximize})
 
     def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:
-        betas = settings["betas"]
-        if not isinstance(betas, Sequence) or len(betas) != 2:
-            raise ValueError(f"{self._name}: betas must be two numbers, not {betas!r}.")
-        if settings.get("decoupled_weight_decay"):  # As in the state dict of PyTorch's AdamW.
-            raise ValueError(f"{self._name} adds its weight decay to the gradient, and cannot decouple it.")
-        numbers = {name: self._number(name, settings[name]) for name in ("lr", "eps", "weight_decay")}
-        return settings | numbers | {"betas": tuple(self._number("each of betas", beta, below=1) for beta in betas)}
+        if settings.get("decoupled_weight_decay") and not isinstance(self, AdamW):
+            raise ValueError(f"{self._name} adds its weight decay to the gradient. To decouple it, use AdamW.")
+        return settings | self._betas(settings) | self._numbers(settings, "lr", "eps", "weight_decay")
 
     def _rates(self, group: Hyperparameters, dtype: DType) -> Rates:
-        lr, beta1, beta2, eps = (group.fed(setting, float64) for setting in (learning_rate, _beta1, _beta2, _eps))
-        decay = group.fed(weight_decay, dtype) if group.guarded(decays) else None
-        return Rates(lr, beta1, beta2, eps, decay, bool(group["maximize"]))
+        return Rates(
+            lr=fed(group, "lr", float64),
+            beta1=fed(group, "betas", float64, 0),
+            beta2=fed(group, "betas", float64, 1),
+            eps=fed(group, "eps", float64),
+            weight_decay=term(group, "weight_decay", dtype),
+            decoupled=bool(group.get("decoupled_weight_decay")),
+            amsgrad=bool(group["amsgrad"]),
+            maximize=bool(group["maximize"]),
+        )
 
-    def _update(self, parameter: Tensor, grad: Tensor, group: Hyperparameters, rates: Rates) -> None:
-        step = self._kept(parameter, "step", counter)
-        mean, square = self._kept(parameter, "exp_avg", moment), self._kept(parameter, "exp_avg_sq", moment)
-        peak = self._kept(parameter, "max_exp_avg_sq", moment) if group["amsgrad"] else None
-        adam_update(parameter, grad, step, mean, square, peak, rates)
+    def _state(self, parameter: Tensor, rates: Rates) -> State:
+        return (
+            self._kept(parameter, "step", counter),
+            self._kept(parameter, "exp_avg"),
+            self._kept(parameter, "exp_avg_sq"),
+            self._kept(parameter, "max_exp_avg_sq") if rates.amsgrad else None,
+        )
+
+    @staticmethod
+    def _rule(
+        rates: Rates, parameter: Tensor, grad: Tensor, step: Tensor, mean: Tensor, square: Tensor, peak: Tensor | None
+    ) -> None:
+        grad = descent_gradient(parameter, grad, None if rates.decoupled else rates.weight_decay, rates.maximize)
+        step += 1
+        # Both bias corrections move into scalars, which leaves each element one root and one division.
+        root = sqrt(1 - rates.beta2**step)
+        size, eps = (x.astype(grad.dtype) for x in (rates.lr * root / (1 - rates.beta1**step), rates.eps * root))
+        mean.copy_(blended(mean, grad, rates.beta1))
+        square.copy_(blended(square, grad, rates.beta2, squared=True))
+        if peak is not None:
+            square = peak.copy_(maximum(peak, square))
+        change = mean * size / (sqrt(square) + eps)
+        if rates.decoupled and rates.weight_decay is not None:
+            change += parameter * (rates.lr.astype(grad.dtype) * rates.weight_decay)
+        parameter -= change
 
 
-def _beta1(group: Hyperparameters) -> float:
-    return float(group["betas"][0])
+class AdamW(Adam):
+    """`Adam` whose weight decay stays out of the running means: it is `p -= lr * weight_decay * p`."""
 
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-3,
+        betas: Sequence[float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)
 
-def _beta2(group: Hyperparameters) -> float:
-    return float(group["betas"][1])
-
-
-def _eps(group: Hyperparameters) -> float:
-    return float(group["eps"])
+    def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return super()._checked(settings) | {"decoupled_weight_decay": True}

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from numbers import Real
 from typing import Any, ClassVar, TypeAlias
@@ -12,10 +12,25 @@ import numpy as np
 from corundum.ir.dtypes import DType, int64, is_floating, working
 from corundum.ir.errors import DTypeError, GradientError, ShapeError
 from corundum.ops import zeros_like
-from corundum.tensor import Hyperparameters, Tensor, asarray, enable_grad, no_grad, outside_trace
+from corundum.tensor import Hyperparameters, Tensor, asarray, compile, enable_grad, no_grad, outside_trace
+from corundum.tensor.batches import with_gradients
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 """Tensors, or groups: mappings with tensors under "params", and the settings that differ from the optimizer's."""
+
+State: TypeAlias = tuple[Tensor | None, ...]
+"""What a rule keeps for one parameter, with None for a term that is left out."""
+
+
+def moment(parameter: Tensor) -> Tensor:
+    """Zeros in the parameter's layout. They are float32 for a narrow one, in which a gradient's square would vanish."""
+    return zeros_like(parameter, dtype=working(parameter.dtype))
+
+
+@compile
+def _update(rule: Callable[..., None], rates: Any, rows: list[State]) -> None:
+    for row in rows:
+        rule(rates, *row)
 
 
 class Optimizer:
@@ -23,9 +38,11 @@ class Optimizer:
 
     _moments: ClassVar[tuple[str, ...]] = ()
     """The names in `state` whose tensors have their parameter's shape."""
+    _rule: ClassVar[Callable[..., None]]
+    """A static method that takes the rates, a parameter, its gradient and its state, and writes to them in place."""
 
     def __init__(self, params: Parameters, defaults: Mapping[str, Any]) -> None:
-        self.defaults = dict(defaults)
+        self.defaults = self._checked(dict(defaults))
         self.state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
         self.param_groups: list[Hyperparameters] = []
         entries = self._listed(params)
@@ -56,6 +73,15 @@ class Optimizer:
             limit = "finite" if below == math.inf else f"less than {below}"
             raise ValueError(f"{self._name}: {name} must be at least 0 and {limit}, not {value}.")
         return float(value)
+
+    def _numbers(self, settings: dict[str, Any], *names: str, below: float = math.inf) -> dict[str, float]:
+        return {name: self._number(name, settings[name], below) for name in names}
+
+    def _betas(self, settings: dict[str, Any]) -> dict[str, tuple[float, ...]]:
+        betas = settings["betas"]
+        if not isinstance(betas, Sequence) or len(betas) != 2:
+            raise ValueError(f"{self._name}: betas must be two numbers, not {betas!r}.")
+        return {"betas": tuple(self._number("each of betas", beta, below=1) for beta in betas)}
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Also train `param_group["params"]`. Settings that the group leaves out are the optimizer's."""
@@ -94,23 +120,29 @@ class Optimizer:
             loss = None if closure is None else closure()
         with no_grad():
             for group in self.param_groups:
-                rates: dict[DType, Any] = {}
-                for parameter in group["params"]:
-                    if (grad := parameter.grad) is not None:
-                        dtype = working(parameter.dtype)
-                        if dtype not in rates:
-                            rates[dtype] = self._rates(group, dtype)
-                        self._update(parameter, grad, group, rates[dtype])
+                self._step_group(group)
         return loss
+
+    def _step_group(self, group: Hyperparameters) -> None:
+        rates: dict[DType, Any] = {}
+        for batch in with_gradients(group["params"]):
+            rows: defaultdict[DType, list[State]] = defaultdict(list)
+            for parameter, grad in batch:
+                dtype = working(parameter.dtype)
+                if dtype not in rates:
+                    rates[dtype] = self._rates(group, dtype)
+                rows[dtype].append((parameter, grad, *self._state(parameter, rates[dtype])))
+            for dtype, alike in rows.items():
+                _update(self._rule, rates[dtype], alike)
 
     def _rates(self, group: Hyperparameters, dtype: DType) -> Any:
         """The group's settings as the rule takes them, for parameters whose arithmetic is in `dtype`."""
         raise NotImplementedError(f"{self._name} defines no step method.")
 
-    def _update(self, parameter: Tensor, grad: Tensor, group: Hyperparameters, rates: Any) -> None:
+    def _state(self, parameter: Tensor, rates: Any) -> State:
         raise NotImplementedError(f"{self._name} defines no step method.")
 
-    def _kept(self, parameter: Tensor, name: str, make: Callable[[Tensor], Tensor]) -> Tensor:
+    def _kept(self, parameter: Tensor, name: str, make: Callable[[Tensor], Tensor] = moment) -> Tensor:
         """A tensor of the parameter's state. It is made outside any trace, so the first step is like the rest."""
         if name not in self.state.get(parameter, ()):
             with outside_trace():
@@ -176,29 +208,20 @@ class Optimizer:
         return "\n".join([*lines, ")"])
 
 
-def moment(parameter: Tensor) -> Tensor:
-    """Zeros in the parameter's layout. They are float32 for a narrow one, in which a gradient's square would vanish."""
-    return zeros_like(parameter, dtype=working(parameter.dtype))
-
-
 def counter(parameter: Tensor, start: int = 0) -> Tensor:
     return asarray(start, dtype=int64, device=parameter.device)
 
 
-def descent_gradient(parameter: Tensor, grad: Tensor, weight_decay: Tensor | None, maximize: bool) -> Tensor:
+def descent_gradient(
+    parameter: Tensor, grad: Tensor, weight_decay: Tensor | None = None, maximize: bool = False
+) -> Tensor:
     """The gradient of what is minimised, L2 penalty included, in the parameter's working dtype."""
     grad = grad.astype(working(parameter.dtype))
     grad = -grad if maximize else grad
     return grad if weight_decay is None else grad + parameter * weight_decay
 
 
-def learning_rate(group: Hyperparameters) -> float:
-    return float(group["lr"])
-
-
-def weight_decay(group: Hyperparameters) -> float:
-    return float(group["weight_decay"])
-
-
-def decays(group: Hyperparameters) -> bool:
-    return weight_decay(group) != 0
+def blended(average: Tensor, grad: Tensor, beta: Tensor, *, squared: bool = False) -> Tensor:
+    """The next running mean of `grad` or of its square. `beta` is float64, so that `1 - beta` keeps its digits."""
+    news = grad * (1 - beta).astype(grad.dtype)
+    return average * beta.astype(grad.dtype) + (news * grad if squared else news)

@@ -2,19 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from corundum.ir.dtypes import DType
+from corundum.ir.dtypes import DType, float64
 from corundum.ops import where
-from corundum.optim.optimizer import (
-    Optimizer,
-    Parameters,
-    counter,
-    decays,
-    descent_gradient,
-    learning_rate,
-    moment,
-    weight_decay,
-)
-from corundum.tensor import Hyperparameters, Tensor, compile
+from corundum.optim.optimizer import Optimizer, Parameters, State, counter, descent_gradient
+from corundum.optim.settings import fed, term
+from corundum.tensor import Hyperparameters, Tensor
 
 
 class Rates(NamedTuple):
@@ -22,23 +14,10 @@ class Rates(NamedTuple):
 
     lr: Tensor
     momentum: Tensor | None
-    undamped: Tensor | None
+    dampening: Tensor | None
     weight_decay: Tensor | None
     nesterov: bool
     maximize: bool
-
-
-@compile
-def sgd_update(parameter: Tensor, grad: Tensor, velocity: Tensor | None, step: Tensor | None, rates: Rates) -> None:
-    direction = descent_gradient(parameter, grad, rates.weight_decay, rates.maximize)
-    if velocity is not None and rates.momentum is not None:
-        push = direction
-        if step is not None and rates.undamped is not None:
-            push = direction * where(step > 0, rates.undamped, 1)  # The first gradient enters whole.
-            step += 1
-        velocity.copy_(velocity * rates.momentum + push)
-        direction = direction + velocity * rates.momentum if rates.nesterov else velocity
-    parameter -= direction * rates.lr
 
 
 class SGD(Optimizer):
@@ -61,10 +40,10 @@ class SGD(Optimizer):
         maximize: bool = False,
     ) -> None:
         numbers = {"lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
-        super().__init__(params, self._checked({**numbers, "nesterov": nesterov, "maximize": maximize}))
+        super().__init__(params, {**numbers, "nesterov": nesterov, "maximize": maximize})
 
     def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:
-        numbers = {name: self._number(name, settings[name]) for name in ("lr", "momentum", "dampening", "weight_decay")}
+        numbers = self._numbers(settings, "lr", "momentum", "dampening", "weight_decay")
         if settings["nesterov"] and (numbers["dampening"] or not numbers["momentum"]):
             raise ValueError(
                 f"{self._name}: nesterov needs a momentum above 0 and no dampening, "
@@ -74,34 +53,30 @@ class SGD(Optimizer):
 
     def _rates(self, group: Hyperparameters, dtype: DType) -> Rates:
         return Rates(
-            lr=group.fed(learning_rate, dtype),
-            momentum=group.fed(_momentum, dtype) if group.guarded(_has_momentum) else None,
-            undamped=group.fed(_undamped, dtype) if group.guarded(_is_damped) else None,
-            weight_decay=group.fed(weight_decay, dtype) if group.guarded(decays) else None,
+            lr=fed(group, "lr", dtype),
+            momentum=term(group, "momentum", dtype),
+            dampening=term(group, "dampening", float64),
+            weight_decay=term(group, "weight_decay", dtype),
             nesterov=bool(group["nesterov"]),
             maximize=bool(group["maximize"]),
         )
 
-    def _update(self, parameter: Tensor, grad: Tensor, group: Hyperparameters, rates: Rates) -> None:
-        velocity = step = None
-        if rates.momentum is not None:
-            if rates.undamped is not None:  # A velocity without a counter was loaded, or made before the dampening.
-                step = self._kept(parameter, "step", lambda p: counter(p, int("momentum_buffer" in self.state[p])))
-            velocity = self._kept(parameter, "momentum_buffer", moment)
-        sgd_update(parameter, grad, velocity, step, rates)
+    def _state(self, parameter: Tensor, rates: Rates) -> State:
+        if rates.momentum is None:
+            return None, None
+        step = None
+        if rates.dampening is not None:  # A velocity without a counter was loaded, or made before the dampening.
+            step = self._kept(parameter, "step", lambda p: counter(p, int("momentum_buffer" in self.state[p])))
+        return self._kept(parameter, "momentum_buffer"), step
 
-
-def _momentum(group: Hyperparameters) -> float:
-    return float(group["momentum"])
-
-
-def _has_momentum(group: Hyperparameters) -> bool:
-    return _momentum(group) != 0
-
-
-def _undamped(group: Hyperparameters) -> float:
-    return 1 - float(group["dampening"])
-
-
-def _is_damped(group: Hyperparameters) -> bool:
-    return _undamped(group) != 1
+    @staticmethod
+    def _rule(rates: Rates, parameter: Tensor, grad: Tensor, velocity: Tensor | None, step: Tensor | None) -> None:
+        direction = descent_gradient(parameter, grad, rates.weight_decay, rates.maximize)
+        if velocity is not None:
+            push = direction
+            if step is not None and rates.dampening is not None:  # The first gradient enters whole.
+                push = direction * where(step > 0, 1 - rates.dampening, 1).astype(direction.dtype)
+                step += 1
+            velocity.copy_(velocity * rates.momentum + push)
+            direction = direction + velocity * rates.momentum if rates.nesterov else velocity
+        parameter -= direction * rates.lr

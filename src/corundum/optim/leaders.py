@@ -1,0 +1,116 @@
+"""Rules that follow the leader: each step solves for the weights that would have done best so far.
+
+Their state is divided by the learning rate, so a step at the rate 0, with which a warm-up may start, changes nothing.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from corundum.ir.dtypes import DType, float64
+from corundum.ops import sign, sqrt, where
+from corundum.optim.optimizer import Optimizer, Parameters, State, blended, counter, descent_gradient
+from corundum.optim.settings import fed, term
+from corundum.tensor import Hyperparameters, Tensor
+from corundum.tensor.conditional import only_if
+
+
+class MovingRates(NamedTuple):
+    lr: Tensor
+    beta1: Tensor
+    beta2: Tensor
+    eps: Tensor
+    weight_decay: Tensor | None
+
+
+class FTML(Optimizer):
+    """Follow the moving leader (Zheng and Kwok, 2017), with MXNet's formula and defaults. At step `t`:
+
+    g = gradient + weight_decay * p
+    v = beta2 * v + (1 - beta2) * g²
+    d' = (1 - beta1^t) / lr * (sqrt(v / (1 - beta2^t)) + eps)
+    z = beta1 * z + (1 - beta1) * g - (d' - beta1 * d) * p
+    p, d = -z / d', d'
+    """
+
+    _moments = ("d", "v", "z")
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 0.0025,
+        betas: Sequence[float] = (0.6, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+    ) -> None:
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay})
+
+    def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return settings | self._betas(settings) | self._numbers(settings, "lr", "eps", "weight_decay")
+
+    def _rates(self, group: Hyperparameters, dtype: DType) -> MovingRates:
+        beta1, beta2 = (fed(group, "betas", float64, part) for part in (0, 1))
+        lr, eps = fed(group, "lr", float64), fed(group, "eps", dtype)
+        return MovingRates(lr, beta1, beta2, eps, term(group, "weight_decay", dtype))
+
+    def _state(self, parameter: Tensor, rates: MovingRates) -> State:
+        return self._kept(parameter, "step", counter), *(self._kept(parameter, name) for name in self._moments)
+
+    @staticmethod
+    def _rule(
+        rates: MovingRates, parameter: Tensor, grad: Tensor, step: Tensor, d: Tensor, v: Tensor, z: Tensor
+    ) -> None:
+        def update() -> None:
+            g = descent_gradient(parameter, grad, rates.weight_decay)
+            step.copy_(step + 1)
+            scalars = (1 - rates.beta1**step) / rates.lr, 1 / (1 - rates.beta2**step), rates.beta1
+            size, unbias, beta1 = (scalar.astype(g.dtype) for scalar in scalars)
+            v.copy_(blended(v, g, rates.beta2, squared=True))
+            latest = (sqrt(v * unbias) + rates.eps) * size
+            z.copy_(blended(z, g, rates.beta1) - (latest - d * beta1) * parameter)
+            d.copy_(latest)
+            parameter.copy_(-z / d)
+
+        only_if(rates.lr != 0, update)
+
+
+class RegularisedRates(NamedTuple):
+    lr: Tensor
+    l1: Tensor
+    beta: Tensor
+    weight_decay: Tensor
+
+
+class FTRL(Optimizer):
+    """Follow the regularised leader (McMahan et al., 2013), with MXNet's formula and defaults. `l1` gives exact zeros.
+
+    z += g - (sqrt(n + g²) - sqrt(n)) * p / lr
+    n += g²
+    p = (sign(z) * l1 - z) / ((beta + sqrt(n)) / lr + weight_decay) where |z| > l1, and elsewhere 0
+    """
+
+    _moments = ("z", "n")
+
+    def __init__(
+        self, params: Parameters, lr: float = 0.1, l1: float = 0.01, beta: float = 1.0, weight_decay: float = 0
+    ) -> None:
+        super().__init__(params, {"lr": lr, "l1": l1, "beta": beta, "weight_decay": weight_decay})
+
+    def _checked(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return settings | self._numbers(settings, *RegularisedRates._fields)
+
+    def _rates(self, group: Hyperparameters, dtype: DType) -> RegularisedRates:
+        return RegularisedRates._make(fed(group, name, dtype) for name in RegularisedRates._fields)
+
+    def _state(self, parameter: Tensor, rates: RegularisedRates) -> State:
+        return self._kept(parameter, "z"), self._kept(parameter, "n")
+
+    @staticmethod
+    def _rule(rates: RegularisedRates, parameter: Tensor, grad: Tensor, z: Tensor, n: Tensor) -> None:
+        def update() -> None:
+            g, before, inverse = descent_gradient(parameter, grad), sqrt(n), 1 / rates.lr
+            root = sqrt(n.copy_(n + g * g))
+            z.copy_(z + g - (root - before) * inverse * parameter)
+            leader = (sign(z) * rates.l1 - z) / ((rates.beta + root) * inverse + rates.weight_decay)
+            parameter.copy_(where(abs(z) <= rates.l1, 0, leader))
+
+        only_if(rates.lr != 0, update)
