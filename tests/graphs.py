@@ -32,7 +32,9 @@ CANARY = 0xA5
 def on_host(target):
     """The target itself if this machine can run it, or else its tile shapes in this machine's instructions."""
     host = llvm.host()
-    runs = target.is_x86 and host.is_x86 and set(filter(None, target.features.split(","))) <= set(host.features.split(","))
+    runs = (
+        target.is_x86 and host.is_x86 and set(filter(None, target.features.split(","))) <= set(host.features.split(","))
+    )
     return Target.of(host.triple, target.cpu, target.features) if runs else target.running_on(host)
 
 

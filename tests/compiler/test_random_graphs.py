@@ -25,7 +25,9 @@ def random_graph(seed):
             y = pick([y for y in values if all(a == b or 1 in (a, b) for a, b in zip(x.shape, y.shape, strict=True))])
             axes = tuple(axis for axis in range(3) if generator.integers(2))
             part = slice_along(x.shape, axis, range(x.shape[axis])[:: pick([-1, 2, -3])])
-            values.append(RULES[generator.integers(len(RULES))](x, y, axis, axes, part, tuple(generator.permutation(3).tolist())))
+            values.append(
+                RULES[generator.integers(len(RULES))](x, y, axis, axes, part, tuple(generator.permutation(3).tolist()))
+            )
         return [values[-1], *(pick(values) for _ in range(generator.integers(4)))]
 
     return function
@@ -56,7 +58,9 @@ def test_random_graph(seed):
     generator = np.random.default_rng([seed, 1])
     shape = generator.choice([1, 2, 5, 17, 33, 40], 3).tolist()
     shapes = shape, shape, [length if generator.integers(2) else 1 for length in shape]
-    arrays = [normal(*shape, seed=i, dtype=np.float64, order=generator.permutation(3)) for i, shape in enumerate(shapes)]
+    arrays = [
+        normal(*shape, seed=i, dtype=np.float64, order=generator.permutation(3)) for i, shape in enumerate(shapes)
+    ]
     # Fences find overruns, and the real arena finds buffers that share space too early.
     for backend in (FencedBackend(), CpuBackend()):
         assert_matches_float64(random_graph(seed), *arrays, backend=backend, stable=[seed % 4, 2], tolerance=1e-10)

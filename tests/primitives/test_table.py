@@ -8,7 +8,19 @@ import pytest
 
 import corundum as cr
 import corundum.primitives
-from corundum.ir.dtypes import NARROW, bfloat16, bool_, float16, float32, float64, int8, int64, is_floating, uint32, working
+from corundum.ir.dtypes import (
+    NARROW,
+    bfloat16,
+    bool_,
+    float16,
+    float32,
+    float64,
+    int8,
+    int64,
+    is_floating,
+    uint32,
+    working,
+)
 from corundum.ir.primitive import Kind, Primitive
 from corundum.ir.spec import Spec
 from graphs import assert_close, compiled, referenced, widened
@@ -20,9 +32,9 @@ def final_classes():
     for module in pkgutil.iter_modules(corundum.primitives.__path__):
         namespace = vars(importlib.import_module(f"corundum.primitives.{module.name}"))
         for item in namespace.values():
-            if isinstance(item, type) and issubclass(item, Primitive) and item.__module__.endswith(f".{module.name}"):
-                if not item.__subclasses__() or "decompose" in vars(item):
-                    yield item
+            own = isinstance(item, type) and issubclass(item, Primitive) and item.__module__.endswith(f".{module.name}")
+            if own and (not item.__subclasses__() or "decompose" in vars(item)):
+                yield item
 
 
 PRIMITIVES = list(final_classes())
@@ -120,7 +132,9 @@ def edge_cases():
         if kind.kind is Kind.ELEMENTWISE and 0 < len(sample.operands) < 3:
             for dtype in (dtype for dtype in (float32, float64, int8, int64) if dtype in kind.dtypes):
                 for number, each in enumerate(kind.samples if kind.name == "cast" else [sample]):
-                    yield pytest.param(kind(**each.parameters), len(sample.operands), dtype, id=f"{kind.name}-{number}-{dtype}")
+                    yield pytest.param(
+                        kind(**each.parameters), len(sample.operands), dtype, id=f"{kind.name}-{number}-{dtype}"
+                    )
 
 
 @pytest.mark.parametrize(("primitive", "count", "dtype"), list(edge_cases()))

@@ -155,11 +155,11 @@ class _Fuser:
                 group.nodes = nodes[::-1] + group.nodes
 
     def settle(self, node: Node, group: Group) -> None:
-        """Lay a value that does not mind its layout, and that only loops read, in the order of the loop that makes it."""
+        """Lay a value that does not mind its layout, and that only loops read, as the loop that makes it runs."""
         value = node.outputs[0]
-        if value in self.layout.indifferent and value not in self.outputs and group.strides and value.spec.shape == group.shape:
-            if all(_within_row(node, used, user) for used, user in self.users[node]):
-                self.layout.strides[value] = group.strides
+        free = value in self.layout.indifferent and value not in self.outputs and value.spec.shape == group.shape
+        if free and group.strides and all(_within_row(node, used, user) for used, user in self.users[node]):
+            self.layout.strides[value] = group.strides
 
 
 def _fits(group: Group, other: Group) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from corundum.compiler.layout import root
 from corundum.compiler.rewrite import Symbol, prune, rewrite
 from corundum.ir.dtypes import working
 from corundum.ir.graph import Graph, Node, Value, constant
@@ -13,7 +14,7 @@ from corundum.primitives.convolution import Convolution
 from corundum.primitives.elementwise import Add
 from corundum.primitives.normalization import Standardize
 from corundum.primitives.reductions import Reduction
-from corundum.primitives.views import Reshape, Transpose, View
+from corundum.primitives.views import Reshape, Transpose
 
 FOLDED_ELEMENTS = 4096
 """Up to this size, a result that depends on constants alone is computed at once, to save compiling a kernel."""
@@ -80,9 +81,7 @@ def fold_batch_norm(graph: Graph) -> Graph:
     uses = Counter([value for node in graph.nodes for value in node.inputs] + [out.value for out in graph.outputs])
 
     def is_stable(value: Value) -> bool:
-        if value.node and isinstance(value.node.primitive, View):
-            return is_stable(value.node.inputs[0])
-        return value in stable or value.constant is not None
+        return root(value) in stable or root(value).constant is not None
 
     def made_by(value: Value, kind: type) -> bool:
         return value.node is not None and isinstance(value.node.primitive, kind) and uses[value] == 1
@@ -93,10 +92,11 @@ def fold_batch_norm(graph: Graph) -> Graph:
         # The old graph knows who else uses a value; the new one has the same nodes above this one.
         old, source, shifts = node.inputs[0], inputs[0], list[Value]()
         if made_by(old, Add) and old.node and source.node and old.node.inputs[0].spec == old.spec:
-            old, source, shifts = old.node.inputs[0], source.node.inputs[0], [source.node.inputs[1]]
-        if not made_by(old, Convolution) or not source.node or old.spec.dtype != working(old.spec.dtype):
+            old, (source, *shifts) = old.node.inputs[0], source.node.inputs
+        convolution = source.node
+        if not convolution or not made_by(old, Convolution) or old.spec.dtype != working(old.spec.dtype):
             return None
-        image, filters = source.node.inputs
+        image, filters = convolution.inputs
         per_channel = (filters.spec.shape[0], *(1,) * (filters.spec.ndim - 2))
         parameters = (*inputs[1:], *shifts)
         if not all(map(is_stable, (filters, *parameters))):
@@ -107,6 +107,6 @@ def fold_batch_norm(graph: Graph) -> Graph:
         scale = node.primitive.scale(variance) * weight
         scaled = Symbol(new, filters) * scale.reshape((-1, *(1,) * (filters.spec.ndim - 1)))
         offset = (shift[0] - mean if shift else -mean) * scale + bias
-        return [(source.node.primitive(Symbol(new, image), scaled) + offset).value]
+        return [(convolution.primitive(Symbol(new, image), scaled) + offset).value]
 
     return rewrite(graph, rule) if stable else graph

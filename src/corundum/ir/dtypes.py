@@ -27,11 +27,11 @@ bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 float32: DType = np.dtype(np.float32)
 float64: DType = np.dtype(np.float64)
 
-NARROW = (float16, bfloat16)
-FLOATING = (*NARROW, float32, float64)
-INTEGER = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
-NUMERIC = (*INTEGER, *FLOATING)
-ALL = (bool_, *NUMERIC)
+NARROW: tuple[DType, ...] = (float16, bfloat16)
+FLOATING: tuple[DType, ...] = (*NARROW, float32, float64)
+INTEGER: tuple[DType, ...] = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
+NUMERIC: tuple[DType, ...] = (*INTEGER, *FLOATING)
+ALL: tuple[DType, ...] = (bool_, *NUMERIC)
 
 _CANONICAL: dict[Any, DType] = {dtype: dtype for dtype in ALL} | {float: float32, int: int64, bool: bool_}
 _FLOATING = frozenset(FLOATING)

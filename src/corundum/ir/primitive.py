@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import FrozenInstanceError, dataclass, fields
 from enum import Enum, Flag, auto
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, dataclass_transform
 
@@ -82,6 +82,9 @@ class Primitive:
     precision: ClassVar[Precision] = Precision.GIVEN
     samples: ClassVar[tuple[Sample, ...]] = ()
 
+    _fields: ClassVar[tuple[str, ...]]
+    _key: ClassVar[tuple[Any, ...]]
+
     if TYPE_CHECKING:  # Each subclass gives these the signature that suits it.
         infer: ClassVar[Callable[..., Any]]
         reference: ClassVar[Callable[..., Any]]
@@ -90,9 +93,29 @@ class Primitive:
 
     def __init_subclass__(cls) -> None:
         cls.name = re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
-        # Generating methods costs import time, so a class that adds no field inherits them.
-        if cls.__annotations__ or Primitive in cls.__bases__:
-            dataclass(frozen=True)(cls)
+        # One set of methods serves all: generating them for each class would take a third of the import's time.
+        dataclass(init=False, repr=False, eq=False)(cls)
+        cls._fields = tuple(field.name for field in fields(cls))  # type: ignore[arg-type]
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        given = dict(zip(self._fields, values, strict=False), **named)
+        assert len(given) == len(values) + len(named), f"{self.name} takes {self._fields}"
+        assert not named or named.keys() <= set(self._fields), f"{self.name} takes {self._fields}"
+        vars(self).update(given)
+        vars(self)["_key"] = (type(self), *[getattr(self, name) for name in self._fields])
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise FrozenInstanceError(f"cannot assign to {name} of a primitive")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Primitive) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        parameters = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._fields)
+        return f"{type(self).__qualname__}({parameters})"
 
     def __call__(self, first: T, *others: Operand) -> T:
         """Apply this primitive, and return its first output."""

@@ -12,7 +12,7 @@ from corundum.ir.dtypes import Array
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Gradients, Keeps, Kind, Precision, Primitive, Sample
 from corundum.ir.spec import Shape, Spec
-from corundum.primitives.window import Window, window
+from corundum.primitives.window import Window, trailing, window
 
 # Image, weight, window and groups.
 _CASES = (
@@ -57,7 +57,7 @@ class Convolution(Windowed):
 
     def reference(self, x: Array, weight: Array) -> Any:
         out = sum(
-            np.einsum("ngc...,goc->ngo...", self._by_group(seen), self._by_group(weight[(..., *tap)], 0))
+            np.einsum("ngc...,goc->ngo...", self._by_group(seen), self._by_group(trailing(weight, tap), 0))
             for tap, seen in self.window.views(self.window.pad(x))
         )
         return np.reshape(out, _output(x.shape, weight.shape, self.window))
@@ -93,7 +93,7 @@ class TransposedConvolution(Windowed):
     def reference(self, y: Array, weight: Array) -> Array:
         padded = np.zeros((len(y), weight.shape[1] * self.groups, *self.window.padded(self.image)), y.dtype)
         for tap, seen in self.window.views(padded):
-            spread = np.einsum("ngo...,goc->ngc...", self._by_group(y), self._by_group(weight[(..., *tap)], 0))
+            spread = np.einsum("ngo...,goc->ngc...", self._by_group(y), self._by_group(trailing(weight, tap), 0))
             seen[...] += spread.reshape(seen.shape)
         return self.window.crop(padded)
 
@@ -123,7 +123,7 @@ class ConvolutionWeightGradient(Windowed):
         image = "xyz"[: x.ndim - 2]
         for tap, seen in self.window.views(self.window.pad(x)):
             products = np.einsum(f"ngo{image},ngc{image}->goc", self._by_group(y), self._by_group(seen))
-            out[(..., *tap)] = products.reshape(out.shape[:2])
+            trailing(out, tap)[...] = products.reshape(out.shape[:2])
         return out
 
     def gradient(self, grad: Operand, out: Operand, x: Operand, y: Operand) -> Gradients:

@@ -1,6 +1,6 @@
 """Arithmetic, comparisons and logic, element by element."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,14 +30,16 @@ class Elementwise(Primitive):
 
     kind = Kind.ELEMENTWISE
     function: ClassVar[Any]
-    samples = (Sample((5, 19)), Sample(()), Sample((0, 3)))
+    samples: ClassVar[tuple[Sample, ...]] = (Sample((5, 19)), Sample(()), Sample((0, 3)))
 
     def infer(self, *operands: Spec) -> Spec:
         self.require_dtype(*operands)
         return operands[0].with_shape(broadcast_shapes(self, *operands))
 
-    def reference(self, *operands: Array) -> Any:
+    def _by_function(self, *operands: Array) -> Any:
         return type(self).function(*operands)
+
+    reference: ClassVar[Callable[..., Any]] = _by_function
 
     def flops(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> int:
         return outputs[0].size
@@ -45,7 +47,12 @@ class Elementwise(Primitive):
 
 class Binary(Elementwise):
     dtypes = NUMERIC
-    samples = (Sample((5, 19), (5, 19)), Sample((3, 1, 17), (4, 1)), Sample((), (9,)), Sample((0, 3), (3,)))
+    samples: ClassVar[tuple[Sample, ...]] = (
+        Sample((5, 19), (5, 19)),
+        Sample((3, 1, 17), (4, 1)),
+        Sample((), (9,)),
+        Sample((0, 3), (3,)),
+    )
 
 
 class Add(Binary):
@@ -301,7 +308,7 @@ class LessEqual(Comparison):
 
 
 class Bitwise(Binary):
-    dtypes = (bool_, *INTEGER)
+    dtypes: ClassVar[tuple[DType, ...]] = (bool_, *INTEGER)
 
 
 class And(Bitwise):

@@ -65,7 +65,7 @@ class Take(Primitive):
         return x.with_shape((positions.size, x.shape[1]))
 
     def reference(self, x: Array, positions: Array) -> Array:
-        return x[positions]  # type: ignore[no-any-return]
+        return x[positions]
 
     def gradient(self, grad: Operand, out: Operand, x: Operand, positions: Operand) -> Gradients:
         return Scatter(add=True)(zeros(grad, x.shape), positions, grad), None

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from corundum.ir.dtypes import Array, DType, float32, float64, int32, int64, uint64
 from corundum.ir.operand import Element, Operand
 from corundum.ir.primitive import Draw, Kind, Primitive, Sample

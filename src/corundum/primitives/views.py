@@ -8,6 +8,7 @@ from corundum.ir.dtypes import ALL, Array
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Gradients, Keeps, Kind, Primitive, Sample
 from corundum.ir.spec import Form, Shape, Spec, Strides
+from corundum.primitives.window import trailing
 
 
 class View(Primitive):
@@ -114,7 +115,7 @@ class Slice(View):
         return x.with_shape([len(r) for r in self.ranges])
 
     def reference(self, x: Array) -> Array:
-        return x[(*self.slices, ...)]
+        return trailing(x, self.slices)
 
     def view(self, x: Form) -> tuple[Strides, int]:
         pairs = list(zip(self.ranges, x.strides, strict=True))

@@ -1,14 +1,21 @@
 """The geometry that convolution and pooling share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from corundum.ir.dtypes import Array, Number
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Shape, Spec
+
+
+def trailing(x: Array, index: Sequence[int | slice]) -> Array:
+    """A view of `x`, indexed along its last axes."""
+    whole: Any = (..., *index)
+    return np.asarray(x[whole])
 
 
 @dataclass(frozen=True)
@@ -55,13 +62,13 @@ class Window:
 
     def crop(self, padded: Array) -> Array:
         edges = zip(self.before, self.after, padded.shape[2:], strict=True)
-        return padded[(..., *(slice(before, length - after) for before, after, length in edges))]
+        return trailing(padded, [slice(before, length - after) for before, after, length in edges])
 
     def views(self, padded: Array) -> Iterator[tuple[Shape, Array]]:
         """Each tap, with the view of a padded image that it reads at all the output positions."""
         for tap in np.ndindex(*self.size):
             axes = zip(tap, self.dilation, self.stride, self.span, padded.shape[2:], strict=True)
-            yield tap, padded[(..., *(slice(t * d, n - span + t * d + 1, s) for t, d, s, span, n in axes))]
+            yield tap, trailing(padded, [slice(t * d, n - span + t * d + 1, s) for t, d, s, span, n in axes])
 
 
 def window(size: Shape, stride: int = 1, dilation: int = 1, before: int = 0, after: int = 0) -> Window:

@@ -5,10 +5,8 @@ from collections.abc import Hashable
 
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.dsl import llvm
-from corundum.backends.cpu.kernels.tile import Tile
 from corundum.backends.cpu.runtime import cache
 from corundum.backends.cpu.runtime.pool import get_num_threads, set_num_threads
-from corundum.ir.dtypes import float32
 
 __all__ = ["BACKEND", "describe", "get_num_threads", "set_num_threads", "set_winograd", "settings"]
 
@@ -33,11 +31,10 @@ def settings() -> Hashable:
 
 def describe() -> dict[str, str]:
     target, entries = BACKEND.target, cache.entries()
-    tile = Tile.for_columns(target, float32, 768)
     return {
         "processor": f"{target.cpu} ({target.triple})",
         "target": f"{target.name}, {target.vector_registers} registers of {8 * target.vector_bytes} bits",
-        "tile": f"{tile.rows} x {tile.columns} float32",
+        "tile": BACKEND.tile,
         "threads": str(get_num_threads()),
         "llvm": llvm.version(),
         "cache": str(cache.folder()),

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from corundum.backends.cpu import kernels
 from corundum.backends.cpu.dsl import llvm
 from corundum.backends.cpu.dsl.target import Target
-from corundum.backends.cpu.kernels.steps import Steps
 from corundum.backends.cpu.runtime.executable import CpuExecutable
 from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.compiler.blueprint import Blueprint
 from corundum.compiler.plan import Group, Layouts, Plan, Step
-from corundum.ir.dtypes import Array
+from corundum.ir.dtypes import Array, float32
 from corundum.ir.graph import Graph, Node, Output
 from corundum.ir.primitive import Kind, Primitive
 from corundum.ir.spec import Form, Spec
@@ -21,6 +19,13 @@ from corundum.primitives.views import Reshape
 SMALL_ELEMENTS = 1 << 15
 SMALL_FLOPS = 1 << 18
 """Below both, NumPy is done before a blueprint has started. Its BLAS also stays on one thread."""
+
+
+def _kernels() -> Any:
+    """The generators load with the first plan, to keep `import corundum` quick."""
+    from corundum.backends.cpu import kernels  # noqa: PLC0415
+
+    return kernels
 
 
 class CpuBackend:
@@ -33,6 +38,11 @@ class CpuBackend:
     @property
     def target(self) -> Target:
         return self._target or llvm.host()
+
+    @property
+    def tile(self) -> str:
+        tile = _kernels().Tile.for_columns(self.target, float32, 768)
+        return f"{tile.rows} x {tile.columns} float32"
 
     def from_numpy(self, array: Array, *, share: bool = False) -> CpuStorage:
         return CpuStorage.sharing(array) if share else CpuStorage.copy_of(array)
@@ -58,17 +68,17 @@ class CpuBackend:
     def _plan_one_node(self, primitive: Primitive, forms: tuple[Form, ...], _: bool) -> Blueprint | None:
         """None if NumPy would have to do the work anyway."""
         graph = Graph()
-        graph.outputs = [Output(value) for value in graph.add_node(primitive, [graph.add_input(form) for form in forms])]
+        graph.outputs = [
+            Output(value) for value in graph.add_node(primitive, [graph.add_input(form) for form in forms])
+        ]
         blueprint = Blueprint(graph, self)
         return None if blueprint.host_steps else blueprint
 
     def layouts(self, node: Node, inputs: Sequence[Form]) -> Layouts | None:
-        return kernels.layouts(node, inputs)
+        return _kernels().layouts(node, inputs)  # type: ignore[no-any-return]
 
     def lower(self, group: Group) -> list[Step]:
-        steps = Steps(self.target, self.winograd)
-        kernels.lower(group, steps)
-        return steps
+        return _kernels().lower(group, self.target, self.winograd)  # type: ignore[no-any-return]
 
     def load(self, plan: Plan) -> CpuExecutable:
         return CpuExecutable(plan, self.target)

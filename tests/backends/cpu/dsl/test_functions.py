@@ -42,7 +42,11 @@ def test_narrow_floats_convert_as_numpy_does(dtype, target):
     with np.errstate(all="ignore"):
         exact = every.astype(float32)
         ties = ((exact[:-1].astype(float64) + exact[1:]) / 2).astype(float32)
-        between = np.concatenate([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [1e30, 65520]], dtype=float32)
-        wide, narrow = compiled(lambda a, b: (a.astype(float32), b.astype(dtype)), every, between, target=on_host(target))
+        between = np.concatenate(
+            [exact, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [1e30, 65520]], dtype=float32
+        )
+        wide, narrow = compiled(
+            lambda a, b: (a.astype(float32), b.astype(dtype)), every, between, target=on_host(target)
+        )
         np.testing.assert_array_equal(wide, exact)
         np.testing.assert_array_equal(narrow.astype(float32), between.astype(dtype).astype(float32))

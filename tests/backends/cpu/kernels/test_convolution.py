@@ -42,7 +42,10 @@ def draw(seed):
     axes = pick(1, 2, 2, 2, 3)
     settings = (1, 2, 3, 3, 5), (1, 1, 2, 3), (1, 1, 1, 2), (0, 0, 1, 3), (0, 1, 2)
     window = Window(*(pick(*options, count=axes) for options in settings))
-    image = [max(span - before - after, 1) + pick(0, 1, 4, 24 // axes**2) for span, before, after in zip(window.span, window.before, window.after, strict=True)]
+    image = [
+        max(span - before - after, 1) + pick(0, 1, 4, 24 // axes**2)
+        for span, before, after in zip(window.span, window.before, window.after, strict=True)
+    ]
     groups = pick(1, 1, 1, 2, 3, 19)
     channels, filters = pick(1, 2, 4, 3, 8, count=2) if groups > 3 else pick(1, 3, 8, 13, 16, 41, count=2)
     return (pick(1, 2, 5), channels * groups, *image), filters * groups, window, groups

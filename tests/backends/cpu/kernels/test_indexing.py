@@ -6,7 +6,9 @@ from corundum.primitives.indexing import CheckIndices, Concat, Scatter, Take
 from graphs import assert_matches_float64, compiled, normal
 
 
-@pytest.mark.parametrize(("bad", "dtype"), [(7, int64), (-8, int8), (2**62, int64), (-(2**63), int64), (2**64 - 1, uint64)])
+@pytest.mark.parametrize(
+    ("bad", "dtype"), [(7, int64), (-8, int8), (2**62, int64), (-(2**63), int64), (2**64 - 1, uint64)]
+)
 def test_a_bad_index_raises_before_anything_reads_it(bad, dtype):
     indices = np.zeros(50_000, dtype)
     indices[-3] = bad

@@ -14,7 +14,9 @@ def test_any_shape_and_layout(seed):
     stacks = [((), ()), ((3,), ()), ((2, 1), (3,)), ((), (2,))][seed // 8]
     transposed, dtype = bool(generator.integers(2)), [float32, float32, float32, float64, float16][seed % 5]
     shapes = (*stacks[0], rows, depth), (*stacks[1], *((columns, depth) if transposed else (depth, columns)))
-    a, b = (normal(*shape, seed=i, dtype=dtype, order=generator.permutation(len(shape))) for i, shape in enumerate(shapes))
+    a, b = (
+        normal(*shape, seed=i, dtype=dtype, order=generator.permutation(len(shape))) for i, shape in enumerate(shapes)
+    )
     assert_matches_float64(MatMul(transposed), a, b, target=on_host(TARGETS[seed % 4]))
 
 

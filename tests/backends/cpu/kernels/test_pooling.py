@@ -10,7 +10,9 @@ from graphs import TARGETS, assert_matches_float64, compiled, normal, on_host
 @pytest.mark.parametrize("seed", range(12))
 def test_any_geometry(seed):
     generator, axes = np.random.default_rng(seed), 1 + seed % 3
-    geometry = Window(*(tuple(generator.integers(*ends, axes).tolist()) for ends in ((1, 5), (1, 4), (1, 3), (0, 2), (0, 3))))
+    geometry = Window(
+        *(tuple(generator.integers(*ends, axes).tolist()) for ends in ((1, 5), (1, 4), (1, 3), (0, 2), (0, 3)))
+    )
     image = tuple(span + int(generator.integers(6)) for span in geometry.span)
 
     def there_and_back(x):

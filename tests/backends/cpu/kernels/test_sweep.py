@@ -45,7 +45,9 @@ def test_a_narrow_chain_rounds_as_its_separate_operations_do():
 
     for dtype in (float16, bfloat16):
         arrays = normal(500, dtype=dtype), normal(500, seed=1, dtype=dtype)
-        np.testing.assert_array_equal(compiled(chain, *arrays)[0].view(np.uint16), referenced(chain, *arrays)[0].view(np.uint16))
+        np.testing.assert_array_equal(
+            compiled(chain, *arrays)[0].view(np.uint16), referenced(chain, *arrays)[0].view(np.uint16)
+        )
 
 
 def test_positions_are_computed_in_any_layout():

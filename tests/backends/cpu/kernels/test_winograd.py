@@ -44,11 +44,21 @@ def test_every_scheme_on_any_geometry(seed):
 
     def gradient_scheme(problem, _):
         blocks = -(-problem.tiles // block)
-        return Scheme(0, block, problem.tile.columns * 2, own_tiles, parts=blocks if own_tiles else min(blocks, 1 + seed % 3))
+        return Scheme(
+            0, block, problem.tile.columns * 2, own_tiles, parts=blocks if own_tiles else min(blocks, 1 + seed % 3)
+        )
 
     arrays, target = operands(batch, channels, filters, image, geometry), on_host(TARGETS[seed // 3])
-    with mock.patch.object(forward, "forward_scheme", forward_scheme), mock.patch.object(gradient, "gradient_scheme", gradient_scheme):
-        assert sum("winograd" in label and "conv" in label for label in labels(planned(three_passes(geometry), *arrays)[0])) == 3
+    with (
+        mock.patch.object(forward, "forward_scheme", forward_scheme),
+        mock.patch.object(gradient, "gradient_scheme", gradient_scheme),
+    ):
+        assert (
+            sum(
+                "winograd" in label and "conv" in label for label in labels(planned(three_passes(geometry), *arrays)[0])
+            )
+            == 3
+        )
         assert_matches_float64(three_passes(geometry), *arrays, target=target, tolerance=LIMIT)
 
 
@@ -56,7 +66,9 @@ def test_every_scheme_on_any_geometry(seed):
 def test_error_against_float64_with_positive_inputs(batch, channels, side):
     x, weight, grad = operands(batch, channels, channels, (side, side), SAME)
     arrays = np.maximum(x, 0) + 1, weight, grad  # A large mean is the hard case.
-    assert sum("winograd" in label and "conv" in label for label in labels(planned(three_passes(SAME), *arrays)[0])) == 3
+    assert (
+        sum("winograd" in label and "conv" in label for label in labels(planned(three_passes(SAME), *arrays)[0])) == 3
+    )
     exact = referenced(three_passes(SAME), *widened(arrays))
     for actual, expected in zip(compiled(three_passes(SAME), *arrays), exact, strict=True):
         assert np.abs(actual - expected).max() < LIMIT * np.abs(expected).max()

@@ -16,7 +16,11 @@ def evaluate(primitive, *inputs):
 def test_memory_is_exclusive_until_anything_else_sees_it(size):
     storage = BACKEND.from_numpy(normal(size, size))
     storage = evaluate(Add(), storage, storage)
-    for look in (storage.numpy, lambda: evaluate(Transpose((1, 0)), storage), lambda: evaluate(BroadcastTo((2, size, size)), storage)):
+    for look in (
+        storage.numpy,
+        lambda: evaluate(Transpose((1, 0)), storage),
+        lambda: evaluate(BroadcastTo((2, size, size)), storage),
+    ):
         assert storage.exclusive()
         view = look()
         assert not storage.exclusive()
@@ -46,7 +50,7 @@ def test_a_large_block_is_used_again_only_when_its_last_view_has_gone():
     block, address = recycler.take(1 << 20)
     view = block[5:].view(np.int8)
     del block
-    other, other_address = recycler.take(1 << 20)
+    _held, other_address = recycler.take(1 << 20)
     assert other_address != address
     del view
     assert recycler.take(1 << 20)[1] == address

@@ -94,7 +94,7 @@ class Kernel:
         return address.like(f"call i64 {Pointer.at(address, int64).text}({', '.join(map(str, words))})")
 
     def opaque(self, index: Value) -> Value:
-        """The same number, hidden from LLVM, which would otherwise give each address made from it a counter of its own."""
+        """The same number, hidden from LLVM, which would give each address made from it a counter of its own."""
         return index.like(f'call i64 asm "", "=r,0"({index}) readnone nounwind')
 
     def leave(self, result: Index = 0) -> None:

@@ -1,7 +1,6 @@
 """From IR to object code, and from object code to an address. LLVM loads on first use, to keep imports quick."""
 
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 from corundum.backends.cpu.dsl.target import Target
@@ -9,7 +8,8 @@ from corundum.backends.cpu.dsl.target import Target
 
 @cache
 def _binding() -> Any:
-    binding = import_module("llvmlite.binding")
+    from llvmlite import binding  # noqa: PLC0415
+
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     binding.initialize_native_asmparser()

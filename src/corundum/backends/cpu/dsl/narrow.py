@@ -12,7 +12,7 @@ def _half(x: Value) -> str:
 
 def widen(bits: Value, dtype: DType) -> Value:
     if dtype == bfloat16:
-        return (bits.astype(uint32) << 16).bits_as(float32)  # type: ignore[no-any-return]
+        return (bits.astype(uint32) << 16).bits_as(float32)
     if bits.writer.target.converts_float16:
         half = bits.writer.emit(f"bitcast {bits} to {_half(bits)}")
         return bits.like(f"fpext {_half(bits)} {half} to {_half(bits).replace('half', 'float')}", float32)
@@ -21,7 +21,7 @@ def widen(bits: Value, dtype: DType) -> Value:
     size = wide & 0x7FFF
     normal = (size << 13) + size.select_by(size >= 0x7C00, 2 * _REBIAS, _REBIAS)
     subnormal = (size.astype(float32) * 2.0**-24).bits_as(uint32)
-    return ((size < 0x400).select(subnormal, normal) | ((wide & 0x8000) << 16)).bits_as(float32)  # type: ignore[no-any-return]
+    return ((size < 0x400).select(subnormal, normal) | ((wide & 0x8000) << 16)).bits_as(float32)
 
 
 def narrow(x: Value, dtype: DType) -> Value:
@@ -37,4 +37,4 @@ def narrow(x: Value, dtype: DType) -> Value:
         normal = ((size - _REBIAS + 0xFFF + ((size >> 13) & 1)) >> 13).minimum(0x7C00)
         subnormal = (abs(x) + 0.5).bits_as(uint32) - 0x3F000000  # The addition rounds to multiples of 2**-24.
         nearest = (x != x).select(0x7E00, (abs(x) < 2.0**-14).select(subnormal, normal)) | ((bits >> 16) & 0x8000)
-    return nearest.astype(uint16)  # type: ignore[no-any-return]
+    return nearest.astype(uint16)

@@ -39,7 +39,9 @@ class Pointer:
 
     def unless(self, condition: Value, other: "Pointer") -> "Pointer":
         """This pointer, or `other` where the condition holds."""
-        return Pointer(self.writer, self.dtype, self.writer.emit(f"select {condition}, ptr {other.text}, ptr {self.text}"))
+        return Pointer(
+            self.writer, self.dtype, self.writer.emit(f"select {condition}, ptr {other.text}, ptr {self.text}")
+        )
 
     def load(self, offset: Index = 0, lanes: int = 1, step: int = 1) -> Value:
         """`lanes` elements, `step` apart. A step of zero gives a scalar."""

@@ -1,7 +1,7 @@
 """Values in registers. Each carries its dtype and lane count, so a mismatch fails at the line that wrote it."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -36,7 +36,7 @@ def constant(writer: Writer, number: Number, dtype: DType, lanes: int = 1) -> "V
     return Value(writer, dtype, lanes, text if lanes == 1 else f"splat ({type_name(dtype)} {text})")
 
 
-def _arithmetic(floating: str, integer: str, *, swapped: bool = False, neutral: int | None = None) -> Any:
+def _arithmetic(floating: str, integer: str, *, swapped: bool = False, neutral: int | None = None) -> "_Operator":
     def method(self: "Value", other: Any) -> "Value":
         if type(other) is int and other == neutral and self.dtype.kind in "iu":
             return self
@@ -46,7 +46,7 @@ def _arithmetic(floating: str, integer: str, *, swapped: bool = False, neutral: 
     return method
 
 
-def _comparison(floating: str, integer: str) -> Any:
+def _comparison(floating: str, integer: str) -> "_Operator":
     def method(self: "Value", other: Any) -> "Value":
         x, y = self.align(other)
         sign = "" if integer in ("eq", "ne") else "s" if x.dtype.kind == "i" else "u"
@@ -96,11 +96,12 @@ class Value:
     __truediv__, __rtruediv__ = _arithmetic("fdiv", ""), _arithmetic("fdiv", "", swapped=True)
     # For positions, which are never negative.
     __floordiv__, __mod__ = _arithmetic("", "udiv", neutral=1), _arithmetic("", "urem")
+    __rfloordiv__, __rmod__ = _arithmetic("", "udiv", swapped=True), _arithmetic("", "urem", swapped=True)
     __and__, __or__, __xor__ = _arithmetic("", "and"), _arithmetic("", "or"), _arithmetic("", "xor")
     __lshift__ = _arithmetic("", "shl")
     __lt__, __le__ = _comparison("olt", "lt"), _comparison("ole", "le")
     __gt__, __ge__ = _comparison("ogt", "gt"), _comparison("oge", "ge")
-    __eq__, __ne__ = _comparison("oeq", "eq"), _comparison("une", "ne")
+    __eq__, __ne__ = _comparison("oeq", "eq"), _comparison("une", "ne")  # type: ignore[assignment]
     __hash__ = object.__hash__
 
     def __rshift__(self, count: Any) -> "Value":
@@ -138,7 +139,7 @@ class Value:
 
     def select(self, when_true: Any, when_false: Any) -> "Value":
         model = when_true if isinstance(when_true, Value) else when_false
-        return model.select_by(self, when_true, when_false)  # type: ignore[no-any-return]
+        return model.select_by(self, when_true, when_false)
 
     def select_by(self, condition: "Value", when_true: Any, when_false: Any) -> "Value":
         """A choice in this value's dtype."""
@@ -167,7 +168,7 @@ class Value:
         if dtype in NARROW:
             return self.writer.rounded(self.astype(float32), dtype)
         if dtype == bool_ and old != bool_:
-            return self != 0  # type: ignore[no-any-return]
+            return self != 0
         if wanted == self.type:
             return Value(self.writer, dtype, self.lanes, self.text)
         if is_floating(old) and not is_floating(dtype):
@@ -203,6 +204,7 @@ class Value:
 
 
 Index: TypeAlias = Value | int
+_Operator: TypeAlias = Callable[[Value, Any], Value]
 
 
 def join(scalars: Sequence[Value]) -> Value:

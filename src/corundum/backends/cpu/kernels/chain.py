@@ -45,7 +45,9 @@ class Chain:
                 loads[node] = Place(_COUNTER, node.outputs[0].spec, dense_strides(node.primitive.shape))
         registers = {key: number for number, key in enumerate((*seeds, *loads, *(n.outputs[0] for n in nodes)))}
         operations = [
-            Operation(_without_shapes(node.primitive), tuple(registers[x] for x in node.inputs or [node]), out.spec.dtype)
+            Operation(
+                _without_shapes(node.primitive), tuple(registers[x] for x in node.inputs or [node]), out.spec.dtype
+            )
             for node in nodes
             for out in node.outputs
         ]

@@ -17,7 +17,16 @@ from corundum.backends.cpu.dsl.value import Index, Value
 from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.formula import Formula
 from corundum.backends.cpu.kernels.pooling import pixel_axes
-from corundum.backends.cpu.kernels.steps import CHUNK_FLOPS, Steps, axes_of, ceil_divide, chunks_for, cut, restride, round_up
+from corundum.backends.cpu.kernels.steps import (
+    CHUNK_FLOPS,
+    Steps,
+    axes_of,
+    ceil_divide,
+    chunks_for,
+    cut,
+    restride,
+    round_up,
+)
 from corundum.backends.cpu.kernels.sweep import combine_parts, copy, sweep_lanes
 from corundum.backends.cpu.kernels.walk import Taps, Walk, dot, unravel
 from corundum.backends.cpu.runtime.launch import Given
@@ -52,7 +61,9 @@ class Lines:
     """Whether this is the adjoint: then the output takes the image's part in the window's formula."""
 
     @classmethod
-    def of(cls, target: Target, x: Place, window: Window, output: Shape, groups: int, transposed: bool = False) -> "Lines | None":
+    def of(
+        cls, target: Target, x: Place, window: Window, output: Shape, groups: int, transposed: bool = False
+    ) -> "Lines | None":
         channels, filters, lanes = x.shape[1] // groups, output[1] // groups, target.lanes(working(x.spec.dtype))
         if groups == 1 or max(channels, filters) > lanes:
             return None
@@ -76,7 +87,12 @@ class Lines:
 
     def variants(self) -> list[tuple[range, tuple[tuple[int, int, int], ...]]]:
         """Runs of steps along a line that meet its ends alike, with each use: image pixel, output pixel and tap."""
-        (size,), (stride,), (dilation,), (before,) = self.last.size, self.last.stride, self.last.dilation, self.last.before
+        (size,), (stride,), (dilation,), (before,) = (
+            self.last.size,
+            self.last.stride,
+            self.last.dilation,
+            self.last.before,
+        )
 
         def uses(step: int) -> tuple[tuple[int, int, int], ...]:
             first = step * self.pixels
@@ -101,13 +117,17 @@ class Lines:
     def reads(
         self, k: Kernel, x: Pointer, line: Value, step: Value, column: Value, lanes: int
     ) -> Iterator[tuple[tuple[Index, ...], Index, Any]]:
-        """Each line of taps that is inside the image and each channel of a group, with a loader of that line's pixels."""
+        """Each line of taps that is inside the image and each channel of a group, with a loader of its pixels."""
         start = x + (step * (self.advance * self.pixel_step) + column // self.filters * self.channels)
         for tap in k.grid(self.taps.window.size, unroll=3 if self.channels == 1 else 1):
-            offset, inside = self.taps.reader(line, tap) if self.transposed else self.taps.tap(self.taps.corner(line), tap)
+            offset, inside = (
+                self.taps.reader(line, tap) if self.transposed else self.taps.tap(self.taps.corner(line), tap)
+            )
             with k.when(inside):
                 # The processor does not foresee these jumps. Lines that the window has met before are in the cache.
-                with k.when(not tap or self.transposed or tap[-1] + self.taps.window.stride[-1] >= self.taps.window.size[-1]):
+                with k.when(
+                    not tap or self.transposed or tap[-1] + self.taps.window.stride[-1] >= self.taps.window.size[-1]
+                ):
                     for pixel in range(self.advance):
                         start.prefetch(offset + (self.advance + pixel + self.last.span[0] // 2) * self.pixel_step)
                 for (channel,) in k.grid([self.channels], unroll=1 if lanes == self.filters else 4):
@@ -135,7 +155,10 @@ class Lines:
         """The number of a chunk's block of lines, those lines, and its filters."""
         block, strip = unravel(given.chunk, given.blocks[1:])
         first, left = block * given.pieces[0], strip * given.pieces[1]
-        last, right = (first + given.pieces[0]).minimum(given.lines), (left + given.pieces[1]).minimum(self.groups * self.filters)
+        last, right = (
+            (first + given.pieces[0]).minimum(given.lines),
+            (left + given.pieces[1]).minimum(self.groups * self.filters),
+        )
         return block, (first, last), (left, right)
 
 
@@ -205,7 +228,10 @@ def depthwise(steps: Steps, chain: Chain, x: Place, matrices: Place, lines: Line
     lanes = sweep_lanes(steps.target)
     sizes = lines.partition(x.shape[0], lanes)
     formula, arguments = chain.bind(pixel_axes(x.spec.ndim), [1], lanes, chain.shape[1], sizes["blocks"][0])
-    kernel, arguments = Depthwise(lines, weights.strides[:-2], formula), arguments | sizes | {"x": x, "weights": weights}
+    kernel, arguments = (
+        Depthwise(lines, weights.strides[:-2], formula),
+        arguments | sizes | {"x": x, "weights": weights},
+    )
     steps.launch(f"depthwise {chain.label}", kernel, arguments, prod(sizes["blocks"]), chain.written, flops=chain.flops)
 
 
@@ -213,7 +239,10 @@ def depthwise_gradient(steps: Steps, chain: Chain, x: Place, y: Place, lines: Li
     axes = pixel_axes(x.spec.ndim)
     sizes = lines.partition(x.shape[0], 1, ceil_divide(y.spec.size // y.shape[1], _PART_PIXELS))
     parts = Place.new(Spec((sizes["blocks"][0], prod(chain.shape)), working(x.spec.dtype)))
-    kernel, arguments = DepthwiseGradient(lines, Walk.along(y, axes[:-1]), y.strides[-1]), {"x": x, "y": y, "parts": parts}
+    kernel, arguments = (
+        DepthwiseGradient(lines, Walk.along(y, axes[:-1]), y.strides[-1]),
+        {"x": x, "y": y, "parts": parts},
+    )
     label = f"depthwise {chain.label.split(' + ')[0]} in parts"
     steps.launch(label, kernel, arguments | sizes, prod(sizes["blocks"]), [parts], flops=chain.flops)
     combine_parts(steps, replace(chain, label=f"finish {chain.label}", flops=0), [*axes[1:], 1], [0], parts, Sum(()))

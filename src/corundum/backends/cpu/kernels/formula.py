@@ -42,7 +42,10 @@ class Total:
 
     def __init__(self, k: Kernel, operation: Operation, lanes: int) -> None:
         assert isinstance(operation.primitive, Reduction)
-        self.combine, self.dtype = operation.primitive.formula, working(operation.primitive.accumulator(operation.dtype))
+        self.combine, self.dtype = (
+            operation.primitive.formula,
+            working(operation.primitive.accumulator(operation.dtype)),
+        )
         identity = operation.primitive.identity(operation.dtype)
         self.whole, self.rest = (k.variable(k.constant(identity, self.dtype, n)) for n in (lanes, 1))
         self.lanes, self.used = lanes, False
@@ -117,7 +120,9 @@ class Formula:
             if isinstance(base, Pointer) and access.step == 1 and all(access.rows.strides)
         ][:_MOST_STREAMS]
 
-    def wish(self, given: Given, wishes: Wishes, row: Index, count: Index, columns: tuple[Value, Value], first: Index = 0) -> None:
+    def wish(
+        self, given: Given, wishes: Wishes, row: Index, count: Index, columns: tuple[Value, Value], first: Index = 0
+    ) -> None:
         """Ask for the operands of `count` rows."""
         for base, walk in self._streams(given):
             wishes.add_rows(base + (columns[0] + first), walk, (row, row + count), columns[1] - columns[0])
@@ -156,7 +161,9 @@ class Formula:
         for column, lanes in k.vectors(*columns, self.lanes, self.columns):
             for stream in coming:
                 stream.prefetch(column)
-            results = [seeds.load(column, lanes)] if isinstance(seeds, Pointer) else seeds(column, lanes) if seeds else ()
+            results = (
+                [seeds.load(column, lanes)] if isinstance(seeds, Pointer) else seeds(column, lanes) if seeds else ()
+            )
             own = zip(results, self.seeds, strict=True)
             registers = [*(seed.astype(dtype) for seed, dtype in own), *operands.load(column, lanes)]
             for operation in self.operations:

@@ -42,7 +42,9 @@ def matmul(steps: Steps, primitive: MatMul, chain: Chain, a: Place, b: Place) ->
         a, b = spread(a), spread(b)
         stack = Stack(size, Walk.along(a, stacked), Walk.along(b, stacked))
         access = Access(Walk.along(b, [column - 1]), b.strides[-1])
-        sum_outer_products(steps, chain, rows, column, a, Taps.single(Walk.along(a, [column])), b, access, a.shape[-1], stack)
+        sum_outer_products(
+            steps, chain, rows, column, a, Taps.single(Walk.along(a, [column])), b, access, a.shape[-1], stack
+        )
         return
     tile = Tile.for_columns(steps.target, working(a.spec.dtype), b.shape[-1])
     a, packed = spread(in_working_dtype(steps, a)), tile.pack(steps, b, b.spec.ndim - 2)
@@ -50,4 +52,6 @@ def matmul(steps: Steps, primitive: MatMul, chain: Chain, a: Place, b: Place) ->
         multiply(steps, chain, rows, column, a, Taps.single(Walk.along(a, rows)), a.shape[-1], packed, tile, Stack())
     else:
         stack = Stack(size, Walk.along(a, stacked), Walk.along(spread(packed, 3), stacked))
-        multiply(steps, chain, rows, column, a, Taps.single(Walk.along(a, [column - 1])), a.shape[-1], packed, tile, stack)
+        multiply(
+            steps, chain, rows, column, a, Taps.single(Walk.along(a, [column - 1])), a.shape[-1], packed, tile, stack
+        )

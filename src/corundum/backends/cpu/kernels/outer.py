@@ -42,7 +42,9 @@ class Left:
     def piece(self, given: Given, strip: Value) -> tuple[Value, Value, Value, Value]:
         return Segments(self.taps.window.taps, self.length, *given.segment).piece(strip)
 
-    def copy(self, k: Kernel, given: Given, member: Value, strip: Value, start: Value, count: Value, out: Pointer) -> None:
+    def copy(
+        self, k: Kernel, given: Given, member: Value, strip: Value, start: Value, count: Value, out: Pointer
+    ) -> None:
         first_tap, taps, shift, length = self.piece(given, strip)
         a = given.a + self.members.offset(member)
         with k.loop(taps) as number:
@@ -71,7 +73,9 @@ class Right:
     def piece(self, given: Given, strip: Value) -> tuple[Value, Value]:
         return strip * given.width, (strip * given.width + given.width).minimum(self.columns)
 
-    def copy(self, k: Kernel, given: Given, member: Value, strip: Value, start: Value, count: Value, out: Pointer) -> None:
+    def copy(
+        self, k: Kernel, given: Given, member: Value, strip: Value, start: Value, count: Value, out: Pointer
+    ) -> None:
         (left, right), step = self.piece(given, strip), self.access.step
         with k.loop(count) as level:
             source = given.b + self.members.offset(member) + self.access.rows.offset(start + level)
@@ -97,7 +101,10 @@ class CopyAll:
         first = given.chunk * given.piece
         with k.loop(first, (first + given.piece).minimum(given.count)) as number:
             member, block, strip = unravel(number, [given.depth_blocks, given.strips])
-            start, out = block * given.block, given.out + ((member * given.strips + strip) * given.depth_blocks + block) * given.size
+            start, out = (
+                block * given.block,
+                given.out + ((member * given.strips + strip) * given.depth_blocks + block) * given.size,
+            )
             self.operand.copy(k, given, member, strip, start, (given.depth - start).minimum(given.block), out)
 
 
@@ -113,6 +120,7 @@ class OuterProducts:
 
     def emit(self, k: Kernel, given: Given) -> None:
         tile, (a, b) = self.tile, self.operands
+        either: Sequence[Left | Right] = self.operands
         member, part, *strips = unravel(given.chunk, [given.parts, *given.strips])
         (first_tap, taps, shift, length), (left, right) = a.piece(given, strips[0]), b.piece(given, strips[1])
         first_row, first_column = self.stack.origin(member, a.taps.window.taps * a.length, b.columns)
@@ -120,10 +128,16 @@ class OuterProducts:
         first, last = part * given.depth_blocks // given.parts, (part + 1) * given.depth_blocks // given.parts
 
         scratch, wishes, rows = Scratch(given, tile.dtype), Wishes(k, given), taps * length
-        sizes, out, table = (given.block * given.step, given.block * given.width), scratch.floats(rows * given.width), scratch.addresses(rows)
+        sizes, out, table = (
+            (given.block * given.step, given.block * given.width),
+            scratch.floats(rows * given.width),
+            scratch.addresses(rows),
+        )
         copies = [
             source + ((member * count + strip) * given.depth_blocks + first) * size if shared else scratch.floats(size)
-            for source, count, strip, size, shared in zip((given.a, given.b), given.strips, strips, sizes, self.shared, strict=True)
+            for source, count, strip, size, shared in zip(
+                (given.a, given.b), given.strips, strips, sizes, self.shared, strict=True
+            )
         ]
         with k.loop(rows) as row:
             table.store(row, (copies[0] + row).address)
@@ -131,27 +145,44 @@ class OuterProducts:
             start = block * given.block
             count, following = (given.depth - start).minimum(given.block), start + given.block
             wishes.clear()
-            for operand, strip, copy, size, shared in zip(self.operands, strips, copies, sizes, self.shared, strict=True):
+            for operand, strip, copy, size, shared in zip(either, strips, copies, sizes, self.shared, strict=True):
                 if shared:
                     wishes.add(copy + (block - first + 1) * size, (block + 1 < last).select(size, 0))
                 else:
                     operand.copy(k, given, member, strip, start, count, copy)
                     with k.when(block + 1 < last):
-                        operand.wish(given, wishes, member, strip, (following, (following + count).minimum(given.depth)))
+                        operand.wish(
+                            given, wishes, member, strip, (following, (following + count).minimum(given.depth))
+                        )
             with k.when(block + 1 == last):
                 self.formula.wish(given, wishes, first_row, rows, (left, right), first_column)
-            a_shift, b_shift = ((block - first) * size if shared else 0 for size, shared in zip(sizes, self.shared, strict=True))
+            a_shift, b_shift = (
+                (block - first) * size if shared else 0 for size, shared in zip(sizes, self.shared, strict=True)
+            )
             with k.loop(0, right - left, tile.columns) as column:
                 panel = copies[1] + (column * count + b_shift)
                 work = Block(rows, table, panel, out + column, given.width, count, panel + count * tile.columns)
-                multiply_block(k, given, wishes, work._replace(accumulate=block - first, shift=a_shift, step=given.step))
+                multiply_block(
+                    k, given, wishes, work._replace(accumulate=block - first, shift=a_shift, step=given.step)
+                )
         total = strips[0] if self.stack.in_columns else member * given.strips[0] + strips[0]
         with k.loop(rows) as row:
-            self.formula.row(k, given, first_row + row, (left, right), out + (row * given.width - left), total, first_column)
+            self.formula.row(
+                k, given, first_row + row, (left, right), out + (row * given.width - left), total, first_column
+            )
 
 
 def sum_outer_products(
-    steps: Steps, chain: Chain, rows: Sequence[int], column: int, a: Place, taps: Taps, b: Place, access: Access, depth: int, stack: Stack
+    steps: Steps,
+    chain: Chain,
+    rows: Sequence[int],
+    column: int,
+    a: Place,
+    taps: Taps,
+    b: Place,
+    access: Access,
+    depth: int,
+    stack: Stack,
 ) -> None:
     """Seed `chain` with the sum over `depth` rows of `a`, each with its taps, times the same row of `b`."""
     part_rows, lanes = prod(chain.shape[axis] for axis in rows), sweep_lanes(steps.target)
@@ -178,16 +209,19 @@ def sum_outer_products(
     }
     operands = Left(taps, segments.length, stack.a), Right(access, width, tile.columns, stack.b)
     shared = column_blocks >= SHARED_BY and taps.window.taps == 1, segments.total >= SHARED_BY
-    for name, operand, count, size, wanted in zip("ab", operands, strips, (step, column_piece), shared, strict=True):
+    either: Sequence[Left | Right] = operands
+    for name, operand, count, size, wanted in zip("ab", either, strips, (step, column_piece), shared, strict=True):
         if wanted:
             out = Place.new(Spec((stack.size * count * blocks, block * size), tile.dtype))
             piece, chunks = cut(out.shape[0], chunks_for(out.spec.size))
             own = {"out": out, "count": out.shape[0], "piece": piece, "strips": count, "size": block * size}
-            steps.launch("pack", CopyAll(operand), common | own | {"ab".replace(name, ""): 0}, chunks, [out])
+            steps.launch("pack", CopyAll(operand), {**common, "a": 0, "b": 0, name: common[name], **own}, chunks, [out])
             common[name] = out
     totals = segments.total * (1 if stack.in_columns else stack.size)
     with in_parts(steps, chain, rows, column, parts) as (chain, rows, column):
         formula, arguments = chain.bind(rows, [column], gcd(lanes, tile.columns), width, totals)
         arguments |= common | {"tile": tile, "parts": parts, "part_rows": part_rows, "strips": strips}
         kernel = OuterProducts(tile, operands, shared, stack._replace(size=0), formula)
-        steps.launch(chain.label, kernel, arguments, stack.size * parts * prod(strips), chain.written, flops=chain.flops)
+        steps.launch(
+            chain.label, kernel, arguments, stack.size * parts * prod(strips), chain.written, flops=chain.flops
+        )

@@ -53,8 +53,9 @@ class Segments(NamedTuple):
 
     taps: int
     length: int
-    taps_each: "int | Value"
-    length_each: "int | Value"
+    taps_each: Any
+    length_each: Any
+    """Numbers, or values if the cut is chosen at run time."""
 
     @classmethod
     def of(cls, taps: int, length: int, most: int, unit: int) -> "Segments":

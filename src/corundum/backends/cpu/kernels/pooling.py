@@ -89,7 +89,11 @@ class Unpooled:
                     position.append(pixel[axis] // stride - back[axis])
                     reach = pixel[axis] % stride + back[axis] * stride
                     tap.append(reach // dilation)
-                    checks += [position[-1].within(self.positions[axis]), reach < window.span[axis], reach % dilation == 0]
+                    checks += [
+                        position[-1].within(self.positions[axis]),
+                        reach < window.span[axis],
+                        reach % dilation == 0,
+                    ]
                 with k.when(reduce(and_, checks)):
                     places = zip(given.pooled, self.strides, strict=True)
                     values, *winner = (start.load(dot(position, strides) + column, lanes) for start, strides in places)

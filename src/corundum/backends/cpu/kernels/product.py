@@ -11,11 +11,11 @@ from corundum.backends.cpu.dsl.value import Value
 from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.formula import Formula
 from corundum.backends.cpu.kernels.partition import Segments, partition
+from corundum.backends.cpu.kernels.scratch import Scratch
 from corundum.backends.cpu.kernels.steps import Steps, ceil_divide, filled, round_up
 from corundum.backends.cpu.kernels.sweep import in_parts, sweep_lanes
 from corundum.backends.cpu.kernels.tile import TABLE_ROWS, Block, Tile, multiply_block
 from corundum.backends.cpu.kernels.walk import Taps, Walk, dot, unravel
-from corundum.backends.cpu.kernels.scratch import Scratch
 from corundum.backends.cpu.kernels.wishes import Wishes
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.compiler.plan import Place
@@ -26,7 +26,7 @@ _BLOCK_ROWS, _BLOCK_COLUMNS = 64, 192
 
 
 class Stack(NamedTuple):
-    """Independent products: the matrices of a stack follow each other in the rows, a convolution's groups in the columns."""
+    """Independent products. A stack's matrices follow each other in the rows, a convolution's groups in the columns."""
 
     size: int = 1
     a: Walk = Walk((), (0,))
@@ -52,7 +52,10 @@ class Product:
     def emit(self, k: Kernel, given: Given) -> None:
         tile, window = self.tile, self.taps.window
         member, part, outer, inner = unravel(given.chunk, [given.parts, *given.blocks])
-        row_block, column_block = (given.rows_outside != 0).select(outer, inner), (given.rows_outside != 0).select(inner, outer)
+        row_block, column_block = (
+            (given.rows_outside != 0).select(outer, inner),
+            (given.rows_outside != 0).select(inner, outer),
+        )
         top, left = row_block * given.pieces[0], column_block * given.pieces[1]
         bottom, right = (top + given.pieces[0]).minimum(given.rows), (left + given.pieces[1]).minimum(self.columns)
         segments = part * self.segments.total // given.parts, (part + 1) * self.segments.total // given.parts
@@ -86,7 +89,13 @@ class Product:
                     self.formula.row(k, given, first_row + start + row, columns, sums, total, first_column)
 
     def _multiply(
-        self, k: Kernel, given: Given, wishes: Wishes, whole: Block, segments: tuple[Value, Value], columns: tuple[Value, Value]
+        self,
+        k: Kernel,
+        given: Given,
+        wishes: Wishes,
+        whole: Block,
+        segments: tuple[Value, Value],
+        columns: tuple[Value, Value],
     ) -> None:
         """One block, by segments of the depth and by panels."""
         width, length = self.tile.columns, self.segments.length
@@ -96,14 +105,27 @@ class Product:
             passed = (first_tap * length + shift) * width
             panel: Pointer = whole.b + (column // width * panel_size + passed)
             next_segment = whole.b + (columns[0] // width * panel_size + passed + taps * depth * width)
-            ahead = next_segment.unless((column + width < columns[1]) | (segment + 1 == self.segments.total), panel + panel_size)
+            ahead = next_segment.unless(
+                (column + width < columns[1]) | (segment + 1 == self.segments.total), panel + panel_size
+            )
             table, out = whole.table + first_tap * TABLE_ROWS, whole.out + (column - columns[0])
-            block = Block(whole.rows, table, panel, out, whole.out_stride, depth, ahead, segment - segments[0], taps, shift)
+            block = Block(
+                whole.rows, table, panel, out, whole.out_stride, depth, ahead, segment - segments[0], taps, shift
+            )
             multiply_block(k, given, wishes, block)
 
 
 def multiply(
-    steps: Steps, chain: Chain, rows: Sequence[int], column: int, a: Place, taps: Taps, length: int, b: Place, tile: Tile, stack: Stack
+    steps: Steps,
+    chain: Chain,
+    rows: Sequence[int],
+    column: int,
+    a: Place,
+    taps: Taps,
+    length: int,
+    b: Place,
+    tile: Tile,
+    stack: Stack,
 ) -> None:
     """Seed `chain` with the product of the rows of `a`, `length` elements at each tap, and the packed `b`."""
     part_rows = prod(chain.shape[axis] for axis in rows)

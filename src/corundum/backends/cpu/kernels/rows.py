@@ -43,7 +43,9 @@ class Rows:
             for column, lanes in k.vectors(0, formula.columns or columns, formula.lanes, formula.columns):
                 yield column, lanes, evaluate(dict(enumerate(operands.load(column, lanes))) | scalars)
 
-        waiting = {r: Total(k, op, formula.lanes) for r, op in operations.items() if op.primitive.kind is Kind.REDUCTION}
+        waiting = {
+            r: Total(k, op, formula.lanes) for r, op in operations.items() if op.primitive.kind is Kind.REDUCTION
+        }
         while waiting:
             evaluate(scalars)
             for _, lanes, registers in vectors():
@@ -52,7 +54,10 @@ class Rows:
                     waiting[register].add(registers[operations[register].arguments[0]].broadcast(lanes))
             scalars |= {register: waiting.pop(register).value.astype(operations[register].dtype) for register in ready}
         evaluate(scalars)
-        stores = [(sink, register, access.step) for sink, (register, access) in zip(operands.sinks, formula.stores, strict=True)]
+        stores = [
+            (sink, register, access.step)
+            for sink, (register, access) in zip(operands.sinks, formula.stores, strict=True)
+        ]
         if any(step for _, _, step in stores):
             for column, lanes, registers in vectors():
                 for sink, register, step in stores:
@@ -69,5 +74,12 @@ def along_rows(steps: Steps, chain: Chain, order: Order, axis: int) -> None:
     formula, arguments = chain.bind(others, [axis], sweep_lanes(steps.target), columns if rows > 1 else None)
     piece, chunks = cut(rows, chunks_for(rows * columns, CHUNK_ELEMENTS // 2))
     arguments |= {"rows": rows, "columns": columns, "piece": piece}
-    details = {"flops": chain.flops, "pointwise": frozenset(chain.places)}
-    steps.launch(chain.label, Rows(formula), arguments, chunks, chain.written, **details)
+    steps.launch(
+        chain.label,
+        Rows(formula),
+        arguments,
+        chunks,
+        chain.written,
+        flops=chain.flops,
+        pointwise=frozenset(chain.places),
+    )

@@ -106,7 +106,9 @@ def sweep(
     own |= {"inner_blocks": inner_blocks, "column_blocks": column_blocks, "column_parts": column_parts}
     pointwise = frozenset(() if source else (*chain.loads, *(p for r, p in chain.stores if not chain.reduction(r))))
     chunks = outer_blocks * inner_blocks * column_blocks
-    steps.launch(chain.label, Sweep(formula, source), own, chunks, chain.written, flops=chain.flops, pointwise=pointwise)
+    steps.launch(
+        chain.label, Sweep(formula, source), own, chunks, chain.written, flops=chain.flops, pointwise=pointwise
+    )
 
 
 def copy(steps: Steps, source: Place, destination: Place, label: str = "copy") -> None:
@@ -129,7 +131,9 @@ def combine_parts(
 ) -> None:
     """Seed a chain with the parts of a result, `[parts, elements]`, that several chunks made."""
     parts, size = partial.shape
-    sweep(steps, chain, rows, columns, Parts(reduction), {"partial": partial, "parts": parts, "partial_size": size}, parts)
+    sweep(
+        steps, chain, rows, columns, Parts(reduction), {"partial": partial, "parts": parts, "partial_size": size}, parts
+    )
 
 
 @contextmanager

@@ -153,7 +153,11 @@ class Tile:
         packed = Place.new(Spec(shape, self.dtype))
         whole, spare = divmod(columns, self.columns)
         for first, panels, width in ((0, whole, self.columns), (whole, 1, spare)):
-            source = restride(b, *stack, (panels, self.columns * step), *depth, (width, step), offset=first * self.columns * step)
+            source = restride(
+                b, *stack, (panels, self.columns * step), *depth, (width, step), offset=first * self.columns * step
+            )
             offset = first * prod(shape[stacked + 1 :])
-            copy(steps, source, restride(packed, *zip(source.shape, packed.strides, strict=True), offset=offset), "pack")
+            copy(
+                steps, source, restride(packed, *zip(source.shape, packed.strides, strict=True), offset=offset), "pack"
+            )
         return packed

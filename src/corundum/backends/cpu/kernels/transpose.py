@@ -48,7 +48,9 @@ class Transposition:
 def _contiguous_axes(place: Place, other: Place) -> list[int]:
     """The innermost axes of `place`, as far as they are contiguous there and have one stride in `other`."""
     axes: list[int] = []
-    for axis in sorted((axis for axis, step in enumerate(place.strides) if step), key=lambda axis: abs(place.strides[axis])):
+    for axis in sorted(
+        (axis for axis, step in enumerate(place.strides) if step), key=lambda axis: abs(place.strides[axis])
+    ):
         if Walk.along(place, [axis, *axes]).strides != (1,) or Walk.along(other, [axis, *axes]).lengths:
             break
         axes.insert(0, axis)
@@ -67,5 +69,5 @@ def transposing_copy(steps: Steps, source: Place, destination: Place, label: str
     tiles = others * ceil_divide(width, _TILE_READ) * ceil_divide(height, _TILE_WRITTEN)
     piece, chunks = cut(tiles, chunks_for(source.spec.size))
     arguments = {"source": source, "destination": destination, "piece": piece, "tiles": tiles}
-    steps.launch(label, kernel, arguments, chunks, [destination])  # type: ignore[arg-type]
+    steps.launch(label, kernel, arguments, chunks, [destination])
     return True

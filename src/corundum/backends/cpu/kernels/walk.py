@@ -81,7 +81,11 @@ class Taps:
         """The image axes on which some tap falls outside."""
         window = self.window
         ends = zip(self.positions, window.stride, window.span, window.before, self.image, strict=True)
-        return [axis for axis, (n, s, span, before, size) in enumerate(ends) if before > 0 or (n - 1) * s + span - before > size]
+        return [
+            axis
+            for axis, (n, s, span, before, size) in enumerate(ends)
+            if before > 0 or (n - 1) * s + span - before > size
+        ]
 
     @property
     def rows(self) -> Walk | None:
@@ -102,7 +106,7 @@ class Taps:
         return dot(corner, self.strides) + dot(moves, self.strides[1:]), reduce(and_, checks) if checks else True
 
     def reader(self, row: Index, tap: Sequence[Index]) -> tuple[Index, Any]:
-        """`tap` for the adjoint, whose image is the window's output: where the window is that has this tap on this row."""
+        """`tap` for the adjoint, whose image is the window's output: the window that has this tap on this row."""
         batch, *pixel = unravel(row, self.positions)
         window, position, inside = self.window, [batch], True
         for axis, (stride, length) in enumerate(zip(window.stride, self.image, strict=True)):

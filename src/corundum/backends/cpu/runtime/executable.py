@@ -65,7 +65,10 @@ class CpuExecutable:
             function, rounds = (address_of(step.launch.entry, target), step.launch.rounds) if step.launch else (0, 0)
             self._table.extend((function, arguments.buffer_info()[0], step.chunks, rounds))
         prepared = sum(step.phase is Phase.PREPARE for step in plan.steps)
-        self._prepare, self._repeat = self._stretches(range(prepared)), self._stretches(range(prepared, len(plan.steps)))
+        self._prepare, self._repeat = (
+            self._stretches(range(prepared)),
+            self._stretches(range(prepared, len(plan.steps))),
+        )
         with LOCK:
             _arena.admit(self, plan.nbytes[Role.ARENA])
 
@@ -96,7 +99,7 @@ class CpuExecutable:
 
     def run(self, inputs: Sequence[Any], owned: Container[int]) -> list[Any]:
         reused = {result: inputs[number] for result, number in self._overwrites.items() if number in owned}
-        blocks: list[Any] = [
+        blocks: list[tuple[Any, int]] = [
             (None, reused[result].address) if result in reused else memory.allocate(nbytes)
             for result, nbytes in enumerate(self._results)
         ]

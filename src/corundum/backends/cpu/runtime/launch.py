@@ -17,7 +17,8 @@ from corundum.compiler.plan import Place
 from corundum.ir.dtypes import int64, uint8
 
 Argument: TypeAlias = Place | int | Code
-Arguments: TypeAlias = Mapping[str, Argument | list[Argument]]
+Arguments: TypeAlias = Mapping[str, Any]
+"""Each is an argument, or a list of them."""
 Given: TypeAlias = SimpleNamespace
 """A launch's arguments by name, inside its kernel: a pointer for a place, a value for a number or a routine.
 

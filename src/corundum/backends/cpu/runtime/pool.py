@@ -81,7 +81,7 @@ class Worker:
             seen.value, spins.value = turn, spins.value + 1
             k.pause()
             with k.when(spins.value > _SPINS):
-                # Whoever lowers the flag owes one release of the lock. A turn that is missed meanwhile is not waited for.
+                # Whoever lowers the flag owes one release of the lock. Nobody waits for a missed turn.
                 seat.update_atomic("xchg", _ASLEEP, 1)
                 k.call(pool.load(_ACQUIRE), seat.load(_LOCK), 1)
                 spins.value = k.index(0)

@@ -105,7 +105,9 @@ def _gradient_schemes(problem: Problem, strip: int) -> Iterator[Scheme]:
             for parts in {min(parts, blocks) for parts in (1, 2, 4, 8, 16, 32, 64)}:
                 cycles = common + parts * inverse + (1.5 + 0.1 * (count + strips)) * _traffic(transformed)
                 cycles += 2 * _traffic(parts * result) if parts > 1 else 0
-                yield Scheme(problem.parallel(cycles, strips * count * parts), block, columns, own_tiles=False, parts=parts)
+                yield Scheme(
+                    problem.parallel(cycles, strips * count * parts), block, columns, own_tiles=False, parts=parts
+                )
 
 
 def _best(problem: Problem, schemes: Iterator[Scheme]) -> Scheme | None:

@@ -10,6 +10,7 @@ from corundum.backends.cpu.dsl.pointer import Pointer
 from corundum.backends.cpu.dsl.value import Index, Value
 from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.formula import Formula
+from corundum.backends.cpu.kernels.scratch import Scratch
 from corundum.backends.cpu.kernels.steps import Steps, ceil_divide, round_up
 from corundum.backends.cpu.kernels.sweep import sweep_lanes
 from corundum.backends.cpu.kernels.tile import Block, Tile, multiply_block
@@ -17,7 +18,6 @@ from corundum.backends.cpu.kernels.walk import unravel
 from corundum.backends.cpu.kernels.winograd.costs import Problem, forward_scheme
 from corundum.backends.cpu.kernels.winograd.tiles import OUTPUTS, Tiles, spread_plane, tile_grid, transform_all
 from corundum.backends.cpu.kernels.winograd.transforms import PLANES, Squares, Transform, list_planes
-from corundum.backends.cpu.kernels.scratch import Scratch
 from corundum.backends.cpu.kernels.wishes import Wishes
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.compiler.plan import Place
@@ -39,11 +39,21 @@ class Weights:
         return int(spread_plane(self.channels * self.tile.columns))
 
     def transform(
-        self, k: Kernel, given: Given, table: Pointer, panel: Value, start: Index, count: Index, out: Pointer, plane: int
+        self,
+        k: Kernel,
+        given: Given,
+        table: Pointer,
+        panel: Value,
+        start: Index,
+        count: Index,
+        out: Pointer,
+        plane: int,
     ) -> None:
         tile, tap = self.tile, self.channels * self.tile.columns
         list_planes(k, table, given.weights + panel * (9 * tap), tap, 9)
-        squares = Squares(table.address, start * tile.columns, tile.lanes, out.address, plane, tile.lanes, count * tile.vectors)
+        squares = Squares(
+            table.address, start * tile.columns, tile.lanes, out.address, plane, tile.lanes, count * tile.vectors
+        )
         k.call(given.transform_weights, *squares)
 
     def emit(self, k: Kernel, given: Given) -> None:
@@ -96,7 +106,9 @@ class Winograd:
                     multiply_block(k, given, wishes, work._replace(accumulate=start, shift=number * plane + start))
             with k.loop(0, (right - column).minimum(tile.columns), tile.lanes) as lane:
                 out, step = (pixels + (column - left + lane)).address, given.width * OUTPUTS**2
-                k.call(given.transform_sums, *Squares(planes.address, lane, tile.columns, out, given.width, step, count))
+                k.call(
+                    given.transform_sums, *Squares(planes.address, lane, tile.columns, out, given.width, step, count)
+                )
 
         for row, number, pixels_wide in self._lines(k, first, count):
             with k.loop(pixels_wide) as j:
@@ -108,7 +120,11 @@ class Winograd:
             batch, down, across = unravel(first + number, self.tiles.taps.positions)
             (height, width), top, left = self.positions, down * OUTPUTS, across * OUTPUTS
             with k.loop((height - top).minimum(OUTPUTS)) as i:
-                yield (batch * height + top + i) * width + left, (number * OUTPUTS + i) * OUTPUTS, (width - left).minimum(OUTPUTS)
+                yield (
+                    (batch * height + top + i) * width + left,
+                    (number * OUTPUTS + i) * OUTPUTS,
+                    (width - left).minimum(OUTPUTS),
+                )
 
     def _strips(self, k: Kernel, given: Given, scratch: Scratch, panel: Value) -> Iterator[Any]:
         """The transformed weights of a panel, by strips of channels, with what to fetch during each plane."""

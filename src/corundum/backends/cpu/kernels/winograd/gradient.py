@@ -6,6 +6,7 @@ from math import gcd, lcm, prod
 from corundum.backends.cpu.dsl.kernel import Kernel
 from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.formula import Formula
+from corundum.backends.cpu.kernels.scratch import Scratch
 from corundum.backends.cpu.kernels.steps import Steps, ceil_divide
 from corundum.backends.cpu.kernels.sweep import in_parts, sweep_lanes
 from corundum.backends.cpu.kernels.tile import Block, Tile, multiply_block
@@ -13,7 +14,6 @@ from corundum.backends.cpu.kernels.walk import unravel
 from corundum.backends.cpu.kernels.winograd.costs import Problem, gradient_scheme
 from corundum.backends.cpu.kernels.winograd.tiles import OUTPUTS, Tiles, spread_plane, tile_grid, transform_all
 from corundum.backends.cpu.kernels.winograd.transforms import PLANES, Squares, Transform, list_planes
-from corundum.backends.cpu.kernels.scratch import Scratch
 from corundum.backends.cpu.kernels.wishes import Wishes
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.compiler.plan import Place
@@ -69,7 +69,10 @@ class WinogradGradient:
                 with k.loop(last - first) as block, k.loop(PLANES) as number:
                     depth = (given.count - (first + block) * given.block).minimum(given.block)
                     shift = block * x_size + (strip * PLANES + number) * x_plane
-                    b, out = y + (block * y_size + (column // tile.columns * PLANES + number) * y_plane), sums + number * sums_plane
+                    b, out = (
+                        y + (block * y_size + (column // tile.columns * PLANES + number) * y_plane),
+                        sums + number * sums_plane,
+                    )
                     work = Block(count, rows, b, out, tile.columns, depth, b + y_plane)
                     multiply_block(k, given, wishes, work._replace(accumulate=block, shift=shift, step=height))
                 with k.loop(0, (right - column).minimum(tile.columns), tile.lanes) as lane:
@@ -78,7 +81,9 @@ class WinogradGradient:
                     k.call(given.transform_sums, *squares)
             with k.loop(9) as tap, k.loop(count) as channel:
                 row = first_row + tap * self.x.channels + channel
-                self.formula.row(k, given, row, (left, right), taps + ((tap * height + channel) * given.width - left), strip)
+                self.formula.row(
+                    k, given, row, (left, right), taps + ((tap * height + channel) * given.width - left), strip
+                )
 
 
 def winograd_gradient(steps: Steps, chain: Chain, x: Place, y: Place, before: Shape) -> bool:
@@ -99,7 +104,9 @@ def winograd_gradient(steps: Steps, chain: Chain, x: Place, y: Place, before: Sh
         lanes = gcd(sweep_lanes(steps.target), tile.columns)
         formula, arguments = chain.bind(rows, [column], lanes, filters, ceil_divide(channels, height))
         for name, (image, each) in tiles.items():
-            arguments[name] = each.argument(image) if scheme.own_tiles else transform_all(steps, each, image, count, scheme.block)
+            arguments[name] = (
+                each.argument(image) if scheme.own_tiles else transform_all(steps, each, image, count, scheme.block)
+            )
         arguments |= {
             "tile": tile,
             "transform_sums": Transform("weight gradient", tile.lanes),
