@@ -18,7 +18,7 @@ LIMIT = 2e-5
 def operands(batch, channels, filters, image, window):
     return (
         normal(batch, channels, *image, order=channels_last(4)),
-        normal(filters, channels, 3, 3, order=filters_last(4)),
+        normal(filters, channels, *window.size, order=filters_last(4)),
         normal(batch, filters, *window.positions(image), seed=1, order=channels_last(4)),
     )
 
@@ -31,11 +31,18 @@ def three_passes(window):
     )
 
 
+def winograd_kernels(function, arrays):
+    """Counted for one target, as the choice depends on it."""
+    blueprint, _ = planned(function, *arrays, backend=CpuBackend(TARGETS[0]))
+    return sum("winograd" in label and "conv" in label for label in labels(blueprint))
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_every_scheme_on_any_geometry(seed):
     generator = np.random.default_rng(seed)
     padding = [tuple(generator.integers(0, 4, 2).tolist()) for _ in range(2)]
-    geometry, image = Window((3, 3), (1, 1), (1, 1), *padding), tuple(generator.integers(3, 15, 2).tolist())
+    size = (3, 2, 3, 5, 4)[seed % 5]
+    geometry, image = Window((size, size), (1, 1), (1, 1), *padding), tuple(generator.integers(size, 15, 2).tolist())
     batch, channels, filters, block = (int(generator.integers(1, most)) for most in (5, 110, 70, 20))
     own_tiles, own_weights = seed % 2 == 0, seed % 3 == 0
 
@@ -62,17 +69,31 @@ def test_every_scheme_on_any_geometry(seed):
         assert_matches_float64(three_passes(geometry), *arrays, target=target, tolerance=LIMIT)
 
 
-@pytest.mark.parametrize(("batch", "channels", "side"), [(4, 64, 32), (8, 512, 4)])
-def test_error_against_float64_with_positive_inputs(batch, channels, side):
-    x, weight, grad = operands(batch, channels, channels, (side, side), SAME)
-    arrays = np.maximum(x, 0) + 1, weight, grad  # A large mean is the hard case.
-    assert (
-        sum("winograd" in label and "conv" in label for label in labels(planned(three_passes(SAME), *arrays)[0])) == 3
-    )
-    exact = referenced(three_passes(SAME), *widened(arrays))
-    for actual, expected in zip(compiled(three_passes(SAME), *arrays), exact, strict=True):
+@pytest.mark.parametrize(
+    ("batch", "channels", "side", "size"),
+    [(4, 64, 32, 3), (8, 512, 4, 3), (4, 96, 19, 2), (2, 64, 19, 4), (2, 64, 18, 5)],
+)
+def test_error_against_float64_with_positive_inputs(batch, channels, side, size):
+    geometry = window((size, size), before=1, after=1)
+    x, weight, grad = operands(batch, channels, channels, (side, side), geometry)
+    arrays, passes = (np.maximum(x, 0) + 1, weight, grad), three_passes(geometry)  # A large mean is the hard case.
+    assert winograd_kernels(passes, arrays) == 3
+    for actual, expected in zip(compiled(passes, *arrays), referenced(passes, *widened(arrays)), strict=True):
         assert np.abs(actual - expected).max() < LIMIT * np.abs(expected).max()
         assert np.linalg.norm(actual - expected) < LIMIT / 4 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(
+    ("geometry", "image", "kernels"),
+    [
+        (Window((3, 3), (1, 1), (2, 3), (2, 1), (0, 4)), (23, 34), 12),
+        (window((4, 4), 2, before=1, after=1), (30, 40), 4),
+    ],
+)
+def test_dilated_and_transposed_windows_are_dense_on_lattices(geometry, image, kernels):
+    arrays = operands(2, 64, 80, image, geometry)
+    assert winograd_kernels(three_passes(geometry), arrays) == kernels
+    assert_matches_float64(three_passes(geometry), *arrays, tolerance=LIMIT)
 
 
 def test_the_cost_model_and_the_switch_choose_the_direct_kernel():

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import product
 from math import gcd, prod
+from operator import sub
 
 from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.depthwise import Lines, depthwise, depthwise_gradient
@@ -14,8 +15,10 @@ from corundum.backends.cpu.kernels.steps import Steps, axes_of, filled, restride
 from corundum.backends.cpu.kernels.sweep import copy, in_working_dtype, split_axes, sweep
 from corundum.backends.cpu.kernels.tile import Tile
 from corundum.backends.cpu.kernels.walk import Taps, Walk
-from corundum.backends.cpu.kernels.winograd.forward import winograd
+from corundum.backends.cpu.kernels.winograd.costs import forward_scheme
+from corundum.backends.cpu.kernels.winograd.forward import forward_problem, winograd
 from corundum.backends.cpu.kernels.winograd.gradient import winograd_gradient
+from corundum.backends.cpu.kernels.winograd.transforms import SIZES
 from corundum.compiler.plan import Layouts, Place
 from corundum.ir.dtypes import float32, working
 from corundum.ir.spec import Form, Shape, channels_last, filters_last
@@ -25,6 +28,7 @@ from corundum.primitives.window import Window
 
 _FEW_CHANNELS = 12
 _MOST_WINOGRAD_GROUPS = 32  # Each is a launch of its own.
+_MOST_LATTICES = 16
 _MOST_TAPS = 8192  # Their table must fit a thread's scratch memory.
 
 
@@ -47,6 +51,10 @@ def convolution(steps: Steps, primitive: Convolution, chain: Chain, x: Place, we
     _correlate(steps, chain, x, _by_group(weight, primitive.groups), primitive.window)
 
 
+def _lattice(shape: Shape, corner: Shape, steps: Shape) -> Slice:
+    return Slice((range(shape[0]), range(shape[1]), *map(range, corner, shape[2:], steps)))
+
+
 def transposed_convolution(
     steps: Steps, primitive: TransposedConvolution, chain: Chain, y: Place, weight: Place
 ) -> None:
@@ -59,8 +67,7 @@ def transposed_convolution(
         depthwise(steps, chain, y, restride(weight, groups, *whole, filters, channels), lines)
         return
     for phase in product(*(range(min(pair)) for pair in zip(window.stride, primitive.image, strict=True))):
-        pixels = (range(start, n, s) for start, n, s in zip(phase, primitive.image, window.stride, strict=True))
-        part = chain.through(Slice((range(chain.shape[0]), range(chain.shape[1]), *pixels)))
+        part = chain.through(_lattice(chain.shape, phase, window.stride))
         taps, dilations, befores, offset = [], [], [], 0
         for axis, (start, stride, dilation) in enumerate(zip(phase, window.stride, window.dilation, strict=True)):
             reach, step, common = start + window.before[axis], weight.strides[axis + 2], gcd(stride, dilation)
@@ -97,7 +104,8 @@ def _joined_taps(steps: Steps, x: Place, window: Window, positions: Shape, group
 
 
 def _suits_winograd(steps: Steps, x: Place, window: Window, groups: int) -> bool:
-    plain = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
+    square = len(window.size) == 2 and window.size[0] == window.size[1] and window.size[0] in SIZES
+    plain = square and window.stride == window.dilation == (1, 1)
     return steps.winograd and plain and working(x.spec.dtype) == float32 and groups <= _MOST_WINOGRAD_GROUPS
 
 
@@ -106,10 +114,30 @@ def _group(shape: Shape, axis: int, groups: int, group: int) -> Slice:
     return slice_along(shape, axis, range(group * size, (group + 1) * size))
 
 
+def _by_lattices(steps: Steps, chain: Chain, x: Place, matrices: Place, window: Window) -> bool:
+    """A dilated window is a dense one on each lattice of pixels. Take it so, if Winograd's method then pays."""
+    dense, dilation = replace(window, dilation=(1,) * len(window.size)), window.dilation
+    if not 1 < prod(dilation) <= _MOST_LATTICES or not _suits_winograd(steps, x, dense, matrices.shape[0]):
+        return False
+    smallest = tuple(min(n, m) // d for n, m, d in zip(chain.shape[2:], x.shape[2:], dilation, strict=True))
+    if not all(smallest) or not forward_scheme(forward_problem(steps, x, matrices, smallest)):
+        return False
+    for corner in product(*map(range, dilation)):
+        shifts, starts = zip(*map(divmod, map(sub, corner, window.before), dilation), strict=True)
+        part, image = (
+            chain.through(_lattice(chain.shape, corner, dilation)),
+            x.through(_lattice(x.shape, starts, dilation)),
+        )
+        _correlate(steps, part, image, matrices, replace(dense, before=tuple(-shift for shift in shifts)))
+    return True
+
+
 def _correlate(steps: Steps, chain: Chain, x: Place, matrices: Place, window: Window) -> None:
     groups, *_, channels, filters = matrices.shape
     if lines := Lines.of(steps.target, x, window, chain.shape, groups):
         depthwise(steps, chain, x, matrices, lines)
+        return
+    if _by_lattices(steps, chain, x, matrices, window):
         return
     # Groups are alike, so the cost model takes all of them or none.
     if _suits_winograd(steps, x, window, groups) and all(

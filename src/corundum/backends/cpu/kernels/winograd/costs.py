@@ -1,12 +1,14 @@
 """How to cut Winograd's method into chunks, and whether it beats the direct one. Costs are a core's cycles."""
 
 from collections.abc import Iterator
-from math import log2
+from functools import lru_cache
+from math import log2, prod
 from typing import NamedTuple
 
 from corundum.backends.cpu.kernels.steps import CHUNK_FLOPS, ceil_divide, chunks_for, cut, round_up
 from corundum.backends.cpu.kernels.tile import BUSY_TOTALS, Tile
-from corundum.backends.cpu.kernels.winograd.transforms import PLANES
+from corundum.backends.cpu.kernels.winograd.transforms import PLANES, outputs_for
+from corundum.ir.spec import Shape
 
 # For one vector's square.
 _IMAGE, _OUTPUT, _WEIGHT = 100, 75, 55
@@ -18,10 +20,24 @@ _FEW_CHUNKS = 0.1  # What each halving of the chunks is taken to cost, as fewer 
 
 class Problem(NamedTuple):
     tile: Tile
-    tiles: int
-    pixels: int
+    size: int
+    """Of the window."""
+    batch: int
+    positions: Shape
     channels: int
     filters: int
+
+    @property
+    def outputs(self) -> int:
+        return outputs_for(self.size)
+
+    @property
+    def grid(self) -> Shape:
+        return tuple(ceil_divide(length, self.outputs) for length in self.positions)
+
+    @property
+    def tiles(self) -> int:
+        return self.batch * prod(self.grid)
 
     @property
     def panels(self) -> int:
@@ -34,7 +50,7 @@ class Problem(NamedTuple):
 
     @property
     def direct(self) -> float:
-        return self.products(self.pixels, 9 * self.channels)
+        return self.products(self.batch * prod(self.positions), self.size**2 * self.channels)
 
     def vectors(self, channels: int) -> int:
         return ceil_divide(channels, self.tile.lanes)
@@ -67,7 +83,7 @@ def _blocks(problem: Problem, most: int) -> set[int]:
 
 
 def _forward_schemes(problem: Problem) -> Iterator[Scheme]:
-    tile, tiles, _, channels, filters = problem
+    tile, tiles, channels, filters = problem.tile, problem.tiles, problem.channels, problem.filters
     padded = problem.panels * tile.columns
     weights, image = PLANES * channels * padded * 4, PLANES * tiles * channels * 4
     of_weights, of_image = _WEIGHT * channels * problem.vectors(padded), _IMAGE * tiles * problem.vectors(channels)
@@ -79,20 +95,20 @@ def _forward_schemes(problem: Problem) -> Iterator[Scheme]:
         for columns, strips in {cut(filters, count, tile.columns) for count in (1, 2, 4, 8, 16, 32, 64)}:
             for own_tiles in (True, False):
                 for own_weights in (True, False):
-                    if block * (PLANES * channels * own_tiles + 16 * columns) * 4 > _MOST_SCRATCH:
+                    if block * (PLANES * channels * own_tiles + problem.outputs**2 * columns) * 4 > _MOST_SCRATCH:
                         continue
                     cycles = common + (strips * of_image if own_tiles else of_image + 1.5 * _traffic(image))
                     if own_weights:
-                        cycles += blocks * (of_weights + _traffic(weights // 4))
+                        cycles += blocks * (of_weights + _traffic(weights * problem.size**2 // PLANES))
                     else:
                         cycles += of_weights + (1 + 0.3 * blocks) * _traffic(weights)
                     yield Scheme(problem.parallel(cycles, blocks * strips), block, columns, own_tiles, own_weights)
 
 
 def _gradient_schemes(problem: Problem, strip: int) -> Iterator[Scheme]:
-    tile, tiles, _, channels, filters = problem
+    tile, tiles, channels, filters = problem.tile, problem.tiles, problem.channels, problem.filters
     padded, strips = problem.panels * tile.columns, ceil_divide(channels, strip)
-    transformed, result = PLANES * tiles * (strips * strip + padded) * 4, 9 * channels * filters * 4
+    transformed, result = PLANES * tiles * (strips * strip + padded) * 4, problem.size**2 * channels * filters * 4
     transforms = tiles * (_IMAGE * problem.vectors(channels) + _OUTPUT * problem.vectors(filters))
     for block in _blocks(problem, 128):
         blocks = ceil_divide(tiles, block)
@@ -114,10 +130,12 @@ def _best(problem: Problem, schemes: Iterator[Scheme]) -> Scheme | None:
     return min((scheme for scheme in schemes if scheme.cycles < problem.direct), default=None)
 
 
+@lru_cache(1024)
 def forward_scheme(problem: Problem) -> Scheme | None:
     """The cheapest scheme, or None if the direct kernel is cheaper still."""
     return _best(problem, _forward_schemes(problem))
 
 
+@lru_cache(1024)
 def gradient_scheme(problem: Problem, strip: int) -> Scheme | None:
     return _best(problem, _gradient_schemes(problem, strip))

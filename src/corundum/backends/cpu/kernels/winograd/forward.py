@@ -1,8 +1,8 @@
-"""A 3x3 convolution of stride one, which is also the gradient of its input."""
+"""A convolution of stride one, which is also the gradient of its input."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import gcd, prod
+from math import gcd
 from typing import Any
 
 from corundum.backends.cpu.dsl.kernel import Kernel
@@ -16,8 +16,8 @@ from corundum.backends.cpu.kernels.sweep import sweep_lanes
 from corundum.backends.cpu.kernels.tile import Block, Tile, multiply_block
 from corundum.backends.cpu.kernels.walk import unravel
 from corundum.backends.cpu.kernels.winograd.costs import Problem, forward_scheme
-from corundum.backends.cpu.kernels.winograd.tiles import OUTPUTS, Tiles, spread_plane, tile_grid, transform_all
-from corundum.backends.cpu.kernels.winograd.transforms import PLANES, Squares, Transform, list_planes
+from corundum.backends.cpu.kernels.winograd.tiles import Tiles, spread_plane, transform_all
+from corundum.backends.cpu.kernels.winograd.transforms import PLANES, POINTS, Squares, Transform, list_planes
 from corundum.backends.cpu.kernels.wishes import Wishes
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.compiler.plan import Place
@@ -29,9 +29,10 @@ _STRIP_BYTES = 4096  # Of one plane of the weights that a chunk transforms at a 
 
 @dataclass(frozen=True)
 class Weights:
-    """Transforms packed weights, `[panels, 9, channels, columns]`, into `[panels, 36, channels, columns]`."""
+    """Transforms packed weights, `[panels, taps, channels, columns]`, into `[panels, 36, channels, columns]`."""
 
     tile: Tile
+    taps: int
     channels: int
 
     @property
@@ -50,7 +51,7 @@ class Weights:
         plane: int,
     ) -> None:
         tile, tap = self.tile, self.channels * self.tile.columns
-        list_planes(k, table, given.weights + panel * (9 * tap), tap, 9)
+        list_planes(k, table, given.weights + panel * (self.taps * tap), tap, self.taps)
         squares = Squares(
             table.address, start * tile.columns, tile.lanes, out.address, plane, tile.lanes, count * tile.vectors
         )
@@ -58,7 +59,7 @@ class Weights:
 
     def emit(self, k: Kernel, given: Given) -> None:
         out = given.out + given.chunk * (PLANES * self.plane)
-        self.transform(k, given, Scratch(given).addresses(9), given.chunk, 0, self.channels, out, self.plane)
+        self.transform(k, given, Scratch(given).addresses(self.taps), given.chunk, 0, self.channels, out, self.plane)
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Winograd:
             strip, block = unravel(given.chunk, [given.blocks])
         else:
             block, strip = unravel(given.chunk, [given.strips])
+        side = self.tiles.outputs
         first, left = block * given.block, strip * given.width
         count, right = (given.count - first).minimum(given.block), (left + given.width).minimum(filters)
         plane = self.tiles.plane(given.block)
@@ -94,7 +96,7 @@ class Winograd:
             self.tiles.wish(k, given.image, wishes, (first + count, (first + 2 * count).minimum(given.count)))
 
         sums_plane = spread_plane(given.block * tile.columns)
-        sums, pixels = scratch.floats(sums_plane * PLANES), scratch.floats(given.block * given.width * OUTPUTS**2)
+        sums, pixels = scratch.floats(sums_plane * PLANES), scratch.floats(given.block * given.width * side**2)
         rows, planes = scratch.addresses(given.block), scratch.addresses(PLANES)
         list_planes(k, rows, image, self.tiles.width, count)
         list_planes(k, planes, sums, sums_plane)
@@ -105,7 +107,7 @@ class Winograd:
                     work = Block(count, rows, b, out, tile.columns, depth, ahead(number))
                     multiply_block(k, given, wishes, work._replace(accumulate=start, shift=number * plane + start))
             with k.loop(0, (right - column).minimum(tile.columns), tile.lanes) as lane:
-                out, step = (pixels + (column - left + lane)).address, given.width * OUTPUTS**2
+                out, step = (pixels + (column - left + lane)).address, given.width * side**2
                 k.call(
                     given.transform_sums, *Squares(planes.address, lane, tile.columns, out, given.width, step, count)
                 )
@@ -116,14 +118,15 @@ class Winograd:
 
     def _lines(self, k: Kernel, first: Value, count: Value) -> Iterator[tuple[Value, Value, Value]]:
         """Each line of a block's tiles: its first pixel's row in the result and number in the block, and its length."""
+        side = self.tiles.outputs
         with k.loop(count) as number:
             batch, down, across = unravel(first + number, self.tiles.taps.positions)
-            (height, width), top, left = self.positions, down * OUTPUTS, across * OUTPUTS
-            with k.loop((height - top).minimum(OUTPUTS)) as i:
+            (height, width), top, left = self.positions, down * side, across * side
+            with k.loop((height - top).minimum(side)) as i:
                 yield (
                     (batch * height + top + i) * width + left,
-                    (number * OUTPUTS + i) * OUTPUTS,
-                    (width - left).minimum(OUTPUTS),
+                    (number * side + i) * side,
+                    (width - left).minimum(side),
                 )
 
     def _strips(self, k: Kernel, given: Given, scratch: Scratch, panel: Value) -> Iterator[Any]:
@@ -134,27 +137,36 @@ class Winograd:
             yield 0, channels, weights, plane, lambda number: weights + (number + 1) * plane
             return
         size = ceil_divide(channels, ceil_divide(channels * tile.columns * float32.itemsize, _STRIP_BYTES))
-        plane, tap = spread_plane(size * tile.columns), channels * tile.columns
-        weights, table = scratch.floats(PLANES * plane), scratch.addresses(9)
+        plane, taps, tap = spread_plane(size * tile.columns), self.weights.taps, channels * tile.columns
+        weights, table = scratch.floats(PLANES * plane), scratch.addresses(taps)
         with k.loop(0, channels, size) as start:
             depth = (channels - start).minimum(size)
             self.weights.transform(k, given, table, panel, start, depth, weights, plane)
             following = given.weights + (start + size < channels).select(
-                panel * (9 * tap) + (start + size) * tile.columns, (panel + 1) * (9 * tap)
+                panel * (taps * tap) + (start + size) * tile.columns, (panel + 1) * (taps * tap)
             )
-            quarter = size * tile.columns // 4
-            yield start, depth, weights, plane, lambda number: following + (number // 4 * tap + number % 4 * quarter)
+            share = PLANES // taps  # The planes during which one tap is fetched.
+
+            def ahead(number: Value) -> Pointer:
+                tap_start = (number // share).minimum(taps - 1) * tap
+                return following + (tap_start + number % share * (size * tile.columns // share))
+
+            yield start, depth, weights, plane, ahead
+
+
+def forward_problem(steps: Steps, x: Place, matrices: Place, positions: Shape) -> Problem:
+    *_, size, channels, filters = matrices.shape
+    return Problem(Tile.for_columns(steps.target, float32, filters), size, x.shape[0], positions, channels, filters)
 
 
 def winograd(steps: Steps, chain: Chain, x: Place, matrices: Place, before: Shape) -> bool:
-    """Add the convolution with `[3, 3, channels, filters]` and return True, if this method is the faster."""
-    (channels, filters), positions = matrices.shape[2:], chain.shape[2:]
-    tile, count = Tile.for_columns(steps.target, float32, filters), x.shape[0] * prod(tile_grid(positions))
-    scheme = forward_scheme(Problem(tile, count, x.shape[0] * prod(positions), channels, filters))
-    if scheme is None:
+    """Add the convolution with `[size, size, channels, filters]` and return True, if this method is the faster."""
+    problem = forward_problem(steps, x, matrices, chain.shape[2:])
+    if (scheme := forward_scheme(problem)) is None:
         return False
-    tiles = Tiles.of(x, 6, before, positions, round_up(channels, tile.lanes), tile.lanes)
-    weights, transform = Weights(tile, channels), {"transform_weights": Transform("weight", tile.lanes)}
+    (tile, size, _, positions, channels, filters), count = problem, problem.tiles
+    tiles = Tiles.of(x, POINTS, before, problem, round_up(channels, tile.lanes))
+    weights, transform = Weights(tile, size**2, channels), {"transform_weights": Transform("weight", size, tile.lanes)}
     packed = tile.pack(steps, matrices)
     if not scheme.own_weights:
         out = Place.new(Spec((packed.shape[0], PLANES, weights.plane), float32))
@@ -166,7 +178,7 @@ def winograd(steps: Steps, chain: Chain, x: Place, matrices: Place, before: Shap
         "image": tiles.argument(x) if scheme.own_tiles else transform_all(steps, tiles, x, count, scheme.block),
         "weights": packed,
         "tile": tile,
-        "transform_sums": Transform("output", tile.lanes),
+        "transform_sums": Transform("output", problem.outputs, tile.lanes),
         "count": count,
         "block": scheme.block,
         "blocks": blocks,

@@ -1,4 +1,4 @@
-"""The gradient of a 3x3 convolution's weights: the 36 products sum over tiles, and are transformed back once."""
+"""The gradient of a convolution's weights: the 36 products sum over tiles, and are transformed back once."""
 
 from dataclasses import dataclass
 from math import gcd, lcm, prod
@@ -12,8 +12,8 @@ from corundum.backends.cpu.kernels.sweep import in_parts, sweep_lanes
 from corundum.backends.cpu.kernels.tile import Block, Tile, multiply_block
 from corundum.backends.cpu.kernels.walk import unravel
 from corundum.backends.cpu.kernels.winograd.costs import Problem, gradient_scheme
-from corundum.backends.cpu.kernels.winograd.tiles import OUTPUTS, Tiles, spread_plane, tile_grid, transform_all
-from corundum.backends.cpu.kernels.winograd.transforms import PLANES, Squares, Transform, list_planes
+from corundum.backends.cpu.kernels.winograd.tiles import Tiles, spread_plane, transform_all
+from corundum.backends.cpu.kernels.winograd.transforms import PLANES, POINTS, Squares, Transform, list_planes
 from corundum.backends.cpu.kernels.wishes import Wishes
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.compiler.plan import Place
@@ -28,6 +28,7 @@ class WinogradGradient:
     """A chunk has a part of the blocks of tiles: one block that it transforms itself, or else one strip of several."""
 
     tile: Tile
+    taps: int
     x: Tiles
     y: Tiles
     own_tiles: bool
@@ -48,7 +49,7 @@ class WinogradGradient:
             x, y = given.x + first * x_size, given.y + first * y_size
 
         sums_plane, left = spread_plane(height * tile.columns), column_block * given.width
-        sums, taps = scratch.floats(PLANES * sums_plane), scratch.floats(given.width * (9 * height))
+        sums, taps = scratch.floats(PLANES * sums_plane), scratch.floats(given.width * (self.taps * height))
         rows, planes = scratch.addresses(height), scratch.addresses(PLANES)
         list_planes(k, rows, x, 1, height)
         list_planes(k, planes, sums, sums_plane)
@@ -56,9 +57,9 @@ class WinogradGradient:
         wishes = Wishes(k, given)
         with k.loop(strip, self.x.strips if self.own_tiles else strip + 1) as strip:
             count = (self.x.channels - strip * height).minimum(height)
-            first_row = part * 9 * self.x.channels + strip * height
+            first_row = part * self.taps * self.x.channels + strip * height
             wishes.clear()
-            with k.loop(9) as tap:
+            with k.loop(self.taps) as tap:
                 self.formula.wish(given, wishes, first_row + tap * self.x.channels, count, (left, right))
             if self.own_tiles:
                 with k.when(strip == 0):
@@ -79,7 +80,7 @@ class WinogradGradient:
                     out = (taps + (column - left + lane)).address
                     squares = Squares(planes.address, lane, tile.columns, out, given.width * height, given.width, count)
                     k.call(given.transform_sums, *squares)
-            with k.loop(9) as tap, k.loop(count) as channel:
+            with k.loop(self.taps) as tap, k.loop(count) as channel:
                 row = first_row + tap * self.x.channels + channel
                 self.formula.row(
                     k, given, row, (left, right), taps + ((tap * height + channel) * given.width - left), strip
@@ -88,16 +89,17 @@ class WinogradGradient:
 
 def winograd_gradient(steps: Steps, chain: Chain, x: Place, y: Place, before: Shape) -> bool:
     """Add the gradient and return True, if this method is the faster."""
-    (filters, channels, *_), positions = chain.shape, y.shape[2:]
-    tile, count = Tile.for_columns(steps.target, float32, filters), x.shape[0] * prod(tile_grid(positions))
-    unit = lcm(tile.rows, tile.lanes)
+    filters, channels, size, _ = chain.shape
+    tile = Tile.for_columns(steps.target, float32, filters)
+    problem = Problem(tile, size, x.shape[0], y.shape[2:], channels, filters)
+    count, unit = problem.tiles, lcm(tile.rows, tile.lanes)
     height = max(_STRIP // unit, 1) * unit
-    scheme = gradient_scheme(Problem(tile, count, x.shape[0] * prod(positions), channels, filters), height)
+    scheme = gradient_scheme(problem, height)
     if scheme is None:
         return False
     tiles = {
-        "x": (x, Tiles.of(x, 6, before, positions, height, tile.lanes)),
-        "y": (y, Tiles.of(y, OUTPUTS, (0, 0), positions, tile.columns, tile.lanes)),
+        "x": (x, Tiles.of(x, POINTS, before, problem, height)),
+        "y": (y, Tiles.of(y, problem.outputs, (0, 0), problem, tile.columns)),
     }
     blocks = [1 if scheme.own_tiles else ceil_divide(channels, height), ceil_divide(filters, scheme.columns)]
     with in_parts(steps, chain, [2, 3, 1], 0, scheme.parts) as (chain, rows, column):
@@ -109,7 +111,7 @@ def winograd_gradient(steps: Steps, chain: Chain, x: Place, y: Place, before: Sh
             )
         arguments |= {
             "tile": tile,
-            "transform_sums": Transform("weight gradient", tile.lanes),
+            "transform_sums": Transform("weight gradient", size, tile.lanes),
             "count": count,
             "block": scheme.block,
             "tile_blocks": ceil_divide(count, scheme.block),
@@ -117,7 +119,7 @@ def winograd_gradient(steps: Steps, chain: Chain, x: Place, y: Place, before: Sh
             "blocks": blocks,
             "width": scheme.columns,
         }
-        kernel = WinogradGradient(tile, tiles["x"][1], tiles["y"][1], scheme.own_tiles, formula)
+        kernel = WinogradGradient(tile, size**2, tiles["x"][1], tiles["y"][1], scheme.own_tiles, formula)
         chunks = scheme.parts * prod(blocks)
         steps.launch(f"winograd {chain.label}", kernel, arguments, chunks, chain.written, flops=chain.flops)
     return True

@@ -9,7 +9,8 @@ from corundum.backends.cpu.dsl.value import Value
 from corundum.backends.cpu.kernels.scratch import Scratch
 from corundum.backends.cpu.kernels.steps import CHUNKS, Steps, ceil_divide, cut, filled
 from corundum.backends.cpu.kernels.walk import Taps, unravel
-from corundum.backends.cpu.kernels.winograd.transforms import PLANES, Squares, Transform
+from corundum.backends.cpu.kernels.winograd.costs import Problem
+from corundum.backends.cpu.kernels.winograd.transforms import PLANES, POINTS, Squares, Transform
 from corundum.backends.cpu.kernels.wishes import Wishes
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.compiler.plan import Place
@@ -17,13 +18,7 @@ from corundum.ir.dtypes import float32
 from corundum.ir.spec import Shape, Spec
 from corundum.primitives.window import Window
 
-OUTPUTS = 4
-"""The pixels along each side of a tile's result."""
 _BATCH = 8  # Tiles whose addresses are listed at once.
-
-
-def tile_grid(positions: Shape) -> Shape:
-    return tuple(ceil_divide(length, OUTPUTS) for length in positions)
 
 
 def spread_plane(elements: Any) -> Any:
@@ -44,15 +39,22 @@ class Tiles:
     lanes: int
 
     @classmethod
-    def of(cls, x: Place, size: int, before: Shape, positions: Shape, width: int, lanes: int) -> "Tiles":
-        window = Window((size, size), (OUTPUTS, OUTPUTS), (1, 1), before, (0, 0))
-        return cls(Taps.over(x, window, tile_grid(positions)), x.shape[1], width, lanes)
+    def of(cls, x: Place, size: int, before: Shape, problem: Problem, width: int) -> "Tiles":
+        window = Window((size, size), (problem.outputs,) * 2, (1, 1), before, (0, 0))
+        return cls(Taps.over(x, window, problem.grid), x.shape[1], width, problem.tile.lanes)
+
+    @property
+    def size(self) -> int:
+        return self.taps.window.size[0]
+
+    @property
+    def outputs(self) -> int:
+        return self.taps.window.stride[0]
 
     def argument(self, x: Place) -> list[Any]:
-        rule = "output gradient" if self.taps.window.size[0] == OUTPUTS else "image"
-        last = self.channels % self.lanes or self.lanes
-        dtype = x.spec.dtype
-        return [x, filled(0, dtype, (self.channels,)), Transform(rule, self.lanes, dtype), Transform(rule, last, dtype)]
+        rule, dtype = "image" if self.size == POINTS else "output gradient", x.spec.dtype
+        widths = self.lanes, self.channels % self.lanes or self.lanes
+        return [x, filled(0, dtype, (self.channels,)), *(Transform(rule, self.size, lanes, dtype) for lanes in widths)]
 
     @property
     def strips(self) -> int:
@@ -66,11 +68,10 @@ class Tiles:
 
     def wish(self, k: Kernel, argument: list[Any], wishes: Wishes, tiles: tuple[Value, Value]) -> None:
         """The pixels that each of these tiles has and the one before it has not."""
-        size = self.taps.window.size[0]
-        with k.loop(*tiles) as tile, k.loop(size) as i:
-            offset, inside = self.taps.tap(self.taps.corner(tile), (i, size - OUTPUTS - (size > OUTPUTS)))
+        with k.loop(*tiles) as tile, k.loop(self.size) as i:
+            offset, inside = self.taps.tap(self.taps.corner(tile), (i, (self.size - self.outputs) // 2))
             with k.when(inside):
-                wishes.add(argument[0] + offset, (OUTPUTS - 1) * self.taps.strides[-1] + self.channels)
+                wishes.add(argument[0] + offset, (self.outputs - 1) * self.taps.strides[-1] + self.channels)
 
     def transform(
         self, k: Kernel, argument: list[Any], scratch: Scratch, tiles: tuple[Value, Value], out: Pointer, plane: Value
@@ -81,7 +82,7 @@ class Tiles:
         with k.loop(*tiles, _BATCH) as first:
             count = (tiles[1] - first).minimum(_BATCH)
             with k.loop(count) as tile:
-                corner, size = self.taps.corner(first + tile), self.taps.window.size[0]
+                corner, size = self.taps.corner(first + tile), self.size
                 with k.loop(size) as i:
                     for j in range(size):
                         table.store(tile * cells + i * size + j, self.taps.address(x, zeros, corner, (i, j)).address)

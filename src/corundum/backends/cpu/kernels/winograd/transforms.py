@@ -3,8 +3,9 @@
 These points round less than half as much as the usual ±1 and ±2, and cost no more on a machine with multiply-add.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from corundum.backends.cpu.dsl.kernel import Kernel
@@ -12,64 +13,70 @@ from corundum.backends.cpu.dsl.pointer import Pointer
 from corundum.backends.cpu.dsl.value import Index, Value
 from corundum.ir.dtypes import DType, float32, int64
 
-PLANES = 36
+POINTS = 6
+PLANES = POINTS**2
+SIZES = range(2, POINTS)
+"""Of the windows that the method serves."""
 A, B = 5 / 8, 3 / 2
-_AT_ZERO, _AT_A, _AT_B = 1 / (A * B) ** 2, 1 / (2 * A * A * (A * A - B * B)), 1 / (2 * B * B * (B * B - A * A))
+
+# Interpolation divides by these at zero, ±A and ±B. The weights take them on, as they are transformed least often.
+_SCALES = 1 / (A * B) ** 2, 1 / (2 * A * A * (A * A - B * B)), 1 / (2 * B * B * (B * B - A * A))
+_PLAIN = 1, 1, 1
 
 
-def _either_sign(even: Value, odd: Value, point: float) -> list[Value]:
-    return [odd.multiply_add(point, even), odd.multiply_add(-point, even)]
+def outputs_for(size: int) -> int:
+    """The pixels along each side of a tile's result, for a window of this size."""
+    return POINTS + 1 - size
 
 
-def image(d: Sequence[Value]) -> list[Any]:
-    """Six pixels into the six points."""
-    first, last = (d[i].multiply_add((A * B) ** 2, d[i + 2].multiply_add(-A * A - B * B, d[i + 4])) for i in (0, 1))
+def _combination(*terms: tuple[Value, float]) -> Value:
+    (first, factor), *others = sorted(terms, key=lambda term: term[1] != 1)
+    total = first if factor == 1 else first * factor
+    for value, factor in others:
+        total = total + value if factor == 1 else value.multiply_add(factor, total)
+    return total
+
+
+def _either_sign(even: Value, odd: Value, factor: float) -> list[Value]:
+    return [odd.multiply_add(factor, even), odd.multiply_add(-factor, even)]
+
+
+def _image(d: Sequence[Value]) -> list[Value]:
+    first, last = (_combination((d[i], (A * B) ** 2), (d[i + 2], -A * A - B * B), (d[i + 4], 1)) for i in (0, 1))
     at_a = _either_sign(d[2].multiply_add(-B * B, d[4]), d[1].multiply_add(-B * B, d[3]), A)
     at_b = _either_sign(d[2].multiply_add(-A * A, d[4]), d[1].multiply_add(-A * A, d[3]), B)
     return [first, *at_a, *at_b, last]
 
 
-def weight(g: Sequence[Value]) -> list[Any]:
-    """Three taps into the six points."""
-    at_a = _either_sign(g[2].multiply_add(A * A * _AT_A, g[0] * _AT_A), g[1], A * _AT_A)
-    at_b = _either_sign(g[2].multiply_add(B * B * _AT_B, g[0] * _AT_B), g[1], B * _AT_B)
-    return [g[0] * _AT_ZERO, *at_a, *at_b, g[2]]
+def _evaluate(scales: Sequence[float], coefficients: Sequence[Value]) -> list[Value]:
+    """A polynomial at the six points."""
+    values = [_combination((coefficients[0], scales[0]))]
+    for point, scale in zip((A, B), scales[1:], strict=True):
+        even = _combination(*((value, scale * point ** (2 * i)) for i, value in enumerate(coefficients[::2])))
+        odd = _combination(*((value, point ** (2 * i)) for i, value in enumerate(coefficients[1::2])))
+        values += _either_sign(even, odd, scale * point)
+    return [*values, coefficients[-1]]
 
 
-def output(m: Sequence[Value]) -> list[Any]:
-    """The six points into four pixels."""
-    sum_a, sum_b, gap_a, gap_b = m[1] + m[2], m[3] + m[4], m[1] - m[2], m[3] - m[4]
-    return [
-        m[0] + sum_a + sum_b,
-        gap_a.multiply_add(A, gap_b * B),
-        sum_a.multiply_add(A**2, sum_b * B**2),
-        gap_a.multiply_add(A**3, gap_b.multiply_add(B**3, m[5])),
-    ]
+def _gather(scales: Sequence[float], count: int, m: Sequence[Value]) -> list[Value]:
+    """The transpose of `_evaluate`, for `count` coefficients."""
+    at_a, at_b = ((m[i] + m[i + 1], m[i] - m[i + 1]) for i in (1, 3))
+    terms = [[(at_a[i % 2], scales[1] * A**i), (at_b[i % 2], scales[2] * B**i)] for i in range(count)]
+    terms[0].append((m[0], scales[0]))
+    terms[-1].append((m[5], 1))
+    return [_combination(*each) for each in terms]
 
 
-def output_gradient(y: Sequence[Value]) -> list[Any]:
-    """The transpose of `output`."""
-    at_a, at_b = (_either_sign(y[2].multiply_add(p * p, y[0]), y[3].multiply_add(p * p, y[1]), p) for p in (A, B))
-    return [y[0], *at_a, *at_b, y[3]]
-
-
-def weight_gradient(m: Sequence[Value]) -> list[Any]:
-    """The transpose of `weight`."""
-    sum_a, sum_b = m[1] + m[2], m[3] + m[4]
-    return [
-        sum_a.multiply_add(_AT_A, sum_b.multiply_add(_AT_B, m[0] * _AT_ZERO)),
-        (m[1] - m[2]).multiply_add(A * _AT_A, (m[3] - m[4]) * (B * _AT_B)),
-        sum_a.multiply_add(A * A * _AT_A, sum_b.multiply_add(B * B * _AT_B, m[5])),
-    ]
-
-
-_RULES = {
-    "image": (6, image),
-    "weight": (3, weight),
-    "output": (6, output),
-    "output gradient": (4, output_gradient),
-    "weight gradient": (6, weight_gradient),
-}
+def _rule(name: str, size: int) -> tuple[int, Callable[[Sequence[Value]], list[Value]]]:
+    """How many values a rule takes, and the rule."""
+    rules: dict[str, Any] = {
+        "image": (POINTS, _image),
+        "weight": (size, partial(_evaluate, _SCALES)),
+        "output": (POINTS, partial(_gather, _PLAIN, size)),
+        "output gradient": (size, partial(_evaluate, _PLAIN)),
+        "weight gradient": (POINTS, partial(_gather, _SCALES, size)),
+    }
+    return rules[name]  # type: ignore[no-any-return]
 
 
 class Squares(NamedTuple):
@@ -92,11 +99,13 @@ class Transform:
     """Applies a rule down the columns of a square and then along its rows. Compiled once, and shared."""
 
     rule: str
+    size: int
+    """Of the square at the other end from the points: the window, or a tile of the output."""
     lanes: int
     source: DType = float32
 
     def emit(self, k: Kernel) -> None:
-        given, (size, rule) = Squares(*k.parameters(len(Squares._fields))), _RULES[self.rule]
+        given, (size, rule) = Squares(*k.parameters(len(Squares._fields))), _rule(self.rule, self.size)
         table = Pointer.at(k.index(given.table), int64)
         with k.loop(given.squares) as number:
             offset = k.opaque(number * given.step + given.shift)
