@@ -72,6 +72,22 @@ def test_batch_norm_takes_one_pass_beside_the_convolutions_in_each_direction():
         assert_matches_float64(function, IMAGE, FILTERS, *others)
 
 
+def test_group_norm_takes_two_passes_in_each_direction_with_its_activation():
+    def forward(x, weight, bias):
+        out, mean, variance = Normalize((2, 3), 1e-5, group=2).outputs(x, weight, bias)
+        return Relu()(out), mean, variance
+
+    def backward(grad, x, mean, variance, weight):
+        return NormalizeGradient((2, 3), 1e-5, weight.shape, group=2).outputs(grad, x, mean, variance, weight)
+
+    _, *statistics = referenced(forward, IMAGE, *PER_CHANNEL[:2])
+    grad = normal(*IMAGE.shape, seed=1, order=channels_last(4))
+    cases = (forward, [IMAGE, *PER_CHANNEL[:2]]), (backward, [grad, IMAGE, *statistics, PER_CHANNEL[0]])
+    for function, arrays in cases:
+        assert len(passes_over(planned(function, *arrays)[0], IMAGE.size)) == 2
+        assert_matches_float64(function, *arrays)
+
+
 def test_stable_weights_are_folded_and_packed_once_and_again_when_they_change():
     def inference(x, filters, shift, *statistics):
         return Relu()(Standardize(1e-5)(Convolution(window((3, 3), stride=2), 1)(x, filters) + shift, *statistics))

@@ -13,6 +13,7 @@ from corundum.ir.spec import Shape, Spec
 from corundum.primitives.elementwise import broadcast_shapes
 from corundum.primitives.reductions import reduced
 from corundum.primitives.transcendental import Sqrt
+from corundum.primitives.views import BroadcastTo
 
 
 def _broadcast_axes(shape: Shape, ndim: int) -> tuple[int, ...]:
@@ -25,6 +26,22 @@ def _require_parameters(primitive: Primitive, x: Spec, *parameters: Spec) -> Non
     primitive.require(fits, "the parameters must broadcast to the input", x, *parameters)
 
 
+def _sum_groups(sums: Operand, group: int) -> Operand:
+    """In each place, the sum over its run of `group` along axis 1."""
+    if group == 1:
+        return sums
+    runs = sums.reshape((sums.shape[0], sums.shape[1] // group, group, *sums.shape[2:]))
+    return BroadcastTo(runs.shape)(runs.sum(2, keepdims=True)).reshape(sums.shape)
+
+
+def _mean(terms: Array, axes: tuple[int, ...], group: int) -> Any:
+    """Over `axes`, and over each run of `group` along axis 1."""
+    sums = terms.sum(axes, float64, keepdims=True)
+    if group > 1:
+        sums = np.add.reduceat(sums, np.arange(0, sums.shape[1], group), 1).repeat(group, 1)
+    return sums / (prod(terms.shape[axis] for axis in axes) * group)
+
+
 class Normalize(Primitive):
     """`(x - mean) / sqrt(variance + epsilon) * weight + bias`, then the mean and the biased variance over `axes`.
 
@@ -34,33 +51,41 @@ class Normalize(Primitive):
 
     axes: tuple[int, ...]
     epsilon: float
+    group: int = 1
+    """So many neighbours along axis 1 share their statistics. As an axis of its own, it would cut the vectors short."""
     kind = Kind.COMPOSITE
     samples = (
         Sample((4, 19, 3, 2), (19, 1, 1), (19, 1, 1), axes=(0, 2, 3), epsilon=1e-5),
         Sample((2, 3, 19), (19,), (19,), axes=(2,), epsilon=1e-3),
         Sample((2, 3, 2, 5), (3, 2, 1), (), axes=(2, 3), epsilon=1e-5),
+        Sample((2, 18, 5), (18, 1), (18, 1), axes=(2,), epsilon=1e-5, group=3),
     )
 
     def infer(self, x: Spec, weight: Spec, bias: Spec) -> tuple[Spec, Spec, Spec]:
         _require_parameters(self, x, weight, bias)
         statistic = reduced(self, x, self.axes).with_dtype(weight.dtype)
+        divides = self.group == 1 or (self.group > 1 and x.ndim > 1 and statistic.shape[1] % self.group == 0)
+        self.require(divides, f"axis 1 cannot be cut into groups of {self.group}", x)
         return x, statistic, statistic
 
     def reference(self, x: Array, weight: Array, bias: Array) -> tuple[Any, Any, Any]:
-        count = prod(x.shape[axis] for axis in self.axes)
-        mean = x.sum(self.axes, float64, keepdims=True) / count
-        variance = np.square(x - mean).sum(self.axes, keepdims=True) / count
+        mean = _mean(x, self.axes, self.group)
+        variance = _mean(np.square(x - mean), self.axes, self.group)
         return (x - mean) / np.sqrt(variance + self.epsilon) * weight + bias, mean, variance
 
     def decompose(self, x: Operand, weight: Operand, bias: Operand) -> tuple[Operand, Operand, Operand]:
-        count, wide = prod(x.shape[axis] for axis in self.axes), x.astype(float64)
-        mean = wide.sum(self.axes, keepdims=True) / count
+        count, wide = prod(x.shape[axis] for axis in self.axes) * self.group, x.astype(float64)
+
+        def average(terms: Operand) -> Operand:
+            return _sum_groups(terms.sum(self.axes, keepdims=True), self.group) / count
+
+        mean = average(wide)
         if x.dtype == float64:
             centred = x - mean
-            variance = (centred * centred).sum(self.axes, keepdims=True) / count
+            variance = average(centred * centred)
         else:
             # One pass, which can ride on the kernel that makes x. float64 has the digits that the difference costs.
-            variance = abs((wide * wide).sum(self.axes, keepdims=True) / count - mean * mean)
+            variance = abs(average(wide * wide) - mean * mean)
         mean, variance = mean.astype(weight.dtype), variance.astype(weight.dtype)
         out = Standardize(self.epsilon).decompose(x, mean, variance, weight, bias)
         return out, mean, variance
@@ -70,7 +95,8 @@ class Normalize(Primitive):
     ) -> Gradients:
         if grads[0] is None:
             return None, None, None
-        return tuple(NormalizeGradient(self.axes, self.epsilon, bias.shape).outputs(grads[0], x, *outs[1:], weight))
+        gradient = NormalizeGradient(self.axes, self.epsilon, bias.shape, self.group)
+        return tuple(gradient.outputs(grads[0], x, *outs[1:], weight))
 
 
 class NormalizeGradient(Primitive):
@@ -79,10 +105,12 @@ class NormalizeGradient(Primitive):
     axes: tuple[int, ...]
     epsilon: float
     bias: Shape
+    group: int = 1
     kind = Kind.COMPOSITE
     samples = (
         Sample((4, 9, 3), (4, 9, 3), (1, 9, 1), Draw((1, 9, 1), 0.5), (9, 1), axes=(0, 2), epsilon=0.1, bias=(9, 1)),
         Sample((3, 19), (3, 19), (3, 1), Draw((3, 1), 0.5), (19,), axes=(1,), epsilon=0.1, bias=()),
+        Sample((2, 6, 3), (2, 6, 3), (2, 6, 1), Draw((2, 6, 1), 0.5), (6, 1), axes=(2,), epsilon=0.1, bias=(), group=2),
     )
 
     def infer(self, grad: Spec, x: Spec, mean: Spec, variance: Spec, weight: Spec) -> tuple[Spec, Spec, Spec]:
@@ -94,13 +122,13 @@ class NormalizeGradient(Primitive):
             axes = [axis for axis in range(-terms.ndim, 0) if -axis > len(shape) or shape[axis] == 1]
             return terms.sum(tuple(axes), float64).reshape(shape)
 
-        count, scale = prod(x.shape[axis] for axis in self.axes), 1 / np.sqrt(variance + self.epsilon)
+        scale = 1 / np.sqrt(variance + self.epsilon)
         unit, pull = (x - mean) * scale, grad * weight
-        drift = (total(pull, mean.shape) + unit * total(pull * unit, mean.shape)) / count
+        drift = _mean(pull, self.axes, self.group) + unit * _mean(pull * unit, self.axes, self.group)
         return (pull - drift) * scale, total(grad * unit, weight.shape), total(grad, self.bias)
 
     def decompose(self, grad: Operand, x: Operand, mean: Operand, variance: Operand, weight: Operand) -> Any:
-        dtype, count = x.dtype, prod(x.shape[axis] for axis in self.axes)
+        dtype, count = x.dtype, prod(x.shape[axis] for axis in self.axes) * self.group
         scale = Standardize(self.epsilon).scale(variance)
 
         # Written out at each use, as computing these again costs less than keeping them.
@@ -113,15 +141,23 @@ class NormalizeGradient(Primitive):
         def total(terms: Operand, shape: Shape) -> Operand:
             return terms.sum(_broadcast_axes(shape, terms.ndim), keepdims=True).reshape(shape)
 
+        def of_input(plain: Operand, tilted: Operand) -> Operand:
+            """From the two sums of the weighted gradient."""
+            plain, tilted = _sum_groups(plain, self.group), _sum_groups(tilted, self.group)
+            return (wide() * weight - plain / count - centred() * (tilted * scale / count)) * scale
+
         if set(self.axes) <= set(_broadcast_axes(weight.shape, x.ndim)) & set(_broadcast_axes(self.bias, x.ndim)):
             # The parameters are constant within each sum, so two sums serve all three gradients.
             plain = wide().sum(self.axes, keepdims=True)
             tilted = (wide() * centred()).sum(self.axes, keepdims=True) * scale
-            of_x = (wide() - plain / count - centred() * (tilted * scale / count)) * (weight * scale)
+            if self.group == 1:
+                of_x = (wide() - plain / count - centred() * (tilted * scale / count)) * (weight * scale)
+            else:
+                of_x = of_input(plain * weight, tilted * weight)
             return of_x.astype(dtype), total(tilted, weight.shape), total(plain, self.bias)
         plain = (wide() * weight).sum(self.axes, keepdims=True)
         tilted = (wide() * weight * centred()).sum(self.axes, keepdims=True) * scale
-        of_x = (wide() * weight - plain / count - centred() * (tilted * scale / count)) * scale
+        of_x = of_input(plain, tilted)
         return of_x.astype(dtype), total(wide() * centred() * scale, weight.shape), total(wide(), self.bias)
 
 

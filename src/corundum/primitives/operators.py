@@ -164,7 +164,9 @@ class Operators:
 
     def sum(self, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Self:
         """The sum along `axis`, by default along all. Bools and small integers are summed as 64-bit integers."""
-        return (self._widened() if dtype is None else self.astype(dtype))._reduce(Sum, axis, keepdims)
+        if dtype is None:
+            return self._widened()._reduce(Sum, axis, keepdims)
+        return self.astype(dtype)._reduce(Sum, axis, keepdims).astype(dtype)  # Autocast may have widened it.
 
     def max(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
         """The largest element along `axis`, by default along all."""

@@ -5,6 +5,7 @@ import pytest
 
 from corundum.ir.dtypes import bfloat16, float16, float32, float64
 from corundum.primitives import transcendental as t
+from corundum.primitives.gelu import Gelu, GeluGradient
 from graphs import TARGETS, compiled, on_host
 
 SIZES = np.concatenate([np.geomspace(1e-30, 80, 20_001), np.linspace(0.01, 6, 20_000)])
@@ -26,6 +27,18 @@ CASES = [
 def test_relative_error(primitive, exact, points, dtype, limit, target):
     x = points.astype(dtype)
     np.testing.assert_allclose(compiled(primitive, x, target=on_host(target))[0], exact(x.astype(float64)), rtol=limit)
+
+
+@pytest.mark.parametrize(("target", "lowest"), [(TARGETS[0], -12.5), (TARGETS[-1], -4)], ids=["fused", "plain"])
+def test_gelu_keeps_its_digits_in_the_tail(target, lowest):
+    x = BOTH_SIGNS[BOTH_SIGNS > lowest].astype(float32)
+    out, slope = compiled(
+        lambda x, one: (Gelu()(x), GeluGradient()(one, x)), x, np.ones_like(x), target=on_host(target)
+    )
+    x = x.astype(float64)
+    below = np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2
+    np.testing.assert_allclose(out, x * below, rtol=1e-6)
+    np.testing.assert_allclose(slope, below + x * np.exp(-x * x / 2) / math.sqrt(math.tau), rtol=0, atol=5e-7)
 
 
 @pytest.mark.parametrize(("dtype", "edge"), [(float32, 88.72), (float64, 709.78)])

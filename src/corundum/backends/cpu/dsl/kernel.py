@@ -97,6 +97,13 @@ class Kernel:
         """The same number, hidden from LLVM, which would give each address made from it a counter of its own."""
         return index.like(f'call i64 asm "", "=r,0"({index}) readnone nounwind')
 
+    def in_order(self, vector: Value) -> Value:
+        """The same vector, computed before any later load: LLVM's own order can need more registers than there are."""
+        target, size = self.target, vector.lanes * vector.dtype.itemsize
+        if not target.is_x86 or size != 32 or "+avx2" not in target.features:  # Only AVX2 is so short of them.
+            return vector
+        return vector.like(f'call {vector.type} asm sideeffect "", "=x,0,~{{memory}}"({vector}) nounwind')
+
     def leave(self, result: Index = 0) -> None:
         self.perform(f"ret {self.index(result)}")
         self.perform(f"{self._label()}:")

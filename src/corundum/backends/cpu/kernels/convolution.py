@@ -10,7 +10,7 @@ from corundum.backends.cpu.kernels.depthwise import Lines, depthwise, depthwise_
 from corundum.backends.cpu.kernels.formula import Access
 from corundum.backends.cpu.kernels.outer import sum_outer_products
 from corundum.backends.cpu.kernels.pooling import pixel_axes, with_adjacent_channels
-from corundum.backends.cpu.kernels.product import Stack, multiply
+from corundum.backends.cpu.kernels.product import Stack, as_rows, multiply
 from corundum.backends.cpu.kernels.steps import Steps, axes_of, filled, restride
 from corundum.backends.cpu.kernels.sweep import copy, in_working_dtype, split_axes, sweep
 from corundum.backends.cpu.kernels.tile import Tile
@@ -151,7 +151,7 @@ def _correlate(steps: Steps, chain: Chain, x: Place, matrices: Place, window: Wi
         for group in range(groups)
     ):
         return
-    x, taps, joined = _joined_taps(steps, in_working_dtype(steps, x), window, chain.shape[2:], groups)
+    x, taps, joined = _joined_taps(steps, as_rows(steps, x, window.taps), window, chain.shape[2:], groups)
     tile = Tile.for_columns(steps.target, working(x.spec.dtype), filters)
     packed = tile.pack(steps, matrices, stacked=1)
     stack = Stack(groups, Walk((), (channels,)), Walk.along(packed, [0]), in_columns=True)

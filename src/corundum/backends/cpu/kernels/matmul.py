@@ -5,9 +5,8 @@ from math import prod
 from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.formula import Access
 from corundum.backends.cpu.kernels.outer import sum_outer_products
-from corundum.backends.cpu.kernels.product import Stack, multiply
+from corundum.backends.cpu.kernels.product import Stack, as_rows, multiply
 from corundum.backends.cpu.kernels.steps import Steps, axes_of, restride
-from corundum.backends.cpu.kernels.sweep import in_working_dtype
 from corundum.backends.cpu.kernels.tile import Tile
 from corundum.backends.cpu.kernels.walk import Taps, Walk
 from corundum.compiler.plan import Layouts, Place
@@ -47,7 +46,7 @@ def matmul(steps: Steps, primitive: MatMul, chain: Chain, a: Place, b: Place) ->
         )
         return
     tile = Tile.for_columns(steps.target, working(a.spec.dtype), b.shape[-1])
-    a, packed = spread(in_working_dtype(steps, a)), tile.pack(steps, b, b.spec.ndim - 2)
+    a, packed = spread(as_rows(steps, a)), tile.pack(steps, b, b.spec.ndim - 2)
     if prod(b.shape[:-2]) == 1:
         multiply(steps, chain, rows, column, a, Taps.single(Walk.along(a, rows)), a.shape[-1], packed, tile, Stack())
     else:

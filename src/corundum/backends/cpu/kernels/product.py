@@ -13,7 +13,7 @@ from corundum.backends.cpu.kernels.formula import Formula
 from corundum.backends.cpu.kernels.partition import Segments, partition
 from corundum.backends.cpu.kernels.scratch import Scratch
 from corundum.backends.cpu.kernels.steps import Steps, ceil_divide, filled, round_up
-from corundum.backends.cpu.kernels.sweep import in_parts, sweep_lanes
+from corundum.backends.cpu.kernels.sweep import in_parts, in_working_dtype, sweep_lanes
 from corundum.backends.cpu.kernels.tile import TABLE_ROWS, Block, Tile, multiply_block
 from corundum.backends.cpu.kernels.walk import Taps, Walk, dot, unravel
 from corundum.backends.cpu.kernels.wishes import Wishes
@@ -22,6 +22,7 @@ from corundum.compiler.plan import Place
 from corundum.ir.spec import dense_strides
 
 _PANEL_BYTES = 24 << 10  # Of one segment of a panel, which stays in the first cache while the rows pass.
+_COPIED_ELEMENTS = 1 << 17
 _BLOCK_ROWS, _BLOCK_COLUMNS = 64, 192
 
 
@@ -100,19 +101,39 @@ class Product:
         """One block, by segments of the depth and by panels."""
         width, length = self.tile.columns, self.segments.length
         panel_size = self.segments.taps * length * width
-        with k.loop(*segments) as segment, k.loop(*columns, width) as column:
+        with k.loop(*segments) as segment:
             first_tap, taps, shift, depth = self.segments.piece(segment)
-            passed = (first_tap * length + shift) * width
-            panel: Pointer = whole.b + (column // width * panel_size + passed)
-            next_segment = whole.b + (columns[0] // width * panel_size + passed + taps * depth * width)
-            ahead = next_segment.unless(
-                (column + width < columns[1]) | (segment + 1 == self.segments.total), panel + panel_size
-            )
-            table, out = whole.table + first_tap * TABLE_ROWS, whole.out + (column - columns[0])
-            block = Block(
-                whole.rows, table, panel, out, whole.out_stride, depth, ahead, segment - segments[0], taps, shift
-            )
-            multiply_block(k, given, wishes, block)
+            table = whole.table + first_tap * TABLE_ROWS
+            if given.a.dtype != self.tile.dtype:
+                table = self._widen(k, given, whole, shift, depth)
+            with k.loop(*columns, width) as column:
+                passed = (first_tap * length + shift) * width
+                panel: Pointer = whole.b + (column // width * panel_size + passed)
+                next_segment = whole.b + (columns[0] // width * panel_size + passed + taps * depth * width)
+                ahead = next_segment.unless(
+                    (column + width < columns[1]) | (segment + 1 == self.segments.total), panel + panel_size
+                )
+                out = whole.out + (column - columns[0])
+                block = Block(
+                    whole.rows, table, panel, out, whole.out_stride, depth, ahead, segment - segments[0], taps, shift
+                )
+                multiply_block(k, given, wishes, block)
+
+    def _widen(self, k: Kernel, given: Given, whole: Block, shift: Value, depth: Value) -> Pointer:
+        """Copy a segment of narrow rows, which have one tap, behind the block's table. Returns the copy's table."""
+        table, stride = whole.table + TABLE_ROWS, (ceil_divide(self.segments.length_each, 16) | 1) * 16
+        copies = (table + TABLE_ROWS).cast(self.tile.dtype)
+        with k.loop(whole.rows) as row:
+            source, copy = Pointer.at(whole.table.load(row), given.a.dtype) + shift, copies + row * stride
+            for element, lanes in k.vectors(0, depth, sweep_lanes(k.target), self.segments.length):
+                copy.store(element, source.load(element, lanes))
+            table.store(row, (copy + -shift).address)
+        return table
+
+
+def as_rows(steps: Steps, a: Place, taps: int = 1) -> Place:
+    """`a` as `multiply` takes it. Narrow floats stay if the kernel can widen them, and a copy would leave the cache."""
+    return a if taps == 1 and a.spec.size > _COPIED_ELEMENTS else in_working_dtype(steps, a)
 
 
 def multiply(
@@ -141,8 +162,8 @@ def multiply(
         arguments |= {
             "a": a,
             "b": b,
-            "zeros": filled(0, tile.dtype, (length if taps.padded else 1,)),
-            "tile": tile,
+            "zeros": filled(0, a.spec.dtype, (length if taps.padded else 1,)),
+            "tile": tile.for_one_run(length) if taps.window.taps == segments.total == 1 else tile,
             "rows": height,
             "parts": parts,
             "part_rows": part_rows,

@@ -1,7 +1,7 @@
 """The innermost loops of every product, compiled once for each shape of tile and shared by all kernels."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ BUSY_TOTALS = 8
 
 _MOST_ROWS = 8  # Each has its address in a general register.
 _UNROLL = 4
+_SHORT_DEPTH = 128
 
 
 class Block(NamedTuple):
@@ -62,6 +63,8 @@ class Tile:
     lanes: int
     chains: int = 1
     """The independent totals to keep going. Where too few rows are left for that, they interleave over the depth."""
+    plain: bool = False
+    """Only for one tap of adjacent elements, in whole turns of the loop, with nothing to add to. It starts sooner."""
 
     @classmethod
     def for_columns(cls, target: Target, dtype: DType, columns: int) -> "Tile":
@@ -72,6 +75,10 @@ class Tile:
             rows = min((target.vector_registers - vectors - 1) // vectors, _MOST_ROWS)
             tiles.append(cls(dtype, rows, vectors, target.lanes(dtype)))
         return min(tiles, key=lambda tile: tile.cost * round_up(columns, tile.columns))
+
+    def for_one_run(self, depth: int) -> "Tile":
+        """The tile for blocks that are one run of this depth: a plain one, if the run is short enough to notice."""
+        return replace(self, plain=depth <= _SHORT_DEPTH and depth % _UNROLL == 0)
 
     @property
     def columns(self) -> int:
@@ -85,7 +92,7 @@ class Tile:
 
     def emit(self, k: Kernel) -> None:
         *fields, wish, last_wish = k.parameters(len(Block._fields) + 2)
-        block = Block(*fields)
+        block = Block(*fields)._replace(taps=1, step=1, accumulate=0) if self.plain else Block(*fields)
         rows, ahead, position = k.index(block.rows), k.variable(block.ahead), k.variable(wish)
 
         def fetch() -> None:
@@ -130,14 +137,14 @@ class Tile:
                     for i in range(height):
                         factor = a[i].load(offset.value)
                         for j, vector in row.items():
-                            way[i, j].value = vector.multiply_add(factor, way[i, j].value)
+                            way[i, j].value = k.in_order(vector.multiply_add(factor, way[i, j].value))
                     offset.value = k.opaque(offset.value + block.step)
                 b.value = (panel + count * self.columns).address
 
             with k.loop(depth // _UNROLL):
                 advance(_UNROLL)
                 fetch()
-            with k.loop(depth % _UNROLL):
+            with k.loop(0 if self.plain else depth % _UNROLL):
                 advance(1)
         for (i, j), total in totals.items():
             out.store(k.index(block.out_stride) * i + j, sum((way[i, j].value for way in ways[1:]), total.value))
