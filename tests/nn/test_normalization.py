@@ -28,6 +28,15 @@ def test_norms_with_parameters_per_channel(function, normalised, compiled):
     assert_follows(function, reference, draw(3, 4, 2, 5), draw(4, seed=5), draw(4, seed=6), compiled=compiled)
 
 
+@pytest.mark.parametrize("groups", [1, 2, 6])
+@pytest.mark.parametrize("shape", [(3, 6), (1, 6, 5)])
+def test_group_norm_without_parameters(shape, groups):
+    def reference(x):
+        return standard(x.reshape(len(x), groups, -1), 2).reshape(shape)
+
+    assert_follows(nn.GroupNorm(groups, 6, affine=False), reference, draw(*shape), compiled=groups == 2)
+
+
 def test_layer_norm():
     layer = randomised(nn.LayerNorm((3, 4)))
     weight, bias = arrays(layer)

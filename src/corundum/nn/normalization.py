@@ -123,13 +123,12 @@ def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Normalise each sample within groups of consecutive channels, then scale and shift each channel."""
-    channels, *ones = _channel_shape("group_norm", input, weight=weight, bias=bias)
+    shape = _channel_shape("group_norm", input, weight=weight, bias=bias)
+    channels = shape[0]
     if channels % count("group_norm", "num_groups", num_groups):
         raise ShapeError(f"group_norm: {num_groups} groups do not divide the {channels} channels of {input.spec}.")
-    groups = (num_groups, channels // num_groups)
-    x = input.reshape((input.shape[0], *groups, *input.shape[2:]))
-    out = Normalize(tuple(range(2, x.ndim)), eps)(x, *_affine(x, weight, bias, (*groups, *ones)))
-    return out.reshape(input.shape)
+    normalize = Normalize(tuple(range(2, input.ndim)), eps, max(channels // num_groups, 1))
+    return normalize(input, *_affine(input, weight, bias, shape))
 
 
 def layer_norm(
