@@ -37,6 +37,15 @@ def test_an_infinity_stays_in_its_bin():
     assert nn.AdaptiveAvgPool1d(3)(cr.asarray([[1, math.inf, 3, 5, 7]])).tolist() == [[math.inf, math.inf, 6]]
 
 
+def test_averaging_to_the_same_size_is_free_and_gives_a_tensor_of_its_own():
+    layer, x = nn.AdaptiveAvgPool2d((2, None)), draw(2, 3, 2, 4)
+    assert nn.Sequential(layer, nn.ReLU()).blueprint(x.shape).kernels == 1
+    assert_follows(layer, lambda x: x, x)
+    given = cr.asarray(x)
+    nn.ReLU(inplace=True)(layer(given))
+    assert_close(given, x)
+
+
 def test_bad_input():
     with pytest.raises(ValueError, match="AdaptiveAvgPool2d.*output_size must be at least 1"):
         nn.AdaptiveAvgPool2d(0)

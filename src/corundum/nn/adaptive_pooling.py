@@ -74,7 +74,10 @@ def adaptive_avg_pool(input: Tensor, output_size: OutputSize) -> Tensor:
     """Means over bins that cut each image into `output_size`."""
     who, image = f"adaptive_avg_pool{input.ndim - 2}d", input.shape[2:]
     require_floating(who, input)
-    if max(_output_size(who, output_size, image)) == 1:
+    size = _output_size(who, output_size, image)
+    if size == image:  # As in VGG, at the size that it was made for.
+        return input.reshape(input.shape)
+    if max(size) == 1:
         return input.mean(axis=tuple(range(2, input.ndim)), keepdims=True)
     bins = _bins(who, input, output_size)
     x, window = _windowed(input, bins)
