@@ -20,6 +20,7 @@ def test_products_narrow_and_what_needs_range_widens(dtype):
     with cr.autocast(dtype=dtype):
         y = x @ x
         assert {z.dtype for z in (y, y @ x, x @ y, x[0] @ y, F.linear(y, x, x[0]), F.relu(y), y * 2)} == {dtype}
+        assert y.sum(dtype=dtype).dtype == y.prod(dtype=dtype).dtype == dtype
         wide = y.sum(), cr.exp(y), F.softmax(y, 1), F.mse_loss(y, y), F.cross_entropy(y, cr.arange(3)), x + y, -x
         assert {z.dtype for z in wide} == {cr.float32}
         assert (y @ x.astype(cr.float64)).dtype == cr.float64

@@ -90,6 +90,8 @@ class Methods(Operators):
         """The axes in the given order, by default reversed, as in NumPy. `swapaxes` exchanges two."""
         given: Any = axes[0] if len(axes) == 1 and isinstance(axes[0], Sequence) else axes or range(self.ndim)[::-1]
         order = tuple(normalize_axis(axis, self.ndim) for axis in given)
+        if len(order) == 2 < self.ndim:
+            raise ShapeError(f"transpose of {self.spec} takes an order of all the axes. swapaxes exchanges two.")
         return self._alias() if order == tuple(range(self.ndim)) else Transpose(order)(self)
 
     def swapaxes(self, axis1: int, axis2: int, /) -> Self:
@@ -108,7 +110,9 @@ class Methods(Operators):
 
     def prod(self, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Self:
         """The product along `axis`, by default along all."""
-        return (self._widened() if dtype is None else self.astype(dtype))._reduce(Product, axis, keepdims)
+        if dtype is None:
+            return self._widened()._reduce(Product, axis, keepdims)
+        return self.astype(dtype)._reduce(Product, axis, keepdims).astype(dtype)  # Autocast may have widened it.
 
     def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
         """The mean along `axis`, by default along all. That of integers or bools is a float32."""
@@ -119,8 +123,10 @@ class Methods(Operators):
         return self._like_floating(self._variance(axis, correction, keepdims))
 
     def std(self, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Self:
-        """The square root of `var`."""
-        return self._like_floating(Sqrt()(self._variance(axis, correction, keepdims)))
+        """The square root of `var`. Where the elements are all equal, its gradient is zero."""
+        variance = self._variance(axis, correction, keepdims)
+        flat = variance == 0
+        return self._like_floating(Sqrt()(variance + flat) * ~flat)
 
     def _variance(self, axis: Axes, correction: float, keepdims: bool) -> Self:
         wide = self._wide()
@@ -223,8 +229,9 @@ class Methods(Operators):
         if abs(exponent) not in (0.5, 1, 2, 3, 4):
             return base._power(pair[1])
         wide = base._wide()
-        result = Sqrt()(wide) if abs(exponent) == 0.5 else wide._repeated_product(int(abs(exponent)))
-        return self._anew(base._like_floating(result if exponent > 0 else 1 / result))
+        root, count = (Sqrt()(wide), 1) if abs(exponent) == 0.5 else (wide, int(abs(exponent)))
+        # The reciprocal comes first: the gradient of 1 / x**4 passes through x**-8, which overflows far too soon.
+        return self._anew(base._like_floating((root if exponent > 0 else 1 / root)._repeated_product(count)))
 
     def __rpow__(self, base: Any) -> Self:
         pair = self._promoted(base)

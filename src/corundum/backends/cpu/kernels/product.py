@@ -22,6 +22,7 @@ from corundum.compiler.plan import Place
 from corundum.ir.spec import dense_strides
 
 _PANEL_BYTES = 24 << 10  # Of one segment of a panel, which stays in the first cache while the rows pass.
+_SEGMENT_UNIT = 16
 _COPIED_ELEMENTS = 1 << 17
 _BLOCK_ROWS, _BLOCK_COLUMNS = 64, 192
 
@@ -125,7 +126,7 @@ class Product:
         copies = (table + TABLE_ROWS).cast(self.tile.dtype)
         with k.loop(whole.rows) as row:
             source, copy = Pointer.at(whole.table.load(row), given.a.dtype) + shift, copies + row * stride
-            for element, lanes in k.vectors(0, depth, sweep_lanes(k.target), self.segments.length):
+            for element, lanes in k.vectors(0, depth, _SEGMENT_UNIT, self.segments.length):
                 copy.store(element, source.load(element, lanes))
             table.store(row, (copy + -shift).address)
         return table
@@ -152,7 +153,7 @@ def multiply(
     part_rows = prod(chain.shape[axis] for axis in rows)
     height, width = stack.shape_of_each(part_rows, chain.shape[column])
     most = _PANEL_BYTES // (tile.columns * tile.dtype.itemsize)
-    segments = Segments.of(taps.window.taps, length, most, 16)
+    segments = Segments.of(taps.window.taps, length, most, _SEGMENT_UNIT)
     plan = partition(tile, stack.size, height, width, taps.window.taps * length, segments.total)
     (row_piece, row_blocks), (column_piece, column_blocks), parts = plan
     totals = row_blocks * (1 if stack.in_columns else stack.size)
