@@ -38,7 +38,7 @@ def _bound(
 
 
 def _in_groups(x: Tensor, groups: int, heads: int) -> Tensor:
-    """The axis of heads as two, the groups and the heads in each, so that a group's one key broadcasts to its queries."""
+    """The axis of heads as two, groups and the heads in each, so that a group's key broadcasts to its queries."""
     *batch, own, length, width = x.shape
     if own not in (1, groups, heads):  # Keys and values may differ in their counts of heads.
         x = broadcast_to(x.reshape((*batch, own, 1, length, width)), (*batch, own, groups // own, length, width))
@@ -58,7 +58,7 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """`softmax(scale * query @ key.mT + attn_mask) @ value`, without ever holding the matrix of weights.
 
-    It maps `[..., queries, width]`, `[..., keys, width]` and `[..., keys, value width]` to `[..., queries, value width]`.
+    The operands are `[..., queries, width]`, `[..., keys, width]` and `[..., keys, value width]`.
     A bool mask is true where a key takes part. A query that sees no key gives zeros.
     """
     for x in (query, key, value):
@@ -77,7 +77,9 @@ def scaled_dot_product_attention(
     if grouped:
         heads, groups = query.shape[-3], math.lcm(key.shape[-3], value.shape[-3])
         if not groups or heads % groups:
-            raise ShapeError(f"{_FUNCTION}: the heads of {key.spec} and {value.spec} must divide those of {query.spec}.")
+            raise ShapeError(
+                f"{_FUNCTION}: the heads of {key.spec} and {value.spec} must divide those of {query.spec}."
+            )
         if mask is not None and mask.shape[-3] not in (1, heads):
             raise ShapeError(f"{_FUNCTION}: the mask {mask.spec} does not broadcast to the heads of {query.spec}.")
         query, key, value = (_in_groups(x, groups, heads) for x in (query, key, value))
@@ -178,7 +180,9 @@ class MultiheadAttention(Module):
             is_causal = False
         primitive, operands = _bound(query, key, value, mask, self.dropout if self.training else 0, is_causal, None)
         out = primitive(*operands).transpose((0, 2, 1, 3) if self.batch_first else (2, 0, 1, 3))
-        out = self.out_proj(out.reshape((*out.shape[:2], self.embed_dim) if batched else (query.shape[2], self.embed_dim)))
+        out = self.out_proj(
+            out.reshape((*out.shape[:2], self.embed_dim) if batched else (query.shape[2], self.embed_dim))
+        )
         if not need_weights:
             return out, None
         # Apart from the result, so that a compiled step which ignores them never computes them.
@@ -194,7 +198,9 @@ class MultiheadAttention(Module):
             layout = "[batch, length, width]" if self.batch_first else "[length, batch, width]"
             raise ShapeError(f"query, key and value must all be {layout} or all [length, width], not {given}.")
         if (query.shape[-1], key.shape[-1], value.shape[-1]) != (self.embed_dim, self.kdim, self.vdim):
-            raise ShapeError(f"query, key and value must be {self.embed_dim}, {self.kdim} and {self.vdim} wide, not {given}.")
+            raise ShapeError(
+                f"query, key and value must be {self.embed_dim}, {self.kdim} and {self.vdim} wide, not {given}."
+            )
         if key.shape[:-1] != value.shape[:-1] or (query.ndim == 3 and query.shape[batch] != key.shape[batch]):
             raise ShapeError(f"query, key and value need one batch size, and each key one value, unlike {given}.")
 
@@ -212,7 +218,9 @@ class MultiheadAttention(Module):
     ) -> Tensor | None:
         (batch, heads, queries, _), keys, masks = query.shape, key.shape[2], []
         if padding is not None:
-            masks.append(_additive("key_padding_mask", padding, {(batch, keys)[not batched :]: (batch, 1, 1, keys)}, query))
+            masks.append(
+                _additive("key_padding_mask", padding, {(batch, keys)[not batched :]: (batch, 1, 1, keys)}, query)
+            )
         if pairs is not None:
             shapes: dict[Shape, Shape] = {
                 (queries, keys): (1, 1, queries, keys),
@@ -234,7 +242,9 @@ class MultiheadAttention(Module):
 
         key, value = extended(key, self.bias_k), extended(value, self.bias_v)
         if causal:
-            future = arange(keys, device=device) > arange(query.shape[2], device=device).reshape((1, 1, query.shape[2], 1))
+            future = arange(keys, device=device) > arange(query.shape[2], device=device).reshape(
+                (1, 1, query.shape[2], 1)
+            )
             mask = where(future, -math.inf, zeros((), dtype=query.dtype, device=device) if mask is None else mask)
         if mask is not None:
             visible = zeros((*mask.shape[:3], key.shape[2] - keys), dtype=mask.dtype, device=device)

@@ -54,7 +54,9 @@ class Attending(Primitive):
         if mask := self.optional(extras)[0]:
             if mask.dtype != bool_ and not is_floating(mask.dtype):
                 raise DTypeError(f"An attention mask holds bools, or floats to add to the scores, not {mask}.")
-            fits = mask.ndim == len(shape) and all(own in (1, full) for own, full in zip(mask.shape, shape, strict=True))
+            fits = mask.ndim == len(shape) and all(
+                own in (1, full) for own, full in zip(mask.shape, shape, strict=True)
+            )
             self.require(fits, f"the mask {mask} does not broadcast to the scores, {list(shape)}", query, key)
         return shape
 
@@ -77,7 +79,7 @@ class Attending(Primitive):
         scores = query @ key.mT * self.scale
         if mask is not None:
             scores = scores + (np.where(mask, 0, -np.inf) if mask.dtype == bool_ else mask).astype(scores.dtype)
-        return np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf) if self.causal else scores
+        return np.where(np.tri(*scores.shape[-2:], dtype=bool_), scores, -np.inf) if self.causal else scores
 
     def _dropped(self, weights: Array, seeds: Array | None) -> Any:
         if seeds is None:
@@ -101,7 +103,16 @@ class Attention(Attending):
     samples = (
         Sample((2, 19, 5), (2, 19, 5), (2, 19, 7), scale=0.4, causal=True),
         Sample((2, 3, 4, 9), (1, 3, 21, 9), (2, 1, 21, 3), (1, 3, 4, 21), scale=0.3, masked=True),
-        Sample((5, 3), (9, 3), (9, 3), Draw((1, 9), dtype=bool_), Draw((5, 1), 0, 2**32, uint32), scale=1.0, masked=True, dropout=0.25),
+        Sample(
+            (5, 3),
+            (9, 3),
+            (9, 3),
+            Draw((1, 9), dtype=bool_),
+            Draw((5, 1), 0, 2**32, uint32),
+            scale=1.0,
+            masked=True,
+            dropout=0.25,
+        ),
         Sample((3, 2), (0, 2), (0, 4), scale=1.0),
     )
 

@@ -31,7 +31,7 @@ def test_relative_error(primitive, exact, points, dtype, limit, target):
 
 @pytest.mark.parametrize(("target", "lowest"), [(TARGETS[0], -12.5), (TARGETS[-1], -4)], ids=["fused", "plain"])
 def test_gelu_keeps_its_digits_in_the_tail(target, lowest):
-    x = BOTH_SIGNS[BOTH_SIGNS > lowest].astype(float32)
+    x = BOTH_SIGNS[lowest < BOTH_SIGNS].astype(float32)
     out, slope = compiled(
         lambda x, one: (Gelu()(x), GeluGradient()(one, x)), x, np.ones_like(x), target=on_host(target)
     )

@@ -68,7 +68,7 @@ def _exp(x: Value) -> Any:
 
 
 def decay(x: Value) -> Value:
-    """`exp` for arguments that are not positive, which is cheaper. Below the normal numbers it soon gives exactly zero."""
+    """`exp` for arguments that are not positive, which is cheaper. Minus infinity gives exactly zero."""
     n, p = _split_exponential(x.maximum(-_Format(x).bias * math.log(2)))
     scale = _power_of_two(n, x)
     return p.multiply_add(scale, scale)
@@ -99,7 +99,7 @@ def _log(x: Value, excess: Value | None = None) -> Any:
     form = _Format(x)
     root, shifter = form.bits(math.sqrt(0.5)), 2.0**form.fraction_bits
     moved = x.bits_as(form.integer) + (form.bits(1) - root)
-    fraction = ((moved & ((1 << form.fraction_bits) - 1)) + root).bits_as(x.dtype)  # Between the roots of 1/2 and of 2.
+    fraction = ((moved & (int(shifter) - 1)) + root).bits_as(x.dtype)  # From the root of 1/2 to that of 2.
     # The exponent becomes a float by way of the shifter's low bits, as few processors convert vectors of int64.
     exponent = (moved.bits_as(form.unsigned) >> form.fraction_bits) | form.bits(shifter)
     halvings = (shifter + form.bias) - exponent.bits_as(x.dtype)

@@ -1,1 +1,1 @@
-"""Attention and its gradients by blocks, in memory that grows with the sequences' lengths and not with their product."""
+"""Attention and its gradients by blocks, in memory that grows only linearly with the sequences."""

@@ -13,7 +13,7 @@ from corundum.backends.cpu.dsl.kernel import Kernel
 from corundum.backends.cpu.dsl.pointer import Pointer
 from corundum.backends.cpu.dsl.value import Value
 from corundum.backends.cpu.kernels.attention.blocks import Blocks, Matrix
-from corundum.backends.cpu.kernels.attention.scores import Pass, Scores, Span
+from corundum.backends.cpu.kernels.attention.scores import Head, Pass, Scores, Span
 from corundum.backends.cpu.runtime.launch import Given
 
 
@@ -58,9 +58,10 @@ class Backward(Pass):
                     keys = Span.within(first, given.piece, scores.reach(queries))
                     scores.take_keys(head, keys)
                     blocks.pack(scores.keys, keys.length, key_panels)
-                    blocks.each(keys.length, value_width, values, head["value"].at(first).load)
+                    blocks.copy(keys.length, value_width, head["value"].at(first), values)
                     blocks.clear(keys.length, width, of_keys)
                     blocks.clear(keys.length, value_width, of_values)
+                    self._wish(k, given, scores, head, queries, keys)
                     for own, seen in scores.panels(head, queries, keys):
                         blocks.product(value_rows, seen, value_width, blocks.panel(transposed_grads, own.first), pulls)
                         self._differentiate(k, scores, own.first, Span(first, seen), pulls, statistics)
@@ -71,16 +72,26 @@ class Backward(Pass):
                     blocks.add(keys.length, value_width, of_values, head["of_value"].at(first))
                 blocks.add(queries.length, width, of_queries, head["of_query"].at(first_query))
 
+    def _wish(self, k: Kernel, given: Given, scores: Scores, head: Head, queries: Span, keys: Span) -> None:
+        """For the next block of keys; or after a whole head for the next, which this thread is likely to get."""
+        following, by_key = keys.first + given.parts * given.piece, ("key", "value", "of_key", "of_value")
+        scores.blocks.wishes.clear()
+        with k.when(following < scores.reach(queries)):
+            scores.wish(head, Span.within(following, given.piece, given.keys), *by_key)
+        finished = (following >= scores.reach(queries)) & (queries.first + queries.length == given.queries)
+        with k.when(finished & (given.parts == 1) & (given.chunk + 1 < given.heads)):
+            head, start = self.head(given, given.chunk + 1), k.index(0)
+            scores.wish(head, Span.within(start, given.piece, given.queries), "query", "grad", "of_query")
+            scores.wish(head, Span.within(start, given.piece, given.keys), *by_key)
+
     def _differentiate(
         self, k: Kernel, scores: Scores, first: Value, keys: Span, pulls: Matrix, statistics: dict[str, Pointer]
     ) -> None:
         """Turn a panel's scores into weights, and `pulls` from the gradients of those into those of `query @ key.T`."""
-        lanes = self.tile.lanes
-        with k.loop(0, self.tile.columns, lanes) as column:
-            peak, share, drift = (copy.load(first + column, lanes) for copy in statistics.values())
-            with k.loop(keys.length) as key:
-                # NumPy may have found the peak, and rounded a huge score otherwise.
-                weight = decay((scores.panel.load(key, column, lanes) - peak).minimum(0)) * share
-                spared, pull = scores.dropped(keys.first + key, first + column, weight, pulls.load(key, column, lanes))
-                scores.panel.store(key, column, spared)
-                pulls.store(key, column, weight * (pull - drift) * self.primitive.scale)
+        peak, share, drift = (copy.load(first, self.tile.columns) for copy in statistics.values())
+        with k.loop(keys.length) as key:
+            score, pull = (matrix.load(key, 0, self.tile.columns) for matrix in (scores.panel, pulls))
+            weight = decay((score - peak).minimum(0)) * share  # NumPy may have found the peak, with other roundings.
+            spared, pull = scores.dropped(keys.first + key, first, weight, pull)
+            scores.panel.store(key, 0, spared)
+            pulls.store(key, 0, weight * (pull - drift) * self.primitive.scale)

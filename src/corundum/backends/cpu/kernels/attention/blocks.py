@@ -7,9 +7,9 @@ from corundum.backends.cpu.dsl.kernel import Kernel
 from corundum.backends.cpu.dsl.pointer import Pointer
 from corundum.backends.cpu.dsl.value import Index, Value, transpose
 from corundum.backends.cpu.kernels.scratch import Scratch
-from corundum.backends.cpu.kernels.steps import ceil_divide, round_up
+from corundum.backends.cpu.kernels.steps import round_up
 from corundum.backends.cpu.kernels.tile import Block, Tile, multiply_block
-from corundum.backends.cpu.kernels.wishes import Wishes
+from corundum.backends.cpu.kernels.wishes import CACHE_LINE, Wishes
 from corundum.backends.cpu.runtime.launch import Given
 
 _SQUARE = 8  # The side of what is transposed in registers.
@@ -72,17 +72,29 @@ class Blocks:
             table.store(row, (matrix.at(0, row) if transposed else matrix.at(row)).start.address)
         return Left(table, matrix.stride if transposed else 1)
 
-    def each(self, rows: Index, width: int, out: Matrix, values: Callable[[Value, Value, int], Value]) -> None:
+    def wish(self, source: Matrix, rows: Value, width: int) -> None:
+        """Have the next products fetch these rows: a head's lie too far apart for the processor to guess them."""
+        with self.k.loop(0, width * source.step, CACHE_LINE // source.start.dtype.itemsize) as column:
+            self.wishes.add_column(source.start + column, rows, source.stride)
+
+    def _each(self, rows: Index, width: int, out: Matrix, values: Callable[[Value, Value, int], Value]) -> None:
         """Store what `values` gives for a row, a column and a number of lanes."""
         with self.k.loop(rows) as row:
             for column, lanes in self.k.vectors(0, width, 2 * self.tile.lanes, width):
                 out.store(row, column, values(row, column, lanes))
 
+    def copy(self, rows: Index, width: int, source: Matrix, out: Matrix) -> None:
+        self._each(rows, width, out, source.load)
+
+    def scale(self, rows: Index, width: int, source: Matrix, factors: Pointer, out: Matrix) -> None:
+        """Multiply each row by a factor of its own."""
+        self._each(rows, width, out, lambda row, *rest: source.load(row, *rest) * factors.load(row))
+
     def clear(self, rows: Index, width: int, out: Matrix) -> None:
-        self.each(rows, width, out, lambda row, column, lanes: self.k.constant(0, self.tile.dtype, lanes))
+        self._each(rows, width, out, lambda row, column, lanes: self.k.constant(0, self.tile.dtype, lanes))
 
     def add(self, rows: Index, width: int, source: Matrix, out: Matrix) -> None:
-        self.each(rows, width, out, lambda *place: out.load(*place) + source.load(*place))
+        self._each(rows, width, out, lambda *place: out.load(*place) + source.load(*place))
 
     def pack(self, source: Matrix, rows: Index, out: Panels) -> None:
         with self.k.loop(rows) as row:
@@ -92,7 +104,7 @@ class Blocks:
     def transpose(
         self, source: Matrix, rows: Value, width: Index, out: Matrix, convert: Callable[[Value], Value] | None = None
     ) -> None:
-        """Fill the columns of the panel `out` with the first rows of `source`, the last of which fills those left over."""
+        """Make the first rows of `source` the columns of the panel `out`. The last also fills any spare ones."""
         k, size = self.k, min(self.tile.lanes, _SQUARE)
         with k.loop(0, self.tile.columns, size) as first:
             starts = [source.at((first + number).minimum(rows - 1)) for number in range(size)]
@@ -113,6 +125,5 @@ class Blocks:
 
     def accumulate(self, a: Left, rows: Index, depth: Index, b: Panels, out: Matrix, first: Index = 0) -> None:
         """`out += a @ b[first : first + depth]`."""
-        with self.k.loop(ceil_divide(b.width, self.tile.columns)) as number:
-            column = number * self.tile.columns
+        with self.k.loop(0, b.width, self.tile.columns) as column:
             self.product(a, rows, depth, self.panel(b, column).at(first), out.at(0, column), 1)

@@ -9,7 +9,7 @@ from corundum.backends.cpu.dsl.kernel import Kernel
 from corundum.backends.cpu.dsl.pointer import Pointer
 from corundum.backends.cpu.dsl.value import Value
 from corundum.backends.cpu.kernels.attention.blocks import Blocks
-from corundum.backends.cpu.kernels.attention.scores import Pass, Scores, Span
+from corundum.backends.cpu.kernels.attention.scores import Head, Pass, Scores, Span
 from corundum.backends.cpu.runtime.launch import Given
 
 
@@ -22,8 +22,7 @@ class Forward(Pass):
         peaks, totals, fades = (blocks.scratch.floats(self.block) for _ in range(3))
         weights = blocks.left(scores.panel, self.tile.columns, transposed=True)
 
-        head = self.head(given, given.chunk // given.pieces)
-        queries = Span.within(given.chunk % given.pieces * given.piece, given.piece, given.queries)
+        head, queries = self._task(given, given.chunk)
         scores.take_queries(head, queries)
         blocks.clear(queries.length, self.value_width, sums)
         with k.loop(0, self.block, self.tile.lanes) as query:
@@ -35,39 +34,52 @@ class Forward(Pass):
             keys = Span.within(first, self.block, scores.reach(queries))
             scores.take_keys(head, keys)
             blocks.pack(head["value"].at(first), keys.length, values)
+            self._wish(k, given, scores, head, queries, keys)
             for own, seen in scores.panels(head, queries, keys):
                 self._exponentiate(k, scores, own.first, Span(first, seen), peaks, totals, fades)
                 earlier = sums.at(own.first)
                 with k.when(first > 0):
-                    blocks.each(
-                        own.length, self.value_width, earlier, lambda row, *rest: earlier.load(row, *rest) * fades.load(row)  # noqa: B023
-                    )
+                    blocks.scale(own.length, self.value_width, earlier, fades, earlier)
                 blocks.accumulate(weights, own.length, seen, values, earlier)
 
         out, peak, share = (head[name].at(queries.first) for name in ("out", "peak", "share"))
         with k.loop(queries.length) as row:
             total = totals.load(row)
             peak.store(row, 0, (total == 0).select(0, peaks.load(row)))
-            share.store(row, 0, (total == 0).select(0, 1 / total))
-        blocks.each(queries.length, self.value_width, out, lambda row, *rest: sums.load(row, *rest) * share.load(row, 0))
+            fades.store(row, (total == 0).select(0, 1 / total))
+            share.store(row, 0, fades.load(row))
+        blocks.scale(queries.length, self.value_width, sums, fades, out)
+
+    def _task(self, given: Given, chunk: Value) -> tuple[Head, Span]:
+        first = chunk % given.pieces * given.piece
+        return self.head(given, chunk // given.pieces), Span.within(first, given.piece, given.queries)
+
+    def _wish(self, k: Kernel, given: Given, scores: Scores, head: Head, queries: Span, keys: Span) -> None:
+        """For the next block of keys; or after the last for the next chunk, which this thread is likely to get."""
+        following = keys.first + self.block
+        scores.blocks.wishes.clear()
+        with k.when(following < scores.reach(queries)):
+            scores.wish(head, Span.within(following, self.block, given.keys), "key", "value")
+        with k.when(following >= scores.reach(queries)):
+            scores.wish(head, queries, "out")
+            with k.when(given.chunk + 1 < given.heads * given.pieces):
+                head, queries = self._task(given, given.chunk + 1)
+                scores.wish(head, queries, "query")
+                scores.wish(head, Span.within(k.index(0), self.block, scores.reach(queries)), "key", "value")
 
     def _exponentiate(
         self, k: Kernel, scores: Scores, first: Value, keys: Span, peaks: Pointer, totals: Pointer, fades: Pointer
     ) -> None:
         """Turn a panel's scores into powers below each query's new peak. `fades` takes the earlier ones down to it."""
-        lanes, panel = self.tile.lanes, scores.panel
-        highest = {column: k.variable(peaks.load(first + column, lanes)) for column in scores.vectors}
+        lanes, panel = self.tile.columns, scores.panel
+        peak, total = k.variable(peaks.load(first, lanes)), k.variable(k.constant(0, self.tile.dtype, lanes))
         with k.loop(keys.length) as key:
-            for column, peak in highest.items():
-                peak.value = peak.value.maximum(panel.load(key, column, lanes))
-        fresh = {column: k.variable(k.constant(0, self.tile.dtype, lanes)) for column in scores.vectors}
+            peak.value = peak.value.maximum(panel.load(key, 0, lanes))
         with k.loop(keys.length) as key:
-            for column, total in fresh.items():
-                power = decay(panel.load(key, column, lanes) - highest[column].value)
-                total.value += power
-                panel.store(key, column, *scores.dropped(keys.first + key, first + column, power))
-        for column, peak in highest.items():
-            fade = decay(peaks.load(first + column, lanes) - peak.value)
-            totals.store(first + column, fade.multiply_add(totals.load(first + column, lanes), fresh[column].value))
-            peaks.store(first + column, peak.value)
-            fades.store(column, fade)
+            power = decay(panel.load(key, 0, lanes) - peak.value)
+            total.value += power
+            panel.store(key, 0, *scores.dropped(keys.first + key, first, power))
+        fade = decay(peaks.load(first, lanes) - peak.value)
+        totals.store(first, fade.multiply_add(totals.load(first, lanes), total.value))
+        peaks.store(first, peak.value)
+        fades.store(0, fade)

@@ -56,7 +56,14 @@ def _prepare(steps: Steps, kind: type[Pass], primitive: Attending, places: dict[
     rows = min(_BLOCK_BYTES // (max(width, value_width) * dtype.itemsize), _BLOCK_ROWS)
     steps_along = tuple((name, place.strides[-1]) for name, place in places.items())
     kernel = kind(primitive, tile, width, value_width, round_up(max(rows, 1), tile.columns), steps_along)
-    arguments: dict[str, Any] = {"tile": tile, "stack": stack, "queries": queries, "keys": keys, **places}
+    arguments: dict[str, Any] = {
+        "tile": tile,
+        "stack": stack,
+        "heads": prod(stack),
+        "queries": queries,
+        "keys": keys,
+        **places,
+    }
     for name, place in places.items():
         arguments[f"{name}_strides"] = list(place.through(BroadcastTo((*stack, *place.shape[-2:]))).strides[:-1])
     return kernel, arguments
@@ -71,7 +78,7 @@ def _piece(kernel: Pass, length: int, pieces: int) -> int:
 def attend(steps: Steps, primitive: Attention, chain: Chain, *operands: Place) -> None:
     places = _named(primitive, operands) | dict(zip(("out", "peak", "share"), chain.written, strict=True))
     kernel, arguments = _prepare(steps, Forward, primitive, places)
-    heads, queries = prod(arguments["stack"]), arguments["queries"]
+    heads, queries = arguments["heads"], arguments["queries"]
     piece = _piece(kernel, queries, ceil_divide(chunks_for(chain.flops, CHUNK_FLOPS), heads))
     pieces = ceil_divide(queries, piece)
     arguments |= {"piece": piece, "pieces": pieces}
@@ -86,7 +93,7 @@ def differentiate(steps: Steps, primitive: AttentionGradient, chain: Chain, *ope
     ]
     places = _named(primitive, operands) | dict(zip(("of_query", "of_key", "of_value"), totals, strict=True))
     kernel, arguments = _prepare(steps, Backward, primitive, places)
-    heads, shorter = prod(arguments["stack"]), min(arguments["queries"], arguments["keys"])
+    heads, shorter = arguments["heads"], min(arguments["queries"], arguments["keys"])
     wanted = max(chunks_for(chain.flops, CHUNK_FLOPS) // heads, 1)
     piece = _piece(kernel, shorter, wanted) if wanted > 1 else kernel.block
     parts = min(wanted, ceil_divide(shorter, piece))

@@ -7,7 +7,7 @@ lanes, and a causal pass stops at the diagonal to within one panel.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from corundum.backends.cpu.dsl.kernel import Kernel
 from corundum.backends.cpu.dsl.value import Value, join
@@ -17,6 +17,9 @@ from corundum.backends.cpu.kernels.walk import unravel
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.ir.dtypes import bool_, int32, uint32
 from corundum.primitives.attention import Attending
+
+Head: TypeAlias = dict[str, Matrix]
+"""Each operand's and each result's matrix at one position of the leading axes."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,7 @@ class Pass:
     steps: tuple[tuple[str, int], ...]
     """For each operand, the distance between the elements of a row."""
 
-    def head(self, given: Given, number: Value) -> dict[str, Matrix]:
-        """Each operand's matrix at one position of the leading axes."""
+    def head(self, given: Given, number: Value) -> Head:
         position, matrices = unravel(number, given.stack[1:])[: len(given.stack)], {}
         for name, step in self.steps:
             start, (*strides, stride) = getattr(given, name), getattr(given, f"{name}_strides")
@@ -55,7 +57,7 @@ class Scores:
     def __init__(self, k: Kernel, given: Given, blocks: Blocks, setting: Pass) -> None:
         self.k, self.given, self.blocks, self.setting, self.primitive = k, given, blocks, setting, setting.primitive
         block, tile = setting.block, setting.tile
-        self.lanes, self.vectors = tile.lanes, range(0, tile.columns, tile.lanes)
+        self.columns = tile.columns
         self.queries, self.keys = blocks.panels(setting.width, block), blocks.matrix(block, setting.width)
         self.panel, self.mask = blocks.matrix(block, tile.columns), blocks.matrix(block, tile.columns)
         self.seeds = blocks.scratch.floats(block).cast(uint32)
@@ -66,19 +68,24 @@ class Scores:
         keys: Value = self.given.keys
         return keys.minimum(queries.first + queries.length) if self.primitive.causal else keys
 
-    def take_queries(self, head: dict[str, Matrix], queries: Span) -> None:
+    def wish(self, head: Head, rows: Span, *names: str) -> None:
+        for name in names:
+            width = self.setting.width if name.endswith(("query", "key")) else self.setting.value_width
+            self.blocks.wish(head[name].at(rows.first), rows.length, width)
+
+    def take_queries(self, head: Head, queries: Span) -> None:
         scale = self.primitive.scale
         self.blocks.pack_transposed(head["query"].at(queries.first), queries.length, self.queries, lambda x: x * scale)
         if self.primitive.dropout:
             with self.k.loop(queries.length) as row:
                 self.seeds.store(row, head["seeds"].load(queries.first + row, 0))
 
-    def take_keys(self, head: dict[str, Matrix], keys: Span) -> None:
-        self.blocks.each(keys.length, self.setting.width, self.keys, head["key"].at(keys.first).load)
+    def take_keys(self, head: Head, keys: Span) -> None:
+        self.blocks.copy(keys.length, self.setting.width, head["key"].at(keys.first), self.keys)
 
-    def panels(self, head: dict[str, Matrix], queries: Span, keys: Span) -> Iterator[tuple[Span, Value]]:
+    def panels(self, head: Head, queries: Span, keys: Span) -> Iterator[tuple[Span, Value]]:
         """Fill `panel` for each panel of queries. Gives their span within the block, and how many keys they see."""
-        k, columns = self.k, self.setting.tile.columns
+        k, columns = self.k, self.columns
         with k.loop(0, queries.length, columns) as first:
             own = Span.within(first, columns, queries.length)
             absolute = Span(queries.first + first, own.length)
@@ -93,31 +100,29 @@ class Scores:
                 yield own, seen
 
     def _add_mask(self, mask: Matrix, queries: Value, keys: Value) -> None:
-        k, dtype, columns = self.k, self.setting.tile.dtype, self.setting.tile.columns
+        k, dtype, columns = self.k, self.setting.tile.dtype, self.columns
 
         def additive(x: Value) -> Value:
             return x.select(k.constant(0, dtype), -math.inf) if x.dtype == bool_ else x.astype(dtype)
 
-        with k.when(mask.stride == 0):  # A mask of padding, which is the same for every query.
-            self.blocks.each(
-                keys, columns, self.panel, lambda key, *rest: self.panel.load(key, *rest) + additive(mask.load(0, key))
-            )
+        with k.when(mask.stride == 0), k.loop(keys) as key:  # A mask of padding, the same for every query.
+            self.panel.store(key, 0, self.panel.load(key, 0, columns) + additive(mask.load(0, key)))
         with k.when(mask.stride != 0):
             self.blocks.transpose(mask, queries, keys, self.mask, additive)
             self.blocks.add(keys, columns, self.mask, self.panel)
 
     def _hide_future(self, diagonal: Value, keys: Value) -> None:
         """`diagonal` is the row of the last key that the first query sees."""
-        k = self.k
+        k, infinity = self.k, self.k.constant(math.inf, self.setting.tile.dtype)
+        queries = join([k.constant(lane, int32) for lane in range(self.columns)])
         with k.loop((diagonal + 1).maximum(0), keys) as key:
-            for column in self.vectors:
-                queries = join([k.constant(column + lane, int32) for lane in range(self.lanes)])
-                scores = self.panel.load(key, column, self.lanes)
-                self.panel.store(key, column, (queries < (key - diagonal).astype(int32)).select(-math.inf, scores))
+            # A plain choice would become a masked store, which some processors are slow at.
+            ceiling = (queries < (key - diagonal).astype(int32)).select(-math.inf, infinity)
+            self.panel.store(key, 0, ceiling.minimum(self.panel.load(key, 0, self.columns)))
 
     def dropped(self, key: Value, query: Value, *vectors: Value) -> list[Value]:
         """After dropout, at a key's position in the sequence, and from a query's position in the block on."""
         if not self.primitive.dropout:
             return list(vectors)
-        spared = self.primitive.spares(self.seeds.load(query, self.lanes), key.astype(uint32))
+        spared = self.primitive.spares(self.seeds.load(query, self.columns), key.astype(uint32))
         return [spared.select(vector * self.primitive.gain, 0) for vector in vectors]
