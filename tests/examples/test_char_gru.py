@@ -10,7 +10,7 @@ LINE = "the café on the corner opens at noon. "
 
 def test_it_learns_a_text_by_heart(tmp_path, capsys):
     (tmp_path / "text").write_text(LINE * 20, encoding="utf-8")
-    options = "--steps 150 --batch 4 --window 16 --width 32 --lr 0.01 --temperature 0 --length 60".split()
+    options = ["--steps=150", "--batch=4", "--window=16", "--width=32", "--lr=0.01", "--temperature=0", "--length=60"]
     main([str(tmp_path / "text"), *options, "--prompt", "the caf"])
     assert capsys.readouterr().out.splitlines()[-1] == (LINE * 2)[:67]
 

@@ -16,8 +16,6 @@ from corundum.primitives.cells import Stage
 
 @dataclass(frozen=True)
 class Backward(Loop):
-    notes: int
-
     @property
     def slots(self) -> int:
         return self.cell.carried + max(len(stage.gates) for stage in self.cell.stages)

@@ -13,9 +13,6 @@ from corundum.primitives.cells import Stage
 
 @dataclass(frozen=True)
 class Forward(Loop):
-    notes: int
-    """The width of the record, or zero if none is kept."""
-
     def emit(self, k: Kernel, given: Given) -> None:
         share, cell, width = Share(k, given, self), self.cell, self.tile.columns
         products = share.scratch.floats(share.rows * (cell.gates * width))

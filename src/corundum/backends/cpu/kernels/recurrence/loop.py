@@ -39,6 +39,8 @@ class Loop:
     tile: Tile
     masked: bool
     epsilon: float | None
+    notes: int
+    """The values per unit in the record, or zero if none is kept."""
 
     @property
     def slots(self) -> int:
@@ -101,7 +103,7 @@ class Share:
         """The carry of one of the chunk's samples, as that round finds it."""
         return self.given.carry + (round_ % 2 * self.given.batch + self.top + row) * self.loop.stride
 
-    def at(self, sequence: Pointer, parts: int, step: Value, row: Index) -> Pointer:
+    def at(self, sequence: Pointer, parts: int, step: Value, row: Index) -> Any:
         """One step of one of the chunk's samples, in a sequence that is `parts` times as wide as the state."""
         position = step * self.given.strides[0] + (self.top + row) * self.given.strides[1]
         return sequence + position * (parts * self.loop.units)

@@ -1,7 +1,7 @@
 """The steps of a recurrence, and how its work is cut into chunks."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from corundum.backends.cpu.kernels import indexing
 from corundum.backends.cpu.kernels.chain import Chain
@@ -16,7 +16,9 @@ from corundum.compiler.plan import Layouts, Place
 from corundum.ir.dtypes import working
 from corundum.ir.spec import Form, Spec, row_major
 from corundum.primitives.indexing import CheckIndices
-from corundum.primitives.recurrence import CheckLengths, Recurrence, RecurrenceGradient, Recurrent
+from corundum.primitives.recurrence import CheckLengths, Extras, Recurrence, RecurrenceGradient, Recurrent
+
+L = TypeVar("L", bound=Loop)
 
 _CHAINS = 8  # Two multiply-adds start in each cycle, and each takes four.
 _CACHED_BYTES = 128 << 10  # Weights that are this small stay in every core's second cache.
@@ -63,12 +65,11 @@ def pieces(loop: Loop, steps: int, batch: int) -> Pieces:
     return Pieces(cut(batch, max(min(wanted // units[1], batch // (2 * tile.rows)), least), tile.rows), units)
 
 
-def _describe(steps: Steps, primitive: Recurrent, state: Place, extras: tuple[Place, ...]) -> tuple[Any, ...]:
-    """The fields of a `Loop`."""
+def _describe(kind: type[L], steps: Steps, primitive: Recurrent, state: Place, extras: Extras, notes: int) -> L:
     dtype = working(state.spec.dtype)
     columns = max(2 * steps.target.lanes(dtype), CACHE_LINE // dtype.itemsize)
     tile = replace(Tile.for_columns(steps.target, dtype, columns), chains=_CHAINS)
-    return primitive.cell, state.shape[2], tile, primitive.extras(*extras).lengths is not None, primitive.epsilon
+    return kind(primitive.cell, state.shape[2], tile, extras.lengths is not None, primitive.epsilon, notes)
 
 
 def _matrices(loop: Loop, weight: Place, transposed: bool) -> Place:
@@ -102,7 +103,7 @@ def _run(
 
     for number in range(loop.cell.states):
         copy(steps, part(initial, number), state(0, number), "initial state")
-    arguments = own | {
+    arguments: dict[str, Any] = {
         "carry": carry,
         "tile": loop.tile,
         "batch": batch,
@@ -114,16 +115,11 @@ def _run(
         "pieces": [row_piece, unit_piece],
         "row_blocks": row_blocks,
     }
-    launches = 1 if unit_blocks == 1 else rounds
-    steps.launch(
-        chain.label, loop, arguments, row_blocks * unit_blocks, [*sequences, carry], launches, flops=chain.flops
-    )
+    arguments |= {name: argument for name, argument in own.items() if argument is not None}
+    chunks, launches = row_blocks * unit_blocks, rounds // arguments["rounds_each"]
+    steps.launch(chain.label, loop, arguments, chunks, [*sequences, carry], launches, flops=chain.flops)
     for number in range(loop.cell.states):
         copy(steps, state(stages, number), part(final, number), "final state")
-
-
-def _given(primitive: Recurrent, extras: tuple[Place, ...]) -> dict[str, Any]:
-    return {name: place for name, place in primitive.extras(*extras)._asdict().items() if place is not None}
 
 
 def forward(
@@ -134,15 +130,14 @@ def forward(
     state: Place,
     weight: Place,
     bias: Place,
-    *extras: Place,
+    *others: Place,
 ) -> None:
-    loop = Forward(*_describe(steps, primitive, state, extras), notes=primitive.notes if primitive.records else 0)
-    hidden, final, *rest = chain.written
+    (hidden, final, *rest), extras = chain.written, primitive.extras(*others)
+    record, statistics = (rest[0], rest[1:]) if primitive.records else (None, rest)
+    loop = _describe(Forward, steps, primitive, state, extras, primitive.notes if primitive.records else 0)
     packed = loop.tile.pack(steps, _matrices(loop, weight, transposed=True), stacked=1)
-    own = {"projected": projected, "weight": packed, "bias": bias, "hidden": hidden, **_given(primitive, extras)}
-    if primitive.records:
-        own["record"] = rest.pop(0)
-    _run(steps, primitive, chain, loop, state, final, own | {"statistics": rest})
+    own = {"projected": projected, "weight": packed, "bias": bias, "hidden": hidden, "record": record}
+    _run(steps, primitive, chain, loop, state, final, {**own, "statistics": statistics, **extras._asdict()})
 
 
 def backward(
@@ -153,10 +148,10 @@ def backward(
     of_final: Place,
     weight: Place,
     record: Place,
-    *extras: Place,
+    *others: Place,
 ) -> None:
-    loop = Backward(*_describe(steps, primitive, of_final, extras), notes=primitive.notes)
-    of_state, *sequences = chain.written
+    (of_state, *sequences), extras = chain.written, primitive.extras(*others)
+    loop = _describe(Backward, steps, primitive, of_final, extras, primitive.notes)
     packed = loop.tile.pack(steps, _matrices(loop, weight, transposed=False), stacked=1)
     own = {"of_hidden": of_hidden, "weight": packed, "record": record, "sequences": sequences}
-    _run(steps, primitive, chain, loop, of_final, of_state, own | _given(primitive, extras))
+    _run(steps, primitive, chain, loop, of_final, of_state, own | extras._asdict())
