@@ -35,7 +35,7 @@ def _logs(p: Operand) -> list[Operand]:
 
 
 class CheckProbabilities(Primitive):
-    """True, or a `ValueError` if an element lies outside `[0, 1]`. NaN passes, to show in the loss as any overflow does."""
+    """True, or a `ValueError` if an element lies outside `[0, 1]`. NaN passes, and shows in the loss."""
 
     what: str
     kind = Kind.CHECK
@@ -159,7 +159,7 @@ class BinaryCrossEntropyWithLogits(Primitive):
 
         def term(weight: Array, against: Array) -> Array:
             free = (against <= LOWEST_LOG) | ((weight == 0) & (against == np.inf))
-            return weight * np.where(free, 0, np.logaddexp(0, against))  # type: ignore[no-any-return]
+            return weight * np.where(free, 0, np.logaddexp(0, against))
 
         return term(positive * y, -logits) + term(1 - y, logits)
 

@@ -52,6 +52,11 @@ class Line(NamedTuple):
         """The length of the first phase."""
         return ceil_divide(self.length, self.phases)
 
+    @property
+    def filled(self) -> Any:
+        """How many phases have elements."""
+        return min(self.phases, self.length)
+
     def phase(self, number: Value) -> "Run":
         number %= self.phases
         return Run(
@@ -78,8 +83,18 @@ class Span(NamedTuple):
     length: Any
 
 
+class Side(NamedTuple):
+    """A tile along one axis: its phase, where in that phase it starts, and its elements of the result."""
+
+    phase: Value
+    start: Value
+    run: Run
+
+
 @dataclass(frozen=True)
 class Filter:
+    """A tile is a sum of terms, each a block of the weights in one phase. With few tiles, parts share the terms out."""
+
     stencil: Stencil
     full: bool
     """The weights run backwards, and over zeros around the image."""
@@ -87,45 +102,32 @@ class Filter:
     """From column to column within a phase: of the image, the weights and the result."""
 
     def emit(self, k: Kernel, given: Given) -> None:
-        pitch, lanes = self.stencil.pitch, self.stencil.lanes
-        totals = given.scratch.cast(self.stencil.dtype)
+        totals, step = given.scratch.cast(self.stencil.dtype), self.steps[2]
         part, *tile = unravel(given.chunk, given.tiles)
         with k.loop(given.result_phases[0] * given.result_phases[1]) as number:
-            phases, starts, results = unravel(number, given.result_phases[1:]), [], []
-            for axis, line in enumerate((Line(*given.result_rows), Line(*given.result_columns))):
-                starts.append(tile[axis] * given.tile[axis])
-                whole = line.phase(phases[axis])
-                results.append(whole.piece(starts[axis], (whole.length - starts[axis]).minimum(given.tile[axis])))
-            rows, columns = results
+            sides, lines = [], (Line(*given.result_rows), Line(*given.result_columns))
+            for axis, phase in enumerate(unravel(number, given.result_phases[1:])):
+                start, whole = tile[axis] * given.tile[axis], lines[axis].phase(phase)
+                sides.append(Side(phase, start, whole.piece(start, (whole.length - start).minimum(given.tile[axis]))))
+            rows, columns = (side.run for side in sides)
             with k.when((rows.length > 0) & (columns.length > 0)):
-                with k.loop(rows.length) as row, k.loop(0, columns.length, lanes) as column:
-                    totals.store(row * pitch + column, k.constant(0, totals.dtype, lanes))
+                out = given.result + (part * given.part_size + rows.offset + columns.offset)
+                self._clear(k, totals, rows.length, columns.length)
                 with k.loop(part * given.share, (part * given.share + given.share).minimum(given.terms)) as term:
-                    self._add(k, given, totals, unravel(term, given.term_counts[1:]), phases, starts, results)
+                    self._add(k, given, totals, sides, unravel(term, given.term_counts[1:]), out)
                 with k.loop(rows.length) as row:
-                    line_start = given.result + (
-                        part * given.part_size + rows.offset + row * rows.stride + columns.offset
-                    )
-                    for column, count in k.vectors(0, columns.length, lanes):
-                        line_start.store(
-                            column * self.steps[2], totals.load(row * pitch + column, count), self.steps[2]
-                        )
+                    source, sink = totals + row * self.stencil.pitch, out + row * rows.stride
+                    for column, lanes in k.vectors(0, columns.length, self.stencil.lanes):
+                        sink.store(column * step, source.load(column, lanes), step)
 
     def _add(
-        self,
-        k: Kernel,
-        given: Given,
-        totals: Pointer,
-        term: list[Value],
-        phases: list[Value],
-        starts: list[Value],
-        results: list[Run],
+        self, k: Kernel, given: Given, totals: Pointer, sides: list[Side], term: list[Value], out: Pointer
     ) -> None:
-        """Add one term to a tile: a block of the weights, in a phase."""
+        """`term` is a phase and a block along the rows, then the same along the columns."""
         seen, taps = [], []
         lines = (given.image_rows, given.weights_rows), (given.image_columns, given.weights_columns)
-        for axis, (start, result) in enumerate(zip(starts, results, strict=True)):
-            image, weights = (Line(*line).phase(phases[axis] + term[2 * axis]) for line in lines[axis])
+        for axis, (phase, start, result) in enumerate(sides):
+            image, weights = (Line(*line).phase(phase + term[2 * axis]) for line in lines[axis])
             if self.full:
                 start -= weights.length - 1
                 weights = weights.piece(weights.length - 1, weights.length)._replace(stride=-weights.stride)
@@ -133,30 +135,35 @@ class Filter:
             block = term[2 * axis + 1] * given.block[axis]
             first = block.maximum(1 - start - result.length)
             count = (block + given.block[axis]).minimum(weights.length).minimum(image.length - start) - first
-            taps.append(Span(weights.piece(first, count), k.index(0), count))
+            taps.append(Span(weights.piece(first, count), 0, count))
             start, length = start + first, result.length + count - 1
             low, high = start.maximum(0), (start + length).minimum(image.length)
             seen.append(Span(image.piece(low, high - low), low - start, length))
         with k.when((taps[0].length > 0) & (taps[1].length > 0)):
-            block_copy, patch = (totals + number * 2 * _MOST_ROWS * self.stencil.pitch for number in (1, 2))
-            self._copy(k, given.weights, taps, -self.steps[1] if self.full else self.steps[1], block_copy)
-            self._copy(k, given.image, seen, self.steps[0], patch, padded=self.full)
-            sizes = (each.length for each in (*results, *taps))
-            k.call(given.stencil, *Patch(patch, block_copy, totals, *sizes))
+            factors, patch = (totals + number * 2 * _MOST_ROWS * self.stencil.pitch for number in (1, 2))
+            rows, columns = seen
+            if self.full:
+                with k.when((rows.run.length < rows.length) | (columns.run.length < columns.length)):
+                    self._clear(k, patch, rows.length, columns.length)
+            self._copy(k, given.weights, taps, -self.steps[1] if self.full else self.steps[1], factors)
+            self._copy(k, given.image, seen, self.steps[0], patch)
+            sizes = sides[0].run.length, sides[1].run.length, taps[0].length, taps[1].length
+            # This thread's next chunk is most likely the tile to the right.
+            upcoming = given.image + (rows.run.offset + columns.run.offset + given.tile[1] * self.steps[0])
+            areas = out, sides[0].run.stride * out.dtype.itemsize, upcoming, rows.run.stride * upcoming.dtype.itemsize
+            k.call(given.stencil, *Patch(patch, factors, totals, *sizes, *areas))
 
-    def _copy(
-        self, k: Kernel, source: Pointer, spans: list[Span], step: int, patch: Pointer, padded: bool = False
-    ) -> None:
-        (rows, columns), pitch, lanes = spans, self.stencil.pitch, self.stencil.lanes
-        if padded:
-            with k.when((rows.run.length < rows.length) | (columns.run.length < columns.length)):
-                with k.loop(rows.length) as row, k.loop(0, columns.length, lanes) as column:
-                    patch.store(row * pitch + column, k.constant(0, patch.dtype, lanes))
+    def _clear(self, k: Kernel, patch: Pointer, rows: Value, columns: Value) -> None:
+        with k.loop(rows) as row, k.loop(0, columns, self.stencil.lanes) as column:
+            patch.store(row * self.stencil.pitch + column, k.constant(0, patch.dtype, self.stencil.lanes))
+
+    def _copy(self, k: Kernel, source: Pointer, spans: list[Span], step: int, patch: Pointer) -> None:
+        rows, columns = spans
         with k.loop(rows.run.length) as row:
             line = source + (rows.run.offset + row * rows.run.stride + columns.run.offset)
-            copy = patch + ((rows.start + row) * pitch + columns.start)
-            for column, count in k.vectors(0, columns.run.length, lanes):
-                copy.store(column, _gather(line + column * step, count, step))
+            copy = patch + ((row + rows.start) * self.stencil.pitch + columns.start)
+            for column, lanes in k.vectors(0, columns.run.length, self.stencil.lanes):
+                copy.store(column, _gather(line + column * step, lanes, step))
 
 
 def _gather(start: Pointer, lanes: int, step: int) -> Value:
@@ -186,57 +193,55 @@ class Split(NamedTuple):
 
 
 def _filter(steps: Steps, chain: Chain, image: Split, weights: Split, result: Split, full: bool = False) -> None:
-    dtype, out = working(result.place.spec.dtype), result.place
+    dtype, size = working(result.place.spec.dtype), result.place.spec.size
     lanes = steps.target.lanes(dtype)
-    widest = [max(lengths) for lengths in zip(weights.shape, result.shape, strict=True)]
-    if widest[1] < lanes <= widest[0]:  # Only the columns are long enough for vectors.
+    tallest, widest = map(max, weights.shape, result.shape)
+    if widest < lanes <= tallest:  # Only the columns are long enough for vectors.
         image, weights, result = image.transposed(), weights.transposed(), result.transposed()
-    (rows, columns), taps = result.shape, weights.shape
-    dotted = columns * (round_up(taps[1], lanes) + 2 * lanes) < round_up(columns, lanes) * taps[1]
+    (rows, columns), taps = result.shape, weights.shape[1]
+    dotted = columns * (round_up(taps, lanes) + 2 * lanes) < round_up(columns, lanes) * taps
     stencil = Stencil.for_totals(steps.target, dtype, dotted, rows, columns)
-    tile_width, block_width = (width // dtype.itemsize for width in (LONG_BYTES, SHORT_BYTES)[:: -1 if dotted else 1])
-    # Long rows of weights are read again for each block of totals, so few enough of them to stay in the nearest cache.
-    block_height = 2 * stencil.height if dotted else _MOST_ROWS
-    block, blocks = zip(_at_most(taps[0], block_height), _at_most(taps[1], block_width, lanes), strict=True)
-    summed = [
-        min(line.phases, line.length) if own == 1 else 1 for line, own in zip(weights.lines, result.phases, strict=True)
-    ]
-    term_counts = [summed[0], blocks[0], summed[1], blocks[1]]
 
-    wanted = chunks_for(chain.flops + _COPY_FLOPS * (image.place.spec.size + out.spec.size), CHUNK_FLOPS)
-    width, across = _at_most(columns, tile_width, stencil.width)
-    height, down = max(
-        cut(rows, ceil_divide(wanted, across), stencil.rows),
-        _at_most(rows, _MOST_ROWS, stencil.rows),
-        key=lambda cut: cut[1],
-    )
-    share, parts = cut(prod(term_counts), wanted // (down * across) or 1)
+    wanted = chunks_for(chain.flops + _COPY_FLOPS * (image.place.spec.size + size), CHUNK_FLOPS)
+    arguments = _tiling(stencil, weights, result, wanted)
+    tiles = prod(arguments["tiles"])
+    share, parts = cut(arguments["terms"], max(wanted // tiles, 1))
     if parts > 1:
-        partial = Place.new(Spec((parts, out.spec.size), dtype))
-        result = result._replace(place=restride(partial, *axes_of(result.place)))
-
-    arguments: dict[str, Any] = {
-        "stencil": stencil,
-        "tile": [height, width],
-        "tiles": [down, across],
-        "block": list(block),
-    }
-    arguments |= {"term_counts": term_counts, "terms": prod(term_counts), "share": share, "part_size": out.spec.size}
-    arguments["result_phases"] = [min(line.phases, line.length) for line in result.lines]
-    matrices = {"image": image, "weights": weights, "result": result}
-    for name, matrix in matrices.items():
-        arguments |= {
-            name: matrix.place,
-            f"{name}_rows": list(matrix.lines[0]),
-            f"{name}_columns": list(matrix.lines[1]),
-        }
-    column_steps = (
-        matrix.lines[1].stride * matrix.phases[1] if matrix.shape[1] > 1 else 1 for matrix in matrices.values()
-    )
+        partial = Place.new(Spec((parts, size), dtype))
+        result = Split(restride(partial, *axes_of(result.place)), result.phases)
+    arguments |= {"stencil": stencil, "share": share, "part_size": size}
+    column_steps = []
+    for name, matrix in {"image": image, "weights": weights, "result": result}.items():
+        down, across = matrix.lines
+        arguments |= {name: matrix.place, f"{name}_rows": list(down), f"{name}_columns": list(across)}
+        column_steps.append(across.stride * across.phases if across.longest > 1 else 1)
     kernel = Filter(stencil, full, tuple(column_steps))
-    steps.launch(chain.label, kernel, arguments, parts * down * across, [result.place], flops=chain.flops)
+    steps.launch(chain.label, kernel, arguments, parts * tiles, [result.place], flops=chain.flops)
     if parts > 1:
         combine_parts(steps, replace(chain, label=f"finish {chain.label}", flops=0), [0], [1], partial, Sum(()))
+
+
+def _tiling(stencil: Stencil, weights: Split, result: Split, wanted: int) -> dict[str, Any]:
+    """The arguments that cut the result into tiles, `wanted` if it is large enough, and the weights into blocks."""
+    long, short = LONG_BYTES // stencil.dtype.itemsize, SHORT_BYTES // stencil.dtype.itemsize
+    (rows, columns), taps = result.shape, weights.shape
+    width, across = _at_most(columns, short if stencil.dotted else long, stencil.width)
+    height, down = _at_most(
+        rows, min(cut(rows, ceil_divide(wanted, across), stencil.rows)[0], _MOST_ROWS), stencil.rows
+    )
+    # Long rows of weights are read again for each block of totals, so they must be few enough for the nearest cache.
+    block_height, blocks_down = _at_most(taps[0], 2 * stencil.height if stencil.dotted else _MOST_ROWS)
+    block_width, blocks_across = _at_most(taps[1], long if stencil.dotted else short, stencil.lanes)
+    summed = [line.filled if own == 1 else 1 for line, own in zip(weights.lines, result.phases, strict=True)]
+    term_counts = [summed[0], blocks_down, summed[1], blocks_across]
+    return {
+        "tile": [height, width],
+        "tiles": [down, across],
+        "result_phases": [line.filled for line in result.lines],
+        "block": [block_height, block_width],
+        "term_counts": term_counts,
+        "terms": prod(term_counts),
+    }
 
 
 def _at_most(length: int, most: int, unit: int = 1) -> tuple[int, int]:

@@ -136,7 +136,7 @@ class Lattice:
         self.current.store(self.states, self.k.constant(-math.inf, float64, _MARGIN))
 
     def move(self, arrivals: Pointer, direction: int) -> None:
-        """Let the paths in `current` take a step, toward the last state if `direction` is 1 or the first if it is -1."""
+        """Let the paths in `current` take a step, toward the last state or, if `direction` is -1, the first."""
         with self.k.loop(0, self.states, self.lanes) as state:
             stay, walk, skip = (self.current.load(state - direction * distance, self.lanes) for distance in range(3))
             allowed = self.skips.load(state + (1 - direction), self.lanes) == 0
@@ -147,7 +147,7 @@ class Lattice:
         with self.k.loop(self.states) as state:
             arrivals.store(state, (state - first).within(2).select(self.k.constant(0, float64), -math.inf))
 
-    def forward(self, keep: bool) -> Value:
+    def forward(self, keep: bool) -> Any:
         """The log-likelihood. With `keep`, `history` is left with the arrivals of each step."""
         pitch = self.pitch if keep else 0
         self.begin(self.history, 0)
@@ -183,7 +183,7 @@ def _log_sum(dtype: DType, a: Value, b: Value, c: Value) -> Value:
     largest, other = second.select(larger, c), second.select(c, larger)
     shift = (largest == -math.inf).select(0, largest)
     terms = [(x - shift).astype(dtype).call("exp") for x in (smaller, other)]
-    return largest + (terms[0] + terms[1]).call("log1p").astype(float64)  # type: ignore[no-any-return]
+    return largest + (terms[0] + terms[1]).call("log1p").astype(float64)
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,15 @@ from corundum.backends.cpu.dsl.pointer import Pointer
 from corundum.backends.cpu.dsl.target import Target
 from corundum.backends.cpu.dsl.value import Index, Value, join
 from corundum.backends.cpu.kernels.steps import ceil_divide
-from corundum.ir.dtypes import DType, int32
+from corundum.ir.dtypes import DType, int32, uint8
+
+_CACHE_LINE = 64
+_MOST_HEIGHT = 8
 
 LONG_BYTES, SHORT_BYTES = 1024, 256
 """The widths of a patch's totals and of its weights. The long one is the one that vectors run along."""
-PITCH_BYTES = LONG_BYTES + SHORT_BYTES + 64
+PITCH_BYTES = LONG_BYTES + SHORT_BYTES + _CACHE_LINE
 """From row to row: an odd number of cache lines, so that rows do not evict each other as those of an image may."""
-
-_MOST_HEIGHT = 8
 
 
 class Patch(NamedTuple):
@@ -32,6 +33,11 @@ class Patch(NamedTuple):
     columns: Index
     weight_rows: Index
     weight_columns: Index
+    destination: Pointer
+    destination_stride: Index
+    upcoming: Pointer
+    upcoming_stride: Index
+    """Two areas of the totals' size, to fetch into the cache meanwhile. Their strides count bytes."""
 
 
 @dataclass(frozen=True)
@@ -72,12 +78,14 @@ class Stencil:
     def emit(self, k: Kernel) -> None:
         parameters = k.parameters(len(Patch._fields))
         image, weights, totals = (Pointer.at(address, self.dtype) for address in parameters[:3])
-        rows, columns, weight_rows, weight_columns = parameters[3:]
+        rows, columns, weight_rows, weight_columns = parameters[3:7]
         strips = (weight_rows + (self.height - 1)) // self.height
         height = (weight_rows + strips - 1) // strips  # Even strips, as a thin one is bound by its loads.
         cells = list(product(range(self.rows), range(0, self.width, self.width // self.columns)))
         with k.loop(0, rows, self.rows) as top, k.loop(0, columns, self.width) as left:
             corner = top * self.pitch + left
+            if not self.dotted:
+                self._fetch(k, [parameters[7:9], parameters[9:]], top, left * self.dtype.itemsize)
             sums = {cell: k.variable(k.constant(0, self.dtype, self.lanes)) for cell in cells}
             with k.loop(0, weight_rows, height) as first:
                 down = first * self.pitch
@@ -85,11 +93,20 @@ class Stencil:
                     with k.when((weight_rows - first).minimum(height) == count):
                         self._strip(k, sums, image + (corner + down), weights + down, count, weight_columns)
             for (i, j), total in sums.items():
-                place, value = (
-                    totals + corner + (i * self.pitch + j),
-                    _across(total.value) if self.dotted else total.value,
-                )
+                place = totals + corner + (i * self.pitch + j)
+                value = _across(total.value) if self.dotted else total.value
                 place.store(0, place.load(0, value.lanes) + value)
+
+    def _fetch(self, k: Kernel, areas: list[list[Value]], top: Value, left: Value) -> None:
+        """The cache lines that lie under a block, which starts `left` bytes into its rows."""
+        width = self.width * self.dtype.itemsize
+        with k.when(left % _CACHE_LINE < width):
+            for address, stride in areas:
+                line = address + top * stride + left
+                for _ in range(self.rows):
+                    for offset in range(0, width, _CACHE_LINE):
+                        Pointer.at(line, uint8).prefetch(offset)
+                    line = k.opaque(line + stride)
 
     def _strip(
         self,
