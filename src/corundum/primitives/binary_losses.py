@@ -92,7 +92,7 @@ class BinaryScores(Primitive):
 
     loss: bool
     error: bool
-    kind, keeps = Kind.COMPOSITE, Keeps.INPUTS
+    kind, keeps = Kind.OPAQUE, Keeps.INPUTS
     samples = tuple(
         Sample(_PROBABILITIES, Draw((5, 19), 1, 2), loss=loss, error=error)
         for loss, error in ((True, True), (True, False), (False, True))
@@ -104,11 +104,6 @@ class BinaryScores(Primitive):
     def reference(self, p: Array, y: Array) -> tuple[Any, ...]:
         loss = (BinaryCrossEntropy().reference(p, y).sum(),) if self.loss else ()
         return (*loss, np.abs(y.astype(float) - p).sum()) if self.error else loss
-
-    def decompose(self, p: Operand, y: Operand) -> tuple[Operand, ...]:
-        p, y = _widened(p, y)
-        loss = (BinaryCrossEntropy()(p, y).sum(),) if self.loss else ()
-        return (*loss, abs(y - p).sum()) if self.error else loss
 
     def gradient(self, grads: Any, outs: Any, p: Operand, y: Operand) -> Gradients:
         of_loss, of_error = grads if self.loss and self.error else (grads, None) if self.loss else (None, grads)

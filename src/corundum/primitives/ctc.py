@@ -85,7 +85,9 @@ def _arrivals(scores: Array, states: Array) -> Array:
 class Alignments(Primitive):
     blank: int
     kind, keeps, dtypes = Kind.OPAQUE, Keeps.INPUTS, (float32, float64)
-    samples = tuple(Sample(_LOG_PROBABILITIES, *case, blank=blank) for case, blank in ((_PADDED, 0), (_CONCATENATED, 4)))
+    samples = tuple(
+        Sample(_LOG_PROBABILITIES, *case, blank=blank) for case, blank in ((_PADDED, 0), (_CONCATENATED, 4))
+    )
 
     def _losses(self, log_probs: Spec, *alignment: Spec) -> Spec:
         self.require_dtype(log_probs)

@@ -11,6 +11,7 @@ from corundum.ir.dtypes import Array, is_floating, promote
 from corundum.ir.errors import DTypeError, ShapeError, TraceError
 from corundum.ops.arguments import as_tensor
 from corundum.primitives.filtering import Correlate, CorrelateReverse, Pair, Spread
+from corundum.primitives.views import Slice
 from corundum.tensor import Tensor, is_tracing
 from corundum.tensor.writes import TEMPORARY_IN_METHOD, Origin, lost_write
 
@@ -83,7 +84,7 @@ def xcorr2d_reverse(
 def _filtered(who: str, x: Matrix, kernel: Matrix, mode: Mode, stride: Stride, *, convolve: bool) -> Tensor:
     full, (x, kernel), steps = _is_full(who, mode), _matrices(who, x, kernel), _pair(who, stride)
     if convolve != full:  # Gathering through a kernel correlates, and spreading through it convolves.
-        kernel = kernel[::-1, ::-1]
+        kernel = Slice(tuple(range(length)[::-1] for length in kernel.shape))(kernel)
     axes = list(zip(x.shape, kernel.shape, steps, strict=True))
     if full:
         return Spread(steps, tuple(conv_size(*axis, mode) for axis in axes))(x, kernel)

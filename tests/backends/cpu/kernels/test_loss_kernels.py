@@ -72,3 +72,15 @@ def test_loss_and_error_read_their_operands_once():
     p = np.full((300, 400), 0.5, float32)
     blueprint, _ = planned(BinaryScores(loss=True, error=True).outputs, p, p)
     assert blueprint.bytes_moved < 2.1 * p.nbytes, labels(blueprint)
+
+
+@pytest.mark.parametrize(("target", "dtype"), list(zip(TARGETS, [float32, float64] * 2, strict=True)))
+def test_scores_of_blocks_with_and_without_special_cases(target, dtype):
+    p, y = np.random.default_rng(0).uniform(0, 1, (2, 70, 303)).astype(dtype)
+    p[5, 7], p[9, 300], p[30, 100], p[31, 2], p[69, 299] = 0, 1, -0.0, 1e-60, 1
+    scores = BinaryScores(loss=True, error=True).outputs
+    tolerance = 2e-7 if dtype == float32 else 1e-14
+    assert_matches_float64(scores, p[:, :301], y[::-1, 2:], target=on_host(target), tolerance=tolerance)
+    for bad in (-1e-3, 1.001, np.inf, np.nan):
+        p[40, 40] = bad
+        assert np.isnan(compiled(scores, p[:, :301], y[::-1, 2:], target=on_host(target))[0])

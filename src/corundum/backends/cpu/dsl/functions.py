@@ -94,8 +94,11 @@ def _atanh_tail(square: float) -> float:
     return math.fsum(square**power / (4 ** (power + 1) * (2 * power + 3)) for power in range(16))
 
 
-def _log(x: Value, excess: Value | None = None) -> Any:
-    """`excess` is `x - 1`, if the caller knows that more precisely than `x` can tell."""
+def logarithm(x: Value, excess: Value | None = None, *, special_cases: bool = True) -> Value:
+    """`excess` is `x - 1`, if the caller knows that more precisely than `x` can tell.
+
+    Without `special_cases`, the result means nothing unless `x` is positive, normal and finite.
+    """
     form = _Format(x)
     root, shifter = form.bits(math.sqrt(0.5)), 2.0**form.fraction_bits
     moved = x.bits_as(form.integer) + (form.bits(1) - root)
@@ -103,8 +106,8 @@ def _log(x: Value, excess: Value | None = None) -> Any:
     # The exponent becomes a float by way of the shifter's low bits, as few processors convert vectors of int64.
     exponent = (moved.bits_as(form.unsigned) >> form.fraction_bits) | form.bits(shifter)
     halvings = (shifter + form.bias) - exponent.bits_as(x.dtype)
-    # The special cases go in here, where nothing has to wait for them.
-    halvings = (x == 0).select(math.inf, (x == math.inf).select(-math.inf, (x >= 0).select(halvings, math.nan)))
+    if special_cases:  # They go in here, where nothing has to wait for them.
+        halvings = (x == 0).select(math.inf, (x == math.inf).select(-math.inf, (x >= 0).select(halvings, math.nan)))
     rest = fraction - 1 if excess is None else (fraction == x).select(excess, fraction - 1)
     s = rest / fraction.multiply_add(0.5, 0.5)  # The logarithm of the fraction is 2 atanh(s / 2).
     square = s * s
@@ -113,7 +116,7 @@ def _log(x: Value, excess: Value | None = None) -> Any:
 
 
 def _log1p(x: Value) -> Any:
-    return _log(x + 1, x)
+    return logarithm(x + 1, x)
 
 
 @cache
@@ -184,7 +187,7 @@ _OURS: dict[str, Callable[..., Value]] = {
     "exp": _exp,
     "expm1": _expm1,
     "tanh": _tanh,
-    "log": _log,
+    "log": logarithm,
     "log1p": _log1p,
     "erf": _erf,
     "normcdf": _normcdf,

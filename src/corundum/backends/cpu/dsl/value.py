@@ -137,6 +137,13 @@ class Value:
         x, y = self.align(length)
         return x.like(f"icmp ult {x}, {y.text}", bool_)
 
+    def any(self) -> "Value":
+        """Whether this condition holds in some lane."""
+        if self.lanes == 1:
+            return self
+        text = self.writer.invoke("i1", f"llvm.vector.reduce.or.v{self.lanes}i1", [str(self)])
+        return Value(self.writer, bool_, 1, text)
+
     def select(self, when_true: Any, when_false: Any) -> "Value":
         model = when_true if isinstance(when_true, Value) else when_false
         return model.select_by(self, when_true, when_false)

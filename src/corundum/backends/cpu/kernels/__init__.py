@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from corundum.backends.cpu.dsl.target import Target
-from corundum.backends.cpu.kernels import convolution, filtering, indexing, losses, matmul, overflow, pooling
+from corundum.backends.cpu.kernels import convolution, filtering, indexing, losses, matmul, overflow, pooling, scores
 from corundum.backends.cpu.kernels.attention import lowering as attention
 from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.recurrence import lowering as recurrence
@@ -17,7 +17,7 @@ from corundum.ir.graph import Node
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Form, order_of, row_major
 from corundum.primitives.attention import Attention, AttentionGradient
-from corundum.primitives.binary_losses import CheckProbabilities
+from corundum.primitives.binary_losses import BinaryScores, CheckProbabilities
 from corundum.primitives.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution
 from corundum.primitives.ctc import CheckAlignment, CtcGradient, CtcLoss
 from corundum.primitives.elementwise import Copy
@@ -53,6 +53,7 @@ _FAMILIES: dict[type[Primitive], Family] = {
     Correlate: Family(filtering.layouts, filtering.correlate),
     CorrelateReverse: Family(filtering.layouts, filtering.correlate_reverse),
     Spread: Family(filtering.layouts, filtering.spread),
+    BinaryScores: Family(scores.layouts, scores.scores),
     CheckProbabilities: Family(losses.probability_layouts, losses.check_probabilities),
     CheckAlignment: Family(losses.alignment_layouts, losses.check_alignment),
     CtcLoss: Family(losses.ctc_layouts, losses.ctc),

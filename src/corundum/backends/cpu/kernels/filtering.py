@@ -30,7 +30,7 @@ from corundum.backends.cpu.kernels.sweep import combine_parts
 from corundum.backends.cpu.kernels.walk import unravel
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.compiler.plan import Layouts, Place
-from corundum.ir.dtypes import working
+from corundum.ir.dtypes import int64, working
 from corundum.ir.spec import Form, Spec, row_major
 from corundum.primitives.filtering import Correlate, CorrelateReverse, Filtering, Pair, Spread
 from corundum.primitives.reductions import Sum
@@ -112,17 +112,19 @@ class Filter:
             rows, columns = (side.run for side in sides)
             with k.when((rows.length > 0) & (columns.length > 0)):
                 out = given.result + (part * given.part_size + rows.offset + columns.offset)
-                self._clear(k, totals, rows.length, columns.length)
+                # A tile of one term and whole blocks goes from the registers straight into the result.
+                final = (rows.length % self.stencil.rows == 0) & (columns.length % self.stencil.width == 0)
+                final &= (given.terms == 1) & (step == 1 and out.dtype == totals.dtype and not self.full)
+                with k.when(~final):
+                    self._clear(k, totals, rows.length, columns.length)
                 with k.loop(part * given.share, (part * given.share + given.share).minimum(given.terms)) as term:
-                    self._add(k, given, totals, sides, unravel(term, given.term_counts[1:]), out)
-                with k.loop(rows.length) as row:
+                    self._add(k, given, sides, unravel(term, given.term_counts[1:]), out, final)
+                with k.when(~final), k.loop(rows.length) as row:
                     source, sink = totals + row * self.stencil.pitch, out + row * rows.stride
                     for column, lanes in k.vectors(0, columns.length, self.stencil.lanes):
                         sink.store(column * step, source.load(column, lanes), step)
 
-    def _add(
-        self, k: Kernel, given: Given, totals: Pointer, sides: list[Side], term: list[Value], out: Pointer
-    ) -> None:
+    def _add(self, k: Kernel, given: Given, sides: list[Side], term: list[Value], out: Pointer, final: Value) -> None:
         """`term` is a phase and a block along the rows, then the same along the columns."""
         seen, taps = [], []
         lines = (given.image_rows, given.weights_rows), (given.image_columns, given.weights_columns)
@@ -140,7 +142,8 @@ class Filter:
             low, high = start.maximum(0), (start + length).minimum(image.length)
             seen.append(Span(image.piece(low, high - low), low - start, length))
         with k.when((taps[0].length > 0) & (taps[1].length > 0)):
-            factors, patch = (totals + number * 2 * _MOST_ROWS * self.stencil.pitch for number in (1, 2))
+            scratch = given.scratch.cast(self.stencil.dtype)
+            totals, factors, patch = (scratch + number * _MOST_ROWS * self.stencil.pitch for number in range(3))
             rows, columns = seen
             if self.full:
                 with k.when((rows.run.length < rows.length) | (columns.run.length < columns.length)):
@@ -151,7 +154,7 @@ class Filter:
             # This thread's next chunk is most likely the tile to the right.
             upcoming = given.image + (rows.run.offset + columns.run.offset + given.tile[1] * self.steps[0])
             areas = out, sides[0].run.stride * out.dtype.itemsize, upcoming, rows.run.stride * upcoming.dtype.itemsize
-            k.call(given.stencil, *Patch(patch, factors, totals, *sizes, *areas))
+            k.call(given.stencil, *Patch(patch, factors, totals, *sizes, *areas, final.astype(int64)))
 
     def _clear(self, k: Kernel, patch: Pointer, rows: Value, columns: Value) -> None:
         with k.loop(rows) as row, k.loop(0, columns, self.stencil.lanes) as column:

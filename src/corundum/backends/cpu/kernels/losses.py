@@ -26,16 +26,10 @@ class ProbabilityCheck:
         first = given.chunk * given.piece
         for position, lanes in k.vectors(first, (first + given.piece).minimum(given.count), sweep_lanes(k.target)):
             x = given.x.load(position, lanes)
-            with k.when(_any((x < 0) | (x > 1))):
+            with k.when(((x < 0) | (x > 1)).any()):
                 given.fault.store_release(0, k.index(1))
         with k.when(given.chunk == 0):
             given.passed.store(0, k.constant(True, bool_))
-
-
-def _any(conditions: Value) -> Value:
-    while half := conditions.lanes // 2:
-        conditions = conditions.shuffle(range(half)) | conditions.shuffle(range(half, 2 * half))
-    return conditions
 
 
 def probability_layouts(_: CheckProbabilities, x: Form) -> Layouts:

@@ -12,6 +12,7 @@ from corundum.backends.cpu.kernels.steps import ceil_divide
 from corundum.ir.dtypes import DType, int32, uint8
 
 _CACHE_LINE = 64
+_AHEAD = 2 * _CACHE_LINE  # Of the stores, which may follow at once.
 _MOST_HEIGHT = 8
 
 LONG_BYTES, SHORT_BYTES = 1024, 256
@@ -38,6 +39,8 @@ class Patch(NamedTuple):
     upcoming: Pointer
     upcoming_stride: Index
     """Two areas of the totals' size, to fetch into the cache meanwhile. Their strides count bytes."""
+    final: Index
+    """Whether to store the sums in `destination`, which must then be whole blocks, and leave `totals` alone."""
 
 
 @dataclass(frozen=True)
@@ -79,23 +82,30 @@ class Stencil:
         parameters = k.parameters(len(Patch._fields))
         image, weights, totals = (Pointer.at(address, self.dtype) for address in parameters[:3])
         rows, columns, weight_rows, weight_columns = parameters[3:7]
+        destination, destination_stride, *upcoming, final = parameters[7:]
         strips = (weight_rows + (self.height - 1)) // self.height
         height = (weight_rows + strips - 1) // strips  # Even strips, as a thin one is bound by its loads.
         cells = list(product(range(self.rows), range(0, self.width, self.width // self.columns)))
         with k.loop(0, rows, self.rows) as top, k.loop(0, columns, self.width) as left:
             corner = top * self.pitch + left
             if not self.dotted:
-                self._fetch(k, [parameters[7:9], parameters[9:]], top, left * self.dtype.itemsize)
+                self._fetch(k, [[destination + _AHEAD, destination_stride], upcoming], top, left * self.dtype.itemsize)
             sums = {cell: k.variable(k.constant(0, self.dtype, self.lanes)) for cell in cells}
             with k.loop(0, weight_rows, height) as first:
                 down = first * self.pitch
                 for count in range(1, self.height + 1):
                     with k.when((weight_rows - first).minimum(height) == count):
                         self._strip(k, sums, image + (corner + down), weights + down, count, weight_columns)
-            for (i, j), total in sums.items():
-                place = totals + corner + (i * self.pitch + j)
-                value = _across(total.value) if self.dotted else total.value
-                place.store(0, place.load(0, value.lanes) + value)
+            values = {cell: _across(total.value) if self.dotted else total.value for cell, total in sums.items()}
+            with k.when(final == 0):
+                for (i, j), value in values.items():
+                    place = totals + corner + (i * self.pitch + j)
+                    place.store(0, place.load(0, value.lanes) + value)
+            with k.when(final != 0):
+                line = destination + top * destination_stride
+                for (i, j), value in values.items():
+                    line = k.opaque(line + destination_stride) if i and not j else line
+                    Pointer.at(line, self.dtype).store(left + j, value)
 
     def _fetch(self, k: Kernel, areas: list[list[Value]], top: Value, left: Value) -> None:
         """The cache lines that lie under a block, which starts `left` bytes into its rows."""

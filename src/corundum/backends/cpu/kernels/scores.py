@@ -1,0 +1,105 @@
+"""The sums of binary cross-entropy and of absolute error, in one pass.
+
+The arithmetic outlasts the memory traffic, so it is cut to the bone: a block of elements is summed in its own dtype, and
+by logarithms without special cases. The rare block that needs those is summed again.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from corundum.backends.cpu.dsl.functions import logarithm
+from corundum.backends.cpu.dsl.kernel import Kernel
+from corundum.backends.cpu.dsl.value import Value
+from corundum.backends.cpu.kernels.chain import Chain
+from corundum.backends.cpu.kernels.formula import Access, Operation, Total
+from corundum.backends.cpu.kernels.steps import Steps, chunks_for, cut, restride
+from corundum.backends.cpu.kernels.sweep import combine_parts, split_axes
+from corundum.backends.cpu.kernels.walk import Walk
+from corundum.backends.cpu.runtime.launch import Given
+from corundum.compiler.plan import Layouts, Place
+from corundum.ir.dtypes import DType, float32, float64, int32, int64
+from corundum.ir.spec import Form, Spec, order_of
+from corundum.primitives.binary_losses import LOWEST_LOG, BinaryScores
+from corundum.primitives.reductions import Sum
+
+_BLOCK_VECTORS = 8  # Even if all their roundings go one way, so few terms stay within a millionth in float32.
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A chunk takes a range of the elements, which may begin and end within a row, and gives one part of each sum."""
+
+    wanted: BinaryScores
+    dtype: DType
+    p: Access
+    y: Access
+
+    def emit(self, k: Kernel, given: Given) -> None:
+        lanes, first = k.target.lanes(self.dtype), given.chunk * given.piece
+        last = (first + given.piece).minimum(given.count)
+        totals = [Total(k, Operation(Sum(()), (), self.dtype), lanes) for _ in given.parts]
+        with k.loop(first // given.width, (last - 1) // given.width + 1) as row:
+            operands = [(start + at.rows.offset(row), at.step) for start, at in ((given.p, self.p), (given.y, self.y))]
+
+            def load(column: Value, count: int) -> list[Value]:
+                loaded = (start.load(column * step, count, step) for start, step in operands)
+                return [values.astype(self.dtype).broadcast(count) for values in loaded]
+
+            left, right = (first - row * given.width).maximum(0), (last - row * given.width).minimum(given.width)
+            with k.loop(left, right, _BLOCK_VECTORS * lanes) as start:
+                stop = (start + _BLOCK_VECTORS * lanes).minimum(right)
+                sums = [k.variable(k.constant(0, self.dtype, lanes)) for _ in totals]
+                unusual = k.variable(self._bits(k.constant(0, self.dtype, lanes)))
+                whole = stop - (stop - start) % lanes
+                with k.loop(start, whole, lanes) as column:
+                    p, y = load(column, lanes)
+                    if self.wanted.loss:
+                        unusual.value |= self._beyond_bounds(p)
+                    for running, term in zip(sums, self._terms(p, y, careful=False), strict=True):
+                        running.value += term
+                again = (unusual.value < 0).any()
+                with k.when(~again):
+                    for total, running in zip(totals, sums, strict=True):
+                        total.add(running.value)
+                for column, count in k.vectors(again.select(start, whole), stop, lanes):
+                    for total, term in zip(totals, self._terms(*load(column, count), careful=True), strict=True):
+                        total.add(term)
+        for parts, total in zip(given.parts, totals, strict=True):
+            parts.store(given.chunk, total.value)
+
+    def _terms(self, p: Value, y: Value, careful: bool) -> list[Any]:
+        terms = [abs(y - p)] if self.wanted.error else []
+        if self.wanted.loss:
+            logs = [logarithm(p, special_cases=careful), logarithm(1 - p, -p, special_cases=careful)]
+            of_one, of_zero = (log.maximum(LOWEST_LOG) if careful else log for log in logs)
+            terms.insert(0, (y - 1).multiply_add(of_zero, -(y * of_one)))
+        return terms
+
+    def _bits(self, x: Value) -> Value:
+        return x.bits_as(int32 if self.dtype == float32 else int64)
+
+    def _beyond_bounds(self, p: Value) -> Any:
+        """Negative unless `p` is below one and large enough to need no floor. Positive floats sort as their bits do."""
+        least = max(float(np.finfo(self.dtype).tiny), math.exp(LOWEST_LOG))
+        bits, low, one = map(self._bits, p.align(least, 1))
+        return (bits - low) | (one - 1 - bits)
+
+
+def layouts(primitive: BinaryScores, p: Form, y: Form) -> Layouts:
+    return Layouts((None, None), ((),) * (primitive.loss + primitive.error))
+
+
+def scores(steps: Steps, primitive: BinaryScores, chain: Chain, p: Place, y: Place) -> None:
+    rows, columns = split_axes(replace(chain, shape=p.shape, loads=(p, y), stores=()), order_of(p.strides))
+    accesses = (Access(Walk.along(place, rows), *Walk.along(place, columns).strides) for place in (p, y))
+    kernel = Scores(primitive, chain.seeds[0], *accesses)
+    piece, chunks = cut(p.spec.size, chunks_for(p.spec.size), steps.target.lanes(kernel.dtype))
+    parts = [Place.new(Spec((chunks, 1), float64)) for _ in chain.written]
+    arguments: dict[str, Any] = {"p": p, "y": y, "parts": parts, "count": p.spec.size, "piece": piece}
+    arguments["width"] = math.prod(p.shape[axis] for axis in columns)
+    steps.launch(chain.label, kernel, arguments, chunks, parts)
+    for partial, out in zip(parts, chain.written, strict=True):
+        combine_parts(steps, Chain.storing(restride(out, (1, 1)), f"finish {chain.label}"), [], [0], partial, Sum(()))
