@@ -48,7 +48,7 @@ def test_lengths_around_the_blocks_and_the_turns(heads, queries, keys, causal):
 
 @pytest.mark.parametrize("dtype", [float64, float16, bfloat16])
 def test_dtypes(dtype):
-    assert_matches_float64(both_passes(Attention(0.3, True)), *operands((1,), 200, 200, dtype=dtype))
+    assert_matches_float64(both_passes(Attention(0.3, True)), *operands((1,), 300, 300, dtype=dtype))
 
 
 def test_operands_that_broadcast_or_need_a_copy():
@@ -103,6 +103,6 @@ def launches(batch, length):
 
 
 def test_new_lengths_need_no_new_code_and_few_heads_make_many_chunks():
-    short, long = launches(3, 50), launches(1, 4096)
+    short, long = launches(3, 50), launches(1, 8192)
     assert {step.launch.entry for step in short} == {step.launch.entry for step in long}
     assert min(step.chunks for step in long) >= 64

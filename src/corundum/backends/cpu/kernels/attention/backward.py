@@ -31,19 +31,18 @@ class Backward(Pass):
         value_rows, weight_rows, pull_rows = (blocks.left(matrix, block) for matrix in (values, scores.panel, pulls))
         pull_columns = blocks.left(pulls, columns, transposed=True)
 
-        head, part = self.head(given, given.chunk // given.parts), given.chunk % given.parts
-        first_key, stride = (part + given.turn) % given.parts * given.piece, given.parts * given.piece
+        (head, start, first_key), stride = self._task(given, given.chunk), given.parts * block
         with k.when(given.turn == 0):
             for name, length, total in (
                 ("of_query", width, given.queries),
                 ("of_key", width, given.keys),
                 ("of_value", value_width, given.keys),
             ):
-                with k.loop(part * given.piece, total, stride) as first:
-                    blocks.clear((total - first).minimum(given.piece), length, head[name].at(first))
+                with k.loop(start, total, stride) as first:
+                    blocks.clear((total - first).minimum(block), length, head[name].at(first))
 
-        with k.loop(part * given.piece, given.queries, stride) as first_query:
-            queries = Span.within(first_query, given.piece, given.queries)
+        with k.loop(start, given.queries, stride) as first_query:
+            queries = Span.within(first_query, block, given.queries)
             with k.when(first_key < scores.reach(queries)):
                 scores.take_queries(head, queries)
                 blocks.pack(head["query"].at(first_query), queries.length, query_panels)
@@ -55,7 +54,7 @@ class Backward(Pass):
                         copy.store(row, head[name].load(first_query + row, 0))
 
                 with k.loop(first_key, scores.reach(queries), stride) as first:
-                    keys = Span.within(first, given.piece, scores.reach(queries))
+                    keys = Span.within(first, block, scores.reach(queries))
                     scores.take_keys(head, keys)
                     blocks.pack(scores.keys, keys.length, key_panels)
                     blocks.copy(keys.length, value_width, head["value"].at(first), values)
@@ -72,17 +71,23 @@ class Backward(Pass):
                     blocks.add(keys.length, value_width, of_values, head["of_value"].at(first))
                 blocks.add(queries.length, width, of_queries, head["of_query"].at(first_query))
 
+    def _task(self, given: Given, chunk: Value) -> tuple[Head, Value, Value]:
+        """A chunk's head, its first query and its first key."""
+        part = chunk % given.parts
+        return self.head(given, chunk // given.parts), part * self.block, (part + given.turn) % given.parts * self.block
+
     def _wish(self, k: Kernel, given: Given, scores: Scores, head: Head, queries: Span, keys: Span) -> None:
-        """For the next block of keys; or after a whole head for the next, which this thread is likely to get."""
-        following, by_key = keys.first + given.parts * given.piece, ("key", "value", "of_key", "of_value")
+        """For the next block of keys; or after the last for the next chunk, which this thread is likely to get."""
+        stride, by_key = given.parts * self.block, ("key", "value", "of_key", "of_value")
+        more_keys = keys.first + stride < scores.reach(queries)
         scores.blocks.wishes.clear()
-        with k.when(following < scores.reach(queries)):
-            scores.wish(head, Span.within(following, given.piece, given.keys), *by_key)
-        finished = (following >= scores.reach(queries)) & (queries.first + queries.length == given.queries)
-        with k.when(finished & (given.parts == 1) & (given.chunk + 1 < given.heads)):
-            head, start = self.head(given, given.chunk + 1), k.index(0)
-            scores.wish(head, Span.within(start, given.piece, given.queries), "query", "grad", "of_query")
-            scores.wish(head, Span.within(start, given.piece, given.keys), *by_key)
+        with k.when(more_keys):
+            scores.wish(head, Span.within(keys.first + stride, self.block, given.keys), *by_key)
+        finished = ~more_keys & (queries.first + stride >= given.queries)
+        with k.when(finished & (given.chunk + 1 < given.heads * given.parts)):
+            head, first_query, first_key = self._task(given, given.chunk + 1)
+            scores.wish(head, Span.within(first_query, self.block, given.queries), "query", "grad", "of_query")
+            scores.wish(head, Span.within(first_key, self.block, given.keys), *by_key)
 
     def _differentiate(
         self, k: Kernel, scores: Scores, first: Value, keys: Span, pulls: Matrix, statistics: dict[str, Pointer]

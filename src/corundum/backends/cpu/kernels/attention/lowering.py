@@ -19,7 +19,7 @@ from corundum.primitives.views import BroadcastTo
 
 X = TypeVar("X")
 
-_BLOCK_ROWS, _BLOCK_BYTES = 128, 32 << 10  # The gradient has ten blocks, which share the second cache.
+_BLOCK_ROWS, _BLOCK_BYTES = 128, 64 << 10  # The gradient works on five blocks of keys, in the second cache.
 _WIDEST = 4096  # Beyond this, even blocks of one panel would not fit the scratch memory.
 _SHORTEST_PIECE = 32  # With fewer queries, copying the keys would take as long as using them.
 
@@ -69,17 +69,12 @@ def _prepare(steps: Steps, kind: type[Pass], primitive: Attending, places: dict[
     return kernel, arguments
 
 
-def _piece(kernel: Pass, length: int, pieces: int) -> int:
-    """How many rows make a block, if a sequence should have so many."""
-    pieces = max(min(pieces, length // _SHORTEST_PIECE), ceil_divide(length, kernel.block))
-    return min(cut(length, pieces, kernel.tile.columns)[0], kernel.block)
-
-
 def attend(steps: Steps, primitive: Attention, chain: Chain, *operands: Place) -> None:
     places = _named(primitive, operands) | dict(zip(("out", "peak", "share"), chain.written, strict=True))
     kernel, arguments = _prepare(steps, Forward, primitive, places)
     heads, queries = arguments["heads"], arguments["queries"]
-    piece = _piece(kernel, queries, ceil_divide(chunks_for(chain.flops, CHUNK_FLOPS), heads))
+    wanted = min(ceil_divide(chunks_for(chain.flops, CHUNK_FLOPS), heads), queries // _SHORTEST_PIECE)
+    piece = min(cut(queries, max(wanted, ceil_divide(queries, kernel.block)), kernel.tile.columns)[0], kernel.block)
     pieces = ceil_divide(queries, piece)
     arguments |= {"piece": piece, "pieces": pieces}
     steps.launch(chain.label, kernel, arguments, heads * pieces, chain.written, flops=chain.flops)
@@ -94,11 +89,9 @@ def differentiate(steps: Steps, primitive: AttentionGradient, chain: Chain, *ope
     places = _named(primitive, operands) | dict(zip(("of_query", "of_key", "of_value"), totals, strict=True))
     kernel, arguments = _prepare(steps, Backward, primitive, places)
     heads, shorter = arguments["heads"], min(arguments["queries"], arguments["keys"])
-    wanted = max(chunks_for(chain.flops, CHUNK_FLOPS) // heads, 1)
-    piece = _piece(kernel, shorter, wanted) if wanted > 1 else kernel.block
-    parts = min(wanted, ceil_divide(shorter, piece))
+    parts = min(ceil_divide(chunks_for(chain.flops, CHUNK_FLOPS), heads), max(shorter // kernel.block, 1))
     for turn in range(parts):
-        own = arguments | {"piece": piece, "parts": parts, "turn": turn}
+        own = arguments | {"parts": parts, "turn": turn}
         steps.launch(chain.label, kernel, own, heads * parts, totals, flops=chain.flops // parts)
     for total, out in zip(totals, chain.written, strict=True):
         if total is not out:
