@@ -94,29 +94,37 @@ def _atanh_tail(square: float) -> float:
     return math.fsum(square**power / (4 ** (power + 1) * (2 * power + 3)) for power in range(16))
 
 
-def logarithm(x: Value, excess: Value | None = None, *, special_cases: bool = True) -> Value:
-    """`excess` is `x - 1`, if the caller knows that more precisely than `x` can tell.
+def split_logarithm(x: Value, excess: Value | None = None, *, special_cases: bool = True) -> tuple[Value, Value]:
+    """`n` and a small `s` such that `log(x) = 2 atanh(s / 2) - n log(2)`, for `join_logarithm`.
 
-    Without `special_cases`, the result means nothing unless `x` is positive, normal and finite.
+    `excess` is `x - 1`, if the caller knows that more precisely than `x` can tell. Without `special_cases`, the
+    result means nothing unless `x` is positive, normal and finite.
     """
     form = _Format(x)
-    root, shifter = form.bits(math.sqrt(0.5)), 2.0**form.fraction_bits
+    root, shifter = form.bits(math.sqrt(0.5)), 2**form.fraction_bits
     moved = x.bits_as(form.integer) + (form.bits(1) - root)
-    fraction = ((moved & (int(shifter) - 1)) + root).bits_as(x.dtype)  # From the root of 1/2 to that of 2.
+    fraction = ((moved & (shifter - 1)) + root).bits_as(x.dtype)  # Between the roots of 1/2 and of 2.
     # The exponent becomes a float by way of the shifter's low bits, as few processors convert vectors of int64.
     exponent = (moved.bits_as(form.unsigned) >> form.fraction_bits) | form.bits(shifter)
-    halvings = (shifter + form.bias) - exponent.bits_as(x.dtype)
+    n = (shifter + form.bias) - exponent.bits_as(x.dtype)
     if special_cases:  # They go in here, where nothing has to wait for them.
-        halvings = (x == 0).select(math.inf, (x == math.inf).select(-math.inf, (x >= 0).select(halvings, math.nan)))
+        n = (x == 0).select(math.inf, (x == math.inf).select(-math.inf, (x >= 0).select(n, math.nan)))
     rest = fraction - 1 if excess is None else (fraction == x).select(excess, fraction - 1)
-    s = rest / fraction.multiply_add(0.5, 0.5)  # The logarithm of the fraction is 2 atanh(s / 2).
+    return n, rest / fraction.multiply_add(0.5, 0.5)
+
+
+def join_logarithm(n: Value, s: Value) -> Value:
     square = s * s
-    series = _polynomial(square, _fit(_atanh_tail, 0, _LARGEST_SQUARE, 2 if form.single else 6))
-    return series.multiply_add(s * square, halvings.multiply_add(-math.log(2), s))
+    series = _polynomial(square, _fit(_atanh_tail, 0, _LARGEST_SQUARE, 2 if _Format(s).single else 6))
+    return series.multiply_add(s * square, n.multiply_add(-math.log(2), s))
+
+
+def _log(x: Value) -> Value:
+    return join_logarithm(*split_logarithm(x))
 
 
 def _log1p(x: Value) -> Any:
-    return logarithm(x + 1, x)
+    return join_logarithm(*split_logarithm(x + 1, x))
 
 
 @cache
@@ -187,7 +195,7 @@ _OURS: dict[str, Callable[..., Value]] = {
     "exp": _exp,
     "expm1": _expm1,
     "tanh": _tanh,
-    "log": logarithm,
+    "log": _log,
     "log1p": _log1p,
     "erf": _erf,
     "normcdf": _normcdf,

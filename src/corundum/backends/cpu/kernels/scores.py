@@ -1,17 +1,20 @@
 """The sums of binary cross-entropy and of absolute error, in one pass.
 
-The arithmetic outlasts the memory traffic, so it is cut to the bone: a block of elements is summed in its own dtype, and
-by logarithms without special cases. The rare block that needs those is summed again.
+The arithmetic takes longer than the memory traffic. So a block of elements is first summed in its own dtype, by
+logarithms without special cases, and the rare block that needs those is summed again.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from corundum.backends.cpu.dsl.functions import logarithm
+from corundum.backends.cpu.dsl.functions import join_logarithm, split_logarithm
 from corundum.backends.cpu.dsl.kernel import Kernel
+from corundum.backends.cpu.dsl.pointer import Pointer
+from corundum.backends.cpu.dsl.target import Target
 from corundum.backends.cpu.dsl.value import Value
 from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.formula import Access, Operation, Total
@@ -38,7 +41,7 @@ class Scores:
     y: Access
 
     def emit(self, k: Kernel, given: Given) -> None:
-        lanes, first = k.target.lanes(self.dtype), given.chunk * given.piece
+        lanes, first = _lanes(k.target, self.dtype), given.chunk * given.piece
         last = (first + given.piece).minimum(given.count)
         totals = [Total(k, Operation(Sum(()), (), self.dtype), lanes) for _ in given.parts]
         with k.loop(first // given.width, (last - 1) // given.width + 1) as row:
@@ -51,32 +54,43 @@ class Scores:
             left, right = (first - row * given.width).maximum(0), (last - row * given.width).minimum(given.width)
             with k.loop(left, right, _BLOCK_VECTORS * lanes) as start:
                 stop = (start + _BLOCK_VECTORS * lanes).minimum(right)
-                sums = [k.variable(k.constant(0, self.dtype, lanes)) for _ in totals]
-                unusual = k.variable(self._bits(k.constant(0, self.dtype, lanes)))
                 whole = stop - (stop - start) % lanes
-                with k.loop(start, whole, lanes) as column:
-                    p, y = load(column, lanes)
-                    if self.wanted.loss:
-                        unusual.value |= self._beyond_bounds(p)
-                    for running, term in zip(sums, self._terms(p, y, careful=False), strict=True):
-                        running.value += term
-                again = (unusual.value < 0).any()
+                sums, again = self._hurry(k, given.scratch.cast(self.dtype), load, start, whole)
                 with k.when(~again):
-                    for total, running in zip(totals, sums, strict=True):
-                        total.add(running.value)
+                    for total, value in zip(totals, sums, strict=True):
+                        total.add(value)
                 for column, count in k.vectors(again.select(start, whole), stop, lanes):
-                    for total, term in zip(totals, self._terms(*load(column, count), careful=True), strict=True):
+                    p, y = load(column, count)
+                    loss = _entropy(y, *(log.maximum(LOWEST_LOG) for log in (p.call("log"), (-p).call("log1p"))))
+                    for total, term in zip(totals, self._wanted(loss, abs(y - p)), strict=True):
                         total.add(term)
         for parts, total in zip(given.parts, totals, strict=True):
             parts.store(given.chunk, total.value)
 
-    def _terms(self, p: Value, y: Value, careful: bool) -> list[Any]:
-        terms = [abs(y - p)] if self.wanted.error else []
+    def _hurry(
+        self, k: Kernel, scratch: Pointer, load: Callable[[Value, int], list[Value]], start: Value, stop: Value
+    ) -> tuple[list[Value], Value]:
+        """The sums over whole vectors, and whether a special case has spoilt them."""
+        lanes = _lanes(k.target, self.dtype)
+        loss, error = (k.variable(k.constant(0, self.dtype, lanes)) for _ in range(2))
+        unusual = k.variable(self._bits(k.constant(0, self.dtype, lanes)))
+        # Two loops, as the processor cannot look far enough ahead to overlap the turns of one so long.
+        with k.loop(start, stop, lanes) as column:
+            p, y = load(column, lanes)
+            error.value += abs(y - p)
+            if self.wanted.loss:
+                unusual.value |= self._beyond_bounds(p)
+                halves = *split_logarithm(p, special_cases=False), *split_logarithm(1 - p, -p, special_cases=False)
+                for number, half in enumerate(halves):
+                    scratch.store((column - start) * 4 + number * lanes, half)
         if self.wanted.loss:
-            logs = [logarithm(p, special_cases=careful), logarithm(1 - p, -p, special_cases=careful)]
-            of_one, of_zero = (log.maximum(LOWEST_LOG) if careful else log for log in logs)
-            terms.insert(0, (y - 1).multiply_add(of_zero, -(y * of_one)))
-        return terms
+            with k.loop(start, stop, lanes) as column:
+                kept = [scratch.load((column - start) * 4 + number * lanes, lanes) for number in range(4)]
+                loss.value += _entropy(load(column, lanes)[1], join_logarithm(*kept[:2]), join_logarithm(*kept[2:]))
+        return self._wanted(loss.value, error.value), (unusual.value < 0).any()
+
+    def _wanted(self, loss: Value, error: Value) -> list[Value]:
+        return [loss] * self.wanted.loss + [error] * self.wanted.error
 
     def _bits(self, x: Value) -> Value:
         return x.bits_as(int32 if self.dtype == float32 else int64)
@@ -88,6 +102,14 @@ class Scores:
         return (bits - low) | (one - 1 - bits)
 
 
+def _entropy(y: Value, of_one: Value, of_zero: Value) -> Any:
+    return (y - 1).multiply_add(of_zero, -(y * of_one))
+
+
+def _lanes(target: Target, dtype: DType) -> int:
+    return 2 * target.lanes(dtype)
+
+
 def layouts(primitive: BinaryScores, p: Form, y: Form) -> Layouts:
     return Layouts((None, None), ((),) * (primitive.loss + primitive.error))
 
@@ -96,7 +118,7 @@ def scores(steps: Steps, primitive: BinaryScores, chain: Chain, p: Place, y: Pla
     rows, columns = split_axes(replace(chain, shape=p.shape, loads=(p, y), stores=()), order_of(p.strides))
     accesses = (Access(Walk.along(place, rows), *Walk.along(place, columns).strides) for place in (p, y))
     kernel = Scores(primitive, chain.seeds[0], *accesses)
-    piece, chunks = cut(p.spec.size, chunks_for(p.spec.size), steps.target.lanes(kernel.dtype))
+    piece, chunks = cut(p.spec.size, chunks_for(p.spec.size), _lanes(steps.target, kernel.dtype))
     parts = [Place.new(Spec((chunks, 1), float64)) for _ in chain.written]
     arguments: dict[str, Any] = {"p": p, "y": y, "parts": parts, "count": p.spec.size, "piece": piece}
     arguments["width"] = math.prod(p.shape[axis] for axis in columns)
