@@ -1,12 +1,12 @@
 """The innermost loops of every product, compiled once for each shape of tile and shared by all kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
-from corundum.backends.cpu.dsl.kernel import Kernel
+from corundum.backends.cpu.dsl.kernel import Kernel, Variable
 from corundum.backends.cpu.dsl.pointer import Pointer
 from corundum.backends.cpu.dsl.target import Target
 from corundum.backends.cpu.dsl.value import Index, Value
@@ -25,7 +25,7 @@ BUSY_TOTALS = 8
 """Two multiply-adds start in each cycle, and each takes four."""
 
 _MOST_ROWS = 8  # Each has its address in a general register.
-_UNROLL = 4
+UNROLL = 4
 _SHORT_DEPTH = 128
 
 
@@ -78,7 +78,7 @@ class Tile:
 
     def for_one_run(self, depth: int) -> "Tile":
         """The tile for blocks that are one run of this depth: a plain one, if the run is short enough to notice."""
-        return replace(self, plain=depth <= _SHORT_DEPTH and depth % _UNROLL == 0)
+        return replace(self, plain=depth <= _SHORT_DEPTH and depth % UNROLL == 0)
 
     @property
     def columns(self) -> int:
@@ -122,7 +122,7 @@ class Tile:
             for (i, j), total in totals.items():
                 total.value = out.load(k.index(block.out_stride) * i + j, self.lanes)
         b, depth = k.variable(block.b), k.index(block.depth)
-        others = range(1, min(self.chains // len(cells), _UNROLL))
+        others = range(1, min(self.chains // len(cells), UNROLL))
         ways = [totals, *({cell: k.variable(k.constant(0, self.dtype, self.lanes)) for cell in cells} for _ in others)]
         with k.loop(block.taps) as tap:
             table = Pointer.at(block.table, int64) + (tap * TABLE_ROWS + first)
@@ -132,22 +132,28 @@ class Tile:
             def advance(count: int) -> None:
                 panel = Pointer.at(b.value, self.dtype)
                 for number in range(count):
-                    row = {j: panel.load(number * self.columns + j, self.lanes) for _, j in cells[: self.vectors]}
-                    way = ways[number % len(ways)]
-                    for i in range(height):
-                        factor = a[i].load(offset.value)
-                        for j, vector in row.items():
-                            way[i, j].value = k.in_order(vector.multiply_add(factor, way[i, j].value))
+                    self.add_outer_product(k, ways[number % len(ways)], a, offset.value, panel + number * self.columns)
                     offset.value = k.opaque(offset.value + block.step)
                 b.value = (panel + count * self.columns).address
 
-            with k.loop(depth // _UNROLL):
-                advance(_UNROLL)
-                fetch()
-            with k.loop(0 if self.plain else depth % _UNROLL):
+            with k.loop(depth // UNROLL):
+                advance(UNROLL)
+                if len(ways) == 1:  # Otherwise it is bound by its own loads.
+                    fetch()
+            with k.loop(0 if self.plain else depth % UNROLL):
                 advance(1)
         for (i, j), total in totals.items():
             out.store(k.index(block.out_stride) * i + j, sum((way[i, j].value for way in ways[1:]), total.value))
+
+    def add_outer_product(
+        self, k: Kernel, totals: dict[tuple[int, int], Variable], a: Sequence[Pointer], offset: Index, b: Pointer
+    ) -> None:
+        """One step of the depth: an element of each row of `a`, times a row of a panel."""
+        row = {j: b.load(j, self.lanes) for i, j in totals if not i}
+        for i, start in enumerate(a):
+            factor = start.load(offset)
+            for j, vector in row.items():
+                totals[i, j].value = k.in_order(vector.multiply_add(factor, totals[i, j].value))
 
     def pack(self, steps: Steps, b: Place, stacked: int = 0) -> Place:
         """`b`, which is `[*stack, *depth, columns]`, as `[*stack, panels, *depth, self.columns]` in this tile's dtype.

@@ -28,7 +28,7 @@ class Backward(Loop):
         with share.rounds() as round_:
             for turn, stage in enumerate(stages):
                 later, more = stages[turn - 1], round_ < given.last_round
-                with k.when(round_ % len(stages) == turn), share.groups() as column:
+                with k.when(round_ % len(stages) == turn), k.loop(share.left, share.right, self.tile.columns) as column:
                     share.wishes.clear()
                     with k.when(more):
                         self._wish(share, stage, share.step(round_), column)

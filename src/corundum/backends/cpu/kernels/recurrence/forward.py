@@ -10,23 +10,34 @@ from corundum.backends.cpu.runtime.launch import Given
 from corundum.ir.dtypes import float64
 from corundum.primitives.cells import Stage
 
+_PENDING = 16  # Rows times groups whose gates are computed together, so that their long chains of arithmetic overlap.
+
 
 @dataclass(frozen=True)
 class Forward(Loop):
     def emit(self, k: Kernel, given: Given) -> None:
-        share, cell, width = Share(k, given, self), self.cell, self.tile.columns
-        products = share.scratch.floats(share.rows * (cell.gates * width))
+        share, stages = Share(k, given, self), self.cell.stages
+        span = (k.index(_PENDING) // share.rows).maximum(1) * self.tile.columns
+        products = share.scratch.floats(span * share.rows * self.cell.gates)
         with share.rounds() as round_:
-            for stage in cell.stages:
-                with k.when(round_ % len(cell.stages) == stage.number), share.groups() as column:
-                    self._wish(share, stage, share.step(round_), column)
-                    with k.loop(stage.gates.start, stage.gates.stop) as gate:
-                        out = products + gate * width
-                        share.multiply(round_, 0, stage.gates, gate, column, out, cell.gates * width, add=False)
-                    for lanes in share.widths(column):
-                        if self.epsilon is not None:
-                            self._normalize(share, stage, share.step(round_), column, lanes, products)
-                        self._advance(share, stage, round_, column, lanes, products)
+            for stage in stages:
+                with k.when(round_ % len(stages) == stage.number), k.loop(share.left, share.right, span) as left:
+                    self._groups(share, stage, round_, (left, (left + span).minimum(share.right)), products)
+
+    def _groups(self, share: Share, stage: Stage, round_: Value, span: tuple[Value, Value], products: Pointer) -> None:
+        """The products of some groups, `[groups, rows, gates, columns]`, and then their gates."""
+        k, step, width, gates = share.k, share.step(round_), self.tile.columns, self.cell.gates
+        with k.loop(*span, width) as column:
+            own = products + (column - span[0]) * share.rows * gates
+            self._wish(share, stage, step, column)
+            with k.loop(stage.gates.start, stage.gates.stop) as gate:
+                share.multiply(round_, 0, stage.gates, gate, column, own + gate * width, gates * width, add=False)
+        with k.loop(*span, width) as column:
+            own = products + (column - span[0]) * share.rows * gates
+            for lanes in share.widths(column):
+                if self.epsilon is not None:
+                    self._normalize(share, stage, step, column, lanes, own)
+                self._advance(share, stage, round_, column, lanes, own)
 
     def _wish(self, share: Share, stage: Stage, step: Value, column: Value) -> None:
         share.wishes.clear()

@@ -80,9 +80,6 @@ class Share:
         first = self.given.round * self.given.rounds_each
         return self.k.loop(first, first + self.given.rounds_each)
 
-    def groups(self) -> Any:
-        return self.k.loop(self.left, self.right, self.loop.tile.columns)
-
     def widths(self, column: Value) -> Iterator[int]:
         """The caller's loop body is emitted for a whole group, and for the last one if that is narrower."""
         whole, rest = divmod(self.loop.units, self.loop.tile.columns)
@@ -112,7 +109,7 @@ class Share:
         """Have a group's piece of the `wanted` parts of a sequence fetched during its products."""
         start, stride = self.at(sequence, parts, step, 0) + column, self.given.strides[1] * (parts * self.loop.units)
         lines = range(0, self.loop.tile.columns, CACHE_LINE // sequence.dtype.itemsize)
-        with self.k.loop(wanted[0], wanted[-1] + 1) as part:
+        with self.k.when(self.rows > 1), self.k.loop(wanted[0], wanted[-1] + 1) as part:
             for offset in lines:
                 self.wishes.add_column(start + (part * self.loop.units + offset), self.rows, stride)
 
@@ -131,10 +128,7 @@ class Share:
         shift = round_ % 2 * given.batch * self.loop.stride + slot * self.loop.pitch
         with k.loop(0, units, length) as start:
             b = first + start * width
-            # A single pass over the rows gains nothing from fetching ahead: the panel streams as fast as it can.
-            ahead = following.unless(start + length < units, b + length * width).unless(
-                self.rows <= self.loop.tile.rows, b
-            )
+            ahead = following.unless(start + length < units, b + length * width)
             depth = (units - start).minimum(length)
             block = Block(self.rows, self.table, b, out, stride, depth, ahead, start + int(add), shift=shift + start)
             multiply_block(k, given, self.wishes, block)
