@@ -174,3 +174,9 @@ def test_questions_about_dtypes():
 def test_mistakes_are_named(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake()
+
+
+def test_tensors_and_arrays_can_give_lengths():
+    counted = cr.arange(cr.asarray(3))
+    assert (counted.dtype, counted.tolist()) == (cr.int64, [0, 1, 2])
+    assert cr.zeros(np.array([2, 1])).shape == (2, 1)

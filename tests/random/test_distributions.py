@@ -102,3 +102,11 @@ def test_mistakes_raise_and_leave_the_stream_alone(mistake, error):
     with pytest.raises(error):
         mistake()
     assert random.get_state() == state
+
+
+def test_parameters_may_be_lists_but_a_tuple_is_a_misplaced_shape():
+    assert random.bernoulli([0.0, 1.0]).tolist() == [False, True]
+    assert random.normal([1.0, 2.0], [0.0, 0.0]).tolist() == [1, 2]
+    assert cr.floor(random.uniform([1.0, 5.0], [1.5, 5.5])).tolist() == [1, 5]
+    with pytest.raises(TypeError, match=r"size=\(2, 3\)"):
+        random.normal((2, 3))

@@ -518,3 +518,87 @@ def test_a_hand_written_optimizer_makes_its_state_in_the_step(compile):
     for _ in range(4):
         step()
         yield p
+
+
+@compiled_equals_eager(retraces=2)
+def test_a_large_array_is_guarded_however_it_becomes_a_tensor(compile):
+    table = np.ones((600, 600), np.float32)
+    steps = compile(lambda: cr.from_dlpack(table)[0, :2] * 2), compile(lambda: cr.asarray([table[0, :2]]) * 2)
+    for value in 1, 5:
+        table[0] = value
+        yield from (step() for step in steps)
+
+
+@compiled_equals_eager(retraces=2)
+def test_a_parameters_own_attributes_are_guarded(compile):
+    p = nn.Parameter(batch())
+    p.factor = 2.0
+    captured, given = compile(lambda: p * p.factor), compile(lambda q: q * q.factor)
+    for p.factor in 2.0, 3.0:
+        yield captured()
+        yield given(p)
+
+
+@compiled_equals_eager(retraces=1)
+def test_a_write_to_data_shows_in_the_same_step(compile):
+    first, second = nn.Parameter(batch()), nn.Parameter(batch())
+
+    @compile
+    def step(data, p):
+        data += 1
+        return p * 2
+
+    for p in first, second, first:
+        yield step(p.data, p)
+    yield step(batch(), first)
+    yield from (first, second)
+
+
+@compiled_equals_eager(retraces=0)
+def test_data_that_leaves_a_step_still_writes_through(compile):
+    p = nn.Parameter(batch())
+    compile(lambda: p.data)()[0] = 7
+    yield p
+
+
+@compiled_equals_eager(retraces=2)
+def test_a_container_under_two_names_is_one(compile):
+    state, twice = {"h": batch()}, [batch()]
+
+    @compile
+    def captured(given):
+        given["h"] = given["h"] + 1
+        return state["h"] * 2
+
+    @compile
+    def repeated(one, other):
+        one[0] = one[0] + 1
+        return other[0] * 2
+
+    for _ in range(3):
+        yield captured(state)
+        yield repeated(twice, twice)
+
+
+@compiled_equals_eager(retraces=2)
+def test_the_order_of_a_dict_is_guarded_and_replayed(compile):
+    ordered = collections.OrderedDict(a=cr.asarray(1.0), b=cr.asarray(2.0))
+    stacked, queue = compile(lambda: cr.stack(list(ordered.values()))), dict(ordered)
+
+    @compile
+    def rotate():
+        key, _ = queue
+        queue[key] = queue.pop(key)
+        return queue[key] * 2
+
+    for key in "aba":
+        ordered.move_to_end(key)
+        yield stacked()
+        yield rotate()
+
+
+@compiled_equals_eager(retraces=0)
+def test_each_call_returns_its_own_array(compile):
+    step = compile(lambda: np.zeros(2))
+    step()[0] = 1
+    yield step()

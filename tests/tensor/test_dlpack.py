@@ -58,3 +58,30 @@ def test_a_compiled_step_sees_shared_weights_change_and_leaves_them_alone():
     array *= 3
     assert step(cr.ones((2, 8))).max().item() == 24
     assert (array == 3).all()
+
+
+class Product(cr.Function):
+    @staticmethod
+    def forward(ctx, x, weight):
+        ctx.save_for_backward(x)
+        return x * weight
+
+    @staticmethod
+    def backward(ctx, grad):
+        return None, grad * ctx.saved_tensors[0]
+
+
+@pytest.mark.parametrize("multiply", [cr.multiply, cr.compile(cr.multiply), Product.apply])
+def test_the_tape_keeps_a_batch_whose_buffer_is_refilled(multiply):
+    buffer, weight = np.full(2, 3, np.float32), cr.ones(2, requires_grad=True)
+    loss = multiply(cr.from_dlpack(buffer), weight).sum()
+    buffer[:] = 5
+    loss.backward()
+    assert weight.grad.tolist() == [3, 3]
+
+
+def test_astype_copies_shared_memory():
+    buffer = np.ones(2, np.float32)
+    x = cr.astype(cr.from_dlpack(buffer), cr.float32)
+    buffer[:] = 5
+    assert x.tolist() == [1, 1]

@@ -261,3 +261,80 @@ def test_pickling_keeps_the_class_and_the_gradient():
     assert type(restored) is nn.Parameter
     assert (restored.tolist(), restored.grad.tolist(), restored.dtype) == ([1, 2], [1, 1], cr.bfloat16)
     assert restored.requires_grad
+
+
+def test_overwriting_any_view_of_a_parameter_raises():
+    layer = nn.Linear(3, 2).requires_grad_(False)
+    p = layer.weight
+    for view in p.T, p.reshape(-1), p.detach(), p[0].data, p[0][:2], layer.state_dict()["weight"]:
+        with pytest.raises(ValueError, match="lost"):
+            view.zero_()
+        assert not view.copy().zero_().any()
+    leaf = p.detach().requires_grad_()
+    leaf.data.fill_(2)
+    assert leaf.tolist() == [[2, 2, 2]] * 2
+
+
+def test_data_is_no_way_round_a_lost_write():
+    x = matrix()
+    with pytest.raises(ValueError, match="lost"):
+        x[0].data[1] = 5
+    with pytest.raises(ValueError, match="lost"):
+        x[0].data.zero_()
+    with pytest.raises(ValueError, match="lost"):
+        x[0].data -= 1
+    row = x[0]
+    row.data[1] = 5
+    row.data -= 1
+    assert row.tolist() == [-1, 4, 1]
+
+
+def test_an_array_is_written_in_place_by_a_tensor():
+    array = alias = np.ones(2, np.float32)
+    alias += cr.asarray([1.0, 2.0])
+    assert alias is array
+    assert array.tolist() == [2, 3]
+
+
+def test_numpy_cannot_write_to_a_tensor():
+    x = cr.zeros(2)
+    with pytest.raises(ValueError, match="read-only"):
+        np.exp(np.ones(2), out=x)
+    with pytest.raises(TypeError):
+        np.add.at(x, [0], 1)
+    assert x.tolist() == [0, 0]
+
+
+def test_a_list_is_never_compared_by_identity():
+    x = cr.asarray([1, 2])
+    assert cr.equal(x, [1, 3]).tolist() == [True, False]
+    with pytest.raises(TypeError, match="asarray"):
+        operator.eq(x, [1, 2])
+
+
+def test_floats_become_integers_alike_on_every_way_in():
+    floats = np.array([np.nan, 1e30, -1.5])
+    for x in cr.asarray(floats, dtype=cr.int32), cr.asarray(floats).to("int32"):
+        assert x.tolist() == [0, 2**31 - 1, -1]
+
+
+def test_gradients_stay_finite_where_the_true_ones_are():
+    x = cr.asarray([1e-6, 1e6], requires_grad=True)
+    (x**-4).sum().backward()
+    assert_allclose(x.grad, [-4e30, -4e-30], rtol=1e-6)
+    flat = cr.ones(3, requires_grad=True)
+    flat.std().backward()
+    assert flat.grad.tolist() == [0, 0, 0]
+
+
+def test_no_grad_covers_the_body_of_a_generator_and_not_its_caller():
+    @cr.no_grad()
+    def modes():
+        sent = yield cr.is_grad_enabled()
+        yield sent, cr.is_grad_enabled()
+
+    generator = modes()
+    assert next(generator) is False
+    assert cr.is_grad_enabled()
+    assert generator.send(7) == (7, False)
+    assert list(generator) == []

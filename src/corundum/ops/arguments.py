@@ -20,12 +20,19 @@ def as_tensor(x: TensorLike) -> Tensor:
     return x if isinstance(x, Tensor) else asarray(x)
 
 
+def as_operand(x: TensorLike) -> Tensor | Number:
+    """A number stays one, so that it adapts to the tensor that it meets."""
+    x = _plain(x)
+    return x if isinstance(x, int | float) else as_tensor(x)
+
+
 def as_floating(x: TensorLike) -> Tensor:
     return as_tensor(x)._floating()
 
 
 def as_shape(shape: ShapeLike) -> Shape:
-    lengths = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+    given: Any = shape if isinstance(shape, Sequence) or getattr(shape, "shape", None) else [shape]
+    lengths = tuple(map(operator.index, given))
     if any(length < 0 for length in lengths):
         raise ShapeError(f"{lengths} is no shape: a length cannot be negative.")
     return lengths

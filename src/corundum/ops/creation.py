@@ -4,6 +4,8 @@ import operator
 from math import ceil
 from typing import Any
 
+import numpy as np
+
 from corundum.ir.dtypes import Number, as_dtype, float32, float64, int64
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Order, Shape, row_major
@@ -74,7 +76,8 @@ def arange(
     start: float, /, stop: float | None = None, step: float = 1, *, dtype: Any = None, device: str | None = None
 ) -> Tensor:
     """From `start` up to but not including `stop`. A single number is the `stop`, and the start is then zero."""
-    start, stop = (0, start) if stop is None else (start, stop)
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    start, stop, step = (x.item() if isinstance(x, Tensor | np.ndarray) else x for x in bounds)
     if step == 0:
         raise ValueError("arange needs a step that is not zero.")
     natural = default_dtype(start, stop, step)

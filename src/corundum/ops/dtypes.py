@@ -38,8 +38,9 @@ class IntegerLimits(NamedTuple):
 
 
 def astype(x: TensorLike, dtype: Any, /, *, copy: bool = True, device: str | None = None) -> Tensor:
-    """`x` in another dtype. Tensors are values, so `copy` changes nothing."""
-    converted = as_tensor(x).astype(dtype)
+    """`x` in another dtype. Tensors are values, so `copy` matters only for memory that `from_dlpack` shares."""
+    x = as_tensor(x)
+    converted = x.copy() if copy and as_dtype(dtype) == x.dtype else x.astype(dtype)
     return converted if device is None else converted.to(device)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from corundum.ir.dtypes import bool_, is_floating
 from corundum.ir.primitive import Primitive
-from corundum.ops.arguments import TensorLike, as_floating, as_tensor, promoted
+from corundum.ops.arguments import TensorLike, as_floating, as_operand, as_tensor, promoted
 from corundum.primitives import elementwise, transcendental
 from corundum.tensor import Tensor
 
@@ -45,7 +45,7 @@ def _binary(name: str, meaning: str, compute: Callable[[Any, Any], Any]) -> Bina
     def function(x1: TensorLike, x2: TensorLike, /) -> Tensor:
         if not (isinstance(x1, Tensor) or isinstance(x2, Tensor)):
             x1, x2 = promoted(x1, x2)
-        return compute(x1, x2)  # type: ignore[no-any-return]
+        return compute(as_operand(x1), as_operand(x2))  # type: ignore[no-any-return]
 
     return _named(function, name, meaning)  # type: ignore[no-any-return]
 

@@ -61,6 +61,8 @@ def _comparison(primitive: Primitive, compare: Any, *, swapped: bool = False) ->
     general = _binary(primitive, swapped=swapped)
 
     def method(self: "Operators", other: Any) -> Any:
+        if isinstance(other, list | tuple):  # Python would fall back on identity, and answer False.
+            raise TypeError(f"{self.spec} cannot be compared with a {type(other).__name__}. Convert that with asarray.")
         if type(other) is int and self.dtype.kind in "iu":
             lowest, highest = extremes(self.dtype)
             if not lowest <= other <= highest:  # The dtype cannot hold it, so every element compares alike.

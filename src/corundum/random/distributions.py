@@ -8,7 +8,7 @@ from corundum import ops
 from corundum.ir.dtypes import INTEGER, DType, as_dtype, extremes, float32, int64, is_floating, uint64, working
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Shape
-from corundum.ops.arguments import ShapeLike, TensorLike, as_shape, as_tensor
+from corundum.ops.arguments import ShapeLike, TensorLike, as_operand, as_shape, as_tensor
 from corundum.random.generator import draw
 from corundum.tensor import Tensor
 
@@ -17,6 +17,12 @@ def _floating(name: str, dtype: Any) -> DType:
     if not is_floating(found := as_dtype(dtype)):
         raise DTypeError(f"{name} gives floats, not {found}.")
     return found
+
+
+def _parameter(name: str, value: TensorLike) -> TensorLike:
+    if isinstance(value, tuple):  # Far more likely a shape than a parameter for each element.
+        raise TypeError(f"{name} takes the shape as a later argument. Write {name}(size={value}).")
+    return as_operand(value)
 
 
 def _shape(name: str, size: ShapeLike, *parameters: TensorLike) -> Shape:
@@ -33,7 +39,7 @@ def _shape(name: str, size: ShapeLike, *parameters: TensorLike) -> Shape:
 
 def uniform(low: TensorLike = 0.0, high: TensorLike = 1.0, size: ShapeLike = (), *, dtype: Any = float32) -> Tensor:
     """Floats spread evenly over `[low, high)`. With other bounds than 0 and 1, rounding can give `high` itself."""
-    dtype = _floating("uniform", dtype)
+    dtype, low, high = _floating("uniform", dtype), _parameter("uniform", low), as_operand(high)
     unit = draw(_shape("uniform", size, low, high), working(dtype))
     if unit.dtype != dtype:  # Cut to the digits that the narrow float has, because rounding could reach one.
         spacing = ops.finfo(dtype).eps / 2
@@ -43,6 +49,7 @@ def uniform(low: TensorLike = 0.0, high: TensorLike = 1.0, size: ShapeLike = (),
 
 def normal(loc: TensorLike = 0.0, scale: TensorLike = 1.0, size: ShapeLike = (), *, dtype: Any = float32) -> Tensor:
     """Floats from the normal distribution with the mean `loc` and the standard deviation `scale`."""
+    loc, scale = _parameter("normal", loc), as_operand(scale)
     if isinstance(scale, int | float) and not scale >= 0:
         raise ValueError(f"normal needs a scale of at least zero, not {scale}.")
     dtype, shape = _floating("normal", dtype), _shape("normal", size, loc, scale)
@@ -53,6 +60,7 @@ def normal(loc: TensorLike = 0.0, scale: TensorLike = 1.0, size: ShapeLike = (),
 
 def bernoulli(p: TensorLike = 0.5, size: ShapeLike = (), *, dtype: Any = bool) -> Tensor:
     """True with the probability `p`, and otherwise false."""
+    p = _parameter("bernoulli", p)
     if isinstance(p, int | float) and not 0 <= p <= 1:
         raise ValueError(f"bernoulli needs a probability between 0 and 1, not {p}.")
     heads: Tensor = draw(_shape("bernoulli", size, p), float32) < p

@@ -1,6 +1,6 @@
 """One call's arguments, sorted into tensors, scalars and other objects, and the key under which its trace is kept."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +11,8 @@ from corundum.ir.spec import Form
 from corundum.tensor.guards import Guard, Signature, describe_change
 from corundum.tensor.modes import modes
 from corundum.tensor.replay import describe_forms
-from corundum.tensor.structure import Outline, flatten, rebuild
-from corundum.tensor.survey import scalar_token
+from corundum.tensor.structure import Outline, containers, flatten, rebuild
+from corundum.tensor.survey import attributes_of, scalar_token
 from corundum.tensor.tensor import Tensor, from_data
 
 _TENSOR, _ARRAY, _OBJECT = ("a tensor",), ("an array",), ("an object",)
@@ -48,17 +48,18 @@ class Key(NamedTuple):
 
 
 class Call:
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], whole: Container[int] = ()) -> None:
+        """Lists and dicts whose ids are in `whole` are not taken apart, and count as objects."""
         self.given = args, kwargs
         self.leaves: list[Any] = []
-        self.outline = flatten(self.given, self.leaves)
+        self.outline = flatten(self.given, self.leaves, whole)
         self.tensors: list[Tensor] = []
         self.objects: list[Any] = []
         self.arrays: list[Tensor] = []
         """Those of `tensors` that are copies of NumPy arrays."""
         self._tokens: list[Any] = []
         for position, leaf in enumerate(self.leaves):
-            if isinstance(leaf, Tensor):
+            if isinstance(leaf, Tensor) and (type(leaf) is Tensor or not attributes_of(leaf)):
                 self.tensors.append(leaf._live())
                 self._tokens.append(_TENSOR)
             elif isinstance(leaf, np.ndarray):
@@ -74,6 +75,11 @@ class Call:
 
     def with_leaves(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return rebuild(self.outline, iter(leaves))  # type: ignore[no-any-return]
+
+    def aliased_containers(self, guard: Guard) -> set[int]:
+        """The ids of the lists and dicts among the arguments that the function can also reach in another way."""
+        found = [id(container) for container in containers(self.given, self.outline)]
+        return {each for each in found if each in guard.numbers or found.count(each) > 1}
 
     def key(self, guard: Guard) -> Key:
         # A tensor is known by its slot in the survey, or else by where among the arguments it first appears.

@@ -40,6 +40,9 @@ class Compiled(Wrapper, Generic[R]):
             return self.__wrapped__(*args, **kwargs)  # type: ignore[no-any-return]
         with step_lock:
             replay, cells, guard = self._cache.find(call)
+            if replay.effects.rebindings and (aliased := call.aliased_containers(guard)):
+                call = Call(args, kwargs, aliased)  # A write to a copy of one would not show under its other name.
+                replay, cells, guard = self._cache.find(call)
             mutable = containers(call.given, call.outline) if replay.uses_containers else ()
             return replay.run(cells, guard, mutable)  # type: ignore[no-any-return]
 

@@ -11,10 +11,12 @@ from corundum.backends import backend_for
 from corundum.compiler.backend import Storage
 from corundum.ir.dtypes import Array, DType, Number, as_dtype, float32, float64, is_floating
 from corundum.ir.errors import DTypeError, ShapeError
+from corundum.ir.spec import Spec
+from corundum.primitives.elementwise import Cast
 
 
 def number_array(number: Number, dtype: DType) -> Array:
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         return np.asarray(float(number) if is_floating(dtype) else number, dtype)
 
 
@@ -40,7 +42,9 @@ def as_array(data: Any, dtype: DType | None) -> Array:
         dtype = float32 if array.dtype == float64 and _is_pythonic(data) else as_dtype(array.dtype)
     elif array.dtype.kind == "c":
         raise DTypeError(f"A tensor of {dtype} cannot hold complex numbers.")
-    with np.errstate(over="ignore", invalid="ignore"):
+    if dtype.kind in "iu" and is_floating(array.dtype) and not _is_pythonic(data):  # To saturate, as astype does.
+        return Cast(dtype).compute([array], [Spec(array.shape, dtype)])[0]
+    with np.errstate(all="ignore"):
         # Straight from Python's integers, which NumPy then checks against the dtype's range.
         return np.asarray(data if dtype.kind in "iu" and _is_pythonic(data) else array, dtype)
 

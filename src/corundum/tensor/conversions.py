@@ -10,10 +10,31 @@ from corundum.ir.errors import DTypeError, ShapeError
 from corundum.primitives.operators import Operators
 from corundum.tensor import dlpack
 
+_REFLECTED: dict[np.ufunc, str] = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.divide: "__rtruediv__",
+    np.floor_divide: "__rfloordiv__",
+    np.remainder: "__rmod__",
+    np.power: "__rpow__",
+    np.matmul: "__rmatmul__",
+    np.bitwise_and: "__rand__",
+    np.bitwise_or: "__ror__",
+    np.bitwise_xor: "__rxor__",
+    np.left_shift: "__rlshift__",
+    np.right_shift: "__rrshift__",
+    np.equal: "__eq__",
+    np.not_equal: "__ne__",
+    np.less: "__gt__",
+    np.less_equal: "__ge__",
+    np.greater: "__lt__",
+    np.greater_equal: "__le__",
+}
+
 
 class Conversions(Operators):
     __slots__ = ()
-    __array_priority__ = 1000  # NumPy then leaves `array + tensor` to us.
 
     def _values(self, purpose: str) -> Array:
         """The contents, read-only. `purpose` names who asks, for the error that a traced tensor raises."""
@@ -55,6 +76,19 @@ class Conversions(Operators):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._values("NumPy"), dtype, copy=copy)
+
+    def __array_ufunc__(self, function: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        # `array + tensor` comes this way, and gives a tensor. So does `array += tensor`, which must write to the array.
+        if (
+            method == "__call__"
+            and function in _REFLECTED
+            and not kwargs
+            and isinstance(args[0], np.ndarray | np.generic)
+        ):
+            return getattr(self, _REFLECTED[function])(args[0])
+        if method == "at" and isinstance(args[0], Conversions):  # It would write even to a read-only array.
+            return NotImplemented
+        return self.__array_function__(getattr(function, method), (), args, kwargs)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
         # Left alone, np.mean(x) would call x.mean with arguments that only arrays take.

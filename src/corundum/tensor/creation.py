@@ -37,6 +37,8 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
         return asarray(x.detach(), device=device) if copy or device else x.detach()
     array = dlpack.view(x)
     as_dtype(array.dtype)
+    if modes.trace is not None:
+        modes.trace.watch(array)
     if copy or modes.trace is not None:
         return asarray(array, device=device)
     try:

@@ -8,7 +8,7 @@ from corundum.ir.spec import Spec
 from corundum.tensor.modes import modes, no_grad
 from corundum.tensor.precision import AutocastMode
 from corundum.tensor.tape import Record
-from corundum.tensor.tensor import Tensor, attach, from_number, link_of, new_cell
+from corundum.tensor.tensor import Tensor, attach, from_number, link_of, new_cell, unchanging
 
 
 class Context:
@@ -20,7 +20,9 @@ class Context:
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep the values that these tensors have now, as `saved_tensors`."""
-        self.saved_tensors = tuple(None if tensor is None else tensor.detach() for tensor in tensors)
+        self.saved_tensors = tuple(
+            None if tensor is None else new_cell(unchanging(tensor._live()._data), modes.trace) for tensor in tensors
+        )
 
 
 class Function:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from operator import call, is_
 from typing import Any
 
-from corundum.tensor.survey import Place, Survey, scalar_token
+from corundum.tensor.survey import Place, Survey, attributes_of, scalar_token
 from corundum.tensor.tensor import Tensor
 from corundum.tensor.watched import epoch
 
@@ -105,6 +105,8 @@ class Guard:
         if type(old) is not type(new):
             return False
         if isinstance(old, Tensor):
+            if attributes_of(old) or attributes_of(new):
+                return False
             swaps.append((old, new))
             return self.slots[id(old)] not in self._aliased and id(new) not in self.slots
         if isinstance(old, tuple):

@@ -125,7 +125,7 @@ class Methods(Operators):
     def std(self, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Self:
         """The square root of `var`. Where the elements are all equal, its gradient is zero."""
         variance = self._variance(axis, correction, keepdims)
-        flat = variance == 0
+        flat: Self = operator.eq(variance, 0)
         return self._like_floating(Sqrt()(variance + flat) * ~flat)
 
     def _variance(self, axis: Axes, correction: float, keepdims: bool) -> Self:

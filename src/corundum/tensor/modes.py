@@ -2,10 +2,11 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from inspect import isgeneratorfunction
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from corundum.ir.dtypes import DType
 
@@ -48,12 +49,30 @@ class GradientMode:
         modes.gradients = modes.outer_gradients.pop()
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        if isgeneratorfunction(function):
+            return wraps(function)(lambda *args, **kwargs: self._resuming(function(*args, **kwargs)))  # type: ignore[return-value]
+
         @wraps(function)
         def in_mode(*args: P.args, **kwargs: P.kwargs) -> R:
             with self:
                 return function(*args, **kwargs)
 
         return in_mode
+
+    def _resuming(self, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        """A generator's body runs after its call has returned, so the mode is entered each time that it resumes."""
+        resume: Callable[[Any], Any] = generator.send
+        given = None
+        while True:
+            try:
+                with self:
+                    item = resume(given)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, given = generator.send, (yield item)
+            except BaseException as error:
+                resume, given = generator.throw, error
 
 
 def no_grad() -> GradientMode:

@@ -2,7 +2,7 @@
 
 import pickle
 import zlib
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -37,9 +37,13 @@ class Holder:
     def write(self, key: Any, value: Any) -> None:
         raise AssertionError("a subclass writes")
 
+    def changes(self, before: dict[Any, Any], after: dict[Any, Any]) -> Sequence[tuple[Any, Any]]:
+        """The writes that lead from one of its contents to another."""
+        return _differences(before, after)
+
     def restore(self, contents: dict[Any, Any]) -> None:
-        for key, _ in _differences(self.contents(), contents):
-            self.write(key, contents.get(key, MISSING))
+        for key, value in self.changes(self.contents(), contents):
+            self.write(key, value)
 
     def describe(self, key: Any) -> str:
         return f"{self.path}[{key!r}]" if isinstance(key, str | int) else f"{self.path}[a {type(key).__name__}]"
@@ -52,7 +56,14 @@ class Items(Holder):
         return partial(dict.get, self.target, key, MISSING)
 
     def contents(self) -> dict[Any, Any]:
-        return dict(dict.items(self.target))
+        builtin: Any = OrderedDict if isinstance(self.target, OrderedDict) else dict  # It keeps its own order.
+        return dict(builtin.items(self.target))
+
+    def changes(self, before: dict[Any, Any], after: dict[Any, Any]) -> Sequence[tuple[Any, Any]]:
+        order = [key for key in before if key in after] + [key for key in after if key not in before]
+        if all(map(is_, order, after)):
+            return _differences(before, after)
+        return [*((key, MISSING) for key in before), *after.items()]  # Only a new entry goes to the end.
 
     def write(self, key: Any, value: Any) -> None:
         # The nearest built-in class, because an OrderedDict keeps books of its own.
@@ -67,6 +78,8 @@ class Items(Holder):
 
 class Attributes(Items):
     """The `__dict__` of an object."""
+
+    changes = Holder.changes  # Another thread must never find it empty.
 
     def write(self, key: Any, value: Any) -> None:
         super().write(key, value)
@@ -230,7 +243,7 @@ class Journal:
         writes, error = [], None
         for holder, before in self._before:
             after = holder.contents()
-            if changes := _differences(before, after):
+            if changes := holder.changes(before, after):
                 holder.restore(before)
                 writes += [Write(holder, key, value) for key, value in changes]
                 full_deque = isinstance(holder.target, deque) and holder.target.maxlen is not None

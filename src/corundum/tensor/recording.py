@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from typing import Any
 
+import numpy as np
+
 from corundum.ir.graph import Input, Output, Value
 from corundum.ir.spec import is_dense
 from corundum.tensor.backward import Backward, blueprint_of
@@ -66,7 +68,8 @@ class Recording:
             return Source.ARGUMENT, self._containers[id(leaf)]
         if id(leaf) in self._guard.numbers:
             return Source.SURVEY, self._guard.numbers[id(leaf)]
-        return Source.CONSTANT, leaf
+        fresh = isinstance(leaf, set) or (isinstance(leaf, np.ndarray) and leaf.base is None)
+        return Source.FRESH if fresh else Source.CONSTANT, leaf
 
     def _escape(self, cell: Any) -> None:
         """Note that a traced cell outlives the call, and so does its `grad`."""
@@ -102,6 +105,8 @@ class Recording:
                 effects.required.append((positions[cell], True))
             if cell._grad is not None:
                 effects.grads.append((positions[cell], positions[cell._grad]))
+            if isinstance(cell._origin, Tensor) and cell._origin in positions:
+                effects.origins.append((positions[cell], positions[cell._origin]))
         return effects
 
     def _rebinding(self, write: Write, template: Template) -> Rebinding:
@@ -118,14 +123,19 @@ class Recording:
         pinned = [found.real for found in stand_ins if found.named and id(found.real) not in guard.slots]
         pool = [*self._arguments, *guard.tensors, *pinned]
         captured = range(len(self._arguments), len(pool))
-        pool += [None if owner.grad is None else trace.by_cell[owner.grad].real for owner in trace.grads_read]
+        pool += [None if found is None else found.real for _, _, found in trace.followed]
         routes = defaultdict(list)
         for position, tensor in enumerate(pool):
             routes[id(tensor)].append(position)
         sources = [routes[id(found.real)][0] for found in stand_ins]
         return Assumptions(
             pinned=pinned,
-            grads=[(routes[id(owner.real)][0], owner.grad is None) for owner in trace.grads_read],
+            followed=[(routes[id(owner.real)][0], name, found is None) for owner, name, found in trace.followed],
+            direct=[
+                position
+                for position, found in enumerate(stand_ins)
+                if found.cell._data is not found.value and not isinstance(found.cell._origin, Tensor)
+            ],
             sources=sources,
             same=[(routes[id(found.real)][0], other) for found in stand_ins for other in routes[id(found.real)][1:]],
             forms=[found.form for found in stand_ins],

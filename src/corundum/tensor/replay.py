@@ -1,7 +1,8 @@
 """A finished trace: what it assumed, its blueprint, and the writes that follow a successful run.
 
 A call has a *pool* of tensors: its arguments, those that the survey found, those that the trace met in some other
-way, and the `grad`s that it read. Its *cells* are the blueprint's inputs, picked from the pool, then the new tensors.
+way, and those that it reached through another's `grad` or `data`. Its *cells* are the blueprint's inputs, picked from
+the pool, then the new tensors.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,7 +19,7 @@ from corundum.tensor.constants import number_storage
 from corundum.tensor.guards import Guard
 from corundum.tensor.places import Holder, container_holder
 from corundum.tensor.structure import Outline, rebuild
-from corundum.tensor.tensor import Tensor, new_cell, written_cell
+from corundum.tensor.tensor import Tensor, new_cell, unchanging, written_cell
 from corundum.tensor.trace import Baked, Expectation, Feed
 
 _OWNED = 3  # The references to a storage that one cell owns: that cell's, the list of inputs', and getrefcount's.
@@ -31,6 +32,7 @@ class Source(Enum):
     SURVEY = auto()
     ARGUMENT = auto()  # A list or a dict among the arguments.
     CONSTANT = auto()
+    FRESH = auto()  # An array or a set that the function made. Each call gets its own.
 
 
 class Template(NamedTuple):
@@ -39,7 +41,11 @@ class Template(NamedTuple):
 
     def fill(self, cells: Sequence[Tensor], guard: Guard, containers: Sequence[Any]) -> Any:
         tables = {Source.CELL: cells, Source.SURVEY: guard.objects, Source.ARGUMENT: containers}
-        return rebuild(self.outline, (tables[source][key] if source in tables else key for source, key in self.leaves))
+        leaves = (
+            tables[source][key] if source in tables else key.copy() if source is Source.FRESH else key
+            for source, key in self.leaves
+        )
+        return rebuild(self.outline, leaves)
 
 
 class Rebinding(NamedTuple):
@@ -58,8 +64,10 @@ class Rebinding(NamedTuple):
 
 class Assumptions(NamedTuple):
     pinned: list[Tensor]
-    grads: list[tuple[int, bool]]
-    """For each `grad` that was read, its owner in the pool, and whether it was None."""
+    followed: list[tuple[int, str, bool]]
+    """For each `_grad` or `_origin` that was read, its owner in the pool, its name, and whether it was None."""
+    direct: list[int]
+    """The cells that were written, and were no other tensor's `data`."""
     sources: list[int]
     same: list[tuple[int, int]]
     forms: list[Form]
@@ -72,14 +80,18 @@ class Assumptions(NamedTuple):
     def gather(self, arguments: Sequence[Tensor], guard: Guard) -> list[Tensor] | str:
         """The cells that the blueprint reads, or the reason why it does not fit them."""
         pool: list[Any] = [*arguments, *guard.tensors, *self.pinned]
-        for owner, absent in self.grads:
-            pool.append(pool[owner]._grad)
-            if (pool[-1] is None) != absent:
+        for owner, attribute, absent in self.followed:
+            pool.append(getattr(pool[owner], attribute))
+            if isinstance(pool[-1], Tensor) == absent:
+                if attribute == "_origin":
+                    return "a tensor that it writes is no longer another's data"
                 return f"the grad of a {pool[owner].spec} tensor is {'no longer' if absent else 'now'} None"
         cells = [pool[source] for source in self.sources]
         if any(pool[one] is not pool[other] for one, other in self.same):
             return "two tensors that were the same are now different"
-        if (self.pinned or self.grads) and len(set(cells)) < len(cells):
+        if any(written_cell(cells[i]) is not cells[i] for i in self.direct if cells[i]._origin is not None):
+            return "a tensor that it writes is now another's data"
+        if (self.pinned or self.followed) and len(set(cells)) < len(cells):
             return "two tensors that were different are now the same"
         try:
             forms = [cell._data.form for cell in cells]
@@ -130,6 +142,8 @@ class Effects:
     required: list[tuple[int, bool]] = field(default_factory=list)
     """Cells that end with no tape, and whether they require gradients."""
     grads: list[tuple[int, int | None]] = field(default_factory=list)
+    origins: list[tuple[int, int]] = field(default_factory=list)
+    """New cells that are the `data` of another."""
     refusals: list[tuple[int, Exception]] = field(default_factory=list)
     taping: Taping | None = None
     rebindings: list[Rebinding] = field(default_factory=list)
@@ -153,13 +167,9 @@ class Replay:
 
     def run(self, cells: list[Tensor], guard: Guard, containers: Sequence[Any]) -> Any:
         effects, taping = self.effects, self.effects.taping
-        # A write to `p.data` applies to what `p` holds now, and goes on to `p`.
-        through = [(cells[i], written_cell(cells[i])) for i, _ in effects.data if cells[i]._origin is not None]
-        for cell, target in through:
-            cell._data = target._data
         inputs = [cell._data for cell in cells]
         inputs += [number_storage(function(group), *value.spec[1:]) for group, function, value in self.feeds]
-        saved = {} if taping is None else {place: inputs[i] for place, i in taping.saved_inputs.items()}
+        saved = {} if taping is None else {place: unchanging(inputs[i]) for place, i in taping.saved_inputs.items()}
         owned = {i for i in self.blueprint.overwrites if getrefcount(inputs[i]) == _OWNED and inputs[i].exclusive()}
 
         outputs = self.blueprint.run(inputs, owned)
@@ -170,14 +180,14 @@ class Replay:
             self._join_tape(taping, cells, [saved[place] for place in range(len(saved))])
         for position, output in effects.data:
             cells[position]._data = outputs[output]
-        for cell, target in through:
-            target._data = cell._data
         for position, required in effects.required:
             cells[position]._requires_grad, cells[position]._link = required, None
         for position, error in effects.refusals:
             cells[position]._requires_grad, cells[position]._link = True, (Refusal((), (), 1, error), 0)
         for position, grad in effects.grads:
             cells[position]._grad = None if grad is None else cells[grad]
+        for position, origin in effects.origins:
+            cells[position]._origin = cells[origin]
         for rebinding in effects.rebindings:
             rebinding.apply(cells, guard, containers)
         for change in effects.afterwards:

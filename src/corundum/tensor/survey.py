@@ -50,6 +50,11 @@ def scalar_token(value: Any) -> Any:
     return None
 
 
+def attributes_of(tensor: Tensor) -> dict[str, Any]:
+    """What a user has put on a parameter, such as a factor for its learning rate."""
+    return getattr(tensor, "__dict__", {})
+
+
 class _Mention(enum.Enum):
     """What it takes for an attribute to count. `optimizer.step()` is no reason to guard a counter called `step`."""
 
@@ -106,6 +111,8 @@ class Survey:
 
     def _visit(self, path: str, item: Any) -> None:
         if isinstance(item, Tensor):
+            if (attributes := attributes_of(item)) and id(item) not in self.slots:
+                self._attributes(places.Attributes(attributes, path), type(item))
             token: Any = "tensor", self._slot(item), type(item)
         elif item is MISSING:
             token = ("nothing",)
@@ -273,7 +280,9 @@ class Survey:
 
     def _container(self, path: str, container: Any) -> None:
         holder = self._hold(places.container_holder(container, path))
-        self.measures.append(Place(container.__len__, len(container), False))
+        named = isinstance(container, dict) and all(type(key) is str for key in container)
+        gauge = partial(list, container.keys()) if named else container.__len__  # Keys can change places, too.
+        self.measures.append(Place(gauge, gauge(), False))
         self.facts.append((f"len({path})", (int, len(container))))
         for key, value in holder.contents().items():
             if isinstance(container, dict):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from corundum.backends import backend_for
-from corundum.ir.dtypes import Array, DType, Number, as_dtype, is_floating, promote
+from corundum.ir.dtypes import ALL, Array, DType, Number, as_dtype, is_floating, promote
 from corundum.ir.errors import DTypeError, GradientError, ShapeError
 from corundum.ir.graph import constant
 from corundum.ir.primitive import Keeps, Kind, Precision, Primitive
@@ -24,14 +24,23 @@ from corundum.tensor.methods import Methods
 from corundum.tensor.modes import modes, no_grad
 from corundum.tensor.precision import converted
 from corundum.tensor.tape import Link, Record, propagate
-from corundum.tensor.writes import TEMPORARY_IN_SETITEM, Origin, Writes, lost_write
+from corundum.tensor.writes import (
+    TEMPORARY_IN_GETTER,
+    TEMPORARY_IN_METHOD,
+    TEMPORARY_IN_SETITEM,
+    TEMPORARY_IN_SETTER,
+    Origin,
+    Writes,
+    lost_overwrite,
+    lost_write,
+)
 
 if TYPE_CHECKING:
     from corundum.tensor.trace import Trace
 
 
 UNREAD: Any = object()
-"""The `_grad` of a stand-in, until the trace reads or writes it."""
+"""The `_grad` and the `_origin` of a stand-in, until the trace needs them."""
 
 
 class Tensor(Methods, Writes, Conversions):
@@ -83,7 +92,7 @@ class Tensor(Methods, Writes, Conversions):
             outputs = backend_for(specs[0].device).evaluate(primitive, inputs, specs)
         else:
             outputs = trace.apply(primitive, inputs)
-        origin = Origin.VIEW if primitive.kind is Kind.VIEW else None
+        origin = operands[0]._origin_of_views() if primitive.kind is Kind.VIEW else None
         results = [new_cell(data, trace, origin) for data in outputs]
         if modes.gradients:
             for cell in cells:
@@ -110,6 +119,13 @@ class Tensor(Methods, Writes, Conversions):
         if modes.gradients and cell._requires_grad:
             alias._requires_grad, alias._link = True, link_of(cell)
         return alias
+
+    def _origin_of_views(self) -> Origin:
+        cell = self._live()
+        trained = type(self) is not Tensor or (cell._requires_grad and cell._link is None)
+        return (
+            Origin.PART if trained or self._origin is Origin.PART or isinstance(self._origin, Tensor) else Origin.VIEW
+        )
 
     def _values(self, purpose: str) -> Array:
         cell = self._live()
@@ -139,7 +155,7 @@ class Tensor(Methods, Writes, Conversions):
 
     def to(self, target: Any, /) -> "Tensor":
         """This tensor on a device, such as "cpu", or in a dtype."""
-        if not isinstance(target, str):
+        if not isinstance(target, str) or target in map(str, ALL):
             return self.astype(as_dtype(target))
         backend_for(target)
         return self.copy() if target == self.device else from_data(self.numpy(), device=target)
@@ -159,6 +175,8 @@ class Tensor(Methods, Writes, Conversions):
         if not required and cell._link is not None:
             raise GradientError("Only a leaf can stop requiring gradients, and this tensor was computed. Detach it.")
         cell._requires_grad = bool(required)
+        if required and cell._link is None and isinstance(cell._origin, Origin):
+            cell._origin = None  # A leaf of its own from now on, as in x.detach().requires_grad_().
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         self.requires_grad = requires_grad
@@ -190,7 +208,8 @@ class Tensor(Methods, Writes, Conversions):
 
     def detach(self) -> "Tensor":
         """The same values, with no way back for gradients."""
-        return new_cell(self._live()._data, modes.trace, Origin.VIEW)
+        forgotten = getrefcount(self) == TEMPORARY_IN_METHOD and self._origin is None  # No write can be meant for it.
+        return new_cell(self._live()._data, modes.trace, Origin.VIEW if forgotten else self._origin_of_views())
 
     def backward(self, gradient: Any = None, retain_graph: bool = False) -> None:
         """Add this tensor's gradient to the `grad` of every leaf that it was computed from.
@@ -221,11 +240,18 @@ class Tensor(Methods, Writes, Conversions):
     @property
     def data(self) -> "Tensor":
         """The values without the tape. Writing to it, or assigning to it, changes this tensor."""
+        temporary = getrefcount(self) == TEMPORARY_IN_GETTER
         cell = self._live()
+        if self._stands_for_another(temporary):  # As in p[0].data.zero_(), which is as lost as p[0].zero_().
+            return new_cell(cell._data, cell._trace, self._origin)
         return new_cell(cell._data, cell._trace, cell._origin if isinstance(cell._origin, Tensor) else cell)
 
     @data.setter
     def data(self, data: Any) -> None:
+        # In `x[0].data -= v`, the value holds the last reference to the slice.
+        temporary = getrefcount(self) - (isinstance(data, Tensor) and data._origin is self) == TEMPORARY_IN_SETTER
+        if temporary and self._stands_for_another(temporary):
+            raise lost_overwrite()
         cell, new = self._live(), self._tensor(data)._live()
         if cell._requires_grad and not is_floating(new.dtype):
             raise DTypeError(f"Only floats have gradients, so {new.spec} cannot be the data of one that requires them.")
@@ -251,9 +277,8 @@ class Tensor(Methods, Writes, Conversions):
     # Indexing
 
     def __getitem__(self, index: Any) -> "Tensor":
-        cell, result = self._live(), select(self, index).read(self)
-        parameter = isinstance(cell._origin, Tensor) or (cell._requires_grad and cell._link is None)
-        result._origin = Origin.PART if parameter else Origin.VIEW
+        result = select(self, index).read(self)
+        result._origin = self._origin_of_views()
         return result
 
     def __setitem__(self, index: Any, values: Any) -> None:
@@ -310,9 +335,12 @@ def _restore(kind: type[Tensor], values: Array, order: Order, device: str, requi
 
 def written_cell(cell: Tensor) -> Tensor:
     """The cell that a write to `cell` is meant for."""
+    if cell._origin is UNREAD:
+        assert cell._trace is not None
+        cell._origin = cell._trace.read_origin(cell)
     if cell._origin is Origin.ROW:
         raise lost_write("a write to `row` in `for row in x`", "x[i] = v, or row = row.copy() first")
-    return cell._origin._live() if isinstance(cell._origin, Tensor) else cell
+    return written_cell(cell._origin._live()) if isinstance(cell._origin, Tensor) else cell
 
 
 def new_cell(data: Any, trace: "Trace | None", origin: "Origin | Tensor | None" = None) -> Tensor:
@@ -365,6 +393,11 @@ def attach(results: Sequence[Tensor], record: Record) -> None:
             result._requires_grad, result._link = True, (record, position)
 
 
+def unchanging(data: Any) -> Any:
+    """`data` for the tape to keep. Another library may refill its memory before `backward`, so that is copied."""
+    return backend_for(data.spec.device).from_numpy(data.numpy()) if modes.trace is None and data.shared else data
+
+
 class _Unkept(NamedTuple):
     """In place of a value of which a gradient rule reads only the spec."""
 
@@ -380,7 +413,7 @@ class _Applied(Record):
         inputs, keeps = [cell._data for cell in cells], primitive.keeps
         saved = (
             primitive,
-            inputs if Keeps.INPUTS in keeps else [_Unkept(data.spec) for data in inputs],
+            list(map(unchanging, inputs)) if Keeps.INPUTS in keeps else [_Unkept(data.spec) for data in inputs],
             outputs if Keeps.OUTPUTS in keeps else [_Unkept(data.spec) for data in outputs],
         )
         super().__init__([link_of(cell) for cell in cells], [data.spec for data in inputs], len(outputs), saved)

@@ -73,7 +73,7 @@ class Expectation(NamedTuple):
 class Baked(NamedTuple):
     """An array whose contents became a constant."""
 
-    array: "weakref.ref[Array]"
+    array: Callable[[], Array | None]
     contents: bytes
 
 
@@ -85,7 +85,8 @@ class Trace:
     stand_ins: dict[int, StandIn] = field(default_factory=dict)
     """By the id of the real tensor, in the order of first touch."""
     by_cell: dict[Tensor, StandIn] = field(default_factory=dict)
-    grads_read: list[StandIn] = field(default_factory=list)
+    followed: list[tuple[StandIn, str, StandIn | None]] = field(default_factory=list)
+    """Each step from one tensor to another: its owner, the attribute `_grad` or `_origin`, and what was there."""
     feeds: dict[Hashable, Feed] = field(default_factory=dict)
     expectations: dict[Hashable, Expectation] = field(default_factory=dict)
     rewritten: dict[int, Hyperparameters] = field(default_factory=dict)
@@ -114,7 +115,7 @@ class Trace:
             storage = real._data
             value = Value(storage.spec)
             cell = new_cell(value, self)
-            cell._requires_grad, cell._grad = real._requires_grad, UNREAD
+            cell._requires_grad, cell._grad, cell._origin = real._requires_grad, UNREAD, UNREAD
             cell._link = link = None if real._link is None else new_cell(value, self)
             self.orders[value] = order_of(storage.form.strides)
             found = StandIn(real, cell, value, storage.form, storage.shared, real._requires_grad, link)
@@ -130,18 +131,32 @@ class Trace:
 
     def read_grad(self, cell: Tensor) -> Tensor | None:
         owner = self.by_cell[cell]
-        owner.grad = None if owner.real._grad is None else self.admit(owner.real._grad).cell
-        self.grads_read.append(owner)
+        owner.grad = self._follow(owner, "_grad")
         return owner.grad  # type: ignore[no-any-return]
+
+    def read_origin(self, cell: Tensor) -> Any:
+        """For a tensor that is `p.data`, the stand-in of `p`, so that the rest of the trace sees a write there."""
+        owner = self.by_cell[cell]
+        return self._follow(owner, "_origin") if isinstance(owner.real._origin, Tensor) else owner.real._origin
+
+    def _follow(self, owner: StandIn, attribute: str) -> Tensor | None:
+        real = getattr(owner.real, attribute)
+        found = None if real is None else self.admit(real)
+        self.followed.append((owner, attribute, found))
+        return None if found is None else found.cell
 
     def bake(self, array: Array, source: Any, device: str) -> Value:
         """A constant with the contents of `array`, which was made from `source`."""
-        if isinstance(source, np.ndarray):
+        for part in _arrays_in(source):
             # A view is gone when the trace ends, but what it showed may live on and change.
-            owner = source.base if isinstance(source.base, np.ndarray) else source
+            owner = part.base if isinstance(part.base, np.ndarray) else part
             if not any(earlier.array() is owner for earlier in self.baked):
                 self.baked.append(Baked(weakref.ref(owner), owner.tobytes()))
         return constant(array.copy("K"), device)
+
+    def watch(self, array: Array) -> None:
+        """Guard the contents of a view that only this trace holds, of memory that its owner may change."""
+        self.baked.append(Baked(lambda: array, array.tobytes()))
 
     def feed(self, group: Hyperparameters, function: Callable[[Hyperparameters], Number], dtype: DType) -> Tensor:
         self._require_current(group)
@@ -185,7 +200,8 @@ class Trace:
     def leak_error(self, value: Value) -> TraceError:
         return self._error(
             f"This {value.spec} tensor was made while {self.name} was being traced, and has no values outside it.",
-            "Return it from the step, or keep it in an attribute, a dict or a variable that the step names.",
+            "Return it from the step, alone or in a tuple, a list, a plain dict or a dataclass, "
+            "or keep it in an attribute, a dict or a variable that the step names.",
             value,
         )
 
@@ -195,6 +211,12 @@ class Trace:
             made not in (None, used)
         )
         return TraceError("\n".join([problem, *where, advice]))
+
+
+def _arrays_in(source: Any) -> list[Array]:
+    if isinstance(source, list | tuple):
+        return [array for part in source for array in _arrays_in(part)]
+    return [source] if isinstance(source, np.ndarray) else []
 
 
 def _meaning(function: Callable[..., Any]) -> Hashable:

@@ -15,7 +15,7 @@ class Origin(Enum):
     """Why a user might expect a write to this cell to show in another."""
 
     VIEW = auto()  # Other libraries would share memory here.
-    PART = auto()  # A view that indexing cut from a parameter.
+    PART = auto()  # A view of a parameter, as its `state_dict` entry is too.
     ROW = auto()  # Iteration gave it.
 
 
@@ -23,7 +23,22 @@ def lost_write(mistake: str, remedy: str) -> ValueError:
     return ValueError(f"This write would be lost: tensors are values, so {mistake} leaves x as it is. Write {remedy}.")
 
 
+def lost_overwrite() -> ValueError:
+    return lost_write(
+        "overwriting x[0], x.T, x.detach() or an entry of a state_dict",
+        "x[0] = v, x.data[0] = v, x.data.copy_(v) or load_state_dict, or copy() the view if it alone is to change",
+    )
+
+
 class _Probe:
+    @property
+    def attribute(self) -> int:
+        return getrefcount(self)
+
+    @attribute.setter
+    def attribute(self, counts: Any) -> None:
+        counts.append(getrefcount(self))
+
     def method(self) -> int:
         return getrefcount(self)
 
@@ -31,16 +46,17 @@ class _Probe:
         counts.append(getrefcount(self))
 
 
-def _references_to_a_temporary() -> tuple[int, int]:
-    """The counts that tell a method and `__setitem__` that nobody else holds their object. Interpreters differ."""
+def _references_to_a_temporary() -> list[int]:
+    """The counts that tell each kind of method that nobody else holds its object. Interpreters differ."""
     named, counts = _Probe(), list[int]()
     _Probe()[counts] = named[counts] = None
-    in_method = _Probe().method()
+    _Probe().attribute = named.attribute = counts
+    counts += [_Probe().attribute, named.attribute, _Probe().method(), named.method()]
     # Where a name costs no reference, the two cases look alike, and zero matches neither.
-    return in_method if in_method < named.method() else 0, counts[0] if counts[0] < counts[1] else 0
+    return [alone if alone < held else 0 for alone, held in zip(counts[::2], counts[1::2], strict=True)]
 
 
-TEMPORARY_IN_METHOD, TEMPORARY_IN_SETITEM = _references_to_a_temporary()
+TEMPORARY_IN_SETITEM, TEMPORARY_IN_SETTER, TEMPORARY_IN_GETTER, TEMPORARY_IN_METHOD = _references_to_a_temporary()
 
 
 def _in_place(operation: Callable[[Any, Any], Any], symbol: str) -> Any:
@@ -84,10 +100,13 @@ class Writes(Operators):
         references = getrefcount(self)
         return self._overwrite(0, references)
 
-    def _overwrite(self, source: Any, references: int) -> Self:
+    def _stands_for_another(self, temporary: bool) -> bool:
         # A part has a name in a call such as init.zeros_(x[0]), but who overwrites all of it means the parameter.
-        if self._origin is Origin.PART or (self._origin is Origin.VIEW and references == TEMPORARY_IN_METHOD):
-            raise lost_write("overwriting x[0] or x.detach()", "x[0] = v, x.data[0] = v or x.data.copy_(v)")
+        return self._origin is Origin.PART or (self._origin is Origin.VIEW and temporary)
+
+    def _overwrite(self, source: Any, references: int) -> Self:
+        if self._stands_for_another(references == TEMPORARY_IN_METHOD):
+            raise lost_overwrite()
         return self._update(lambda old: old._tensor(source, old.dtype)._broadcast(old.shape))
 
     __iadd__, __isub__ = _in_place(operator.add, "+="), _in_place(operator.sub, "-=")
