@@ -30,6 +30,8 @@ class Elementwise(Primitive):
 
     kind = Kind.ELEMENTWISE
     function: ClassVar[Any]
+    costly: ClassVar[bool] = False
+    """Whether the formula takes tens of instructions, and not a few."""
     samples: ClassVar[tuple[Sample, ...]] = (Sample((5, 19)), Sample(()), Sample((0, 3)))
 
     def infer(self, *operands: Spec) -> Spec:

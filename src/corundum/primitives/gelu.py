@@ -19,6 +19,7 @@ class Gelu(Elementwise):
     """`x` times the normal distribution function of `x`."""
 
     keeps, samples = Keeps.INPUTS, (Sample(Draw((5, 19), -6, 6)),)
+    costly = True
 
     def reference(self, x: Array) -> Any:
         return x * _distribution(x)
@@ -31,6 +32,7 @@ class Gelu(Elementwise):
 
 
 class GeluGradient(Elementwise):
+    costly = True
     samples = (Sample((5, 19), Draw((5, 19), -6, 6)),)
 
     def reference(self, grad: Array, x: Array) -> Any:

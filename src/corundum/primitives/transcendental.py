@@ -13,7 +13,7 @@ from corundum.primitives.elementwise import POSITIVE, Elementwise, where
 class Library(Elementwise):
     """A function that C's mathematics library has under the same name."""
 
-    keeps = Keeps.INPUTS
+    keeps, costly = Keeps.INPUTS, True
 
     def formula(self, x: Element) -> Element:
         return x.call(self.name)
@@ -88,7 +88,7 @@ class Cos(Library):
 
 
 class Sigmoid(Elementwise):
-    keeps = Keeps.OUTPUTS
+    keeps, costly = Keeps.OUTPUTS, True
 
     def reference(self, x: Array) -> Array:
         small = np.exp(-np.abs(x))
@@ -102,7 +102,7 @@ class Sigmoid(Elementwise):
 
 
 class Power(Elementwise):
-    function = np.power
+    function, costly = np.power, True
     precision = Precision.WIDE
     samples = (Sample(POSITIVE, (5, 19)), Sample(POSITIVE, ()))
 

@@ -54,7 +54,7 @@ class CpuBackend:
                 return blueprint.run(inputs)
         arrays = primitive.compute([storage.array for storage in inputs], outputs)
         shared = primitive.kind is Kind.VIEW and inputs[0].shared
-        return [CpuStorage(array, spec, shared) for array, spec in zip(arrays, outputs, strict=True)]
+        return [CpuStorage.of(array, spec, shared) for array, spec in zip(arrays, outputs, strict=True)]
 
     def _needs_kernel(self, primitive: Primitive, inputs: Sequence[Any], outputs: Sequence[Spec]) -> bool:
         small = outputs[0].size < SMALL_ELEMENTS

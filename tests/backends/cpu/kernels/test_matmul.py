@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from corundum.backends.cpu.kernels.shallow import Shallow
 from corundum.ir.dtypes import bfloat16, float16, float32, float64
 from corundum.primitives.elementwise import Relu
 from corundum.primitives.matmul import MatMul
@@ -29,6 +30,17 @@ def test_a_long_depth_is_cut_into_parts_before_the_chain_runs(order):
     arrays = normal(40, 9000, order=order), normal(9000, 30), normal(30)
     assert "mat_mul in parts" in labels(planned(layer, *arrays)[0])
     assert_matches_float64(layer, *arrays)
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=[target.name for target in TARGETS])
+@pytest.mark.parametrize(("depth", "columns"), [(3, 5), (22, 77), (64, 96)])
+def test_a_short_chain_runs_on_the_registers_of_a_shallow_product(depth, columns, target):
+    def layer(a, b, bias, residual):
+        return Relu()(MatMul()(a, b) + bias + residual)
+
+    arrays = normal(301, depth), normal(depth, columns), normal(columns), normal(301, columns, seed=1)
+    assert isinstance(planned(layer, *arrays)[0]._plan.steps[-1].launch.kernel, Shallow)
+    assert_matches_float64(layer, *arrays, target=on_host(target))
 
 
 def test_slices_and_broadcasts_are_operands():

@@ -9,12 +9,13 @@ from typing import Any
 from corundum.backends.cpu.kernels.formula import Access, Formula, Operation
 from corundum.backends.cpu.kernels.walk import Walk
 from corundum.compiler.plan import Buffer, Group, Place
-from corundum.ir.dtypes import DType
+from corundum.ir.dtypes import NARROW, DType
 from corundum.ir.spec import Shape, dense_strides
-from corundum.primitives.elementwise import Cast, Iota
+from corundum.primitives.elementwise import Cast, Elementwise, Iota
 from corundum.primitives.reductions import Reduction
 from corundum.primitives.views import BroadcastTo, View
 
+_SHORT = 5
 _COUNTER = Buffer(0)
 """Stands for memory in which each element is its own offset."""
 
@@ -80,6 +81,13 @@ class Chain:
     @property
     def written(self) -> list[Place]:
         return [place for _, place in self.stores]
+
+    @property
+    def is_short(self) -> bool:
+        """Whether its code is little enough to repeat for each register of a tile."""
+        narrow = any(place.spec.dtype in NARROW for place in self.places)
+        simple = all(isinstance(primitive, Elementwise) and not primitive.costly for primitive, _, _ in self.operations)
+        return len(self.operations) <= _SHORT and simple and not narrow
 
     def reduction(self, register: int) -> Reduction | None:
         number = register - len(self.seeds) - len(self.loads)

@@ -40,6 +40,7 @@ _PIXELS = 8
 _MOST_FILTERS, _LEAST_FILTERS = 256, 64  # Of a chunk.
 _MOST_UNROLLED = 1200  # Multiply-adds for one line of taps, in all the variants together.
 _PART_PIXELS = 64
+_NEAR_BYTES = 2 << 20  # Up to here, an image is likely to be in some core's cache.
 
 
 @dataclass(frozen=True)
@@ -115,19 +116,19 @@ class Lines:
                     yield uses, column, lanes
 
     def reads(
-        self, k: Kernel, x: Pointer, line: Value, step: Value, column: Value, lanes: int
+        self, k: Kernel, given: Given, line: Value, step: Value, column: Value, lanes: int
     ) -> Iterator[tuple[tuple[Index, ...], Index, Any]]:
         """Each line of taps that is inside the image and each channel of a group, with a loader of its pixels."""
-        start = x + (step * (self.advance * self.pixel_step) + column // self.filters * self.channels)
+        start = given.x + (step * (self.advance * self.pixel_step) + column // self.filters * self.channels)
         for tap in k.grid(self.taps.window.size, unroll=3 if self.channels == 1 else 1):
             offset, inside = (
                 self.taps.reader(line, tap) if self.transposed else self.taps.tap(self.taps.corner(line), tap)
             )
             with k.when(inside):
                 # The processor does not foresee these jumps. Lines that the window has met before are in the cache.
-                with k.when(
-                    not tap or self.transposed or tap[-1] + self.taps.window.stride[-1] >= self.taps.window.size[-1]
-                ):
+                window = self.taps.window
+                new = not tap or self.transposed or tap[-1] + window.stride[-1] >= window.size[-1]
+                with k.when(new), k.when(given.far != 0):
                     for pixel in range(self.advance):
                         start.prefetch(offset + (self.advance + pixel + self.last.span[0] // 2) * self.pixel_step)
                 for (channel,) in k.grid([self.channels], unroll=1 if lanes == self.filters else 4):
@@ -142,14 +143,20 @@ class Lines:
         values = line.load(channel + pixel * self.pixel_step, (groups - 1) * self.channels + 1)
         return values.shuffle([lane // self.filters * self.channels for lane in range(lanes)])
 
-    def partition(self, batch: int, unit: int, most_blocks: int | None = None) -> dict[str, Any]:
-        lines, total = batch * prod(self.taps.positions), self.groups * self.filters
+    def partition(self, x: Place, unit: int, most_blocks: int | None = None) -> dict[str, Any]:
+        lines, total = x.shape[0] * prod(self.taps.positions), self.groups * self.filters
         work = 2 * lines * self.width * total * self.channels * self.taps.window.taps * self.last.taps
         wanted = chunks_for(work, CHUNK_FLOPS // 3)
         line_piece, line_blocks = cut(lines, min(wanted, most_blocks or wanted))
         strips = max(min(ceil_divide(wanted, line_blocks), total // _LEAST_FILTERS), ceil_divide(total, _MOST_FILTERS))
         column_piece, column_blocks = cut(total, strips, lcm(unit, self.lanes))
-        return {"lines": lines, "pieces": [line_piece, column_piece], "blocks": [line_blocks, column_blocks]}
+        far = int(x.spec.nbytes > _NEAR_BYTES)
+        return {
+            "lines": lines,
+            "far": far,
+            "pieces": [line_piece, column_piece],
+            "blocks": [line_blocks, column_blocks],
+        }
 
     def chunk(self, given: Given) -> tuple[Value, tuple[Value, Value], tuple[Value, Value]]:
         """The number of a chunk's block of lines, those lines, and its filters."""
@@ -168,24 +175,31 @@ class Depthwise:
     weight_strides: Strides
     """Of each axis of the window, then of the channels in a group."""
     formula: Formula
+    in_registers: bool
+    """Whether the formula runs on the totals at once, or later on whole pixels."""
 
     def emit(self, k: Kernel, given: Given) -> None:
         lines, dtype = self.lines, working(given.x.dtype)
         block, line_range, columns = lines.chunk(given)
         out, stride = given.scratch.cast(dtype) + -columns[0], given.pieces[1] + 16
         with k.loop(*line_range) as line, k.loop(ceil_divide(lines.width, lines.pixels)) as step:
+            first = line * lines.width + step * lines.pixels
             for uses, column, lanes in lines.vectors(k, step, columns):
                 totals = [k.variable(k.constant(0, dtype, lanes)) for _ in range(lines.pixels)]
-                for leading, channel, load in lines.reads(k, given.x, line, step, column, lanes):
+                for leading, channel, load in lines.reads(k, given, line, step, column, lanes):
                     weights = given.weights + (column + dot((*leading, 0, channel), self.weight_strides))
                     factors = [weights.load(tap * self.weight_strides[-2], lanes) for tap in range(lines.last.taps)]
                     for source, pixel, tap in uses:
                         totals[pixel].value = load(source).multiply_add(factors[tap], totals[pixel].value)
                 for pixel, total in enumerate(totals):
-                    out.store(stride * pixel + column, total.value)
-            with k.loop((lines.width - step * lines.pixels).minimum(lines.pixels)) as pixel:
-                row = line * lines.width + step * lines.pixels + pixel
-                self.formula.row(k, given, row, columns, out + stride * pixel, block, ahead=lines.pixels)
+                    if not self.in_registers:
+                        out.store(stride * pixel + column, total.value)
+                        continue
+                    with k.when(lines.width % lines.pixels == 0 or step * lines.pixels + pixel < lines.width):
+                        self.formula.vectors(k, given, first + pixel, [(column, total.value)])
+            if not self.in_registers:
+                with k.loop((lines.width - step * lines.pixels).minimum(lines.pixels)) as pixel:
+                    self.formula.row(k, given, first + pixel, columns, out + stride * pixel, block, ahead=lines.pixels)
 
 
 @dataclass(frozen=True)
@@ -210,7 +224,7 @@ class DepthwiseGradient:
                 for pixel in range(lines.pixels, 2 * lines.pixels):
                     y.prefetch(column + pixel * self.y_step)
                 gradients = {pixel: y.load(column + pixel * self.y_step, lanes) for _, pixel, _ in uses}
-                for leading, channel, load in lines.reads(k, given.x, line, step, column, lanes):
+                for leading, channel, load in lines.reads(k, given, line, step, column, lanes):
                     start = sums + (column + dot((*leading, 0, channel), strides))
                     totals = {tap: start.load(tap * strides[-2], lanes) for _, _, tap in uses}
                     for source, pixel, tap in uses:
@@ -226,10 +240,10 @@ def depthwise(steps: Steps, chain: Chain, x: Place, matrices: Place, lines: Line
     if Walk.along(weights, [-2, -1]) != Walk((), (1,)):
         copy(steps, weights, weights := Place.new(weights.spec), "pack")
     lanes = sweep_lanes(steps.target)
-    sizes = lines.partition(x.shape[0], lanes)
+    sizes = lines.partition(x, lanes)
     formula, arguments = chain.bind(pixel_axes(x.spec.ndim), [1], lanes, chain.shape[1], sizes["blocks"][0])
     kernel, arguments = (
-        Depthwise(lines, weights.strides[:-2], formula),
+        Depthwise(lines, weights.strides[:-2], formula, chain.is_short),
         arguments | sizes | {"x": x, "weights": weights},
     )
     steps.launch(f"depthwise {chain.label}", kernel, arguments, prod(sizes["blocks"]), chain.written, flops=chain.flops)
@@ -237,7 +251,7 @@ def depthwise(steps: Steps, chain: Chain, x: Place, matrices: Place, lines: Line
 
 def depthwise_gradient(steps: Steps, chain: Chain, x: Place, y: Place, lines: Lines) -> None:
     axes = pixel_axes(x.spec.ndim)
-    sizes = lines.partition(x.shape[0], 1, ceil_divide(y.spec.size // y.shape[1], _PART_PIXELS))
+    sizes = lines.partition(x, 1, ceil_divide(y.spec.size // y.shape[1], _PART_PIXELS))
     parts = Place.new(Spec((sizes["blocks"][0], prod(chain.shape)), working(x.spec.dtype)))
     kernel, arguments = (
         DepthwiseGradient(lines, Walk.along(y, axes[:-1]), y.strides[-1]),

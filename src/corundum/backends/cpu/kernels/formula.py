@@ -127,6 +127,22 @@ class Formula:
         for base, walk in self._streams(given):
             wishes.add_rows(base + (columns[0] + first), walk, (row, row + count), columns[1] - columns[0])
 
+    def _registers(self, results: Sequence[Value], loaded: Sequence[Value]) -> list[Value]:
+        """That of a reduction holds its terms."""
+        registers = [*(seed.astype(dtype) for seed, dtype in zip(results, self.seeds, strict=True)), *loaded]
+        for operation in self.operations:
+            reduces = isinstance(operation.primitive, Reduction)
+            registers.append(registers[operation.arguments[0]] if reduces else operation.apply(registers))
+        return registers
+
+    def vectors(self, k: Kernel, given: Given, row: Index, results: Sequence[tuple[Index, Value]]) -> None:
+        """Run a formula without reductions on a few results that are in registers, each with its column."""
+        operands = Operands(k, self, given, row)
+        for column, result in results:
+            registers = self._registers([result], operands.load(column, result.lanes))
+            for sink, (register, (_, step)) in zip(operands.sinks, self.stores, strict=True):
+                sink.store(column * step, registers[register].broadcast(result.lanes), step)
+
     def row(
         self,
         k: Kernel,
@@ -164,11 +180,7 @@ class Formula:
             results = (
                 [seeds.load(column, lanes)] if isinstance(seeds, Pointer) else seeds(column, lanes) if seeds else ()
             )
-            own = zip(results, self.seeds, strict=True)
-            registers = [*(seed.astype(dtype) for seed, dtype in own), *operands.load(column, lanes)]
-            for operation in self.operations:
-                reduces = isinstance(operation.primitive, Reduction)
-                registers.append(registers[operation.arguments[0]] if reduces else operation.apply(registers))
+            registers = self._registers(results, operands.load(column, lanes))
             for number, (register, (_, step)) in enumerate(self.stores):
                 value = registers[register].broadcast(lanes)
                 if number in along_row:

@@ -12,6 +12,7 @@ from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.formula import Formula
 from corundum.backends.cpu.kernels.partition import Segments, partition
 from corundum.backends.cpu.kernels.scratch import Scratch
+from corundum.backends.cpu.kernels.shallow import multiply_shallow
 from corundum.backends.cpu.kernels.steps import Steps, ceil_divide, filled, round_up
 from corundum.backends.cpu.kernels.sweep import in_parts, in_working_dtype, sweep_lanes
 from corundum.backends.cpu.kernels.tile import TABLE_ROWS, Block, Tile, multiply_block
@@ -24,6 +25,7 @@ from corundum.ir.spec import dense_strides
 _PANEL_BYTES = 24 << 10  # Of one segment of a panel, which stays in the first cache while the rows pass.
 _SEGMENT_UNIT = 16
 _COPIED_ELEMENTS = 1 << 17
+_OWN_ROWS = 4
 _BLOCK_ROWS, _BLOCK_COLUMNS = 64, 192
 
 
@@ -122,7 +124,8 @@ class Product:
 
     def _widen(self, k: Kernel, given: Given, whole: Block, shift: Value, depth: Value) -> Pointer:
         """Copy a segment of narrow rows, which have one tap, behind the block's table. Returns the copy's table."""
-        table, stride = whole.table + TABLE_ROWS, (ceil_divide(self.segments.length_each, 16) | 1) * 16
+        table: Pointer = whole.table + TABLE_ROWS
+        stride = (ceil_divide(self.segments.length_each, 16) | 1) * 16
         copies = (table + TABLE_ROWS).cast(self.tile.dtype)
         with k.loop(whole.rows) as row:
             source, copy = Pointer.at(whole.table.load(row), given.a.dtype) + shift, copies + row * stride
@@ -150,6 +153,8 @@ def multiply(
     stack: Stack,
 ) -> None:
     """Seed `chain` with the product of the rows of `a`, `length` elements at each tap, and the packed `b`."""
+    if stack.size == 1 and multiply_shallow(steps, chain, rows, column, a, taps, length, b, tile):
+        return
     part_rows = prod(chain.shape[axis] for axis in rows)
     height, width = stack.shape_of_each(part_rows, chain.shape[column])
     most = _PANEL_BYTES // (tile.columns * tile.dtype.itemsize)
@@ -159,7 +164,10 @@ def multiply(
     totals = row_blocks * (1 if stack.in_columns else stack.size)
     with in_parts(steps, chain, rows, column, parts) as (chain, rows, column):
         formula, arguments = chain.bind(rows, [column], gcd(sweep_lanes(steps.target), tile.columns), width, totals)
-        rows_outside = height >= width  # Each thread takes a run of chunks, and so a share of the larger operand.
+        # Each thread takes a run of chunks. With a share of the rows it meets its own results from the kernel before,
+        # which is worth several times as much as sharing out the weights.
+        depth = taps.window.taps * length
+        rows_outside = _OWN_ROWS * height * (length + width) >= depth * width
         arguments |= {
             "a": a,
             "b": b,

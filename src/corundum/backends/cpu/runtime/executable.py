@@ -4,7 +4,6 @@ import weakref
 from array import array
 from collections.abc import Container, Sequence
 from itertools import groupby
-from operator import attrgetter
 from time import perf_counter
 from typing import Any
 
@@ -21,8 +20,6 @@ from corundum.ir.dtypes import Array
 _REGIONS = {Role.ARENA: 2, Role.KEPT: 3, Role.CONSTANT: 4}
 _INPUTS = 5
 _LAUNCH_BYTES = LAUNCH_WORDS * 8
-
-_address, _form = attrgetter("address"), attrgetter("form")
 
 
 class _Arena:
@@ -48,7 +45,7 @@ _arena = _Arena()
 
 class CpuExecutable:
     def __init__(self, plan: Plan, target: Target) -> None:
-        self._plan = plan
+        self._plan, self._forms = plan, plan.inputs
         buffers = {buffer: number for number, buffer in enumerate(dict.fromkeys(p.buffer for p in plan.outputs))}
         self._results = [buffer.nbytes for buffer in buffers]
         self._outputs = [(buffers[place.buffer], place.form) for place in plan.outputs]
@@ -93,9 +90,12 @@ class CpuExecutable:
         return [range(run[0], run[-1] + 1) for run in (list(members) for _, members in runs)]
 
     def _bases(self, inputs: Sequence[Any], results: list[int]) -> "array[int]":
-        if list(map(_form, inputs)) != self._plan.inputs:
+        forms = [storage.form for storage in inputs]
+        if forms != self._forms:
             raise ValueError("These are not the inputs that the blueprint was planned for.")
-        return array("q", [0, 0, _arena.block[1], self._kept[1], self._constants[1], *map(_address, inputs), *results])
+        self._forms = forms  # The very same objects compare faster next time.
+        addresses = [storage.address for storage in inputs]
+        return array("q", [0, 0, _arena.block[1], self._kept[1], self._constants[1], *addresses, *results])
 
     def run(self, inputs: Sequence[Any], owned: Container[int]) -> list[Any]:
         reused = {result: inputs[number] for result, number in self._overwrites.items() if number in owned}

@@ -24,20 +24,16 @@ class CpuStorage:
     def __init__(self, array: Array, spec: Spec, shared: bool = False) -> None:
         self.array, self.spec, self.shared, self.version = array, spec, shared, next(_versions)
 
-    def __getattr__(self, name: str) -> Any:
-        """The address and the form are worked out on first use, which most small eager results never come to."""
-        if name not in ("address", "form"):
-            raise AttributeError(name)
-        array = self.array
-        steps = zip(array.shape, array.strides, strict=True)
-        self.form = Form(self.spec, tuple(step // array.itemsize if n > 1 and array.size else 0 for n, step in steps))
-        self.address = address_of(array)
-        return getattr(self, name)
+    @staticmethod
+    def of(array: Array, spec: Spec, shared: bool = False) -> "CpuStorage":
+        return _Unmeasured(array, spec, shared)
 
     @classmethod
     def within(cls, memory: Array, address: int, form: Form) -> "CpuStorage":
         (shape, dtype, _), strides = form
-        storage = cls(np.ndarray(shape, dtype, memory, 0, [step * dtype.itemsize for step in strides]), form.spec)
+        storage = CpuStorage(
+            np.ndarray(shape, dtype, memory, 0, [step * dtype.itemsize for step in strides]), form.spec
+        )
         storage.address, storage.form = address, form
         return storage
 
@@ -45,7 +41,7 @@ class CpuStorage:
     def copy_of(cls, array: Array) -> "CpuStorage":
         spec = Spec(array.shape, as_dtype(array.dtype))
         if array.nbytes < RECYCLED_BYTES and array.flags.c_contiguous:
-            return cls(np.array(array, spec.dtype), spec)
+            return cls.of(np.array(array, spec.dtype), spec)
         moving = tuple(step if length > 1 else 0 for length, step in zip(array.shape, array.strides, strict=True))
         storage = cls.within(*allocate(spec.nbytes), Form(spec, dense_strides(spec.shape, order_of(moving))))
         storage.array[...] = array
@@ -56,7 +52,7 @@ class CpuStorage:
         spec = Spec(array.shape, as_dtype(array.dtype))
         if not array.flags.aligned or not array.dtype.isnative or any(step % array.itemsize for step in array.strides):
             raise BufferError(f"This {spec} array is unaligned or byte-swapped, so it can be copied but not shared.")
-        return cls(array.view(), spec, shared=True)  # A view, so that reshaping the original in place cannot show.
+        return cls.of(array.view(), spec, shared=True)  # A view, so that reshaping the original in place cannot show.
 
     def numpy(self) -> Array:
         view = self.array.view()
@@ -78,3 +74,19 @@ class CpuStorage:
     def renew(self) -> None:
         """Mark the contents as changed."""
         self.version = next(_versions)
+
+
+class _Unmeasured(CpuStorage):
+    """Works out its address and form on first use, which most small eager results never come to."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("address", "form"):
+            raise AttributeError(name)
+        array = self.array
+        steps = zip(array.shape, array.strides, strict=True)
+        self.form = Form(self.spec, tuple(step // array.itemsize if n > 1 and array.size else 0 for n, step in steps))
+        self.address = address_of(array)
+        self.__class__ = CpuStorage  # type: ignore[assignment]  # This hook slows every read, and guards make many.
+        return getattr(self, name)
