@@ -104,7 +104,8 @@ class Filter:
     def emit(self, k: Kernel, given: Given) -> None:
         totals, step = given.scratch.cast(self.stencil.dtype), self.steps[2]
         part, *tile = unravel(given.chunk, given.tiles)
-        with k.loop(given.result_phases[0] * given.result_phases[1]) as number:
+        phases = given.result_phases[0] * given.result_phases[1]
+        with k.loop(phases) as number:
             sides, lines = [], (Line(*given.result_rows), Line(*given.result_columns))
             for axis, phase in enumerate(unravel(number, given.result_phases[1:])):
                 start, whole = tile[axis] * given.tile[axis], lines[axis].phase(phase)
@@ -112,9 +113,9 @@ class Filter:
             rows, columns = (side.run for side in sides)
             with k.when((rows.length > 0) & (columns.length > 0)):
                 out = given.result + (part * given.part_size + rows.offset + columns.offset)
-                # A tile of one term and whole blocks goes from the registers straight into the result.
+                # Whole blocks of one unstrided term go from the registers straight into the result.
                 final = (rows.length % self.stencil.rows == 0) & (columns.length % self.stencil.width == 0)
-                final &= (given.terms == 1) & (step == 1 and out.dtype == totals.dtype and not self.full)
+                final &= (given.terms * phases == 1) & (step == 1 and out.dtype == totals.dtype)
                 with k.when(~final):
                     self._clear(k, totals, rows.length, columns.length)
                 with k.loop(part * given.share, (part * given.share + given.share).minimum(given.terms)) as term:
