@@ -37,7 +37,7 @@ def loops(blueprint):
 @pytest.mark.parametrize(
     ("target", "function_and_arrays", "rounds"),
     [
-        (0, case(ResetAfter(), 4, 53, 150, "lengths", batch_first=True), 4),
+        (0, case(ResetAfter(), 4, 53, 300, "lengths", batch_first=True), 4),
         (0, case(Elman("relu"), 3, 2, 403, reverse=True), 3),
         (0, case(LongShortTerm(), 3, 1, 200, dtype=float64), 3),
         (1, case(LongShortTerm(), 5, 61, 37, "lengths", reverse=True), 1),
@@ -67,7 +67,7 @@ def test_results_do_not_depend_on_the_threads():
 
 
 def test_other_steps_batches_and_directions_need_no_new_code():
-    compiled(*case(ResetAfter(), 4, 53, 150, "lengths"))
+    compiled(*case(ResetAfter(), 4, 13, 150, "lengths"))
     known = set(cache._addresses)
     compiled(*case(ResetAfter(), 9, 2, 150, "lengths", batch_first=True))
     compiled(*case(ResetAfter(), 1, 800, 150, "lengths", reverse=True))

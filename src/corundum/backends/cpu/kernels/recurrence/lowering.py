@@ -21,7 +21,9 @@ from corundum.primitives.recurrence import CheckLengths, Extras, Recurrence, Rec
 L = TypeVar("L", bound=Loop)
 
 _CHAINS = 8  # Two multiply-adds start in each cycle, and each takes four.
-_CACHED_BYTES = 128 << 10  # Weights that are this small stay in every core's second cache.
+_SMALL_BYTES = 128 << 10  # One core is through such weights before several could have met.
+_CACHED_BYTES = 1 << 20  # Each core can read all of such weights in every step, from its caches.
+_ENOUGH_CHUNKS = 8  # With cached weights, more threads than this would lose in meeting what they gain.
 _MOST_ROWS = 48  # Of a chunk, whose carry then shares the second cache with the weights.
 _MOST_NORMALIZED_ROWS = 1 << 14  # With a norm a chunk has the whole batch, whose products must fit its scratch memory.
 _LEAST_ROWS = 4  # Fewer take as long, as they wait for the weights.
@@ -57,9 +59,10 @@ def pieces(loop: Loop, steps: int, batch: int) -> Pieces:
     wanted = chunks_for(flops // len(loop.cell.stages), CHUNK_FLOPS)
     if loop.epsilon is not None:
         return Pieces((batch, 1), cut(loop.units, wanted, group))
-    least = ceil_divide(batch, _MOST_ROWS)
-    if weights * tile.dtype.itemsize <= _CACHED_BYTES or batch >= CHUNKS * 2 * tile.rows:
-        unit = tile.rows if batch >= CHUNKS * tile.rows else _LEAST_ROWS
+    least, nbytes = ceil_divide(batch, _MOST_ROWS), weights * tile.dtype.itemsize
+    large = _ENOUGH_CHUNKS * _LEAST_ROWS if nbytes <= _CACHED_BYTES else CHUNKS * 2 * tile.rows
+    if nbytes <= _SMALL_BYTES or batch >= large:
+        unit = tile.rows if batch >= 2 * _ENOUGH_CHUNKS * tile.rows else _LEAST_ROWS
         return Pieces(cut(batch, max(chunks_for(flops * steps, CHUNK_FLOPS), least), unit), (loop.units, 1))
     units = cut(loop.units, wanted, group)
     return Pieces(cut(batch, max(min(wanted // units[1], batch // (2 * tile.rows)), least), tile.rows), units)
