@@ -67,6 +67,7 @@ def test_any_geometry(seed):
         ((3, 300, 9, 21), 300, window((3, 3), before=1, after=1), 300),
         ((2, 40, 20, 19), 40, window((5, 5), stride=2, before=2, after=2), 40),
         ((2, 32, 9, 11), 32, window((3, 3), before=1, after=1), 8),
+        ((1, 16, 9001), 16, window((5,), stride=2, dilation=3, before=40, after=77), 16),
         ((2, 6, 200), 6, window((101,), before=50, after=50), 6),  # Too long a window to unroll.
     ],
 )

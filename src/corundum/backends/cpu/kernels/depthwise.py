@@ -4,8 +4,8 @@ A kernel walks along a line of the image, a few pixels at a time, so that each l
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import astuple, dataclass, replace
+from functools import cache, partial
 from itertools import groupby
 from math import lcm, prod
 from typing import Any
@@ -82,19 +82,21 @@ class Lines:
         return round_up(pixels, self.last.stride[0]) if self.transposed else pixels
 
     @property
+    def steps(self) -> int:
+        return ceil_divide(self.width, self.pixels)
+
+    @property
     def advance(self) -> int:
-        """The image's."""
+        """The image's pixels in one step."""
         return self.pixels // self.last.stride[0] if self.transposed else self.pixels * self.last.stride[0]
 
     def variants(self) -> list[tuple[range, tuple[tuple[int, int, int], ...]]]:
         """Runs of steps along a line that meet its ends alike, with each use: image pixel, output pixel and tap."""
-        (size,), (stride,), (dilation,), (before,) = (
-            self.last.size,
-            self.last.stride,
-            self.last.dilation,
-            self.last.before,
-        )
+        size, stride, dilation, before, _ = (setting for (setting,) in astuple(self.last))
+        overrun = max(self.steps * self.advance - self.length, 0)
+        edge = (size * dilation + abs(before) + overrun) // self.advance + 2  # No step further in meets an end.
 
+        @cache
         def uses(step: int) -> tuple[tuple[int, int, int], ...]:
             first = step * self.pixels
             pairs = ((pixel, tap) for pixel in range(min(self.pixels, self.width - first)) for tap in range(size))
@@ -105,7 +107,9 @@ class Lines:
                 every = [(pixel * stride + tap * dilation - before, pixel, tap) for pixel, tap in pairs]
             return tuple(sorted(use for use in every if 0 <= step * self.advance + use[0] < self.length))
 
-        runs = ((list(run), key) for key, run in groupby(range(ceil_divide(self.width, self.pixels)), uses))
+        inner = range(edge, self.steps - edge)
+        alike = groupby(range(self.steps), lambda step: uses(edge if step in inner else step))
+        runs = ((list(run), key) for key, run in alike)
         return [(range(run[0], run[-1] + 1), key) for run, key in runs]
 
     def vectors(self, k: Kernel, step: Value, columns: tuple[Value, Value]) -> Iterator[tuple[Any, Value, int]]:
@@ -144,26 +148,21 @@ class Lines:
         return values.shuffle([lane // self.filters * self.channels for lane in range(lanes)])
 
     def partition(self, x: Place, unit: int, most_blocks: int | None = None) -> dict[str, Any]:
-        lines, total = x.shape[0] * prod(self.taps.positions), self.groups * self.filters
-        work = 2 * lines * self.width * total * self.channels * self.taps.window.taps * self.last.taps
-        wanted = chunks_for(work, CHUNK_FLOPS // 3)
-        line_piece, line_blocks = cut(lines, min(wanted, most_blocks or wanted))
-        strips = max(min(ceil_divide(wanted, line_blocks), total // _LEAST_FILTERS), ceil_divide(total, _MOST_FILTERS))
+        count, total = x.shape[0] * prod(self.taps.positions) * self.steps, self.groups * self.filters
+        work = 2 * count * self.pixels * total * self.channels * self.taps.window.taps * self.last.taps
+        wanted = chunks_for(work, CHUNK_FLOPS // 6)
+        piece, blocks = cut(count, min(wanted, most_blocks or wanted))
+        strips = max(min(ceil_divide(wanted, blocks), total // _LEAST_FILTERS), ceil_divide(total, _MOST_FILTERS))
         column_piece, column_blocks = cut(total, strips, lcm(unit, self.lanes))
         far = int(x.spec.nbytes > _NEAR_BYTES)
-        return {
-            "lines": lines,
-            "far": far,
-            "pieces": [line_piece, column_piece],
-            "blocks": [line_blocks, column_blocks],
-        }
+        return {"steps": count, "far": far, "pieces": [piece, column_piece], "blocks": [blocks, column_blocks]}
 
     def chunk(self, given: Given) -> tuple[Value, tuple[Value, Value], tuple[Value, Value]]:
-        """The number of a chunk's block of lines, those lines, and its filters."""
+        """The number of a chunk's block, its steps as counted through all lines, and its filters."""
         block, strip = unravel(given.chunk, given.blocks[1:])
         first, left = block * given.pieces[0], strip * given.pieces[1]
         last, right = (
-            (first + given.pieces[0]).minimum(given.lines),
+            (first + given.pieces[0]).minimum(given.steps),
             (left + given.pieces[1]).minimum(self.groups * self.filters),
         )
         return block, (first, last), (left, right)
@@ -180,9 +179,10 @@ class Depthwise:
 
     def emit(self, k: Kernel, given: Given) -> None:
         lines, dtype = self.lines, working(given.x.dtype)
-        block, line_range, columns = lines.chunk(given)
+        block, steps, columns = lines.chunk(given)
         out, stride = given.scratch.cast(dtype) + -columns[0], given.pieces[1] + 16
-        with k.loop(*line_range) as line, k.loop(ceil_divide(lines.width, lines.pixels)) as step:
+        with k.loop(*steps) as number:
+            line, step = unravel(number, [lines.steps])
             first = line * lines.width + step * lines.pixels
             for uses, column, lanes in lines.vectors(k, step, columns):
                 totals = [k.variable(k.constant(0, dtype, lanes)) for _ in range(lines.pixels)]
@@ -204,7 +204,7 @@ class Depthwise:
 
 @dataclass(frozen=True)
 class DepthwiseGradient:
-    """Each block of lines sums into its own part, `[*window, channels, filters]`."""
+    """Each block of steps sums into its own part, `[*window, channels, filters]`."""
 
     lines: Lines
     y_lines: Walk
@@ -212,13 +212,14 @@ class DepthwiseGradient:
 
     def emit(self, k: Kernel, given: Given) -> None:
         lines, filters = self.lines, self.lines.groups * self.lines.filters
-        block, line_range, columns = lines.chunk(given)
+        block, steps, columns = lines.chunk(given)
         shape = (*lines.taps.window.size, lines.last.taps, lines.channels, filters)
         sums, strides = given.parts + block * prod(shape), dense_strides(shape)[:-1]
         with k.loop(prod(shape[:-1])) as row:
             for column, lanes in k.vectors(*columns, lines.lanes, filters):
                 sums.store(row * filters + column, k.constant(0, sums.dtype, lanes))
-        with k.loop(*line_range) as line, k.loop(ceil_divide(lines.width, lines.pixels)) as step:
+        with k.loop(*steps) as number:
+            line, step = unravel(number, [lines.steps])
             y = given.y + (self.y_lines.offset(line) + step * (lines.pixels * self.y_step))
             for uses, column, lanes in lines.vectors(k, step, columns):
                 for pixel in range(lines.pixels, 2 * lines.pixels):
@@ -242,10 +243,8 @@ def depthwise(steps: Steps, chain: Chain, x: Place, matrices: Place, lines: Line
     lanes = sweep_lanes(steps.target)
     sizes = lines.partition(x, lanes)
     formula, arguments = chain.bind(pixel_axes(x.spec.ndim), [1], lanes, chain.shape[1], sizes["blocks"][0])
-    kernel, arguments = (
-        Depthwise(lines, weights.strides[:-2], formula, chain.is_short),
-        arguments | sizes | {"x": x, "weights": weights},
-    )
+    arguments |= sizes | {"x": x, "weights": weights}
+    kernel = Depthwise(lines, weights.strides[:-2], formula, chain.is_short)
     steps.launch(f"depthwise {chain.label}", kernel, arguments, prod(sizes["blocks"]), chain.written, flops=chain.flops)
 
 
@@ -253,10 +252,8 @@ def depthwise_gradient(steps: Steps, chain: Chain, x: Place, y: Place, lines: Li
     axes = pixel_axes(x.spec.ndim)
     sizes = lines.partition(x, 1, ceil_divide(y.spec.size // y.shape[1], _PART_PIXELS))
     parts = Place.new(Spec((sizes["blocks"][0], prod(chain.shape)), working(x.spec.dtype)))
-    kernel, arguments = (
-        DepthwiseGradient(lines, Walk.along(y, axes[:-1]), y.strides[-1]),
-        {"x": x, "y": y, "parts": parts},
-    )
+    kernel = DepthwiseGradient(lines, Walk.along(y, axes[:-1]), y.strides[-1])
+    arguments = {"x": x, "y": y, "parts": parts}
     label = f"depthwise {chain.label.split(' + ')[0]} in parts"
     steps.launch(label, kernel, arguments | sizes, prod(sizes["blocks"]), [parts], flops=chain.flops)
     combine_parts(steps, replace(chain, label=f"finish {chain.label}", flops=0), [*axes[1:], 1], [0], parts, Sum(()))

@@ -120,6 +120,9 @@ class Formula:
             if isinstance(base, Pointer) and access.step == 1 and all(access.rows.strides)
         ][:_MOST_STREAMS]
 
+    def _coming(self, given: Given, row: Index, ahead: int) -> list[Pointer]:
+        return [base + walk.offset(row + ahead) for base, walk in self._streams(given) if ahead]
+
     def wish(
         self, given: Given, wishes: Wishes, row: Index, count: Index, columns: tuple[Value, Value], first: Index = 0
     ) -> None:
@@ -135,9 +138,13 @@ class Formula:
             registers.append(registers[operation.arguments[0]] if reduces else operation.apply(registers))
         return registers
 
-    def vectors(self, k: Kernel, given: Given, row: Index, results: Sequence[tuple[Index, Value]]) -> None:
+    def vectors(
+        self, k: Kernel, given: Given, row: Index, results: Sequence[tuple[Index, Value]], ahead: int = 0
+    ) -> None:
         """Run a formula without reductions on a few results that are in registers, each with its column."""
         operands = Operands(k, self, given, row)
+        for stream in self._coming(given, row, ahead):
+            stream.prefetch(results[0][0])
         for column, result in results:
             registers = self._registers([result], operands.load(column, result.lanes))
             for sink, (register, (_, step)) in zip(operands.sinks, self.stores, strict=True):
@@ -173,7 +180,7 @@ class Formula:
             before = sink.load(offset, terms.lanes, step)
             sink.store(offset, totals[number].primitive.formula(before, terms.astype(before.dtype)), step)
 
-        coming = [base + (walk.offset(row + ahead) + first) for base, walk in self._streams(given) if ahead]
+        coming = [stream + first for stream in self._coming(given, row, ahead)]
         for column, lanes in k.vectors(*columns, self.lanes, self.columns):
             for stream in coming:
                 stream.prefetch(column)

@@ -8,7 +8,7 @@ from corundum.backends.cpu.kernels.steps import CHUNK_FLOPS, ceil_divide, chunks
 from corundum.backends.cpu.kernels.tile import Tile
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 64)
-_PART_DEPTH = 128  # Less, and a part's result costs more to store than to compute.
+_PART_DEPTH = 512  # Less, and storing a part's result shows beside computing it.
 SHARED_BY = 4
 """If so many chunks need the same block of an operand, it is copied once for all of them."""
 

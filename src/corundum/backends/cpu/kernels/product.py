@@ -22,7 +22,7 @@ from corundum.backends.cpu.runtime.launch import Given
 from corundum.compiler.plan import Place
 from corundum.ir.spec import dense_strides
 
-_PANEL_BYTES = 24 << 10  # Of one segment of a panel, which stays in the first cache while the rows pass.
+_PANEL_BYTES = 16 << 10  # Of one segment of a panel, which stays in the first cache while the rows pass.
 _SEGMENT_UNIT = 16
 _COPIED_ELEMENTS = 1 << 17
 _OWN_ROWS = 4

@@ -44,7 +44,7 @@ class Shallow:
                 for i in range(tile.rows):
                     with k.when(i == 0 or first + i < bottom):
                         sums = [(column + j, totals[i, j].shuffle(range(min(tile.lanes, width - j)))) for j in starts]
-                        self.formula.vectors(k, given, first + i, sums)
+                        self.formula.vectors(k, given, first + i, sums, ahead=tile.rows)
 
     def _multiply(
         self, k: Kernel, given: Given, corners: list[list[Value]], column: Value, starts: range

@@ -15,7 +15,7 @@ CHUNKS = 64
 """What a large kernel is cut into, however many threads there are, so that its sums are always the same."""
 CHUNK_ELEMENTS = 8192
 """The least that is worth handing to another thread, for a kernel that is bound by memory."""
-CHUNK_FLOPS = 300_000
+CHUNK_FLOPS = 600_000
 """The same, for one that is bound by arithmetic."""
 
 

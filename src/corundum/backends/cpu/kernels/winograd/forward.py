@@ -142,7 +142,7 @@ class Winograd:
         with k.loop(0, channels, size) as start:
             depth = (channels - start).minimum(size)
             self.weights.transform(k, given, table, panel, start, depth, weights, plane)
-            following = given.weights + (start + size < channels).select(
+            following: Pointer = given.weights + (start + size < channels).select(
                 panel * (taps * tap) + (start + size) * tile.columns, (panel + 1) * (taps * tap)
             )
             share = PLANES // taps  # The planes during which one tap is fetched.
