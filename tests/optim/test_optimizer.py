@@ -23,6 +23,18 @@ def stepper(optimizer):
     return step
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_replacing_a_group_by_a_plain_dict_raises_before_any_update(compiled):
+    a, b = vector(), vector()
+    optimizer = optim.SGD([{"params": [a]}, {"params": [b]}], lr=0.25)
+    step = cr.compile(stepper(optimizer)) if compiled else stepper(optimizer)
+    step()
+    optimizer.param_groups[1] = {**optimizer.param_groups[1], "lr": 0.5}
+    with pytest.raises(TypeError, match=r"param_groups\[1\].update"):
+        step()
+    assert a.tolist() == b.tolist() == [0.5, 1]
+
+
 def test_groups_have_their_own_settings_and_may_be_added_later():
     a, b, c = vector(), vector(), vector()
     optimizer = optim.SGD([{"params": [a]}, {"params": b, "lr": 0.5, "name": "head"}], lr=0.25)

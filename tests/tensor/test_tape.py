@@ -98,6 +98,20 @@ def test_the_gradient_mode_nests_decorates_and_belongs_to_a_thread():
     assert cr.is_grad_enabled()
 
 
+def test_the_gradient_modes_decorate_without_parentheses():
+    @cr.enable_grad
+    def taped(x):
+        return x * 2
+
+    @cr.no_grad
+    def both(x):
+        return x * 3, taped(x)
+
+    assert [(y.item(), y.requires_grad) for y in both(leaf(1.0))] == [(3, False), (2, True)]
+    with pytest.raises(TypeError, match="decorate a function, not False"):
+        cr.no_grad(False)
+
+
 class ScaledRounding(cr.Function):
     """Passes gradients as if it did not round."""
 

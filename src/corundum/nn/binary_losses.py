@@ -5,7 +5,7 @@ from numbers import Real
 from corundum.ir.dtypes import working
 from corundum.ir.errors import ShapeError
 from corundum.nn.arguments import require_choice, require_floating, require_shape, require_tensor
-from corundum.nn.losses import _REDUCTIONS, Loss, _reduced
+from corundum.nn.losses import REDUCTIONS, Loss, reduced
 from corundum.primitives.binary_losses import (
     BinaryCrossEntropy,
     BinaryCrossEntropyWithLogits,
@@ -55,7 +55,7 @@ def binary_cross_entropy(
     `input` and `target` hold probabilities, and anything outside `[0, 1]` raises. `weight` broadcasts to their shape.
     """
     _require_pair(who := "binary_cross_entropy", input, target, weight=weight)
-    require_choice(who, "reduction", reduction, _REDUCTIONS)
+    require_choice(who, "reduction", reduction, REDUCTIONS)
     CheckProbabilities(f"{who}: the input")(input.detach())
     CheckProbabilities(f"{who}: the target")(target.detach()._floating())
     if weight is None and reduction != "none":
@@ -76,13 +76,13 @@ def binary_cross_entropy_with_logits(
     `pos_weight` scales the term `target * log(sigmoid(input))`. Both weights broadcast to the shape of `input`.
     """
     _require_pair(who := "binary_cross_entropy_with_logits", input, target, weight=weight, pos_weight=pos_weight)
-    require_choice(who, "reduction", reduction, _REDUCTIONS)
+    require_choice(who, "reduction", reduction, REDUCTIONS)
     positive = input._constant(1, working(input.dtype)) if pos_weight is None else pos_weight
     return _weighted(BinaryCrossEntropyWithLogits()(input, target, positive), weight, reduction, input)
 
 
 def _weighted(losses: Tensor, weight: Tensor | None, reduction: str, input: Tensor) -> Tensor:
-    return _reduced(losses if weight is None else losses * weight, reduction, input.dtype)
+    return reduced(losses if weight is None else losses * weight, reduction, input.dtype)
 
 
 def _require_pair(who: str, input: Tensor, target: Tensor, **weights: Tensor | None) -> None:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from corundum.ir.dtypes import INTEGER, int64, working
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.nn.arguments import count, require_choice, require_floating, require_tensor
-from corundum.nn.losses import _REDUCTIONS, Loss, _reduced
+from corundum.nn.losses import REDUCTIONS, Loss, reduced
 from corundum.ops import maximum, where
 from corundum.primitives.ctc import CheckAlignment, CtcLoss
 from corundum.tensor import Tensor, asarray
@@ -32,7 +32,7 @@ def ctc_loss(
     """
     require_floating("ctc_loss", log_probs)
     require_tensor("ctc_loss", targets)
-    require_choice("ctc_loss", "reduction", reduction, _REDUCTIONS)
+    require_choice("ctc_loss", "reduction", reduction, REDUCTIONS)
     if log_probs.ndim not in (2, 3):
         raise ShapeError(f"ctc_loss takes [steps, batch, classes], with or without the batch, not {log_probs.spec}.")
     steps, batch, classes = log_probs.shape if log_probs.ndim == 3 else (len(log_probs), 1, log_probs.shape[1])
@@ -54,7 +54,7 @@ def ctc_loss(
         losses = where(losses == inf, 0, losses)
     if reduction == "mean":
         losses = losses / maximum(lengths, 1)
-    return _reduced(losses.reshape(log_probs.shape[1:-1]), reduction, log_probs.dtype)
+    return reduced(losses.reshape(log_probs.shape[1:-1]), reduction, log_probs.dtype)
 
 
 def _integers(name: str, x: Tensor) -> Tensor:

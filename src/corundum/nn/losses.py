@@ -20,10 +20,10 @@ from corundum.primitives.softmax import CrossEntropy, LogSoftmax
 from corundum.tensor import Tensor
 from corundum.tensor.precision import loss_dtype
 
-_REDUCTIONS = ("mean", "sum", "none")
+REDUCTIONS = ("mean", "sum", "none")
 
 
-def _reduced(losses: Tensor, reduction: str, dtype: DType) -> Tensor:
+def reduced(losses: Tensor, reduction: str, dtype: DType) -> Tensor:
     total = losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
     return total.astype(loss_dtype(dtype))
 
@@ -44,7 +44,7 @@ def cross_entropy(
     """
     require_floating("cross_entropy", input)
     require_tensor("cross_entropy", target)
-    require_choice("cross_entropy", "reduction", reduction, _REDUCTIONS)
+    require_choice("cross_entropy", "reduction", reduction, REDUCTIONS)
     require_fraction("cross_entropy", "label_smoothing", label_smoothing)
     logits = input.astype(working(input.dtype)).reshape(input.shape if input.ndim > 1 else (1, *input.shape))
     if logits.ndim < 2 or not logits.shape[1]:
@@ -61,13 +61,13 @@ def cross_entropy(
         if ignore_index >= 0:
             raise ValueError("cross_entropy: ignore_index applies to labels, and the target holds probabilities.")
         losses = _against_probabilities(logits, target, weight, label_smoothing)
-        return _reduced(losses.reshape(rows), reduction, input.dtype)
+        return reduced(losses.reshape(rows), reduction, input.dtype)
     if target.shape != rows:
         raise ShapeError(f"cross_entropy of {input.spec} and {target.spec}: the labels need the shape {list(rows)}.")
     losses, shares = _against_labels(logits, target, weight, ignore_index, label_smoothing)
     if reduction == "mean":
         return (losses.sum() / shares.sum()).astype(loss_dtype(input.dtype))
-    return _reduced(losses.reshape(rows), reduction, input.dtype)
+    return reduced(losses.reshape(rows), reduction, input.dtype)
 
 
 def _against_probabilities(logits: Tensor, target: Tensor, weight: Tensor | None, smoothing: float) -> Tensor:
@@ -102,7 +102,7 @@ def _against_labels(
 def _difference(who: str, input: Tensor, target: Tensor, reduction: str) -> Tensor:
     require_floating(who, input)
     require_tensor(who, target)
-    require_choice(who, "reduction", reduction, _REDUCTIONS)
+    require_choice(who, "reduction", reduction, REDUCTIONS)
     difference = input.astype(working(input.dtype)) - target
     if input.shape != target.shape:
         warnings.warn(f"{who} broadcasts {input.spec} against {target.spec}, which is rarely meant.", stacklevel=3)
@@ -112,18 +112,18 @@ def _difference(who: str, input: Tensor, target: Tensor, reduction: str) -> Tens
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """The squared differences."""
     difference = _difference("mse_loss", input, target, reduction)
-    return _reduced(difference * difference, reduction, input.dtype)
+    return reduced(difference * difference, reduction, input.dtype)
 
 
 def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """The absolute differences."""
-    return _reduced(abs(_difference("l1_loss", input, target, reduction)), reduction, input.dtype)
+    return reduced(abs(_difference("l1_loss", input, target, reduction)), reduction, input.dtype)
 
 
 class Loss(Module):
     def __init__(self, *, reduction: str = "mean") -> None:
         super().__init__()
-        require_choice(type(self).__name__, "reduction", reduction, _REDUCTIONS)
+        require_choice(type(self).__name__, "reduction", reduction, REDUCTIONS)
         self.reduction = reduction
 
 

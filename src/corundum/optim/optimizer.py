@@ -116,6 +116,12 @@ class Optimizer:
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. `closure` is called first, and its result returned."""
+        for number, group in enumerate(self.param_groups):
+            if not isinstance(group, Hyperparameters):  # Converting it would lose later writes to the user's dict.
+                raise TypeError(
+                    f"{self._name}: param_groups[{number}] is a {type(group).__name__} that the optimizer did not "
+                    f"make. Change a group with param_groups[{number}].update(...), and add one with add_param_group."
+                )
         with enable_grad():
             loss = None if closure is None else closure()
         with no_grad():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from inspect import isgeneratorfunction
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, overload
 
 from corundum.ir.dtypes import DType
 
@@ -49,6 +49,8 @@ class GradientMode:
         modes.gradients = modes.outer_gradients.pop()
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        if not callable(function):
+            raise TypeError(f"no_grad and enable_grad decorate a function, not {function!r:.60}.")
         if isgeneratorfunction(function):
             return wraps(function)(lambda *args, **kwargs: self._resuming(function(*args, **kwargs)))  # type: ignore[return-value]
 
@@ -75,14 +77,22 @@ class GradientMode:
                 resume, given = generator.throw, error
 
 
-def no_grad() -> GradientMode:
-    """Record nothing for `backward` in this thread: `with no_grad():`, or `@no_grad()` on a function."""
-    return GradientMode(False)
+@overload
+def no_grad() -> GradientMode: ...
+@overload
+def no_grad(function: Callable[P, R], /) -> Callable[P, R]: ...
+def no_grad(function: Any = None, /) -> Any:
+    """Record nothing for `backward` in this thread: `with no_grad():`, or `@no_grad` on a function."""
+    return GradientMode(False) if function is None else GradientMode(False)(function)
 
 
-def enable_grad() -> GradientMode:
+@overload
+def enable_grad() -> GradientMode: ...
+@overload
+def enable_grad(function: Callable[P, R], /) -> Callable[P, R]: ...
+def enable_grad(function: Any = None, /) -> Any:
     """Undo an enclosing `no_grad`."""
-    return GradientMode(True)
+    return GradientMode(True) if function is None else GradientMode(True)(function)
 
 
 def is_grad_enabled() -> bool:
