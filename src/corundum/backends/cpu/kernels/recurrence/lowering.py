@@ -56,7 +56,8 @@ def pieces(loop: Loop, steps: int, batch: int) -> Pieces:
     """
     tile, weights = loop.tile, loop.cell.gates * loop.units**2
     group, flops = max(tile.columns, loop.line), 2 * weights * max(batch, _LEAST_ROWS)
-    wanted = chunks_for(flops // len(loop.cell.stages), CHUNK_FLOPS)
+    # A power of two, which threads are likeliest to share evenly: in so short a round none can help another out.
+    wanted = 1 << (chunks_for(flops // len(loop.cell.stages), CHUNK_FLOPS) - 1).bit_length()
     if loop.epsilon is not None:
         return Pieces((batch, 1), cut(loop.units, wanted, group))
     least, nbytes = ceil_divide(batch, _MOST_ROWS), weights * tile.dtype.itemsize
