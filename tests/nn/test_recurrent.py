@@ -215,7 +215,7 @@ X, H = cr.zeros((4, 3, 6)), cr.zeros((1, 3, 5))
         (lambda: nn.GRU(6, 5)(X.astype(cr.int64)), cr.DTypeError, "floating-point"),
         (lambda: nn.GRU(6, 5, 2)(X, H), cr.ShapeError, r"h_0 must have the shape \[2, 3, 5\]"),
         (lambda: nn.GRU(6, 5)(X[:, 0], H), cr.ShapeError, r"h_0 must have the shape \[1, 5\]"),
-        (lambda: nn.GRU(6, 5)(X, (H, H)), cr.DTypeError, "takes a tensor"),
+        (lambda: nn.GRU(6, 5)(X, (H, H)), cr.DTypeError, "one tensor, not a tuple"),
         (lambda: nn.LSTM(6, 5)(X, H), cr.DTypeError, r"pair \(h_0, c_0\)"),
         (lambda: nn.LSTM(6, 5)(X, (H, None)), cr.DTypeError, "takes a tensor"),
         (lambda: nn.GRU(6, 5)(X, lengths=[1, 2]), cr.ShapeError, r"lengths must have the shape \[3\]"),

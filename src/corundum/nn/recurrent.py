@@ -116,6 +116,8 @@ class RecurrentLayers(Module):
         if hx is not None:
             if states > 1 and not (isinstance(hx, tuple | list) and len(hx) == states):
                 raise DTypeError(f"its initial state is a pair (h_0, c_0), not a {type(hx).__name__}.")
+            if states == 1 and isinstance(hx, tuple | list):
+                raise DTypeError(f"its initial state is one tensor, not a {type(hx).__name__}. Only LSTM takes a pair.")
             parts = hx if states > 1 else [hx]
             for name, part in zip(("h_0", "c_0"), parts, strict=False):
                 require_floating(who, part)
