@@ -24,6 +24,7 @@ _CHAINS = 8  # Two multiply-adds start in each cycle, and each takes four.
 _SMALL_BYTES = 128 << 10  # One core is through such weights before several could have met.
 _CACHED_BYTES = 1 << 20  # Each core can read all of such weights in every step, from its caches.
 _ENOUGH_CHUNKS = 8  # With cached weights, more threads than this would lose in meeting what they gain.
+_ROUND_FLOPS = 300_000  # The least for a chunk of one round, whose threads are spinning and have their weights.
 _MOST_ROWS = 48  # Of a chunk, whose carry then shares the second cache with the weights.
 _MOST_NORMALIZED_ROWS = 1 << 14  # With a norm a chunk has the whole batch, whose products must fit its scratch memory.
 _LEAST_ROWS = 4  # Fewer take as long, as they wait for the weights.
@@ -57,7 +58,7 @@ def pieces(loop: Loop, steps: int, batch: int) -> Pieces:
     tile, weights = loop.tile, loop.cell.gates * loop.units**2
     group, flops = max(tile.columns, loop.line), 2 * weights * max(batch, _LEAST_ROWS)
     # A power of two, which threads are likeliest to share evenly: in so short a round none can help another out.
-    wanted = 1 << (chunks_for(flops // len(loop.cell.stages), CHUNK_FLOPS) - 1).bit_length()
+    wanted = 1 << (chunks_for(flops // len(loop.cell.stages), _ROUND_FLOPS) - 1).bit_length()
     if loop.epsilon is not None:
         return Pieces((batch, 1), cut(loop.units, wanted, group))
     least, nbytes = ceil_divide(batch, _MOST_ROWS), weights * tile.dtype.itemsize
