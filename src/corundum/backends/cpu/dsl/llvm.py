@@ -10,8 +10,8 @@ from corundum.backends.cpu.dsl.target import Target
 def _binding() -> Any:
     from llvmlite import binding  # noqa: PLC0415
 
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
     binding.initialize_native_asmparser()
     return binding
 
@@ -31,6 +31,9 @@ def host() -> Target:
 
 
 def _new_machine(target: Target) -> Any:
+    if target.triple != host().triple:
+        _binding().initialize_all_targets()
+        _binding().initialize_all_asmprinters()
     family = _binding().Target.from_triple(target.triple)
     return family.create_target_machine(cpu=target.cpu, features=target.features, opt=2, jit=True)
 

@@ -1,6 +1,6 @@
 """Sums of outer products, `a.T @ b`: the gradient of a linear layer's or a convolution's weights.
 
-The depth is the batch, so it is long and known only at run time. Both operands are copied in blocks of it: by each
+The depth is the batch, so it is long and known only at run time. The operands are copied in blocks of it: by each
 chunk as it goes, or beforehand if many chunks need the same block.
 """
 
@@ -24,7 +24,7 @@ from corundum.backends.cpu.kernels.walk import Taps, Walk, unravel
 from corundum.backends.cpu.kernels.wishes import Wishes
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.compiler.plan import Place
-from corundum.ir.dtypes import working
+from corundum.ir.dtypes import int64, working
 from corundum.ir.spec import Spec
 
 _DEPTH = 128
@@ -120,7 +120,6 @@ class OuterProducts:
 
     def emit(self, k: Kernel, given: Given) -> None:
         tile, (a, b) = self.tile, self.operands
-        either: Sequence[Left | Right] = self.operands
         member, part, *strips = unravel(given.chunk, [given.parts, *given.strips])
         (first_tap, taps, shift, length), (left, right) = a.piece(given, strips[0]), b.piece(given, strips[1])
         first_row, first_column = self.stack.origin(member, a.taps.window.taps * a.length, b.columns)
@@ -128,48 +127,55 @@ class OuterProducts:
         first, last = part * given.depth_blocks // given.parts, (part + 1) * given.depth_blocks // given.parts
 
         scratch, wishes, rows = Scratch(given, tile.dtype), Wishes(k, given), taps * length
-        sizes, out, table = (
-            (given.block * given.step, given.block * given.width),
-            scratch.floats(rows * given.width),
-            scratch.addresses(rows),
-        )
-        copies = [
-            source + ((member * count + strip) * given.depth_blocks + first) * size if shared else scratch.floats(size)
-            for source, count, strip, size, shared in zip(
-                (given.a, given.b), given.strips, strips, sizes, self.shared, strict=True
-            )
-        ]
-        with k.loop(rows) as row:
-            table.store(row, (copies[0] + row).address)
+        out, table = scratch.floats(rows * given.width), scratch.addresses(rows)
+        rooms = [scratch.floats(given.block * width) for width in (given.step, given.width)]
         with k.loop(first, last) as block:
-            start = block * given.block
-            count, following = (given.depth - start).minimum(given.block), start + given.block
+            count, ends = (given.depth - block * given.block).minimum(given.block), block + 1 == last
             wishes.clear()
-            for operand, strip, copy, size, shared in zip(either, strips, copies, sizes, self.shared, strict=True):
-                if shared:
-                    wishes.add(copy + (block - first + 1) * size, (block + 1 < last).select(size, 0))
-                else:
-                    operand.copy(k, given, member, strip, start, count, copy)
-                    with k.when(block + 1 < last):
-                        operand.wish(
-                            given, wishes, member, strip, (following, (following + count).minimum(given.depth))
-                        )
-            with k.when(block + 1 == last):
+            with k.when(ends):
                 self.formula.wish(given, wishes, first_row, rows, (left, right), first_column)
-            a_shift, b_shift = (
-                (block - first) * size if shared else 0 for size, shared in zip(sizes, self.shared, strict=True)
+            # After its last block, this thread is likely to begin the next chunk.
+            next_member, next_part, *next_strips = unravel(
+                (given.chunk + ends.astype(int64)).minimum(given.chunks - 1), [given.parts, *given.strips]
             )
+            next_block = ends.select(next_part * given.depth_blocks // given.parts, block + 1)
+            blocks = []
+            for side in range(2):
+                blocks.append(self._supply(k, given, side, member, strips[side], block, rooms[side]))
+                self._wish(given, wishes, side, next_member, next_strips[side], next_block)
+            with k.loop(rows) as row:
+                table.store(row, (blocks[0] + row).address)
             with k.loop(0, right - left, tile.columns) as column:
-                panel = copies[1] + (column * count + b_shift)
+                panel = blocks[1] + column * count
                 work = Block(rows, table, panel, out + column, given.width, count, panel + count * tile.columns)
-                multiply_block(
-                    k, given, wishes, work._replace(accumulate=block - first, shift=a_shift, step=given.step)
-                )
+                multiply_block(k, given, wishes, work._replace(accumulate=block - first, step=given.step))
         total = strips[0] if self.stack.in_columns else member * given.strips[0] + strips[0]
         with k.loop(rows) as row:
             self.formula.row(
                 k, given, first_row + row, (left, right), out + (row * given.width - left), total, first_column
             )
+
+    def _shared(self, given: Given, side: int, member: Value, strip: Value, block: Value) -> tuple[Pointer, Value]:
+        """Where `CopyAll` has left a block, and its size."""
+        size = given.block * (given.step, given.width)[side]
+        number = (member * given.strips[side] + strip) * given.depth_blocks + block
+        return (given.a, given.b)[side] + number * size, size
+
+    def _supply(
+        self, k: Kernel, given: Given, side: int, member: Value, strip: Value, block: Value, room: Pointer
+    ) -> Pointer:
+        if self.shared[side]:
+            return self._shared(given, side, member, strip, block)[0]
+        start = block * given.block
+        self.operands[side].copy(k, given, member, strip, start, (given.depth - start).minimum(given.block), room)
+        return room
+
+    def _wish(self, given: Given, wishes: Wishes, side: int, member: Value, strip: Value, block: Value) -> None:
+        if self.shared[side]:
+            wishes.add(*self._shared(given, side, member, strip, block))
+        else:
+            levels = block * given.block, ((block + 1) * given.block).minimum(given.depth)
+            self.operands[side].wish(given, wishes, member, strip, levels)
 
 
 def sum_outer_products(
@@ -188,7 +194,7 @@ def sum_outer_products(
     part_rows, lanes = prod(chain.shape[axis] for axis in rows), sweep_lanes(steps.target)
     height, width = stack.shape_of_each(part_rows, chain.shape[column])
     tile = Tile.for_columns(steps.target, working(a.spec.dtype), width)
-    plan = partition(tile, stack.size, height, width, depth, depth, copied=_LARGEST)
+    plan = partition(tile, stack.size, height, width, depth, depth // _DEPTH, copied=_LARGEST)
     (row_piece, _), (column_piece, column_blocks), parts = plan
     segments = Segments.of(taps.window.taps, height // taps.window.taps, row_piece, lanes)
     block = ceil_divide(depth, parts * ceil_divide(depth, parts * _DEPTH))
@@ -222,6 +228,5 @@ def sum_outer_products(
         formula, arguments = chain.bind(rows, [column], gcd(lanes, tile.columns), width, totals)
         arguments |= common | {"tile": tile, "parts": parts, "part_rows": part_rows, "strips": strips}
         kernel = OuterProducts(tile, operands, shared, stack._replace(size=0), formula)
-        steps.launch(
-            chain.label, kernel, arguments, stack.size * parts * prod(strips), chain.written, flops=chain.flops
-        )
+        arguments["chunks"] = chunks = stack.size * parts * prod(strips)
+        steps.launch(chain.label, kernel, arguments, chunks, chain.written, flops=chain.flops)

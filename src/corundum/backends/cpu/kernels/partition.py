@@ -8,7 +8,6 @@ from corundum.backends.cpu.kernels.steps import CHUNK_FLOPS, ceil_divide, chunks
 from corundum.backends.cpu.kernels.tile import Tile
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 64)
-_PART_DEPTH = 512  # Less, and storing a part's result shows beside computing it.
 SHARED_BY = 4
 """If so many chunks need the same block of an operand, it is copied once for all of them."""
 
@@ -30,7 +29,7 @@ def partition(
     tile: Tile, groups: int, rows: int, columns: int, depth: int, most_parts: int, copied: tuple[int, int] | None = None
 ) -> Partition:
     """Enough chunks with the least traffic. If the operands are `copied`, that bounds a chunk's rows and columns."""
-    wanted = ceil_divide(chunks_for(2 * groups * rows * columns * depth, CHUNK_FLOPS), groups)
+    wanted = ceil_divide(chunks_for(2 * groups * max(rows, tile.rows) * columns * depth, CHUNK_FLOPS), groups)
     most_rows, most_columns = copied or (rows, columns)
     row_cuts = {cut(rows, max(count, ceil_divide(rows, most_rows)), tile.rows) for count in _COUNTS}
     column_cuts = {cut(columns, max(count, ceil_divide(columns, most_columns)), tile.columns) for count in _COUNTS}
@@ -40,7 +39,7 @@ def partition(
 
     def option(row_cut: tuple[int, int], column_cut: tuple[int, int]) -> tuple[int, float, Partition]:
         blocks = row_cut[1] * column_cut[1]
-        parts = min(ceil_divide(wanted, blocks), max(depth // _PART_DEPTH, 1), most_parts)
+        parts = min(ceil_divide(wanted, blocks), max(most_parts, 1))
         cycles = depth * (rows * reading(column_cut[1]) + columns * reading(row_cut[1]))
         cycles += _PART_COST * parts * rows * columns if parts > 1 else 0
         return max(wanted - blocks * parts, 0), cycles, Partition(row_cut, column_cut, parts)

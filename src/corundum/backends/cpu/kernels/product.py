@@ -22,9 +22,10 @@ from corundum.backends.cpu.runtime.launch import Given
 from corundum.compiler.plan import Place
 from corundum.ir.spec import dense_strides
 
-_PANEL_BYTES = 16 << 10  # Of one segment of a panel, which stays in the first cache while the rows pass.
+_PANEL_BYTES = 24 << 10  # Of one segment of a panel, which stays in the first cache while the rows pass.
 _SEGMENT_UNIT = 16
 _COPIED_ELEMENTS = 1 << 17
+_PART_DEPTH = 512  # Less, and storing a part's result shows beside computing it.
 _OWN_ROWS = 4
 _BLOCK_ROWS, _BLOCK_COLUMNS = 64, 192
 
@@ -157,22 +158,21 @@ def multiply(
         return
     part_rows = prod(chain.shape[axis] for axis in rows)
     height, width = stack.shape_of_each(part_rows, chain.shape[column])
-    most = _PANEL_BYTES // (tile.columns * tile.dtype.itemsize)
+    depth, most = taps.window.taps * length, _PANEL_BYTES // (tile.columns * tile.dtype.itemsize)
     segments = Segments.of(taps.window.taps, length, most, _SEGMENT_UNIT)
-    plan = partition(tile, stack.size, height, width, taps.window.taps * length, segments.total)
+    plan = partition(tile, stack.size, height, width, depth, min(segments.total, depth // _PART_DEPTH))
     (row_piece, row_blocks), (column_piece, column_blocks), parts = plan
     totals = row_blocks * (1 if stack.in_columns else stack.size)
     with in_parts(steps, chain, rows, column, parts) as (chain, rows, column):
         formula, arguments = chain.bind(rows, [column], gcd(sweep_lanes(steps.target), tile.columns), width, totals)
         # Each thread takes a run of chunks. With a share of the rows it meets its own results from the kernel before,
         # which is worth several times as much as sharing out the weights.
-        depth = taps.window.taps * length
         rows_outside = _OWN_ROWS * height * (length + width) >= depth * width
         arguments |= {
             "a": a,
             "b": b,
             "zeros": filled(0, a.spec.dtype, (length if taps.padded else 1,)),
-            "tile": tile.for_one_run(length) if taps.window.taps == segments.total == 1 else tile,
+            "tile": tile,
             "rows": height,
             "parts": parts,
             "part_rows": part_rows,

@@ -1,7 +1,7 @@
 """The innermost loops of every product, compiled once for each shape of tile and shared by all kernels."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
@@ -26,7 +26,6 @@ BUSY_TOTALS = 8
 
 _MOST_ROWS = 8  # Each has its address in a general register.
 UNROLL = 4
-_SHORT_DEPTH = 128
 
 
 class Block(NamedTuple):
@@ -63,8 +62,6 @@ class Tile:
     lanes: int
     chains: int = 1
     """The independent totals to keep going. Where too few rows are left for that, they interleave over the depth."""
-    plain: bool = False
-    """Only for one tap of adjacent elements, in whole turns of the loop, with nothing to add to. It starts sooner."""
 
     @classmethod
     def for_columns(cls, target: Target, dtype: DType, columns: int) -> "Tile":
@@ -75,10 +72,6 @@ class Tile:
             rows = min((target.vector_registers - vectors - 1) // vectors, _MOST_ROWS)
             tiles.append(cls(dtype, rows, vectors, target.lanes(dtype)))
         return min(tiles, key=lambda tile: tile.cost * round_up(columns, tile.columns))
-
-    def for_one_run(self, depth: int) -> "Tile":
-        """The tile for blocks that are one run of this depth: a plain one, if the run is short enough to notice."""
-        return replace(self, plain=depth <= _SHORT_DEPTH and depth % UNROLL == 0)
 
     @property
     def columns(self) -> int:
@@ -92,7 +85,7 @@ class Tile:
 
     def emit(self, k: Kernel) -> None:
         *fields, wish, last_wish = k.parameters(len(Block._fields) + 2)
-        block = Block(*fields)._replace(taps=1, step=1, accumulate=0) if self.plain else Block(*fields)
+        block = Block(*fields)
         rows, ahead, position = k.index(block.rows), k.variable(block.ahead), k.variable(wish)
 
         def fetch() -> None:
@@ -140,7 +133,7 @@ class Tile:
                 advance(UNROLL)
                 if len(ways) == 1:  # Otherwise it is bound by its own loads.
                     fetch()
-            with k.loop(0 if self.plain else depth % UNROLL):
+            with k.loop(depth % UNROLL):
                 advance(1)
         for (i, j), total in totals.items():
             out.store(k.index(block.out_stride) * i + j, sum((way[i, j].value for way in ways[1:]), total.value))

@@ -177,7 +177,7 @@ def winograd(steps: Steps, chain: Chain, x: Place, matrices: Place, before: Shap
     arguments |= transform | {
         "image": tiles.argument(x) if scheme.own_tiles else transform_all(steps, tiles, x, count, scheme.block),
         "weights": packed,
-        "tile": tile if scheme.own_weights else tile.for_one_run(channels),
+        "tile": tile,
         "transform_sums": Transform("output", problem.outputs, tile.lanes),
         "count": count,
         "block": scheme.block,
