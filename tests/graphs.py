@@ -81,9 +81,9 @@ class FencedExecutable(CpuExecutable):
             self.blocks[buffer] = self.fences.allocate(buffer.nbytes)
         return 0, self.blocks[buffer][1]
 
-    def run(self, inputs, owned):
+    def run(self, inputs, reused):
         with mock.patch.object(memory, "allocate", self.fences.allocate):
-            outputs = super().run(inputs, owned)
+            outputs = super().run(inputs, reused)
         self.fences.check()
         return outputs
 

@@ -1,6 +1,6 @@
 """What the compiler and tensors need of a kind of device."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from corundum.compiler.plan import Group, Layouts, Plan, Step
@@ -34,7 +34,8 @@ class Storage(Protocol):
 
 
 class Executable(Protocol):
-    def run(self, inputs: Sequence[Storage], owned: Container[int]) -> list[Storage]: ...
+    def run(self, inputs: Sequence[Storage], reused: Mapping[int, Storage]) -> list[Storage]:
+        """`reused` gives, for some outputs, the storage to overwrite with them."""
 
     def time_steps(self, inputs: Sequence[Storage]) -> list[float]:
         """Run once, and return the seconds that each step took."""

@@ -1,6 +1,6 @@
 """A step made concrete for given shapes, dtypes and device."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from statistics import median
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from corundum.compiler.backend import Backend, Executable, Storage
 from corundum.compiler.fuse import fuse
 from corundum.compiler.layout import choose_layouts
-from corundum.compiler.memory import find_overwrites, plan_memory
+from corundum.compiler.memory import find_late, find_overwrites, plan_memory
 from corundum.compiler.plan import Phase, Plan, Role, Step
 from corundum.compiler.report import KernelTime, Profile, explain
 from corundum.compiler.rewrite import decompose
@@ -43,6 +43,7 @@ def make_plan(graph: Graph, backend: Backend) -> Plan:
         steps=steps,
         stable=[number for number, place in enumerate(inputs) if place.buffer in prepared],
         overwrites=find_overwrites(graph, inputs, outputs, steps),
+        late=find_late(outputs, steps),
         nbytes=plan_memory(steps),
     )
 
@@ -95,9 +96,17 @@ class Blueprint:
         """The memory for everything between the inputs and the results."""
         return self._plan.nbytes[Role.ARENA]
 
-    def run(self, inputs: Sequence[Storage], owned: Container[int] = ()) -> list[Storage]:
-        """One storage per output. The inputs must have the forms that were traced; those in `owned` may be reused."""
-        return self._executable.run(inputs, owned)
+    def run(
+        self, inputs: Sequence[Storage], owned: Container[int] = (), spare: Iterable[tuple[int, Storage]] = ()
+    ) -> list[Storage]:
+        """One storage per output. The inputs must have the forms that were traced.
+
+        Those in `owned` may be overwritten. So may the `spare` storage offered for an output, unless the run fails.
+        """
+        plan = self._plan
+        reused = {output: inputs[number] for number, output in plan.overwrites.items() if number in owned}
+        reused |= {i: storage for i, storage in spare if i in plan.late and storage.form == plan.outputs[i].form}
+        return self._executable.run(inputs, reused)
 
     def explain(self) -> str:
         """Print each kernel with what was fused into it and the layouts that it writes, and return the text."""

@@ -1,6 +1,7 @@
 """Give each buffer its offset. In the arena, buffers whose lives do not overlap share space."""
 
 from bisect import insort
+from collections import Counter
 
 from corundum.compiler.plan import Buffer, Phase, Place, Role, Step
 from corundum.ir.graph import Graph
@@ -61,6 +62,13 @@ def plan_memory(steps: list[Step]) -> dict[Role, int]:
             buffer.position = nbytes[buffer.role]
             nbytes[buffer.role] += _room(buffer)
     return nbytes
+
+
+def find_late(outputs: list[Place], steps: list[Step]) -> set[int]:
+    fallible = max((number for number, step in enumerate(steps) if step.primitive), default=-1)
+    early = {place.buffer for step in steps[: fallible + 1] for place in step.writes}
+    sharers = Counter(place.buffer for place in outputs)
+    return {i for i, place in enumerate(outputs) if place.buffer not in early and sharers[place.buffer] == 1}
 
 
 def find_overwrites(graph: Graph, inputs: list[Place], outputs: list[Place], steps: list[Step]) -> dict[int, int]:

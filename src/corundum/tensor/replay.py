@@ -172,7 +172,7 @@ class Replay:
         saved = {} if taping is None else {place: unchanging(inputs[i]) for place, i in taping.saved_inputs.items()}
         owned = {i for i in self.blueprint.overwrites if getrefcount(inputs[i]) == _OWNED and inputs[i].exclusive()}
 
-        outputs = self.blueprint.run(inputs, owned)
+        outputs = self.blueprint.run(inputs, owned, self._spare_gradients(cells))
 
         cells += [new_cell(outputs[output], None) for output in effects.made]
         if taping is not None:
@@ -193,6 +193,16 @@ class Replay:
         for change in effects.afterwards:
             change()
         return self.result.fill(cells, guard, containers)
+
+    def _spare_gradients(self, cells: Sequence[Tensor]) -> list[tuple[int, Any]]:
+        """The memory of each `grad` that the run replaces and that nobody else holds, for the new one to take."""
+        spare, first_made = [], len(cells)
+        for position, grad in self.effects.grads:
+            if grad is not None and position < first_made <= grad and (old := cells[position]._grad) is not None:
+                storage: Any = old._data
+                if getrefcount(old) == getrefcount(storage) == _OWNED and storage.exclusive():
+                    spare.append((self.effects.made[grad - first_made], storage))
+        return spare
 
     @staticmethod
     def _join_tape(taping: Taping, cells: Sequence[Tensor], saved: Sequence[Any]) -> None:

@@ -2,7 +2,7 @@
 
 import weakref
 from array import array
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from time import perf_counter
 from typing import Any
@@ -97,8 +97,8 @@ class CpuExecutable:
         addresses = [storage.address for storage in inputs]
         return array("q", [0, 0, _arena.block[1], self._kept[1], self._constants[1], *addresses, *results])
 
-    def run(self, inputs: Sequence[Any], owned: Container[int]) -> list[Any]:
-        reused = {result: inputs[number] for result, number in self._overwrites.items() if number in owned}
+    def run(self, inputs: Sequence[Any], reused: Mapping[int, Any]) -> list[Any]:
+        reused = {self._outputs[output][0]: storage for output, storage in reused.items()}
         blocks: list[tuple[Any, int]] = [
             (None, reused[result].address) if result in reused else memory.allocate(nbytes)
             for result, nbytes in enumerate(self._results)
