@@ -24,6 +24,7 @@ from corundum.ir.errors import ShapeError
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Shape, Spec
 from corundum.primitives import elementwise as e
+from corundum.primitives import logic
 from corundum.primitives.reductions import Max, Min, Reduction, Sum
 from corundum.primitives.views import Reshape
 
@@ -126,14 +127,17 @@ class Operators:
     __truediv__, __rtruediv__ = _binary(e.Divide(), floating=True), _binary(e.Divide(), swapped=True, floating=True)
     __floordiv__, __rfloordiv__ = _binary(e.FloorDivide()), _binary(e.FloorDivide(), swapped=True)
     __mod__, __rmod__ = _binary(e.Remainder()), _binary(e.Remainder(), swapped=True)
-    __and__, __rand__ = _binary(e.And()), _binary(e.And(), swapped=True)
-    __or__, __ror__ = _binary(e.Or()), _binary(e.Or(), swapped=True)
-    __xor__, __rxor__ = _binary(e.Xor()), _binary(e.Xor(), swapped=True)
-    __lshift__, __rlshift__ = _binary(e.ShiftLeft()), _binary(e.ShiftLeft(), swapped=True)
-    __rshift__, __rrshift__ = _binary(e.ShiftRight()), _binary(e.ShiftRight(), swapped=True)
-    __eq__, __ne__ = _comparison(e.Equal(), operator.eq), _comparison(e.NotEqual(), operator.ne)
-    __lt__, __gt__ = _comparison(e.Less(), operator.lt), _comparison(e.Less(), operator.gt, swapped=True)
-    __le__, __ge__ = _comparison(e.LessEqual(), operator.le), _comparison(e.LessEqual(), operator.ge, swapped=True)
+    __and__, __rand__ = _binary(logic.And()), _binary(logic.And(), swapped=True)
+    __or__, __ror__ = _binary(logic.Or()), _binary(logic.Or(), swapped=True)
+    __xor__, __rxor__ = _binary(logic.Xor()), _binary(logic.Xor(), swapped=True)
+    __lshift__, __rlshift__ = _binary(logic.ShiftLeft()), _binary(logic.ShiftLeft(), swapped=True)
+    __rshift__, __rrshift__ = _binary(logic.ShiftRight()), _binary(logic.ShiftRight(), swapped=True)
+    __eq__, __ne__ = _comparison(logic.Equal(), operator.eq), _comparison(logic.NotEqual(), operator.ne)
+    __lt__, __gt__ = _comparison(logic.Less(), operator.lt), _comparison(logic.Less(), operator.gt, swapped=True)
+    __le__, __ge__ = (
+        _comparison(logic.LessEqual(), operator.le),
+        _comparison(logic.LessEqual(), operator.ge, swapped=True),
+    )
     __hash__ = object.__hash__
 
     def __neg__(self) -> Self:
@@ -143,7 +147,7 @@ class Operators:
         return self._apply(e.Abs(), (self,))[0]
 
     def __invert__(self) -> Self:
-        return self._apply(e.Invert(), (self,))[0]
+        return self._apply(logic.Invert(), (self,))[0]
 
     def reshape(self, *shape: int | Sequence[int]) -> Self:
         """The same elements, in row-major order, in another shape. One length may be -1, to take what is left."""
