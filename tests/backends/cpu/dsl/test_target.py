@@ -32,7 +32,7 @@ def test_features_decide_the_target():
     ]
 
 
-@pytest.mark.parametrize(("target", "multiply"), zip(TARGETS, MULTIPLY, strict=True), ids=NAMES)
+@pytest.mark.parametrize(("target", "multiply"), list(zip(TARGETS, MULTIPLY, strict=True)), ids=NAMES)
 def test_the_tile_keeps_its_totals_in_registers(target, multiply):
     tile = Tile.for_columns(target, float32, 64)
     blocks = re.split(r"^\.LBB\w+:", llvm.assembly(generate(tile, target), target), flags=re.MULTILINE)
