@@ -153,7 +153,7 @@ def test_info_shows_the_back_end(corundum):
 
 
 def test_importing_the_library_leaves_heavy_modules_alone():
-    code = "import sys, corundum; print(*sys.modules)"
+    code = "import sys, corundum; corundum.save, corundum.models; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "corundum.storage" in loaded
     assert not {"rich", "typer", "urllib.request", "huggingface_hub"} & set(loaded)
