@@ -49,7 +49,6 @@ class CpuExecutable:
         buffers = {buffer: number for number, buffer in enumerate(dict.fromkeys(p.buffer for p in plan.outputs))}
         self._results = [buffer.nbytes for buffer in buffers]
         self._outputs = [(buffers[place.buffer], place.form) for place in plan.outputs]
-        self._overwrites = {self._outputs[output][0]: number for number, output in plan.overwrites.items()}
         self._kept, self._constants = memory.fresh(plan.nbytes[Role.KEPT]), memory.fresh(plan.nbytes[Role.CONSTANT])
         for buffer in {place.buffer for step in plan.steps for place in step.reads}:
             if buffer.constant is not None:
@@ -97,12 +96,16 @@ class CpuExecutable:
         addresses = [storage.address for storage in inputs]
         return array("q", [0, 0, _arena.block[1], self._kept[1], self._constants[1], *addresses, *results])
 
-    def run(self, inputs: Sequence[Any], reused: Mapping[int, Any]) -> list[Any]:
-        reused = {self._outputs[output][0]: storage for output, storage in reused.items()}
-        blocks: list[tuple[Any, int]] = [
-            (None, reused[result].address) if result in reused else memory.allocate(nbytes)
+    def _blocks(self, reused: Mapping[int, Any]) -> list[tuple[Any, int]]:
+        """For each result, new memory or the storage that it overwrites, and the address."""
+        storages = {self._outputs[output][0]: storage for output, storage in reused.items()}
+        return [
+            (storages[result], storages[result].address) if result in storages else memory.allocate(nbytes)
             for result, nbytes in enumerate(self._results)
         ]
+
+    def run(self, inputs: Sequence[Any], reused: Mapping[int, Any]) -> list[Any]:
+        blocks = self._blocks(reused)
         with LOCK:
             bases = self._bases(inputs, [address for _, address in blocks])
             if self._prepare:
@@ -116,7 +119,8 @@ class CpuExecutable:
                 storage.renew()
             for stretch in self._repeat:
                 self._run(stretch, bases)
-        return [reused.get(result) or CpuStorage.within(*blocks[result], form) for result, form in self._outputs]
+        outputs = enumerate(self._outputs)
+        return [reused.get(output) or CpuStorage.within(*blocks[result], form) for output, (result, form) in outputs]
 
     def _run(self, stretch: range, bases: "array[int]") -> None:
         step = self._plan.steps[stretch.start]
@@ -141,10 +145,7 @@ class CpuExecutable:
         return memory.array_at(bases[base] + offset + place.offset * place.spec.dtype.itemsize, place.form)
 
     def time_steps(self, inputs: Sequence[Any]) -> list[float]:
-        blocks = [
-            (None, inputs[self._overwrites[result]].address) if result in self._overwrites else memory.allocate(nbytes)
-            for result, nbytes in enumerate(self._results)
-        ]
+        blocks = self._blocks({output: inputs[number] for number, output in self._plan.overwrites.items()})
         seconds = []
         with LOCK:
             bases, self._prepared_for = self._bases(inputs, [address for _, address in blocks]), None
