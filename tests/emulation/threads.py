@@ -14,9 +14,10 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from llvmlite.binding import add_symbol
 
 from corundum.backends.common.cache import fetch, name_of
-from corundum.backends.cpu.runtime.cache import address_of
+from corundum.backends.cpu.runtime.cache import function_of
 from corundum.backends.cpu.runtime.lock import LOCK
 from corundum.backends.cuda.runtime.modules import source_of
 from corundum.backends.dsl import llvm
@@ -234,10 +235,12 @@ class _Scheduler:
 
 @cache
 def _scheduler():
-    """With the address of the function that resumes a thread."""
+    """With the functions that resume a thread and check an access. Kernels find the last by its name."""
     with LOCK:
-        resume = llvm.load(llvm.object_code(_RUNTIME, llvm.host()), "emulated_resume")
-    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(address_of(_Scheduler(_VERSION), llvm.host())), resume
+        runtime = llvm.object_code(_RUNTIME, llvm.host())
+        resume, access = llvm.load(runtime, "emulated_resume"), llvm.load(runtime, "emulated_access")
+        add_symbol("emulated_access", access.address)
+    return function_of(_Scheduler(_VERSION), llvm.host()), resume, access
 
 
 class Processor:
@@ -251,12 +254,13 @@ class Processor:
         self._state[[START, SHADOW, SPARE, FRAMES]] = memory.start, memory.shadow_start, spare, spare + FRAME_BYTES
 
     def run(self, kernel, blocks, words, owner):
-        scheduler, resume = _scheduler()
+        scheduler, resume, _ = _scheduler()
         with LOCK:
             shared = self._memory.allocate(kernel.shared_bytes, ANYONE)
             self._state[[PROBLEM, OWNER, SHARED, PARAMETERS]] = 0, owner, shared, words.ctypes.data
             kernel.backwards = not kernel.backwards
-            scheduler(self._state.ctypes.data, kernel.start, resume, blocks, kernel.backwards)
+            schedule = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(scheduler.address)
+            schedule(self._state.ctypes.data, kernel.start.address, resume.address, blocks, kernel.backwards)
             self._memory.free(shared)
             if problem := self._state[PROBLEM]:
                 raise Violation(f"{kernel.description} {PROBLEMS[problem]} {self._state[CULPRIT]:#x}")

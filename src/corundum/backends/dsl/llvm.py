@@ -1,10 +1,15 @@
 """From IR to object code, and from object code to an address. LLVM loads on first use, to keep imports quick."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
+from weakref import WeakSet
 
 from corundum.backends.dsl.target import Target
+
+FUNCTIONS_PER_ENGINE = 32
+"""LLVM frees code only with the engine that loaded it, and an engine takes the memory and time of several kernels."""
 
 
 @cache
@@ -76,7 +81,11 @@ def _optimized(source: str, target: Target, library: bytes | None = None) -> Any
     options = binding.create_pipeline_tuning_options(speed_level=2 if target.is_gpu else 1)
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     builder = binding.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    passes = builder.getModulePassManager()
+    passes.run(module, builder)
+    # llvmlite's `close` finds another base class's empty `_dispose` first, and would leave 70 KB behind.
+    binding.NewPassManager._dispose(passes)
+    passes.detach()
     return module
 
 
@@ -89,17 +98,35 @@ def assembly(source: str, target: Target, library: bytes | None = None) -> str:
     return str(_machine(target).emit_assembly(_optimized(source, target, library)))
 
 
-@cache
-def _engine() -> Any:
-    binding = _binding()
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _new_machine(host()))
-    engine.close = lambda: None  # Worker threads run its code until the process ends, so it is never freed.
-    return engine
+@dataclass(frozen=True, eq=False)
+class Function:
+    """Machine code that stays at its address for as long as this object lives."""
+
+    address: int
+    engine: object
 
 
-def load(code: bytes, name: str) -> int:
-    """The address of the function `name`, which must be new to this process."""
-    engine = _engine()
-    engine.add_object_file(_binding().ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    return int(engine.get_function_address(name))
+class _Engine:
+    def __init__(self) -> None:
+        self._jit = _binding().create_mcjit_compiler(_binding().parse_assembly(""), _new_machine(host()))
+        self.functions: WeakSet[Function] = WeakSet()
+        self.room = FUNCTIONS_PER_ENGINE
+
+    def load(self, code: bytes, name: str) -> Function:
+        self._jit.add_object_file(_binding().ObjectFileRef.from_data(code))
+        self._jit.finalize_object()
+        function = Function(self._jit.get_function_address(name), self)
+        self.functions.add(function)
+        self.room -= 1
+        return function
+
+
+_engines: list[_Engine] = []
+
+
+def load(code: bytes, name: str) -> Function:
+    """The function `name` of this object code. Callers take turns."""
+    if not (_engines and _engines[-1].room):
+        # Unused engines go here, and not in a finalizer, which might hold llvmlite's lock while another thread forks.
+        _engines[:] = [*(engine for engine in _engines if engine.functions), _Engine()]
+    return _engines[-1].load(code, name)

@@ -1,9 +1,15 @@
+import ctypes
+import gc
 import os
+from collections import deque
 from dataclasses import dataclass
 from unittest import mock
+from weakref import WeakValueDictionary
 
+import numpy as np
 import pytest
 
+import corundum as cr
 from corundum.backends.common import cache
 from corundum.backends.cpu.runtime import cache as loaded
 from corundum.backends.dsl import llvm
@@ -24,11 +30,11 @@ def start(tmp_path, monkeypatch):
 
     def start(code):
         with (
-            mock.patch.dict(loaded._addresses, clear=True),
+            mock.patch.object(loaded, "_loaded", {}),
             mock.patch.object(loaded, "generate", wraps=loaded.generate) as generate,
-            mock.patch.object(llvm, "load", return_value=1) as load,
+            mock.patch.object(llvm, "load", return_value=llvm.Function(1, None)) as load,
         ):
-            loaded.address_of(code, llvm.host())
+            loaded.function_of(code, llvm.host())
         return generate.called, load.call_args.args[0]
 
     return start
@@ -82,3 +88,34 @@ def test_the_oldest_entries_go_when_the_folder_is_full(start, monkeypatch):
         always.setattr(cache, "WRITES_PER_TRIM", 1)
         start(Returns(3))
     assert [start(Returns(number))[0] for number in range(4)] == [True, False, False, False]
+
+
+@pytest.fixture
+def forgetful(monkeypatch):
+    """A process that keeps no code but what is in use, with an engine for every two functions."""
+    monkeypatch.setattr(loaded, "_latest", deque(maxlen=0))
+    monkeypatch.setattr(loaded, "_loaded", WeakValueDictionary())
+    monkeypatch.setattr(llvm, "_engines", [])
+    monkeypatch.setattr(llvm, "FUNCTIONS_PER_ENGINE", 2)
+
+
+def test_code_is_freed_when_nothing_uses_it(forgetful):
+    kept = [loaded.function_of(Returns(number), llvm.host()) for number in range(100, 150)][::25]
+    for number in range(100, 150):
+        loaded.function_of(Returns(number), llvm.host())
+    assert len(llvm._engines) <= len(kept) + 1
+    assert [ctypes.CFUNCTYPE(ctypes.c_int64)(function.address)() for function in kept] == [100, 125]
+
+
+def test_a_blueprint_keeps_its_code(forgetful):
+    def churn():
+        for number in range(4):
+            loaded.function_of(Returns(number), llvm.host())
+
+    x = np.arange(35, dtype=np.float64).reshape(5, 7)
+    product = cr.compile(lambda x: (x @ x.T).max(axis=0) - x[:, 3])
+    churn()
+    product(x)
+    gc.collect()
+    churn()
+    np.testing.assert_array_equal(product(x), (x @ x.T).max(axis=0) - x[:, 3])

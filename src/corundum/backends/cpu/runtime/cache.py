@@ -1,19 +1,26 @@
 """The machine code that this process has loaded."""
 
+from collections import deque
+from weakref import WeakValueDictionary
+
 from corundum.backends.common.cache import fetch, name_of
 from corundum.backends.cpu.runtime.lock import LOCK
 from corundum.backends.dsl import llvm
 from corundum.backends.dsl.kernel import Code, generate
 from corundum.backends.dsl.target import Target
 
-_addresses: dict[str, int] = {}
+_loaded: WeakValueDictionary[str, llvm.Function] = WeakValueDictionary()
+_latest: deque[llvm.Function] = deque(maxlen=512)
+"""These stay although no plan uses them, as the disk may keep nothing."""
 
 
-def address_of(code: Code, target: Target) -> int:
-    """Where the function that `code` describes can be called."""
+def function_of(code: Code, target: Target) -> llvm.Function:
+    """The function that `code` describes. Whoever keeps its address must keep it too."""
     name = name_of("cpu", f"{target} {code}")
     with LOCK:
-        if name not in _addresses:
+        function = _loaded.get(name)
+        if function is None:
             machine_code = fetch(name, lambda: llvm.object_code(generate(code, target, name), target))
-            _addresses[name] = llvm.load(machine_code, name)
-        return _addresses[name]
+            function = _loaded[name] = llvm.load(machine_code, name)
+            _latest.append(function)
+        return function

@@ -9,10 +9,12 @@ from typing import Any
 
 from corundum.backends.common.executable import FAULT, BaseExecutable, base_of
 from corundum.backends.cpu.runtime import memory
-from corundum.backends.cpu.runtime.cache import address_of
+from corundum.backends.cpu.runtime.cache import function_of
 from corundum.backends.cpu.runtime.lock import LOCK
 from corundum.backends.cpu.runtime.pool import LAUNCH_WORDS, shared_pool
 from corundum.backends.cpu.runtime.storage import CpuStorage
+from corundum.backends.dsl.kernel import Code
+from corundum.backends.dsl.llvm import Function
 from corundum.backends.dsl.target import Target
 from corundum.compiler.overlap import abandon_exchanges
 from corundum.compiler.plan import Buffer, Place, Plan, Role, Step
@@ -48,13 +50,20 @@ class CpuExecutable(BaseExecutable):
         super().__init__(plan)
         self._kept, self._constants = memory.fresh(plan.nbytes[Role.KEPT]), memory.fresh(plan.nbytes[Role.CONSTANT])
         self._write_constants(self._constants[0])
+        self._functions: set[Function] = set()
         self._arguments = [self._encode(step, target) for step in plan.steps]
         self._table = array("q")
         for step, arguments in zip(plan.steps, self._arguments, strict=True):
-            function, rounds = (address_of(step.launch.entry, target), step.launch.rounds) if step.launch else (0, 0)
+            function, rounds = (self._link(step.launch.entry, target), step.launch.rounds) if step.launch else (0, 0)
             self._table.extend((function, arguments.buffer_info()[0], step.chunks, rounds))
         with LOCK:
             _arena.admit(self, plan.nbytes[Role.ARENA])
+
+    def _link(self, code: Code, target: Target) -> int:
+        """The address of some code, which stays loaded while this executable lives."""
+        function = function_of(code, target)
+        self._functions.add(function)
+        return function.address
 
     def _base(self, buffer: Buffer) -> tuple[int, int]:
         return base_of(self._plan, buffer)
@@ -66,7 +75,7 @@ class CpuExecutable(BaseExecutable):
                 base, offset = self._base(argument.buffer)
                 words.extend((base, offset + argument.offset * argument.spec.dtype.itemsize))
             else:
-                words.extend((0, argument if isinstance(argument, int) else address_of(argument, target)))
+                words.extend((0, argument if isinstance(argument, int) else self._link(argument, target)))
         return words
 
     def _bases(self, inputs: Sequence[Any], results: list[int]) -> "array[int]":

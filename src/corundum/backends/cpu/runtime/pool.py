@@ -19,11 +19,11 @@ from typing import Any
 import numpy as np
 
 from corundum.backends.common.executable import FAULT
-from corundum.backends.cpu.runtime.cache import address_of
+from corundum.backends.cpu.runtime.cache import function_of
 from corundum.backends.cpu.runtime.cores import default_threads
 from corundum.backends.cpu.runtime.memory import fresh
 from corundum.backends.dsl import llvm
-from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.kernel import Code, Kernel
 from corundum.backends.dsl.pointer import Pointer
 from corundum.backends.dsl.value import Index, Value
 from corundum.ir.dtypes import Array, int64
@@ -151,8 +151,8 @@ class Pool:
     """Not thread-safe: callers hold the runtime's lock."""
 
     def __init__(self) -> None:
-        self._memory: list[Array] = []
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._memory))  # Workers outlive the interpreter's clean-up.
+        self._kept: list[Array | llvm.Function] = []
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._kept))  # Workers outlive the interpreter's clean-up.
         words, self._address = self._reserve(8 * (_SEATS + _SEAT * MOST_THREADS))
         self._words = words.view(np.int64)
         self._words[:] = 0
@@ -162,13 +162,18 @@ class Pool:
             self._words[_YIELD] = _address(ctypes.windll.kernel32.SwitchToThread)
         else:
             self._words[_YIELD] = _address(ctypes.CDLL(None).sched_yield)
-        self._drive = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(address_of(Driver(), llvm.host()))
+        self._drive = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(self._link(Driver()))
         self._seated = self._threads = 0
 
     def _reserve(self, nbytes: int) -> tuple[Array, int]:
         memory, address = fresh(nbytes)
-        self._memory.append(memory)
+        self._kept.append(memory)
         return memory, address
+
+    def _link(self, code: Code) -> int:
+        function = function_of(code, llvm.host())
+        self._kept.append(function)
+        return function.address
 
     def _resize(self, threads: int) -> None:
         pointer = ctypes.c_void_p
@@ -180,7 +185,7 @@ class Pool:
                 _python("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 0)
                 # If the system refuses a thread, the others claim its chunks.
                 start = _python("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)
-                start(address_of(Worker(), llvm.host()), self._address + 8 * seat)
+                start(self._link(Worker()), self._address + 8 * seat)
             self._seated += 1
         self._words[_THREADS] = self._threads = threads
 
