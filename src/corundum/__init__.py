@@ -1,490 +1,95 @@
-"""A deep-learning framework that compiles whole training and inference steps to machine code."""
+"""A deep-learning framework that compiles whole training and inference steps to machine code.
+
+The public names are those in `__all__`: of this module, and of each module that one of those lists names. Every other
+module is internal, and so is an attribute whose name begins with "_" or whose docstring begins with "Internal".
+"""
 
 from importlib import import_module
-from math import e, inf, nan, pi
+from importlib.util import find_spec
 from os import environ
 from types import FunctionType
 from typing import TYPE_CHECKING
 
-from corundum.ir.dtypes import (
-    bfloat16,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
-from corundum.ir.dtypes import bool_ as bool
-from corundum.ir.errors import (
-    CorundumError,
-    DeviceError,
-    DTypeError,
-    FormatError,
-    GradientError,
-    ShapeError,
-    TraceError,
-)
-from corundum.spellings import explaining as _explaining
-from corundum.spellings import missing as _missing
+from corundum import spellings
 
-if TYPE_CHECKING:
-    from corundum import (
-        cuda,
-        darknet,
-        data,
-        debug,
-        distributed,
-        linalg,
-        models,
-        mxnet,
-        nn,
-        onnx,
-        optim,
-        random,
-        signal,
-        vision,
-    )
-    from corundum.backends.cpu import get_num_threads, set_num_threads, set_winograd
-    from corundum.ops import (
-        __array_api_version__,
-        __array_namespace_info__,
-        abs,
-        acos,
-        acosh,
-        add,
-        add_at,
-        all,
-        any,
-        arange,
-        argmax,
-        argmin,
-        argsort,
-        asarray,
-        asin,
-        asinh,
-        astype,
-        atan,
-        atan2,
-        atanh,
-        bitwise_and,
-        bitwise_invert,
-        bitwise_left_shift,
-        bitwise_or,
-        bitwise_right_shift,
-        bitwise_xor,
-        broadcast_arrays,
-        broadcast_shapes,
-        broadcast_to,
-        can_cast,
-        cbrt,
-        ceil,
-        clip,
-        concat,
-        conj,
-        copysign,
-        cos,
-        cosh,
-        count_nonzero,
-        cumulative_prod,
-        cumulative_sum,
-        degrees,
-        diff,
-        digamma,
-        divide,
-        einsum,
-        empty,
-        empty_like,
-        equal,
-        erf,
-        erfinv,
-        exp,
-        expand_dims,
-        expm1,
-        eye,
-        finfo,
-        flip,
-        floor,
-        floor_divide,
-        fmod,
-        from_dlpack,
-        full,
-        full_like,
-        gamma,
-        greater,
-        greater_equal,
-        histogram,
-        hypot,
-        iinfo,
-        imag,
-        isdtype,
-        isfinite,
-        isin,
-        isinf,
-        isnan,
-        less,
-        less_equal,
-        lgamma,
-        linspace,
-        log,
-        log1p,
-        log2,
-        log10,
-        logaddexp,
-        logical_and,
-        logical_not,
-        logical_or,
-        logical_xor,
-        logsumexp,
-        matmul,
-        matrix_transpose,
-        max,
-        maximum,
-        mean,
-        meshgrid,
-        min,
-        minimum,
-        moveaxis,
-        multiply,
-        nanprod,
-        nansum,
-        negative,
-        nextafter,
-        nonzero,
-        not_equal,
-        one_hot,
-        ones,
-        ones_like,
-        permute_dims,
-        positive,
-        pow,
-        prod,
-        radians,
-        ravel_multi_index,
-        real,
-        reciprocal,
-        remainder,
-        repeat,
-        reshape,
-        result_type,
-        roll,
-        round,
-        rsqrt,
-        searchsorted,
-        sign,
-        signbit,
-        sin,
-        sinh,
-        sort,
-        sqrt,
-        square,
-        squeeze,
-        stack,
-        std,
-        subtract,
-        sum,
-        take,
-        take_along_axis,
-        tan,
-        tanh,
-        tensordot,
-        tile,
-        top_k,
-        tril,
-        triu,
-        trunc,
-        unique_all,
-        unique_counts,
-        unique_inverse,
-        unique_values,
-        unravel_index,
-        unstack,
-        var,
-        vecdot,
-        where,
-        zeros,
-        zeros_like,
-    )
-    from corundum.random import manual_seed
-    from corundum.storage import load, load_metadata, save
-    from corundum.tensor import (
-        Function,
-        RetraceWarning,
-        Tensor,
-        autocast,
-        compile,
-        enable_grad,
-        grad,
-        is_autocast_enabled,
-        is_grad_enabled,
-        no_grad,
-    )
-    from corundum.training.fitting import fit
-    from corundum.training.scaling import GradScaler
-    from corundum.tuning import load_model
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type checkers take for exports.
+    from corundum import cuda as cuda
+    from corundum import darknet as darknet
+    from corundum import data as data
+    from corundum import debug as debug
+    from corundum import distributed as distributed
+    from corundum import linalg as linalg
+    from corundum import models as models
+    from corundum import mxnet as mxnet
+    from corundum import nn as nn
+    from corundum import onnx as onnx
+    from corundum import optim as optim
+    from corundum import random as random
+    from corundum import signal as signal
+    from corundum import vision as vision
+    from corundum.backends.cpu import get_num_threads as get_num_threads
+    from corundum.backends.cpu import set_num_threads as set_num_threads
+    from corundum.backends.cpu import set_winograd as set_winograd
+    from corundum.ir.errors import CorundumError as CorundumError
+    from corundum.ir.errors import DeviceError as DeviceError
+    from corundum.ir.errors import DTypeError as DTypeError
+    from corundum.ir.errors import FormatError as FormatError
+    from corundum.ir.errors import GradientError as GradientError
+    from corundum.ir.errors import ShapeError as ShapeError
+    from corundum.ir.errors import TraceError as TraceError
+    from corundum.ops import *  # noqa: F403
+    from corundum.random import manual_seed as manual_seed
+    from corundum.storage import load as load
+    from corundum.storage import load_metadata as load_metadata
+    from corundum.storage import save as save
+    from corundum.tensor import Function as Function
+    from corundum.tensor import RetraceWarning as RetraceWarning
+    from corundum.tensor import Tensor as Tensor
+    from corundum.tensor import autocast as autocast
+    from corundum.tensor import compile as compile
+    from corundum.tensor import enable_grad as enable_grad
+    from corundum.tensor import grad as grad
+    from corundum.tensor import is_autocast_enabled as is_autocast_enabled
+    from corundum.tensor import is_grad_enabled as is_grad_enabled
+    from corundum.tensor import no_grad as no_grad
+    from corundum.training.fitting import fit as fit
+    from corundum.training.scaling import GradScaler as GradScaler
+    from corundum.tuning import load_model as load_model
 else:
-    _PACKAGES = (
-        "cuda",
-        "darknet",
-        "data",
-        "debug",
-        "distributed",
-        "linalg",
-        "models",
-        "mxnet",
-        "nn",
-        "onnx",
-        "optim",
-        "random",
-        "signal",
-        "vision",
-    )
-    _HOMES = ("ops", "tensor", "backends.cpu", "random", "storage", "training.scaling", "training.fitting", "tuning")
+    _MODULES = "cuda darknet data debug distributed linalg models mxnet nn onnx optim random signal vision"
+    _NAMES = {
+        "backends.cpu": "get_num_threads set_num_threads set_winograd",
+        "ir.errors": "CorundumError DeviceError DTypeError FormatError GradientError ShapeError TraceError",
+        "random": "manual_seed",
+        "storage": "load load_metadata save",
+        "tensor": "Function RetraceWarning Tensor autocast compile enable_grad grad is_autocast_enabled "
+        "is_grad_enabled no_grad",
+        "training.fitting": "fit",
+        "training.scaling": "GradScaler",
+        "tuning": "load_model",
+    }
+    _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
+    """Where each name lives. All the rest are those of `ops`."""
 
-    def __getattr__(name: str) -> object:
+    def __getattr__(name):
         """Each floor loads when a name of it is first used, to keep `import corundum` quick."""
-        if name in _PACKAGES:
-            return import_module(f"corundum.{name}")
-        if name not in __all__:
-            raise _missing(__name__, name)
-        homes = (import_module(f"corundum.{home}") for home in _HOMES)
-        home = next(home for home in homes if name in getattr(home, "__all__", vars(home)))
+        if name == "__all__":
+            return __dir__()
+        if name.isidentifier() and not name.startswith("_") and find_spec(f"{__name__}.{name}"):
+            return import_module(f"{__name__}.{name}")
+        home = import_module(f"{__name__}.{_HOMES.get(name, 'ops')}")
+        if name not in _HOMES and name not in home.__all__:
+            raise spellings.missing(__name__, name)
         found = getattr(home, name)
-        if isinstance(found, FunctionType) and (explained := _explaining(found, f"torch.{name}")) is not found:
+        if isinstance(found, FunctionType) and (explained := spellings.explaining(found, f"torch.{name}")) is not found:
             found, explained.__module__ = explained, __name__  # Where pickle finds it.
         return globals().setdefault(name, found)
 
-    def __dir__() -> list[str]:
-        return __all__
+    def __dir__():
+        return sorted(["__version__", *_MODULES.split(), *_HOMES, *import_module(f"{__name__}.ops").__all__])
 
-
-__version__ = "0.1.0"
-newaxis = None
-
-__all__ = [
-    "CorundumError",
-    "DTypeError",
-    "DeviceError",
-    "FormatError",
-    "Function",
-    "GradScaler",
-    "GradientError",
-    "RetraceWarning",
-    "ShapeError",
-    "Tensor",
-    "TraceError",
-    "__array_api_version__",
-    "__array_namespace_info__",
-    "__version__",
-    "abs",
-    "acos",
-    "acosh",
-    "add",
-    "add_at",
-    "all",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "argsort",
-    "asarray",
-    "asin",
-    "asinh",
-    "astype",
-    "atan",
-    "atan2",
-    "atanh",
-    "autocast",
-    "bfloat16",
-    "bitwise_and",
-    "bitwise_invert",
-    "bitwise_left_shift",
-    "bitwise_or",
-    "bitwise_right_shift",
-    "bitwise_xor",
-    "bool",
-    "broadcast_arrays",
-    "broadcast_shapes",
-    "broadcast_to",
-    "can_cast",
-    "cbrt",
-    "ceil",
-    "clip",
-    "compile",
-    "concat",
-    "conj",
-    "copysign",
-    "cos",
-    "cosh",
-    "count_nonzero",
-    "cuda",
-    "cumulative_prod",
-    "cumulative_sum",
-    "darknet",
-    "data",
-    "debug",
-    "degrees",
-    "diff",
-    "digamma",
-    "distributed",
-    "divide",
-    "e",
-    "einsum",
-    "empty",
-    "empty_like",
-    "enable_grad",
-    "equal",
-    "erf",
-    "erfinv",
-    "exp",
-    "expand_dims",
-    "expm1",
-    "eye",
-    "finfo",
-    "fit",
-    "flip",
-    "float16",
-    "float32",
-    "float64",
-    "floor",
-    "floor_divide",
-    "fmod",
-    "from_dlpack",
-    "full",
-    "full_like",
-    "gamma",
-    "get_num_threads",
-    "grad",
-    "greater",
-    "greater_equal",
-    "histogram",
-    "hypot",
-    "iinfo",
-    "imag",
-    "inf",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "is_autocast_enabled",
-    "is_grad_enabled",
-    "isdtype",
-    "isfinite",
-    "isin",
-    "isinf",
-    "isnan",
-    "less",
-    "less_equal",
-    "lgamma",
-    "linalg",
-    "linspace",
-    "load",
-    "load_metadata",
-    "load_model",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "logaddexp",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logsumexp",
-    "manual_seed",
-    "matmul",
-    "matrix_transpose",
-    "max",
-    "maximum",
-    "mean",
-    "meshgrid",
-    "min",
-    "minimum",
-    "models",
-    "moveaxis",
-    "multiply",
-    "mxnet",
-    "nan",
-    "nanprod",
-    "nansum",
-    "negative",
-    "newaxis",
-    "nextafter",
-    "nn",
-    "no_grad",
-    "nonzero",
-    "not_equal",
-    "one_hot",
-    "ones",
-    "ones_like",
-    "onnx",
-    "optim",
-    "permute_dims",
-    "pi",
-    "positive",
-    "pow",
-    "prod",
-    "radians",
-    "random",
-    "ravel_multi_index",
-    "real",
-    "reciprocal",
-    "remainder",
-    "repeat",
-    "reshape",
-    "result_type",
-    "roll",
-    "round",
-    "rsqrt",
-    "save",
-    "searchsorted",
-    "set_num_threads",
-    "set_winograd",
-    "sign",
-    "signal",
-    "signbit",
-    "sin",
-    "sinh",
-    "sort",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "std",
-    "subtract",
-    "sum",
-    "take",
-    "take_along_axis",
-    "tan",
-    "tanh",
-    "tensordot",
-    "tile",
-    "top_k",
-    "tril",
-    "triu",
-    "trunc",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "unique_all",
-    "unique_counts",
-    "unique_inverse",
-    "unique_values",
-    "unravel_index",
-    "unstack",
-    "var",
-    "vecdot",
-    "vision",
-    "where",
-    "zeros",
-    "zeros_like",
-]
 
 if "PMI_SIZE" in environ:  # Under MPICH's launcher, an exception must end the job even before MPI is loaded.
     import_module("corundum.distributed")

@@ -31,10 +31,12 @@ def device_count() -> int:
 
 
 def is_available() -> bool:
+    """Whether this process can use a GPU."""
     return device_count() > 0
 
 
 def get_device_name(device: str = "cuda") -> str:
+    """The model of the GPU, as its driver names it."""
     return gpu_backend(device).gpu.name
 
 
@@ -61,6 +63,7 @@ def max_memory_allocated(device: str = "cuda") -> int:
 
 
 def reset_peak_memory_stats(device: str = "cuda") -> None:
+    """Start `max_memory_allocated` again from what is allocated now."""
     with gpu_backend(device).gpu as gpu:
         gpu.allocator.peak = gpu.allocator.used
 

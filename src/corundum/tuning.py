@@ -1,4 +1,4 @@
-"""Trained classifiers of any origin: giving one a new last layer, and opening the file of the result.
+"""Internal: trained classifiers of any origin: giving one a new last layer, and opening the file of the result.
 
 This floor is above the front ends, which it imports only for a network of theirs: they would slow every other start.
 """
@@ -15,8 +15,6 @@ from corundum.data import Preprocessing
 from corundum.ir.errors import FormatError
 from corundum.models.predictor import Design, Predictor, load_predictor, new_predictor
 from corundum.tensor import Tensor
-
-__all__ = ["load_model"]
 
 
 def load_model(path: str | PathLike[str], network: nn.Module | None = None) -> Predictor:

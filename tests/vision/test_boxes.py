@@ -51,10 +51,13 @@ def test_iou():
 def test_offsets_from_anchors():
     anchors, scales = cr.asarray([[0.0, 0, 4, 2]], dtype=cr.float64), (0.1, 0.1, 0.5, 0.5)
     offsets = cr.asarray(np.array([[5, -10, 2 * np.log(2), 0]]))
-    assert_close(vision.decode_boxes(offsets, anchors, scales), [[0, -2, 8, 0]])
-    assert_close(vision.decode_boxes(offsets, anchors, scales, largest_log=0), [[2, -2, 6, 0]])
+    assert_close(vision.decode_boxes(offsets, anchors, scales=scales), [[0, -2, 8, 0]])
+    assert_close(vision.decode_boxes(offsets, anchors, scales=scales, largest_log=0), [[2, -2, 6, 0]])
     boxes = corners(3)
-    assert_close(vision.decode_boxes(vision.encode_boxes(cr.asarray(boxes), anchors, scales), anchors, scales), boxes)
+    assert_close(
+        vision.decode_boxes(vision.encode_boxes(cr.asarray(boxes), anchors, scales=scales), anchors, scales=scales),
+        boxes,
+    )
 
 
 @pytest.mark.parametrize("native", [False, True])

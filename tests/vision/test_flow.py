@@ -20,7 +20,14 @@ def test_correlation(difference):
 
     def function(first, second):
         return vision.correlation(
-            first, second, 3, 3, stride=2, displacement_stride=2, padding=1, difference=difference
+            first,
+            second,
+            max_displacement=3,
+            kernel_size=3,
+            stride=2,
+            displacement_stride=2,
+            padding=1,
+            difference=difference,
         )
 
     assert_follows(function, reference, draw(2, 3, 10, 11), draw(2, 3, 10, 11, seed=5))
@@ -28,4 +35,4 @@ def test_correlation(difference):
 
 def test_the_displacements_must_fit():
     with pytest.raises(cr.ShapeError, match="displacements of 2"):
-        vision.correlation(cr.ones((1, 1, 4, 9)), cr.ones((1, 1, 4, 9)), 2)
+        vision.correlation(cr.ones((1, 1, 4, 9)), cr.ones((1, 1, 4, 9)), max_displacement=2)

@@ -1,4 +1,4 @@
-"""Memory, kernels and the running of blueprints, for each kind of device."""
+"""Internal: memory, kernels and the running of blueprints, for each kind of device."""
 
 import re
 from collections.abc import Hashable

@@ -1,14 +1,14 @@
 """`corundum info`."""
 
 import platform
-from importlib.metadata import version
 
+from corundum import __version__
 from corundum.backends import cpu, cuda
 
 
 def info() -> None:
     """Show the CPU target, the threads, the kernel cache and the GPUs."""
-    rows = {"corundum": version("corundum"), "python": platform.python_version(), **cpu.describe(), **cuda.describe()}
+    rows = {"corundum": __version__, "python": platform.python_version(), **cpu.describe(), **cuda.describe()}
     width = max(map(len, rows))
     for name, value in rows.items():
         print(f"{name:{width}}  {value}")

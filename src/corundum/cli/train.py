@@ -18,7 +18,8 @@ from corundum.backends.cpu import get_num_threads
 from corundum.cli.options import DecimalOption, DeviceOption, Levels, MeanOption, ScaleOption, StdOption, parse_size
 from corundum.cli.origins import find_origin
 from corundum.cli.terminal import quantity, say
-from corundum.data import AUGMENTATIONS, Pixels, Splits, fashion_mnist, open_data
+from corundum.data import Pixels, Splits, fashion_mnist, open_data
+from corundum.data.pixels import AUGMENTATIONS
 from corundum.distributed import get_local_rank
 from corundum.models.predictor import ARCHITECTURES, Predictor
 from corundum.random import manual_seed

@@ -68,6 +68,7 @@ class Blueprint:
 
     @property
     def outputs(self) -> tuple[Spec, ...]:
+        """Internal: the spec of each result."""
         return tuple(place.spec for place in self._plan.outputs)
 
     @property
@@ -98,7 +99,7 @@ class Blueprint:
     def run(
         self, inputs: Sequence[Storage], owned: Container[int] = (), spare: Iterable[tuple[int, Storage]] = ()
     ) -> list[Storage]:
-        """One storage per output. The inputs must have the forms that were traced.
+        """Internal: one storage per output. The inputs must have the forms that were traced.
 
         Those in `owned` may be overwritten. So may the `spare` storage offered for an output, unless the run fails.
         """

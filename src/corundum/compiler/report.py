@@ -28,6 +28,7 @@ class Profile(tuple[KernelTime, ...]):
 
     @property
     def seconds(self) -> float:
+        """The time of all the kernels together."""
         return sum(row.seconds for row in self)
 
     def __str__(self) -> str:

@@ -6,7 +6,7 @@ from corundum.data.idx import read_idx
 from corundum.data.images import read_image, write_image
 from corundum.data.loader import Batch, DataLoader
 from corundum.data.opening import open_data
-from corundum.data.pixels import AUGMENTATIONS, Pixels
+from corundum.data.pixels import Pixels
 from corundum.data.preprocessing import Characters, Classes, Features, Preprocessing, Quantities
 from corundum.data.recordio import Labelled, RecordFile, write_record
 from corundum.data.resizing import crop, resize, resize_short
@@ -15,7 +15,6 @@ from corundum.data.tables.columns import Columns
 from corundum.data.workers import WorkerError
 
 __all__ = [
-    "AUGMENTATIONS",
     "Batch",
     "Characters",
     "Classes",

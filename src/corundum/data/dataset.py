@@ -36,7 +36,7 @@ class Gathered(Dataset[tuple[Tensor, ...]]):
 
     @abstractmethod
     def gather(self, indices: Array, keys: Array | None = None) -> tuple[Array, ...]:
-        """The samples, stacked. Each has 64 random bits in `keys`, which otherwise come from Python's `random`."""
+        """Internal: the samples, stacked. Each has 64 random bits in `keys`, or else from Python's `random`."""
 
     def __getitem__(self, index: int) -> tuple[Tensor, ...]:
         return tuple(asarray(part[0]) for part in self.gather(np.array([range(len(self))[index]])))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -31,6 +31,7 @@ class Pixels:
     shape: tuple[int, int, int]
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    _: KW_ONLY
     zoom: float = 1.0
     white: float = 255.0
 
@@ -44,11 +45,12 @@ class Pixels:
 
     @property
     def frame(self) -> tuple[int, int, int]:
-        """The shape that pictures are kept in, of which a network sees a part."""
+        """Internal: the shape that pictures are kept in, of which a network sees a part."""
         channels, height, width = self.shape
         return channels, round(height * self.zoom), round(width * self.zoom)
 
     def normalize(self, inputs: Tensor) -> Tensor:
+        """A batch of samples as the network takes it, in float32."""
         mean, std = (asarray(each, device=inputs.device).reshape(-1, 1, 1) for each in (self.mean, self.std))
         return (inputs.astype(float32) - mean) / std
 
@@ -58,7 +60,7 @@ class Pixels:
         return levels if self.white == 255 else levels * float32.type(self.white / 255)
 
     def view(self, frames: Array, augment: Collection[str] = (), keys: Array | None = None) -> Array:
-        """What the network sees of a batch of frames. The bits of `keys` decide each one's augmentations."""
+        """Internal: what the network sees of a batch of frames. The bits of `keys` decide their augmentations."""
         size = self.shape[1:]
         reach = [int(_SHIFT * side) if "crop" in augment else 0 for side in size]
         margins = [kept - seen for kept, seen in zip(frames.shape[2:], size, strict=True)]

@@ -35,6 +35,7 @@ class Features:
 
     @property
     def shape(self) -> tuple[int]:
+        """That of one sample."""
         return (len(self.mean),)
 
     def encode(self, rows: Array) -> Array:
@@ -68,18 +69,21 @@ class Characters:
 
     @property
     def shape(self) -> tuple[int]:
+        """That of one sample."""
         return (self.context,)
 
     def encode(self, text: str) -> Array:
+        """The position of each character in the vocabulary, as int64."""
         return self.positions(code_points(composed(text)))
 
     def positions(self, points: Array) -> Array:
-        """Where the characters with these code points are in the vocabulary."""
+        """Internal: where the characters with these code points are in the vocabulary."""
         known = code_points(self.vocabulary[1:])
         found = np.searchsorted(known, points).clip(max=len(known) - 1)
         return np.where(known[found] == points, found + 1, 0).astype(int64)
 
     def decode(self, positions: Iterable[int] | Tensor) -> str:
+        """The text that has these positions in the vocabulary."""
         return "".join(self.vocabulary[position] for position in positions)
 
 
@@ -125,21 +129,24 @@ class Preprocessing:
 
     @property
     def task(self) -> Literal["classification", "regression", "text"]:
+        """What a network learns from this data."""
         if isinstance(self.inputs, Characters):
             return "text"
         return "classification" if isinstance(self.target, Classes) else "regression"
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        """Of one sample."""
+        """The shape of one sample."""
         return self.inputs.shape
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The name of each class, or nothing if the target is a quantity."""
         return self.target.names if isinstance(self.target, Classes) else ()
 
     @property
     def outputs(self) -> int:
+        """How many numbers a network must give for each prediction."""
         return len(self.target.names if isinstance(self.target, Classes) else self.target.mean)
 
     def normalize(self, inputs: Tensor) -> Tensor:
@@ -147,11 +154,13 @@ class Preprocessing:
         return self.inputs.normalize(inputs) if isinstance(self.inputs, Pixels) else inputs
 
     def to_json(self) -> str:
+        """All of it as text, with a version."""
         parts = {name: {"kind": type(part).__name__.lower(), **asdict(part)} for name, part in vars(self).items()}
         return json.dumps({"version": VERSION, **parts})
 
     @classmethod
     def from_json(cls, text: str) -> Self:
+        """What `to_json` stored. Anything else raises a `FormatError`."""
         try:
             fields = {**json.loads(text)}
             if (version := fields.pop("version", None)) == VERSION:
@@ -174,8 +183,9 @@ def _build(kind: Any, value: Any) -> Any:
             if option.__name__.lower() == value.get("kind"):
                 return _build(option, {key: field for key, field in value.items() if key != "kind"})
     elif is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
-        if (hints := get_type_hints(kind)).keys() == value.keys():
-            return kind(**{name: _build(hint, value[name]) for name, hint in hints.items()})
+        if kind.__dataclass_fields__.keys() == value.keys():
+            hints = get_type_hints(kind)
+            return kind(**{name: _build(hints[name], field) for name, field in value.items()})
     elif get_origin(kind) is tuple and isinstance(value, list):
         return tuple(_build(get_args(kind)[0], part) for part in value)
     elif kind is float:

@@ -38,6 +38,7 @@ class RecordFile:
         self.size = os.fstat(self._file.fileno()).st_size
 
     def close(self) -> None:
+        """Close the file, as the end of a `with` block does."""
         self._file.close()
 
     def __del__(self) -> None:
@@ -167,6 +168,7 @@ class Labelled(NamedTuple):
     id2: int = 0
 
     def packed(self) -> bytes:
+        """The bytes of the record, for `write_record`."""
         labels = np.asarray(self.label, "<f4")
         if not labels.ndim:
             return _HEADER.pack(0, labels, self.id, self.id2) + self.payload
@@ -174,6 +176,7 @@ class Labelled(NamedTuple):
 
     @classmethod
     def unpack(cls, record: bytes) -> Self:
+        """The parts of a record that `packed` or MXNet wrote."""
         if len(record) < _HEADER.size:
             raise FormatError(f"A record of {len(record)} bytes is too short for the header of {_HEADER.size}.")
         count, label, *ids = _HEADER.unpack_from(record)

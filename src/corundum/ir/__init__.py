@@ -1,1 +1,1 @@
-"""The vocabulary that every other floor shares: dtypes, specs, primitives, graphs and errors."""
+"""Internal: the vocabulary that every other floor shares: dtypes, specs, primitives, graphs and errors."""

@@ -48,14 +48,17 @@ class Predictor(nn.Module):
 
     @property
     def architecture(self) -> str | None:
+        """Its name, such as "resnet18" or "darknet", or None for a module of your own."""
         return self.design.get("architecture")
 
     @property
     def input_shape(self) -> Shape:
+        """The shape of one sample."""
         return tuple(self.preprocessing.input_shape)
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The name of each class, or nothing if the target is a quantity."""
         return tuple(self.preprocessing.classes)
 
     def forward(self, x: Tensor) -> Any:

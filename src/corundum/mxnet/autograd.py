@@ -49,10 +49,12 @@ def predict_mode() -> AbstractContextManager[None]:
 
 
 def is_recording() -> bool:
+    """Whether operators are being recorded for `backward`."""
     return modes.recording
 
 
 def is_training() -> bool:
+    """Whether operators such as `Dropout` behave as in training."""
     return modes.training
 
 

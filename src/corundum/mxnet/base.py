@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from corundum.ir.errors import CorundumError, FormatError
 
-__all__ = ["MXNetError", "MXNetFormatError"]
+__all__ = ["MXNetError"]
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

@@ -27,7 +27,7 @@ class Context:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """The context that prints as `text`, such as "gpu(0)"."""
+        """Internal: the context that prints as `text`, such as "gpu(0)"."""
         if not (match := re.fullmatch(r"(\w+)(?:\((\d+)\))?", text)):
             raise MXNetError(f"{text!r} is not a context such as 'cpu(0)'.")
         return cls(match[1], int(match[2] or 0))
@@ -74,18 +74,22 @@ _entered = _Entered()
 
 
 def cpu(device_id: int = 0) -> Context:
+    """The context of the processor."""
     return Context("cpu", device_id)
 
 
 def cpu_pinned(device_id: int = 0) -> Context:
+    """A context of the processor, under the name that MXNet gives to page-locked memory."""
     return Context("cpu_pinned", device_id)
 
 
 def gpu(device_id: int = 0) -> Context:
+    """The context of a GPU."""
     return Context("gpu", device_id)
 
 
 def num_gpus() -> int:
+    """How many GPUs this process can use."""
     return device_count()
 
 

@@ -105,12 +105,16 @@ register, alias, create = _catalog.register, _catalog.alias, _catalog.create
 @register
 @alias("zeros")
 class Zero(Initializer):
+    """Fills with zeros."""
+
     _init_weight = Initializer._init_zero
 
 
 @register
 @alias("ones")
 class One(Initializer):
+    """Fills with ones."""
+
     _init_weight = Initializer._init_one
 
 

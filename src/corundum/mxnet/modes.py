@@ -40,6 +40,7 @@ def np_shape(active: bool = True) -> Iterator[None]:
 
 
 def is_np_shape() -> bool:
+    """Whether shapes are NumPy's, in which `()` is a scalar and a length of 0 is empty, not unknown."""
     return modes.np_shape
 
 

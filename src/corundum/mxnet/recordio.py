@@ -154,6 +154,7 @@ def pack(header: IRHeader | tuple[Any, ...] | list[Any], s: bytes) -> bytes:
 
 
 def unpack(s: bytes) -> tuple[IRHeader, bytes]:
+    """The header and the payload of a record that `pack` made."""
     with reading():
         label, payload, *ids = Labelled.unpack(s)
     return IRHeader(np.size(label) if np.ndim(label) else 0, label, *ids), payload

@@ -6,4 +6,5 @@ __all__ = ["list_gpus"]
 
 
 def list_gpus() -> range:
+    """The numbers of the GPUs that this process can use."""
     return range(num_gpus())

@@ -66,6 +66,7 @@ class PReLU(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Give the parameters new first values."""
         init.constant_(self.weight, self.init)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -147,6 +147,7 @@ class MultiheadAttention(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Give the parameters new first values."""
         for initialise, parameters in (
             (xavier_uniform_, (self.in_proj_weight, self.q_proj_weight, self.k_proj_weight, self.v_proj_weight)),
             (xavier_normal_, (self.bias_k, self.bias_v)),

@@ -16,7 +16,7 @@ from corundum.tensor import Tensor
 from corundum.tensor.precision import loss_dtype
 
 
-def bce_loss(p: Tensor, y: Tensor, *, alpha: float | None = None) -> Tensor:
+def bce_loss(p: Tensor, y: Tensor, /, *, alpha: float | None = None) -> Tensor:
     """`alpha * sum(y * log(p) + (1 - y) * log(1 - p))` for probabilities `p`, with no logarithm below -100.
 
     `alpha` defaults to `-1 / p.size`, which gives the mean loss. A `p` outside `[0, 1]` gives NaN.
@@ -25,14 +25,14 @@ def bce_loss(p: Tensor, y: Tensor, *, alpha: float | None = None) -> Tensor:
     return _scaled("bce_loss", BinaryScores(loss=True, error=False)(p, y), alpha, p, sign=-1)
 
 
-def bce_error(p: Tensor, y: Tensor, *, alpha: float | None = None) -> Tensor:
+def bce_error(p: Tensor, y: Tensor, /, *, alpha: float | None = None) -> Tensor:
     """`alpha * sum(abs(y - p))`. `alpha` defaults to `1 / p.size`, which gives the mean error."""
     _require_pair("bce_error", p, y)
     return _scaled("bce_error", BinaryScores(loss=False, error=True)(p, y), alpha, p)
 
 
 def bce_loss_and_error(
-    p: Tensor, y: Tensor, *, alpha: float | None = None, beta: float | None = None
+    p: Tensor, y: Tensor, /, *, alpha: float | None = None, beta: float | None = None
 ) -> tuple[Tensor, Tensor]:
     """`bce_loss` scaled by `alpha` and `bce_error` scaled by `beta`, from one pass over memory."""
     _require_pair(who := "bce_loss_and_error", p, y)

@@ -33,6 +33,7 @@ class RecurrentCell(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Give the parameters new first values."""
         bound = 1 / sqrt(self.hidden_size)
         for parameter in self.parameters(recurse=False):
             init.uniform_(parameter, -bound, bound)

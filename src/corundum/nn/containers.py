@@ -78,9 +78,11 @@ class Ordered(Container):
         self._renumber(entries)
 
     def append(self, module: Any) -> Self:
+        """Add an entry at the end."""
         return self.extend([module])
 
     def extend(self, modules: Iterable[Any]) -> Self:
+        """Add entries at the end."""
         number = len(self)
         for module in [self._checked(module) for module in modules]:
             while str(number) in vars(self):  # A slice keeps its names, so they need not begin at zero.
@@ -89,12 +91,14 @@ class Ordered(Container):
         return self
 
     def insert(self, index: int, module: Any) -> Self:
+        """Add an entry before position `index`. All are then named by their positions."""
         entries = self._entries()
         entries.insert(index, self._checked(module))
         self._renumber(entries)
         return self
 
     def pop(self, index: int = -1) -> Any:
+        """Remove an entry, and return it. The others are then named by their positions."""
         module = self[index]
         del self[index]
         return module
@@ -171,24 +175,30 @@ class Keyed(Container):
         return iter(self._table())
 
     def keys(self) -> KeysView[str]:
+        """The names of the entries."""
         return self._table().keys()
 
     def values(self) -> ValuesView[Any]:
+        """The entries."""
         return self._table().values()
 
     def items(self) -> ItemsView[str, Any]:
+        """Each key with its entry."""
         return self._table().items()
 
     def update(self, entries: "Mapping[str, Any] | Keyed | Iterable[tuple[str, Any]]") -> None:
+        """Add these entries, in place of any that have their keys."""
         for key, entry in entries.items() if isinstance(entries, Mapping | Keyed) else entries:
             self[key] = entry
 
     def pop(self, key: str) -> Any:
+        """Remove an entry, and return it."""
         entry = self[key]
         delattr(self, key)
         return entry
 
     def clear(self) -> None:
+        """Remove all entries."""
         for key in self:
             delattr(self, key)
 

@@ -167,6 +167,7 @@ class Filters(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Give the parameters new first values."""
         reset_weight_and_bias(self.weight, self.bias)
 
 

@@ -75,6 +75,7 @@ class Table(Module):
         return self
 
     def reset_parameters(self) -> None:
+        """Give the parameters new first values."""
         normal_(self.weight)
         if self.padding_idx is not None:
             self.weight.data[self.padding_idx] = 0

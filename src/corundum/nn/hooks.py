@@ -37,6 +37,7 @@ class RemovableHandle:
         self._module, self._hook = module, hook
 
     def remove(self) -> None:
+        """Take the hook off its module."""
         self._module._hooks = tuple(hook for hook in self._module._hooks if hook is not self._hook)
 
     def __enter__(self) -> Self:

@@ -82,6 +82,7 @@ def _fans(who: str, tensor: Tensor) -> dict[str, int]:
 
 @_never_lost
 def constant_(tensor: T, val: float) -> T:
+    """`val` everywhere."""
     with no_grad():
         tensor.fill_(val)
     return tensor
@@ -89,22 +90,26 @@ def constant_(tensor: T, val: float) -> T:
 
 @_never_lost
 def zeros_(tensor: T) -> T:
+    """Zeros."""
     return constant_(tensor, 0)
 
 
 @_never_lost
 def ones_(tensor: T) -> T:
+    """Ones."""
     return constant_(tensor, 1)
 
 
 @_never_lost
 def uniform_(tensor: T, a: float = 0.0, b: float = 1.0) -> T:
+    """A uniform distribution from `a` to `b`."""
     require_floating("uniform_", tensor)
     return _write(tensor, random.uniform(a, b, tensor.shape, dtype=working(tensor.dtype)))
 
 
 @_never_lost
 def normal_(tensor: T, mean: float = 0.0, std: float = 1.0) -> T:
+    """A normal distribution."""
     require_floating("normal_", tensor)
     return _write(tensor, random.normal(mean, std, tensor.shape, dtype=working(tensor.dtype)))
 

@@ -34,6 +34,7 @@ class Module(Watched):
     _hooks: tuple[Hook, ...] = ()
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        """What a call of the module computes. Call the module itself, so that its hooks run."""
         raise NotImplementedError(f"{type(self).__name__} defines no forward method, so it cannot be called.")
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
@@ -92,9 +93,11 @@ class Module(Watched):
             self._unsaved_names -= {name}
 
     def add_module(self, name: str, module: "Module | None") -> None:
+        """Make `module` the attribute `name`, as an assignment does."""
         self._register(name, module, Module)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Make `param` the attribute `name`, as an assignment does."""
         self._register(name, param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
@@ -122,9 +125,11 @@ class Module(Watched):
         ]
 
     def named_children(self) -> Iterator[tuple[str, "Module"]]:
+        """Each module that is directly inside this one, with its name."""
         return _once_each(self._own(Module))
 
     def children(self) -> Iterator["Module"]:
+        """The modules of `named_children`."""
         return (child for _, child in self.named_children())
 
     def named_modules(self, *, prefix: str = "", remove_duplicate: bool = True) -> Iterator[tuple[str, "Module"]]:
@@ -139,6 +144,7 @@ class Module(Watched):
                 pending += [(_joined(path, name), child) for name, child in reversed(module._own(Module))]
 
     def modules(self) -> Iterator["Module"]:
+        """The modules of `named_modules`."""
         return (module for _, module in self.named_modules())
 
     def get_submodule(self, target: str) -> "Module":
@@ -164,14 +170,17 @@ class Module(Watched):
         return self._members(lambda module: module._own(Parameter), prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """The tensors of `named_parameters`."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
+        """Each buffer, with its dotted name: its own, then with `recurse` those of the modules inside it."""
         return self._members(Module._own_buffers, prefix, recurse, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """The tensors of `named_buffers`."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def _own_state(self) -> list[tuple[str, Tensor]]:
@@ -224,6 +233,7 @@ class Module(Watched):
         return self
 
     def train(self, mode: bool = True) -> Self:
+        """Set `training`, which dropout and batch norm heed, here and in every module inside."""
         if not isinstance(mode, bool):
             raise TypeError(f"train takes True or False, not {mode!r}.")
         if self.training != mode:  # Any assignment makes compiled steps check their guards again.
@@ -233,14 +243,17 @@ class Module(Watched):
         return self
 
     def eval(self) -> Self:
+        """`train(False)`."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Say whether the parameters get gradients. `False` freezes them."""
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients of the parameters, or without `set_to_none`, make them zero."""
         for parameter in self.parameters():
             if set_to_none:
                 parameter.grad = None
@@ -270,21 +283,27 @@ class Module(Watched):
         """Lay this module's own parameters out as their device likes them."""
 
     def cuda(self) -> Self:
+        """`to("cuda")`."""
         return self.to("cuda")
 
     def cpu(self) -> Self:
+        """`to("cpu")`."""
         return self.to("cpu")
 
     def float(self) -> Self:
+        """`to(float32)`."""
         return self.to(float32)
 
     def double(self) -> Self:
+        """`to(float64)`."""
         return self.to(float64)
 
     def half(self) -> Self:
+        """`to(float16)`."""
         return self.to(float16)
 
     def bfloat16(self) -> Self:
+        """`to(bfloat16)`."""
         return self.to(bfloat16)
 
     def blueprint(

@@ -179,6 +179,7 @@ class Norm(Module):
         self.bias = blank(shape, device, dtype) if weight and bias else None
 
     def reset_parameters(self) -> None:
+        """Give the parameters new first values."""
         if self.weight is not None:
             init.ones_(self.weight)
         if self.bias is not None:
@@ -219,11 +220,13 @@ class RunningNorm(Norm):
         self.reset_running_stats()
 
     def reset_running_stats(self) -> None:
+        """Forget the batches seen so far: the running mean becomes 0, and the variance 1."""
         for buffer, start in (self.running_mean, 0), (self.running_var, 1), (self.num_batches_tracked, 0):
             if buffer is not None:
                 init.constant_(buffer, start)
 
     def reset_parameters(self) -> None:
+        """Give the parameters and the running statistics their first values."""
         super().reset_parameters()
         self.reset_running_stats()
 
@@ -373,6 +376,7 @@ class RMSNorm(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Give the parameters new first values."""
         if self.weight is not None:
             init.ones_(self.weight)
 

@@ -72,6 +72,7 @@ class RecurrentLayers(Module):
         return [f"l{layer}", f"l{layer}_reverse"][: 1 + self.bidirectional]
 
     def reset_parameters(self) -> None:
+        """Give the parameters new first values."""
         bound = 1 / sqrt(self.hidden_size)
         for parameter in self.parameters(recurse=False):
             init.uniform_(parameter, -bound, bound)

@@ -57,6 +57,7 @@ class StepNormLayers(RecurrentLayers):
         return [f"{side}_{direction}" for direction in directions for side in ("ih", "hh")]
 
     def reset_parameters(self) -> None:
+        """Give the parameters and the running statistics new first values."""
         super().reset_parameters()
         for side in self._sides() if self.batch_norm else ():
             for name, value in (("scale", 1), ("running_mean", 0), ("running_var", 1)):

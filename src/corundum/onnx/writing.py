@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from importlib import import_module
-from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from corundum import __version__
 from corundum.ir.dtypes import DType
 from corundum.ir.spec import Spec
 from corundum.onnx.terms import emit
@@ -82,7 +82,7 @@ def serialize(title: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> by
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
         producer_name="corundum",
-        producer_version=version("corundum"),
+        producer_version=__version__,
     )
     model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in names.constants.items())
     content: bytes = model.SerializeToString()

@@ -1,5 +1,22 @@
-"""The functions of the Python array API standard, composed of primitives."""
+"""Internal: the namespace of the Python array API standard, composed of primitives. `corundum` exports all of it."""
 
+from math import e, inf, nan, pi
+
+from corundum.ir.dtypes import (
+    bfloat16,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from corundum.ir.dtypes import bool_ as bool
 from corundum.ops.arguments import result_type
 from corundum.ops.contraction import einsum
 from corundum.ops.creation import (
@@ -156,6 +173,8 @@ from corundum.ops.statistics import (
 )
 from corundum.tensor import asarray, from_dlpack
 
+newaxis = None
+
 __all__ = [
     "__array_api_version__",
     "__array_namespace_info__",
@@ -177,12 +196,14 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "bfloat16",
     "bitwise_and",
     "bitwise_invert",
     "bitwise_left_shift",
     "bitwise_or",
     "bitwise_right_shift",
     "bitwise_xor",
+    "bool",
     "broadcast_arrays",
     "broadcast_shapes",
     "broadcast_to",
@@ -202,6 +223,7 @@ __all__ = [
     "diff",
     "digamma",
     "divide",
+    "e",
     "einsum",
     "empty",
     "empty_like",
@@ -214,6 +236,9 @@ __all__ = [
     "eye",
     "finfo",
     "flip",
+    "float16",
+    "float32",
+    "float64",
     "floor",
     "floor_divide",
     "fmod",
@@ -227,6 +252,11 @@ __all__ = [
     "hypot",
     "iinfo",
     "imag",
+    "inf",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
     "isdtype",
     "isfinite",
     "isin",
@@ -256,9 +286,11 @@ __all__ = [
     "minimum",
     "moveaxis",
     "multiply",
+    "nan",
     "nanprod",
     "nansum",
     "negative",
+    "newaxis",
     "nextafter",
     "nonzero",
     "not_equal",
@@ -266,6 +298,7 @@ __all__ = [
     "ones",
     "ones_like",
     "permute_dims",
+    "pi",
     "positive",
     "pow",
     "prod",
@@ -303,6 +336,10 @@ __all__ = [
     "tril",
     "triu",
     "trunc",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
     "unique_all",
     "unique_counts",
     "unique_inverse",

@@ -23,16 +23,19 @@ def _filled(shape: Shape, order: Order, value: Any, dtype: Any, device: str | No
 def full(
     shape: ShapeLike, fill_value: Number, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
+    """`fill_value` everywhere. By default a Python float gives float32, and an int gives int64."""
     lengths = as_shape(shape)
     dtype = result_type(fill_value) if dtype is None else dtype
     return _filled(lengths, row_major(len(lengths)), fill_value, dtype, device, requires_grad)
 
 
 def zeros(shape: ShapeLike, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False) -> Tensor:
+    """Zeros, by default in float32."""
     return full(shape, 0.0, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
 def ones(shape: ShapeLike, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False) -> Tensor:
+    """Ones, by default in float32."""
     return full(shape, 1.0, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
@@ -53,10 +56,12 @@ def full_like(
 def zeros_like(
     x: TensorLike, /, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
+    """`full_like(x, 0)`."""
     return full_like(x, 0, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
 def ones_like(x: TensorLike, /, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False) -> Tensor:
+    """`full_like(x, 1)`."""
     return full_like(x, 1, dtype=dtype, device=device, requires_grad=requires_grad)
 
 

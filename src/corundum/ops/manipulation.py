@@ -30,10 +30,12 @@ def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> 
 
 
 def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
+    """`x` with its axes in the order `axes`."""
     return as_tensor(x).transpose(axes)
 
 
 def matrix_transpose(x: TensorLike, /) -> Tensor:
+    """`x` with its last two axes exchanged."""
     return as_tensor(x).mT
 
 
@@ -56,10 +58,12 @@ def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
 
 
 def squeeze(x: TensorLike, /, axis: int | Sequence[int]) -> Tensor:
+    """`x` without these axes, whose lengths must be one."""
     return as_tensor(x).squeeze(axis)
 
 
 def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
+    """`x` repeated along new leading axes and along those of length one, without a copy."""
     return BroadcastTo(as_shape(shape))(as_tensor(x))
 
 
@@ -73,6 +77,7 @@ def broadcast_shapes(*shapes: ShapeLike) -> Shape:
 
 
 def broadcast_arrays(*arrays: TensorLike) -> tuple[Tensor, ...]:
+    """Each tensor, broadcast to the shape that they all broadcast to."""
     tensors = [as_tensor(array) for array in arrays]
     shape = broadcast_shapes(*(x.shape for x in tensors))
     return tuple(broadcast_to(x, shape) for x in tensors)
@@ -96,6 +101,7 @@ def stack(arrays: Sequence[TensorLike], /, *, axis: int = 0) -> Tensor:
 
 
 def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
+    """The slices of `x` along `axis`, which they lack."""
     x = as_tensor(x)
     axis = normalize_axis(axis, x.ndim)
     return tuple(x[along(axis, position)] for position in range(x.shape[axis]))

@@ -32,6 +32,7 @@ def argmin(x: TensorLike, /, *, axis: int | None = None, keepdims: bool = False)
 
 
 def count_nonzero(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """How many elements are not zero along `axis`, by default along all."""
     return as_tensor(x).astype(bool_).sum(axis, keepdims=keepdims)
 
 
@@ -139,14 +140,17 @@ def unique_all(x: TensorLike, /) -> UniqueAll:
 
 
 def unique_values(x: TensorLike, /) -> Tensor:
+    """The distinct elements, in order. It cannot be traced."""
     return unique_all(x).values
 
 
 def unique_counts(x: TensorLike, /) -> UniqueCounts:
+    """The `values` and `counts` of `unique_all`."""
     found = unique_all(x)
     return UniqueCounts(found.values, found.counts)
 
 
 def unique_inverse(x: TensorLike, /) -> UniqueInverse:
+    """The `values` and `inverse_indices` of `unique_all`."""
     found = unique_all(x)
     return UniqueInverse(found.values, found.inverse_indices)

@@ -14,23 +14,27 @@ from corundum.tensor import Tensor
 
 
 def sum(x: TensorLike, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
-    """The sum. Bools and small integers are summed as 64-bit integers."""
+    """The sum along `axis`, by default along all. Bools and small integers are summed as 64-bit integers."""
     return as_tensor(x).sum(axis, dtype=dtype, keepdims=keepdims)
 
 
 def prod(x: TensorLike, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    """The product along `axis`, by default along all."""
     return as_tensor(x).prod(axis, dtype=dtype, keepdims=keepdims)
 
 
 def max(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The largest element along `axis`, by default along all. Any NaN gives NaN."""
     return as_tensor(x).max(axis, keepdims=keepdims)
 
 
 def min(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The smallest element along `axis`, by default along all. Any NaN gives NaN."""
     return as_tensor(x).min(axis, keepdims=keepdims)
 
 
 def mean(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """The average along `axis`, by default along all."""
     return as_tensor(x).mean(axis, keepdims=keepdims)
 
 
@@ -45,10 +49,12 @@ def std(x: TensorLike, /, *, axis: Axes = None, correction: float = 0.0, keepdim
 
 
 def all(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether every element is true along `axis`, by default along all."""
     return as_tensor(x).all(axis, keepdims=keepdims)
 
 
 def any(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Whether some element is true along `axis`, by default along all."""
     return as_tensor(x).any(axis, keepdims=keepdims)
 
 

@@ -1,1 +1,1 @@
-"""One class per primitive: its shape rule, NumPy reference, gradient, kind and test samples."""
+"""Internal: one class per primitive: its shape rule, NumPy reference, gradient, kind and test samples."""

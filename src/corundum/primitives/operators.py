@@ -96,14 +96,17 @@ class Operators:
 
     @property
     def shape(self) -> Shape:
+        """The length of each axis."""
         return self.spec.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.spec.shape)
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self.spec.dtype
 
     def astype(self, dtype: Any, /) -> Self:

@@ -21,14 +21,15 @@ Mode: TypeAlias = Literal["valid", "full"]
 Stride: TypeAlias = int | Sequence[int]
 
 
-def conv_size(x: int, k: int, s: int = 1, mode: Mode = "valid") -> int:
-    """The length of the result along an axis with `x` inputs, `k` taps and the stride `s`."""
-    x, k, s = (_positive("conv_size", name, value) for name, value in (("x", x), ("k", k), ("s", s)))
+def conv_size(length: int, kernel_size: int, stride: int = 1, mode: Mode = "valid") -> int:
+    """The length of the result along an axis that has `length` inputs."""
+    given = {"length": length, "kernel_size": kernel_size, "stride": stride}
+    length, taps, stride = (_positive("conv_size", name, value) for name, value in given.items())
     if _is_full("conv_size", mode):
-        return (x - 1) * s + k
-    if k > x:
-        raise ShapeError(f"conv_size: in valid mode the kernel, {k}, must not be larger than the input, {x}.")
-    return (x - k) // s + 1
+        return (length - 1) * stride + taps
+    if taps > length:
+        raise ShapeError(f"conv_size: in valid mode the kernel, {taps}, must not be larger than the input, {length}.")
+    return (length - taps) // stride + 1
 
 
 def conv2d(

@@ -1,4 +1,4 @@
-"""Saving tensors as safetensors, and loading those and PyTorch's files."""
+"""Internal: saving tensors as safetensors, and loading those and PyTorch's files."""
 
 from corundum.storage.files import load, load_metadata, save
 

@@ -1,4 +1,4 @@
-"""`Tensor`, the tape that gives it gradients, and the tracing that compiles functions of it."""
+"""Internal: `Tensor`, the tape that gives it gradients, and the tracing that compiles functions of it."""
 
 import sys
 

@@ -50,7 +50,7 @@ class Cell(Operators):
 
     @property
     def spec(self) -> Spec:
-        """The shape, the dtype and the device."""
+        """Internal: the shape, the dtype and the device."""
         cell = self if self._trace is not None or modes.trace is None else self._live()
         return cell._data.spec  # type: ignore[no-any-return]
 

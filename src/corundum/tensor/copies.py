@@ -35,9 +35,11 @@ class Copies(Cell):
         return moved
 
     def cuda(self) -> "Tensor":
+        """`to("cuda")`."""
         return self.to("cuda")
 
     def cpu(self) -> "Tensor":
+        """`to("cpu")`."""
         return self.to("cpu")
 
     def to_device(self, device: str, /, *, stream: None = None) -> "Tensor":

@@ -38,6 +38,7 @@ class Function:
 
     @classmethod
     def apply(cls, *arguments: Any) -> Any:
+        """Run `forward`, and record `backward` as its gradient."""
         if not hasattr(cls, "forward"):
             raise TypeError(f"{cls.__name__} must define the static method forward(ctx, ...).")
         cells = [argument._live() if isinstance(argument, Tensor) else None for argument in arguments]

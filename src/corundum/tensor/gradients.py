@@ -35,6 +35,7 @@ class Gradients(Cell):
             cell._origin = None  # A leaf of its own from now on, as in x.detach().requires_grad_().
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Set `requires_grad`, and return this tensor."""
         self.requires_grad = requires_grad
         return self
 

@@ -54,10 +54,12 @@ class Methods(Operators):
 
     @property
     def nbytes(self) -> int:
+        """`size` times the bytes of one element."""
         return self.spec.nbytes
 
     @property
     def device(self) -> str:
+        """Where the elements are: "cpu", or a GPU such as "cuda:0"."""
         return self.spec.device
 
     def __len__(self) -> int:
@@ -82,6 +84,7 @@ class Methods(Operators):
         return self.reshape((*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]))
 
     def ravel(self) -> Self:
+        """The elements as a vector, in row-major order."""
         return self.flatten()
 
     def squeeze(self, axis: Axes = None) -> Self:
@@ -101,6 +104,7 @@ class Methods(Operators):
         return self._alias() if order == tuple(range(self.ndim)) else Transpose(order)(self)
 
     def swapaxes(self, axis1: int, axis2: int, /) -> Self:
+        """The tensor with these two axes exchanged."""
         first, second = normalize_axis(axis1, self.ndim), normalize_axis(axis2, self.ndim)
         return self.transpose([{first: second, second: first}.get(axis, axis) for axis in range(self.ndim)])
 

@@ -102,6 +102,7 @@ def enable_grad(function: Any = None, /) -> Any:
 
 
 def is_grad_enabled() -> bool:
+    """Whether operations in this thread are recorded for `backward`, as they are outside `no_grad`."""
     return modes.gradients
 
 

@@ -53,6 +53,7 @@ def autocast(device_type: str = "cpu", dtype: Any = None, enabled: bool = True) 
 
 
 def is_autocast_enabled() -> bool:
+    """Whether this thread is inside an `autocast` block that is enabled."""
     return modes.autocast is not None
 
 

@@ -116,10 +116,12 @@ class Writes(Cell):
         return self._overwrite(source, references)
 
     def fill_(self, value: Any) -> Self:
+        """Set every element to `value`, and return this tensor."""
         references = getrefcount(self)
         return self._overwrite(value, references)
 
     def zero_(self) -> Self:
+        """`fill_(0)`."""
         references = getrefcount(self)
         return self._overwrite(0, references)
 

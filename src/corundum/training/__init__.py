@@ -1,3 +1,1 @@
-"""`fit`, with its metrics and checkpoints, and loss scaling. Their public names are in `corundum`."""
-
-__all__: list[str] = []
+"""Internal: `fit`, with its metrics and checkpoints, and loss scaling. Their public names are in `corundum`."""

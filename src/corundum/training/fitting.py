@@ -31,8 +31,6 @@ from corundum.training.signals import Signals
 from corundum.training.sources import Source, checksum, open_source
 from corundum.training.steps import Loss, Steps
 
-__all__ = ["fit"]
-
 log = logging.getLogger(__name__)
 
 

@@ -134,6 +134,7 @@ class GradScaler:
         self._streak.copy_(where(due, 0, streak))
 
     def is_enabled(self) -> bool:
+        """Whether it scales at all."""
         return self._enabled
 
     def get_scale(self) -> float:

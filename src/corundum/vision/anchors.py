@@ -18,9 +18,9 @@ _TOUCHING = 1e-6
 def grid_anchors(
     grid: Sequence[int],
     sizes: Sequence[Sequence[float]],
+    *,
     steps: Sequence[float] | None = None,
     offsets: Sequence[float] = (0.5, 0.5),
-    *,
     dtype: Any = float32,
     device: str | None = None,
 ) -> Tensor:

@@ -58,14 +58,14 @@ def box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     return shared / where(shared > 0, box_area(rows) + box_area(columns) - shared, 1)
 
 
-def encode_boxes(boxes: Tensor, anchors: Tensor, scales: Sequence[float] = (1, 1, 1, 1)) -> Tensor:
+def encode_boxes(boxes: Tensor, anchors: Tensor, *, scales: Sequence[float] = (1, 1, 1, 1)) -> Tensor:
     """The offsets from `anchors` that `decode_boxes` turns into `boxes`."""
     (centre, size), (base, unit) = (_centred("encode_boxes", x) for x in (boxes, anchors))
     return concat([(centre - base) / unit, log(size / unit)], axis=-1) / _scales(scales, boxes)
 
 
 def decode_boxes(
-    offsets: Tensor, anchors: Tensor, scales: Sequence[float] = (1, 1, 1, 1), *, largest_log: float | None = None
+    offsets: Tensor, anchors: Tensor, *, scales: Sequence[float] = (1, 1, 1, 1), largest_log: float | None = None
 ) -> Tensor:
     """The corners of the boxes at `offsets * scales` from the corners `anchors`, as SSD and Faster R-CNN predict them.
 

@@ -11,12 +11,12 @@ from corundum.tensor import Tensor
 def correlation(
     input1: Tensor,
     input2: Tensor,
+    *,
     max_displacement: int = 1,
     kernel_size: int = 1,
     stride: int = 1,
     displacement_stride: int = 1,
     padding: int = 0,
-    *,
     difference: bool = False,
 ) -> Tensor:
     """FlowNet's cost volume of two `[batch, channels, height, width]`, with a channel for each displacement.

@@ -40,6 +40,7 @@ def set_tf32(enabled: bool) -> None:
 
 
 def is_tf32_enabled() -> bool:
+    """Whether `set_tf32` has allowed TF32."""
     return _tf32
 
 

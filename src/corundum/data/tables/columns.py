@@ -57,9 +57,10 @@ class Columns:
 
     @property
     def shape(self) -> tuple[int]:
+        """That of one sample."""
         return (sum(column.width for column in self.columns),)
 
-    def read(self, path: str | os.PathLike[str], decimal: str | None = None) -> Iterator[Rows]:
+    def read(self, path: str | os.PathLike[str], *, decimal: str | None = None) -> Iterator[Rows]:
         """The rows of a table that has these columns, in any order and among any others, a few thousand at a time."""
         names = [column.name for column in self.columns]
         with closing(Sheet(Path(path), names)) as sheet:

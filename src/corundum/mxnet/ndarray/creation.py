@@ -26,7 +26,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
     dtype = as_dtype(np.dtype(np.float32 if dtype is None else dtype))
     values = source_array.detach() if isinstance(source_array, Tensor) else np.asarray(source_array, dtype, order="C")
     tensor = as_result(asarray(values, dtype=dtype, device=device))
-    made: NDArray = NDArray.classes[stype](tensor, ctx or current_context())
+    made: NDArray = NDArray._classes[stype](tensor, ctx or current_context())
     return made
 
 
@@ -48,6 +48,7 @@ def zeros(
     *,
     out: NDArray | None = None,
 ) -> NDArray:
+    """An array of zeros."""
     return _made("_zeros", stype, out, shape=shape, ctx=ctx, dtype=dtype)
 
 
@@ -57,12 +58,14 @@ def empty(shape: ShapeLike, ctx: Context | None = None, dtype: Any = None, stype
 
 
 def ones(shape: ShapeLike, ctx: Context | None = None, dtype: Any = None, *, out: NDArray | None = None) -> NDArray:
+    """An array of ones."""
     return _made("_ones", out=out, shape=shape, ctx=ctx, dtype=dtype)
 
 
 def full(
     shape: ShapeLike, val: float, ctx: Context | None = None, dtype: Any = None, out: NDArray | None = None
 ) -> NDArray:
+    """An array of this shape that holds `val` everywhere."""
     return _made("_full", out=out, shape=shape, value=val, ctx=ctx, dtype=dtype)
 
 

@@ -47,7 +47,7 @@ def _way_back(result: Tensor, arrays: Sequence[Handle], entry: Operator | None) 
 
 
 def _wrapped(result: Tensor, link: "Link | None", context: Context, stype: str = "default") -> Any:
-    array = Handle.classes[stype](result, context if context.device == result.device else None)
+    array = Handle._classes[stype](result, context if context.device == result.device else None)
     array._link = link
     return array
 
@@ -63,7 +63,7 @@ def apply(function: Callable[..., Any], arrays: Sequence[Handle]) -> list[Any]:
 
 def invoke(entry: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call an operator as a user does. One output comes back bare, and several in a list."""
-    arrays, named, given = split_arguments(entry, Handle.classes["default"], args, kwargs, "out", "name")
+    arrays, named, given = split_arguments(entry, Handle._classes["default"], args, kwargs, "out", "name")
     out, _ = given.pop("out", None), given.pop("name", None)
     if isinstance(out, Handle) and not entry.inputs:
         given |= _left_to(out, entry, given)
@@ -133,7 +133,7 @@ def function_of(entry: Operator, name: str) -> Any:
         return invoke(entry, args, kwargs)
 
     call.__module__ = "corundum.mxnet.ndarray"
-    return public_function(entry, name, call, Handle.classes["default"], "out", "name")
+    return public_function(entry, name, call, Handle._classes["default"], "out", "name")
 
 
 def functions(prefix: str = "") -> dict[str, Any]:

@@ -20,13 +20,13 @@ class Handle:
 
     stype: ClassVar[str] = "default"
     """The storage type: "default", "csr" or "row_sparse"."""
-    classes: ClassVar[dict[str, Any]] = {}
+    _classes: ClassVar[dict[str, Any]] = {}
     """The class of each storage type."""
 
     _link: "Link | None"
 
     def __init_subclass__(cls) -> None:
-        cls.classes.setdefault(cls.stype, cls)
+        cls._classes.setdefault(cls.stype, cls)
 
     def __init__(self, tensor: Tensor, ctx: Context | None = None) -> None:
         if not isinstance(tensor, Tensor):
@@ -36,7 +36,7 @@ class Handle:
 
     def _view(self, shape: Shape, offset: int = 0) -> Any:
         """Another array over the elements from `offset` on. It is not on the tape."""
-        view = object.__new__(self.classes["default"])
+        view = object.__new__(self._classes["default"])
         view._memory, view._window = self._memory, Window(self._window.start + offset, shape)
         view._context, view._link = self._context, None
         return view
@@ -88,13 +88,13 @@ class Handle:
 
     @property
     def cell(self) -> Tensor:
-        """The tensor that holds the values for life. What is written to it, also by a compiled step, shows here."""
+        """Internal: the tensor that holds the values for life. Writes to it, a compiled step's too, show here."""
         if not self._is_whole:
             raise MXNetError("This array is a view of another, and one with its own memory is needed. Use its copy().")
         return self._memory.cell
 
     def write(self, values: Tensor) -> None:
-        """Replace the contents by a tensor of the same shape, converted to this dtype and device."""
+        """Internal: replace the contents by a tensor of the same shape, converted to this dtype and device."""
         spec = self._spec
         if values.shape != spec.shape:
             raise MXNetError(f"{values.spec} cannot be written to an array of the shape {spec.shape}.")

@@ -34,7 +34,7 @@ def load_frombuffer(buf: bytes) -> Any:
 
 def _arrays(content: bytes, source: str) -> list[NDArray] | dict[str, NDArray]:
     found, names = read_arrays(content, source)
-    arrays = [NDArray.classes[stored.stype](asarray(stored.values), cpu()) for stored in found]
+    arrays = [NDArray._classes[stored.stype](asarray(stored.values), cpu()) for stored in found]
     _indices_as_loaded.update({x._memory: each.indices for x, each in zip(arrays, found, strict=True) if each.indices})
     return dict(zip(names, arrays, strict=True)) if names else arrays
 

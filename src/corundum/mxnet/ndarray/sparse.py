@@ -66,6 +66,7 @@ class RowSparseNDArray(NDArray):
 
 
 def zeros(stype: str, shape: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
+    """An array of zeros with the storage type `stype`."""
     return creation.zeros(shape, ctx, dtype, stype)
 
 

@@ -60,7 +60,7 @@ class UserOperator:
 
 
 def _arrays(tensors: Sequence[Tensor]) -> list[Any]:
-    return [Handle.classes["default"](x.detach()) for x in tensors]
+    return [Handle._classes["default"](x.detach()) for x in tensors]
 
 
 def _zeros(specs: Sequence[Spec]) -> list[Any]:

@@ -64,7 +64,7 @@ def box_decode(
     """Corners from offsets `[batch, count, 4]` and anchors `[1, count, 4]`. A positive `clip` limits the exponents."""
     require(data.ndim == 3 and anchors.shape == (1, *data.shape[1:]), "it takes [batch, count, 4] and [1, count, 4].")
     scales, largest = (std0, std1, std2, std3), clip if clip > 0 else None
-    return vision.decode_boxes(data.detach(), _corners(anchors, format), scales, largest_log=largest)
+    return vision.decode_boxes(data.detach(), _corners(anchors, format), scales=scales, largest_log=largest)
 
 
 @operator("contrib.box_nms", aliases=("_contrib_box_non_maximum_suppression",), output_names=("output0",))
@@ -128,7 +128,9 @@ def multibox_prior(
     pairs = [*((size, ratios[0]) for size in sizes), *((sizes[0], ratio) for ratio in ratios[1:])]
     boxes = [(size * sqrt(ratio) * height / width, size / sqrt(ratio)) for size, ratio in pairs]
     given = steps if min(steps) > 0 else None
-    anchors = vision.grid_anchors((height, width), boxes, given, offsets, dtype=data.dtype, device=data.device)[None]
+    anchors = vision.grid_anchors(
+        (height, width), boxes, steps=given, offsets=offsets, dtype=data.dtype, device=data.device
+    )[None]
     return anchors.clip(0, 1) if clip else anchors
 
 
@@ -175,7 +177,7 @@ def _detections(
     nms_topk: int,
 ) -> Tensor:
     scores, classes = cls_prob[:, 1:].max(1), cls_prob[:, 1:].argmax(1)
-    boxes = vision.decode_boxes(offsets, anchor, variances)
+    boxes = vision.decode_boxes(offsets, anchor, scales=variances)
     boxes = boxes.clip(0, 1) if clip else boxes
     if 0 < nms_threshold <= 1:
         ranking, limit, top_k = scores, _just_below(nms_threshold, boxes.dtype), nms_topk if nms_topk > 0 else None
@@ -230,6 +232,6 @@ def multibox_target(
         wanted = positive.sum(1).astype(overlaps.dtype) * negative_mining_ratio
         negative &= hardest(difficulty, wanted.astype(int64))
     mask = ops.broadcast_to(positive[..., None], (*positive.shape, 4))
-    offsets = ops.where(mask, vision.encode_boxes(truths[..., 1:5], anchor, variances), 0)
+    offsets = ops.where(mask, vision.encode_boxes(truths[..., 1:5], anchor, scales=variances), 0)
     classes = ops.where(positive, truths[..., 0] + 1, ops.where(negative, 0.0, ignore_label).astype(label.dtype))
     return offsets.flatten(1), mask.astype(label.dtype).flatten(1), classes

@@ -192,8 +192,16 @@ def correlation(
 ) -> Tensor:
     """FlowNet's comparison of patches, with a channel for each displacement: their mean product, or difference."""
     require(kernel_size % 2, "kernel_size must be odd.")
-    settings = (max_displacement, kernel_size, stride1, stride2, pad_size)
-    return vision.correlation(data1, data2, *settings, difference=not is_multiply)
+    return vision.correlation(
+        data1,
+        data2,
+        max_displacement=max_displacement,
+        kernel_size=kernel_size,
+        stride=stride1,
+        displacement_stride=stride2,
+        padding=pad_size,
+        difference=not is_multiply,
+    )
 
 
 def _regions(data: Tensor, rois: Tensor, pooled_size: Shape) -> tuple[Tensor, Tensor]:

@@ -136,4 +136,5 @@ class Updater:
 
 
 def get_updater(optimizer: Optimizer) -> Updater:
+    """A function of `(index, grad, weight)` that applies `optimizer`, and keeps its states."""
     return Updater(optimizer)

@@ -37,6 +37,7 @@ class LRScheduler:
 
     @property
     def last_epoch(self) -> int:
+        """How many steps the schedule has taken."""
         return int(self._progress["last_epoch"])
 
     @last_epoch.setter
