@@ -8,8 +8,7 @@ import numpy as np
 
 import corundum as cr
 from corundum import nn, optim
-from corundum.data import DataLoader, TensorDataset, read_idx
-from corundum.data.fashion_mnist import SAMPLE_FOLDER
+from corundum.data import SAMPLE_FOLDER, DataLoader, TensorDataset, read_idx
 from corundum.nn import functional as F
 
 HIDDEN, LATENT = 400, 20

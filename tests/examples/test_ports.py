@@ -3,8 +3,7 @@ import runpy
 from pathlib import Path
 
 import corundum as cr
-from corundum.data import read_idx, read_image
-from corundum.data.fashion_mnist import SAMPLE_FOLDER
+from corundum.data import SAMPLE_FOLDER, read_idx, read_image
 from idx_files import write
 
 

@@ -2,6 +2,7 @@
 
 from corundum.data.collation import default_collate
 from corundum.data.dataset import Dataset, Subset, TensorDataset, random_split
+from corundum.data.fashion_mnist import SAMPLE_FOLDER
 from corundum.data.idx import read_idx
 from corundum.data.images import read_image, write_image
 from corundum.data.loader import Batch, DataLoader
@@ -15,6 +16,7 @@ from corundum.data.tables.columns import Columns
 from corundum.data.workers import WorkerError
 
 __all__ = [
+    "SAMPLE_FOLDER",
     "Batch",
     "Characters",
     "Classes",
