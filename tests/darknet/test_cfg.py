@@ -38,6 +38,7 @@ FAULTS = {
     "[conv] [net]": "line 1: .*begins with",
     "[net] width=3 [conv]": "line 1: .*needs width, height and channels",
     "[net] width=99999 height=99999 channels=3 [conv]": "line 1: .*too large",
+    "[net] inputs=600000000 [region] classes=1 num=100000000": "line 3: .*anchors, and the limit is 1024",
     "": "no sections",
     NET: "line 1: .*no layer",
 }
@@ -82,6 +83,11 @@ FAULTS |= {f"{NET} {words}": message for words, message in LAYER_FAULTS.items()}
 def test_a_fault_names_its_line(tmp_path, words):
     with pytest.raises(cr.FormatError, match=FAULTS[words]):
         darknet.load(written(tmp_path, words))
+
+
+def test_the_layers_have_a_limit(tmp_path):
+    with pytest.raises(cr.FormatError, match="line 2005: .*the limit is 2000"):
+        darknet.load(written(tmp_path, NET + " [lstm]" * 100_000))
 
 
 def test_weights_are_no_cfg():

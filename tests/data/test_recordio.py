@@ -70,3 +70,9 @@ def test_text_files_as_people_save_them(tmp_path, encoding):
         read_labels(path, 3)
     with pytest.raises(cr.FormatError, match="line 1: expected a key and an offset"):
         read_index(path)
+
+
+def test_a_line_that_is_too_long_is_not_taken_for_two(tmp_path):
+    (tmp_path / "list").write_text("3\t0" + " " * 2**20 + "5\t24\n")
+    with pytest.raises(cr.FormatError, match="line 1: a line may have 1,048,576 characters"):
+        read_index(tmp_path / "list")

@@ -21,6 +21,8 @@ _ALIASES = {
 }
 _LARGEST = 2**31 - 1
 """Darknet reads whole numbers as C's `int`."""
+_MOST_LAYERS = 2000
+"""A layer takes a thousand times its section's bytes to build. The deepest published network has a fifth of these."""
 
 
 class Entry(NamedTuple):
@@ -117,6 +119,8 @@ def read_sections(path: Path) -> list[Section]:
             line = "".join(written.partition("#")[0].partition(";")[0].split())
             if line.startswith("[") and line.endswith("]"):
                 sections.append(Section(_ALIASES.get(line[1:-1], line[1:-1]), str(path), number, {}))
+                if len(sections) > 1 + _MOST_LAYERS:
+                    raise sections[-1].error(f"is one layer too many: the limit is {_MOST_LAYERS}")
             elif line and "=" not in line:
                 raise _error(str(path), number, f"{written.strip()!r:.60} is neither a [section] nor a key=value")
             elif line and not sections:

@@ -15,6 +15,7 @@ from corundum.ir.spec import Shape
 FORKS = ("pjreddie", "alexeyab")
 MOST_VALUES = 2**30
 """In all the weights, and in one sample's output of any layer. The largest published network has a quarter of it."""
+_MOST_ANCHORS = 1024
 
 
 class Plan(NamedTuple):
@@ -220,6 +221,8 @@ def _anchors(context: Context, mask: Sequence[int]) -> tuple[heads.Anchors, int]
     if channels != len(mask) * (5 + classes):
         needed = f"{len(mask)} anchors x (5 + {classes} classes) = {len(mask) * (5 + classes)} channels"
         raise section.error(f"needs {needed}, but the layer before gives {channels}. Change its filters=")
+    if len(mask) > _MOST_ANCHORS:
+        raise section.error(f"has {len(mask)} anchors, and the limit is {_MOST_ANCHORS}")
     if sizes and len(sizes) < 2 * (max(mask) + 1):
         raise section.error(f"{len(sizes)} numbers have no width and height for anchor {max(mask)}", "anchors")
     return [(sizes[2 * index], sizes[2 * index + 1]) if sizes else (0.5, 0.5) for index in mask], classes

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 
+from corundum.data.decoding import open_text
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import FormatError
 
@@ -121,10 +122,10 @@ def write_record(file: BinaryIO, record: bytes) -> int:
 
 def _rows(path: str | os.PathLike[str]) -> Iterator[tuple[int, list[str]]]:
     """The tab-separated fields of each line that is not blank, with the line's number."""
-    with Path(path).open("rb") as file:
-        encoding = "utf-16" if file.read(2) in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    with Path(path).open(encoding=encoding, errors="replace") as text:
-        for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
+    with open_text(Path(path)) as text:
+        for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE + 1), ""), 1):
+            if len(line) > _LONGEST_LINE:
+                raise FormatError(f"{path}, line {number}: a line may have {_LONGEST_LINE:,} characters at most.")
             if line := line.strip():
                 yield number, [field.strip() for field in line.split("\t" if "\t" in line else None)]
 

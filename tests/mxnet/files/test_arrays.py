@@ -83,7 +83,7 @@ def test_sparse_indices_must_fit():
             id="values",
         ),
         pytest.param(struct.pack("<QQQ", 0x112, 0, 1 << 40), "claims 1,099,511,627,776 arrays", id="arrays"),
-        pytest.param(row_sparse([0, 1], VALUES, length=1 << 40), "may fill 4 GiB at most", id="sparse"),
+        pytest.param(row_sparse([0, 1], VALUES, length=1 << 25), "may fill 256 MiB plus", id="sparse"),
     ],
 )
 def test_a_header_that_claims_too_much_allocates_nothing(content, message):

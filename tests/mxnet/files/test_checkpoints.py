@@ -37,8 +37,8 @@ def test_an_archive_is_read_without_being_extracted(tmp_path):
     assert [path.name for path in tmp_path.rglob("*")] == ["inner", "model.tar.gz"]
 
 
-def zipped(members):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as file:
+def zipped(members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", method) as file:
         for name, content in members.items():
             file.writestr(name, content)
     return buffer.getvalue()
@@ -75,11 +75,42 @@ def test_a_link_in_an_archive_is_not_followed(tmp_path):
         mx.load(archive(tmp_path, SAGEMAKER | {"./model-0000.params": str(MODELS / "lenet-0000.params")}))
 
 
-@pytest.mark.parametrize("limit", ["ARCHIVE_BYTES", "ARCHIVE_MEMBERS", "ARCHIVE_JSON_BYTES"])
+@pytest.mark.parametrize("limit", ["ARCHIVE_MEMBERS", "ARCHIVE_JSON_BYTES"])
 def test_an_archive_has_limits(limit, tmp_path, monkeypatch):
     monkeypatch.setattr(archives, limit, 3)
     with pytest.raises(cr.FormatError, match="too large|larger than"):
         mx.load(archive(tmp_path, SAGEMAKER))
+
+
+def claiming(folder, headers):
+    """A tar of a few blocks, whose weights have these extended headers."""
+    with tarfile.open(folder / "model.tar", "w") as file:
+        member = tarfile.TarInfo("model-0000.params")
+        member.pax_headers = headers
+        file.addfile(member)
+    return folder / "model.tar"
+
+
+@pytest.mark.parametrize(
+    ("headers", "message"),
+    [({"GNU.sparse.map": "0,0", "GNU.sparse.size": str(2**30)}, "too large"), ({"size": "-1024"}, "cannot be read")],
+    ids=["holes", "negative"],
+)
+def test_a_small_archive_cannot_fill_the_memory(headers, message, tmp_path):
+    with pytest.raises(cr.FormatError, match=message):
+        mx.load(claiming(tmp_path, headers))
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_zip_that_would_unpack_without_a_limit_is_refused(method, tmp_path):
+    (tmp_path / "model.zip").write_bytes(zipped(SAGEMAKER, method))
+    with pytest.raises(cr.FormatError, match="only deflate is read"):
+        mx.load(tmp_path / "model.zip")
+
+
+def test_a_member_without_a_name_is_passed_over(tmp_path):
+    (tmp_path / "model.zip").write_bytes(zipped(SAGEMAKER | {"?x": b""}).replace(b"?x", b"\0x"))
+    assert mx.load(tmp_path / "model.zip").fc2_bias.shape == (10,)
 
 
 def test_a_damaged_archive_is_refused(tmp_path):

@@ -91,13 +91,35 @@ def test_attributes_are_never_evaluated(tmp_path):
         (node("relu", "r") | {"inputs": [0]}, "not a pair"),
         (node("relu", "r", 0, attrs=[]), "must map names"),
         ({"name": "r"}, 'needs an "op"'),
+        (node("relu", "r", 0, attrs={"a": [[1]]}), "must map names"),
+        (node("relu", "r" * 1025, 0), "1,025 characters"),
+        (node("relu", "\ud800", 0), "not valid Unicode"),
+        (node("_split_v2", "r", 0, attrs={"sections": 2**40}), "up to 65,536 outputs"),
+        (node("multi_sgd_update", "r", 0, attrs={"lrs": 1, "wds": 1, "num_weights": 2**40}), "up to 65,536 outputs"),
+        (node("split", "r", 0, attrs={"num_outputs": -1}), "outputs, not -1"),
+        (node("reset_arrays", "r", 0, attrs={"num_arrays": 2**80}), "too few inputs"),
     ],
-    ids=["cycle", "few", "many", "attribute", "output", "pair", "attrs", "op"],
+    ids=[
+        *("cycle", "few", "many", "attribute", "output", "pair", "attrs", "op"),
+        *("nested", "long", "surrogate", "sections", "weights", "negative", "states"),
+    ],
 )
 def test_a_damaged_node_is_named(broken, message):
     with pytest.raises(mx.MXNetError, match=f"node 1.*{message}") as caught:
         graph(broken)
     assert isinstance(caught.value, cr.FormatError)
+
+
+def test_a_small_graph_cannot_have_millions_of_outputs():
+    with pytest.raises(cr.FormatError, match="node 2.*far more outputs"):
+        graph(*[node("split", "parts", 0, attrs={"num_outputs": 60_000})] * 100)
+
+
+def test_a_graph_of_nothing_but_labels_is_no_model(tmp_path):
+    symbol = graph(node("null", "label"), node("CTCLoss", "loss", 0, 1))
+    mx.model.save_checkpoint(tmp_path / "loss", 0, symbol, {}, {})
+    with pytest.raises(cr.FormatError, match="needs a label"):
+        mx.load(tmp_path / "loss")
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"nodes": [', '{"nodes": [], "heads": []}', "[" * 100_000], ids=range(5))

@@ -11,15 +11,14 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
 from corundum.mxnet.base import MXNetFormatError
+from corundum.mxnet.files.limits import RULE, room_for
 
-ARCHIVE_BYTES = 4 << 30
-"""The most that an archive's members may add up to, once they are unpacked."""
 ARCHIVE_MEMBERS = 10_000
 ARCHIVE_JSON_BYTES = 256 << 20
 
 _SUFFIXES = (".tar.gz", ".tgz", ".tar", ".tar.bz2", ".tar.xz", ".zip")
 _ZIP = b"PK\x03\x04"
-_STARTS = (_ZIP, b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
+_TAR_MODES: dict[bytes, Any] = {b"\x1f\x8b": "r:gz", b"BZh": "r:bz2", b"\xfd7zXZ": "r:xz"}
 _LARGEST_HEADER = 1 << 20
 _INNER_ARCHIVE = "model_algo-1"
 """Some of SageMaker's own algorithms put their files in a zip of this name, inside the tar."""
@@ -45,7 +44,7 @@ def is_archive(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         start = file.read(262)
-    return start.startswith(_STARTS) or start.endswith(b"ustar")
+    return start.startswith((_ZIP, *_TAR_MODES)) or start.endswith(b"ustar")
 
 
 class _Member(NamedTuple):
@@ -66,26 +65,37 @@ class _Header(tarfile.TarInfo):
         return header
 
 
-def _listed(file: IO[bytes]) -> Iterator[_Member]:
-    start = file.read(len(_ZIP))
+def _unzipped(zipped: zipfile.ZipFile, entry: zipfile.ZipInfo) -> IO[bytes]:
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # zipfile unpacks others without a limit.
+        raise zipfile.BadZipFile("of a zip's methods, only deflate is read. Extract it, and load the graph in it")
+    return zipped.open(entry)
+
+
+def _listed(file: IO[bytes], room: int) -> Iterator[_Member]:
+    start = file.read(8)
     file.seek(0)
-    if start == _ZIP:
+    if start.startswith(_ZIP):
         with zipfile.ZipFile(file) as zipped:
             for entry in zipped.infolist():
-                yield _Member(entry.filename, entry.file_size, None if entry.is_dir() else partial(zipped.open, entry))
+                opener = None if entry.filename.endswith("/") else partial(_unzipped, zipped, entry)
+                yield _Member(entry.filename, entry.file_size, opener)
         return
-    with tarfile.open(fileobj=file, tarinfo=_Header) as archive:
+    mode = next((mode for mark, mode in _TAR_MODES.items() if start.startswith(mark)), "r:")
+    with tarfile.open(fileobj=file, mode=mode, tarinfo=_Header) as archive:
         for member in archive:
+            if member.size < 0:  # An extended header may say so.
+                raise tarfile.ReadError(f"a header claims {member.size:,} bytes")
             yield _Member(member.name, member.size, partial(archive.extractfile, member) if member.isfile() else None)
-        while archive.fileobj.read(1 << 20) and archive.fileobj.tell() < ARCHIVE_BYTES:
+        while archive.fileobj.read(1 << 20) and archive.fileobj.tell() < room:
             pass  # The checksum is at the very end.
 
 
 def read_members(path: Path) -> dict[str, bytes]:
     """The files that may belong to a model, by name."""
+    room = room_for(path.stat().st_size)
     with path.open("rb") as file:
-        members = _read(file, str(path), ARCHIVE_BYTES)
-    room = ARCHIVE_BYTES - sum(map(len, members.values()))
+        members = _read(file, str(path), room)
+    room -= sum(map(len, members.values()))
     if (inner := members.pop(_INNER_ARCHIVE, b"")).startswith(_ZIP):
         members |= _read(io.BytesIO(inner), f"{_INNER_ARCHIVE} in {path}", room)
     return members
@@ -94,12 +104,12 @@ def read_members(path: Path) -> dict[str, bytes]:
 def _read(file: IO[bytes], source: str, room: int) -> dict[str, bytes]:
     members, place = {}, "its first header"
     try:
-        for count, member in enumerate(_listed(file), 1):
+        for count, member in enumerate(_listed(file, room), 1):
             name, room, place = PurePosixPath(member.name), room - member.size, f"or after {member.name!r}"
             if count > ARCHIVE_MEMBERS or room < 0:
                 raise MXNetFormatError(
-                    f"{source} is too large at {member.name!r}: an archive may hold {ARCHIVE_MEMBERS:,} files "
-                    f"and {ARCHIVE_BYTES >> 30} GiB. Extract it, and load the graph in it."
+                    f"{source} is too large at {member.name!r}: an archive may hold {ARCHIVE_MEMBERS:,} files, "
+                    f"and unpack to {RULE}. Extract it, and load the graph in it."
                 )
             # macOS adds a ._ file of metadata for each real one.
             if not member.open or not name.name.endswith((".json", "params", _INNER_ARCHIVE)) or name.name[:2] == "._":
@@ -112,6 +122,5 @@ def _read(file: IO[bytes], source: str, room: int) -> dict[str, bytes]:
     except MXNetFormatError:
         raise
     except _DAMAGE as error:
-        cause = "it is not an archive, or is damaged" if "\n" in str(error) else error
-        raise MXNetFormatError(f"{source} cannot be read in {place}: {cause}.") from None
+        raise MXNetFormatError(f"{source} cannot be read in {place}: {error}.") from None
     return members

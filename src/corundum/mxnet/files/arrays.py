@@ -15,6 +15,7 @@ import numpy as np
 from corundum.ir.dtypes import INTEGER, Array, DType, as_dtype, bool_, int64
 from corundum.ir.spec import Shape
 from corundum.mxnet.base import MXNetFormatError
+from corundum.mxnet.files.limits import RULE, room_for
 
 _DTYPE_NAMES = "float32 float64 float16 uint8 int32 int8 int64 bool int16 uint16 uint32 uint64 bfloat16"
 DTYPE_CODES = dict(enumerate(map(as_dtype, _DTYPE_NAMES.split())))
@@ -27,9 +28,6 @@ STORAGE_TYPES = ("default", "row_sparse", "csr")
 _CPU = 1
 _MOST_AXES = 32
 _SMALLEST_ARRAY = 4
-
-SPARSE_BYTES = 4 << 30
-"""The most that the sparse arrays of one file may fill, once they are dense."""
 
 
 class Stored(NamedTuple):
@@ -49,7 +47,7 @@ def read_arrays(content: bytes, source: str) -> tuple[list[Stored], list[str]]:
 class _Reader:
     def __init__(self, content: bytes, source: str) -> None:
         self._content, self._source = content, source
-        self._offset, self._part, self._sparse_bytes = 0, "the header", 0
+        self._offset, self._part, self._room = 0, "the header", room_for(len(content))
 
     def everything(self) -> tuple[list[Stored], list[str]]:
         if self._content[:8] != struct.pack("<Q", _LIST_MAGIC):
@@ -135,11 +133,11 @@ class _Reader:
         return self._dense(STORAGE_TYPES[storage], shape, kept, [self._values(*form) for form in index_forms])
 
     def _dense(self, stype: str, shape: Shape, kept: Array, indices: Sequence[Array]) -> Stored:
-        self._sparse_bytes += prod(shape) * kept.itemsize
-        if self._sparse_bytes > SPARSE_BYTES:
+        self._room -= prod(shape) * kept.itemsize
+        if self._room < 0:
             raise MXNetFormatError(
                 f"{self._source}: {self._part}, before offset {self._offset}, is sparse and has the shape {shape}. "
-                f"Sparse arrays become dense here, and those of one file may fill {SPARSE_BYTES >> 30} GiB at most."
+                f"Sparse arrays become dense here, and those of a file may fill {RULE}."
             )
         if any(index.ndim != 1 or index.dtype not in INTEGER for index in indices):
             raise self._damaged("the indices of a sparse array must be vectors of integers")

@@ -1,6 +1,8 @@
 """The JSON of `-symbol.json` files, of every age, as a flat list of records."""
 
 import json
+import re
+import reprlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +11,10 @@ from corundum.mxnet.base import MXNetFormatError
 VARIABLE = "null"
 """The operator of a node that stands for an input or a parameter."""
 _WRITTEN_VERSION, _UNSTATED_VERSION = 10901, 800
+_LONGEST_NAME = 1024
+"""A name is repeated in those of a node's outputs, and looked at wherever the node is read."""
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+"""JSON can escape a surrogate, which no text can be written with."""
 
 
 class Reference(NamedTuple):
@@ -52,12 +58,17 @@ def _version(graph: dict[str, Any]) -> int:
 def _record(node: Any, number: int, version: int, where: str) -> Record:
     if not (isinstance(node, dict) and isinstance(node.get("op"), str) and isinstance(node.get("name"), str)):
         raise MXNetFormatError(f'{where}: a node needs an "op" and a "name".')
-    op, where = node["op"], f"{where} ({node['name']!r})"
+    op, name = node["op"], node["name"]
+    if len(name) > _LONGEST_NAME:
+        raise MXNetFormatError(f"{where}: its name has {len(name):,} characters, and the limit is {_LONGEST_NAME:,}.")
+    where = f"{where} ({name!r})"
     attrs: dict[str, str] = {}
     for key in ("attr", "attrs", "param"):
-        if not isinstance(given := node.get(key, {}), dict):
-            raise MXNetFormatError(f'{where}: "{key}" must map names to values.')
-        attrs |= {name: str(value) for name, value in given.items()}
+        if not (isinstance(given := node.get(key, {}), dict) and all(map(_is_flat, given.values()))):
+            raise MXNetFormatError(f'{where}: "{key}" must map names to strings, numbers or lists of those.')
+        attrs |= {attribute: str(value) for attribute, value in given.items()}
+    if any(map(_HALF_CHARACTER.search, (op, name, *attrs, *attrs.values()))):
+        raise MXNetFormatError(f"{where}: it has text that is not valid Unicode.")
     if op == "Pooling" and "param" in node and "global_pool" not in attrs:  # Before July 2016, sizes rounded up.
         attrs.setdefault("pooling_convention", "full")
     if op in ("argmax", "argmin") and version < 905 and attrs.get("axis") == "-1":  # That once meant all axes.
@@ -65,15 +76,19 @@ def _record(node: Any, number: int, version: int, where: str) -> Record:
     inputs = _references(node.get("inputs", []), number, where)
     if op == VARIABLE and inputs:
         raise MXNetFormatError(f"{where}: a variable can have no inputs.")
-    return Record(op, node["name"], attrs, inputs)
+    return Record(op, name, attrs, inputs)
+
+
+def _is_flat(value: Any) -> bool:
+    return not any(isinstance(item, list | dict) for item in (value if isinstance(value, list) else [value]))
 
 
 def _references(entries: Any, nodes: int, where: str) -> list[Reference]:
     if not isinstance(entries, list):
-        raise MXNetFormatError(f"{where}: expected a list of [node, output] pairs, not {entries!r:.60}.")
+        raise MXNetFormatError(f"{where}: expected a list of [node, output] pairs, not {reprlib.repr(entries):.60}.")
     for entry in entries:
         if not (isinstance(entry, list) and len(entry) in (2, 3) and all(type(n) is int and n >= 0 for n in entry)):
-            raise MXNetFormatError(f"{where}: {entry!r:.60} is not a pair [node, output].")
+            raise MXNetFormatError(f"{where}: {reprlib.repr(entry):.60} is not a pair [node, output].")
         if entry[0] >= nodes:
             raise MXNetFormatError(f"{where}: it reads node {entry[0]}, but only {nodes} come before it.")
     return [Reference(*entry) for entry in entries]

@@ -19,6 +19,7 @@ _OWN_INITIALIZERS = {
     ("UpSampling", "weight"): '["bilinear", {}]',
 }
 _MOST_OUTPUTS = 1 << 16
+"""Of a node. A file's nodes together may have as many, and one more for each of its bytes."""
 
 
 def is_note(key: str) -> bool:
@@ -36,7 +37,8 @@ def connect(node: Node, inputs: Sequence[Entry | None]) -> Node:
     assert node.operator is not None
     if names or not node.operator.variadic:
         require(len(inputs) <= len(names), f"{node.kind} takes {len(names)} inputs, not {len(inputs)}.")
-    require(getattr(node.attributes, "num_outputs", 1) <= _MOST_OUTPUTS, f"{node.kind} has too many outputs.")
+    outputs = node.operator.output_count(node.attributes)
+    require(0 <= outputs <= _MOST_OUTPUTS, f"{node.kind} may have up to {_MOST_OUTPUTS:,} outputs, not {outputs}.")
     for position, entry in enumerate([*inputs, *[None] * (len(names) - len(inputs))]):
         role = names[position] if names else ""
         entry = entry or Entry(Node(None, f"{node.name}_{role}" if node.name else role, dict(node.attrs)))
@@ -63,21 +65,28 @@ def from_json(content: str | bytes, source: str) -> list[Entry]:
             require(output < count, f"it reads output {output} of {nodes[node].name!r}, which has {count}.")
         return [Entry(nodes[node], output) for node, output, _ in references]
 
-    where = "heads"
+    where, room = "heads", _MOST_OUTPUTS + len(content)
     try:
         for number, (op, name, attrs, inputs) in enumerate(records):
             where = f"node {number} ({name!r})"
             node = Node(None if op == VARIABLE else OPERATORS[op], name, with_marked_notes(attrs))
             if node.operator:
                 connect(node, entries(inputs))
-                made = set(range(len(inputs), len(node.inputs)))  # Graphs before 0.9 list no auxiliary states.
-                require(made <= set(node.states), f"{op} takes {len(node.inputs)} inputs, not {len(inputs)}.")
-                require(max(node.states, default=-1) < len(node.inputs), f"{op} has too few inputs.")
+                _require_inputs(node, len(inputs))
+                room -= len(node.output_names)
+                require(room >= 0, "the nodes up to here have far more outputs than so small a graph can use.")
             nodes.append(node)
         where = "heads"
         return entries(heads)
     except MXNetError as error:
         raise MXNetFormatError(f"{source}, {where}: {error}") from None
+
+
+def _require_inputs(node: Node, listed: int) -> None:
+    """Graphs before 0.9 list no auxiliary states, so only those may have been made."""
+    count = len(node.inputs)
+    require(set(range(listed, count)).issubset(node.states[:count]), f"{node.kind} takes {count} inputs, not {listed}.")
+    require(all(position < count for position in node.states), f"{node.kind} has too few inputs.")
 
 
 def _require_known(records: Sequence[Record], source: str) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from corundum.mxnet.base import MXNetError, require
+from corundum.mxnet.base import MXNetFormatError
 from corundum.mxnet.graph.nodes import Entry, Node, rewritten, walk
 from corundum.mxnet.graph.program import Program
 from corundum.mxnet.registry import find
@@ -46,7 +46,8 @@ def _detector(nodes: Sequence[Node], target: Node) -> list[Entry]:
     anchors, _, scores = target.inputs
     errors = [node for node in nodes if len(node.inputs) == 2 and Entry(target) in node.inputs]
     offsets = [entry for node in errors for entry in node.inputs if entry.node is not target]
-    require(offsets, f"The predicted boxes that go with {target.name!r} were not found. Choose `outputs` by name.")
+    if not offsets:
+        raise MXNetFormatError(f"The predicted boxes of {target.name!r} were not found. Choose `outputs` by name.")
     (chances,) = _call("softmax", "cls_prob", scores, axis="1")
     variances = {key: value for key, value in target.attrs.items() if key == "variances"}
     return _call(DETECTION, "detection", chances, offsets[0], anchors, nms_topk="400", **variances)
@@ -84,6 +85,6 @@ def for_prediction(heads: Sequence[Entry]) -> list[Entry]:
         before = (entry for node in program.nodes if node in labelled for entry in node.inputs)
         kept = [entry for entry in before if entry.node in predicted and entry.node.operator]
     if not kept:
-        raise MXNetError("Every output of this graph needs a label. Choose `outputs` by name.")
+        raise MXNetFormatError("Every output of this graph needs a label. Choose `outputs` by name.")
     # BlockGrad only keeps an output from being taken for a loss.
     return list(dict.fromkeys(head.node.inputs[0] if head.node.kind == "BlockGrad" else head for head in kept))
