@@ -115,6 +115,14 @@ def test_epochs_and_parts_of_pictures(pictures, tmp_path):
     assert sorted(labels) == [0, 1, 2, 3, 4] != labels
 
 
+def test_a_second_reset_rewinds_what_went_round(pictures, tmp_path):
+    np.savetxt(table := tmp_path / "numbers.csv", range(5))
+    for iterator in (pictures(), mx.io.CSVIter(data_csv=table, label_csv=table, data_shape=(1,), batch_size=2)):
+        first = epoch(iterator)
+        iterator.reset()
+        assert epoch(iterator) == first != epoch(iterator)
+
+
 def test_labels_from_a_list_and_a_mean_picture(pictures, tmp_path):
     (tmp_path / "a.lst").write_text("".join(f"{n}\t{n + 5}\t1\t{n}.png\n" for n in range(5)))
     batch = pictures(path_imglist=tmp_path / "a.lst", label_width=2, mean_img=tmp_path / "mean.bin").next()

@@ -61,6 +61,24 @@ FIXED = {
 }
 
 
+BRANCHES = {
+    "operator": lambda x: x if len(x) == 1 else x - x.mean(axis=0),
+    "number": lambda x: x * (2 if len(x) == 1 else 3),
+    "operand": lambda x: (y := cr.exp(x)) * (x if len(x) < 3 else y),
+    "axis": lambda x: nn.functional.softmax(x, dim=int(len(x) == 1)),
+    "large": lambda x: cr.tanh(x) if len(x) > 256 else cr.sin(x),
+}
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+@pytest.mark.parametrize("branch", BRANCHES)
+def test_a_python_branch_on_the_batch_size_fixes_it(branch, batch, tmp_path):
+    with pytest.warns(cr.onnx.FixedBatchWarning, match="something else where batch is"):
+        exported = Exported(Applying(BRANCHES[branch]), x := normal(batch, 2, 3, 3), tmp_path)
+    assert exported.shapes["input"][0] == batch
+    exported.check(x)
+
+
 @pytest.mark.parametrize("reason", FIXED)
 def test_a_module_for_one_batch_size_is_exported_for_that(reason, tmp_path):
     module, x = Applying(FIXED[reason]), normal(1, 6)

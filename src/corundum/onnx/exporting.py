@@ -13,6 +13,7 @@ import numpy as np
 from corundum.ir.dtypes import float32, float64
 from corundum.ir.errors import CorundumError, DTypeError
 from corundum.nn import Module
+from corundum.onnx.branches import computes_alike
 from corundum.onnx.dynamic import Axes, FixedLengthError, Trials, resized, unused_primes
 from corundum.onnx.tracing import Traced, trace_inference, translate, varying
 from corundum.onnx.wires import ExportError, Wire
@@ -25,6 +26,7 @@ from corundum.storage.atomic import write_atomically
 from corundum.tensor import Compiled, Tensor, asarray, step_lock
 
 _GUESSES = 32  # At which axis of each further input is the batch's.
+_EXTREMES = (1, 2, 1009)  # Lengths on either side of the trials'.
 
 
 class FixedBatchWarning(UserWarning):
@@ -136,10 +138,21 @@ class _Exporter:
     def _trace(self, axes: Axes, lengths: Mapping[str, int]) -> Traced:
         specs = resized(self._specs, axes, lengths)
         try:
-            return trace_inference(self._module, self._function, specs) if lengths else self._example
+            return trace_inference(self._module, self._function, specs) if specs != self._specs else self._example
         except (CorundumError, ValueError, IndexError, AssertionError) as error:
             shapes = " and ".join(str(list(spec.shape)) for spec in specs)
             raise FixedLengthError(f"it refuses {shapes} ({str(error).rstrip('.')})") from None
+
+    def _require_no_branch(self, axes: Axes, traces: Sequence[Traced], given: Mapping[str, int]) -> None:
+        """Python code may treat some lengths apart, a batch of one above all, and the trials have none of those."""
+        for lengths in [given, *({**given, name: length} for name in given for length in _EXTREMES)]:
+            try:
+                probe = self._trace(axes, lengths)
+            except FixedLengthError:  # The file then takes more than the module does, which gives no wrong number.
+                continue
+            if not computes_alike(probe, traces):
+                where = " and ".join(f"{name} is {length}" for name, length in lengths.items())
+                raise FixedLengthError(f"it computes something else where {where}")
 
     def _serialized(self, axes: Axes) -> bytes:
         wires = [Wire(name=name) for name in self._inputs]
@@ -153,13 +166,13 @@ class _Exporter:
         results = [translate(traced, wires, names, varies) for traced in traces]
         shapes = [[term.shape for term in terms] for terms in zip(*results, strict=True)]
 
-        # The example is a further test, as code may treat a batch of one apart.
         given = {
             name: spec.shape[i] for spec, named in zip(self._specs, axes, strict=True) for i, name in named.items()
         }
         expected = [output.value.spec.shape for output in self._example.graph.outputs]
         if [trials.predict(each, given) for each in shapes] != expected:
             raise FixedLengthError("the shapes of its results are not in proportion to the length")
+        self._require_no_branch(axes, traces, given)
 
         merged = trials.merge([[term.wire for term in terms] for terms in results])
         inputs = [

@@ -121,6 +121,11 @@ class CSVIter(NDArrayIter):
         super().__init__(data, label, batch_size, data_name=data_name, label_name=label_name)
         self._round_batch = round_batch
 
+    def reset(self) -> None:
+        if self._batches is None:  # As in `ImageRecordIter`.
+            self._start = 0
+        super().reset()
+
     def _epoch(self) -> Iterator[DataBatch]:
         for batch in super()._epoch():
             self._start = (batch.pad or 0) % self.num_data if self._round_batch else 0

@@ -116,6 +116,11 @@ class ImageRecordIter(Epochs):
         require([x.shape for x in means] == [self._shape], f"{path} must hold one array of the shape {self._shape}.")
         return means[0]
 
+    def reset(self) -> None:
+        if self._batches is None:  # As in MXNet, a second reset in a row, as `score` makes after `fit`, rewinds.
+            self._rest = self._rest[:0]
+        super().reset()
+
     def _order(self) -> Array:
         return self._offsets if self._shuffling is None else self._shuffling.permutation(self._offsets)
 
