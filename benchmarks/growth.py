@@ -1,0 +1,114 @@
+"""How a compiled step's cost grows with its input, and with other processes that want its cores.
+
+Ten times the batch, image area or sequence length may cost twelve times the time and memory. Attention's arithmetic is
+quadratic in the length, so its time may grow a fifth more than its FLOPs do. Memory is the blueprint's arena, which
+holds all that lies between the inputs and the results. Beside busy processes, a step may take three times as long.
+
+What is compared takes turns, round after round, so that a noisy machine slows both alike. Needs 4 GB of memory.
+"""
+
+import argparse
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from statistics import median
+
+import corundum as cr
+from contenders import infer, make_optimizer, train_step
+from workloads import WORKLOADS, Workload, cnn
+
+GROWTH_GOAL = 1.2  # of linear growth
+CROWDING_GOAL = 3
+TURN_SECONDS = 0.5  # many of the scheduler's time slices
+
+
+class Step:
+    """A workload, compiled and warm."""
+
+    def __init__(self, work: Workload) -> None:
+        model = work.build(cr.nn).train(bool(work.optimizer))
+        if work.optimizer:
+            self.run = cr.compile(partial(train_step, cr, model, make_optimizer(cr, work, model)))
+        else:
+            self.run = cr.compile(partial(infer, cr, model))
+        self.batch = work.batches()[0]
+        self.run(*self.batch)
+        self.blueprint = self.run.blueprint()
+
+    def seconds(self) -> float:
+        """The mean of one turn: a median would leave out the steps that waited for a core."""
+        start, steps = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - start) < TURN_SECONDS:
+            self.run(*self.batch)
+            steps += 1
+        return elapsed / steps
+
+
+def tenfold(work: Workload) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Each way in which the model's input can be ten times as large."""
+    batch, *rest = work.shape
+    yield "batch", (10 * batch, *rest)
+    if work.vocabulary:
+        yield "length", (batch, 10 * rest[0])
+    elif len(rest) == 3 and work.build is not cnn:  # Its dense layer fits one size of picture.
+        yield "area", (batch, rest[0], 2 * rest[1], 5 * rest[2])
+
+
+def growth(work: Workload, rounds: int) -> Iterator[tuple[str, bool]]:
+    small = Step(work)
+    for axis, shape in tenfold(work):
+        large = Step(replace(work, shape=shape))
+        slower = median(large.seconds() / small.seconds() for _ in range(rounds))
+        heavier = large.blueprint.arena_bytes / small.blueprint.arena_bytes
+        harder = large.blueprint.flops / small.blueprint.flops
+        line = f"10x {axis:7} time {slower:5.1f}x  memory {heavier:5.1f}x  FLOPs {harder:5.1f}x"
+        yield line, slower <= GROWTH_GOAL * max(10, harder) and heavier <= GROWTH_GOAL * 10
+
+
+@contextmanager
+def busy(processes: int) -> Iterator[None]:
+    """Processes that spin, on this one's cores and at its priority. They stop by themselves if this one dies."""
+    spin = "import os\nparent = os.getppid()\nprint(flush=True)\nwhile os.getppid() == parent: sum(range(100_000))"
+    with ExitStack() as stack:
+        for _ in range(processes):
+            process = stack.enter_context(subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE))
+            stack.callback(process.kill)
+            process.stdout.readline()
+        yield
+
+
+def crowding(work: Workload, rounds: int) -> Iterator[tuple[str, bool]]:
+    step = Step(work)
+
+    def slowdown(processes: int) -> float:
+        alone = step.seconds()
+        with busy(processes):
+            return step.seconds() / alone
+
+    for processes in (1, 2):
+        slower = median(slowdown(processes) for _ in range(rounds))
+        yield f"{processes} busy      time {slower:5.1f}x", slower <= CROWDING_GOAL
+
+
+def main() -> int:
+    checks = {"growth": growth, "crowding": crowding}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(WORKLOADS)}")
+    parser.add_argument("--only", choices=checks)
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    missed = False
+    for name in args.names or WORKLOADS:
+        for check in [args.only] if args.only else checks:
+            for line, met in checks[check](WORKLOADS[name], args.rounds):
+                print(f"{name:18} {line}{'' if met else '  MISSED'}", flush=True)
+                missed |= not met
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
