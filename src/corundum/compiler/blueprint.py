@@ -105,7 +105,7 @@ class Blueprint:
         """
         plan = self._plan
         reused = {output: inputs[number] for number, output in plan.overwrites.items() if number in owned}
-        reused |= {i: storage for i, storage in spare if i in plan.late and storage.form == plan.outputs[i].form}
+        reused |= {i: storage for i, storage in spare if i in plan.late and storage.form == plan.late[i]}
         return self._executable.run(inputs, reused)
 
     def explain(self) -> str:

@@ -5,6 +5,7 @@ from collections import Counter
 
 from corundum.compiler.plan import Buffer, Phase, Place, Role, Step
 from corundum.ir.graph import Graph
+from corundum.ir.spec import Form
 
 ALIGNMENT = 64
 """A cache line, and the widest vector."""
@@ -64,11 +65,13 @@ def plan_memory(steps: list[Step], alignment: int = ALIGNMENT) -> dict[Role, int
     return nbytes
 
 
-def find_late(outputs: list[Place], steps: list[Step]) -> set[int]:
+def find_late(outputs: list[Place], steps: list[Step]) -> dict[int, Form]:
     fallible = max((number for number, step in enumerate(steps) if step.primitive), default=-1)
     early = {place.buffer for step in steps[: fallible + 1] for place in step.writes}
     sharers = Counter(place.buffer for place in outputs)
-    return {i for i, place in enumerate(outputs) if place.buffer not in early and sharers[place.buffer] == 1}
+    return {
+        i: place.form for i, place in enumerate(outputs) if place.buffer not in early and sharers[place.buffer] == 1
+    }
 
 
 def find_overwrites(graph: Graph, inputs: list[Place], outputs: list[Place], steps: list[Step]) -> dict[int, int]:

@@ -144,7 +144,7 @@ class Plan:
     """The inputs that the prepare phase reads."""
     overwrites: dict[int, int]
     """For each input that may be updated in place, the output that replaces it."""
-    late: set[int]
-    """The outputs that have a buffer to themselves, which is first written when nothing can fail any more."""
+    late: dict[int, Form]
+    """The forms of the outputs with a buffer to themselves, which is first written when nothing can fail any more."""
     nbytes: dict[Role, int]
     """The size of the arena, of what is kept, and of the constants."""

@@ -30,7 +30,7 @@ _OWNED = 3  # The references to a storage that one cell owns: that cell's, the l
 class Source(IntEnum):
     """Where a call finds a leaf of a result, or the object that a write goes to."""
 
-    CELL = auto()
+    CELL = 0
     SURVEY = auto()
     ARGUMENT = auto()  # A list or a dict among the arguments.
     CONSTANT = auto()
@@ -42,12 +42,12 @@ class Template(NamedTuple):
     leaves: list[tuple[Source, Any]]
 
     def fill(self, cells: Sequence[Tensor], guard: Guard, containers: Sequence[Any]) -> Any:
-        tables = {Source.CELL: cells, Source.SURVEY: guard.objects, Source.ARGUMENT: containers}
-        leaves = (
-            tables[source][key] if source in tables else key.copy() if source is Source.FRESH else key
+        tables = cells, guard.objects, containers  # In the order of `Source`.
+        leaves = [
+            tables[source][key] if source < len(tables) else key.copy() if source is Source.FRESH else key
             for source, key in self.leaves
-        )
-        return rebuild(self.outline, leaves)
+        ]
+        return rebuild(self.outline, iter(leaves))
 
 
 class Rebinding(NamedTuple):
@@ -89,9 +89,9 @@ class Assumptions(NamedTuple):
                     return "a tensor that it writes is no longer another's data"
                 return f"the grad of a {pool[owner].spec} tensor is {'no longer' if absent else 'now'} None"
         cells = [pool[source] for source in self.sources]
-        if any(pool[one] is not pool[other] for one, other in self.same):
+        if [one for one, other in self.same if pool[one] is not pool[other]]:  # Lists are faster than generators.
             return "two tensors that were the same are now different"
-        if any(written_cell(cells[i]) is not cells[i] for i in self.direct if cells[i]._origin is not None):
+        if [i for i in self.direct if cells[i]._origin is not None and written_cell(cells[i]) is not cells[i]]:
             return "a tensor that it writes is now another's data"
         if (self.pinned or self.followed) and len(set(cells)) < len(cells):
             return "two tensors that were different are now the same"
@@ -105,7 +105,7 @@ class Assumptions(NamedTuple):
             return "requires_grad changed for a tensor that it reads"
         if [cell._link is None for cell in cells] != self.leaves:
             return "a tensor that it reads has gained or lost its tape"
-        if any([cells[position]._data.shared for position in self.stable]):  # noqa: C419  # A list is faster.
+        if [position for position in self.stable if cells[position]._data.shared]:
             return "a tensor that it reads now shares another library's memory"
         for group, function, expected in self.expectations:
             if (found := function(group)) is not expected and not (type(found) is type(expected) and found == expected):
@@ -170,7 +170,10 @@ class Replay:
     def run(self, cells: list[Tensor], guard: Guard, containers: Sequence[Any]) -> Any:
         effects, taping = self.effects, self.effects.taping
         inputs = [cell._data for cell in cells]
-        inputs += [number_storage(function(group), *value.spec[1:]) for group, function, value in self.feeds]
+        inputs += [
+            number_storage(function(group), value.spec.dtype, value.spec.device)
+            for group, function, value in self.feeds
+        ]
         saved = {} if taping is None else {place: unchanging(inputs[i]) for place, i in taping.saved_inputs.items()}
         owned = {i for i in self.blueprint.overwrites if getrefcount(inputs[i]) == _OWNED and inputs[i].exclusive()}
 

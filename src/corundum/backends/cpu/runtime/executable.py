@@ -13,6 +13,7 @@ from corundum.backends.cpu.runtime.cache import function_of
 from corundum.backends.cpu.runtime.lock import LOCK
 from corundum.backends.cpu.runtime.pool import LAUNCH_WORDS, shared_pool
 from corundum.backends.cpu.runtime.storage import CpuStorage
+from corundum.backends.cpu.runtime.tail import Tail, Watched, unfinished
 from corundum.backends.dsl.kernel import Code
 from corundum.backends.dsl.llvm import Function
 from corundum.backends.dsl.target import Target
@@ -56,6 +57,10 @@ class CpuExecutable(BaseExecutable):
         for step, arguments in zip(plan.steps, self._arguments, strict=True):
             function, rounds = (self._link(step.launch.entry, target), step.launch.rounds) if step.launch else (0, 0)
             self._table.extend((function, arguments.buffer_info()[0], step.chunks, rounds))
+        results = [result for result, _ in self._outputs]
+        self._firsts = [results.index(result) for result in range(len(self._results))]
+        """An output in each result."""
+        self._tail = Tail.of(plan)
         with LOCK:
             _arena.admit(self, plan.nbytes[Role.ARENA])
 
@@ -78,43 +83,46 @@ class CpuExecutable(BaseExecutable):
                 words.extend((0, argument if isinstance(argument, int) else self._link(argument, target)))
         return words
 
-    def _bases(self, inputs: Sequence[Any], results: list[int]) -> "array[int]":
+    def _bases(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> "array[int]":
         self._require_planned(inputs)
-        addresses = [storage.address for storage in inputs]
-        return array("q", [0, 0, _arena.block[1], self._kept[1], self._constants[1], *addresses, *results])
+        addresses = [storage.address for storage in (*inputs, *map(outputs.__getitem__, self._firsts))]
+        return array("q", [0, 0, _arena.block[1], self._kept[1], self._constants[1], *addresses])
 
-    def _blocks(self, reused: Mapping[int, Any]) -> list[tuple[Any, int]]:
-        """For each result, new memory or the storage that it overwrites, and the address."""
-        storages = self._overwritten(reused)
-        return [
-            (storages[result], storages[result].address) if result in storages else memory.allocate(nbytes)
-            for result, nbytes in enumerate(self._results)
-        ]
+    def _storages(self, reused: Mapping[int, Any]) -> list[Any]:
+        """For each output, the storage that it overwrites, or a new one."""
+        outputs, blocks = list(map(reused.get, range(len(self._outputs)))), {}
+        for output, storage in enumerate(outputs):
+            if storage is None:
+                result, form = self._outputs[output]
+                if result not in blocks:
+                    blocks[result] = memory.allocate(self._results[result])
+                outputs[output] = CpuStorage.within(*blocks[result], form)
+        return outputs
 
     def run(self, inputs: Sequence[Any], reused: Mapping[int, Any]) -> list[Any]:
-        blocks = self._blocks(reused)
+        outputs = self._storages(reused)
         with LOCK:
-            bases = self._bases(inputs, [address for _, address in blocks])
+            bases, tail = self._bases(inputs, outputs), self._tail and self._tail.bind(inputs, outputs, reused)
+            unfinished.finish()
             if self._prepare:
                 self._prepare_if_stale(inputs, self._run, bases)
             for storage in reused.values():
                 storage.renew()
             try:
                 for stretch in self._repeat:
-                    self._run(stretch, bases)
+                    self._run(stretch, bases, tail if stretch is self._repeat[-1] else None)
             except BaseException as error:
                 abandon_exchanges(self._plan.steps, error)  # Under the lock, as they may be writing to the arena.
                 raise
-        outputs = enumerate(self._outputs)
-        return [reused.get(output) or CpuStorage.within(*blocks[result], form) for output, (result, form) in outputs]
+        return outputs
 
-    def _run(self, stretch: range, bases: "array[int]") -> None:
+    def _run(self, stretch: range, bases: "array[int]", tail: Watched | None = None) -> None:
         step = self._plan.steps[stretch.start]
         if step.action:
             step.action(*(self._view(place, bases) for place in step.reads))
             return
         if step.launch:
-            passed = self._launch(stretch, bases)
+            passed = self._launch(stretch, bases, tail)
             if passed == len(stretch):
                 return
             step = self._plan.steps[stretch[passed]]  # A check has failed. Its reference raises the error.
@@ -125,19 +133,20 @@ class CpuExecutable(BaseExecutable):
         for place, result in zip(step.writes, arrays, strict=True):
             self._view(place, bases)[...] = result
 
-    def _launch(self, stretch: range, bases: "array[int]") -> int:
-        table = self._table.buffer_info()[0] + stretch.start * _LAUNCH_BYTES
-        return shared_pool().run(table, len(stretch), bases.buffer_info()[0])
+    def _launch(self, stretch: range, bases: "array[int]", tail: Watched | None = None) -> int:
+        launches = self._table.buffer_info()[0] + stretch.start * _LAUNCH_BYTES, len(stretch), bases.buffer_info()[0]
+        return unfinished.run(*launches, tail, (self, bases, _arena.block)) if tail else shared_pool().run(*launches)
 
     def _view(self, place: Place, bases: "array[int]") -> Array:
         base, offset = self._base(place.buffer)
         return memory.array_at(bases[base] + offset + place.offset * place.spec.dtype.itemsize, place.form)
 
     def time_steps(self, inputs: Sequence[Any]) -> list[float]:
-        blocks = self._blocks({output: inputs[number] for number, output in self._plan.overwrites.items()})
+        outputs = self._storages({output: inputs[number] for number, output in self._plan.overwrites.items()})
         seconds = []
         with LOCK:
-            bases, self._prepared_for = self._bases(inputs, [address for _, address in blocks]), None
+            unfinished.finish()
+            bases, self._prepared_for = self._bases(inputs, outputs), None
             for number, step in enumerate(self._plan.steps):
                 start = perf_counter()
                 # Made-up indices may fail their check, which then hands on zeros.

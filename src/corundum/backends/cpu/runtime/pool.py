@@ -5,6 +5,8 @@ kernel. A thread that has finished its own run claims chunks from the others', a
 for threads: one that is slow or asleep holds up nobody. Workers spin briefly between kernels, then sleep.
 
 A launch may have several rounds, as a recurrence has. All the chunks of one round end before the next begins.
+
+The caller may leave its last launches as an *errand*. The first thread to see that drives them in the caller's place.
 """
 
 import ctypes
@@ -38,8 +40,10 @@ LAUNCH_WORDS = 4
 _EAGER_SPINS, _SPINS, _SPINS_PER_YIELD = 2_500, 100_000, 512  # A spin takes 20 to 50 ns.
 
 # The pool is an array of int64. Words that different threads write lie 128 bytes apart.
-_TURN, _THREADS, _FUNCTION, _BASES, _ARGUMENTS, _ROUND, _ACQUIRE, _RELEASE, _YIELD = range(9)
+_TURN, _THREADS, _FUNCTION, _BASES, _ARGUMENTS, _ROUND, _OFFERED, _UNDONE = range(8)
 _LAUNCH = _FUNCTION, _BASES, _ARGUMENTS, _ROUND
+_ERRAND = range(8, 11)  # The driver's table, count and bases.
+_DRIVER, _ACQUIRE, _RELEASE, _YIELD = range(11, 15)
 _FINISHED, _SEATS, _SEAT = 16, 32, 32
 # The words of a thread's seat.
 _UNCLAIMED, _END = 0, 1
@@ -72,6 +76,23 @@ def _claim_chunks(k: Kernel, pool: Pointer, number: Index) -> None:
             pool.update_atomic("add", _FINISHED, done.value)
 
 
+def _serve(k: Kernel, pool: Pointer, number: Index) -> None:
+    """Do whatever the pool has on offer."""
+    with k.when(pool.load_atomic(_OFFERED) != 0), k.when(pool.update_atomic("xchg", _OFFERED, 0) != 0):
+        k.call(pool.load(_DRIVER), pool, number, *map(pool.load, _ERRAND))
+        pool.store_release(_UNDONE, k.index(0))
+    _claim_chunks(k, pool, number)
+
+
+def _announce(k: Kernel, pool: Pointer, threads: Index) -> None:
+    """Begin a new turn, and wake that many threads for it."""
+    pool.update_atomic("add", _TURN, 1)
+    with k.loop(1, threads) as number:
+        seat = _seat(pool, number)
+        with k.when(seat.load_atomic(_ASLEEP) != 0), k.when(seat.update_atomic("xchg", _ASLEEP, 0) != 0):
+            k.call(pool.load(_RELEASE), seat.load(_LOCK))
+
+
 @dataclass(frozen=True)
 class Worker:
     """A thread's whole life, given its seat."""
@@ -84,7 +105,7 @@ class Worker:
         with k.flushing_subnormals(), k.repeat():
             turn = pool.load_atomic(_TURN)
             with k.when((turn != seen.value) & (number < pool.load_atomic(_THREADS))):
-                _claim_chunks(k, pool, number)
+                _serve(k, pool, number)
                 spins.value = k.index(0)
             seen.value, spins.value = turn, spins.value + 1
             _rest(k, pool, spins.value)
@@ -100,42 +121,63 @@ class Driver:
     """Runs launches, each a function, its arguments, chunks and rounds. Returns how many ended without a fault."""
 
     def emit(self, k: Kernel) -> None:
-        words, table, count, bases = k.parameters(4)
+        words, own, table, count, bases = k.parameters(5)
         pool, passed = Pointer.at(words, int64), k.variable(0)
-        with k.flushing_subnormals(), k.repeat() as loop:
+        with k.repeat() as loop:
             loop.until(passed.value >= count)
             launch = Pointer.at(table, int64) + passed.value * LAUNCH_WORDS
             function, arguments, chunks, rounds = map(launch.load, range(LAUNCH_WORDS))
             alone = (chunks == 1) | (pool.load(_THREADS) == 1)
             with k.when(alone), k.loop(rounds) as round_, k.loop(chunks) as chunk:
-                k.call(function, bases, arguments, round_, chunk, _seat(pool, 0).load(_SCRATCH))
+                k.call(function, bases, arguments, round_, chunk, _seat(pool, own).load(_SCRATCH))
             with k.when(~alone), k.loop(rounds) as round_:
                 for word, value in zip(_LAUNCH, (function, bases, arguments, round_), strict=True):
                     pool.store(word, value)
-                self._share(k, pool, chunks)
+                self._share(k, pool, own, chunks)
             loop.until(Pointer.at(bases, int64).load(FAULT) != 0)
             passed.value += 1
         k.leave(passed.value)
 
-    def _share(self, k: Kernel, pool: Pointer, chunks: Value) -> None:
+    def _share(self, k: Kernel, pool: Pointer, own: Value, chunks: Value) -> None:
         threads = pool.load(_THREADS).minimum(chunks)
         pool.store_release(_FINISHED, k.index(0))
         with k.loop(threads) as number:
             start, end = number * chunks // threads, (number + 1) * chunks // threads
             _seat(pool, number).store(_END, end)
             _seat(pool, number).store_release(_UNCLAIMED, end - start)
-        pool.update_atomic("add", _TURN, 1)
-        with k.loop(1, threads) as number:
-            seat = _seat(pool, number)
-            with k.when(seat.load_atomic(_ASLEEP) != 0):
-                seat.update_atomic("xchg", _ASLEEP, 0)
-                k.call(pool.load(_RELEASE), seat.load(_LOCK))
-        _claim_chunks(k, pool, 0)
+        _announce(k, pool, threads)
+        _claim_chunks(k, pool, own)
         spins = k.variable(0)
         with k.repeat() as loop:
             loop.until(pool.load_atomic(_FINISHED) == chunks)
             spins.value += 1
             _rest(k, pool, spins.value)  # The thread with the last chunk may be waiting for this core.
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Sees the last errand through, drives some launches, and leaves the `later` ones as the next errand."""
+
+    def emit(self, k: Kernel) -> None:
+        words, table, count, bases, later = k.parameters(5)
+        pool, seen, spins = Pointer.at(words, int64), k.variable(-1), k.variable(0)
+        with k.flushing_subnormals():
+            with k.repeat() as loop:
+                loop.until(pool.load_atomic(_UNDONE) == 0)
+                turn = pool.load_atomic(_TURN)
+                with k.when(turn != seen.value):
+                    _serve(k, pool, 0)
+                seen.value, spins.value = turn, spins.value + 1
+                _rest(k, pool, spins.value)
+            passed = k.variable(k.call(pool.load(_DRIVER), pool, 0, table, count - later, bases))
+        with k.when((later > 0) & (passed.value == count - later)):
+            rest = Pointer.at(table, int64) + passed.value * LAUNCH_WORDS
+            for word, value in zip((*_ERRAND, _UNDONE), (rest.address, later, bases, k.index(1)), strict=True):
+                pool.store(word, value)
+            pool.store_release(_OFFERED, k.index(1))
+            _announce(k, pool, 2)
+            passed.value = count
+        k.leave(passed.value)
 
 
 def _python(name: str, result: Any, *parameters: Any) -> Any:
@@ -162,7 +204,8 @@ class Pool:
             self._words[_YIELD] = _address(ctypes.windll.kernel32.SwitchToThread)
         else:
             self._words[_YIELD] = _address(ctypes.CDLL(None).sched_yield)
-        self._drive = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)(self._link(Driver()))
+        self._words[_DRIVER] = self._link(Driver())
+        self._call = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(self._link(Caller()))
         self._seated = self._threads = 0
 
     def _reserve(self, nbytes: int) -> tuple[Array, int]:
@@ -189,11 +232,19 @@ class Pool:
             self._seated += 1
         self._words[_THREADS] = self._threads = threads
 
-    def run(self, table: int, count: int, bases: int) -> int:
-        """Run `count` launches from the address `table`, and return how many ended without a fault."""
+    def finish(self) -> None:
+        """Wait for the launches that the last run left, and help with them."""
+        self._call(self._address, 0, 0, 0, 0)
+
+    def run(self, table: int, count: int, bases: int, later: int = 0) -> int:
+        """Run `count` launches from the address `table`, and return how many ended without a fault.
+
+        The `later` last ones, which must be unable to fail, are only begun.
+        """
         if self._threads != (threads := get_num_threads()):
+            self.finish()
             self._resize(threads)
-        return self._drive(self._address, table, count, bases)  # type: ignore[no-any-return]
+        return self._call(self._address, table, count, bases, later)  # type: ignore[no-any-return]
 
 
 @cache

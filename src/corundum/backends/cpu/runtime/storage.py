@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from corundum.backends.cpu.runtime.memory import address_of, allocate
+from corundum.backends.cpu.runtime.tail import unfinished
 from corundum.ir.dtypes import Array, DType, as_dtype
 from corundum.ir.spec import Form, Shape, Spec, Strides, dense_strides, is_dense, order_of
 
@@ -24,13 +25,20 @@ def _dense_form(shape: Shape, strides: Strides, dtype: DType) -> Form:
 class CpuStorage:
     """Fulfils `Storage`. Views share a base array, so Python's reference counts tell who else sees the memory."""
 
-    __slots__ = ("address", "array", "form", "shared", "spec", "version")
+    __slots__ = ("address", "form", "memory", "shared", "spec", "version")
 
     address: int
     form: Form
 
     def __init__(self, array: Array, spec: Spec, shared: bool = False) -> None:
-        self.array, self.spec, self.shared, self.version = array, spec, shared, next(_versions)
+        self.memory, self.spec, self.shared, self.version = array, spec, shared, next(_versions)
+
+    @property
+    def array(self) -> Array:
+        """The memory, once no kernel is at work on it."""
+        if id(self.memory) in unfinished.arrays:
+            unfinished.finish()
+        return self.memory
 
     @staticmethod
     def of(array: Array, spec: Spec, shared: bool = False) -> "CpuStorage":
@@ -48,7 +56,7 @@ class CpuStorage:
     @classmethod
     def copy_of(cls, array: Array) -> "CpuStorage":
         storage = cls.within(*allocate(array.nbytes), _dense_form(array.shape, array.strides, array.dtype))
-        storage.array[...] = array
+        storage.memory[...] = array
         return storage
 
     @classmethod
@@ -65,19 +73,20 @@ class CpuStorage:
 
     def exclusive(self) -> bool:
         # Each count includes the argument of getrefcount.
-        if self.shared or getrefcount(self.array) > 2 or not self.array.flags.writeable:
+        if self.shared or getrefcount(self.memory) > 2:
             return False
-        if self.array.base is not None and getrefcount(self.array.base) > 2:
+        if self.memory.base is not None and getrefcount(self.memory.base) > 2:
             return False
-        return self.array.flags.c_contiguous or is_dense(self.spec.shape, self.form.strides)
+        flags = self.memory.flags
+        return flags.writeable and (flags.c_contiguous or is_dense(self.spec.shape, self.form.strides))
 
     def row(self, position: int) -> "CpuStorage":
         """A view of one position along the first axis."""
         return self.of(self.array[position, ...], Spec(self.spec.shape[1:], self.spec.dtype), self.shared)
 
     def assign(self, index: tuple[slice, ...], values: Any) -> None:
-        self.renew()
         self.array[index] = values.array
+        self.renew()
 
     def renew(self) -> None:
         """Mark the contents as changed."""
@@ -92,7 +101,7 @@ class _Unmeasured(CpuStorage):
     def __getattr__(self, name: str) -> Any:
         if name not in ("address", "form"):
             raise AttributeError(name)
-        array = self.array
+        array = self.memory
         steps = zip(array.shape, array.strides, strict=True)
         self.form = Form(self.spec, tuple(step // array.itemsize if n > 1 and array.size else 0 for n, step in steps))
         self.address = address_of(array)

@@ -24,14 +24,14 @@ class Homebound(CpuStorage):
         _unfetched[id(self)] = self
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("address", "array"):
+        if name not in ("address", "memory"):
             raise AttributeError(name)
         self.fetch()
         return getattr(self, name)
 
     def fetch(self) -> None:
-        self.array = self.abroad.numpy()
-        self.address = self.array.ctypes.data
+        self.memory = self.abroad.numpy()
+        self.address = self.memory.ctypes.data
         _unfetched.pop(id(self), None)
 
     def exclusive(self) -> bool:
