@@ -8,6 +8,7 @@ import numpy as np
 from corundum.compiler.backend import Backend, Executable, Storage
 from corundum.compiler.fuse import fuse
 from corundum.compiler.layout import choose_layouts
+from corundum.compiler.lookups import multiply_tables
 from corundum.compiler.memory import find_late, find_overwrites, plan_memory
 from corundum.compiler.plan import Phase, Plan, Role, Step
 from corundum.compiler.report import KernelTime, Profile, explain
@@ -21,7 +22,8 @@ from corundum.ir.spec import Form, Spec
 
 
 def make_plan(graph: Graph, backend: Backend) -> Plan:
-    graph = simplify(decompose(fold_batch_norm(simplify(share(graph))), backend.decomposes))
+    graph = multiply_tables(fold_batch_norm(simplify(share(graph))))
+    graph = simplify(decompose(graph, backend.decomposes))
     graph, layout = choose_layouts(graph, backend)
     groups = schedule(fuse(graph, layout))
     places = place_values(graph, layout)
