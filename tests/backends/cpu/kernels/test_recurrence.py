@@ -40,6 +40,7 @@ def loops(blueprint):
         (0, case(ResetAfter(), 4, 53, 300, "lengths", batch_first=True), 4),
         (0, case(Elman("relu"), 3, 2, 403, reverse=True), 3),
         (0, case(LongShortTerm(), 3, 1, 200, dtype=float64), 3),
+        (0, case(ResetAfter(), 3, 1, 270, "lengths"), 3),
         (1, case(LongShortTerm(), 5, 61, 37, "lengths", reverse=True), 1),
         (1, case(ResetBefore("sigmoid"), 3, 21, 130, "scale"), 6),
         (2, case(ResetBefore(), 3, 7, 190, "lengths", batch_first=True, reverse=True), 6),
@@ -68,10 +69,10 @@ def test_results_do_not_depend_on_the_threads():
 
 def test_other_steps_batches_and_directions_need_no_new_code():
     compiled(*case(ResetAfter(), 4, 13, 150, "lengths"))
-    known = set(cache._addresses)
+    known = set(cache._loaded)
     compiled(*case(ResetAfter(), 9, 2, 150, "lengths", batch_first=True))
     compiled(*case(ResetAfter(), 1, 800, 150, "lengths", reverse=True))
-    assert set(cache._addresses) == known
+    assert set(cache._loaded) == known
 
 
 @pytest.mark.parametrize(("batch", "units"), [(1, 2048), (64, 512), (4096, 64)])

@@ -109,9 +109,12 @@ class Share:
         """Have a group's piece of the `wanted` parts of a sequence fetched during its products."""
         start, stride = self.at(sequence, parts, step, 0) + column, self.given.strides[1] * (parts * self.loop.units)
         lines = range(0, self.loop.tile.columns, CACHE_LINE // sequence.dtype.itemsize)
-        with self.k.when(self.rows > 1), self.k.loop(wanted[0], wanted[-1] + 1) as part:
-            for offset in lines:
-                self.wishes.add_column(start + (part * self.loop.units + offset), self.rows, stride)
+        with self.k.loop(wanted[0], wanted[-1] + 1) as part:
+            for line in (start + (part * self.loop.units + offset) for offset in lines):
+                with self.k.when(self.rows > 1):
+                    self.wishes.add_column(line, self.rows, stride)
+                with self.k.when(self.rows == 1):  # So short a tile grants no wishes.
+                    line.prefetch()
 
     def multiply(
         self, round_: Value, slot: Index, gates: range, gate: Value, column: Value, out: Pointer, stride: int, add: bool

@@ -28,6 +28,7 @@ _ENOUGH_CHUNKS = 8  # With cached weights, more threads than this would lose in 
 _ROUND_FLOPS = 300_000  # The least for a chunk of one round, whose threads are spinning and have their weights.
 _MOST_ROWS = 48  # Of a chunk, whose carry then shares the second cache with the weights.
 _MOST_NORMALIZED_ROWS = 1 << 14  # With a norm a chunk has the whole batch, whose products must fit its scratch memory.
+_FEW_ROWS, _WIDE = 2, 4  # So few rows leave registers for this many vectors, which saves broadcasts and calls.
 _LEAST_ROWS = 4  # Fewer take as long, as they wait for the weights.
 
 
@@ -75,6 +76,8 @@ def _describe(kind: type[L], steps: Steps, primitive: Recurrent, state: Place, e
     dtype = working(state.spec.dtype)
     columns = max(2 * steps.target.lanes(dtype), CACHE_LINE // dtype.itemsize)
     tile = replace(Tile.for_columns(steps.target, dtype, columns), chains=_CHAINS)
+    if state.shape[1] <= _FEW_ROWS and state.shape[2] >= _ENOUGH_CHUNKS * _WIDE * tile.lanes:
+        tile = replace(tile, rows=_FEW_ROWS, vectors=_WIDE)
     return kind(primitive.cell, state.shape[2], tile, extras.lengths is not None, primitive.epsilon, notes)
 
 
