@@ -1,6 +1,6 @@
-"""Finds the public names and their signatures, and records them in tests/interface.txt.
+"""Finds the public names with their signatures, the commands' options and the environment's variables.
 
-A release may add lines to the record, and parameters with defaults to a line's end.
+Run it to record them in tests/interface.txt. A release may add lines, and parameters with defaults to a line's end.
 """
 
 import inspect
@@ -9,7 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
+import typer
+
 import corundum as cr
+from corundum.cli.app import app
 from corundum.compiler.blueprint import Blueprint
 from corundum.compiler.report import KernelTime, Profile
 from corundum.data.tables.columns import Rows
@@ -81,7 +84,20 @@ def parameters(value: object) -> str:
     return re.sub(r"<(?:function |[\w.]+\.)(\w+)(?: object)? at 0x\w+>", r"<\1>", text)
 
 
+def options() -> Iterator[str]:
+    for name, command in sorted(typer.main.get_command(app).commands.items()):
+        for each in command.params:
+            yield f"corundum {name} {'/'.join(each.opts) if each.opts[0].startswith('-') else each.metavar}"
+
+
+def variables() -> list[str]:
+    sources = (file.read_text(encoding="utf-8") for file in Path(cr.__file__).parent.rglob("*.py"))
+    return sorted({f"${name}" for text in sources for name in re.findall(r'"(CORUNDUM_\w+)"', text)})
+
+
 def describe() -> Iterator[str]:
+    yield from variables()
+    yield from options()
     for path, value in sorted({**EXPORTS, **{path: kind for kind, path in CLASSES.items()}}.items()):
         if isinstance(value, ModuleType):
             yield f"{path}: module"

@@ -38,7 +38,7 @@ def test_every_method_has_a_docstring_unless_it_is_mxnets():
 def test_type_checkers_see_the_names_that_load_lazily():
     imports = [node for node in ast.walk(ast.parse(inspect.getsource(cr))) if isinstance(node, ast.ImportFrom)]
     declared = {alias.asname: node.module for node in imports for alias in node.names if alias.asname}
-    assert {"__version__", *declared, *cr.ops.__all__} == set(cr.__all__)
+    assert {*declared, *cr.ops.__all__} == set(cr.__all__)
     for name, module in declared.items():
         assert inspect.unwrap(getattr(cr, name)) is inspect.unwrap(getattr(importlib.import_module(module), name))
 

@@ -11,8 +11,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING
 
 from corundum import spellings
-
-__version__ = "0.1.0"
+from corundum.version import __version__ as __version__
 
 if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type checkers take for exports.
     from corundum import cuda as cuda

@@ -106,7 +106,7 @@ X, K = np.ones((4, 5), np.float32), np.ones((2, 2), np.float32)
     [
         (lambda: signal.conv2d(K, X), cr.ShapeError, r"kernel float32\[4, 5\] must not be larger than the input"),
         (lambda: signal.xcorr2d(X, X.T), cr.ShapeError, "larger than the input"),
-        (lambda: signal.conv2d(X, K, mode="same"), ValueError, "mode must be 'valid' or 'full', not 'same'"),
+        (lambda: signal.conv2d(X, K, mode="same"), ValueError, "mode must be one of 'valid', 'full', not 'same'"),
         (lambda: signal.conv2d(X[0], K), cr.ShapeError, "2-D"),
         (lambda: signal.conv2d(X, K[:0], mode="full"), cr.ShapeError, "empty"),
         (lambda: signal.conv2d(X.astype(int), K.astype(int)), cr.DTypeError, "floating"),

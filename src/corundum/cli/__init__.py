@@ -1,4 +1,4 @@
-"""Internal: the `corundum` command: it parses arguments, calls the library, and shows progress and results."""
+"""Internal: the `corundum` command, which parses arguments, calls the library, and shows progress and results."""
 
 from corundum.cli.app import main
 

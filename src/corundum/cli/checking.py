@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from corundum import nn
-from corundum.cli.models.model import Model, Stages
+from corundum.cli.models.model import Model, Stages, outputs_of
 from corundum.cli.terminal import CommandError
 from corundum.ir.dtypes import Array, float32, float64
-from corundum.tensor import Tensor, asarray, compile, no_grad
+from corundum.tensor import compile
 
 TOLERANCE = 1e-4
 
@@ -33,7 +33,7 @@ def largest_difference(model: Model, module: nn.Module, session: Any) -> float:
     compiled, differences = compile(module), list[float]()
     for inputs in _noise(model, session, seed=0):
         getattr(module, "reset_state", lambda: None)()
-        differences += map(difference, _ours(compiled, inputs), _theirs(session, inputs))
+        differences += map(difference, outputs_of(compiled, inputs), _theirs(session, inputs))
     return max(differences)
 
 
@@ -49,7 +49,7 @@ def largest_in_stages(model: Model, stages: Stages, scoring: Any, whole: Any) ->
         return max(
             difference(ours, theirs, apart=True)
             for inputs in _noise(model, whole, seed)
-            for ours, theirs in zip(_ours(choosing, _theirs(scoring, inputs)), _theirs(whole, inputs), strict=True)
+            for ours, theirs in zip(outputs_of(choosing, _theirs(scoring, inputs)), _theirs(whole, inputs), strict=True)
         )
 
     # An overlap can still lie within rounding of the limit. That is rare, whereas a fault shows again on other noise.
@@ -66,12 +66,6 @@ def _noise(model: Model, session: Any, seed: int) -> Iterator[list[Array]]:
     ]
     for shapes in dict.fromkeys((tuple(model.input_shapes), tuple(longer))):
         yield [(generator.random(x, float32) * model.brightest).astype(model.label_dtype or float32) for x in shapes]
-
-
-def _ours(function: Callable[..., Any], inputs: Sequence[Array]) -> list[Array]:
-    with no_grad():
-        outputs = function(*map(asarray, inputs))
-    return [np.asarray(out) for out in ([outputs] if isinstance(outputs, Tensor) else outputs)]
 
 
 def _theirs(session: Any, inputs: Sequence[Array]) -> list[Array]:

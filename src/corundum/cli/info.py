@@ -2,8 +2,8 @@
 
 import platform
 
-from corundum import __version__
 from corundum.backends import cpu, cuda
+from corundum.version import __version__
 
 
 def info() -> None:

@@ -3,19 +3,17 @@
 import json
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import StrEnum
-from math import prod
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 from typer import Argument, BadParameter, Context, Exit, Option
 
 from corundum import data
-from corundum.cli.drawing import Finding, draw
+from corundum.cli.findings import TOP, lines_of, looker, report, save_drawing
 from corundum.cli.models import open_model
-from corundum.cli.models.model import THRESHOLD, Model, Pixels
+from corundum.cli.models.model import Model, Scaling
 from corundum.cli.options import (
     DecimalOption,
     DeviceOption,
@@ -35,16 +33,12 @@ from corundum.cli.progress import Counting
 from corundum.cli.tables import predict_tables
 from corundum.cli.terminal import CommandError, complain, explained, quantity, say
 from corundum.cli.texts import continue_texts
-from corundum.data.images import read_image, write_image
-from corundum.ir.dtypes import Array
+from corundum.data.images import read_image
 from corundum.ir.errors import FormatError
 from corundum.models.predictor import Predictor
-from corundum.primitives.softmax import Softmax
 
 Fit = StrEnum("Fit", ["crop", "stretch", "letterbox"])
 
-_TOP = 5
-_JPEG_QUALITY = 95
 _PICTURES, _TABLES, _TEXT = "pictures", "tables", "text"
 _KINDS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("path", "inputs", "weights", "as_json", "device"), ()),
@@ -64,7 +58,7 @@ def predict(
     weights: WeightsOption = None,
     labels: Annotated[Path | None, Option(metavar="FILE", help="The name of each class, one on a line.")] = None,
     top: Annotated[
-        int | None, Option(metavar="N", min=1, help=f"The most to show.  [default: {_TOP} classes, or all boxes]")
+        int | None, Option(metavar="N", min=1, help=f"The most to show.  [default: {TOP} classes, or all boxes]")
     ] = None,
     threshold: ThresholdOption = None,
     overlap: OverlapOption = None,
@@ -102,8 +96,8 @@ def predict(
     sources = find_pictures(list(map(Path, inputs)), drawings)
     places = place_drawings(sources, drawings, force) if drawings else [None] * len(sources)
     channels = _channels(model)
-    pixels = _pixels(model, channels, Levels(scale, mean, std), bgr)
-    look = _looker(model, pixels, fit and fit.value, _names(model, labels), top, threshold, overlap)
+    scaling = _scaling(model, channels, Levels(scale, mean, std), bgr)
+    look = looker(model, scaling, fit and fit.value, _names(model, labels), top, threshold, overlap)
 
     reports: list[dict[str, Any]] = []
     with Counting(sys.stderr, "pictures", len(sources)) as progress:
@@ -116,14 +110,14 @@ def predict(
                     complain("Error", explained(error))
             else:
                 findings = look(picture)
-                reports.append(_report(file, picture, findings, model))
+                reports.append(report(file, picture, findings, model))
                 if place:
-                    _save_drawing(place, read_image(file) if channels == 1 else picture, findings)
+                    save_drawing(place, read_image(file) if channels == 1 else picture, findings)
                 if not as_json:
                     with progress.aside():
-                        say(str(file), *_lines(findings))
+                        say(str(file), *lines_of(findings))
             progress.advance()
-    failed = sum("error" in report for report in reports)
+    failed = sum("error" in each for each in reports)
     if as_json:
         print(json.dumps(reports))
     if drawings and failed < len(reports):
@@ -142,7 +136,7 @@ def _channels(model: Model) -> int:
     return shape[1]
 
 
-def _pixels(model: Model, channels: int, levels: Levels, bgr: bool) -> Pixels:
+def _scaling(model: Model, channels: int, levels: Levels, bgr: bool) -> Scaling:
     factor, shift, spread = levels.parse(channels, model.pixel_scale)
     return lambda picture: (picture.transpose(2, 0, 1)[:: -1 if bgr else 1] * factor - shift) / spread
 
@@ -168,78 +162,3 @@ def _names(model: Model, path: Path | None) -> Sequence[str]:
             raise CommandError(problem)
         warnings.warn(f"{problem} The first {classes:,} are used.", stacklevel=1)
     return labels
-
-
-def _looker(
-    model: Model,
-    pixels: Pixels,
-    fit: str | None,
-    names: Sequence[str],
-    top: int | None,
-    threshold: float | None,
-    overlap: float | None,
-) -> Callable[[Array], list[Finding]]:
-    """The function from a picture to what is in it, best first."""
-
-    def finding(number: int, score: float, box: Any = None) -> Finding:
-        return Finding(number, names[number] if number < len(names) else f"class {number}", score, box and tuple(box))
-
-    def detect(picture: Array) -> list[Finding]:
-        boxes, scores, numbers = model.detect(
-            picture, pixels, fit, THRESHOLD if threshold is None else threshold, overlap
-        )
-        inside = np.nan_to_num(boxes).clip(0, picture.shape[1::-1] * 2)
-        return list(map(finding, numbers.tolist(), scores.tolist(), inside.tolist()))[:top]
-
-    def classify(picture: Array) -> list[Finding]:
-        out = model.run(model.prepare(picture, pixels, fit))[0]
-        if out.ndim < 2 or prod(out.shape) != out.shape[1]:
-            raise CommandError(
-                f"{model.path} gives {list(out.shape)}, which is neither a score for each class nor boxes."
-            )
-        scores = out.ravel() if model.gives_probabilities else Softmax(0).reference(out.ravel())
-        if not np.isfinite(scores).all():
-            raise CommandError(
-                f"{model.path} gives scores that are not finite. Check its weights and the preprocessing."
-            )
-        best = np.argsort(-scores, kind="stable")[: top or _TOP].tolist()
-        return [
-            finding(number, float(scores[number])) for number in best if threshold is None or scores[number] > threshold
-        ]
-
-    def measure(picture: Array) -> list[Finding]:
-        assert model.measures
-        name, values = model.measures.name, model.measures.restore(model.run(model.prepare(picture, pixels, fit))[0])[0]
-        return [Finding(n, f"{name}[{n}]" if len(values) > 1 else name, x) for n, x in enumerate(values.tolist())]
-
-    if model.measures and (top or threshold is not None):
-        raise BadParameter(f"{model.path} predicts a quantity, and has no classes.", param_hint="--top and --threshold")
-    if overlap is not None and not model.detects:
-        raise BadParameter(f"{model.path} finds no boxes.", param_hint="--overlap")
-    return detect if model.detects else measure if model.measures else classify
-
-
-def _report(file: Path, picture: Array, findings: Sequence[Finding], model: Model) -> dict[str, Any]:
-    entries = [
-        {"class": number, "label": label, "score": round(score, 6)}
-        | ({"box": [round(x, 2) for x in box]} if box else {})
-        for number, label, score, box in findings
-    ]
-    size = {"width": picture.shape[1], "height": picture.shape[0]}
-    if model.measures:
-        return {"image": str(file), **size, "values": {finding.label: finding.score for finding in findings}}
-    return {"image": str(file), **size, "boxes" if model.detects else "classes": entries}
-
-
-def _lines(findings: Sequence[Finding]) -> list[str]:
-    width = max((len(finding.label) for finding in findings), default=0)
-    return [
-        f"  {score:.3f}  {f'{label:{width}}  {[round(x) for x in box]}' if box else label}"
-        for _, label, score, box in findings
-    ] or ["  nothing found"]
-
-
-def _save_drawing(place: Path, picture: Array, findings: Sequence[Finding]) -> None:
-    place.parent.mkdir(parents=True, exist_ok=True)
-    options = {} if place.suffix == ".png" else {"quality": _JPEG_QUALITY, "subsampling": 0}
-    write_image(place, draw(picture, findings), **options)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from corundum.cli.terminal import CommandError, printable
+from corundum.cli.terminal import CommandError, shown_by
 from corundum.data import Columns, Features, Quantities
 from corundum.ir.dtypes import Array, float64
 from corundum.models.predictor import Predictor
@@ -88,7 +88,6 @@ def _cell(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula, unless an apostrophe leads it. A number is harmless."""
     if not isinstance(value, str):
         return value
-    encoding = sys.stdout.encoding or "utf-8"
-    text = printable(value).encode(encoding, "backslashreplace").decode(encoding)
+    text = shown_by(sys.stdout, value)
     is_number = text.isascii() and text.removeprefix("-").replace(".", "", 1).isdecimal()
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) and not is_number else text

@@ -15,11 +15,16 @@ def printable(text: object) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))
 
 
+def shown_by(stream: TextIO, text: str) -> str:
+    """`printable`, and with escapes for what the stream's encoding lacks too."""
+    encoding = stream.encoding or "utf-8"
+    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
+
+
 def say(*lines: str, stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
-    encoding = stream.encoding or "utf-8"
     for line in lines:
-        print(printable(line).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+        print(shown_by(stream, line), file=stream, flush=True)
 
 
 def complain(kind: str, message: object) -> None:

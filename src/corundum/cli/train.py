@@ -24,6 +24,7 @@ from corundum.distributed import get_local_rank
 from corundum.models.predictor import ARCHITECTURES, Predictor
 from corundum.random import manual_seed
 from corundum.training.fitting import Result, fit
+from corundum.training.folder import RunFolder
 from corundum.training.metrics import summary
 from corundum.training.ranks import Ranks
 from corundum.training.schedules import CURVES
@@ -229,4 +230,4 @@ def _conclusion(result: Result, speed: float, skipped: int, out: Path | None) ->
     lines.append(f"{outcome} in {result.seconds:.1f} s at {speed:,.0f} samples/s")
     if skipped:
         lines.append(f"Skipped {quantity(skipped, 'unreadable picture')}")
-    return lines + ([f"Saved {out / 'model.safetensors'}"] if out else [])
+    return lines + ([f"Saved {RunFolder(out).model}"] if out else [])

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from corundum import vision
+from corundum.checks import count, require_fraction
 from corundum.darknet.heads import Head
 from corundum.ir.dtypes import Array
 from corundum.ir.spec import Shape
-from corundum.nn.arguments import count, require_fraction
 from corundum.ops import concat, take_along_axis, top_k, where
 from corundum.tensor import Tensor, asarray
 

@@ -3,11 +3,11 @@
 from os import PathLike
 from pathlib import Path
 
+from corundum.checks import require_choice
 from corundum.darknet.cfg import read_sections
 from corundum.darknet.network import Network
 from corundum.darknet.plans import FORKS, fork_of, plan_layers
 from corundum.darknet.weights import WeightsFile, write_weights
-from corundum.nn.arguments import require_choice
 
 
 def load(

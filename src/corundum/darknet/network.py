@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from corundum import nn
+from corundum.checks import count, require_choice
 from corundum.darknet.boxes import LIMIT, OVERLAP, THRESHOLD, Detections, best, decode, detections
 from corundum.darknet.cfg import Section
 from corundum.darknet.heads import Head
@@ -16,7 +17,7 @@ from corundum.darknet.recurrent import RNN, Recurrent
 from corundum.ir.dtypes import Array, float32, is_floating
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Shape
-from corundum.nn.arguments import count, require_choice, require_floating
+from corundum.nn.arguments import require_floating
 from corundum.tensor import Hyperparameters, Tensor, asarray, compile, no_grad
 
 _PIECE = 32

@@ -14,8 +14,8 @@ from corundum.data.sources.records import is_record_file, open_records
 from corundum.data.sources.splits import Options, Splits, Task
 from corundum.data.sources.table import open_table
 from corundum.data.sources.text import open_characters
-from corundum.data.tables.sheet import listed
 from corundum.ir.errors import FormatError
+from corundum.wording import listed
 
 _Opener = Callable[[Path, Options], Splits]
 

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
+from corundum.checks import require_choice
 from corundum.ir.dtypes import Array, float32, int32, uint8
 from corundum.ir.errors import ShapeError
 from corundum.signal.interpolation import cubic_weights, linear_weights
@@ -52,8 +53,7 @@ def _taps(length: int, size: int, method: Method, shrinks: bool) -> Taps:
 
 def resize(image: Array, size: tuple[int, int], method: Method = "bilinear") -> Array:
     """The picture stretched to (height, width), in its own dtype."""
-    if method not in METHODS:
-        raise ValueError(f"resize: method must be one of {', '.join(map(repr, METHODS))}, not {method!r}.")
+    require_choice("resize", "method", method, METHODS)
     if image.ndim not in (2, 3) or not image.size or len(size) != 2 or min(size) < 1:
         raise ShapeError(f"A picture of the shape {list(image.shape)} cannot be resized to {size}.")
     axes, channels = list(zip(image.shape[:2], size, strict=True)), np.atleast_3d(image).shape[2]

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from corundum.checks import require_choice
 from corundum.linalg.arrangement import as_matrices
 from corundum.ops.arguments import TensorLike, as_floating
 from corundum.primitives.factorizations import Cholesky, Eigh, Qr, Svd
@@ -42,8 +43,7 @@ def eigvalsh(x: TensorLike, /) -> Tensor:
 
 def qr(x: TensorLike, /, *, mode: str = "reduced") -> QRResult:
     """Orthonormal columns `Q` and an upper triangular `R` with `x = Q @ R`. In the mode "complete", `Q` is square."""
-    if mode not in ("reduced", "complete"):
-        raise ValueError(f'qr\'s mode is "reduced" or "complete", not {mode!r}.')
+    require_choice("qr", "mode", mode, ("reduced", "complete"))
     return QRResult(*Qr(mode == "complete").outputs(as_floating(x)))
 
 

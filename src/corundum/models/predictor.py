@@ -6,13 +6,13 @@ from os import PathLike
 from typing import Any, Self
 
 from corundum import nn
+from corundum.checks import require_choice
 from corundum.data import Classes, Pixels, Preprocessing
 from corundum.ir.errors import CorundumError, FormatError, ShapeError
 from corundum.ir.spec import Shape
 from corundum.models.mobilenet import mobilenet_v2
 from corundum.models.resnet import resnet18, resnet50
 from corundum.models.small import CharacterModel, cnn, mlp
-from corundum.nn.arguments import require_choice
 from corundum.storage.files import load, load_metadata, require_version, save
 from corundum.tensor import Tensor
 

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from corundum import nn
 from corundum.storage import load
+from corundum.wording import install
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -30,7 +31,7 @@ def download(repository: str) -> str:
         from huggingface_hub import hf_hub_download  # noqa: PLC0415 - an optional dependency, and slow to import.
     except ImportError as error:
         raise ImportError(
-            f"Downloading {repository} needs corundum's hub extra: run `pip install huggingface_hub`, "
-            "or pass the path of a safetensors file as weights."
+            f"Downloading {repository} needs the hub extra. {install('hub')}, or pass the path of a "
+            "safetensors file as weights."
         ) from error
     return str(hf_hub_download(repository, "model.safetensors"))

@@ -1,8 +1,9 @@
 """Attributes for every symbol that is made in a block."""
 
-import threading
 from collections.abc import Mapping
 from typing import Self
+
+from corundum.mxnet.idioms import Nesting
 
 __all__ = ["AttrScope"]
 
@@ -14,19 +15,14 @@ class AttrScope:
         self._attrs = _strings(attrs)
 
     def __enter__(self) -> Self:
-        _entered.attrs.append(in_scope(self._attrs))
+        _entered.blocks.append(in_scope(self._attrs))
         return self
 
     def __exit__(self, *_: object) -> None:
-        _entered.attrs.pop()
+        _entered.blocks.pop()
 
 
-class _Entered(threading.local):
-    def __init__(self) -> None:
-        self.attrs: list[dict[str, str]] = [{}]
-
-
-_entered = _Entered()
+_entered = Nesting[dict[str, str]](dict)
 
 
 def _strings(attrs: Mapping[str, str]) -> dict[str, str]:
@@ -38,4 +34,4 @@ def _strings(attrs: Mapping[str, str]) -> dict[str, str]:
 
 def in_scope(attrs: Mapping[str, str] | None) -> dict[str, str]:
     """`attrs`, over those of the scopes that this thread is in."""
-    return _entered.attrs[-1] | _strings(attrs or {})
+    return _entered.blocks[-1] | _strings(attrs or {})

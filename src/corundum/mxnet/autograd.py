@@ -6,6 +6,7 @@ from typing import Any
 
 from corundum import ops, tensor
 from corundum.mxnet.base import MXNetError, require
+from corundum.mxnet.idioms import as_list
 from corundum.mxnet.modes import entered, modes
 from corundum.mxnet.ndarray.array import NDArray
 from corundum.mxnet.ndarray.functions import Flat, apply
@@ -70,17 +71,13 @@ def set_training(train_mode: bool) -> bool:
     return before
 
 
-def _listed(arrays: Any) -> list[Any]:
-    return list(arrays) if isinstance(arrays, list | tuple) else [arrays]
-
-
 def _with_gradients(heads: Any, head_grads: Any) -> tuple[list[NDArray], list[NDArray | None]]:
-    return _listed(heads), [None] * len(_listed(heads)) if head_grads is None else _listed(head_grads)
+    return as_list(heads), [None] * len(as_list(heads)) if head_grads is None else as_list(head_grads)
 
 
 def mark_variables(variables: Any, gradients: Any, grad_reqs: str | Sequence[str] = "write") -> None:
     """Make arrays variables, each with the array that is to receive its gradient."""
-    variables, buffers = _listed(variables), _listed(gradients)
+    variables, buffers = as_list(variables), as_list(gradients)
     requests = [grad_reqs] * len(variables) if isinstance(grad_reqs, str) else grad_reqs
     require(len(variables) == len(buffers) == len(requests), "Each variable needs one gradient and one grad_req.")
     for variable, buffer, request in zip(variables, buffers, requests, strict=True):
@@ -107,7 +104,7 @@ def grad(
     retain = create_graph if retain_graph is None else retain_graph
     found = gradients_of(*_with_gradients(heads, head_grads), retain, train_mode, create_graph)
     results = []
-    for position, variable in enumerate(_listed(variables)):
+    for position, variable in enumerate(as_list(variables)):
         if not isinstance(leaf := variable._link, Variable) or leaf not in found:
             raise MXNetError(f"The heads were not computed from variable {position}, or it lacks attach_grad().")
         gradient = found[leaf]
@@ -141,7 +138,7 @@ class Function:
             returned = self.forward(*inputs)
         if not modes.recording:
             return returned
-        values = tuple(output.tensor for output in _listed(returned))
+        values = tuple(output.tensor for output in as_list(returned))
         outputs = apply(lambda *tensors: _Recorded.apply(self, values, *tensors), inputs)
         return outputs[0] if isinstance(returned, NDArray) else type(returned)(outputs)
 
@@ -154,7 +151,7 @@ class _Recorded(tensor.Function):
 
     @staticmethod
     def backward(context: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        found = _listed(context.function.backward(*map(NDArray, grads)))
+        found = as_list(context.function.backward(*map(NDArray, grads)))
         name = type(context.function).__name__
         require(len(found) == context.count, f"{name}.backward gave {len(found)} gradients for {context.count} inputs.")
         return None, None, *(gradient.tensor for gradient in found)

@@ -1,7 +1,8 @@
 """MXNet's error, the kind of it that a damaged file raises, and what helps to raise them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeAlias
 
 from corundum.ir.errors import CorundumError, FormatError
@@ -24,6 +25,12 @@ def require(condition: object, problem: str) -> None:
         raise MXNetError(problem)
 
 
-def some_of(names: Sequence[str], most: int = 8) -> str:
-    """For a message: the first few names, and a count of the others."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+@contextmanager
+def reading(where: str = "") -> Iterator[None]:
+    """Raise what goes wrong with a file as MXNet would, after the words `where`."""
+    try:
+        yield
+    except FormatError as error:
+        raise MXNetFormatError(f"{where}{error}") from None
+    except OSError as error:
+        raise MXNetError(f"{where}{error}") from error

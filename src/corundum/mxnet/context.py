@@ -1,13 +1,13 @@
 """Where arrays live: MXNet's names for corundum's devices."""
 
 import re
-import threading
 from typing import Self
 
 from corundum.backends import backend_for, gpu_index
 from corundum.cuda import device_count
 from corundum.ir.errors import DeviceError
 from corundum.mxnet.base import MXNetError
+from corundum.mxnet.idioms import Nesting
 
 __all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "num_gpus"]
 
@@ -58,19 +58,14 @@ class Context:
         return f"{self.device_type}({self.device_id})"
 
     def __enter__(self) -> Self:
-        _entered.contexts.append(self)
+        _entered.blocks.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _entered.contexts.pop()
+        _entered.blocks.pop()
 
 
-class _Entered(threading.local):
-    def __init__(self) -> None:
-        self.contexts = [Context("cpu")]
-
-
-_entered = _Entered()
+_entered = Nesting(lambda: Context("cpu"))
 
 
 def cpu(device_id: int = 0) -> Context:
@@ -95,7 +90,7 @@ def num_gpus() -> int:
 
 def current_context() -> Context:
     """The innermost context that this thread has entered, by default `cpu(0)`."""
-    return _entered.contexts[-1]
+    return _entered.blocks[-1]
 
 
 def context_of(device: str) -> Context:

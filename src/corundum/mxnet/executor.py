@@ -12,6 +12,7 @@ from corundum.mxnet.graph.inference import Inference
 from corundum.mxnet.graph.program import Program
 from corundum.mxnet.graph.runner import Pass, Runner
 from corundum.mxnet.ndarray.array import NDArray
+from corundum.mxnet.ndarray.gradients import require_request
 from corundum.tensor import Tensor
 
 __all__ = ["Executor"]
@@ -40,7 +41,7 @@ def requests_for(names: Sequence[str], grad_req: Requests) -> dict[str, str]:
         require(len(grad_req) == len(names), f"grad_req has {len(grad_req)} entries for {len(names)} arguments.")
         grad_req = dict(zip(names, grad_req, strict=True))
     for request in grad_req.values():
-        require(request in ("write", "add", "null"), f"grad_req is 'write', 'add' or 'null', not {request!r}.")
+        require_request(request)
     return {name: grad_req[name] for name in names if grad_req.get(name, "null") != "null"}
 
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from corundum.checks import require_choice
 from corundum.mxnet import ndarray
 from corundum.mxnet.base import require
 from corundum.mxnet.catalog import Catalog
@@ -154,11 +155,6 @@ class Normal(Initializer):
         random.normal(0, self.sigma, out=arr)
 
 
-def _require_choice(name: str, value: str, *choices: str) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} is one of {', '.join(map(repr, choices))}, not {value!r}.")
-
-
 @register
 class Orthogonal(Initializer):
     """Weights whose rows, or columns if there are fewer, are orthogonal and `scale` long.
@@ -167,7 +163,7 @@ class Orthogonal(Initializer):
     """
 
     def __init__(self, scale: float = 1.414, rand_type: str = "uniform") -> None:
-        _require_choice("rand_type", rand_type, "uniform", "normal")
+        require_choice(type(self).__name__, "rand_type", rand_type, ("uniform", "normal"))
         super().__init__(scale=scale, rand_type=rand_type)
         self.scale = scale
 
@@ -183,8 +179,8 @@ class Xavier(Initializer):
     """
 
     def __init__(self, rnd_type: str = "uniform", factor_type: str = "avg", magnitude: float = 3) -> None:
-        _require_choice("rnd_type", rnd_type, "uniform", "gaussian")
-        _require_choice("factor_type", factor_type, "avg", "in", "out")
+        require_choice(type(self).__name__, "rnd_type", rnd_type, ("uniform", "gaussian"))
+        require_choice(type(self).__name__, "factor_type", factor_type, ("avg", "in", "out"))
         super().__init__(rnd_type=rnd_type, factor_type=factor_type, magnitude=magnitude)
         self.rnd_type, self.factor_type, self.magnitude = rnd_type, factor_type, float(magnitude)
 

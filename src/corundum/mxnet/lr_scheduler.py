@@ -5,6 +5,8 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import pairwise
 
+from corundum.checks import require_choice
+
 __all__ = ["CosineScheduler", "FactorScheduler", "LRScheduler", "MultiFactorScheduler", "PolyScheduler"]
 
 
@@ -25,7 +27,7 @@ class LRScheduler:
     ) -> None:
         _require(warmup_begin_lr <= base_lr, f"warmup_begin_lr={warmup_begin_lr} is above base_lr={base_lr}.")
         _require(warmup_steps >= 0, f"warmup_steps must be at least 0, not {warmup_steps}.")
-        _require(warmup_mode in ("linear", "constant"), f"warmup_mode is 'linear' or 'constant', not {warmup_mode!r}.")
+        require_choice(type(self).__name__, "warmup_mode", warmup_mode, ("linear", "constant"))
         self.base_lr = self.warmup_final_lr = base_lr
         self.warmup_steps, self.warmup_begin_lr, self.warmup_mode = warmup_steps, warmup_begin_lr, warmup_mode
 

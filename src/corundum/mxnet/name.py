@@ -1,8 +1,9 @@
 """The names of symbols that are given none."""
 
-import threading
 from collections import Counter
 from typing import Self
+
+from corundum.mxnet.idioms import Nesting
 
 __all__ = ["NameManager", "Prefix"]
 
@@ -20,11 +21,11 @@ class NameManager:
         return f"{hint}{self._counts[hint] - 1}"
 
     def __enter__(self) -> Self:
-        _entered.managers.append(self)
+        _entered.blocks.append(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _entered.managers.pop()
+        _entered.blocks.pop()
 
 
 class Prefix(NameManager):
@@ -38,13 +39,8 @@ class Prefix(NameManager):
         return self._prefix + super().get(name, hint)
 
 
-class _Entered(threading.local):
-    def __init__(self) -> None:
-        self.managers = [NameManager()]
-
-
-_entered = _Entered()
+_entered = Nesting(NameManager)
 
 
 def name_for(name: str | None, hint: str) -> str:
-    return _entered.managers[-1].get(name, hint)
+    return _entered.blocks[-1].get(name, hint)

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from corundum import ops
+from corundum.checks import count
 from corundum.ir.dtypes import is_floating
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape, Spec
 from corundum.mxnet import model
-from corundum.mxnet.base import MXNetError, MXNetFormatError, PathLike, require, some_of
+from corundum.mxnet.base import MXNetError, MXNetFormatError, PathLike, require
 from corundum.mxnet.files.arrays import read_arrays
 from corundum.mxnet.files.checkpoints import find_checkpoint, read_file
 from corundum.mxnet.graph.building import from_json
@@ -21,11 +22,11 @@ from corundum.mxnet.graph.pruning import DETECTION, before_softmax, for_predicti
 from corundum.mxnet.ndarray.array import NDArray
 from corundum.mxnet.symbol.symbol import Symbol
 from corundum.nn import init
-from corundum.nn.arguments import count
 from corundum.nn.blueprint import Layer, ModuleBlueprint
 from corundum.nn.module import Module
 from corundum.nn.parameter import Parameter
 from corundum.tensor import Tensor, asarray
+from corundum.wording import some_of
 
 __all__ = ["Network", "load"]
 

@@ -13,8 +13,7 @@ from corundum.data.images import encode_image, open_picture, read_image
 from corundum.data.recordio import Labelled, RecordFile, read_index, write_record
 from corundum.data.resizing import rounded
 from corundum.ir.dtypes import Array
-from corundum.mxnet.base import require
-from corundum.mxnet.pictures import reading
+from corundum.mxnet.base import reading, require
 from corundum.storage.atomic import replacing
 
 __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]

@@ -6,21 +6,20 @@ the mode, and `in_place` whether the result will overwrite the first input. The 
 """
 
 import inspect
-import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
 from inspect import Parameter
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 from corundum.ir.errors import DeviceError, DTypeError, ShapeError
 from corundum.ir.spec import Shape
-from corundum.mxnet.attributes import Parser, describe, parser_for
 from corundum.mxnet.base import MXNetError
 from corundum.mxnet.modes import as_result
+from corundum.mxnet.parsing import Parser, describe, parser_for
 from corundum.tensor import Tensor
 
 Attributes: TypeAlias = SimpleNamespace
@@ -30,7 +29,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _CIRCUMSTANCES = ("training", "in_place")
 
-_ANNOTATIONS = frozenset({"ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage"})
+NOTES = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")
 """What old graphs note on a node among its attributes. Newer ones put double underscores around such names."""
 
 
@@ -99,7 +98,7 @@ class Operator:
         for name, value in given.items():
             if name in values:
                 values[name] = self._parsed(self.attributes[name], value)
-            elif name in _ANNOTATIONS or name.startswith("__") or (name == "num_args" and self.variadic):
+            elif name in NOTES or name.startswith("__") or (name == "num_args" and self.variadic):
                 continue
             elif self.takes_any_attribute:
                 values[name] = value
@@ -204,65 +203,3 @@ def namespace(prefix: str = "") -> dict[str, Operator]:
         return {name: entry for name, entry in OPERATORS.items() if "." not in name and not name.startswith("_")}
     start = f"_{prefix}_"
     return {name.removeprefix(start): entry for name, entry in OPERATORS.items() if name.startswith(start)}
-
-
-def module_of(name: str, functions: Mapping[str, Any]) -> ModuleType:
-    """A module that holds nothing but the operators of one namespace, such as `mx.nd.linalg`. It can be imported."""
-    module = sys.modules[name] = ModuleType(name, f"MXNet's {name.rpartition('.')[2]} operators.")
-    vars(module).update(functions, __all__=sorted(functions))
-    return module
-
-
-def public_function(entry: Operator, name: str, call: Callable[..., Any], kind: type, *extras: str) -> Any:
-    """`call`, dressed for `help` as the operator: inputs of the type `kind`, its attributes, then `extras`."""
-    place = Parameter.KEYWORD_ONLY if entry.variadic else Parameter.POSITIONAL_OR_KEYWORD
-    if entry.variadic:
-        inputs = [Parameter(entry.inputs[-1], Parameter.VAR_POSITIONAL, annotation=kind)]
-    else:
-        inputs = [Parameter(each, place, default=None, annotation=kind) for each in entry.inputs]
-    attributes = [
-        each.replace(kind=place, default=_REQUIRED if each.default is Parameter.empty else each.default)
-        for each in entry.attributes.values()
-    ]
-    dressed: Any = call
-    dressed.__name__ = dressed.__qualname__ = name
-    dressed.__doc__ = inspect.getdoc(entry.function)
-    dressed.__signature__ = inspect.Signature(
-        [*inputs, *attributes, *(Parameter(extra, place, default=None) for extra in extras)]
-    )
-    return dressed
-
-
-def split_arguments(
-    entry: Operator, kind: type, args: Sequence[Any], kwargs: dict[str, Any], *extras: str
-) -> tuple[list[Any], dict[str, Any], dict[str, Any]]:
-    """A call's variadic inputs, its inputs by name, and its other arguments by name. Inputs have the type `kind`."""
-    if entry.variadic:
-        listed, given = list(args), kwargs
-    else:
-        names = (*entry.inputs, *entry.attributes, *extras)
-        if len(args) > len(names):
-            raise TypeError(f"{entry.name} takes at most {len(names)} arguments, not {len(args)}.")
-        listed, given = [], dict(zip(names, args, strict=False))
-        if twice := given.keys() & kwargs.keys():
-            raise TypeError(f"{entry.name} was given {' and '.join(sorted(twice))} twice.")
-        given.update(kwargs)
-    named, others = {}, {}
-    for name, value in given.items():
-        if name in entry.inputs or (entry.variadic and isinstance(value, kind) and name not in extras):
-            if value is not None:
-                named[name] = value
-        else:
-            others[name] = value
-    for value in (*listed, *named.values()):
-        if not isinstance(value, kind):
-            raise TypeError(f"The inputs of {entry.name} must be {kind.__name__}s, not {type(value).__name__}.")
-    return listed, named, others
-
-
-class _Required:
-    def __repr__(self) -> str:
-        return "<required>"
-
-
-_REQUIRED = _Required()

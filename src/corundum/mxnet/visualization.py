@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from math import prod
 
+from corundum.compiler.report import table
 from corundum.ir.spec import Shape
 from corundum.mxnet.graph.inference import Inference
 from corundum.mxnet.graph.program import Program
@@ -24,6 +25,4 @@ def print_summary(symbol: Symbol, shape: Mapping[str, Shape] | None = None) -> N
             count = sum(uncounted.pop(name, 0) for name in names)
             previous = ", ".join(name for name in names if name not in program.weights)
             rows.append((f"{node.name}({node.kind})", output, str(count), previous))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    print(*lines, f"Total params: {total}", sep="\n")
+    print(table(rows, right=()), f"Total params: {total}", sep="\n")

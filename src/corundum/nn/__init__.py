@@ -41,7 +41,6 @@ from corundum.nn.ctc import CTCLoss
 from corundum.nn.distances import CosineSimilarity
 from corundum.nn.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d, GaussianDropout
 from corundum.nn.embedding import Embedding
-from corundum.nn.graph import Branch, Concat, Flatten, Identity, Parallel, Split, Sum, Unflatten
 from corundum.nn.gru import GRU
 from corundum.nn.linear import Linear
 from corundum.nn.losses import CrossEntropyLoss, HuberLoss, KLDivLoss, L1Loss, MSELoss, NLLLoss, SmoothL1Loss
@@ -78,6 +77,7 @@ from corundum.nn.padding import (
 from corundum.nn.parameter import Parameter
 from corundum.nn.pooling import AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d, MaxPool3d
 from corundum.nn.recurrent import LSTM, RNN
+from corundum.nn.routing import Branch, Concat, Flatten, Identity, Parallel, Split, Sum, Unflatten
 from corundum.nn.shuffling import PixelShuffle, PixelUnshuffle
 from corundum.nn.transformer import (
     Transformer,

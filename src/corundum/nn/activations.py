@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from corundum.checks import count, require_choice
 from corundum.nn import curves, init
-from corundum.nn.arguments import count, require_choice
 from corundum.nn.module import Module
 from corundum.nn.parameter import blank
 from corundum.tensor import Tensor

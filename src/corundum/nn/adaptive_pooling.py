@@ -6,9 +6,10 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
+from corundum.checks import count
 from corundum.ir.dtypes import Array
 from corundum.ir.spec import Shape
-from corundum.nn.arguments import count, for_images, require_floating, spread
+from corundum.nn.arguments import for_images, require_floating, spread
 from corundum.nn.module import Module
 from corundum.nn.pixels import counting, pick, touching
 from corundum.nn.pooling import averaged, flat_index, winning_pixels

@@ -1,10 +1,10 @@
 """Reading and checking the arguments that several families of layers share. `who` names the layer or function."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import wraps
-from numbers import Integral
 from typing import Any, Concatenate, ParamSpec, TypeAlias, TypeVar, cast
 
+from corundum.checks import count
 from corundum.ir.dtypes import is_floating, promote
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Shape
@@ -20,14 +20,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _IMAGE_AXES = {1: "length", 2: "height, width", 3: "depth, height, width"}
-
-
-def count(who: str, name: str, value: Any, least: int = 1) -> int:
-    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
-        raise TypeError(f"{who}: {name} must be an integer, not {value!r}.")
-    if int(value) < least:
-        raise ValueError(f"{who}: {name} must be at least {least}, not {value}.")
-    return int(value)
 
 
 def lengths(who: str, name: str, value: Sizes, least: int = 1) -> Shape:
@@ -55,21 +47,6 @@ def sides(who: str, padding: Padding, axes: int) -> tuple[Shape, Shape]:
         raise ValueError(f"{who}: an axis takes one number or a (before, after) pair as its padding, not {padding}.")
     before, after = (lengths(who, "padding", side, least=0) for side in zip(*pairs, strict=True))
     return before, after
-
-
-def require_choice(who: str, name: str, value: Any, choices: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{who}: {name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-
-
-def require_fraction(who: str, name: str, value: float) -> None:
-    if not 0 <= value <= 1:
-        raise ValueError(f"{who}: {name} must be between 0 and 1, not {value}.")
-
-
-def require_not_negative(who: str, name: str, value: float) -> None:
-    if not value >= 0:
-        raise ValueError(f"{who}: {name} must not be negative, and is {value}.")
 
 
 def require_tensor(who: str, x: Any) -> None:

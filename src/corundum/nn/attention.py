@@ -4,10 +4,11 @@ import math
 from numbers import Real
 from typing import Any
 
+from corundum.checks import count, require_fraction
 from corundum.ir.dtypes import bool_, is_floating, uint32, uint64, working
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Shape
-from corundum.nn.arguments import count, require_floating, require_fraction, require_tensor
+from corundum.nn.arguments import require_floating, require_tensor
 from corundum.nn.init import xavier_normal_, xavier_uniform_, zeros_
 from corundum.nn.linear import Linear, linear
 from corundum.nn.module import Module

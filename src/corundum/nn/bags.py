@@ -3,9 +3,10 @@
 from math import inf
 from typing import Any, Self
 
+from corundum.checks import require_choice
 from corundum.ir.dtypes import int64, working
 from corundum.ir.errors import ShapeError
-from corundum.nn.arguments import require_choice, require_shape, require_tensor
+from corundum.nn.arguments import require_shape, require_tensor
 from corundum.nn.embedding import Table, embedding
 from corundum.ops import arange, concat, full, maximum, where, zeros
 from corundum.ops.arguments import as_indices, require

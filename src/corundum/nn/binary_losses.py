@@ -2,9 +2,10 @@
 
 from numbers import Real
 
+from corundum.checks import require_choice
 from corundum.ir.dtypes import working
 from corundum.ir.errors import ShapeError
-from corundum.nn.arguments import require_choice, require_floating, require_shape, require_tensor
+from corundum.nn.arguments import require_floating, require_shape, require_tensor
 from corundum.nn.losses import REDUCTIONS, Loss, reduced
 from corundum.primitives.binary_losses import (
     BinaryCrossEntropy,

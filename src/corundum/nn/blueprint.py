@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from corundum.compiler.blueprint import Blueprint
+from corundum.compiler.report import table
 from corundum.ir.dtypes import as_dtype, float32
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape, Spec
@@ -106,13 +107,11 @@ class ModuleBlueprint(Blueprint):
         rows = [("layer", "kind", "output", "parameters")]
         for path, kind, shapes, parameters, _ in self.layers:
             rows.append((path, kind, ", ".join(str(list(shape)) for shape in shapes), f"{parameters:,}"))
-        *widths, last = (max(map(len, column)) for column in zip(*rows, strict=True))
-        lines = ["  ".join([*map(str.ljust, row, widths), row[-1].rjust(last)]) for row in rows]
         totals = (
             f"{'Training' if self.training else 'Inference'}: {self.parameters:,} parameters, {self.kernels} kernels, "
             f"{self.flops:,} FLOPs, {self.bytes_moved:,} bytes moved, arena {self.arena_bytes:,} bytes"
         )
-        return "\n".join([*lines, totals])
+        return f"{table(rows, right=(3,))}\n{totals}"
 
 
 def _input_specs(module: "Module", shapes: Sequence[Sequence[int]], dtype: Any) -> list[Spec]:

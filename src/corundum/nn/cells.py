@@ -3,9 +3,10 @@
 from math import sqrt
 from typing import Any, ClassVar
 
+from corundum.checks import count, require_choice
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.nn import init
-from corundum.nn.arguments import count, require_choice, require_floating, require_shape
+from corundum.nn.arguments import require_floating, require_shape
 from corundum.nn.curves import relu, sigmoid, tanh
 from corundum.nn.linear import linear
 from corundum.nn.module import Module

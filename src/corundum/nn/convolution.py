@@ -4,17 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from corundum.checks import count, require_choice
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape, channels_last, filters_last
 from corundum.nn.arguments import (
     Padding,
     Sizes,
-    count,
     factors,
     for_images,
     per_axis,
     per_channel,
-    require_choice,
     require_shape,
     require_tensor,
     sides,

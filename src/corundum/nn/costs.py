@@ -5,9 +5,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from corundum.checks import require_choice
 from corundum.ir.dtypes import working
 from corundum.ir.errors import ShapeError
-from corundum.nn.arguments import require_choice, require_floating, require_tensor
+from corundum.nn.arguments import require_floating, require_tensor
 from corundum.nn.losses import l1_loss, mse_loss
 from corundum.nn.module import Module
 from corundum.ops import where

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from math import inf
 from typing import TypeAlias
 
+from corundum.checks import count, require_choice
 from corundum.ir.dtypes import INTEGER, int64, working
 from corundum.ir.errors import DTypeError, ShapeError
-from corundum.nn.arguments import count, require_choice, require_floating, require_tensor
+from corundum.nn.arguments import require_floating, require_tensor
 from corundum.nn.losses import REDUCTIONS, Loss, reduced
 from corundum.ops import maximum, where
 from corundum.primitives.ctc import CheckAlignment, CtcLoss

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Concatenate, NamedTuple, ParamSpec
 
+from corundum.checks import require_choice
 from corundum.ir.dtypes import working
 from corundum.ir.errors import ShapeError
-from corundum.nn.arguments import per_channel, promoted, require_choice, require_floating, require_tensor
+from corundum.nn.arguments import per_channel, promoted, require_floating, require_tensor
 from corundum.ops import where
 from corundum.primitives.elementwise import Clamp, Relu, Round
 from corundum.primitives.gelu import Gelu

@@ -1,9 +1,10 @@
 """Noise that multiplies activations in training and keeps their mean. In evaluation these layers cost nothing."""
 
 from corundum import random
+from corundum.checks import require_fraction
 from corundum.ir.dtypes import working
 from corundum.ir.errors import ShapeError
-from corundum.nn.arguments import require_floating, require_fraction, require_tensor
+from corundum.nn.arguments import require_floating, require_tensor
 from corundum.nn.curves import delivered
 from corundum.nn.module import Module
 from corundum.ops import where

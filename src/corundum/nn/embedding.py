@@ -3,8 +3,9 @@
 from typing import Any, Self
 
 from corundum import ops
+from corundum.checks import count
 from corundum.ir.errors import ShapeError
-from corundum.nn.arguments import count, require_floating, require_tensor
+from corundum.nn.arguments import require_floating, require_tensor
 from corundum.nn.init import normal_
 from corundum.nn.module import Module
 from corundum.nn.parameter import Parameter, blank

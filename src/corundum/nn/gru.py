@@ -3,8 +3,8 @@
 from math import sqrt
 from typing import Any, Self
 
+from corundum.checks import require_choice
 from corundum.nn import init
-from corundum.nn.arguments import require_choice
 from corundum.nn.step_norm import StepNormLayers
 from corundum.primitives.cells import ResetAfter, ResetBefore
 

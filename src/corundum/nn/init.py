@@ -10,9 +10,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from corundum import random
+from corundum.checks import require_choice
 from corundum.ir.dtypes import float64, working
 from corundum.ir.errors import ShapeError
-from corundum.nn.arguments import require_choice, require_floating, require_tensor
+from corundum.nn.arguments import require_floating, require_tensor
 from corundum.tensor import Tensor, asarray, no_grad
 from corundum.tensor.writes import TEMPORARY_IN_METHOD, lost_overwrite
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
+from corundum.checks import count
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import channels_last
-from corundum.nn.arguments import Sizes, count, factors, lengths, require_shape, require_tensor
+from corundum.nn.arguments import Sizes, factors, lengths, require_shape, require_tensor
 from corundum.nn.init import reset_weight_and_bias
 from corundum.nn.module import Module
 from corundum.nn.parameter import blank

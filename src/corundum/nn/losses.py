@@ -3,18 +3,11 @@
 import warnings
 from typing import ClassVar
 
+from corundum.checks import require_choice, require_fraction, require_not_negative
 from corundum.ir.dtypes import DType, is_floating, working
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Shape
-from corundum.nn.arguments import (
-    per_channel,
-    require_choice,
-    require_floating,
-    require_fraction,
-    require_not_negative,
-    require_shape,
-    require_tensor,
-)
+from corundum.nn.arguments import per_channel, require_floating, require_shape, require_tensor
 from corundum.nn.module import Module
 from corundum.nn.pixels import counting
 from corundum.ops import exp, log, where

@@ -3,20 +3,12 @@
 from math import prod
 from typing import Any, ClassVar
 
+from corundum.checks import count, require_fraction, require_not_negative
 from corundum.ir.dtypes import float64, int64, working
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape
 from corundum.nn import init
-from corundum.nn.arguments import (
-    Sizes,
-    count,
-    lengths,
-    require_floating,
-    require_fraction,
-    require_not_negative,
-    require_shape,
-    require_tensor,
-)
+from corundum.nn.arguments import Sizes, lengths, require_floating, require_shape, require_tensor
 from corundum.nn.module import Module
 from corundum.nn.parameter import blank
 from corundum.ops import finfo, rsqrt, zeros

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from operator import index
 from typing import ClassVar
 
+from corundum.checks import require_choice
 from corundum.ir.errors import ShapeError
-from corundum.nn.arguments import Sizes, require_choice, require_tensor
+from corundum.nn.arguments import Sizes, require_tensor
 from corundum.nn.module import Module
 from corundum.nn.pixels import PADDING_MODES, padded
 from corundum.ops import broadcast_to

@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from corundum.checks import count
 from corundum.ir.dtypes import Array, int64, working
 from corundum.ir.spec import Shape
-from corundum.nn.arguments import Padding, Sizes, count, for_images, per_axis, require_floating, sides
+from corundum.nn.arguments import Padding, Sizes, for_images, per_axis, require_floating, sides
 from corundum.nn.module import Module
 from corundum.nn.pixels import counting, table
 from corundum.primitives import pooling

@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from corundum.checks import count, require_choice, require_fraction
 from corundum.ir.dtypes import working
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.nn import init
-from corundum.nn.arguments import count, require_choice, require_floating, require_fraction, require_shape
+from corundum.nn.arguments import require_floating, require_shape
 from corundum.nn.dropout import dropout
 from corundum.nn.linear import linear
 from corundum.nn.module import Module

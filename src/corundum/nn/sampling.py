@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from corundum.checks import require_choice
 from corundum.ir.dtypes import int64, working
 from corundum.ir.errors import ShapeError
-from corundum.nn.arguments import lengths, require_choice, require_floating, require_shape
+from corundum.nn.arguments import lengths, require_floating, require_shape
 from corundum.nn.pixels import as_image, as_rows, counting, table, take_rows
 from corundum.ops import floor, where
 from corundum.signal.interpolation import cubic_weights, linear_weights

@@ -1,7 +1,8 @@
 """Moving channels into square blocks of pixels, and back."""
 
+from corundum.checks import count
 from corundum.ir.errors import ShapeError
-from corundum.nn.arguments import count, require_tensor
+from corundum.nn.arguments import require_tensor
 from corundum.nn.module import Module
 from corundum.tensor import Tensor
 

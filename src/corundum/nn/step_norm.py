@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from corundum.checks import require_fraction
 from corundum.ir.errors import ShapeError
 from corundum.nn import init
-from corundum.nn.arguments import require_fraction
 from corundum.nn.linear import linear
 from corundum.nn.parameter import blank
 from corundum.nn.recurrent import RecurrentLayers, recur, rows_of

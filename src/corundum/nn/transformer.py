@@ -5,7 +5,7 @@ from copy import deepcopy
 from math import inf
 from typing import Any, ClassVar, TypeAlias
 
-from corundum.nn.arguments import count, require_choice
+from corundum.checks import count, require_choice
 from corundum.nn.attention import MultiheadAttention
 from corundum.nn.containers import ModuleList
 from corundum.nn.curves import gelu, relu

@@ -9,9 +9,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from corundum.checks import require_choice
 from corundum.ir.dtypes import Array, float32, is_floating, working
 from corundum.ir.errors import ShapeError
-from corundum.nn.arguments import Sizes, per_axis, require_choice, require_floating, require_tensor, spread
+from corundum.nn.arguments import Sizes, per_axis, require_floating, require_tensor, spread
 from corundum.nn.module import Module
 from corundum.nn.pixels import pick, table, touching
 from corundum.primitives.pooling import SumUnpool

@@ -15,7 +15,7 @@ from corundum.primitives.elementwise import Copy
 
 
 class _Computation(NamedTuple):
-    wiring: list[Hashable]
+    wiring: list[object]
     """The kind of each node and where its operands come from, and then where the outputs do."""
     settings: list[Any]
     """The primitives, with their parameters, and the constants."""

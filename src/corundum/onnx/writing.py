@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from corundum import __version__
 from corundum.ir.dtypes import DType
 from corundum.ir.spec import Spec
 from corundum.onnx.terms import emit
 from corundum.onnx.wires import Body, ExportError, Operation, Wire, in_order
+from corundum.version import __version__
+from corundum.wording import install
 
 OPSET = 20
 _IR_VERSION = 9  # That of the opset. A newer one would shut out older runtimes for nothing.
@@ -32,7 +33,7 @@ def library() -> Any:
     try:
         return import_module("onnx")
     except ModuleNotFoundError:
-        raise ExportError('Exporting needs the package onnx. Install it with pip install ".[onnx]".') from None
+        raise ExportError(f"Exporting needs the package onnx. {install('onnx')}") from None
 
 
 class _Names:

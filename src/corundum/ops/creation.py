@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from corundum.checks import require_choice
 from corundum.ir.dtypes import Number, as_dtype, float32, float64, int64
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Order, Shape, row_major
@@ -132,8 +133,7 @@ def triu(x: TensorLike, /, *, k: int = 0) -> Tensor:
 
 def meshgrid(*arrays: TensorLike, indexing: str = "xy") -> tuple[Tensor, ...]:
     """Each vector spread over the grid that all span. With "xy" the first two axes are exchanged, with "ij" not."""
-    if indexing not in ("xy", "ij"):
-        raise ValueError(f'meshgrid\'s indexing is "xy" or "ij", not {indexing!r}.')
+    require_choice("meshgrid", "indexing", indexing, ("xy", "ij"))
     vectors = [as_tensor(array).flatten() for array in arrays]
     shape = tuple(map(len, vectors))
     grids = [broadcast_to(x.reshape(len(x), *[1] * (len(shape) - 1 - i)), shape) for i, x in enumerate(vectors)]

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from corundum.checks import require_choice
 from corundum.ir.dtypes import bool_, is_floating
 from corundum.ir.primitive import Primitive
 from corundum.ops.arguments import TensorLike, as_floating, as_operand, as_tensor, promoted
@@ -172,8 +173,7 @@ def fmod(x1: TensorLike, x2: TensorLike, /) -> Tensor:
 
 def round(x: TensorLike, /, *, ties: str = "even") -> Tensor:
     """The nearest integer, element by element. Halves go to the "even" one, "away" from zero, or "down"."""
-    if ties not in ("even", "away", "down"):
-        raise ValueError(f'round\'s ties are "even", "away" or "down", not {ties!r}.')
+    require_choice("round", "ties", ties, ("even", "away", "down"))
     x = as_tensor(x)
     nearest = x.round()
     if ties == "even" or not is_floating(x.dtype):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from corundum.checks import require_choice
 from corundum.ir.dtypes import bool_, int64, working
 from corundum.ir.errors import ShapeError
 from corundum.ops.arguments import TensorLike, as_indices, as_tensor, promoted
@@ -66,8 +67,7 @@ def searchsorted(x1: TensorLike, x2: TensorLike, /, *, side: str = "left", sorte
 
     With `sorter`, the sorted vector is `x1[sorter]`.
     """
-    if side not in ("left", "right"):
-        raise ValueError(f'searchsorted\'s side is "left" or "right", not {side!r}.')
+    require_choice("searchsorted", "side", side, ("left", "right"))
     x1, x2 = promoted(x1, x2)
     if x1.ndim != 1:
         raise ShapeError(f"searchsorted of {x1.spec}: it searches a vector.")

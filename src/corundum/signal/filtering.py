@@ -1,12 +1,13 @@
 """The convolution family, on one channel. `who` names the function in errors."""
 
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Real
 from sys import getrefcount
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from corundum.checks import count, require_choice
 from corundum.ir.dtypes import Array, is_floating, promote
 from corundum.ir.errors import DTypeError, ShapeError, TraceError
 from corundum.ops.arguments import as_tensor
@@ -24,7 +25,7 @@ Stride: TypeAlias = int | Sequence[int]
 def conv_size(length: int, kernel_size: int, stride: int = 1, mode: Mode = "valid") -> int:
     """The length of the result along an axis that has `length` inputs."""
     given = {"length": length, "kernel_size": kernel_size, "stride": stride}
-    length, taps, stride = (_positive("conv_size", name, value) for name, value in given.items())
+    length, taps, stride = (count("conv_size", name, value) for name, value in given.items())
     if _is_full("conv_size", mode):
         return (length - 1) * stride + taps
     if taps > length:
@@ -77,7 +78,7 @@ def xcorr2d_reverse(
     """
     references, who = getrefcount(add_to), "xcorr2d_reverse"
     (x, grad), steps = _matrices(who, x, grad), _pair(who, stride)
-    shape = tuple(length - (count - 1) * step for length, count, step in zip(x.shape, grad.shape, steps, strict=True))
+    shape = tuple(length - (taps - 1) * step for length, taps, step in zip(x.shape, grad.shape, steps, strict=True))
     if min(shape) < 1:
         raise ShapeError(f"{who}: at the stride {steps}, the gradient {grad.spec} is larger than the input {x.spec}.")
     return _delivered(who, CorrelateReverse(steps, shape)(x, grad), alpha, add_to, references)
@@ -135,8 +136,7 @@ def _matrices(who: str, *operands: Matrix) -> list[Tensor]:
 
 
 def _is_full(who: str, mode: str) -> bool:
-    if mode not in ("valid", "full"):
-        raise ValueError(f"{who}: mode must be 'valid' or 'full', not {mode!r}.")
+    require_choice(who, "mode", mode, ("valid", "full"))
     return mode == "full"
 
 
@@ -146,12 +146,4 @@ def _pair(who: str, stride: Stride) -> Pair:
         raise ValueError(
             f"{who}: stride takes one number, or one for the rows and one for the columns, not {stride!r}."
         )
-    return _positive(who, "stride", steps[0]), _positive(who, "stride", steps[1])
-
-
-def _positive(who: str, name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{who}: {name} must be an integer, not {value!r}.")
-    if int(value) < 1:
-        raise ValueError(f"{who}: {name} must be at least 1, not {value}.")
-    return int(value)
+    return count(who, "stride", steps[0]), count(who, "stride", steps[1])

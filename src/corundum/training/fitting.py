@@ -7,16 +7,15 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any, TextIO
 
 from corundum import nn, optim
+from corundum.checks import between, count
 from corundum.ir.dtypes import NARROW, DType, as_dtype, float32
 from corundum.ir.errors import RankError
 from corundum.models.predictor import Predictor, new_predictor, save_predictor
-from corundum.nn.arguments import count
 from corundum.optim.lr_scheduler import LRScheduler
 from corundum.storage import save
 from corundum.training import plots
@@ -30,6 +29,7 @@ from corundum.training.schedules import Curve, Schedule, name_of
 from corundum.training.signals import Signals
 from corundum.training.sources import Source, checksum, open_source
 from corundum.training.steps import Loss, Steps
+from corundum.wording import install
 
 log = logging.getLogger(__name__)
 
@@ -83,9 +83,9 @@ def fit(
     epochs, seed = count("fit", "epochs", epochs), count("fit", "seed", seed, least=0)
     batch_size = None if batch_size is None else count("fit", "batch_size", batch_size)
     patience = None if patience is None else count("fit", "patience", patience)
-    lr, clip = (None if value is None else _positive(name, value) for name, value in (("lr", lr), ("clip", clip)))
+    lr, clip = (None if value is None else between("fit", name, value) for name, value in (("lr", lr), ("clip", clip)))
     if checkpoint_seconds != math.inf:
-        _positive("checkpoint_seconds", checkpoint_seconds)
+        between("fit", "checkpoint_seconds", checkpoint_seconds)
     if not (loss is None or callable(loss)):
         raise TypeError(f"fit: loss is a function of the outputs and the targets, not {loss!r:.60}.")
     if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
@@ -125,12 +125,6 @@ def fit(
             ranks.lead(lambda: _write_results(folder, result, state.position.lines))
         loop.obey_late_signal()
     return result
-
-
-def _positive(name: str, value: Any) -> float:
-    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise ValueError(f"fit: {name} must be a positive, finite number, not {value!r:.60}.")
-    return float(value)
 
 
 def _narrow(precision: Any) -> DType | None:
@@ -229,7 +223,7 @@ def _write_results(folder: RunFolder, result: Result, lines: Sequence[str]) -> N
     for stale in (folder.curves, folder.confusion):
         stale.unlink(missing_ok=True)
     if not plots.available():
-        log.info('Pictures of the run need the plot extra: pip install ".[plot]".')
+        log.info("Pictures of the run need Matplotlib. %s", install("plot"))
         return
     plots.draw_curves(folder.curves, result.history, result.epoch)
     if "confusion" in result.metrics:

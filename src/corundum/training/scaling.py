@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, NamedTuple
 
+from corundum.checks import between
 from corundum.ir.dtypes import float32, int64, working
 from corundum.ops import asarray, maximum, where
 from corundum.optim import Optimizer
@@ -13,6 +14,7 @@ from corundum.tensor import Tensor, compile, no_grad
 from corundum.tensor.batches import with_gradients
 from corundum.tensor.conditional import only_if
 
+_WHO = "GradScaler"
 _LARGEST = 3e38
 """About the largest float32."""
 
@@ -59,8 +61,8 @@ class GradScaler:
     ) -> None:
         if not isinstance(device, str):
             raise TypeError(f"GradScaler takes a device first, not {device!r:.40}. Write GradScaler(init_scale=...).")
-        scale = _between("init_scale", init_scale, 0, _LARGEST)
-        self._floor = min(scale, 1.0) if min_scale is None else _between("min_scale", min_scale, 0, _LARGEST)
+        scale = between(_WHO, "init_scale", init_scale, 0, _LARGEST)
+        self._floor = min(scale, 1.0) if min_scale is None else between(_WHO, "min_scale", min_scale, 0, _LARGEST)
         if self._floor > scale:
             raise ValueError(f"GradScaler: min_scale {min_scale} is above init_scale {init_scale}.")
         self._growth, self._backoff, self._interval = _checked(growth_factor, backoff_factor, growth_interval)
@@ -110,7 +112,7 @@ class GradScaler:
         if not self._enabled:
             return
         if not isinstance(new_scale, Tensor | None):
-            new_scale = _between("new_scale", new_scale, 0, _LARGEST)
+            new_scale = between(_WHO, "new_scale", new_scale, 0, _LARGEST)
         if new_scale is None and not self._unscaled:
             raise RuntimeError("GradScaler.update found no step to learn from. Call scaler.step(optimizer) first.")
         finite = asarray(True, device=self._scale.device)
@@ -159,7 +161,7 @@ class GradScaler:
             return
         if missing := sorted(self.state_dict().keys() - state_dict.keys()):
             raise ValueError(f"This is not the state dict of an enabled GradScaler: it lacks {', '.join(missing)}.")
-        scale, streak = _between("scale", state_dict["scale"], 0, math.inf), int(state_dict["_growth_tracker"])
+        scale, streak = between(_WHO, "scale", state_dict["scale"]), int(state_dict["_growth_tracker"])
         rule = state_dict["growth_factor"], state_dict["backoff_factor"], state_dict["growth_interval"]
         self._growth, self._backoff, self._interval = _checked(*rule)
         self._scale.fill_(scale)
@@ -167,13 +169,7 @@ class GradScaler:
         self._unscaled.clear()
 
 
-def _between(name: str, value: Any, low: float, high: float) -> float:
-    if not isinstance(value, Real) or not low < float(value) < high:
-        raise ValueError(f"GradScaler: {name} must be a number above {low} and below {high:g}, not {value!r:.60}.")
-    return float(value)
-
-
 def _checked(growth: Any, backoff: Any, interval: Any) -> tuple[float, float, int]:
     if not isinstance(interval, Integral) or int(interval) < 1:
         raise ValueError(f"GradScaler: growth_interval must be a whole number of at least 1, not {interval!r:.60}.")
-    return _between("growth_factor", growth, 1, math.inf), _between("backoff_factor", backoff, 0, 1), int(interval)
+    return between(_WHO, "growth_factor", growth, 1), between(_WHO, "backoff_factor", backoff, 0, 1), int(interval)

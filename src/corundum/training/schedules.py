@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from corundum.nn.arguments import require_choice
+from corundum.checks import require_choice
 from corundum.optim import Optimizer
 from corundum.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 

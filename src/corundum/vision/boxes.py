@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from corundum.checks import count, require_choice
 from corundum.ir.dtypes import INTEGER, int64, working
 from corundum.ir.errors import DTypeError, ShapeError
-from corundum.nn.arguments import count, promoted, require_choice, require_floating, require_shape, require_tensor
+from corundum.nn.arguments import promoted, require_floating, require_shape, require_tensor
 from corundum.ops import concat, exp, log, maximum, minimum, where
 from corundum.primitives.suppression import Suppress
 from corundum.tensor import Tensor, asarray

@@ -1,7 +1,8 @@
 """Comparing two images at a range of displacements, as networks for optical flow do."""
 
+from corundum.checks import count
 from corundum.ir.errors import ShapeError
-from corundum.nn.arguments import count, require_floating, require_shape
+from corundum.nn.arguments import require_floating, require_shape
 from corundum.nn.padding import pad
 from corundum.nn.pooling import avg_pool2d
 from corundum.ops import concat

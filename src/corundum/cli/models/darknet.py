@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from corundum import darknet
-from corundum.cli.models.model import THRESHOLD, Boxes, Conversion, Model, Pixels, Stages
+from corundum.cli.models.model import THRESHOLD, Boxes, Conversion, Model, Scaling, Stages
 from corundum.cli.terminal import CommandError
 from corundum.darknet.boxes import OVERLAP, best, decode
 from corundum.darknet.heads import Head
@@ -58,11 +58,13 @@ class DarknetModel(Model):
     def save_weights(self, path: Path) -> None:
         files.save(self.module.state_dict(), path, metadata={_FORK_KEY: self.module.fork})
 
-    def prepare(self, picture: Array, pixels: Pixels, fit: str | None) -> Array:
-        return self.module.prepare(pixels(picture), fit=fit)
+    def prepare(self, picture: Array, scaling: Scaling, fit: str | None) -> Array:
+        return self.module.prepare(scaling(picture), fit=fit)
 
-    def detect(self, picture: Array, pixels: Pixels, fit: str | None, threshold: float, overlap: float | None) -> Boxes:
-        return self.module.detect(pixels(picture), threshold, _overlap(overlap), fit=fit)
+    def detect(
+        self, picture: Array, scaling: Scaling, fit: str | None, threshold: float, overlap: float | None
+    ) -> Boxes:
+        return self.module.detect(scaling(picture), threshold, _overlap(overlap), fit=fit)
 
 
 def _overlap(given: float | None) -> float:

@@ -17,7 +17,7 @@ from corundum.nn.blueprint import Layer, ModuleBlueprint
 from corundum.storage import files
 from corundum.tensor import Tensor, asarray, compile, no_grad
 
-Pixels = Callable[[Array], Array]
+Scaling = Callable[[Array], Array]
 """From a picture's bytes, `[height, width, channels]`, to a network's numbers, `[channels, height, width]`."""
 
 Boxes = tuple[Array, Array, Array]
@@ -42,6 +42,12 @@ class Conversion(NamedTuple):
     settings: Sequence[Any] = ()
     """The arguments that follow the inputs."""
     stages: Stages | None = None
+
+
+def outputs_of(function: Callable[..., Any], inputs: Sequence[Array], device: str = "cpu") -> list[Array]:
+    with no_grad():
+        outputs = function(*(asarray(x, device=device) for x in inputs))
+    return [np.asarray(out) for out in ([outputs] if isinstance(outputs, Tensor) else outputs)]
 
 
 class Model:
@@ -129,11 +135,9 @@ class Model:
 
     def run(self, sample: Array) -> list[Array]:
         """The outputs for a batch of one."""
-        with no_grad():
-            outputs = self._compiled(asarray(sample[None], device=self.device))
-        return [np.asarray(out) for out in ([outputs] if isinstance(outputs, Tensor) else outputs)]
+        return outputs_of(self._compiled, [sample[None]], self.device)
 
-    def prepare(self, picture: Array, pixels: Pixels, fit: str | None) -> Array:
+    def prepare(self, picture: Array, scaling: Scaling, fit: str | None) -> Array:
         """A picture as one sample."""
         image, size = Image.fromarray(picture.squeeze(2) if picture.shape[2] == 1 else picture), self._size
         if fit == "stretch":
@@ -142,9 +146,11 @@ class Model:
             image = ImageOps.pad(image, size, Image.Resampling.BILINEAR, _GREY)
         else:
             image = ImageOps.fit(image, size, Image.Resampling.BILINEAR)
-        return pixels(np.atleast_3d(np.asarray(image)))
+        return scaling(np.atleast_3d(np.asarray(image)))
 
-    def detect(self, picture: Array, pixels: Pixels, fit: str | None, threshold: float, overlap: float | None) -> Boxes:
+    def detect(
+        self, picture: Array, scaling: Scaling, fit: str | None, threshold: float, overlap: float | None
+    ) -> Boxes:
         raise CommandError(f"{self.path} finds no boxes.")
 
     @property

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from corundum import mxnet
-from corundum.cli.models.model import Boxes, Conversion, Model, Pixels, Stages
+from corundum.cli.models.model import Boxes, Conversion, Model, Scaling, Stages
 from corundum.cli.models.mxnet_shapes import guess_input_shape
 from corundum.cli.terminal import CommandError
 from corundum.ir.dtypes import Array
@@ -76,11 +76,13 @@ class MXNetModel(Model):
     def as_it_is(self) -> Conversion:
         return Conversion(self.module, stages=_stages(self.module) if self._suppresses else None)
 
-    def detect(self, picture: Array, pixels: Pixels, fit: str | None, threshold: float, overlap: float | None) -> Boxes:
+    def detect(
+        self, picture: Array, scaling: Scaling, fit: str | None, threshold: float, overlap: float | None
+    ) -> Boxes:
         if overlap is not None:
             raise CommandError(f"{self.path} has its own suppression in its graph, which --overlap cannot change.")
         fit, size, original = fit or "stretch", np.array(self._size), np.array(picture.shape[1::-1])
-        outputs = self.run(self.prepare(picture, pixels, fit))
+        outputs = self.run(self.prepare(picture, scaling, fit))
         rows = (outputs[0] * [1, 1, *size, *size] if self._gives_rows else np.concatenate(outputs, 2))[0]
         rows = rows[(rows[:, 0] >= 0) & (rows[:, 1] > threshold)]
         rows = rows[np.argsort(-rows[:, 1], kind="stable")]

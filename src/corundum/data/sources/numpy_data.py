@@ -11,9 +11,9 @@ import numpy as np
 from corundum.data.numpy_files import array_names, read_array
 from corundum.data.sources.arrays import Arrays, as_pictures, open_arrays, require_numbers
 from corundum.data.sources.splits import SPLIT_NAMES, Options, Splits
-from corundum.data.tables.sheet import listed
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import FormatError
+from corundum.wording import listed
 
 _ROLES = {
     "inputs": r"xs?|inputs?|images?|imgs?|data|features?|arr0",

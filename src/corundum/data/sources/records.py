@@ -12,9 +12,9 @@ from corundum.data.recordio import Labelled, RecordFile
 from corundum.data.sources.arrays import require_numbers
 from corundum.data.sources.pictures import Catalogue, open_pictures
 from corundum.data.sources.splits import PICTURE_OPTIONS, SPLIT_NAMES, Options, Splits
-from corundum.data.tables.sheet import listed
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import FormatError
+from corundum.wording import listed
 
 _TRAINING = re.compile("|".join(sorted(SPLIT_NAMES["training"], reverse=True)), re.IGNORECASE)
 

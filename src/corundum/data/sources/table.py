@@ -17,9 +17,10 @@ from corundum.data.sources.targets import Targets, learn_targets
 from corundum.data.statistics import moments
 from corundum.data.tables.cells import Cells, Kind
 from corundum.data.tables.columns import Column, Columns, Encoder, category_of
-from corundum.data.tables.sheet import Sheet, has_figures, listed, tidy
+from corundum.data.tables.sheet import Sheet, has_figures, tidy
 from corundum.ir.dtypes import Array, float64, int64
 from corundum.ir.errors import FormatError
+from corundum.wording import listed
 
 _log = logging.getLogger(__name__)
 

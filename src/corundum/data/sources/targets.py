@@ -9,9 +9,9 @@ import numpy as np
 from corundum.data.preprocessing import Classes, Quantities
 from corundum.data.sources.splits import Options, hold_out
 from corundum.data.statistics import moments
-from corundum.data.tables.sheet import listed
 from corundum.ir.dtypes import Array, float32, int64
 from corundum.ir.errors import FormatError
+from corundum.wording import listed
 
 _log = logging.getLogger(__name__)
 

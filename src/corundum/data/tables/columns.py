@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from corundum.data.tables.cells import Cells, Kind
-from corundum.data.tables.sheet import Sheet, listed
+from corundum.data.tables.sheet import Sheet
 from corundum.ir.dtypes import Array, float32, int64
+from corundum.wording import listed
 
 _log = logging.getLogger(__name__)
 

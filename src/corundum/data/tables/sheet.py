@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from corundum.data.decoding import open_text
 from corundum.ir.errors import FormatError
+from corundum.wording import listed
 
 _log = logging.getLogger(__name__)
 
@@ -27,11 +28,6 @@ _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 def tidy(text: str) -> str:
     """Without padding, and with one spelling of accents and of full-width characters."""
     return " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").split())
-
-
-def listed(names: Iterable[object], most: int = 12) -> str:
-    shown = list(map(repr, names))
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 
 def has_figures(cells: Iterable[str]) -> bool:

@@ -7,9 +7,9 @@ from corundum.mxnet.base import MXNetError, MXNetFormatError, require
 from corundum.mxnet.files.graphs import VARIABLE, Record, Reference, read_graph, write_graph
 from corundum.mxnet.graph.nodes import Entry, Node, walk
 from corundum.mxnet.operator import is_registered
-from corundum.mxnet.registry import OPERATORS
+from corundum.mxnet.registry import NOTES, OPERATORS
 
-_NOTE = re.compile(r"(?:(\w+)_)?(ctx_group|lr_mult|wd_mult|force_mirroring|mirror_stage)")
+_NOTE = re.compile(rf"(?:(\w+)_)?({'|'.join(NOTES)})")
 """What old scripts and graphs note on a node without underscores, or on one of its inputs, as in `weight_lr_mult`."""
 
 _ZERO, _ONE = '["zero", {}]', '["one", {}]'

@@ -13,18 +13,19 @@ from math import prod
 from corundum.ir.dtypes import DType, as_dtype, float32, int64, working
 from corundum.ir.graph import Value
 from corundum.ir.spec import Shape, Spec
-from corundum.mxnet.attributes import parser_for
-from corundum.mxnet.base import MXNetError, require, some_of
+from corundum.mxnet.base import MXNetError, require
 from corundum.mxnet.context import cpu
 from corundum.mxnet.files.arrays import DTYPE_CODES
 from corundum.mxnet.graph.nodes import Entry, Node
 from corundum.mxnet.methods import ARITHMETIC
+from corundum.mxnet.parsing import parser_for
 from corundum.mxnet.registry import OPERATORS
 from corundum.nn.blueprint import flops_since
 from corundum.tensor import no_grad
 from corundum.tensor.modes import tracing
 from corundum.tensor.tensor import new_cell
 from corundum.tensor.trace import Trace
+from corundum.wording import some_of
 
 _ELEMENTWISE = frozenset(
     OPERATORS[name].graph_name

@@ -14,11 +14,11 @@ import numpy as np
 from corundum.data import resizing
 from corundum.data.images import read_image
 from corundum.ir.errors import ShapeError
-from corundum.mxnet.base import MXNetError, require
+from corundum.mxnet.base import MXNetError, reading, require
 from corundum.mxnet.context import cpu
+from corundum.mxnet.interpolation import method_for
 from corundum.mxnet.ndarray.array import NDArray
 from corundum.mxnet.ndarray.creation import array
-from corundum.mxnet.pictures import method_for, reading
 
 Size: TypeAlias = tuple[int, int]
 Cropped: TypeAlias = tuple[NDArray, tuple[int, int, int, int]]

@@ -10,13 +10,12 @@ import numpy as np
 from corundum.data.recordio import Labelled, RecordFile, read_index, read_labels, read_paths
 from corundum.ir.dtypes import Array
 from corundum.ir.spec import Shape
-from corundum.mxnet.base import PathLike, require
+from corundum.mxnet.base import PathLike, reading, require
 from corundum.mxnet.image.augmenters import Augmenter, CreateAugmenter
 from corundum.mxnet.image.functions import imdecode, imread
 from corundum.mxnet.io.batches import DataBatch, DataDesc, Samples, part_of
 from corundum.mxnet.ndarray.array import NDArray
 from corundum.mxnet.ndarray.creation import array
-from corundum.mxnet.pictures import reading
 
 
 class ImageIter(Samples):

@@ -13,11 +13,10 @@ from corundum.data.idx import read_idx
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import FormatError
 from corundum.ir.spec import Shape
-from corundum.mxnet.base import require
+from corundum.mxnet.base import reading, require
 from corundum.mxnet.io.batches import DataBatch, DataDesc, Samples, part_of
 from corundum.mxnet.ndarray.array import NDArray
 from corundum.mxnet.ndarray.creation import array
-from corundum.mxnet.pictures import reading
 
 
 def _named(arrays: Any, name: str) -> list[tuple[str, NDArray]]:

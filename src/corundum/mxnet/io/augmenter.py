@@ -11,7 +11,7 @@ from corundum.data import augmentation
 from corundum.data.resizing import Method, crop, resize, short_side_size
 from corundum.ir.dtypes import Array
 from corundum.mxnet.base import require
-from corundum.mxnet.pictures import method_for
+from corundum.mxnet.interpolation import method_for
 
 _UNLIMITED = 1e10
 

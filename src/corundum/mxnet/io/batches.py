@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from corundum.checks import require_choice
 from corundum.ir.dtypes import Array
 from corundum.ir.spec import Shape
 from corundum.mxnet.base import require
@@ -156,8 +157,7 @@ class Samples(Epochs):
 
     def __init__(self, batch_size: int, last_batch_handle: str) -> None:
         super().__init__(batch_size)
-        if last_batch_handle not in ("pad", "discard", "roll_over"):
-            raise ValueError(f"last_batch_handle must be 'pad', 'discard' or 'roll_over', not {last_batch_handle!r}.")
+        require_choice(type(self).__name__, "last_batch_handle", last_batch_handle, ("pad", "discard", "roll_over"))
         self.last_batch_handle = last_batch_handle
 
     def hard_reset(self) -> None:

@@ -1,11 +1,9 @@
 """Batches of pictures from a RecordIO file, decoded and augmented on threads ahead of their use."""
 
 import os
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import fields
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +11,16 @@ import numpy as np
 
 from corundum.data.images import read_image
 from corundum.data.recordio import Labelled, RecordFile, read_index, read_labels
+from corundum.data.workers import run_ahead
 from corundum.ir.dtypes import Array, float32
 from corundum.ir.errors import FormatError
 from corundum.ir.spec import Shape
-from corundum.mxnet.base import require
+from corundum.mxnet.base import reading, require
 from corundum.mxnet.context import cpu
 from corundum.mxnet.files.arrays import Stored, read_arrays, write_arrays
 from corundum.mxnet.io.augmenter import Augmenter
 from corundum.mxnet.io.batches import DataBatch, DataDesc, Epochs, cut_into_batches, part_of
 from corundum.mxnet.ndarray.creation import array
-from corundum.mxnet.pictures import reading
 from corundum.storage.atomic import write_atomically
 
 _TUNING = frozenset({"verbose", "ctx", "device_id", "shuffle_chunk_size", "shuffle_chunk_seed"})
@@ -102,8 +100,7 @@ class ImageRecordIter(Epochs):
         self._shuffling = np.random.default_rng(seed) if shuffle else None
         self._seeds = np.random.SeedSequence(seed if seed_aug is None else seed_aug)
         self._round_batch, self._rest = round_batch, self._offsets[:0]
-        self._depth = max(prefetch_buffer, preprocess_threads)
-        self._threads = ThreadPoolExecutor(preprocess_threads, "corundum-decode")
+        self._threads, self._depth = preprocess_threads, max(prefetch_buffer, preprocess_threads)
 
     def _mean_image(self, path: Path) -> Array:
         """The one in the file. As in MXNet, a file that is missing is first made from the records."""
@@ -127,19 +124,12 @@ class ImageRecordIter(Epochs):
     def _epoch(self) -> Iterator[DataBatch]:
         order, following, self._rest = self._rest if len(self._rest) else self._order(), self._order(), self._rest[:0]
         plan = cut_into_batches(order, self.batch_size, following)
-        seeds = self._seeds.spawn(len(plan))
-        jobs = (self._threads.submit(self._load, batch, seed) for (batch, _), seed in zip(plan, seeds, strict=True))
-        ahead: deque[Future[tuple[Array, Array, Array]]] = deque(islice(jobs, self._depth))
-        try:
-            for _, pad in plan:
-                ahead.extend(islice(jobs, 1))
-                pixels, labels, ids = ahead.popleft().result()
+        tasks = zip((offsets for offsets, _ in plan), self._seeds.spawn(len(plan)), strict=True)
+        with closing(run_ahead(lambda task: self._load(*task), tasks, self._threads, self._depth)) as loaded:
+            for (_, pad), (pixels, labels, ids) in zip(plan, loaded, strict=True):
                 if pad and self._round_batch:
                     self._rest = following[pad:]
                 yield DataBatch([array(pixels, cpu(), pixels.dtype)], [array(labels, cpu())], pad, ids)
-        finally:
-            for job in ahead:
-                job.cancel()
 
     def _sample(self, offset: int, random: np.random.Generator) -> tuple[Labelled, Array]:
         """A record with its label for this iterator, and its augmented picture as uint8 planes."""

@@ -6,13 +6,10 @@ from typing import Any, TypeAlias
 
 from corundum.ir.dtypes import Array
 from corundum.mxnet.catalog import Catalog
+from corundum.mxnet.idioms import as_list
 from corundum.mxnet.ndarray import NDArray
 
 Names: TypeAlias = Sequence[str] | None
-
-
-def _listed(item: Any) -> list[Any]:
-    return list(item) if isinstance(item, list | tuple) else [item]
 
 
 def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool = False) -> tuple[Any, Any]:
@@ -20,11 +17,11 @@ def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool 
     first, second = (labels.shape, preds.shape) if shape else (len(labels), len(preds))
     if first != second:
         raise ValueError(f"The labels do not match the predictions: {first} against {second}.")
-    return (_listed(labels), _listed(preds)) if wrap else (labels, preds)
+    return (as_list(labels), as_list(preds)) if wrap else (labels, preds)
 
 
 def pairs(labels: Any, preds: Any) -> Iterator[tuple[Array, Array]]:
-    for label, pred in zip(*check_label_shapes(_listed(labels), _listed(preds)), strict=True):
+    for label, pred in zip(*check_label_shapes(as_list(labels), as_list(preds)), strict=True):
         yield label.asnumpy(), pred.asnumpy()
 
 
@@ -89,15 +86,14 @@ class EvalMetric:
         """As `get`, since the last `reset`, whatever `reset_local` has done."""
         if not self._has_global_stats:
             return self.get()
-        return self.name, self._value(
-            self.global_sum_metric, self.global_num_inst
-        ) if self.global_num_inst else math.nan
+        count = self.global_num_inst
+        return self.name, self._value(self.global_sum_metric, count) if count else math.nan
 
     def get_name_value(self) -> list[tuple[str, Any]]:
-        return list(zip(*map(_listed, self.get()), strict=True))
+        return list(zip(*map(as_list, self.get()), strict=True))
 
     def get_global_name_value(self) -> list[tuple[str, Any]]:
-        return list(zip(*map(_listed, self.get_global()), strict=True))
+        return list(zip(*map(as_list, self.get_global()), strict=True))
 
 
 _catalog = Catalog(EvalMetric, "metric")
@@ -181,7 +177,7 @@ class CustomMetric(EvalMetric):
 
     def update(self, labels: Any, preds: Any) -> None:
         for label, pred in pairs(labels, preds[: len(labels)] if self._allow_extra_outputs else preds):
-            self._add(*_listed(self._feval(label, pred)))
+            self._add(*as_list(self._feval(label, pred)))
 
 
 @register
@@ -192,5 +188,5 @@ class Loss(EvalMetric):
         super().__init__(name, output_names, label_names)
 
     def update(self, labels: Any, preds: Any) -> None:
-        for pred in _listed(preds):
+        for pred in as_list(preds):
             self._add(pred.asnumpy().sum(dtype=float), pred.size)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from corundum.checks import require_choice
 from corundum.ir.dtypes import Array
 from corundum.mxnet.metric.base import EvalMetric, Names, alias, check_label_shapes, pairs, register
 
@@ -155,8 +156,7 @@ class _Scored(EvalMetric):
     def __init__(
         self, name: str | None = None, output_names: Names = None, label_names: Names = None, average: str = "macro"
     ) -> None:
-        if average not in ("macro", "micro"):
-            raise ValueError(f"average is 'macro' or 'micro', not {average!r}.")
+        require_choice(type(self).__name__, "average", average, ("macro", "micro"))
         super().__init__(name or type(self).__name__.lower(), output_names, label_names, average=average)
         self.average = average
 

@@ -8,7 +8,7 @@ from corundum.mxnet.ndarray.creation import arange, array, empty, eye, from_nump
 from corundum.mxnet.ndarray.functions import functions
 from corundum.mxnet.ndarray.helpers import arithmetic, concatenate, histogram, moveaxis, waitall
 from corundum.mxnet.ndarray.saving import load, load_frombuffer, save
-from corundum.mxnet.registry import module_of
+from corundum.mxnet.signatures import module_of
 
 __all__ = [
     "NDArray",

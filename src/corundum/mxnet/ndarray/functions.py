@@ -10,7 +10,8 @@ from corundum.mxnet.context import Context, current_context
 from corundum.mxnet.modes import as_result, modes
 from corundum.mxnet.ndarray.handle import Handle
 from corundum.mxnet.ndarray.storage_types import keep_absent_rows, result_stype, updates_lazily
-from corundum.mxnet.registry import Attributes, Operator, namespace, public_function, split_arguments
+from corundum.mxnet.registry import Attributes, Operator, namespace
+from corundum.mxnet.signatures import public_function, split_arguments
 from corundum.tensor import Tensor
 from corundum.tensor.modes import GradientMode
 from corundum.tensor.tape import Link, Record, link_of

@@ -29,8 +29,12 @@ class Variable(Tensor):
             self.buffer.write(self.buffer.tensor + gradient)
 
 
-def mark(array: Handle, buffer: Handle, request: str) -> None:
+def require_request(request: str) -> None:
     require(request in _REQUESTS, f"grad_req is one of {', '.join(map(repr, _REQUESTS))}, not {request!r}.")
+
+
+def mark(array: Handle, buffer: Handle, request: str) -> None:
+    require_request(request)
     require(array.shape == buffer.shape, f"{buffer._spec} cannot hold the gradient of {array._spec}.")
     array._link = Variable(buffer, request)
 

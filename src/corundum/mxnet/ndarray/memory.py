@@ -1,12 +1,12 @@
 """What arrays share: one cell of values, the contiguous windows that views have on it, and its release."""
 
-import threading
 from math import prod
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from corundum.ir.spec import Shape
 from corundum.mxnet.base import MXNetError
+from corundum.mxnet.idioms import Nesting
 from corundum.tensor import Tensor
 
 
@@ -36,8 +36,8 @@ class Memory:
 
     def __init__(self, values: Tensor) -> None:
         self._cell: Tensor | None = Tensor(values)
-        if scopes.open:
-            scopes.open[-1].add(self)
+        if scopes.blocks:
+            scopes.blocks[-1].add(self)
 
     @property
     def disposed(self) -> bool:
@@ -74,10 +74,5 @@ class Memory:
             cell.data = flat.reshape(cell.shape)
 
 
-class Scopes(threading.local):
-    def __init__(self) -> None:
-        self.open: list[WeakSet[Memory]] = []
-        """For each `ResourceScope` that this thread is in, the set of memories that it will release."""
-
-
-scopes = Scopes()
+scopes = Nesting[WeakSet[Memory]]()
+"""For each `ResourceScope`, the memories that it will release."""

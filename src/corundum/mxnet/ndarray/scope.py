@@ -21,16 +21,16 @@ class ResourceScope:
         """Let `array` outlive this scope, and return it. It then belongs to the enclosing scope, if there is one."""
         if array._memory in self._memories:
             self._memories.remove(array._memory)
-            position = next(i for i, memories in enumerate(scopes.open) if memories is self._memories)
+            position = next(i for i, memories in enumerate(scopes.blocks) if memories is self._memories)
             if position:
-                scopes.open[position - 1].add(array._memory)
+                scopes.blocks[position - 1].add(array._memory)
         return array
 
     def __enter__(self) -> Self:
-        scopes.open.append(self._memories)
+        scopes.blocks.append(self._memories)
         return self
 
     def __exit__(self, *_: object) -> None:
-        scopes.open.pop()
+        scopes.blocks.pop()
         while self._memories:
             self._memories.pop().dispose()

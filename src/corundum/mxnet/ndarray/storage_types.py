@@ -9,15 +9,7 @@ from corundum.tensor import Tensor
 _KEEP_ZEROS = frozenset(
     (
         *("abs", "sign", "round", "rint", "ceil", "floor", "trunc", "fix", "negative", "relu", "zeros_like"),
-        *(
-            "square",
-            "sqrt",
-            "cbrt",
-            "expm1",
-            "log1p",
-            "degrees",
-            "radians",
-        ),
+        *("square", "sqrt", "cbrt", "expm1", "log1p", "degrees", "radians"),
         *("sin", "tan", "arcsin", "arctan", "sinh", "tanh", "arcsinh", "arctanh"),
     )
 )

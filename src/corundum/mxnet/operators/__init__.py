@@ -12,6 +12,7 @@ from corundum.mxnet.operators import (  # noqa: F401
     layers,
     linalg,
     losses,
+    mixed_precision,
     norms,
     pictures,
     pooling,

@@ -9,19 +9,18 @@ from corundum.ir.dtypes import as_dtype, int64, promote, working
 from corundum.ir.spec import Shape
 from corundum.mxnet.base import require
 from corundum.mxnet.operators.common import FloatName
+from corundum.mxnet.operators.unary import softsign
 from corundum.mxnet.registry import Attributes, operator
 from corundum.nn import functional as F
 from corundum.nn.pixels import counting
 from corundum.primitives.operators import normalize_axis
 from corundum.tensor import Tensor
 
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
-
 _CURVES: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
     "sigmoid": F.sigmoid,
     "softrelu": F.softplus,
-    "softsign": lambda x: x / (1 + abs(x)),
+    "softsign": softsign,
     "tanh": F.tanh,
 }
 
@@ -59,7 +58,7 @@ def leaky_relu(
     if act_type == "gelu":
         return F.gelu(data)
     if act_type == "selu":
-        return F.elu(data, _SELU_ALPHA) * _SELU_SCALE
+        return F.selu(data)
     if act_type == "elu":
         return F.elu(data, slope)
     return F.leaky_relu(data, slope if act_type == "leaky" else (lower_bound + upper_bound) / 2)

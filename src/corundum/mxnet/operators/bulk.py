@@ -6,7 +6,7 @@ from typing import Any
 from corundum import ops
 from corundum.ir.dtypes import float32
 from corundum.mxnet.base import require
-from corundum.mxnet.operators import updates
+from corundum.mxnet.operators import mixed_precision  # noqa: F401  Enters the steps that are repeated here.
 from corundum.mxnet.operators.common import require_same_shapes
 from corundum.mxnet.registry import Attributes, find, operator
 from corundum.tensor import Tensor, no_grad
@@ -79,8 +79,8 @@ def _register(step: str) -> None:
         operator(f"{prefix}multi_{step}", outputs=lambda a: a.num_weights, mutates=states, mixed_dtypes=True)(function)
 
 
-for _step in (updates.sgd_update, updates.sgd_mom_update, updates.mp_sgd_update, updates.mp_sgd_mom_update):
-    _register(_step.__name__)
+for _step in ("sgd_update", "sgd_mom_update", "mp_sgd_update", "mp_sgd_mom_update"):
+    _register(_step)
 
 
 def _counted(data: Sequence[Tensor], num_arrays: int) -> Sequence[Tensor]:

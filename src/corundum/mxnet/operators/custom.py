@@ -7,12 +7,12 @@ from corundum import ops
 from corundum.ir.dtypes import as_dtype, is_floating
 from corundum.ir.errors import TraceError
 from corundum.ir.spec import Shape, Spec
-from corundum.mxnet.attributes import as_text
 from corundum.mxnet.base import require
 from corundum.mxnet.context import context_of
 from corundum.mxnet.modes import entered
 from corundum.mxnet.ndarray.handle import Handle
 from corundum.mxnet.operator import CustomOp, properties_of
+from corundum.mxnet.parsing import as_text
 from corundum.mxnet.registry import operator
 from corundum.tensor import Function, Tensor, is_tracing
 

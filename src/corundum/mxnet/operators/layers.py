@@ -5,11 +5,11 @@ from math import prod
 from typing import Literal, TypeAlias
 
 from corundum import ops
+from corundum.checks import require_fraction
 from corundum.ir.spec import Shape
 from corundum.mxnet.base import require
 from corundum.mxnet.registry import Attributes, operator
 from corundum.nn import functional as F
-from corundum.nn.arguments import require_fraction
 from corundum.nn.convolution import conv, conv_transpose
 from corundum.tensor import Tensor
 

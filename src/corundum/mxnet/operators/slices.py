@@ -69,14 +69,9 @@ def split_at(
 
 
 @operator("Concat", aliases=("concat",))
+@operator("_rnn_param_concat")
 def concat(*data: Tensor, num_args: int | None = None, dim: int = 1) -> Tensor:
     """The arrays joined along the axis `dim`."""
-    return ops.concat(data, axis=dim)
-
-
-@operator("_rnn_param_concat")
-def rnn_param_concat(*data: Tensor, num_args: int | None = None, dim: int = 1) -> Tensor:
-    """A recurrent layer's weights and biases, joined into the vector that `RNN` takes."""
     return ops.concat(data, axis=dim)
 
 

@@ -24,6 +24,10 @@ def _real(name: str, meaning: str, compute: Callable[[Tensor], Tensor]) -> None:
     _unary(name, meaning, lambda x: compute(x if is_floating(x.dtype) else x.astype(float64)))
 
 
+def softsign(x: Tensor) -> Tensor:
+    return x / (1 + abs(x))
+
+
 _unary("abs", "The absolute value", ops.abs)
 _unary("negative", "`-data`", ops.negative)
 _unary("square", "`data * data`", ops.square)
@@ -67,7 +71,7 @@ _real("erfinv", "The inverse of the error function", ops.erfinv)
 _real("gamma", "The gamma function", ops.gamma)
 _real("gammaln", "The logarithm of the gamma function's magnitude", ops.lgamma)
 _real("sigmoid", "`1 / (1 + exp(-data))`", F.sigmoid)
-_real("softsign", "`data / (1 + abs(data))`", lambda x: x / (1 + abs(x)))
+_real("softsign", "`data / (1 + abs(data))`", softsign)
 
 
 @operator("hard_sigmoid")

@@ -1,12 +1,10 @@
 """Optimizers' steps. Each returns the new weight, for `out=weight`, and updates its state in place.
 
 `rescale_grad` multiplies the gradient, a `clip_gradient` of zero or more bounds it, and `wd` is the weight decay.
-Those named `mp_` work on `weight32`, a float32 copy of a narrower weight. `lazy_update` leaves alone the rows that a
-row-sparse gradient lacks.
+`lazy_update` leaves alone the rows that a row-sparse gradient lacks.
 """
 
 from corundum import ops
-from corundum.ir.dtypes import float32
 from corundum.mxnet.base import require
 from corundum.mxnet.operators.common import require_same_shapes
 from corundum.mxnet.registry import operator
@@ -25,14 +23,6 @@ def keep(state: Tensor, new: Tensor) -> Tensor:
 
 def blend(average: Tensor, news: Tensor, memory: float) -> Tensor:
     return keep(average, memory * average + (1 - memory) * news)
-
-
-def _widened(weight: Tensor, grad: Tensor, *states: Tensor) -> Tensor:
-    """The gradient in float32, for a step with a float32 copy of the weight among its `states`."""
-    require_same_shapes(weight, grad, *states)
-    require(weight.dtype == grad.dtype, "the weight and its gradient must have one dtype.")
-    require(all(state.dtype == float32 for state in states), "weight32 and the state must be float32.")
-    return grad.astype(float32)
 
 
 @operator("sgd_update")
@@ -88,67 +78,6 @@ def nag_mom_update(
     new = weight + momentum * coasting - (1 + momentum) * lr * (grad + wd * weight)
     keep(mom, coasting - lr * (grad + wd * (new if in_place else weight)))
     return new
-
-
-@operator("mp_sgd_update", mutates=("weight32",), mixed_dtypes=True)
-def mp_sgd_update(
-    weight: Tensor,
-    grad: Tensor,
-    weight32: Tensor,
-    *,
-    lr: float,
-    wd: float = 0.0,
-    rescale_grad: float = 1.0,
-    clip_gradient: float = -1.0,
-    lazy_update: bool = True,
-) -> Tensor:
-    """`sgd_update` of `weight32`, a float32 copy of the weight."""
-    grad = _widened(weight, grad, weight32)
-    new = sgd_update(weight32, grad, lr=lr, wd=wd, rescale_grad=rescale_grad, clip_gradient=clip_gradient)
-    return keep(weight32, new).astype(weight.dtype)
-
-
-@operator("mp_sgd_mom_update", mutates=("mom", "weight32"), mixed_dtypes=True)
-def mp_sgd_mom_update(
-    weight: Tensor,
-    grad: Tensor,
-    mom: Tensor,
-    weight32: Tensor,
-    *,
-    lr: float,
-    momentum: float = 0.0,
-    wd: float = 0.0,
-    rescale_grad: float = 1.0,
-    clip_gradient: float = -1.0,
-    lazy_update: bool = True,
-) -> Tensor:
-    """`sgd_mom_update` of `weight32`, a float32 copy of the weight."""
-    grad = _widened(weight, grad, mom, weight32)
-    new = sgd_mom_update(
-        weight32, grad, mom, lr=lr, momentum=momentum, wd=wd, rescale_grad=rescale_grad, clip_gradient=clip_gradient
-    )
-    return keep(weight32, new).astype(weight.dtype)
-
-
-@operator("mp_nag_mom_update", mutates=("mom", "weight32"), mixed_dtypes=True)
-def mp_nag_mom_update(
-    weight: Tensor,
-    grad: Tensor,
-    mom: Tensor,
-    weight32: Tensor,
-    *,
-    lr: float,
-    momentum: float = 0.0,
-    wd: float = 0.0,
-    rescale_grad: float = 1.0,
-    clip_gradient: float = -1.0,
-) -> Tensor:
-    """`nag_mom_update` of `weight32`, a float32 copy of the weight."""
-    grad = _widened(weight, grad, mom, weight32)
-    new = nag_mom_update(
-        weight32, grad, mom, lr=lr, momentum=momentum, wd=wd, rescale_grad=rescale_grad, clip_gradient=clip_gradient
-    )
-    return keep(weight32, new).astype(weight.dtype)
 
 
 @operator("signsgd_update")
@@ -333,55 +262,3 @@ def lamb_update_phase2(
     require(r1.size == r2.size == 1, "r1 and r2 must be single numbers.")
     r1 = r1.clip(lower_bound if lower_bound >= 0 else None, upper_bound if upper_bound >= 0 else None)
     return weight - lr * ops.where((r1 == 0) | (r2 == 0), 1, r1 / r2).reshape(()) * g
-
-
-@operator("mp_lamb_update_phase1", mutates=("mean", "var"), mixed_dtypes=True)
-def mp_lamb_update_phase1(
-    weight: Tensor,
-    grad: Tensor,
-    mean: Tensor,
-    var: Tensor,
-    weight32: Tensor,
-    *,
-    beta1: float = 0.9,
-    beta2: float = 0.999,
-    epsilon: float = 1e-6,
-    t: int,
-    bias_correction: bool = True,
-    wd: float,
-    rescale_grad: float = 1.0,
-    clip_gradient: float = -1.0,
-) -> Tensor:
-    """`lamb_update_phase1` for `weight32`, a float32 copy of the weight."""
-    rescaled = (_widened(weight, grad, mean, var, weight32) * rescale_grad).astype(grad.dtype)  # MXNet rounds here.
-    grad = clipped(rescaled.astype(float32), clip_gradient)
-    return lamb_update_phase1(
-        weight32,
-        grad,
-        mean,
-        var,
-        beta1=beta1,
-        beta2=beta2,
-        epsilon=epsilon,
-        t=t,
-        bias_correction=bias_correction,
-        wd=wd,
-    )
-
-
-@operator("mp_lamb_update_phase2", mutates=("weight32",), mixed_dtypes=True)
-def mp_lamb_update_phase2(
-    weight: Tensor,
-    g: Tensor,
-    r1: Tensor,
-    r2: Tensor,
-    weight32: Tensor,
-    *,
-    lr: float,
-    lower_bound: float = -1.0,
-    upper_bound: float = -1.0,
-) -> Tensor:
-    """`lamb_update_phase2` of `weight32`, a float32 copy of the weight."""
-    _widened(weight, weight, g, weight32)
-    new = lamb_update_phase2(weight32, g, r1, r2, lr=lr, lower_bound=lower_bound, upper_bound=upper_bound)
-    return keep(weight32, new).astype(weight.dtype)

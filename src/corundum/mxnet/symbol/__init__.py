@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from corundum.mxnet.registry import module_of
+from corundum.mxnet.signatures import module_of
 from corundum.mxnet.symbol import random
 from corundum.mxnet.symbol.functions import (
     Group,

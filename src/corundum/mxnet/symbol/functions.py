@@ -8,11 +8,12 @@ import numpy as np
 
 from corundum.ir.dtypes import as_dtype
 from corundum.mxnet.attribute import in_scope
-from corundum.mxnet.attributes import as_text
 from corundum.mxnet.files.arrays import CODES_OF_DTYPES, STORAGE_TYPES
 from corundum.mxnet.graph.building import with_marked_notes
 from corundum.mxnet.graph.nodes import Node
-from corundum.mxnet.registry import Operator, namespace, public_function
+from corundum.mxnet.parsing import as_text
+from corundum.mxnet.registry import Operator, namespace
+from corundum.mxnet.signatures import public_function
 from corundum.mxnet.symbol.symbol import Symbol, create
 from corundum.ops.arguments import ShapeLike
 

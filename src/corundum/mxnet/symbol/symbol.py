@@ -11,8 +11,7 @@ from typing import Any
 from corundum.ir.dtypes import DType, as_dtype
 from corundum.ir.spec import Shape
 from corundum.mxnet.attribute import in_scope
-from corundum.mxnet.attributes import as_text
-from corundum.mxnet.base import MXNetError, require, some_of
+from corundum.mxnet.base import MXNetError, require
 from corundum.mxnet.context import Context, current_context
 from corundum.mxnet.executor import Executor, Requests, requests_for, zeros_of
 from corundum.mxnet.files.checkpoints import read_file
@@ -23,8 +22,11 @@ from corundum.mxnet.graph.program import Program
 from corundum.mxnet.methods import OperatorMethods
 from corundum.mxnet.name import name_for
 from corundum.mxnet.ndarray.array import NDArray
-from corundum.mxnet.registry import find, split_arguments
+from corundum.mxnet.parsing import as_text
+from corundum.mxnet.registry import find
+from corundum.mxnet.signatures import split_arguments
 from corundum.storage.atomic import write_atomically
+from corundum.wording import some_of
 
 Bound = Sequence[NDArray] | Mapping[str, NDArray]
 Lists = tuple[Any, Any, Any]

@@ -4,6 +4,7 @@ from typing import Any
 
 from corundum.backends.cuda.runtime.driver import extra
 from corundum.ir.errors import DeviceError
+from corundum.wording import install
 
 
 def load(bindings: str, *libraries: str) -> Any:
@@ -16,7 +17,5 @@ def load(bindings: str, *libraries: str) -> Any:
         try:
             pathfinder.load_nvidia_dynamic_lib(library)
         except (OSError, RuntimeError) as error:
-            raise DeviceError(
-                f'NVIDIA\'s library {library} did not load. Install it with: pip install ".[cuda]"'
-            ) from error
+            raise DeviceError(f"NVIDIA's library {library} did not load. {install('cuda')}") from error
     return extra(bindings)

@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from corundum.ir.errors import DeviceError, OutOfMemoryError
+from corundum.wording import install
 
 OLDEST_VERSION = 13000
 """Of the CUDA that the driver supports: that of the `cuda` extra's libraries."""
@@ -27,9 +28,7 @@ def extra(name: str) -> ModuleType:
     try:
         return import_module(name)
     except ImportError as error:
-        raise DeviceError(
-            f'A GPU needs NVIDIA\'s Python packages, and {name} is missing. Install them with: pip install ".[cuda]"'
-        ) from error
+        raise DeviceError(f"A GPU needs NVIDIA's Python packages, and {name} is missing. {install('cuda')}") from error
 
 
 def _binding() -> Any:

@@ -13,6 +13,7 @@ from corundum.backends.cuda.runtime.launch import Call, Entry, Prepared
 from corundum.backends.dsl import llvm
 from corundum.backends.dsl.threads import GPU, LIBRARY_PREFIX, Threads
 from corundum.ir.errors import DeviceError
+from corundum.wording import install
 
 _compiling = threading.Lock()  # LLVM's target machine serves one thread at a time.
 
@@ -24,7 +25,7 @@ def _libdevice(names: frozenset[str]) -> bytes:
     try:
         return llvm.excerpt(Path(finder.find_bitcode_lib("device")).read_bytes(), names, GPU)
     except finder.BitcodeLibNotFoundError as error:
-        raise DeviceError('NVIDIA\'s libdevice is missing. Install it with: pip install ".[cuda]"') from error
+        raise DeviceError(f"NVIDIA's libdevice is missing. {install('cuda')}") from error
 
 
 def source_of(entry: Entry, name: str) -> str:

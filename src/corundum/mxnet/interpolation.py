@@ -1,11 +1,9 @@
-"""What `image`, `recordio` and `io` share: OpenCV's numbers for ways to resize, and MXNet's errors for files."""
+"""OpenCV's numbers for the ways to resize a picture, which `image` and `io` both take."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from corundum.data.resizing import METHODS, Method
-from corundum.ir.errors import FormatError
-from corundum.mxnet.base import MXNetError, MXNetFormatError, require
+from corundum.mxnet.base import require
 
 _BY_DIRECTION, _AT_RANDOM = 9, 10
 
@@ -19,14 +17,3 @@ def method_for(number: int, old: Sequence[int], new: Sequence[int], draw: Callab
         return METHODS[draw(len(METHODS))]
     require(number in range(len(METHODS)), f"The interpolation must be 0, 1, 2, 3, 4, 9 or 10, not {number!r}.")
     return METHODS[number]
-
-
-@contextmanager
-def reading(where: str = "") -> Iterator[None]:
-    """Raise what goes wrong with a file as MXNet would, after the words `where`."""
-    try:
-        yield
-    except FormatError as error:
-        raise MXNetFormatError(f"{where}{error}") from None
-    except OSError as error:
-        raise MXNetError(f"{where}{error}") from error

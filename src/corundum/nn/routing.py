@@ -6,9 +6,10 @@ from functools import reduce
 from itertools import accumulate, pairwise
 from typing import Any
 
+from corundum.checks import count
 from corundum.ir.dtypes import as_dtype
 from corundum.ir.errors import ShapeError
-from corundum.nn.arguments import count, lengths, require_tensor
+from corundum.nn.arguments import lengths, require_tensor
 from corundum.nn.containers import Ordered
 from corundum.nn.module import Module
 from corundum.ops import concat

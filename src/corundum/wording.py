@@ -1,0 +1,19 @@
+"""Internal: phrases that the messages of several floors share."""
+
+from collections.abc import Iterable
+
+
+def some_of(names: Iterable[str], most: int = 8) -> str:
+    """The first few names, and a count of the others."""
+    shown = list(names)
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+def listed(names: Iterable[object], most: int = 12) -> str:
+    """`some_of` in quotation marks, for names from a user's file."""
+    return some_of(map(repr, names), most)
+
+
+def install(extra: str) -> str:
+    """The sentence that says how to get an optional dependency."""
+    return f'Install it with: pip install ".[{extra}]"'
