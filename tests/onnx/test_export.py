@@ -79,6 +79,13 @@ def test_a_python_branch_on_the_batch_size_fixes_it(branch, batch, tmp_path):
     exported.check(x)
 
 
+def test_a_length_of_one_is_no_branch_in_our_own_layers(tmp_path):
+    module = nn.Sequential(nn.Conv1d(3, 4, 2), nn.AdaptiveAvgPool1d(1), nn.Flatten())
+    exported = Exported(module, normal(1, 3, 8), tmp_path, dynamic_axes={"input": {0: "batch", 2: "length"}})
+    exported.check(normal(1, 3, 2))
+    exported.check(normal(5, 3, 9))
+
+
 @pytest.mark.parametrize("reason", FIXED)
 def test_a_module_for_one_batch_size_is_exported_for_that(reason, tmp_path):
     module, x = Applying(FIXED[reason]), normal(1, 6)
