@@ -49,6 +49,7 @@ def is_floating(dtype: DType) -> bool:
     return dtype in _FLOATING
 
 
+@cache
 def working(dtype: DType) -> DType:
     """The dtype that arithmetic on `dtype` is done in: narrow floats are only a way to store."""
     return float32 if dtype in NARROW else dtype
@@ -78,6 +79,7 @@ def promote_number(dtype: DType, number: Number) -> DType:
     return int64 if dtype == bool_ else dtype
 
 
+@cache
 def extremes(dtype: DType) -> tuple[Number, Number]:
     """The lowest and the highest value of `dtype`."""
     if is_floating(dtype):

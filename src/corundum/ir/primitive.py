@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import FrozenInstanceError, dataclass, fields
 from enum import Enum, Flag, auto
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
@@ -14,6 +15,7 @@ from corundum.ir.operand import Operand
 from corundum.ir.spec import Shape, Spec
 
 _NARROW = frozenset(NARROW)  # Hashing a dtype is quicker than comparing it.
+_dtype_of = attrgetter("dtype")
 
 T = TypeVar("T", bound=Operand)
 Gradients: TypeAlias = tuple[Operand | Callable[[], Operand] | None, ...]
@@ -82,6 +84,8 @@ class Primitive:
     dtypes: ClassVar[tuple[DType, ...]] = FLOATING
     keeps: ClassVar[Keeps] = Keeps.BOTH
     precision: ClassVar[Precision] = Precision.GIVEN
+    slowness: ClassVar[int] = 1
+    """Roughly how many simple passes of NumPy `reference` is worth. Eager code turns to a kernel that much sooner."""
     samples: ClassVar[tuple[Sample, ...]] = ()
 
     _fields: ClassVar[tuple[str, ...]]
@@ -100,12 +104,15 @@ class Primitive:
         cls._fields = tuple(field.name for field in fields(cls))  # type: ignore[arg-type]
 
     def __init__(self, *values: Any, **named: Any) -> None:
-        given = dict(zip(self._fields, values, strict=False), **named)
-        assert len(given) == len(values) + len(named), f"{self.name} takes {self._fields}"
-        assert not named or named.keys() <= set(self._fields), f"{self.name} takes {self._fields}"
-        vars(self).update(given)
-        complete = len(values) == len(self._fields)
-        vars(self)["_key"] = (type(self), *(values if complete else [getattr(self, name) for name in self._fields]))
+        if named or len(values) != len(self._fields):
+            values = self._completed(values, named)
+        self.__dict__.update(zip(self._fields, values, strict=False), _key=(type(self), *values))
+
+    def _completed(self, values: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        """A value for every field: the later ones by name, or else their defaults."""
+        later = [named.pop(name) if name in named else getattr(self, name) for name in self._fields[len(values) :]]
+        assert len(values) + len(later) + len(named) == len(self._fields), f"{self.name} takes {self._fields}"
+        return *values, *later
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise FrozenInstanceError(f"cannot assign to {name} of a primitive")
@@ -142,7 +149,7 @@ class Primitive:
     @np.errstate(all="ignore")
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Spec]) -> list[Array]:
         """The reference's outputs as arrays of the right dtypes, with narrow floats summed in float32."""
-        if self.kind is not Kind.VIEW:
+        if not _NARROW.isdisjoint(map(_dtype_of, inputs)) and self.kind is not Kind.VIEW:
             inputs = [array.astype(float32) if array.dtype in _NARROW else array for array in inputs]
         result = self.reference(*inputs)
         if not isinstance(result, tuple):

@@ -1,6 +1,7 @@
 """What is known of an array before it has values: its spec, and where its elements lie."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple, TypeAlias
 
@@ -61,6 +62,7 @@ def filters_last(ndim: int) -> Order:
     return (*range(2, ndim), 1, 0)
 
 
+@lru_cache(4096)  # Every eager write and copy asks this and `order_of`.
 def dense_strides(shape: Shape, order: Order | None = None) -> Strides:
     strides, step = [0] * len(shape), 1
     for axis in reversed(row_major(len(shape)) if order is None else order):
@@ -69,6 +71,7 @@ def dense_strides(shape: Shape, order: Order | None = None) -> Strides:
     return tuple(strides)
 
 
+@lru_cache(4096)
 def order_of(strides: Strides) -> Order:
     """The order of the axes that move through memory; the others keep their place."""
     moving = iter(sorted((axis for axis, step in enumerate(strides) if step), key=lambda axis: -abs(strides[axis])))

@@ -30,6 +30,7 @@ from corundum.primitives.views import Reshape
 
 Axes = int | Sequence[int] | None
 S = TypeVar("S", bound="Operators")
+_SEQUENCES = tuple, list, Sequence  # The abstract class is slow to ask.
 
 
 def normalize_axis(axis: int, ndim: int) -> int:
@@ -44,7 +45,7 @@ def normalize_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
         return tuple(range(ndim))
     if type(axes) is int:
         return (normalize_axis(axes, ndim),)
-    found = sorted(normalize_axis(axis, ndim) for axis in (axes if isinstance(axes, Sequence) else [axes]))
+    found = sorted(normalize_axis(axis, ndim) for axis in (axes if isinstance(axes, _SEQUENCES) else [axes]))
     if len(set(found)) < len(found):
         raise ShapeError(f"The axes {axes} name one axis twice.")
     return tuple(found)
@@ -156,7 +157,7 @@ class Operators:
 
     def reshape(self, *shape: int | Sequence[int]) -> Self:
         """The same elements, in row-major order, in another shape. One length may be -1, to take what is left."""
-        given: Any = shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape
+        given: Any = shape[0] if len(shape) == 1 and isinstance(shape[0], _SEQUENCES) else shape
         lengths = tuple(map(operator.index, given))
         if lengths.count(-1) == 1 and (known := -prod(lengths)) > 0 and self.spec.size % known == 0:
             lengths = tuple(self.spec.size // known if length == -1 else length for length in lengths)

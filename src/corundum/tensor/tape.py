@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from corundum.ir.dtypes import is_floating
 from corundum.ir.errors import GradientError
 from corundum.ir.spec import Spec
+from corundum.primitives.reductions import Sum
+from corundum.primitives.views import Reshape
 from corundum.tensor import nans
 from corundum.tensor.lines import users_line
 from corundum.tensor.modes import GradientMode, modes, no_grad, switched
@@ -182,7 +184,9 @@ def propagate(
     waiting: dict[Record, list[Tensor | None]] = {}
     latest_first: list[tuple[int, Record]] = []  # A record is later than all that feed it, so this order is enough.
 
-    def send(link: Link, grad: "Tensor") -> None:
+    def send(link: Any, grad: "Tensor") -> None:
+        while not wanted and isinstance(link, tuple) and type(link[0]) is Alias:  # Half of a tape may be aliases.
+            link = link[0].links[0]
         if not isinstance(link, tuple):
             found[link] = found[link] + grad if link in found else grad
             return
@@ -234,6 +238,8 @@ def _sum_to(grad: "Tensor", spec: Spec) -> "Tensor":
     if grad.spec == spec:
         return grad
     assert grad.dtype == spec.dtype, f"a gradient rule gave {grad.spec} for {spec}"
-    padded = (1,) * (grad.ndim - spec.ndim) + spec.shape
-    axes = [axis for axis, length in enumerate(padded) if length != grad.shape[axis]]
-    return (grad.sum(axes, keepdims=True) if axes else grad).reshape(spec.shape)
+    shape = grad.shape
+    padded = (1,) * (len(shape) - spec.ndim) + spec.shape
+    axes = tuple([axis for axis, length in enumerate(padded) if length != shape[axis]])
+    total = Sum(axes)(grad) if axes else grad
+    return total if len(shape) == spec.ndim else Reshape(spec.shape)(total)

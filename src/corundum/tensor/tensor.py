@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
+from itertools import repeat
 from sys import getrefcount
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,8 @@ from corundum.tensor.writes import (
 if TYPE_CHECKING:
     from corundum.tensor.trace import Trace
 
+_VIEW = Kind.VIEW  # Looking up an enum's member is slow.
+
 
 @correcting_habits
 class Tensor(Items, Copies, Gradients, Conversions):
@@ -54,16 +57,22 @@ class Tensor(Items, Copies, Gradients, Conversions):
         self.requires_grad = requires_grad
 
     def _apply(self, primitive: Primitive, operands: Sequence[Any]) -> Sequence[Any]:
-        if primitive.precision is not Precision.GIVEN and modes.autocast is not None:
+        # Every operation passes here, so it has plain loops: a comprehension costs a call.
+        if modes.autocast is not None and primitive.precision is not Precision.GIVEN:
             operands = converted(primitive.precision, modes.autocast, operands)
-        trace = modes.trace
-        cells = [operand if operand._trace is trace else operand._live() for operand in operands]
-        inputs = [cell._data for cell in cells]
+        trace, required = modes.trace, False
+        cells, inputs, specs = [], [], []
+        for operand in operands:
+            cell = operand if operand._trace is trace else operand._live()
+            cells.append(cell)
+            inputs.append(cell._data)
+            specs.append(cell._data.spec)
+            required = required or cell._requires_grad
         outputs: Sequence[Any]
         try:
             if trace is None:
-                specs = _inferred(primitive, *[storage.spec for storage in inputs])
-                outputs = backend_for(specs[0].device).evaluate(primitive, inputs, specs)
+                inferred = _inferred(primitive, *specs)
+                outputs = backend_for(inferred[0].device).evaluate(primitive, inputs, inferred)
                 if modes.detects_nans:
                     nans.check_operation(primitive, inputs, outputs)
             else:
@@ -72,13 +81,11 @@ class Tensor(Items, Copies, Gradients, Conversions):
             if (together := _brought_together(operands)) is None:
                 raise
             return self._apply(primitive, together)
-        origin = operands[0]._origin_of_views() if primitive.kind is Kind.VIEW else None
-        results = [new_cell(data, trace, origin) for data in outputs]
-        if modes.gradients:
-            for cell in cells:
-                if cell._requires_grad:
-                    attach(results, _Applied(primitive, cells, outputs))
-                    break
+        origin, results = operands[0]._origin_of_views() if primitive.kind is _VIEW else None, []
+        for data in outputs:
+            results.append(new_cell(data, trace, origin))  # noqa: PERF401
+        if required and modes.gradients:
+            attach(results, _Applied(primitive, list(map(link_of, cells)), specs, inputs, outputs))
         return results
 
     def _constant(self, number: Number, dtype: DType) -> Any:
@@ -94,9 +101,9 @@ class Tensor(Items, Copies, Gradients, Conversions):
         return other if isinstance(other, Tensor) else self._tensor(other) if isinstance(other, np.ndarray) else None
 
     def _promoted(self, other: Any, *, floating: bool = False) -> Any:
-        dtype = self.dtype
+        dtype = self.spec.dtype
         if is_floating(dtype):  # Most pairs are of these two kinds, which need no promotion.
-            if isinstance(other, Tensor) and other.dtype is dtype:
+            if isinstance(other, Tensor) and other.spec.dtype is dtype:
                 return self, other
             if type(other) is float or type(other) is int:
                 return self, self._constant(other, dtype)
@@ -237,15 +244,16 @@ class _Applied(Record):
 
     __slots__ = ()
 
-    def __init__(self, primitive: Primitive, cells: Sequence[Tensor], outputs: Sequence[Any]) -> None:
-        inputs, keeps = [cell._data for cell in cells], primitive.keeps
-        specs = [data.spec for data in inputs]
+    def __init__(
+        self, primitive: Primitive, links: Sequence[Any], specs: list[Spec], inputs: list[Any], outputs: Sequence[Any]
+    ) -> None:
+        keeps = primitive.keeps
         saved = (
             primitive,
             list(map(unchanging, inputs)) if keeps in _INPUTS_KEPT else list(map(_Unkept, specs)),
             outputs if keeps in _OUTPUTS_KEPT else [_Unkept(data.spec) for data in outputs],
         )
-        super().__init__(list(map(link_of, cells)), specs, len(outputs), saved)
+        super().__init__(links, specs, len(outputs), saved)
 
     @property
     def name(self) -> str:
@@ -253,8 +261,8 @@ class _Applied(Record):
 
     def gradients(self, grads: Sequence[Tensor | None]) -> Sequence[Any]:
         primitive, inputs, outputs = self.saved
-        trace = modes.trace
-        operands, results = [new_cell(data, trace) for data in inputs], [new_cell(data, trace) for data in outputs]
+        traces = repeat(modes.trace)
+        operands, results = list(map(new_cell, inputs, traces)), list(map(new_cell, outputs, traces))
         rule = primitive.gradient
         if modes.gradients:  # The saved values take their old places on the tape.
             rule = primitive.taped_gradient

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import prod
+from operator import attrgetter
 from typing import Any
 
 from corundum.backends.cpu.runtime.executable import CpuExecutable
@@ -16,11 +18,25 @@ from corundum.ir.dtypes import Array, float32
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Kind, Primitive
 from corundum.ir.spec import Form, Spec
-from corundum.primitives.views import Reshape, Transfer
+from corundum.primitives.views import Transfer
 
 SMALL_ELEMENTS = 1 << 15
 SMALL_FLOPS = 1 << 18
 """Below both, NumPy is done before a blueprint has started. Its BLAS also stays on one thread."""
+
+# Every eager call uses these. Looking up an enum's member, or a comprehension, takes as long as a small sum does.
+_VIEW, _ELEMENTWISE = Kind.VIEW, Kind.ELEMENTWISE
+_array_of, _form_of = attrgetter("array"), attrgetter("form")
+
+
+def _is_laborious(primitive: Primitive, inputs: Sequence[CpuStorage], outputs: Sequence[Spec]) -> bool:
+    """Whether small results take much reading or arithmetic."""
+    specs = []
+    for storage in inputs:
+        if prod(storage.spec.shape) * primitive.slowness >= SMALL_ELEMENTS:
+            return True
+        specs.append(storage.spec)
+    return primitive.flops(specs, outputs) >= SMALL_FLOPS
 
 
 def _kernels() -> Any:
@@ -52,24 +68,19 @@ class CpuBackend:
         return CpuStorage.sharing(array) if share else CpuStorage.copy_of(array)
 
     def evaluate(self, primitive: Primitive, inputs: Sequence[Any], outputs: Sequence[Spec]) -> list[Any]:
-        if type(primitive) is Transfer:
-            return [self.from_numpy(inputs[0].numpy())]
-        if self._needs_kernel(primitive, inputs, outputs):
-            blueprint = self._one_node(primitive, tuple(storage.form for storage in inputs), self.winograd)
+        large = prod(outputs[0].shape) * primitive.slowness >= SMALL_ELEMENTS
+        if primitive.kind is _VIEW:
+            if type(primitive) is Transfer:
+                return [self.from_numpy(inputs[0].numpy())]
+            if not large:
+                return [CpuStorage.of(primitive.reference(inputs[0].array), outputs[0], inputs[0].shared)]
+            if view := inputs[0].through(primitive, outputs[0]):
+                return [view]
+        if large or (primitive.kind is not _ELEMENTWISE and _is_laborious(primitive, inputs, outputs)):
+            blueprint = self._one_node(primitive, tuple(map(_form_of, inputs)), self.winograd)
             if blueprint:
                 return blueprint.run(inputs)
-        arrays = primitive.compute([storage.array for storage in inputs], outputs)
-        shared = primitive.kind is Kind.VIEW and inputs[0].shared
-        return [CpuStorage.of(array, spec, shared) for array, spec in zip(arrays, outputs, strict=True)]
-
-    def _needs_kernel(self, primitive: Primitive, inputs: Sequence[Any], outputs: Sequence[Spec]) -> bool:
-        small = outputs[0].size < SMALL_ELEMENTS
-        if primitive.kind is Kind.VIEW:
-            return not small and isinstance(primitive, Reshape) and primitive.view(inputs[0].form) is None
-        if not small or primitive.kind is Kind.ELEMENTWISE:
-            return not small
-        specs = [storage.spec for storage in inputs]
-        return any(spec.size >= SMALL_ELEMENTS for spec in specs) or primitive.flops(specs, outputs) >= SMALL_FLOPS
+        return list(map(CpuStorage.of, primitive.compute(list(map(_array_of, inputs)), outputs), outputs))
 
     def _plan_one_node(self, primitive: Primitive, forms: tuple[Form, ...], _: bool) -> Blueprint | None:
         """None if NumPy would have to do the work anyway."""

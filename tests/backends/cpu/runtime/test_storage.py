@@ -4,7 +4,7 @@ import pytest
 from corundum.backends.cpu import BACKEND
 from corundum.backends.cpu.runtime import memory
 from corundum.primitives.elementwise import Add
-from corundum.primitives.views import BroadcastTo, Transpose
+from corundum.primitives.views import BroadcastTo, Reshape, Slice, Transpose
 from graphs import normal
 
 
@@ -31,6 +31,22 @@ def test_shared_memory_and_its_views_are_never_exclusive():
     view = evaluate(Transpose((1, 0)), BACKEND.from_numpy(normal(3, 4), share=True))
     assert view.shared
     assert not view.exclusive()
+
+
+def test_a_kernel_finds_a_large_view_where_numpy_does():
+    array = normal(8, 96, 256)
+    storage = BACKEND.from_numpy(array, share=True)
+    for view in (
+        Slice((range(7, 0, -2), range(10, 90), range(256))),
+        Reshape((4, 1, 80 * 256)),
+        BroadcastTo((4, 2, 80 * 256)),
+        Transpose((2, 0, 1)),
+        Reshape((80 * 256 * 4, 2)),
+    ):
+        storage, array = evaluate(view, storage), view.reference(array)
+        assert storage.shared == np.shares_memory(storage.numpy(), array)
+        np.testing.assert_array_equal(evaluate(Add(), storage, storage).numpy(), array + array)
+    assert not storage.shared
 
 
 def test_a_copy_is_dense_native_and_keeps_the_order_of_axes():

@@ -5,7 +5,6 @@ import threading
 from collections import deque
 from ctypes import addressof, c_char
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
@@ -44,14 +43,11 @@ def fresh(nbytes: int) -> _Block:
 class _Lease:
     """The base of every array in a block. When the last of those dies, the block goes back."""
 
+    __slots__ = ("__array_interface__", "block", "returned")
+
     def __init__(self, block: _Block, returned: deque[_Block]) -> None:
         self.block, self.returned = block, returned
-        self.__array_interface__: dict[str, Any] = {
-            "shape": block[0].shape,
-            "typestr": "|u1",
-            "data": (block[1], False),
-            "version": 3,
-        }
+        self.__array_interface__ = {"shape": block[0].shape, "typestr": "|u1", "data": (block[1], False), "version": 3}
 
     def __del__(self) -> None:
         if self.block[0].size <= IDLE_BYTES:
@@ -72,14 +68,16 @@ class _Recycler:
             while self.returned:
                 block = self.returned.popleft()
                 size = block[0].size
-                self.idle[size] = [*self.idle.pop(size, ()), block]
+                self.idle[size] = alike = self.idle.pop(size, [])
+                alike.append(block)
                 self.idle_bytes, self.used_bytes = self.idle_bytes + size, self.used_bytes - size
             found = self._pop(nbytes) if nbytes in self.idle else None
             used = self.used_bytes + nbytes
-            while self.idle_bytes > min(IDLE_BYTES, 1.25 * max(self.peak_bytes, used) - used):
+            peak = max(self.peak_bytes, used)
+            while self.idle_bytes > IDLE_BYTES or self.idle_bytes + used > 1.25 * peak:
                 self._pop(next(iter(self.idle)))
             block = found or fresh(nbytes)
-            self.used_bytes, self.peak_bytes = used, max(self.peak_bytes, used)
+            self.used_bytes, self.peak_bytes = used, peak
         return np.asarray(_Lease(block, self.returned)), block[1]
 
     def _pop(self, size: int) -> _Block:

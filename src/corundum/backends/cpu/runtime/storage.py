@@ -11,6 +11,7 @@ from corundum.backends.cpu.runtime.memory import address_of, allocate
 from corundum.backends.cpu.runtime.tail import unfinished
 from corundum.ir.dtypes import Array, DType, as_dtype
 from corundum.ir.spec import Form, Shape, Spec, Strides, dense_strides, is_dense, order_of
+from corundum.primitives.views import View
 
 _versions = count()
 
@@ -20,6 +21,24 @@ def _dense_form(shape: Shape, strides: Strides, dtype: DType) -> Form:
     """The form of a dense copy that keeps the order of the axes."""
     moving = tuple(step if length > 1 else 0 for length, step in zip(shape, strides, strict=True))
     return Form(Spec(shape, as_dtype(dtype)), dense_strides(shape, order_of(moving)))
+
+
+@lru_cache(4096)
+def _measured(spec: Spec, byte_strides: Strides) -> Form:
+    steps = zip(spec.shape, byte_strides, strict=True)
+    return Form(spec, tuple(step // spec.dtype.itemsize if length > 1 and spec.size else 0 for length, step in steps))
+
+
+@lru_cache(4096)
+def _byte_strides(form: Form) -> Strides:
+    return tuple(step * form.spec.dtype.itemsize for step in form.strides)
+
+
+@lru_cache(4096)
+def _seen_through(view: View, form: Form, spec: Spec) -> tuple[Form, int] | None:
+    """The form of the view, and its offset in bytes."""
+    found = view.view(form)
+    return found and (Form(spec, found[0]), found[1] * spec.dtype.itemsize)
 
 
 class CpuStorage:
@@ -46,10 +65,8 @@ class CpuStorage:
 
     @classmethod
     def within(cls, memory: Array, address: int, form: Form) -> "CpuStorage":
-        (shape, dtype, _), strides = form
-        storage = CpuStorage(
-            np.ndarray(shape, dtype, memory, 0, [step * dtype.itemsize for step in strides]), form.spec
-        )
+        spec = form.spec
+        storage = CpuStorage(np.ndarray(spec.shape, spec.dtype, memory, 0, _byte_strides(form)), spec)
         storage.address, storage.form = address, form
         return storage
 
@@ -80,6 +97,14 @@ class CpuStorage:
         flags = self.memory.flags
         return flags.writeable and (flags.c_contiguous or is_dense(self.spec.shape, self.form.strides))
 
+    def through(self, view: View, spec: Spec) -> "CpuStorage | None":
+        """The same memory as `view` shows it, ready for a kernel, or None if that takes a copy."""
+        if (seen := _seen_through(view, self.form, spec)) is None:
+            return None
+        storage = CpuStorage(view.reference(self.array), spec, self.shared)
+        storage.form, storage.address = seen[0], self.address + seen[1]
+        return storage
+
     def row(self, position: int) -> "CpuStorage":
         """A view of one position along the first axis."""
         return self.of(self.array[position, ...], Spec(self.spec.shape[1:], self.spec.dtype), self.shared)
@@ -101,9 +126,6 @@ class _Unmeasured(CpuStorage):
     def __getattr__(self, name: str) -> Any:
         if name not in ("address", "form"):
             raise AttributeError(name)
-        array = self.memory
-        steps = zip(array.shape, array.strides, strict=True)
-        self.form = Form(self.spec, tuple(step // array.itemsize if n > 1 and array.size else 0 for n, step in steps))
-        self.address = address_of(array)
+        self.form, self.address = _measured(self.spec, self.memory.strides), address_of(self.memory)
         self.__class__ = CpuStorage  # type: ignore[assignment]  # This hook slows every read, and guards make many.
         return getattr(self, name)
