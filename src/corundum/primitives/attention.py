@@ -34,6 +34,7 @@ class Attending(Primitive):
     masked: bool = False
     dropout: float = 0.0
     kind = Kind.OPAQUE
+    slowness = 8
 
     def optional(self, extras: Sequence[X]) -> tuple[X | None, X | None]:
         """The mask and the seeds, among the operands that follow the value."""

@@ -55,6 +55,7 @@ class BinaryCrossEntropy(Primitive):
     """`-(y ln p + (1 - y) ln(1 - p))` for each element, with the logarithms held above `LOWEST_LOG`."""
 
     kind, keeps = Kind.COMPOSITE, Keeps.INPUTS
+    slowness = 8
     samples = (Sample(_PROBABILITIES, _PROBABILITIES), Sample(_PROBABILITIES, Draw((5, 19), dtype=bool_)))
 
     def infer(self, p: Spec, y: Spec) -> Spec:
@@ -93,6 +94,7 @@ class BinaryScores(Primitive):
     loss: bool
     error: bool
     kind, keeps = Kind.OPAQUE, Keeps.INPUTS
+    slowness = 8
     samples = tuple(
         Sample(_PROBABILITIES, Draw((5, 19), 1, 2), loss=loss, error=error)
         for loss, error in ((True, True), (True, False), (False, True))
@@ -142,6 +144,7 @@ class BinaryCrossEntropyWithLogits(Primitive):
     """`BinaryCrossEntropy` of `sigmoid(logits)`, without its floor and with the first term scaled by `positive`."""
 
     kind, keeps = Kind.COMPOSITE, Keeps.INPUTS
+    slowness = 16
     samples = (
         Sample((5, 19), _PROBABILITIES, Draw((19,), 0.5, 3)),
         Sample(Draw((5, 19), -120, 120), Draw((5, 19), dtype=bool_), Draw((), 0.5, 3)),

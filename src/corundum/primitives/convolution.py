@@ -33,6 +33,7 @@ class Windowed(Primitive):
     window: Window
     groups: int
     kind, keeps = Kind.OPAQUE, Keeps.INPUTS
+    slowness = 16
 
     def _by_group(self, x: Array, axis: int = 1) -> Array:
         return x.reshape(*x.shape[:axis], self.groups, x.shape[axis] // self.groups, *x.shape[axis + 1 :])

@@ -43,6 +43,7 @@ class Unmatched(Elementwise):
     """A function that NumPy lacks, so its formula is its reference too. Its tests need another to compare with."""
 
     costly = True
+    slowness = 8
 
     def reference(self, *operands: Array) -> Array:
         result = self.formula(*(as_elements(np.asarray(operand)[None]) for operand in operands))

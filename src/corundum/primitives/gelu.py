@@ -20,6 +20,7 @@ class Gelu(Elementwise):
     """`x` times the normal distribution function of `x`."""
 
     keeps, samples = Keeps.INPUTS, (Sample(Draw((5, 19), -6, 6)),)
+    slowness = 32
     costly = True
 
     def reference(self, x: Array) -> Any:
@@ -34,6 +35,7 @@ class Gelu(Elementwise):
 
 class GeluGradient(Elementwise):
     keeps, costly = Keeps.INPUTS, True
+    slowness = 32
     samples = (Sample((5, 19), Draw((5, 19), -6, 6)),)
 
     def reference(self, grad: Array, x: Array) -> Any:

@@ -76,6 +76,7 @@ class Scatter(Primitive):
 
     add: bool
     kind, keeps, dtypes = Kind.OPAQUE, Keeps.INPUTS, ALL
+    slowness = 8
     samples = tuple(Sample((7, 19), Draw((12,), 0, 7, int64), (12, 19), add=add) for add in (True, False))
 
     def infer(self, x: Spec, positions: Spec, rows: Spec) -> Spec:

@@ -54,6 +54,7 @@ class Normalize(Primitive):
     group: int = 1
     """So many neighbours along axis 1 share their statistics. As an axis of its own, it would cut the vectors short."""
     kind = Kind.COMPOSITE
+    slowness = 4
     samples = (
         Sample((4, 19, 3, 2), (19, 1, 1), (19, 1, 1), axes=(0, 2, 3), epsilon=1e-5),
         Sample((2, 3, 19), (19,), (19,), axes=(2,), epsilon=1e-3),
@@ -117,6 +118,7 @@ class NormalizeGradient(Primitive):
     bias: Shape
     group: int = 1
     kind = Kind.COMPOSITE
+    slowness = 8
     samples = (
         Sample((4, 9, 3), (4, 9, 3), (1, 9, 1), Draw((1, 9, 1), 0.5), (9, 1), axes=(0, 2), epsilon=0.1, bias=(9, 1)),
         Sample((3, 19), (3, 19), (3, 1), Draw((3, 1), 0.5), (19,), axes=(1,), epsilon=0.1, bias=()),

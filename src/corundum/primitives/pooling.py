@@ -30,6 +30,7 @@ def _output(x: Shape, window: Window) -> Shape:
 class Pool(Primitive):
     window: Window
     kind = Kind.OPAQUE
+    slowness = 16
     samples = tuple(Sample(x, window=window) for x, window in _CASES)
 
     def _pooled(self, x: Spec) -> Spec:

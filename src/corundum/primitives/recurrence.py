@@ -73,6 +73,7 @@ class Recurrent(Primitive):
     reverse: bool = False
     epsilon: float | None = None
     kind = Kind.OPAQUE
+    slowness = 32
 
     def extras(self, *operands: Any) -> Extras:
         return Extras(*operands) if self.epsilon is None else Extras(None, *operands)

@@ -67,6 +67,7 @@ class CrossEntropy(Primitive):
     """
 
     kind, keeps, precision = Kind.COMPOSITE, Keeps.INPUTS, Precision.WIDE
+    slowness = 4
     samples = (
         Sample((6, 19), Draw((6, 1), -1, 19, int64)),
         Sample(Draw((2, 3, 4, 5), -30, 30), Draw((2, 1, 4, 5), 0, 3, int64)),
@@ -89,8 +90,33 @@ class CrossEntropy(Primitive):
         return where(_names_a_class(labels, logits), loss, 0).astype(logits.dtype)
 
     def gradient(self, grad: Operand, out: Operand, logits: Operand, labels: Operand) -> Gradients:
+        return CrossEntropyGradient()(grad, logits, labels), None
+
+    def taped_gradient(self, grad: Operand, out: Operand, logits: Operand, labels: Operand) -> Gradients:
+        return CrossEntropyGradient().decompose(grad, logits, labels), None
+
+
+class CrossEntropyGradient(Primitive):
+    """The gradient of `CrossEntropy` in its logits. As one node, it is fused in eager code too."""
+
+    kind = Kind.COMPOSITE
+    slowness = 4
+    samples = (
+        Sample((6, 1), (6, 19), Draw((6, 1), -1, 19, int64)),
+        Sample((2, 1, 5), Draw((2, 3, 5), -30, 30), Draw((2, 1, 5), 0, 3, int64)),
+    )
+
+    def infer(self, grad: Spec, logits: Spec, labels: Spec) -> Spec:
+        self.require_dtype(grad, logits)
+        return logits
+
+    def reference(self, grad: Array, logits: Array, labels: Array) -> Array:
+        chosen = np.arange(logits.shape[1]).reshape(-1, *(1,) * (logits.ndim - 2)) == labels
+        return np.where((labels >= 0) & (labels < logits.shape[1]), grad * (Softmax(1).reference(logits) - chosen), 0)
+
+    def decompose(self, grad: Operand, logits: Operand, labels: Operand) -> Operand:
         error = Softmax(1)(logits) - (positions_along(logits, 1) == labels).astype(logits.dtype)
-        return where(_names_a_class(labels, logits), grad * error, 0), None
+        return where(_names_a_class(labels, logits), grad * error, 0)
 
 
 def _names_a_class(labels: Operand, logits: Operand) -> Operand:

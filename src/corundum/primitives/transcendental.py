@@ -103,6 +103,8 @@ class Tanh(Library):
 
 
 class Erf(Library):
+    slowness = 32
+
     def reference(self, x: Array) -> Array:
         return np.vectorize(math.erf, otypes=[np.float64])(x)  # type: ignore[no-any-return]
 
