@@ -75,7 +75,7 @@ def test_alone_nothing_changes_and_a_step_stays_one_native_call():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda model: distributed.average_gradients(model, 32), ValueError, "from 0 to 1, not 32"),
+        (lambda model: distributed.average_gradients(model, share=32), ValueError, "from 0 to 1, not 32"),
         (lambda model: distributed.average_gradients(iter(())), ValueError, "used up their iterator"),
         (lambda model: distributed.average_gradients(cr.optim.SGD(model.parameters())), TypeError, "takes a module"),
         (lambda model: distributed.replicate(model.state_dict()), TypeError, "a module or tensors, not a str"),

@@ -134,7 +134,7 @@ def test_one_cycle_moves_the_momentum_the_other_way_and_ends():
     ("make", "error", "message"),
     [
         (lambda o: schedules.StepLR([], 1), TypeError, "takes an optimizer"),
-        (lambda o: schedules.StepLR(o, 0), ValueError, "step_size must be a whole number"),
+        (lambda o: schedules.StepLR(o, 0), ValueError, "step_size must be at least 1"),
         (lambda o: schedules.StepLR(o, 1, last_epoch=3), ValueError, "load the optimizer's state dict first"),
         (lambda o: schedules.ExponentialLR(o, float("nan")), ValueError, "gamma"),
         (lambda o: schedules.LinearLR(o, 0), ValueError, "start_factor .* above 0"),

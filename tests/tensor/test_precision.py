@@ -39,6 +39,14 @@ def test_it_nests_decorates_and_belongs_to_one_thread():
     assert not cr.is_autocast_enabled()
 
 
+def test_a_decorated_generator_is_in_the_mode_only_while_it_runs():
+    @cr.autocast()
+    def steps():
+        yield cr.is_autocast_enabled()
+
+    assert [(inside, cr.is_autocast_enabled()) for inside in steps()] == [(True, False)]
+
+
 def test_a_compiled_function_follows_the_mode_of_its_caller():
     square, x = cr.compile(lambda x: x @ x), normal(2, 2)
     for _ in range(2):

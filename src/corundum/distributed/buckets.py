@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from corundum.ir.dtypes import DType, working
-from corundum.ir.spec import Order
+from corundum.ir.spec import Order, inverse_order
 from corundum.ops import concat
 from corundum.primitives.exchange import Channel, SumOverRanks
 from corundum.tensor import Tensor
@@ -30,7 +30,7 @@ class Term(NamedTuple):
     def restored(self, vector: Tensor) -> Tensor:
         order = self.order
         laid_out = vector.reshape([self.values.shape[axis] for axis in order])
-        return laid_out.transpose([order.index(axis) for axis in range(len(order))]).astype(self.values.dtype)
+        return laid_out.transpose(inverse_order(order)).astype(self.values.dtype)
 
 
 def summed(channel: Channel, terms: Sequence[Term]) -> list[Tensor]:

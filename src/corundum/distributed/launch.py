@@ -12,6 +12,7 @@ from corundum.backends.cpu.runtime.cores import allowed_processors
 from corundum.backends.cpu.runtime.pool import share_cores
 from corundum.distributed.channel import MpiChannel
 from corundum.ir.errors import RankError
+from corundum.wording import install
 
 SWITCH = "CORUNDUM_MPI"
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -80,5 +81,5 @@ def _library(size: int) -> Any:
     except (ImportError, RuntimeError) as error:  # The second is mpi4py's for a missing MPI library.
         raise RankError(
             f"This is one of {size} processes that a launcher started, and they need MPI to work together, which did "
-            f'not load: {str(error).splitlines()[0]}. Install it with pip install ".[mpi]". {_ALONE}'
+            f"not load: {str(error).splitlines()[0]}. {install('mpi')}. {_ALONE}"
         ) from None

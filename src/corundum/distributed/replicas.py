@@ -37,7 +37,7 @@ def replicate(model: nn.Module | Iterable[Tensor]) -> None:
         channel.has_replicas = True
 
 
-def average_gradients(model: nn.Module | Iterable[Tensor], share: float | None = None) -> None:
+def average_gradients(model: nn.Module | Iterable[Tensor], *, share: float | None = None) -> None:
     """Between `backward` and the optimizer, replace the gradients of a module, or of tensors, by their means.
 
     A module's running statistics are averaged too. `share` is this rank's part of the global batch, if the parts are

@@ -78,6 +78,11 @@ def order_of(strides: Strides) -> Order:
     return tuple(next(moving) if step else axis for axis, step in enumerate(strides))
 
 
+def inverse_order(order: Sequence[int]) -> Order:
+    """The order of axes that undoes a transposition by `order`."""
+    return tuple(map(order.index, range(len(order))))
+
+
 def is_dense(shape: Shape, strides: Strides) -> bool:
     """Whether the elements fill one block of memory, each in a place of its own."""
     return strides == dense_strides(shape, order_of(strides))

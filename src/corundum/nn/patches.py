@@ -7,7 +7,7 @@ import numpy as np
 
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import ShapeError
-from corundum.ir.spec import Shape
+from corundum.ir.spec import Shape, inverse_order
 from corundum.nn.arguments import Padding, Sizes, per_axis, require_floating, sides
 from corundum.nn.pixels import as_image, as_rows, padded, pick, row_numbers
 from corundum.ops import zeros
@@ -68,7 +68,7 @@ def fold(
     if input.ndim not in (2, 3) or input.shape[-2] % window.taps or input.shape[-1] != prod(positions):
         raise ShapeError(f"fold needs [batch, channels * {window.taps}, {prod(positions)}] here, not {input.spec}.")
     batch, channels, whole = prod(input.shape[:-2]), input.shape[-2] // window.taps, window.padded(image)
-    patches = input.reshape(batch, channels, *window.size, *positions).transpose(np.argsort(order).tolist())
+    patches = input.reshape(batch, channels, *window.size, *positions).transpose(inverse_order(order))
     ground = zeros((batch * prod(whole), channels), dtype=input.dtype, device=input.device)
     sums = Scatter(add=True)(ground, row_numbers(patches, seen, whole).flatten(), as_rows(patches))
     inside = (slice(start, start + length) for start, length in zip(window.before, image, strict=True))

@@ -91,7 +91,7 @@ class FTRL(Optimizer):
     _moments = ("z", "n")
 
     def __init__(
-        self, params: Parameters, lr: float = 0.1, l1: float = 0.01, beta: float = 1.0, weight_decay: float = 0
+        self, params: Parameters, lr: float = 0.1, *, l1: float = 0.01, beta: float = 1.0, weight_decay: float = 0
     ) -> None:
         super().__init__(params, {"lr": lr, "l1": l1, "beta": beta, "weight_decay": weight_decay})
 

@@ -30,6 +30,7 @@ class Signum(Optimizer):
         lr: float = 0.01,
         momentum: float = 0.9,
         weight_decay: float = 0,
+        *,
         decoupled_decay: float = 0,
     ) -> None:
         decays = {"weight_decay": weight_decay, "decoupled_decay": decoupled_decay}

@@ -9,7 +9,7 @@ from corundum.ir.dtypes import ALL, INTEGER, NUMERIC, Array, DType, bool_, int64
 from corundum.ir.errors import DTypeError
 from corundum.ir.operand import Element, Operand
 from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Primitive, Sample, T
-from corundum.ir.spec import Order, Shape, Spec
+from corundum.ir.spec import Order, Shape, Spec, inverse_order
 
 POSITIVE = Draw((5, 19), 0.25, 4)
 
@@ -336,7 +336,7 @@ class Copy(Elementwise):
     samples = (Sample((3, 17, 9, 10), order=(0, 2, 3, 1)), Sample((33, 20), order=(1, 0)), Sample((), order=()))
 
     def reference(self, x: Array) -> Array:
-        return x.transpose(self.order).copy().transpose(np.argsort(self.order))
+        return x.transpose(self.order).copy().transpose(inverse_order(self.order))
 
     def formula(self, x: Element) -> Element:
         return x

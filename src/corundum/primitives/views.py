@@ -7,7 +7,7 @@ import numpy as np
 from corundum.ir.dtypes import ALL, Array, Number
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Gradients, Keeps, Kind, Primitive, Sample
-from corundum.ir.spec import Form, Shape, Spec, Strides
+from corundum.ir.spec import Form, Shape, Spec, Strides, inverse_order
 from corundum.primitives.window import trailing
 
 
@@ -65,7 +65,7 @@ class Transpose(View):
         return tuple(x.strides[axis] for axis in self.axes), 0
 
     def gradient(self, grad: Operand, *_: Operand) -> Gradients:
-        return (Transpose(tuple(self.axes.index(axis) for axis in range(len(self.axes))))(grad),)
+        return (Transpose(inverse_order(self.axes))(grad),)
 
 
 def transpose_matrices(x: Operand) -> Operand:

@@ -8,7 +8,7 @@ import numpy as np
 
 from corundum.ir.dtypes import INTEGER, bool_, int64
 from corundum.ir.errors import ShapeError
-from corundum.ir.spec import Shape
+from corundum.ir.spec import Shape, inverse_order
 from corundum.primitives.elementwise import Where
 from corundum.primitives.indexing import CheckIndices, Scatter, Take
 from corundum.primitives.views import Slice, UpdateSlice
@@ -64,9 +64,9 @@ class Selection(NamedTuple):
         gather = _Gather(self)
         gathered = gather.picked + gather.rest
         values = _fit(values, tuple(gathered[axis] for axis in gather.result_order))
-        rows = values.transpose(_inverse(gather.result_order)).reshape(prod(gather.picked), prod(gather.rest))
+        rows = values.transpose(inverse_order(gather.result_order)).reshape(prod(gather.picked), prod(gather.rest))
         matrix = Scatter(add)(gather.as_matrix(part), gather.positions, rows)
-        return matrix.reshape([self.shape[axis] for axis in gather.order]).transpose(_inverse(gather.order))
+        return matrix.reshape([self.shape[axis] for axis in gather.order]).transpose(inverse_order(gather.order))
 
     def _is_whole(self, x: "Tensor") -> bool:
         return self.ranges == tuple(map(range, x.shape))
@@ -170,7 +170,3 @@ def _fit(values: "Tensor", shape: Shape) -> "Tensor":
     if any(given not in (1, wanted) for given, wanted in zip(values.shape[::-1], padded[::-1], strict=False)):
         raise ShapeError(f"Writing {values.spec} to a selection of the shape {shape}: it does not broadcast to that.")
     return (values.reshape(values.shape[extra:]) if extra else values)._broadcast(shape)
-
-
-def _inverse(order: list[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)

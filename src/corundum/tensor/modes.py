@@ -41,22 +41,12 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit half a step, or 
     os.register_at_fork(before=step_lock.acquire, after_in_parent=step_lock.release, after_in_child=step_lock.release)
 
 
-class GradientMode:
+class Mode(AbstractContextManager[None]):
     """A context manager and a decorator. It keeps no state of its own, so threads may share one."""
-
-    def __init__(self, enabled: bool) -> None:
-        self._enabled = enabled
-
-    def __enter__(self) -> None:
-        modes.outer_gradients.append(modes.gradients)
-        modes.gradients = self._enabled
-
-    def __exit__(self, *_: object) -> None:
-        modes.gradients = modes.outer_gradients.pop()
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         if not callable(function):
-            raise TypeError(f"no_grad and enable_grad decorate a function, not {function!r:.60}.")
+            raise TypeError(f"no_grad, enable_grad and autocast decorate a function, not {function!r:.60}.")
         if isgeneratorfunction(function):
             return wraps(function)(lambda *args, **kwargs: self._resuming(function(*args, **kwargs)))  # type: ignore[return-value]
 
@@ -81,6 +71,18 @@ class GradientMode:
                 resume, given = generator.send, (yield item)
             except BaseException as error:
                 resume, given = generator.throw, error
+
+
+class GradientMode(Mode):
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+
+    def __enter__(self) -> None:
+        modes.outer_gradients.append(modes.gradients)
+        modes.gradients = self._enabled
+
+    def __exit__(self, *_: object) -> None:
+        modes.gradients = modes.outer_gradients.pop()
 
 
 @overload

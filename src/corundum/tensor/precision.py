@@ -1,24 +1,18 @@
 """Mixed precision: products in a narrow float, and what needs the range in float32. Each primitive says which it is."""
 
-from collections.abc import Callable, Sequence
-from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 from corundum.backends import gpu_index
 from corundum.ir.dtypes import NARROW, DType, as_dtype, bfloat16, float32, float64, working
 from corundum.ir.errors import DTypeError
 from corundum.ir.primitive import Precision
-from corundum.tensor.modes import modes
-
-P = ParamSpec("P")
-R = TypeVar("R")
+from corundum.tensor.modes import Mode, modes
 
 _CONVERTIBLE = frozenset([*NARROW, float32])
 
 
-class AutocastMode:
-    """A context manager and a decorator. It keeps no state of its own, so threads may share one."""
-
+class AutocastMode(Mode):
     def __init__(self, dtype: DType | None) -> None:
         self._dtype = dtype
 
@@ -28,14 +22,6 @@ class AutocastMode:
 
     def __exit__(self, *_: object) -> None:
         modes.autocast = modes.outer_autocasts.pop()
-
-    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
-        @wraps(function)
-        def in_mode(*args: P.args, **kwargs: P.kwargs) -> R:
-            with self:
-                return function(*args, **kwargs)
-
-        return in_mode
 
 
 def autocast(device_type: str = "cpu", dtype: Any = None, enabled: bool = True) -> AutocastMode:

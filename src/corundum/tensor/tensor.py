@@ -14,7 +14,7 @@ from corundum.ir.dtypes import Array, DType, Number, is_floating, promote
 from corundum.ir.errors import DeviceError, DTypeError
 from corundum.ir.graph import constant
 from corundum.ir.primitive import Keeps, Kind, Precision, Primitive
-from corundum.ir.spec import Order, Spec, order_of
+from corundum.ir.spec import Order, Spec, inverse_order, order_of
 from corundum.primitives.elementwise import Copy
 from corundum.primitives.indexing import Concat
 from corundum.tensor import nans
@@ -170,7 +170,7 @@ def _inferred(primitive: Primitive, *inputs: Spec) -> tuple[Spec, ...]:
 
 def _restore(kind: type[Tensor], values: Array, order: Order, device: str, required: bool, grad: Any) -> Tensor:
     tensor = object.__new__(kind)
-    data = from_data(values.transpose([order.index(axis) for axis in range(len(order))]), device=device)
+    data = from_data(values.transpose(inverse_order(order)), device=device)
     Tensor.__init__(tensor, data, requires_grad=required)
     tensor._grad = grad
     return tensor

@@ -48,7 +48,7 @@ def trainer(model, together, scaler=None):
         optimizer.zero_grad()
         scaler.scale(nn.functional.cross_entropy(model(cr.asarray(images)), cr.asarray(labels))).backward()
         if together:
-            distributed.average_gradients(model, share)
+            distributed.average_gradients(model, share=share)
         scaler.unscale_(optimizer)
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         scaler.step(optimizer)

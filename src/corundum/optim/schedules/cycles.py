@@ -6,6 +6,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+from corundum.checks import count
 from corundum.optim.optimizer import Optimizer
 from corundum.optim.schedules.scheduler import LRScheduler, linear
 from corundum.tensor import Hyperparameters
@@ -16,7 +17,7 @@ class CosineAnnealingLR(LRScheduler):
     """Half a cosine, down to `eta_min` at the epoch `T_max`. It rises again after that."""
 
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1) -> None:  # noqa: N803
-        self.T_max, self.eta_min = self._count("T_max", T_max), self._number("eta_min", eta_min)
+        self.T_max, self.eta_min = count(self._name, "T_max", T_max), self._number("eta_min", eta_min)
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
@@ -40,7 +41,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         eta_min: float = 0.0,
         last_epoch: int = -1,
     ) -> None:
-        self.T_0, self.T_mult = self._count("T_0", T_0), self._count("T_mult", T_mult)
+        self.T_0, self.T_mult = count(self._name, "T_0", T_0), count(self._name, "T_mult", T_mult)
         self.eta_min = self._number("eta_min", eta_min)
         super().__init__(optimizer, last_epoch)
 
@@ -101,12 +102,12 @@ class OneCycleLR(LRScheduler):
         if total_steps is None:
             if epochs is None or steps_per_epoch is None:
                 raise ValueError(f"{self._name} needs total_steps, or both epochs and steps_per_epoch.")
-            total_steps = self._count("epochs", epochs) * self._count("steps_per_epoch", steps_per_epoch)
+            total_steps = count(self._name, "epochs", epochs) * count(self._name, "steps_per_epoch", steps_per_epoch)
         if anneal_strategy not in _CURVES:
             raise ValueError(f"{self._name}: anneal_strategy is 'cos' or 'linear', not {anneal_strategy!r}.")
         if cycle_momentum and not {"momentum", "betas"} & optimizer.defaults.keys():
             raise ValueError(f"{self._name}: {type(optimizer).__name__} has no momentum. Pass cycle_momentum=False.")
-        self.total_steps, self.cycle_momentum = self._count("total_steps", total_steps), cycle_momentum
+        self.total_steps, self.cycle_momentum = count(self._name, "total_steps", total_steps), cycle_momentum
         self._anneal_func_type = anneal_strategy
         top = self._number("pct_start", pct_start, 1) * self.total_steps - 1
         turns = [

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
+from corundum.checks import count
 from corundum.optim.optimizer import Optimizer
 from corundum.optim.schedules.scheduler import LRScheduler, linear
 
@@ -22,7 +23,7 @@ class StepLR(_Multiplying):
     """Multiplies by `gamma` every `step_size` epochs."""
 
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1) -> None:
-        self.step_size, self.gamma = self._count("step_size", step_size), self._number("gamma", gamma)
+        self.step_size, self.gamma = count(self._name, "step_size", step_size), self._number("gamma", gamma)
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:
@@ -35,7 +36,7 @@ class MultiStepLR(_Multiplying):
     def __init__(
         self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1, last_epoch: int = -1
     ) -> None:
-        self.milestones = dict(Counter(self._count("a milestone", epoch, least=0) for epoch in milestones))
+        self.milestones = dict(Counter(count(self._name, "a milestone", epoch, least=0) for epoch in milestones))
         self.gamma = self._number("gamma", gamma)
         super().__init__(optimizer, last_epoch)
 
@@ -59,7 +60,7 @@ class ConstantLR(_Multiplying):
 
     def __init__(self, optimizer: Optimizer, factor: float = 1 / 3, total_iters: int = 5, last_epoch: int = -1) -> None:
         self.factor = self._number("factor", factor, 1, zero=False)
-        self.total_iters = self._count("total_iters", total_iters)
+        self.total_iters = count(self._name, "total_iters", total_iters)
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:
@@ -79,7 +80,7 @@ class LinearLR(_Multiplying):
     ) -> None:
         self.start_factor = self._number("start_factor", start_factor, 1, zero=False)
         self.end_factor = self._number("end_factor", end_factor, 1)
-        self.total_iters = self._count("total_iters", total_iters)
+        self.total_iters = count(self._name, "total_iters", total_iters)
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:
@@ -93,7 +94,7 @@ class PolynomialLR(_Multiplying):
     """The rate times `(1 - epoch / total_iters) ** power`, and zero from then on."""
 
     def __init__(self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1) -> None:
-        self.total_iters, self.power = self._count("total_iters", total_iters), self._number("power", power)
+        self.total_iters, self.power = count(self._name, "total_iters", total_iters), self._number("power", power)
         super().__init__(optimizer, last_epoch)
 
     def _factor(self, epoch: int) -> float:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import SupportsFloat
 
+from corundum.checks import count
 from corundum.optim.optimizer import Optimizer
 from corundum.optim.schedules.scheduler import LRScheduler
 from corundum.tensor import Hyperparameters
@@ -36,7 +37,10 @@ class ReduceLROnPlateau(LRScheduler):
             )
         self.mode, self.threshold_mode, self.threshold = mode, threshold_mode, self._number("threshold", threshold)
         self.factor, self.eps = self._number("factor", factor, 1), self._number("eps", eps)
-        self.patience, self.cooldown = self._count("patience", patience, 0), self._count("cooldown", cooldown, 0)
+        self.patience, self.cooldown = (
+            count(self._name, "patience", patience, 0),
+            count(self._name, "cooldown", cooldown, 0),
+        )
         self.min_lrs = [self._number("min_lr", rate) for rate in self._per_group("min_lr", min_lr)]
         self.best = math.inf if mode == "min" else -math.inf
         self.num_bad_epochs = self.cooldown_counter = 0

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar
 
+from corundum.checks import count
 from corundum.optim.optimizer import Optimizer
 from corundum.tensor import Hyperparameters
 from corundum.tensor.watched import change_afterwards
@@ -25,7 +26,7 @@ class LRScheduler:
 
     def _attach(self, optimizer: Optimizer, last_epoch: int) -> None:
         self._require_optimizer(optimizer)
-        self._count("last_epoch", last_epoch, least=-1)
+        count(self._name, "last_epoch", last_epoch, least=-1)
         for group in optimizer.param_groups:
             if last_epoch >= 0 and "initial_lr" not in group:
                 raise ValueError(f"{self._name}: to resume at last_epoch, load the optimizer's state dict first.")
@@ -99,11 +100,6 @@ class LRScheduler:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"{self._name} takes an optimizer, not a {type(optimizer).__name__}.")
         self.optimizer = optimizer
-
-    def _count(self, name: str, value: Any, least: int = 1) -> int:
-        if not isinstance(value, Integral) or int(value) < least:
-            raise ValueError(f"{self._name}: {name} must be a whole number of at least {least}, not {value!r}.")
-        return int(value)
 
     def _number(self, name: str, value: Any, most: float = math.inf, *, zero: bool = True) -> float:
         if not isinstance(value, Real) or not 0 <= float(value) <= most or math.isinf(value) or not (zero or value):

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from corundum.checks import count
 from corundum.optim.optimizer import Optimizer
 from corundum.optim.schedules.plateau import ReduceLROnPlateau
 from corundum.optim.schedules.scheduler import LRScheduler
@@ -18,7 +19,7 @@ class SequentialLR(LRScheduler):
         self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int], last_epoch: int = -1
     ) -> None:
         self._schedulers = list(schedulers)
-        self._milestones = [self._count("a milestone", epoch, least=0) for epoch in milestones]
+        self._milestones = [count(self._name, "a milestone", epoch, least=0) for epoch in milestones]
         if len(self._milestones) != len(self._schedulers) - 1 or self._milestones != sorted(self._milestones):
             raise ValueError(f"{self._name} needs one milestone between each two schedulers, in rising order.")
         if not all(isinstance(each, LRScheduler) and each.optimizer is optimizer for each in self._schedulers):

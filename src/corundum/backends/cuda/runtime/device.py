@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from corundum.backends.common.places import round_up
 from corundum.backends.cuda.runtime import driver
 from corundum.backends.cuda.runtime.memory import Allocator, Block
 from corundum.ir.dtypes import Array, int64, uint8
@@ -44,7 +45,7 @@ class _Outbox:
             staged = self._start + self._slab * SLAB_BYTES + self._filled
             ctypes.memmove(staged, source + done, piece)
             driver.call("cuMemcpyHtoDAsync", destination + done, staged, piece, self._stream)
-            self._filled += -(-piece // 64) * 64
+            self._filled += round_up(piece, 64)
 
 
 class Device:

@@ -8,6 +8,7 @@ import gc
 from collections import defaultdict, deque
 from collections.abc import Callable
 
+from corundum.backends.common.places import round_up
 from corundum.backends.cuda.runtime import driver
 from corundum.ir.errors import OutOfMemoryError
 
@@ -20,7 +21,7 @@ HEADROOM = 512 << 20
 def size_class(nbytes: int) -> int:
     """Sizes that differ by a few percent share their blocks."""
     grain = max(1 << max(nbytes.bit_length() - 5, 0), 2 * ALIGNMENT)
-    return max(-(-nbytes // grain), 1) * grain
+    return max(round_up(nbytes, grain), grain)
 
 
 class Block:
