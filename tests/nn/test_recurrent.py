@@ -190,9 +190,9 @@ def test_a_new_length_or_batch_needs_no_new_machine_code(batch_first):
     layer = made(nn.GRU, 16, 32, batch_first=batch_first, dtype=cr.float32)
     run = cr.no_grad()(cr.compile(layer))
     run(cr.ones((70, 70, 16)), lengths=cr.full((70,), 3))
-    known = set(cache._addresses)
+    known = set(cache._loaded)
     run(cr.ones((81, 90, 16)), lengths=cr.full((81 if batch_first else 90,), 3))
-    assert set(cache._addresses) == known
+    assert set(cache._loaded) == known
 
 
 @pytest.mark.parametrize("compiled", [False, True])
