@@ -1,0 +1,112 @@
+"""A back end that runs each plan on 1, 2 and 3 threads, in memory that shows up every stray read or write."""
+
+from unittest import mock
+
+import numpy as np
+
+import corundum as cr
+from corundum.backends.cpu.backend import CpuBackend
+from corundum.backends.cpu.runtime import memory
+from corundum.backends.cpu.runtime.executable import CpuExecutable
+from corundum.backends.cpu.runtime.pool import SCRATCH_BYTES, shared_pool
+from corundum.backends.cpu.runtime.storage import CpuStorage
+from corundum.backends.cpu.runtime.tail import unfinished
+from corundum.compiler.plan import Role
+from graphs import FencedExecutable, Fences
+
+POISON = 0xFF
+SCRATCH_POISONED = 1 << 19
+"""Bytes of each thread's scratch memory. Kernels use it from the start, and seldom more of it."""
+
+
+class PoisonedExecutable(CpuExecutable):
+    """Keeps to the memory plan, in an arena that lies between fences and is NaN before each run."""
+
+    def __init__(self, plan, target):
+        self.fences = Fences()
+        self.arena, self.address = self.fences.allocate(plan.nbytes[Role.ARENA])
+        super().__init__(plan, target)
+
+    def _base(self, buffer):
+        return (0, self.address + buffer.position) if buffer.role is Role.ARENA else super()._base(buffer)
+
+    def run(self, inputs, reused):
+        self.arena[:] = POISON
+        outputs = super().run(inputs, reused)
+        unfinished.finish()
+        self.fences.check()
+        return outputs
+
+
+def _fenced(storage, fences):
+    """A copy with the very same strides, and poison in its gaps."""
+    array = storage.array
+    reaches = [max(length - 1, 0) * step for length, step in zip(array.shape, array.strides, strict=True)]
+    block, _ = fences.allocate(sum(map(abs, reaches)) + array.itemsize)
+    copy = np.ndarray(array.shape, array.dtype, block, -sum(min(reach, 0) for reach in reaches), array.strides)
+    copy[...] = array
+    fenced = CpuStorage(copy, storage.spec)
+    fenced.address, fenced.form = memory.address_of(copy), storage.form
+    return fenced
+
+
+def _contents(storages):
+    return [storage.array.tobytes() for storage in storages]
+
+
+def _on_threads(threads, executable, inputs, reused):
+    for kept in shared_pool()._kept:
+        if isinstance(kept, np.ndarray) and kept.size == SCRATCH_BYTES:
+            kept[:SCRATCH_POISONED] = POISON
+    before = cr.get_num_threads()
+    cr.set_num_threads(threads)
+    try:
+        return executable.run(inputs, reused)
+    finally:
+        cr.set_num_threads(before)
+
+
+class Rehearsed:
+    """Two rehearsals on fenced copies of the inputs must give the very bits of the real run.
+
+    They share no buffer, update nothing in place and prepare anew, so they also check the memory plan, the commit
+    and the prepared weights.
+    """
+
+    def __init__(self, plan, target, threads):
+        self.plan, self.target, self.threads = plan, target, threads
+        self.real = PoisonedExecutable(plan, target)
+
+    def _rehearse(self, threads, inputs):
+        fences = Fences()
+        copies = [_fenced(storage, fences) for storage in inputs]
+        outputs = _on_threads(threads, FencedExecutable(self.plan, self.target), copies, {})
+        fences.check()
+        assert _contents(copies) == _contents(inputs), "a kernel wrote to an input"
+        return _contents(outputs)
+
+    def run(self, inputs, reused):
+        first, second = (self._rehearse(threads, inputs) for threads in self.threads[:2])
+        assert first == second, f"the results differ between {self.threads[0]} and {self.threads[1]} threads"
+        with mock.patch.object(memory, "allocate", _poisoned):
+            outputs = _on_threads(self.threads[2], self.real, inputs, reused)
+        assert _contents(outputs) == first, "the results differ in the real arena, with state updated in place"
+        return outputs
+
+
+def _poisoned(nbytes):
+    """Not between fences, whose mapping would count as another owner of the result and forbid updates in place."""
+    block = np.full(nbytes or 1, POISON, np.uint8)
+    return block, memory.address_of(block)
+
+
+class Guarded(CpuBackend):
+    """`threads` is an order of 1, 2 and 3. Large eager calls make plans too, and get the same treatment."""
+
+    def __init__(self, target, winograd, threads):
+        super().__init__(target)
+        self.winograd, self.threads, self.kernels = winograd, threads, 0
+
+    def load(self, plan):
+        self.kernels += sum(step.launch is not None for step in plan.steps)
+        return Rehearsed(plan, self.target, self.threads)

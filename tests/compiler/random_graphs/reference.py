@@ -1,0 +1,110 @@
+"""The references as a back end, and the same with rounding errors of their own, which measure what a test can ask."""
+
+import numpy as np
+
+from corundum.backends.cpu.backend import CpuBackend
+from corundum.backends.cpu.runtime.storage import CpuStorage
+from corundum.ir.dtypes import float64, is_floating, working
+from corundum.ir.primitive import Kind
+from corundum.ir.spec import Spec
+from corundum.primitives.convolution import Windowed
+from corundum.primitives.elementwise import Clamp, Maximum, Minimum, Relu
+from corundum.primitives.indexing import Concat, Take
+from corundum.primitives.ordering import Cumulative, Ranking
+from corundum.primitives.pooling import MaxPool
+from corundum.primitives.random import Random
+from corundum.primitives.reductions import Extreme, Product, Sum
+from corundum.primitives.transcendental import Sqrt
+from corundum.primitives.views import UpdateSlice
+
+ROUNDINGS = 8
+"""The error of a short inexact primitive, in epsilons of each operand and of its result: 1e-6 in float32."""
+WINOGRAD_ERROR = 1e-5
+"""Relative to the largest result."""
+
+_EXACT = Sqrt | Concat | Take | UpdateSlice | Ranking | MaxPool | Random
+_EITHER_ZERO = Maximum | Minimum | Relu | Clamp | Extreme | MaxPool | Ranking
+
+
+def _is_inexact(primitive):
+    """All the others must give the very numbers that NumPy does."""
+    if isinstance(primitive, _EXACT):
+        return False
+    if primitive.kind is Kind.ELEMENTWISE:
+        return primitive.costly
+    return primitive.kind in (Kind.COMPOSITE, Kind.OPAQUE) or isinstance(primitive, Sum | Product)
+
+
+def _terms(primitive, arrays, specs):
+    """How many roundings add up in one result, as in a random walk."""
+    if isinstance(primitive, Cumulative):
+        return arrays[0].shape[-1]
+    return primitive.flops([Spec(array.shape, array.dtype) for array in arrays], specs) / max(specs[0].size, 1)
+
+
+class Reference(CpuBackend):
+    """Runs no kernel, however large the arrays."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolved_finite = True
+
+    def evaluate(self, primitive, inputs, outputs):
+        arrays = [storage.array for storage in inputs]
+        if isinstance(primitive, Windowed):
+            self.convolved_finite &= all(np.isfinite(array).all() for array in arrays)
+        results = self.compute(primitive, arrays, outputs)
+        return [CpuStorage.of(array, spec) for array, spec in zip(results, outputs, strict=True)]
+
+    def compute(self, primitive, arrays, specs):
+        return primitive.compute(arrays, specs)
+
+
+class Perturbed(Reference):
+    """Errs at random wherever a kernel may. Runs `2n` and `2n + 1` err in opposite ways, so one crosses a near tie."""
+
+    def __init__(self, run, winograd):
+        super().__init__()
+        self.generator, self.sign, self.winograd = np.random.default_rng(run // 2), (-1) ** run, winograd
+
+    def _noise(self, shape):
+        """A common part as well, since the errors of a long sum's terms need not cancel."""
+        return self.sign * (self.generator.uniform(-1, 1, shape) + self.generator.uniform(-0.25, 0.25))
+
+    def _shaken(self, array, error):
+        return array.astype(float64) * (1 + error * self._noise(array.shape)) if is_floating(array.dtype) else array
+
+    def _flushed(self, array):
+        if self.sign < 0 or not is_floating(array.dtype):
+            return array
+        wide = array.astype(working(array.dtype))
+        return np.where(np.abs(wide) < np.finfo(wide.dtype).tiny, np.copysign(0, wide), wide).astype(array.dtype)
+
+    def _with_either_zero(self, array):
+        if not is_floating(array.dtype):
+            return array
+        return np.where((array == 0) & (self._noise(array.shape) > 0), -array, array)
+
+    @np.errstate(all="ignore")
+    def compute(self, primitive, arrays, specs):
+        if primitive.kind is Kind.VIEW:
+            return primitive.compute(arrays, specs)
+        arrays = [self._flushed(array) for array in arrays]
+        inexact = _is_inexact(primitive) and is_floating(specs[0].dtype)
+        results = self._inexactly(primitive, arrays, specs) if inexact else primitive.compute(arrays, specs)
+        if inexact or isinstance(primitive, _EITHER_ZERO):
+            results = map(self._with_either_zero, results)
+        return [self._flushed(array) for array in results]
+
+    def _inexactly(self, primitive, arrays, specs):
+        dtype = primitive.accumulator(specs[0].dtype) if primitive.kind is Kind.REDUCTION else working(specs[0].dtype)
+        error = (ROUNDINGS + _terms(primitive, arrays, specs) ** 0.5) * np.finfo(dtype).eps
+        wide = [spec.with_dtype(float64) if is_floating(spec.dtype) else spec for spec in specs]
+        results = primitive.compute([self._shaken(array, error) for array in arrays], wide)
+        results = [self._shaken(array, error) for array in results]
+        if isinstance(primitive, Windowed) and not np.isfinite(arrays[1]).all():
+            # Padding times an infinite weight is NaN, or nothing if a kernel skips the padding.
+            results = [np.where(self._noise(x.shape) > 0, np.nan, 0) for x in results]
+        if self.winograd and isinstance(primitive, Windowed) and dtype != float64:
+            results = [x + WINOGRAD_ERROR * np.abs(x).max(initial=0) * self._noise(x.shape) for x in results]
+        return [np.asarray(array).astype(spec.dtype) for array, spec in zip(results, specs, strict=True)]
