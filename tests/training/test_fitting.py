@@ -198,7 +198,7 @@ def test_a_table_is_judged_in_its_own_units_and_its_model_reopens(tmp_path):
     ("options", "message"),
     [
         ({"epochs": 0}, "epochs must be"),
-        ({"lr": math.nan}, "lr must be a positive"),
+        ({"lr": math.nan}, "lr must be a finite number above 0"),
         ({"schedule": "steep"}, "schedule must be one of"),
         ({"schedule": lambda done: -1}, "no factor"),
         ({"schedule": optim.lr_scheduler.StepLR(optim.SGD(nn.Linear(1, 1).parameters()), 1)}, "another optimizer"),

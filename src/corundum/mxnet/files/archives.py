@@ -18,7 +18,7 @@ ARCHIVE_JSON_BYTES = 256 << 20
 
 _SUFFIXES = (".tar.gz", ".tgz", ".tar", ".tar.bz2", ".tar.xz", ".zip")
 _ZIP = b"PK\x03\x04"
-_TAR_MODES: dict[bytes, Any] = {b"\x1f\x8b": "r:gz", b"BZh": "r:bz2", b"\xfd7zXZ": "r:xz"}
+_TAR_MODES = {b"\x1f\x8b": "r:gz", b"BZh": "r:bz2", b"\xfd7zXZ": "r:xz"}
 _LARGEST_HEADER = 1 << 20
 _INNER_ARCHIVE = "model_algo-1"
 """Some of SageMaker's own algorithms put their files in a zip of this name, inside the tar."""
@@ -80,7 +80,7 @@ def _listed(file: IO[bytes], room: int) -> Iterator[_Member]:
                 opener = None if entry.filename.endswith("/") else partial(_unzipped, zipped, entry)
                 yield _Member(entry.filename, entry.file_size, opener)
         return
-    mode = next((mode for mark, mode in _TAR_MODES.items() if start.startswith(mark)), "r:")
+    mode: Any = next((mode for mark, mode in _TAR_MODES.items() if start.startswith(mark)), "r:")
     with tarfile.open(fileobj=file, mode=mode, tarinfo=_Header) as archive:
         for member in archive:
             if member.size < 0:  # An extended header may say so.
