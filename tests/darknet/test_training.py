@@ -95,3 +95,7 @@ def test_what_cannot_be_trained_is_refused(tmp_path):
         darknet.Trainer(recorded("pj_yolov3_style")[0])
     with pytest.raises(cr.FormatError, match="no loss"):
         darknet.Trainer(darknet.load(written(tmp_path, "[net] inputs=2 [conn]")))
+    with pytest.raises(cr.FormatError, match="no layer that has weights"):
+        darknet.Trainer(darknet.load(written(tmp_path, "[net] inputs=2 [softmax]")))
+    with pytest.raises(cr.FormatError, match="line 4: .*B2=1: it must be less than 1"):
+        darknet.Trainer(darknet.load(written(tmp_path, "[net] inputs=2 adam=1 B2=1 [conn] [softmax]")))

@@ -122,11 +122,15 @@ class Trainer:
                 layer.requires_grad_(False)
             groups.setdefault(section.number("learning_rate", 1, least=0), []).extend(layer.parameters())
         listed = [{"params": parameters, "factor": factor} for factor, parameters in groups.items() if parameters]
+        if not listed:
+            raise net.error("is followed by no layer that has weights to train")
         decay = net.number("decay", 1e-4, least=0)
         if not net.flag("adam"):
             return optim.DarknetSGD(listed, momentum=net.number("momentum", 0.9, least=0), weight_decay=decay)
         eps = net.number("eps", 1e-7 if self.network.fork == "pjreddie" else 1e-6, least=0)
         betas = net.number("B1", 0.9, least=0), net.number("B2", 0.999, least=0)
+        if max(betas) >= 1:
+            raise net.error("it must be less than 1", "B1" if betas[0] >= 1 else "B2")
         return optim.Adam(listed, betas=betas, eps=eps / (self.batch_size * self.time_steps), weight_decay=decay)
 
     def step(self, inputs: Any, targets: Any) -> float:

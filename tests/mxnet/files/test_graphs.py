@@ -115,11 +115,18 @@ def test_a_small_graph_cannot_have_millions_of_outputs():
         graph(*[node("split", "parts", 0, attrs={"num_outputs": 60_000})] * 100)
 
 
-def test_a_graph_of_nothing_but_labels_is_no_model(tmp_path):
-    symbol = graph(node("null", "label"), node("CTCLoss", "loss", 0, 1))
-    mx.model.save_checkpoint(tmp_path / "loss", 0, symbol, {}, {})
-    with pytest.raises(cr.FormatError, match="needs a label"):
-        mx.load(tmp_path / "loss")
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ([node("null", "label"), node("CTCLoss", "loss", 0, 1)], "needs a label"),
+        ([node("null", "x", attrs={"__shape__": "(1, 2)0"})], "declares the shape"),
+    ],
+    ids=["labels", "shape"],
+)
+def test_a_graph_that_is_no_model_is_refused(nodes, message, tmp_path):
+    mx.model.save_checkpoint(tmp_path / "model", 0, graph(*nodes), {}, {})
+    with pytest.raises(cr.FormatError, match=message):
+        mx.load(tmp_path / "model")
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"nodes": [', '{"nodes": [], "heads": []}', "[" * 100_000], ids=range(5))

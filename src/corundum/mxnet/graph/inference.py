@@ -13,7 +13,7 @@ from math import prod
 from corundum.ir.dtypes import DType, as_dtype, float32, int64, working
 from corundum.ir.graph import Value
 from corundum.ir.spec import Shape, Spec
-from corundum.mxnet.base import MXNetError, require
+from corundum.mxnet.base import MXNetError, MXNetFormatError, require
 from corundum.mxnet.context import cpu
 from corundum.mxnet.files.arrays import DTYPE_CODES
 from corundum.mxnet.graph.nodes import Entry, Node
@@ -53,7 +53,8 @@ def declared_shape(node: Node) -> Shape:
     try:
         shape = parser_for(Shape | None)(node.attrs.get("__shape__")) or ()
     except ValueError:
-        raise MXNetError(f"{node.name} declares the shape {node.attrs['__shape__']!r:.60}, which is none.") from None
+        declared = node.attrs["__shape__"]
+        raise MXNetFormatError(f"{node.name} declares the shape {declared!r:.60}, which is none.") from None
     return tuple(max(length, 0) for length in shape)
 
 
