@@ -1,0 +1,120 @@
+"""Whether memory stays flat over very many training steps, and over many shapes of input.
+
+Each leg runs in a process of its own, and prints its resident memory in MiB at the end of every lap. The first laps
+fill the caches, which have bounds. From the middle lap on, memory may rise by `ALLOWED_MIB`. Needs: Linux.
+"""
+
+import argparse
+import gc
+import mmap
+import random
+import subprocess
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+import corundum as cr
+from corundum import nn, optim
+from corundum.nn import functional as F
+
+ALLOWED_MIB = 2
+CLASSES, WORDS = 10, 50
+Shape = tuple[int, int, int]
+"""A batch, a picture's side and a sequence's length."""
+
+
+class Captioned(nn.Module):
+    """Classifies a picture together with a sequence of words."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pictures = nn.Sequential(
+            nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(1)
+        )
+        self.words, self.recurrence = nn.Embedding(WORDS, 16), nn.LSTM(16, 16, batch_first=True)
+        self.head = nn.Sequential(nn.Dropout(0.2), nn.Linear(32, CLASSES))
+
+    def forward(self, pictures: cr.Tensor, words: cr.Tensor) -> cr.Tensor:
+        read, _ = self.recurrence(self.words(words))
+        return self.head(cr.concat([self.pictures(pictures).flatten(1), read[:, -1]], axis=1))
+
+
+def trainer(compiled: bool) -> Callable[[Shape], None]:
+    """A function that trains a new model for one step on new data."""
+    model, generator = Captioned(), np.random.default_rng(0)
+    optimizer = optim.AdamW(model.parameters())
+    schedule = optim.lr_scheduler.ExponentialLR(optimizer, 0.99999)  # No two steps have the same rate.
+
+    def step(pictures: cr.Tensor, words: cr.Tensor, labels: cr.Tensor) -> cr.Tensor:
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(pictures, words), labels)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    run = cr.compile(step) if compiled else step
+
+    def train(shape: Shape) -> None:
+        batch, side, length = shape
+        pictures = generator.random((batch, 3, side, side), np.float32)
+        words, labels = generator.integers(WORDS, size=(batch, length)), generator.integers(CLASSES, size=batch)
+        if not np.isfinite(run(*map(cr.asarray, (pictures, words, labels))).item()):
+            sys.exit(f"The loss is not finite for {shape}.")
+        schedule.step()
+
+    return train
+
+
+def laps(leg: str, options: argparse.Namespace) -> Iterator[list[Shape]]:
+    """The shape of each step. `steps` has one, `shapes` the same many in every lap, and `new-shapes` none twice."""
+    shapes = list(product(range(2, 34), range(8, 40), range(3, 35)))
+    random.Random(0).shuffle(shapes)
+    for lap in range(options.laps):
+        if leg == "steps":
+            yield [(8, 8, 5)] * (options.steps // options.laps // (1 if options.mode == "compiled" else 20))
+        else:
+            yield shapes[lap * options.shapes if leg == "new-shapes" else 0 :][: options.shapes]
+
+
+def resident_mib() -> float:
+    gc.collect()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 2**20
+
+
+def soak(leg: str, options: argparse.Namespace) -> bool:
+    warnings.simplefilter("ignore", cr.RetraceWarning)
+    train, readings, steps = trainer(options.mode == "compiled"), [], 0
+    print(f"{options.mode} {leg}:", end="")
+    for shapes in laps(leg, options):
+        for shape in shapes:
+            train(shape)
+        steps += len(shapes)
+        readings.append(resident_mib())
+        print(f" {readings[-1]:.1f}", end="", flush=True)
+    rise = readings[-1] - readings[(len(readings) - 1) // 2]
+    print(f" MiB in {steps:,} steps, {rise:+.1f} from the middle: {'flat' if rise <= ALLOWED_MIB else 'GROWS'}")
+    return rise <= ALLOWED_MIB
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--leg", choices=["steps", "shapes", "new-shapes"], help="by default, the first two")
+    parser.add_argument("--mode", choices=["compiled", "eager"], help="by default, both")
+    parser.add_argument("--steps", type=int, default=100_000, help="in all; eagerly, a twentieth of them")
+    parser.add_argument("--shapes", type=int, default=200, help="in a lap")
+    parser.add_argument("--laps", type=int, default=10)
+    options = parser.parse_args()
+    if options.leg and options.mode:
+        sys.exit(not soak(options.leg, options))
+    legs = [options.leg] if options.leg else ["steps", "shapes"]
+    modes = [options.mode] if options.mode else ["compiled", "eager"]
+    commands = [[sys.executable, *sys.argv, "--leg", leg, "--mode", mode] for leg, mode in product(legs, modes)]
+    sys.exit(max(subprocess.run(command).returncode != 0 for command in commands))
+
+
+if __name__ == "__main__":
+    main()
