@@ -68,9 +68,10 @@ class Pointer:
         for lane, part in enumerate([raw] if step == 1 else raw.split()):
             self.writer.perform(f"store {part}, ptr {(start + lane * step).text}, align {self._alignment(part.lanes)}")
 
-    def prefetch(self, offset: Index = 0) -> None:
+    def prefetch(self, offset: Index = 0, *, write: bool = False) -> None:
         """Start fetching a cache line. The address need not be valid."""
-        self.writer.invoke("void", "llvm.prefetch.p0", [f"ptr {(self + offset).text}", "i32 0", "i32 2", "i32 1"])
+        arguments = [f"ptr {(self + offset).text}", f"i32 {write:d}", "i32 2", "i32 1"]
+        self.writer.invoke("void", "llvm.prefetch.p0", arguments)
 
     def load_atomic(self, offset: Index = 0) -> Value:
         text = self.writer.emit(f"load atomic i64, ptr {(self + offset).text} seq_cst, align 8")

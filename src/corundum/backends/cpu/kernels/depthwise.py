@@ -191,7 +191,9 @@ class Depthwise:
                         self.formula.vectors(k, given, first + pixel, [(column, total.value)])
             if not self.in_registers:
                 with k.loop((lines.width - step * lines.pixels).minimum(lines.pixels)) as pixel:
-                    self.formula.row(k, given, first + pixel, columns, out + stride * pixel, block, ahead=lines.pixels)
+                    self.formula.row(
+                        k, given, first + pixel, columns, out + stride * pixel, block, ahead=(lines.pixels, 0)
+                    )
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ from corundum.ir.dtypes import DType, working
 from corundum.primitives.reductions import Reduction
 
 _MOST_STREAMS = 4
+ROWS_AHEAD = 8
+"""For a product's results. A line that was wished for may still be in another core's cache, which a write waits for."""
 
 Seeds: TypeAlias = Callable[[Value, int], Sequence[Value]]
 """Gives a kernel's own results at a column, for a number of lanes."""
@@ -25,6 +27,17 @@ class Access(NamedTuple):
     rows: Walk
     step: int
     """From one column to the next."""
+
+
+class Stream(NamedTuple):
+    """An operand that runs through memory, as opposed to staying in the cache."""
+
+    base: Pointer
+    rows: Walk
+    written: bool
+
+    def prefetch(self, row: Index, column: Index) -> None:
+        self.base.prefetch(self.rows.offset(row) + column, write=self.written)
 
 
 class Total:
@@ -101,23 +114,20 @@ class Formula:
         number = register - len(self.seeds) - len(self.loads)
         return self.operations[number] if number >= 0 else None
 
-    def _streams(self, given: Given) -> list[tuple[Pointer, Walk]]:
-        """The first few operands that run through memory, as opposed to staying in the cache."""
-        stores = zip(given.stores, (access for _, access in self.stores), strict=True)
+    def _streams(self, given: Given) -> list[Stream]:
+        """The first few. A length that is given at run time is that of a single row."""
+        accesses = *self.loads, *(access for _, access in self.stores)
         return [
-            (base, access.rows)
-            for base, access in (*zip(given.loads, self.loads, strict=True), *stores)
-            if isinstance(base, Pointer) and access.step == 1 and all(access.rows.strides)
+            Stream(base, access.rows, written=number >= len(self.loads))
+            for number, (base, access) in enumerate(zip((*given.loads, *given.stores), accesses, strict=True))
+            if isinstance(base, Pointer) and access.step == 1 and (self.columns is None or all(access.rows.strides))
         ][:_MOST_STREAMS]
-
-    def _coming(self, given: Given, row: Index, ahead: int) -> list[Pointer]:
-        return [base + walk.offset(row + ahead) for base, walk in self._streams(given) if ahead]
 
     def wish(
         self, given: Given, wishes: Wishes, row: Index, count: Index, columns: tuple[Value, Value], first: Index = 0
     ) -> None:
         """Ask for the operands of `count` rows."""
-        for base, walk in self._streams(given):
+        for base, walk, _ in self._streams(given):
             wishes.add_rows(base + (columns[0] + first), walk, (row, row + count), columns[1] - columns[0])
 
     def _registers(self, results: Sequence[Value], loaded: Sequence[Value]) -> list[Value]:
@@ -133,8 +143,8 @@ class Formula:
     ) -> None:
         """Run a formula without reductions on a few results that are in registers, each with its column."""
         operands = Operands(k, self, given, row)
-        for stream in self._coming(given, row, ahead):
-            stream.prefetch(results[0][0])
+        for stream in self._streams(given) if ahead else ():
+            stream.prefetch(row + ahead, results[0][0])
         for column, result in results:
             registers = self._registers([result], operands.load(column, result.lanes))
             for sink, (register, (_, step)) in zip(operands.sinks, self.stores, strict=True):
@@ -149,12 +159,12 @@ class Formula:
         seeds: Seeds | Pointer | None = None,
         part: Index = 0,
         first: Index = 0,
-        ahead: int = 0,
+        ahead: tuple[int, int] = (0, 0),
     ) -> None:
         """Emit the loop over a range of a row's columns, counted from `first`. It starts at a multiple of `lanes`.
 
-        `seeds` may be a pointer to the row of results that a kernel has left in its scratch memory. With
-        `ahead`, the operands of the row that many further on are fetched meanwhile.
+        `seeds` may be a pointer to the row of results that a kernel has left in its scratch memory. The operands
+        that lie so many rows and columns `ahead` are fetched meanwhile.
         """
         operands, totals, along_row = Operands(k, self, given, row, first), {}, {}
         for number, (register, access) in enumerate(self.stores):
@@ -170,10 +180,9 @@ class Formula:
             before = sink.load(offset, terms.lanes, step)
             sink.store(offset, totals[number].primitive.formula(before, terms.astype(before.dtype)), step)
 
-        coming = [stream + first for stream in self._coming(given, row, ahead)]
         for column, lanes in k.vectors(*columns, self.lanes, self.columns):
-            for stream in coming:
-                stream.prefetch(column)
+            for stream in self._streams(given) if any(ahead) else ():
+                stream.prefetch(row + ahead[0], first + column + ahead[1])
             results = (
                 [seeds.load(column, lanes)] if isinstance(seeds, Pointer) else seeds(column, lanes) if seeds else ()
             )

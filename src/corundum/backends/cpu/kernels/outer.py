@@ -12,7 +12,7 @@ from typing import Any
 from corundum.backends.common.places import ceil_divide, filled
 from corundum.backends.common.walk import Taps, Walk, unravel
 from corundum.backends.cpu.kernels.chain import Chain
-from corundum.backends.cpu.kernels.formula import Access, Formula
+from corundum.backends.cpu.kernels.formula import ROWS_AHEAD, Access, Formula
 from corundum.backends.cpu.kernels.partition import SHARED_BY, Segments, partition
 from corundum.backends.cpu.kernels.product import Stack
 from corundum.backends.cpu.kernels.scratch import Scratch
@@ -149,13 +149,12 @@ class OuterProducts:
                 table.store(row, (blocks[0] + row).address)
             with k.loop(0, right - left, tile.columns) as column:
                 panel = blocks[1] + column * count
-                work = Block(rows, table, panel, out + column, given.width, count, panel + count * tile.columns)
+                work = Block(rows, table, panel, out + column, given.width, count, panel)
                 multiply_block(k, given, wishes, work._replace(accumulate=block - first, step=given.step))
         total = strips[0] if self.stack.in_columns else member * given.strips[0] + strips[0]
         with k.loop(rows) as row:
-            self.formula.row(
-                k, given, first_row + row, (left, right), out + (row * given.width - left), total, first_column
-            )
+            sums = out + (row * given.width - left)
+            self.formula.row(k, given, first_row + row, (left, right), sums, total, first_column, (ROWS_AHEAD, 0))
 
     def _shared(self, given: Given, side: int, member: Value, strip: Value, block: Value) -> tuple[Pointer, Value]:
         """Where `CopyAll` has left a block, and its size."""

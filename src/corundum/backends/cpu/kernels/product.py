@@ -9,7 +9,7 @@ from corundum.backends.common.places import ceil_divide, filled, round_up
 from corundum.backends.common.walk import Taps, Walk, dot, unravel
 from corundum.backends.cpu.kernels.blocks import Blocks
 from corundum.backends.cpu.kernels.chain import Chain
-from corundum.backends.cpu.kernels.formula import Formula
+from corundum.backends.cpu.kernels.formula import ROWS_AHEAD, Formula
 from corundum.backends.cpu.kernels.partition import Segments, partition
 from corundum.backends.cpu.kernels.shallow import multiply_shallow
 from corundum.backends.cpu.kernels.steps import Steps
@@ -24,6 +24,7 @@ from corundum.compiler.plan import Place
 from corundum.ir.spec import dense_strides
 
 _PANEL_BYTES = 24 << 10  # Of one segment of a panel, which stays in the first cache while the rows pass.
+_UNPACKED_BYTES = 64 << 10  # Long runs of its source matter more there than a panel in the first cache.
 _SEGMENT_UNIT = 16
 _COPIED_ELEMENTS = 1 << 17
 _PART_DEPTH = 512  # Less, and storing a part's result shows beside computing it.
@@ -95,7 +96,9 @@ class Product:
                 self._multiply(blocks, Block(count, table, b, out, stride, 0, b), segments, columns, room)
                 with k.loop(count) as row:
                     sums = out + (row * stride - begin)
-                    self.formula.row(k, given, first_row + start + row, columns, sums, total, first_column)
+                    self.formula.row(
+                        k, given, first_row + start + row, columns, sums, total, first_column, (ROWS_AHEAD, 0)
+                    )
 
     def _multiply(
         self, blocks: Blocks, whole: Block, segments: tuple[Value, Value], columns: tuple[Value, Value], room: Pointer
@@ -164,7 +167,8 @@ def multiply(
         return
     part_rows = prod(chain.shape[axis] for axis in rows)
     height, width = stack.shape_of_each(part_rows, chain.shape[column])
-    depth, most = taps.window.taps * length, _PANEL_BYTES // (tile.columns * tile.dtype.itemsize)
+    depth, panel_bytes = taps.window.taps * length, _UNPACKED_BYTES if unpacked else _PANEL_BYTES
+    most = panel_bytes // (tile.columns * tile.dtype.itemsize)
     segments = Segments.of(taps.window.taps, length, most, _SEGMENT_UNIT)
     most_parts, block_rows = min(segments.total, depth // _PART_DEPTH), TABLE_ROWS if unpacked else _BLOCK_ROWS
     plan = partition(tile, stack.size, height, width, depth, most_parts, packs=unpacked is not None)
