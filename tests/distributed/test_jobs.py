@@ -18,9 +18,9 @@ def figures(folder):
     return [[x["samples"], x["loss"], x["accuracy"], x["validation"]["loss"], x["validation"]["f1"]] for x in records]
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
-def test_steps_of_a_users_own(launch, ranks):
-    assert launch(ranks, "steps.py").succeed().count("passed") == ranks
+@pytest.mark.parametrize(("ranks", "as_if_on"), [(2, "one host"), (2, "hosts"), (3, "one host"), (3, "hosts")])
+def test_steps_of_a_users_own(launch, ranks, as_if_on):
+    assert launch(ranks, "steps.py", as_if_on).succeed().count("passed") == ranks
 
 
 def test_fit_gives_the_result_of_one_process_and_resumes_on_other_ranks_after_a_kill(launch, tmp_path):

@@ -1,6 +1,7 @@
 """This rank's end of an MPI job.
 
-MPI moves data only while it is being called, so a thread does all the calling while kernels run.
+MPI moves data only while it is being called, so a thread does all the calling while kernels run. Within one host there
+is no wire to wait for, and threads that must take turns with kernels rarely meet: there the sums wait for `finish`.
 
 Before each collective the ranks tell each other what they are about to do. So one that has failed, ended or gone
 another way is an error on all the others, where MPI alone would hang or add up the wrong numbers.
@@ -14,6 +15,7 @@ import zlib
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -29,19 +31,21 @@ PIECE_BYTES = 2 << 20
 GRACE_SECONDS = 3
 """How long a rank that is dying of an exception waits for the others to end, before it has them killed."""
 
-# A wait spins at first, then leaves the core to the kernels, and at last to the machine.
-_SPIN_SECONDS, _ALERT_SECONDS = 3e-4, 1.0
+# A wait spins at first, then naps. Ranks that nap keep each other waiting, so it spins for longer if no kernel runs.
+_SHORT_SPIN, _LONG_SPIN, _ALERT_SECONDS = 3e-4, 5e-3, 1.0
 _SHORT_NAP, _LONG_NAP = 5e-5, 2e-3
 
 
 class MpiChannel:
     """Fulfils `Channel`. It is for one thread at a time, and every rank makes the same calls in the same order."""
 
-    def __init__(self, mpi: Any, communicator: Any, local_rank: int) -> None:
+    def __init__(self, mpi: Any, communicator: Any, local_rank: int, *, overlaps: bool) -> None:
         self.rank: int = communicator.rank
         self.size: int = communicator.size
         self.local_rank, self.has_replicas = local_rank, False
         self._mpi, self._communicator, self._process = mpi, communicator, os.getpid()
+        self._overlaps, self._waiting = overlaps, list[tuple[str, Array]]()
+        self._computing = False
         self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
         self._trouble: Exception | None = None
         """What became of a sum that has not been finished yet."""
@@ -50,12 +54,22 @@ class MpiChannel:
         threading.Thread(target=self._serve, name="corundum-mpi", daemon=True).start()
 
     def begin_sum(self, label: str, vector: Array) -> None:
-        self._submit(lambda: self._sum(label, vector))
+        self._computing = True
+        self._waiting.append((label, vector))
+        if self._overlaps:
+            self._send()
+
+    def _send(self) -> None:
+        while self._waiting:
+            self._submit(partial(self._sum, *self._waiting.pop(0)))
 
     def finish(self) -> None:
+        self._computing = False
+        self._send()
         self._submit(self._finish).result()
 
     def abandon(self, error: BaseException) -> None:
+        self._computing, self._waiting = False, []
         if error is not self._known:
             try:
                 self._submit(lambda: self._abandon(error)).result()
@@ -84,7 +98,7 @@ class MpiChannel:
             length = self._announce(f"waits for {label}", len(content))[0]
             message = np.empty(length, np.uint8) if self.rank else np.frombuffer(content, np.uint8)
             for piece in _pieces(message):
-                _wait(self._communicator.Ibcast(piece))
+                self._wait(self._communicator.Ibcast(piece))
             return message
 
         message = self._submit(send).result()
@@ -124,7 +138,7 @@ class MpiChannel:
             try:
                 self._announce(f"sums {label} ({vector.dtype}[{vector.size}])")
                 for piece in _pieces(vector):
-                    _wait(self._communicator.Iallreduce(self._mpi.IN_PLACE, piece))
+                    self._wait(self._communicator.Iallreduce(self._mpi.IN_PLACE, piece))
             except Exception as error:
                 self._trouble = error
 
@@ -149,7 +163,7 @@ class MpiChannel:
     def _announce(self, action: str, number: int = 0, cause: BaseException | None = None) -> list[int]:
         """Each rank's `number`, if all are at the same `action`."""
         own, table = np.array([zlib.crc32(action.encode()), number], uint64), np.empty((self.size, 2), uint64)
-        _wait(self._communicator.Iallgather(own, table))
+        self._wait(self._communicator.Iallgather(own, table))
         actions, numbers = table.T.tolist()
         if len(set(actions)) == 1:
             return list(numbers)
@@ -157,6 +171,14 @@ class MpiChannel:
         reports = self._communicator.allgather((action, because))
         self._known = RankError(_disagreement(self.rank, reports))
         raise self._known
+
+    def _wait(self, request: Any) -> None:
+        """MPI's own wait would keep a core busy."""
+        start = time.perf_counter()
+        while not request.Test():
+            waited = time.perf_counter() - start
+            if waited > (_SHORT_SPIN if self._computing else _LONG_SPIN):
+                time.sleep(_SHORT_NAP if waited < _ALERT_SECONDS else _LONG_NAP)
 
 
 def _fulfil(task: Callable[[], R], future: Future[R]) -> None:
@@ -168,14 +190,6 @@ def _fulfil(task: Callable[[], R], future: Future[R]) -> None:
 
 def _pieces(vector: Array) -> list[Array]:
     return np.array_split(vector, max(vector.nbytes // PIECE_BYTES, 1))
-
-
-def _wait(request: Any) -> None:
-    """MPI's own wait would keep a core busy."""
-    start = time.perf_counter()
-    while not request.Test():
-        if (waited := time.perf_counter() - start) > _SPIN_SECONDS:
-            time.sleep(_SHORT_NAP if waited < _ALERT_SECONDS else _LONG_NAP)
 
 
 def _disagreement(rank: int, reports: list[tuple[str, str]]) -> str:

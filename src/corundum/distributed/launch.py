@@ -45,7 +45,8 @@ def current_channel() -> MpiChannel | None:
     os.environ[SWITCH] = "0"  # A child of this process inherits the launcher's variables, but is no rank.
     host = mpi.COMM_WORLD.Split_type(mpi.COMM_TYPE_SHARED)
     share_cores([theirs for rank, theirs in enumerate(host.allgather(allowed_processors())) if rank != host.rank])
-    channel = MpiChannel(mpi, mpi.COMM_WORLD.Dup(), host.rank)  # The script's own messages stay apart from ours.
+    communicator = mpi.COMM_WORLD.Dup()  # The script's own messages stay apart from ours.
+    channel = MpiChannel(mpi, communicator, host.rank, overlaps=host.size < size)
     host.Free()
     atexit.register(channel.leave)
     return channel

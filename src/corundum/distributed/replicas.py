@@ -41,7 +41,7 @@ def average_gradients(model: nn.Module | Iterable[Tensor], *, share: float | Non
     """Between `backward` and the optimizer, replace the gradients of a module, or of tensors, by their means.
 
     A module's running statistics are averaged too. `share` is this rank's part of the global batch, if the parts are
-    not equal; the shares must add up to 1. In a compiled step, the sums travel while the backward pass still runs.
+    not equal; the shares must add up to 1. In a compiled step, sums travel between hosts during the backward pass.
     """
     if share is not None and not (isinstance(share, Real) and 0 <= share <= 1):
         raise ValueError(f"average_gradients: share is this rank's part of the batch, from 0 to 1, not {share!r:.60}.")

@@ -16,6 +16,8 @@ from corundum.distributed.launch import current_channel
 RANK, SIZE = distributed.get_rank(), distributed.get_world_size()
 LAST = RANK == SIZE - 1
 buckets.BUCKET_BYTES, channel.PIECE_BYTES = 400, 200  # So that a small model has several of each.
+if sys.argv[1] == "hosts":
+    current_channel()._overlaps = True
 
 generator = np.random.default_rng(0)
 IMAGES, LABELS = generator.standard_normal((12, 2, 5, 5), np.float32), generator.integers(3, size=12)
