@@ -22,7 +22,7 @@ from corundum.ir.spec import Order, Spec, order_of
 from corundum.primitives.reductions import Reduction, Sum
 
 _ROWS_PER_PART = 16  # Fewer, and the running totals would be more traffic than the data.
-_COLUMNS_AHEAD = 128  # The processor stops guessing at the end of each page.
+_COLUMNS_AHEAD, _ELEMENTS_AHEAD = 128, 512  # The processor stops guessing at the end of each page.
 
 
 class Source(Protocol):
@@ -47,7 +47,15 @@ class Sweep:
         part = blocks[1] * given.column_parts + blocks[2] % given.column_parts
         with k.loop(outer[0] * given.lengths[1] + inner[0], (outer[1] - 1) * given.lengths[1] + inner[1]) as row:
             seeds = self.source.seeds(k, given, row) if self.source else None
-            self.formula.row(k, given, row, columns, seeds, part, ahead=(0, _COLUMNS_AHEAD))
+            self.formula.row(k, given, row, columns, seeds, part, ahead=self._ahead)
+
+    @property
+    def _ahead(self) -> tuple[int, int]:
+        """Short rows may lie far apart, and the shortest are not worth the instructions."""
+        columns = self.formula.columns
+        if columns is None or columns >= _COLUMNS_AHEAD:
+            return 0, _COLUMNS_AHEAD
+        return (_ELEMENTS_AHEAD // columns if columns >= self.formula.lanes else 0), 0
 
 
 @dataclass(frozen=True)
