@@ -167,8 +167,10 @@ REFUSED = {
     "a class": (name("numpy.ndarray"), {}, "numpy.ndarray"),
     "cycle": (Code(b"]q\x01h\x01a"), {}, "hold themselves"),
     "deep key": (Code(b"})" + b"\x85" * 100 + b"Ns"), {}, "has a key"),
+    "long key": (Code(b"}(" + b"N" * 65 + b"tNs"), {}, "key of 65 parts"),
+    "repeats": (Code(b"(" + b"N" * 9000 + b"lq\x01" + call("builtins.set", Code(b"h\x01")) * 300), {}, "16 steps"),
     "endless text": (Code(b"\x8e" + struct.pack("<q", 2**60)), {}, "damaged"),
-    "copies": (Code(code("x" * 2**20) + b"q\x01" + call("builtins.bytes", Code(b"h\x01")) * 300), {}, "times its size"),
+    "copies": (Code(code("x" * 2**17) + b"q\x01" + call("builtins.bytes", Code(b"h\x01")) * 3000), {}, "in memory"),
     "script": (None, {"constants.pkl": b""}, "TorchScript"),
 }
 
@@ -178,6 +180,13 @@ def test_what_cannot_be_loaded_is_named(path, case):
     value, entries, problem = REFUSED[case]
     with pytest.raises(cr.FormatError, match=problem):
         cr.load(zipped(path, value, entries))
+
+
+def test_a_small_archive_cannot_hold_an_endless_pickle(path):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("archive/data.pkl", b"]" * 2**20 + b".")
+    with pytest.raises(cr.FormatError, match="16 steps"):
+        cr.load(path)
 
 
 @pytest.mark.parametrize("file", ["zip.pt", "stream.pt", "tar"])

@@ -106,6 +106,7 @@ def _read_zip(file: BinaryIO, budget: Budget) -> Any:
     byte_order = read("byteorder").decode() if "byteorder" in entries else "little"
     if byte_order not in ("little", "big"):
         raise ValueError("its order of bytes is unknown")
+    budget.work(entries["data.pkl"].file_size)
     root, storages = _with_storages(BytesIO(read("data.pkl")), budget)
     uses = Counter(storage.key for storage in storages)
     shared = {key: read(f"data/{key}") for key, count in uses.items() if count > 1}  # The others need not be kept.

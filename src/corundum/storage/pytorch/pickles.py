@@ -80,6 +80,7 @@ class _Machine:
             case "GLOBAL", _:
                 push(vocabulary.admitted(*argument.split(" ", 1)))
             case "REDUCE" | "NEWOBJ", [function, arguments]:
+                self._budget.work(_items_in(arguments) + sum(map(_items_in, vocabulary.sequence(arguments))))
                 push(vocabulary.call(function, arguments))
                 self._budget.spend(sys.getsizeof(self._stack[-1]))  # A few bytes can ask for another copy of anything.
             case "APPEND" | "APPENDS", [list() as target, *items]:
@@ -102,6 +103,10 @@ class _Machine:
                 raise RefusedError(f"it holds an instance of {argument.replace(' ', '.')[:200]!r}")
             case _:
                 raise ValueError(f"the pickle has a {name} that no tensor or plain container needs")
+
+
+def _items_in(value: Any) -> int:
+    return len(value) if isinstance(value, list | tuple | dict) else 0
 
 
 def _pairs(items: Any) -> dict[Any, Any]:

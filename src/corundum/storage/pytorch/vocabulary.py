@@ -27,28 +27,31 @@ _TENSORS = {"torch.Tensor", "torch.nn.parameter.Parameter", *(f"torch.{kind}Tens
 _MENTIONED = {"numpy.ndarray", "builtins.dict", "builtins.list", "builtins.int", "builtins.long", "builtins.float"}
 """Arguments of `_reconstruct` and `defaultdict`."""
 _OTHER_SPELLINGS = {"__builtin__.": "builtins.", "numpy.core.": "numpy._core.", "torch.cuda.": "torch."}
+_LONGEST_KEY = 64
 
 
 def key_of(value: Any) -> Any:
     """`value`, if it may be in a set or be a key. Hashing nested tuples could take for ever, or overflow the stack."""
+    if isinstance(value, tuple) and len(value) > _LONGEST_KEY:
+        raise RefusedError(f"it has a key of {len(value)} parts, and the limit is {_LONGEST_KEY}")
     for part in value if isinstance(value, tuple) else [value]:
         if not (part.scalar if isinstance(part, NumpyArray) else isinstance(part, str | int | float | bytes | None)):
             raise RefusedError("it has a key that is no string, number or flat tuple of those")
     return value
 
 
-def _sequence(items: Any) -> list[Any] | tuple[Any, ...]:
+def sequence(items: Any) -> list[Any] | tuple[Any, ...]:
     if not isinstance(items, list | tuple):
         raise TypeError(f"a {type(items).__name__} stands in the place of a list")
     return items
 
 
 def _dict(items: Any = ()) -> dict[Any, Any]:
-    return dict(items) if isinstance(items, dict) else {key_of(key): value for key, value in _sequence(items)}
+    return dict(items) if isinstance(items, dict) else {key_of(key): value for key, value in sequence(items)}
 
 
 def _set(items: Any = ()) -> set[Any]:
-    return set(map(key_of, _sequence(items)))
+    return set(map(key_of, sequence(items)))
 
 
 def bytes_of(content: Any = b"", encoding: str = "latin1") -> bytes:
@@ -87,6 +90,8 @@ def _parameter(data: Any = None, *_: Any) -> Any:
 
 
 def _with_attributes(function: Any, kind: Any, arguments: Any, attributes: Any) -> Any:
+    if function.text.startswith(("collections.", "builtins.")):
+        raise TypeError("a container stands in the place of a tensor")
     return call(function, arguments)
 
 
@@ -99,7 +104,7 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "builtins.bytes": bytes_of,
     "builtins.bytearray": bytes_of,
     "_codecs.encode": bytes_of,
-    "torch.Size": lambda lengths: tuple(_sequence(lengths)),
+    "torch.Size": lambda lengths: tuple(sequence(lengths)),
     "torch.device": _device,
     "torch.torch_version.TorchVersion": lambda text: bytes_of(text).decode("latin1"),
     "torch._utils._rebuild_tensor": _tensor,
@@ -152,7 +157,7 @@ def call(name: Any, arguments: Any) -> Any:
         raise TypeError(f"a {type(name).__name__} stands in the place of a class")
     if name.text not in _CALLS:
         raise _foreign(name.text)
-    return _CALLS[name.text](*_sequence(arguments))
+    return _CALLS[name.text](*sequence(arguments))
 
 
 def build(target: Any, state: Any) -> None:
