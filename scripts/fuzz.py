@@ -265,6 +265,7 @@ def fuzz(reader: Reader, folder: Path, seconds: float) -> None:
 
     def mutate(content: bytes, most: int, seed: int) -> bytes:
         chance = random.Random(seed)
+        content = chance.choice([content, chance.choice(seeds)])  # Most of a corpus is refused early.
         if chance.random() < (0.1 if reader.is_text else 0.3):
             return atheris.Mutate(content, most)
         for _ in range(chance.choice([1, 1, 1, 2, 3])):
