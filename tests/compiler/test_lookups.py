@@ -41,6 +41,18 @@ def test_the_table_is_multiplied_in_place_of_its_picks(shape, dtype, transposed)
     assert blueprint.flops < 2 * 400 * WIDTH * COLUMNS / 4  # Of one of the three plain products.
 
 
+def test_a_row_that_is_picked_very_often_is_summed_accurately():
+    @cr.compile
+    def step(table, weight, picks, slope):
+        return cr.grad((table[picks] @ weight * slope).sum(), [table, weight])
+
+    picks, slope = np.arange(100_001) % 2, np.full((100_001, COLUMNS), 0.1, np.float32)
+    arrays = normal(ROWS, WIDTH), normal(WIDTH, COLUMNS)
+    results = step(*(cr.asarray(x, requires_grad=True) for x in arrays), picks, slope)
+    for actual, wanted in zip(results, expected(*arrays, picks, slope)[1:], strict=True):
+        assert np.abs(np.asarray(actual) - wanted).max() < 5e-5 * np.abs(wanted).max()
+
+
 def test_few_picks_are_multiplied_as_they_are():
     blueprint = run(normal(10 * ROWS, WIDTH), normal(WIDTH, COLUMNS), positions(4), transposed=False)[2]
     assert blueprint.flops < 2 * 10 * ROWS * WIDTH * COLUMNS / 4

@@ -11,13 +11,14 @@ from corundum.compiler.simplify import share
 from corundum.ir.dtypes import bool_, float32, float64
 from corundum.ir.graph import Graph, Node, Value
 from corundum.ir.operand import Operand
-from corundum.primitives.elementwise import where
+from corundum.primitives.elementwise import Iota, where
 from corundum.primitives.indexing import Scatter, Take
 from corundum.primitives.matmul import MatMul
 from corundum.primitives.views import BroadcastTo, Reshape, Transpose, transpose_matrices, zeros
 
 _LEAST_PICKS = 2  # Of each row, on average.
 _LEAST_WIDTH = 32  # A product with narrower rows is as quick as moving its result.
+_MOST_TERMS = 4096  # A scatter adds them one after another, so its rounding error grows with their number.
 
 
 def _maker(value: Value, kind: type) -> Node | None:
@@ -41,10 +42,16 @@ def _lookup(new: Graph, value: Value) -> tuple[Symbol, Symbol] | None:
     return (Symbol(new, take.inputs[0]), Symbol(new, take.inputs[1])) if take and _pays(*take.inputs) else None
 
 
-def _summed(rows: Operand, positions: Operand, count: int) -> Operand:
+def _summed(rows: Operand, positions: Symbol, count: int) -> Operand:
     """For each of `count` rows of a table, the sum of the `rows` that belong to it."""
-    width = rows.shape[-1]
-    return Scatter(add=True)(zeros(rows, (count, width)), positions, rows.reshape((positions.shape[0], width)))
+    (picks,), width = positions.shape, rows.shape[-1]
+    rows = rows.reshape((picks, width))
+    run = max(_MOST_TERMS, 8 * count)  # Each run of picks has its own sums, which stay small beside its rows.
+    if picks <= run:
+        return Scatter(add=True)(zeros(rows, (count, width)), positions, rows)
+    runs, places = -(-picks // run), Iota((picks,)).like(positions) // run * count + positions
+    partial = Scatter(add=True)(zeros(rows, (runs * count, width)), places, rows)
+    return partial.reshape((runs, count, width)).sum(0)
 
 
 def _where_picked(table: Operand, positions: Operand) -> Operand:
