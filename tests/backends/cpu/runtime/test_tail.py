@@ -1,14 +1,18 @@
+import _thread
 import copy
+import operator
 import os
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import corundum as cr
 from corundum.backends.cpu.runtime import executable, tail
+from corundum.backends.cpu.runtime.lock import LOCK
 from corundum.backends.cpu.runtime.pool import Pool
 from corundum.backends.cpu.runtime.tail import unfinished
 
@@ -88,6 +92,30 @@ def test_it_ends_before_its_memory_is_freed(stalled):
     state, change = pending()
     del change
     assert (state._data.memory == 3).all()
+
+
+def test_a_ctrl_c_while_its_memory_is_freed_is_raised_and_the_tail_ends(stalled):
+    state, *changes = pending()
+    with pytest.raises(KeyboardInterrupt):
+        list(map(operator.call, [_thread.interrupt_main, changes.clear]))  # No Python runs between the two.
+    assert (state._data.memory == 3).all()
+
+
+def test_freeing_its_memory_waits_for_no_lock(stalled):
+    state, *changes = pending()
+    with ThreadPoolExecutor(1) as executor, LOCK:
+        executor.submit(changes.clear).result(timeout=30)
+    assert (state._data.memory == 3).all()
+
+
+def test_another_thread_may_free_what_it_reads(threads):
+    state = cr.zeros(SIZE)
+    with ThreadPoolExecutor(1) as executor:
+        for _ in range(300):
+            changes = [cr.asarray(np.ones(SIZE, np.float32))]
+            add(state, *changes)
+            executor.submit(changes.clear)
+    assert (np.asarray(state) == 300).all()
 
 
 def test_the_next_step_still_updates_in_place(stalled):

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from ctypes import addressof, c_char
 from types import SimpleNamespace
+from weakref import ref
 
 import numpy as np
 
@@ -43,15 +44,11 @@ def fresh(nbytes: int) -> _Block:
 class _Lease:
     """The base of every array in a block. When the last of those dies, the block goes back."""
 
-    __slots__ = ("__array_interface__", "block", "returned")
+    __slots__ = ("__array_interface__", "__weakref__", "block")
 
-    def __init__(self, block: _Block, returned: deque[_Block]) -> None:
-        self.block, self.returned = block, returned
+    def __init__(self, block: _Block) -> None:
+        self.block = block
         self.__array_interface__ = {"shape": block[0].shape, "typestr": "|u1", "data": (block[1], False), "version": 3}
-
-    def __del__(self) -> None:
-        if self.block[0].size <= IDLE_BYTES:
-            self.returned.append(self.block)  # Takes no lock, as a finalizer may run anywhere.
 
 
 class _Recycler:
@@ -59,14 +56,15 @@ class _Recycler:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.returned: deque[_Block] = deque()
+        self.leased: dict[ref[_Lease], _Block] = {}
+        self.returned: deque[ref[_Lease]] = deque()
         self.idle: dict[int, list[_Block]] = {}  # By size, the least recently used first.
         self.idle_bytes = self.used_bytes = self.peak_bytes = 0
 
     def take(self, nbytes: int) -> _Block:
         with self.lock:
             while self.returned:
-                block = self.returned.popleft()
+                block = self.leased.pop(self.returned.popleft())
                 size = block[0].size
                 self.idle[size] = alike = self.idle.pop(size, [])
                 alike.append(block)
@@ -76,9 +74,12 @@ class _Recycler:
             peak = max(self.peak_bytes, used)
             while self.idle_bytes > IDLE_BYTES or self.idle_bytes + used > 1.25 * peak:
                 self._pop(next(iter(self.idle)))
-            block = found or fresh(nbytes)
-            self.used_bytes, self.peak_bytes = used, peak
-        return np.asarray(_Lease(block, self.returned)), block[1]
+            lease = _Lease(found or fresh(nbytes))
+            if nbytes <= IDLE_BYTES:
+                # A finalizer may run anywhere, so this one takes no lock. Python code in it would lose a Ctrl-C.
+                self.leased[ref(lease, self.returned.append)] = lease.block
+                self.used_bytes, self.peak_bytes = used, peak
+        return np.asarray(lease), lease.block[1]
 
     def _pop(self, size: int) -> _Block:
         block = self.idle[size].pop()

@@ -15,7 +15,7 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ _EAGER_SPINS, _SPINS, _SPINS_PER_YIELD = 2_500, 100_000, 512  # A spin takes 20 
 _TURN, _THREADS, _FUNCTION, _BASES, _ARGUMENTS, _ROUND, _OFFERED, _UNDONE = range(8)
 _LAUNCH = _FUNCTION, _BASES, _ARGUMENTS, _ROUND
 _ERRAND = range(8, 11)  # The driver's table, count and bases.
-_DRIVER, _ACQUIRE, _RELEASE, _YIELD = range(11, 15)
+_DRIVER, _ACQUIRE, _RELEASE, _YIELD, _CALLING = range(11, 16)
 _FINISHED, _SEATS, _SEAT = 16, 32, 32
 # The words of a thread's seat.
 _UNCLAIMED, _END = 0, 1
@@ -161,6 +161,9 @@ class Caller:
     def emit(self, k: Kernel) -> None:
         words, table, count, bases, later = k.parameters(5)
         pool, seen, spins = Pointer.at(words, int64), k.variable(-1), k.variable(0)
+        with k.repeat() as loop:  # Callers share the first seat, and a finalizer comes without the runtime's lock.
+            loop.until(pool.update_atomic("xchg", _CALLING, 1) == 0)
+            k.call(pool.load(_YIELD))
         with k.flushing_subnormals():
             with k.repeat() as loop:
                 loop.until(pool.load_atomic(_UNDONE) == 0)
@@ -177,6 +180,7 @@ class Caller:
             pool.store_release(_OFFERED, k.index(1))
             _announce(k, pool, 2)
             passed.value = count
+        pool.store_release(_CALLING, k.index(0))
         k.leave(passed.value)
 
 
@@ -190,7 +194,7 @@ def _address(function: Any) -> int:
 
 
 class Pool:
-    """Not thread-safe: callers hold the runtime's lock."""
+    """Callers hold the runtime's lock, except for those of `finalizer`."""
 
     def __init__(self) -> None:
         self._kept: list[Array | llvm.Function] = []
@@ -205,7 +209,10 @@ class Pool:
         else:
             self._words[_YIELD] = _address(ctypes.CDLL(None).sched_yield)
         self._words[_DRIVER] = self._link(Driver())
-        self._call = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(self._link(Caller()))
+        caller, integers = self._link(Caller()), [ctypes.c_int64] * 6
+        self._call = ctypes.CFUNCTYPE(*integers)(caller)
+        self.finalizer = partial(ctypes.CFUNCTYPE(*integers, ctypes.py_object)(caller), self._address, 0, 0, 0, 0)
+        """`finish`, as the callback of a weak reference. Python code there would lose a Ctrl-C, or be cut short."""
         self._seated = self._threads = 0
 
     def _reserve(self, nbytes: int) -> tuple[Array, int]:

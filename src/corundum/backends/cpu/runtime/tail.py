@@ -59,7 +59,7 @@ class Tail(NamedTuple):
     def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], reused: Mapping[int, Any]) -> Watched | None:
         """None if this run has to end before it returns. Another library could change the memory that it shares."""
         storages = {*map(inputs.__getitem__, self.inputs), *map(outputs.__getitem__, self.outputs)}
-        finish = unfinished.finish
+        finish = shared_pool().finalizer
         arrays: dict[int, object] = {id(x.memory): ref(x.memory, finish) for x in storages if not x.shared}
         if len(arrays) < len(storages) or not reused.keys() >= self.written or get_num_threads() == 1:
             return None
@@ -81,9 +81,9 @@ class _Unfinished:
         finally:
             self._held, self.arrays = held, tail.arrays  # A signal's handler may have called `finish` too early.
 
-    def finish(self, _: object = None) -> None:
-        with LOCK:
-            if self.arrays:
+    def finish(self) -> None:
+        if self.arrays:
+            with LOCK:
                 shared_pool().finish()
                 self.arrays, self._held = {}, None
 
