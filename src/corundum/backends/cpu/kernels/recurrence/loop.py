@@ -52,7 +52,7 @@ class Loop:
 
     @property
     def pitch(self) -> int:
-        return round_up(self.units, max(self.tile.columns, self.line))
+        return round_up(round_up(self.units, self.tile.columns), self.line)
 
     @property
     def stride(self) -> int:
@@ -132,6 +132,7 @@ class Share:
         with k.loop(0, units, length) as start:
             b = first + start * width
             ahead = following.unless(start + length < units, b + length * width)
+            ahead = ahead.unless(self.rows <= self.loop.tile.rows, b)  # One tile reads its panel once, in order.
             depth = (units - start).minimum(length)
             block = Block(self.rows, self.table, b, out, stride, depth, ahead, start + int(add), shift=shift + start)
             multiply_block(k, given, self.wishes, block)

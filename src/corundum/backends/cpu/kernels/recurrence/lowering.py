@@ -13,6 +13,7 @@ from corundum.backends.cpu.kernels.steps import CHUNK_FLOPS, CHUNKS, Steps, chun
 from corundum.backends.cpu.kernels.sweep import copy
 from corundum.backends.cpu.kernels.tile import Tile
 from corundum.backends.cpu.kernels.wishes import CACHE_LINE
+from corundum.backends.dsl.target import Target
 from corundum.compiler.plan import Layouts, Place
 from corundum.ir.dtypes import working
 from corundum.ir.spec import Form, Spec, row_major
@@ -28,7 +29,7 @@ _ENOUGH_CHUNKS = 8  # With cached weights, more threads than this would lose in 
 _ROUND_FLOPS = 300_000  # The least for a chunk of one round, whose threads are spinning and have their weights.
 _MOST_ROWS = 48  # Of a chunk, whose carry then shares the second cache with the weights.
 _MOST_NORMALIZED_ROWS = 1 << 14  # With a norm a chunk has the whole batch, whose products must fit its scratch memory.
-_FEW_ROWS, _WIDE = 2, 4  # So few rows leave registers for this many vectors, which saves broadcasts and calls.
+_FEWEST_ROWS, _MOST_VECTORS = 2, 4
 _LEAST_ROWS = 4  # Fewer take as long, as they wait for the weights.
 
 
@@ -52,6 +53,16 @@ class Pieces(NamedTuple):
     units: tuple[int, int]
 
 
+def _fills_tiles(tile: Tile, batch: int) -> bool:
+    return batch >= 2 * _ENOUGH_CHUNKS * tile.rows
+
+
+def _cuts_batch(loop: Loop, batch: int) -> bool:
+    nbytes = loop.cell.gates * loop.units**2 * loop.tile.dtype.itemsize
+    large = _ENOUGH_CHUNKS * _LEAST_ROWS if nbytes <= _CACHED_BYTES else CHUNKS * 2 * loop.tile.rows
+    return loop.epsilon is None and (nbytes <= _SMALL_BYTES or batch >= large)
+
+
 def pieces(loop: Loop, steps: int, batch: int) -> Pieces:
     """Chunks that have all the units need nothing from each other, and run the whole sequence in one launch.
 
@@ -63,10 +74,9 @@ def pieces(loop: Loop, steps: int, batch: int) -> Pieces:
     wanted = 1 << (chunks_for(flops // len(loop.cell.stages), _ROUND_FLOPS) - 1).bit_length()
     if loop.epsilon is not None:
         return Pieces((batch, 1), cut(loop.units, wanted, group))
-    least, nbytes = ceil_divide(batch, _MOST_ROWS), weights * tile.dtype.itemsize
-    large = _ENOUGH_CHUNKS * _LEAST_ROWS if nbytes <= _CACHED_BYTES else CHUNKS * 2 * tile.rows
-    if nbytes <= _SMALL_BYTES or batch >= large:
-        unit = tile.rows if batch >= 2 * _ENOUGH_CHUNKS * tile.rows else _LEAST_ROWS
+    least = ceil_divide(batch, _MOST_ROWS)
+    if _cuts_batch(loop, batch):
+        unit = tile.rows if _fills_tiles(tile, batch) else _LEAST_ROWS
         return Pieces(cut(batch, max(chunks_for(flops * steps, CHUNK_FLOPS), least), unit), (loop.units, 1))
     units = cut(loop.units, wanted, group)
     return Pieces(cut(batch, max(min(wanted // units[1], batch // (2 * tile.rows)), least), tile.rows), units)
@@ -76,9 +86,18 @@ def _describe(kind: type[L], steps: Steps, primitive: Recurrent, state: Place, e
     dtype = working(state.spec.dtype)
     columns = max(2 * steps.target.lanes(dtype), CACHE_LINE // dtype.itemsize)
     tile = replace(Tile.for_columns(steps.target, dtype, columns), chains=_CHAINS)
-    if state.shape[1] <= _FEW_ROWS and state.shape[2] >= _ENOUGH_CHUNKS * _WIDE * tile.lanes:
-        tile = replace(tile, rows=_FEW_ROWS, vectors=_WIDE)
-    return kind(primitive.cell, state.shape[2], tile, extras.lengths is not None, primitive.epsilon, notes)
+    loop = kind(primitive.cell, state.shape[2], tile, extras.lengths is not None, primitive.epsilon, notes)
+    return replace(loop, tile=_widened(loop, steps.target, state.shape[1]))
+
+
+def _widened(loop: Loop, target: Target, batch: int) -> Tile:
+    """Chunks of few rows leave registers for a wider tile, which keeps the multipliers busy with fewer broadcasts."""
+    tile, cut_finely = loop.tile, _cuts_batch(loop, batch) and not _fills_tiles(loop.tile, batch)
+    if batch > _FEWEST_ROWS and not cut_finely:
+        return tile
+    rows = _FEWEST_ROWS if batch <= _FEWEST_ROWS else _LEAST_ROWS
+    wide = replace(tile, rows=rows, vectors=min((target.vector_registers - 1) // (rows + 1), _MOST_VECTORS))
+    return wide if loop.units >= _ENOUGH_CHUNKS * wide.columns else tile
 
 
 def _matrices(loop: Loop, weight: Place, transposed: bool) -> Place:
