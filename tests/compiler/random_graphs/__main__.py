@@ -16,25 +16,22 @@ MOST_SECONDS = 120
 """Of processor time for one seed. Then the system ends the process, also inside a kernel."""
 
 
-def _work(seeds, pipe):
+def _work(seeds, stretch, pipe):
     """Send two messages for each seed: its program, so that a crash can show it, and then its outcome."""
     for seed in seeds:
         signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
-        source = None
+        pipe.send(source := program(seed, stretch))
         try:
-            pipe.send(source := program(seed))
             pipe.send((check(source, seed).value, None))
         except Exception:
-            if source is None:
-                pipe.send("# It could not be written.")
             pipe.send(("failed", traceback.format_exc(-4)))
 
 
-def _outcomes(seeds):
+def _outcomes(seeds, stretch):
     """For each seed: its program, its outcome, and what went wrong. A crash costs that seed alone."""
     while seeds:
         batch, (ours, theirs) = seeds[:SEEDS_PER_PROCESS], multiprocessing.Pipe(duplex=False)
-        worker = multiprocessing.get_context("fork").Process(target=_work, args=(batch, theirs), daemon=True)
+        worker = multiprocessing.get_context("fork").Process(target=_work, args=(batch, stretch, theirs), daemon=True)
         worker.start()
         theirs.close()
         for seed in batch:
@@ -53,9 +50,10 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m compiler.random_graphs", description=__doc__)
     parser.add_argument("first", type=int, help="the first seed; alone, its program is printed even if it passes")
     parser.add_argument("end", type=int, nargs="?", help="the seed after the last")
+    parser.add_argument("--stretch", type=int, default=1, help="make the steps so many times as long")
     options = parser.parse_args()
-    counts, failed = Counter(), []
-    for seed, source, outcome, problem in _outcomes(range(options.first, options.end or options.first + 1)):
+    seeds, counts, failed = range(options.first, options.end or options.first + 1), Counter(), []
+    for seed, source, outcome, problem in _outcomes(seeds, options.stretch):
         counts[outcome] += 1
         if problem:
             failed.append(seed)

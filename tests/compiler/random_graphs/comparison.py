@@ -4,6 +4,7 @@ import random
 from enum import Enum
 
 import numpy as np
+from ml_dtypes import finfo
 
 import corundum as cr
 from compiler.random_graphs.guarded import Guarded
@@ -31,6 +32,15 @@ def _distance(array, expected):
     gap = np.abs(array.astype(float64) - expected.astype(float64))
     # Large integers that differ may be one float64.
     return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap if is_floating(array.dtype) else np.maximum(gap, 1)))
+
+
+def _allowance(perturbed, expected):
+    """If rounding moves any element of an array, it may tip any other over to the next float."""
+    moved = _distance(perturbed, expected)
+    if not (is_floating(expected.dtype) and moved.any()):
+        return MARGIN * moved
+    sizes = np.nan_to_num(np.abs(expected.astype(float64)), posinf=0)
+    return np.maximum(MARGIN * moved, sizes * float(finfo(expected.dtype).eps))
 
 
 def _is_tested(expected, tolerance):
@@ -77,7 +87,7 @@ def check(source, seed):
         )
         perturbed = _eagerly(source, Perturbed(runs, backend.winograd))
         for name, tolerance in tolerances.items():
-            np.maximum(tolerance, MARGIN * _distance(perturbed[name], expected[name]), out=tolerance)
+            np.maximum(tolerance, _allowance(perturbed[name], expected[name]), out=tolerance)
         runs += 1
     results = [name for name in tolerances if not name.startswith("state")]
     if not backend.kernels or not any(_is_tested(expected[name], tolerances[name]) for name in results):

@@ -14,11 +14,21 @@ LENGTHS = (1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 16, 17, 33)
 LONG_LENGTHS = (1, 2, 3, 8, 17, 31, 64, 65, 96, 130, 257, 1025, 40_001)
 SMALL_ELEMENTS, LARGE_ELEMENTS = range(3000), range(17_000, 140_000)
 """Large arrays are cut into chunks, and some are past the size from which fusion recomputes."""
-MOST_ELEMENTS = 300_000
+MOST_ELEMENTS, MOST_INNER_ELEMENTS = 300_000, 10_000_000
+"""Of a variable, and of what a line makes on the way."""
 
 
 class UnfitError(Exception):
     """A rule has found no operands to suit it, or its result would be too large."""
+
+
+class _Bounded(Reference):
+    """Refuses before it allocates: a broadcast of two long arrays can take all the memory that there is."""
+
+    def evaluate(self, primitive, inputs, outputs):
+        if any(spec.size > MOST_INNER_ELEMENTS for spec in outputs):
+            raise UnfitError
+        return super().evaluate(primitive, inputs, outputs)
 
 
 class Variable(NamedTuple):
@@ -63,7 +73,7 @@ class Draft(random.Random):
         self.dtype = self.choice([float32, float32, float32, float64, self.choice(NARROW), *self.sample(dtypes, 2)])
         self.autocast = self.dtype == float32 and self.chance(0.06)
         self.inputs, self.variables, self.lines, self.written = [], [], [], []
-        self.backend = Reference()
+        self.backend = _Bounded()
         self.names = execute("", self.backend)
 
     def chance(self, probability):

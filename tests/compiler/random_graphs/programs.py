@@ -12,8 +12,8 @@ OPTIMIZERS = ["SGD({}, lr=0.1)", "SGD({}, lr=0.1, momentum=0.9, weight_decay=0.0
 _CHOICES = RULES | LAYERS
 
 
-def _write_body(draft):
-    wanted = draft.choice([2, 3, 3, 4, 4, 5, 6, 7, 8, 12] if not draft.learns else [1, 2, 2, 3, 3, 4, 5, 8])
+def _write_body(draft, stretch):
+    wanted = stretch * draft.choice([2, 3, 3, 4, 4, 5, 6, 7, 8, 12] if not draft.learns else [1, 2, 2, 3, 3, 4, 5, 8])
     while len(draft.lines) < wanted or not any(x.name.startswith("v") for x in draft.variables):
         (rule,) = draft.choices(list(_CHOICES), list(_CHOICES.values()))
         try:
@@ -91,9 +91,10 @@ def _observations(draft, inputs, when=""):
     return lines
 
 
-def program(seed):
+def program(seed, stretch=1):
+    """The step has about five lines, times `stretch`."""
     draft = Draft(seed)
-    _write_body(draft)
+    _write_body(draft, stretch)
     results = _results(draft)
     before, after = _differentiate(draft, results)
     draft.lines.append(f"return [{', '.join(map(str, results))}]")

@@ -10,10 +10,12 @@ from corundum.ir.spec import Spec
 from corundum.primitives.convolution import Windowed
 from corundum.primitives.elementwise import Clamp, Maximum, Minimum, Relu
 from corundum.primitives.indexing import Concat, Take
+from corundum.primitives.normalization import Normalize
 from corundum.primitives.ordering import Cumulative, Ranking
 from corundum.primitives.pooling import MaxPool
 from corundum.primitives.random import Random
 from corundum.primitives.reductions import Extreme, Product, Sum
+from corundum.primitives.softmax import CrossEntropy, LogSoftmax
 from corundum.primitives.transcendental import Sqrt
 from corundum.primitives.views import UpdateSlice
 
@@ -21,6 +23,8 @@ ROUNDINGS = 8
 """The error of a short inexact primitive, in epsilons of each operand and of its result: 1e-6 in float32."""
 WINOGRAD_ERROR = 1e-5
 """Relative to the largest result."""
+UNDERFLOW = 64
+"""Kernels flush subnormal numbers to zero, and an inexact result may be so many times an intermediate that was one."""
 
 _EXACT = Sqrt | Concat | Take | UpdateSlice | Ranking | MaxPool | Random
 _EITHER_ZERO = Maximum | Minimum | Relu | Clamp | Extreme | MaxPool | Ranking
@@ -40,6 +44,16 @@ def _terms(primitive, arrays, specs):
     if isinstance(primitive, Cumulative):
         return arrays[0].shape[-1]
     return primitive.flops([Spec(array.shape, array.dtype) for array in arrays], specs) / max(specs[0].size, 1)
+
+
+def _cancelled(primitive, arrays, results):
+    """The size of a rounded intermediate that the result may be far smaller than, whatever the operands' errors."""
+    if isinstance(primitive, LogSoftmax | CrossEntropy):
+        return 1  # The sum of the exponentials.
+    if isinstance(primitive, Normalize):
+        _, mean, variance = results
+        return np.abs(mean * arrays[1]) / np.sqrt(variance + primitive.epsilon)
+    return 0
 
 
 class Reference(CpuBackend):
@@ -74,11 +88,12 @@ class Perturbed(Reference):
     def _shaken(self, array, error):
         return array.astype(float64) * (1 + error * self._noise(array.shape)) if is_floating(array.dtype) else array
 
-    def _flushed(self, array):
+    def _flushed(self, array, margin=1):
         if self.sign < 0 or not is_floating(array.dtype):
             return array
         wide = array.astype(working(array.dtype))
-        return np.where(np.abs(wide) < np.finfo(wide.dtype).tiny, np.copysign(0, wide), wide).astype(array.dtype)
+        tiny = np.abs(wide) < margin * np.finfo(wide.dtype).tiny
+        return np.where(tiny, np.copysign(0, wide), wide).astype(array.dtype)
 
     def _with_either_zero(self, array):
         if not is_floating(array.dtype):
@@ -94,7 +109,7 @@ class Perturbed(Reference):
         results = self._inexactly(primitive, arrays, specs) if inexact else primitive.compute(arrays, specs)
         if inexact or isinstance(primitive, _EITHER_ZERO):
             results = map(self._with_either_zero, results)
-        return [self._flushed(array) for array in results]
+        return [self._flushed(array, UNDERFLOW if inexact else 1) for array in results]
 
     def _inexactly(self, primitive, arrays, specs):
         dtype = primitive.accumulator(specs[0].dtype) if primitive.kind is Kind.REDUCTION else working(specs[0].dtype)
@@ -105,6 +120,7 @@ class Perturbed(Reference):
         if isinstance(primitive, Windowed) and not np.isfinite(arrays[1]).all():
             # Padding times an infinite weight is NaN, or nothing if a kernel skips the padding.
             results = [np.where(self._noise(x.shape) > 0, np.nan, 0) for x in results]
-        if self.winograd and isinstance(primitive, Windowed) and dtype != float64:
-            results = [x + WINOGRAD_ERROR * np.abs(x).max(initial=0) * self._noise(x.shape) for x in results]
+        elif self.winograd and isinstance(primitive, Windowed) and dtype != float64:
+            results[0] += WINOGRAD_ERROR * np.abs(results[0]).max(initial=0) * self._noise(specs[0].shape)
+        results[0] += error * _cancelled(primitive, arrays, results) * self._noise(specs[0].shape)
         return [np.asarray(array).astype(spec.dtype) for array, spec in zip(results, specs, strict=True)]
