@@ -77,3 +77,11 @@ def test_idle_blocks_do_not_pile_up():
     for step in range(100):
         recycler.take((1 << 20) + step * 4096)
     assert recycler.idle_bytes + recycler.used_bytes <= 1.25 * recycler.peak_bytes < 2 << 20
+
+
+def test_a_block_too_large_to_keep_leaves_no_trace(monkeypatch):
+    monkeypatch.setattr(memory, "IDLE_BYTES", 1 << 20)
+    recycler = memory._Recycler()
+    recycler.take(2 << 20)
+    recycler.take(1 << 16)
+    assert (recycler.idle_bytes, recycler.used_bytes, len(recycler.leased)) == (0, 1 << 16, 1)
