@@ -1,7 +1,7 @@
 """The second factor of a product of few rows, which each chunk packs for itself, a panel at a time.
 
 Packing it beforehand would be a pass over memory that so few rows cannot pay for. Here the next panel's source is
-fetched while this one is multiplied, and a packed panel never leaves the first cache.
+fetched while this one is multiplied, and a packed panel never leaves the core's own caches.
 """
 
 from dataclasses import dataclass
