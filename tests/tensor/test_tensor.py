@@ -338,3 +338,13 @@ def test_no_grad_covers_the_body_of_a_generator_and_not_its_caller():
     assert cr.is_grad_enabled()
     assert generator.send(7) == (7, False)
     assert list(generator) == []
+
+
+def test_lengths_and_axes_may_come_as_an_array():
+    array = np.arange(24.0).reshape(2, 3, 4)
+    x, order, shape = cr.asarray(array), np.argsort([1, 2, 0]), np.array([4, -1])
+    for actual in (x.transpose(order), cr.permute_dims(x, order)):
+        np.testing.assert_array_equal(actual, array.transpose(order))
+    for actual in (x.reshape(shape), cr.reshape(x, shape)):
+        np.testing.assert_array_equal(actual, array.reshape(shape))
+    np.testing.assert_array_equal(x.sum(order[:2]), array.sum((2, 0)))

@@ -39,13 +39,19 @@ def normalize_axis(axis: int, ndim: int) -> int:
     return operator.index(axis) % ndim
 
 
+def are_several(numbers: Any) -> bool:
+    """Whether these are lengths or axes together, and not a single one."""
+    return isinstance(numbers, _SEQUENCES) or getattr(numbers, "ndim", 0) > 0
+
+
 def normalize_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
     """Sorted axes that count from zero. None means all."""
     if axes is None:
         return tuple(range(ndim))
     if type(axes) is int:
         return (normalize_axis(axes, ndim),)
-    found = sorted(normalize_axis(axis, ndim) for axis in (axes if isinstance(axes, _SEQUENCES) else [axes]))
+    given: Any = axes if are_several(axes) else [axes]
+    found = sorted(normalize_axis(axis, ndim) for axis in given)
     if len(set(found)) < len(found):
         raise ShapeError(f"The axes {axes} name one axis twice.")
     return tuple(found)
@@ -157,7 +163,7 @@ class Operators:
 
     def reshape(self, *shape: int | Sequence[int]) -> Self:
         """The same elements, in row-major order, in another shape. One length may be -1, to take what is left."""
-        given: Any = shape[0] if len(shape) == 1 and isinstance(shape[0], _SEQUENCES) else shape
+        given: Any = shape[0] if len(shape) == 1 and are_several(shape[0]) else shape
         lengths = tuple(map(operator.index, given))
         if lengths.count(-1) == 1 and (known := -prod(lengths)) > 0 and self.spec.size % known == 0:
             lengths = tuple(self.spec.size // known if length == -1 else length for length in lengths)

@@ -10,7 +10,7 @@ from corundum.ir.dtypes import as_dtype, bool_, float32, float64, int8, is_float
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.primitives.elementwise import Round, Where
 from corundum.primitives.matmul import MatMul
-from corundum.primitives.operators import Axes, Operators, normalize_axes, normalize_axis
+from corundum.primitives.operators import Axes, Operators, are_several, normalize_axes, normalize_axis
 from corundum.primitives.ordering import CumulativeSum
 from corundum.primitives.reductions import ArgExtreme, Product
 from corundum.primitives.transcendental import Power, Sqrt
@@ -97,7 +97,7 @@ class Methods(Operators):
 
     def transpose(self, *axes: int | Sequence[int]) -> Self:
         """The axes in the given order, by default reversed, as in NumPy. `swapaxes` exchanges two."""
-        given: Any = axes[0] if len(axes) == 1 and isinstance(axes[0], Sequence) else axes or range(self.ndim)[::-1]
+        given: Any = axes[0] if len(axes) == 1 and are_several(axes[0]) else axes or range(self.ndim)[::-1]
         order = tuple(normalize_axis(axis, self.ndim) for axis in given)
         if len(order) == 2 < self.ndim or (len(axes) == 2 and order == (0, 1)):  # That would silently change nothing.
             raise ShapeError(f"transpose of {self.spec} takes a new order of all the axes. {advice('x.transpose')}")
