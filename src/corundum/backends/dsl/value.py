@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from corundum.backends.dsl.target import Target
-from corundum.ir.dtypes import NARROW, DType, Number, bool_, float32, float64, int32, is_floating
+from corundum.ir.dtypes import NARROW, DType, Number, bool_, float16, float32, float64, int32, int64, is_floating
 
 
 class Writer(Protocol):
@@ -173,7 +173,9 @@ class Value:
         """Convert as `Cast` says. A narrow float is rounded to, and stays in float32."""
         old, wanted = self.dtype, type_name(dtype, self.lanes)
         if dtype in NARROW:
-            return self.writer.rounded(self.astype(float32), dtype)
+            # As in NumPy, a float64 is rounded once to float16, and by way of float32 to bfloat16.
+            x = self._rounded_to_odd() if (old, dtype) == (float64, float16) else self
+            return self.writer.rounded(x.astype(float32), dtype)
         if dtype == bool_ and old != bool_:
             return self != 0
         if wanted == self.type:
@@ -188,6 +190,11 @@ class Value:
         else:
             operation = "trunc" if dtype.itemsize < old.itemsize else "sext" if old.kind == "i" else "zext"
         return self.like(f"{operation} {self} to {wanted}", dtype)
+
+    def _rounded_to_odd(self) -> "Value":
+        """This float64 with float32's digits, the last of them set if any were lost, so that no tie arises."""
+        bits, lost = self.bits_as(int64), (1 << 29) - 1
+        return ((bits | ((bits & lost) + lost)) & ~lost).bits_as(float64)
 
     def broadcast(self, lanes: int) -> "Value":
         if lanes == self.lanes:

@@ -69,3 +69,14 @@ def test_statistics_hold_when_the_mean_is_a_thousand_deviations(order):
     assert_close(out, exact[0], 2e-5)
     assert_close(mean, exact[1], 1e-7)
     assert_close(variance, exact[2], 1e-6)
+
+
+@pytest.mark.parametrize("number", range(4))
+def test_float64_is_rounded_to_float16_once(number):
+    """Just beside a tie, which a float32 on the way would land on."""
+    halves = np.arange(0x7C01, dtype=np.uint16).view(float16).astype(float64).clip(max=65536)
+    ties = (halves[:-1] + halves[1:]) / 2
+    x = np.concatenate([ties, np.nextafter(ties, 0), -np.nextafter(ties, np.inf), [np.nan, np.inf, 1e300, 1e-300]])
+    (actual,) = compiled(lambda x: x.astype(float16), x, target=on_host(TARGETS[number]))
+    with np.errstate(over="ignore"):
+        np.testing.assert_array_equal(actual, x.astype(float16))
