@@ -1,5 +1,6 @@
 """Narrow activations with float32 weights, as autocast gives them to each method of a product."""
 
+import numpy as np
 import pytest
 
 from corundum.ir.dtypes import bfloat16, float16
@@ -61,3 +62,11 @@ def test_large_matrices_are_widened_block_by_block(rows, depth, columns, number)
     a, b = normal(*rows, depth, dtype=(bfloat16, float16)[number % 2]), normal(depth, columns)
     assert "widen" not in labels(planned(MatMul(), a, b)[0])
     assert_matches_float64(MatMul(), a, b, target=on_host(TARGETS[number]))
+
+
+@pytest.mark.parametrize("method", CASES)
+def test_images_that_repeat_one_pixel(method):
+    """As the gradient of a global average does. A wide copy of it must still have its channels side by side."""
+    passes, x, weight, grad = three_passes(method, bfloat16)
+    x, grad = (np.broadcast_to(image[:, :, :1, :1].copy(), image.shape) for image in (x, grad))
+    assert_matches_float64(passes, x, weight, grad)

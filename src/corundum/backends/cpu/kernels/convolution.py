@@ -62,7 +62,7 @@ def transposed_convolution(
     """The pixels that agree in their position modulo the stride form a plain convolution with some of the taps."""
     window = primitive.window
     if max(window.stride) > 1 and primitive.groups == 1:  # Once, and not for each phase.
-        y = in_working_dtype(steps, y)
+        y = in_working_dtype(steps, y, 1)
     groups, *whole, channels, filters = axes_of(_by_group(weight, primitive.groups))
     if lines := Lines.of(steps.target, y, window, chain.shape, primitive.groups, transposed=True):
         depthwise(steps, chain, y, restride(weight, groups, *whole, filters, channels), lines)
@@ -152,7 +152,7 @@ def _correlate(steps: Steps, chain: Chain, x: Place, matrices: Place, window: Wi
         for group in range(groups)
     ):
         return
-    x, taps, joined = _joined_taps(steps, as_rows(steps, x, window.taps), window, chain.shape[2:], groups)
+    x, taps, joined = _joined_taps(steps, as_rows(steps, x, 1, window.taps), window, chain.shape[2:], groups)
     tile = Tile.for_columns(steps.target, working(x.spec.dtype), filters)
     packed = tile.pack(steps, matrices, stacked=1)
     stack = Stack(groups, Walk((), (channels,)), Walk.along(packed, [0]), in_columns=True)

@@ -51,6 +51,7 @@ def matmul(steps: Steps, primitive: MatMul, chain: Chain, a: Place, b: Place) ->
     single = prod(b.shape[:-2]) == 1
     own_rows = rows if single else [column - 1]
     unpacked = Unpacked.of(b, prod(chain.shape[axis] for axis in own_rows))
-    a, b = spread(as_rows(steps, a)), spread(b) if unpacked else spread(tile.pack(steps, b, b.spec.ndim - 2), 3)
+    a = spread(as_rows(steps, a, a.spec.ndim - 1))
+    b = spread(b) if unpacked else spread(tile.pack(steps, b, b.spec.ndim - 2), 3)
     stack = Stack() if single else Stack(size, Walk.along(a, stacked), Walk.along(b, stacked))
     multiply(steps, chain, rows, column, a, Taps.single(Walk.along(a, own_rows)), a.shape[-1], b, tile, stack, unpacked)

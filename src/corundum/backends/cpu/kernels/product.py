@@ -144,9 +144,9 @@ class Product:
         return table
 
 
-def as_rows(steps: Steps, a: Place, taps: int = 1) -> Place:
+def as_rows(steps: Steps, a: Place, inner: int, taps: int = 1) -> Place:
     """`a` as `multiply` takes it. Narrow floats stay if the kernel can widen them, and a copy would leave the cache."""
-    return a if taps == 1 and a.spec.size > _COPIED_ELEMENTS else in_working_dtype(steps, a)
+    return a if taps == 1 and a.spec.size > _COPIED_ELEMENTS else in_working_dtype(steps, a, inner)
 
 
 def multiply(

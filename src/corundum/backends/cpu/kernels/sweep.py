@@ -127,11 +127,12 @@ def copy(steps: Steps, source: Place, destination: Place, label: str = "copy") -
         sweep(steps, chain, *split_axes(chain, order_of(destination.strides)))
 
 
-def in_working_dtype(steps: Steps, place: Place) -> Place:
-    """`place`, or a float32 copy of it if it holds narrow floats."""
+def in_working_dtype(steps: Steps, place: Place, inner: int) -> Place:
+    """`place`, or if it holds narrow floats a float32 copy, which is contiguous along the axis `inner`."""
     if working(place.spec.dtype) == place.spec.dtype:
         return place
-    wide = Place.new(place.spec.with_dtype(float32), order_of(place.strides))
+    outer = [axis for axis in order_of(place.strides) if axis != inner]  # Broadcast axes could otherwise come last.
+    wide = Place.new(place.spec.with_dtype(float32), (*outer, inner))
     copy(steps, place, wide, "widen")
     return wide
 
