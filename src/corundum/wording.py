@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 
 
+def quantity(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def some_of(names: Iterable[str], most: int = 8) -> str:
     """The first few names, and a count of the others."""
     shown = list(names)

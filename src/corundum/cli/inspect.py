@@ -7,9 +7,10 @@ from typer import Option
 
 from corundum.cli.models import open_model
 from corundum.cli.options import ModelArgument, ShapesOption, WeightsOption, parse_shapes
-from corundum.cli.terminal import printable, quantity, say
+from corundum.cli.terminal import printable, say
 from corundum.compiler.report import table
 from corundum.ir.spec import Shape
+from corundum.wording import quantity
 
 
 def inspect(

@@ -12,9 +12,9 @@ import numpy as np
 from typer import Argument, BadParameter, Option
 
 from corundum.cli.models.model import THRESHOLD
-from corundum.cli.terminal import quantity
 from corundum.ir.dtypes import Array, float32
 from corundum.ir.spec import Shape
+from corundum.wording import quantity
 
 _MOST_ELEMENTS = 2**31
 

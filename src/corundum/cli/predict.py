@@ -31,11 +31,12 @@ from corundum.cli.options import (
 from corundum.cli.pictures import find_pictures, place_drawings, read_labels
 from corundum.cli.progress import Counting
 from corundum.cli.tables import predict_tables
-from corundum.cli.terminal import CommandError, complain, explained, quantity, say
+from corundum.cli.terminal import CommandError, complain, explained, say
 from corundum.cli.texts import continue_texts
 from corundum.data.images import read_image
 from corundum.ir.errors import FormatError
 from corundum.models.predictor import Predictor
+from corundum.wording import quantity
 
 Fit = StrEnum("Fit", ["crop", "stretch", "letterbox"])
 

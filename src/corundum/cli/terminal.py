@@ -34,7 +34,3 @@ def complain(kind: str, message: object) -> None:
 
 def explained(error: Exception) -> str:
     return f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else str(error)
-
-
-def quantity(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -17,7 +17,7 @@ from corundum.backends import backend_for
 from corundum.backends.cpu import get_num_threads
 from corundum.cli.options import DecimalOption, DeviceOption, Levels, MeanOption, ScaleOption, StdOption, parse_size
 from corundum.cli.origins import find_origin
-from corundum.cli.terminal import quantity, say
+from corundum.cli.terminal import say
 from corundum.data import Pixels, Splits, fashion_mnist, open_data
 from corundum.data.pixels import AUGMENTATIONS
 from corundum.distributed import get_local_rank
@@ -28,6 +28,7 @@ from corundum.training.folder import RunFolder
 from corundum.training.metrics import summary
 from corundum.training.ranks import Ranks
 from corundum.training.schedules import CURVES
+from corundum.wording import quantity
 
 Task = StrEnum("Task", ["classification", "regression"])
 Curve = StrEnum("Curve", list(CURVES))  # type: ignore[misc]
@@ -211,10 +212,10 @@ def _introduction(model: Predictor, splits: Splits, trained: bool) -> list[str]:
     if data.task == "text":
         samples = f"{quantity(count, 'window')} of {shape} characters, from an alphabet of {data.outputs:,}"
     else:
-        pictures = isinstance(data.inputs, Pixels)
-        samples = (
-            f"{quantity(count, 'image')} of {shape}" if pictures else f"{quantity(count, 'row')} of {shape} features"
-        )
+        if isinstance(data.inputs, Pixels):
+            samples = f"{quantity(count, 'image')} of {shape}"
+        else:
+            samples = f"{quantity(count, 'row')} of {shape} feature{'s' * (shape != '1')}"
         samples += f" in {data.outputs:,} classes" if data.classes else f" to predict the quantity {data.target.name}"
     return [
         f"{'Fine-tuning' if trained else 'Training'} {model.architecture} ({sizes}) on {splits.name}",

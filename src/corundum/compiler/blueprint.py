@@ -19,6 +19,7 @@ from corundum.ir.dtypes import is_floating
 from corundum.ir.graph import Graph, Output
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Form, Spec
+from corundum.wording import quantity
 
 
 def make_plan(graph: Graph, backend: Backend) -> Plan:
@@ -140,7 +141,9 @@ class Blueprint:
         return self._backend.from_numpy(array, share=True)
 
     def __repr__(self) -> str:
-        return f"<Blueprint of {self.kernels} kernels, {self.flops:,} FLOPs, arena {self.arena_bytes:,} bytes>"
+        return (
+            f"<Blueprint of {quantity(self.kernels, 'kernel')}, {self.flops:,} FLOPs, arena {self.arena_bytes:,} bytes>"
+        )
 
 
 def one_node(primitive: Primitive, forms: Sequence[Form], backend: Backend) -> Blueprint:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from corundum.compiler.plan import Place, Plan, Role, Step
 from corundum.ir.primitive import Kind
 from corundum.ir.spec import channels_last, dense_strides, filters_last, order_of
+from corundum.wording import quantity
 
 
 class KernelTime(NamedTuple):
@@ -73,6 +74,6 @@ def explain(plan: Plan) -> str:
         rows.append((str(number), _phase(step), str(step.chunks), label, writes))
     hosts = sum(step.launch is None for step in plan.steps)
     return (
-        f"{table(rows, right=(0, 2))}\n{len(plan.steps) - hosts} kernels, {hosts} host steps; "
+        f"{table(rows, right=(0, 2))}\n{quantity(len(plan.steps) - hosts, 'kernel')}, {quantity(hosts, 'host step')}; "
         f"arena {plan.nbytes[Role.ARENA]:,} bytes; {plan.nbytes[Role.KEPT]:,} bytes prepared once"
     )

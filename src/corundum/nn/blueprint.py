@@ -16,6 +16,7 @@ from corundum.tensor import Tensor, compile, enable_grad, no_grad, plan
 from corundum.tensor.modes import modes
 from corundum.tensor.structure import flatten
 from corundum.tensor.tape import link_of, propagate
+from corundum.wording import quantity
 
 if TYPE_CHECKING:
     from corundum.nn.module import Module
@@ -108,8 +109,9 @@ class ModuleBlueprint(Blueprint):
         for path, kind, shapes, parameters, _ in self.layers:
             rows.append((path, kind, ", ".join(str(list(shape)) for shape in shapes), f"{parameters:,}"))
         totals = (
-            f"{'Training' if self.training else 'Inference'}: {self.parameters:,} parameters, {self.kernels} kernels, "
-            f"{self.flops:,} FLOPs, {self.bytes_moved:,} bytes moved, arena {self.arena_bytes:,} bytes"
+            f"{'Training' if self.training else 'Inference'}: {quantity(self.parameters, 'parameter')}, "
+            f"{quantity(self.kernels, 'kernel')}, {self.flops:,} FLOPs, "
+            f"{self.bytes_moved:,} bytes moved, arena {self.arena_bytes:,} bytes"
         )
         return f"{table(rows, right=(3,))}\n{totals}"
 

@@ -9,13 +9,14 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from corundum import nn
-from corundum.cli.terminal import CommandError, quantity
+from corundum.cli.terminal import CommandError
 from corundum.data import Quantities
 from corundum.ir.dtypes import Array, DType
 from corundum.ir.spec import Shape
 from corundum.nn.blueprint import Layer, ModuleBlueprint
 from corundum.storage import files
 from corundum.tensor import Tensor, asarray, compile, no_grad
+from corundum.wording import quantity
 
 Scaling = Callable[[Array], Array]
 """From a picture's bytes, `[height, width, channels]`, to a network's numbers, `[channels, height, width]`."""
