@@ -62,11 +62,11 @@ def test_relative_error_of_pairs(name, dtype, limit, run):
 @pytest.mark.parametrize("dtype", [cr.float32, cr.float64])
 def test_whole_results_are_exact(dtype, run):
     def results(n, twos, tens):
-        return cr.log2(twos), cr.log10(tens), cr.hypot(5 * n, 12 * n) / 13, cr.gamma(n + 1)
+        return cr.log2(twos), cr.log10(tens), cr.cbrt(n * n * n), cr.hypot(5 * n, 12 * n) / 13, cr.gamma(n + 1)
 
     n = np.arange(11)
     *counts, factorials = run(results)(*(cr.asarray(x, dtype=dtype) for x in (n, 2**n, 10**n)))
-    assert [count.tolist() for count in counts] == [n.tolist()] * 3
+    assert [count.tolist() for count in counts] == [n.tolist()] * 4
     assert factorials.tolist() == [math.factorial(each) for each in n]
 
 

@@ -1,7 +1,7 @@
 """Roots, powers, exponentials and their kin."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -9,6 +9,11 @@ from corundum.ir.dtypes import Array, float64
 from corundum.ir.operand import Element, Operand
 from corundum.ir.primitive import Draw, Gradients, Keeps, Precision, Sample
 from corundum.primitives.elementwise import POSITIVE, Elementwise, where
+
+
+def _in_float64(primitive: Elementwise, x: Array) -> Any:
+    """For results that should be whole: NumPy's float32 code for AVX-512 misses them by a unit in the last place."""
+    return type(primitive).function(x, dtype=float64)
 
 
 class Library(Elementwise):
@@ -30,6 +35,7 @@ class Sqrt(Library):
 class Cbrt(Elementwise):
     function, keeps, costly = np.cbrt, Keeps.OUTPUTS, True
     samples = (Sample(POSITIVE), Sample(Draw((5, 19), -9, -1)))
+    reference = _in_float64
 
     def formula(self, x: Element) -> Element:
         guess = (abs(x).call("log") / 3).call("exp")
@@ -69,6 +75,7 @@ class _LogToBase(Library):
 
     base: ClassVar[int]
     precision, samples = Precision.WIDE, Sqrt.samples
+    reference = _in_float64
 
     def formula(self, x: Element) -> Element:
         if x.dtype == float64:
