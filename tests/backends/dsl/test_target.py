@@ -12,6 +12,7 @@ from corundum.backends.dsl.kernel import generate
 from corundum.compiler.plan import Place
 from corundum.ir.dtypes import bfloat16, float16, float32
 from corundum.primitives.convolution import Convolution, ConvolutionWeightGradient
+from corundum.primitives.matmul import MatMul
 from corundum.primitives.pooling import MaxPool
 from corundum.primitives.softmax import Softmax
 from corundum.primitives.transcendental import Erf
@@ -26,16 +27,19 @@ def test_features_decide_the_target():
     assert NAMES == ["AVX2", "AVX-512", "NEON", "plain"]
     assert [(tile.rows, tile.columns) for tile in (Tile.for_columns(t, float32, 768) for t in TARGETS)] == [
         (6, 16),
-        (8, 48),
+        (8, 32),
         (8, 12),
         (6, 8),
     ]
 
 
+@pytest.mark.parametrize("shallow", [False, True], ids=["shared", "shallow"])
 @pytest.mark.parametrize(("target", "multiply"), list(zip(TARGETS, MULTIPLY, strict=True)), ids=NAMES)
-def test_the_tile_keeps_its_totals_in_registers(target, multiply):
-    tile = Tile.for_columns(target, float32, 64)
-    blocks = re.split(r"^\.LBB\w+:", llvm.assembly(generate(tile, target), target), flags=re.MULTILINE)
+def test_the_tile_keeps_its_totals_in_registers(target, multiply, shallow):
+    launch = planned(MatMul(), normal(301, 64), normal(64, 64), backend=CpuBackend(target))[0]._plan.steps[-1].launch
+    tile = launch.kernel.tile
+    source = generate(launch.entry if shallow else tile, target)
+    blocks = re.split(r"^\.LBB\w+:", llvm.assembly(source, target), flags=re.MULTILINE)
     hottest = max(blocks, key=lambda block: len(re.findall(multiply, block)))
     assert len(re.findall(multiply, hottest)) >= 4 * tile.rows * tile.vectors
     if target.name != "plain":  # Without multiply-add, a product needs one more register.

@@ -13,6 +13,8 @@ from corundum.backends.dsl.target import Target
 from corundum.backends.dsl.value import Index, Value, constant
 from corundum.ir.dtypes import DType, Number, int32, int64
 
+_WIDE_REGISTERS = {32: "+avx2", 64: "+avx512f"}
+
 
 class Variable:
     """A value that loops and branches may change. LLVM keeps it in a register."""
@@ -99,10 +101,10 @@ class Kernel:
 
     def in_order(self, vector: Value) -> Value:
         """The same vector, computed before any later load: LLVM's own order can need more registers than there are."""
-        target, size = self.target, vector.lanes * vector.dtype.itemsize
-        if not target.is_x86 or size != 32 or "+avx2" not in target.features:  # Only AVX2 is so short of them.
+        feature = _WIDE_REGISTERS.get(vector.lanes * vector.dtype.itemsize)
+        if feature not in self.target.features.split(","):
             return vector
-        return vector.like(f'call {vector.type} asm sideeffect "", "=x,0,~{{memory}}"({vector}) nounwind')
+        return vector.like(f'call {vector.type} asm sideeffect "", "=v,0,~{{memory}}"({vector}) nounwind')
 
     def leave(self, result: Index = 0) -> None:
         self.perform(f"ret {self.index(result)}")

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.kernels.shallow import Shallow
 from corundum.ir.dtypes import bfloat16, float16, float32, float64
 from corundum.primitives.elementwise import Relu
@@ -60,9 +61,10 @@ def test_nan_stays_in_its_row_and_column():
     np.testing.assert_array_equal(np.isfinite(compiled(MatMul(), a, b)[0]), np.isfinite(a @ b))
 
 
+@pytest.mark.parametrize("target", TARGETS, ids=[target.name for target in TARGETS])
 @pytest.mark.parametrize("shapes", [((1, 2048), (2048, 4096)), ((49, 512), (512, 2048)), ((128, 9216), (9216, 128))])
-def test_a_large_product_has_chunks_for_64_cores(shapes):
-    blueprint, _ = planned(MatMul(), *(np.empty(shape, float32) for shape in shapes))
+def test_a_large_product_has_chunks_for_64_cores(shapes, target):
+    blueprint, _ = planned(MatMul(), *(np.empty(shape, float32) for shape in shapes), backend=CpuBackend(target))
     assert max(step.chunks for step in blueprint._plan.steps if step.flops) >= 55
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from corundum.backends.cpu import get_num_threads, set_num_threads
+from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.runtime import cache
 from corundum.ir.dtypes import bfloat16, float32, float64, working
 from corundum.primitives.cells import Elman, LongShortTerm, ResetAfter, ResetBefore
@@ -52,7 +53,8 @@ def loops(blueprint):
     ],
 )
 def test_both_loops_however_they_are_cut(target, function_and_arrays, rounds):
-    assert loops(planned(*function_and_arrays)[0])[0].launch.rounds == rounds
+    blueprint, _ = planned(*function_and_arrays, backend=CpuBackend(TARGETS[target]))
+    assert loops(blueprint)[0].launch.rounds == rounds
     assert_matches_float64(*function_and_arrays, target=on_host(TARGETS[target]))
 
 
@@ -77,10 +79,12 @@ def test_other_steps_batches_and_directions_need_no_new_code():
     assert set(cache._loaded) == known
 
 
+@pytest.mark.parametrize("target", TARGETS, ids=[target.name for target in TARGETS])
 @pytest.mark.parametrize(("batch", "units"), [(1, 2048), (64, 512), (4096, 64)])
-def test_a_large_recurrence_has_chunks_for_64_cores(batch, units):
+def test_a_large_recurrence_has_chunks_for_64_cores(batch, units, target):
     shapes = (2, batch, 3 * units), (1, batch, units), (3 * units, units), (3 * units,)
-    blueprint, _ = planned(Recurrence(ResetAfter()), *(np.zeros(shape, float32) for shape in shapes))
+    arrays = (np.zeros(shape, float32) for shape in shapes)
+    blueprint, _ = planned(Recurrence(ResetAfter()), *arrays, backend=CpuBackend(target))
     assert loops(blueprint)[0].chunks >= 55
 
 

@@ -12,8 +12,6 @@ from corundum.backends.dsl.kernel import Kernel
 from corundum.backends.dsl.pointer import Pointer
 from corundum.backends.dsl.value import Index, Value, transpose
 
-_SQUARE = 8  # The side of what is transposed in registers.
-
 
 class Matrix(NamedTuple):
     """Elements of a row lie `step` apart, and rows `stride` apart."""
@@ -105,7 +103,7 @@ class Blocks:
         self, source: Matrix, rows: Value, width: Index, out: Matrix, convert: Callable[[Value], Value] | None = None
     ) -> None:
         """Make the first rows of `source` the columns of the panel `out`. The last also fills any spare ones."""
-        k, size = self.k, min(self.tile.lanes, _SQUARE)
+        k, size = self.k, self.tile.lanes
         with k.loop(0, self.tile.columns, size) as first:
             starts = [source.at((first + number).minimum(rows - 1)) for number in range(size)]
             for column, lanes in k.vectors(0, width, size, width if isinstance(width, int) else None):

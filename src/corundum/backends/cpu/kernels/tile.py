@@ -25,6 +25,9 @@ TABLE_ROWS = 144
 BUSY_TOTALS = 8
 """Two multiply-adds start in each cycle, and each takes four."""
 
+NARROW_BYTES = 2 * CACHE_LINE
+"""Of a panel's row. Less of a wider panel's depth fits the first cache, and there are fewer panels to share out."""
+
 _MOST_ROWS = 8  # Each has its address in a general register.
 UNROLL = 4
 
@@ -82,7 +85,8 @@ class Tile:
     def cost(self) -> float:
         """The time of one multiply-add, relative to the peak: loads compete with them, and too few cannot overlap."""
         totals = self.rows * self.vectors
-        return max(1, 10 / totals) + 0.1 * (self.rows + 2 * self.vectors) / totals
+        wide = self.columns * self.dtype.itemsize > NARROW_BYTES
+        return max(1, 10 / totals) + 0.1 * (self.rows + 2 * self.vectors) / totals + 0.03 * wide
 
     def emit(self, k: Kernel) -> None:
         *fields, wish, last_wish = k.parameters(len(Block._fields) + 2)

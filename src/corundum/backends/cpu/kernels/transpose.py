@@ -29,7 +29,7 @@ class Transposition:
     destination_rest: Walk
 
     def emit(self, k: Kernel, given: Given) -> None:
-        size = min(k.target.lanes(working(given.source.dtype)), 8)
+        size = k.target.lanes(working(given.source.dtype))
         first = given.chunk * given.piece
         with k.loop(first, (first + given.piece).minimum(given.tiles)) as tile:
             counts = [ceil_divide(self.read, _TILE_READ), ceil_divide(self.written, _TILE_WRITTEN)]

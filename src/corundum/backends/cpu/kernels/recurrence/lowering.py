@@ -11,7 +11,7 @@ from corundum.backends.cpu.kernels.recurrence.forward import Forward
 from corundum.backends.cpu.kernels.recurrence.loop import Loop
 from corundum.backends.cpu.kernels.steps import CHUNK_FLOPS, CHUNKS, Steps, chunks_for, cut
 from corundum.backends.cpu.kernels.sweep import copy
-from corundum.backends.cpu.kernels.tile import Tile
+from corundum.backends.cpu.kernels.tile import NARROW_BYTES, Tile
 from corundum.backends.cpu.kernels.wishes import CACHE_LINE
 from corundum.backends.dsl.target import Target
 from corundum.compiler.plan import Layouts, Place
@@ -30,7 +30,6 @@ _ROUND_FLOPS = 300_000  # The least for a chunk of one round, whose threads are 
 _MOST_ROWS = 48  # Of a chunk, whose carry then shares the second cache with the weights.
 _MOST_NORMALIZED_ROWS = 1 << 14  # With a norm a chunk has the whole batch, whose products must fit its scratch memory.
 _FEWEST_ROWS, _MOST_VECTORS = 2, 4
-_LEAST_ROWS = 4  # Fewer take as long, as they wait for the weights.
 
 
 def check_lengths(steps: Steps, primitive: CheckLengths, chain: Chain, lengths: Place) -> None:
@@ -53,13 +52,18 @@ class Pieces(NamedTuple):
     units: tuple[int, int]
 
 
+def _least_rows(tile: Tile) -> int:
+    """Fewer take as long, as they wait for the weights. Wider vectors use those up sooner."""
+    return max(4, tile.lanes * tile.dtype.itemsize // 8)
+
+
 def _fills_tiles(tile: Tile, batch: int) -> bool:
     return batch >= 2 * _ENOUGH_CHUNKS * tile.rows
 
 
 def _cuts_batch(loop: Loop, batch: int) -> bool:
     nbytes = loop.cell.gates * loop.units**2 * loop.tile.dtype.itemsize
-    large = _ENOUGH_CHUNKS * _LEAST_ROWS if nbytes <= _CACHED_BYTES else CHUNKS * 2 * loop.tile.rows
+    large = _ENOUGH_CHUNKS * _least_rows(loop.tile) if nbytes <= _CACHED_BYTES else CHUNKS * 2 * loop.tile.rows
     return loop.epsilon is None and (nbytes <= _SMALL_BYTES or batch >= large)
 
 
@@ -69,14 +73,14 @@ def pieces(loop: Loop, steps: int, batch: int) -> Pieces:
     That takes small weights or a large batch. Otherwise the units are cut, so each thread reads only its own weights.
     """
     tile, weights = loop.tile, loop.cell.gates * loop.units**2
-    group, flops = max(tile.columns, loop.line), 2 * weights * max(batch, _LEAST_ROWS)
+    group, flops = max(tile.columns, loop.line), 2 * weights * max(batch, _least_rows(tile))
     # A power of two, which threads are likeliest to share evenly: in so short a round none can help another out.
     wanted = 1 << (chunks_for(flops // len(loop.cell.stages), _ROUND_FLOPS) - 1).bit_length()
     if loop.epsilon is not None:
         return Pieces((batch, 1), cut(loop.units, wanted, group))
     least = ceil_divide(batch, _MOST_ROWS)
     if _cuts_batch(loop, batch):
-        unit = tile.rows if _fills_tiles(tile, batch) else _LEAST_ROWS
+        unit = tile.rows if _fills_tiles(tile, batch) else _least_rows(tile)
         return Pieces(cut(batch, max(chunks_for(flops * steps, CHUNK_FLOPS), least), unit), (loop.units, 1))
     units = cut(loop.units, wanted, group)
     return Pieces(cut(batch, max(min(wanted // units[1], batch // (2 * tile.rows)), least), tile.rows), units)
@@ -95,9 +99,10 @@ def _widened(loop: Loop, target: Target, batch: int) -> Tile:
     tile, cut_finely = loop.tile, _cuts_batch(loop, batch) and not _fills_tiles(loop.tile, batch)
     if batch > _FEWEST_ROWS and not cut_finely:
         return tile
-    rows = _FEWEST_ROWS if batch <= _FEWEST_ROWS else _LEAST_ROWS
-    wide = replace(tile, rows=rows, vectors=min((target.vector_registers - 1) // (rows + 1), _MOST_VECTORS))
-    return wide if loop.units >= _ENOUGH_CHUNKS * wide.columns else tile
+    rows = _FEWEST_ROWS if batch <= _FEWEST_ROWS else _least_rows(tile)
+    vectors = min((target.vector_registers - 1) // (rows + 1), _MOST_VECTORS, NARROW_BYTES // target.vector_bytes)
+    wide = replace(tile, rows=rows, vectors=vectors)
+    return wide if vectors > tile.vectors and loop.units >= _ENOUGH_CHUNKS * wide.columns else tile
 
 
 def _matrices(loop: Loop, weight: Place, transposed: bool) -> Place:

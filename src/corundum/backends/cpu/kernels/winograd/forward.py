@@ -25,7 +25,7 @@ from corundum.compiler.plan import Place
 from corundum.ir.dtypes import float32
 from corundum.ir.spec import Shape, Spec
 
-_STRIP_BYTES = 4096  # Of one plane of the weights that a chunk transforms at a time.
+_STRIP = 64  # The channels of the weights that a chunk transforms at a time. With fewer, each product is too shallow.
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class Winograd:
             weights = given.weights + panel * (PLANES * plane)
             yield 0, channels, weights, plane, lambda number: weights + (number + 1) * plane
             return
-        size = ceil_divide(channels, ceil_divide(channels * tile.columns * float32.itemsize, _STRIP_BYTES))
+        size = ceil_divide(channels, ceil_divide(channels, _STRIP))
         plane, taps, tap = spread_plane(size * tile.columns), self.weights.taps, channels * tile.columns
         weights, table = scratch.floats(PLANES * plane), scratch.addresses(taps)
         with k.loop(0, channels, size) as start:
