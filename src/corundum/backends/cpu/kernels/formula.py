@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from corundum.backends.common.chain import Operation
 from corundum.backends.common.walk import Walk
-from corundum.backends.cpu.kernels.wishes import Wishes
+from corundum.backends.cpu.kernels.wishes import CACHE_LINE, Wishes
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.backends.dsl.kernel import Kernel
 from corundum.backends.dsl.pointer import Pointer
@@ -36,8 +36,10 @@ class Stream(NamedTuple):
     rows: Walk
     written: bool
 
-    def prefetch(self, row: Index, column: Index) -> None:
-        self.base.prefetch(self.rows.offset(row) + column, write=self.written)
+    def prefetch(self, row: Index, column: Index, elements: int) -> None:
+        start = self.base + (self.rows.offset(row) + column)
+        for offset in range(0, elements, CACHE_LINE // start.dtype.itemsize):
+            start.prefetch(offset, write=self.written)
 
 
 class Total:
@@ -144,7 +146,7 @@ class Formula:
         """Run a formula without reductions on a few results that are in registers, each with its column."""
         operands = Operands(k, self, given, row)
         for stream in self._streams(given) if ahead else ():
-            stream.prefetch(row + ahead, results[0][0])
+            stream.prefetch(row + ahead, results[0][0], sum(result.lanes for _, result in results))
         for column, result in results:
             registers = self._registers([result], operands.load(column, result.lanes))
             for sink, (register, (_, step)) in zip(operands.sinks, self.stores, strict=True):
@@ -182,7 +184,7 @@ class Formula:
 
         for column, lanes in k.vectors(*columns, self.lanes, self.columns):
             for stream in self._streams(given) if any(ahead) else ():
-                stream.prefetch(row + ahead[0], first + column + ahead[1])
+                stream.prefetch(row + ahead[0], first + column + ahead[1], lanes)
             results = (
                 [seeds.load(column, lanes)] if isinstance(seeds, Pointer) else seeds(column, lanes) if seeds else ()
             )
