@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from corundum.backends.common.chain import Operation
 from corundum.backends.common.walk import Walk
-from corundum.backends.cpu.kernels.wishes import CACHE_LINE, Wishes
+from corundum.backends.cpu.kernels.wishes import Wishes, prefetch_lines
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.backends.dsl.kernel import Kernel
 from corundum.backends.dsl.pointer import Pointer
@@ -37,9 +37,7 @@ class Stream(NamedTuple):
     written: bool
 
     def prefetch(self, row: Index, column: Index, elements: int) -> None:
-        start = self.base + (self.rows.offset(row) + column)
-        for offset in range(0, elements, CACHE_LINE // start.dtype.itemsize):
-            start.prefetch(offset, write=self.written)
+        prefetch_lines(self.base + (self.rows.offset(row) + column), elements, write=self.written)
 
 
 class Total:

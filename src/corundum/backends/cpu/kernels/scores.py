@@ -18,6 +18,7 @@ from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.formula import Access, Total
 from corundum.backends.cpu.kernels.steps import Steps, chunks_for, cut
 from corundum.backends.cpu.kernels.sweep import combine_parts, split_axes
+from corundum.backends.cpu.kernels.wishes import prefetch_lines
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.backends.dsl.functions import join_logarithm, split_logarithm
 from corundum.backends.dsl.kernel import Kernel
@@ -31,6 +32,7 @@ from corundum.primitives.binary_losses import LOWEST_LOG, BinaryScores
 from corundum.primitives.reductions import Sum
 
 _BLOCK_VECTORS = 8  # Even if all their roundings go one way, so few terms stay within a millionth in float32.
+_AHEAD = 1024  # Elements. Loads come in bursts here, which the processor does not foresee.
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,9 @@ class Scores:
         with k.loop(first // given.width, (last - 1) // given.width + 1) as row:
             operands = [(start + at.rows.offset(row), at.step) for start, at in ((given.p, self.p), (given.y, self.y))]
 
-            def load(column: Value, count: int) -> list[Value]:
+            def load(column: Value, count: int, ahead: int = 0) -> list[Value]:
+                for start in (start for start, step in operands if ahead and step == 1):
+                    prefetch_lines(start + (column + ahead), count)
                 loaded = (start.load(column * step, count, step) for start, step in operands)
                 return [values.astype(self.dtype).broadcast(count) for values in loaded]
 
@@ -70,7 +74,7 @@ class Scores:
             parts.store(given.chunk, total.value)
 
     def _hurry(
-        self, k: Kernel, scratch: Pointer, load: Callable[[Value, int], list[Value]], start: Value, stop: Value
+        self, k: Kernel, scratch: Pointer, load: Callable[..., list[Value]], start: Value, stop: Value
     ) -> tuple[list[Value], Value]:
         """The sums over whole vectors, and whether a special case has spoilt them."""
         lanes = _lanes(k.target, self.dtype)
@@ -78,7 +82,7 @@ class Scores:
         unusual = k.variable(self._bits(k.constant(0, self.dtype, lanes)))
         # Two loops, as the processor cannot look far enough ahead to overlap the turns of one so long.
         with k.loop(start, stop, lanes) as column:
-            p, y = load(column, lanes)
+            p, y = load(column, lanes, _AHEAD)
             error.value += abs(y - p)
             if self.wanted.loss:
                 unusual.value |= self._beyond_bounds(p)

@@ -71,6 +71,12 @@ class Wishes:
             self.add(base + walk.offset(row), joined.select(k.index(last - first) * elements, elements))
 
 
+def prefetch_lines(start: Pointer, elements: int, *, write: bool = False) -> None:
+    """Start fetching a few elements at once, in a loop that has no tile to grant wishes."""
+    for offset in range(0, elements, CACHE_LINE // start.dtype.itemsize):
+        start.prefetch(offset, write=write)
+
+
 def grant(k: Kernel, position: Value, end: Index) -> Value:
     """Start fetching the next few lines of a list, and return the new position in it."""
     for number in range(GRANTS):
