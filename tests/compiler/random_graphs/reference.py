@@ -10,7 +10,7 @@ from corundum.ir.spec import Spec
 from corundum.primitives.convolution import Windowed
 from corundum.primitives.elementwise import Clamp, Maximum, Minimum, Relu
 from corundum.primitives.indexing import Concat, Take
-from corundum.primitives.normalization import Normalize
+from corundum.primitives.normalization import Normalize, Standardize
 from corundum.primitives.ordering import Cumulative, Ranking
 from corundum.primitives.pooling import MaxPool
 from corundum.primitives.random import Random
@@ -120,6 +120,9 @@ class Perturbed(Reference):
         if isinstance(primitive, Windowed) and not np.isfinite(arrays[1]).all():
             # Padding times an infinite weight is NaN, or nothing if a kernel skips the padding.
             results = [np.where(self._noise(x.shape) > 0, np.nan, 0) for x in results]
+        elif isinstance(primitive, Standardize):
+            # Folded into a convolution's weights, an infinite scale gives infinities of both signs to add up.
+            results[0] = np.where(np.isinf(arrays[3]), np.nan, results[0])
         elif self.winograd and isinstance(primitive, Windowed) and dtype != float64:
             results[0] += WINOGRAD_ERROR * np.abs(results[0]).max(initial=0) * self._noise(specs[0].shape)
         results[0] += error * _cancelled(primitive, arrays, results) * self._noise(specs[0].shape)
