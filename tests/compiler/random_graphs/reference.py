@@ -10,6 +10,7 @@ from corundum.ir.spec import Spec
 from corundum.primitives.convolution import Windowed
 from corundum.primitives.elementwise import Clamp, Maximum, Minimum, Relu
 from corundum.primitives.indexing import Concat, Take
+from corundum.primitives.matmul import MatMul
 from corundum.primitives.normalization import Normalize, Standardize
 from corundum.primitives.ordering import Cumulative, Ranking
 from corundum.primitives.pooling import MaxPool
@@ -80,6 +81,7 @@ class Perturbed(Reference):
     def __init__(self, run, winograd):
         super().__init__()
         self.generator, self.sign, self.winograd = np.random.default_rng(run // 2), (-1) ** run, winograd
+        self.picked = False
 
     def _noise(self, shape):
         """A common part as well, since the errors of a long sum's terms need not cancel."""
@@ -105,6 +107,7 @@ class Perturbed(Reference):
         if primitive.kind is Kind.VIEW:
             return primitive.compute(arrays, specs)
         arrays = [self._flushed(array) for array in arrays]
+        self.picked |= isinstance(primitive, Take)
         inexact = _is_inexact(primitive) and is_floating(specs[0].dtype)
         results = self._inexactly(primitive, arrays, specs) if inexact else primitive.compute(arrays, specs)
         if inexact or isinstance(primitive, _EITHER_ZERO):
@@ -123,6 +126,9 @@ class Perturbed(Reference):
         elif isinstance(primitive, Standardize):
             # Folded into a convolution's weights, an infinite scale gives infinities of both signs to add up.
             results[0] = np.where(np.isinf(arrays[3]), np.nan, results[0])
+        elif isinstance(primitive, MatMul) and self.picked and any(np.isinf(array).any() for array in arrays):
+            # The gradients of a row's picks are added before they meet its infinity, so none cancels another.
+            results[0] = np.where(np.isnan(results[0]), np.inf, results[0])
         elif self.winograd and isinstance(primitive, Windowed) and dtype != float64:
             results[0] += WINOGRAD_ERROR * np.abs(results[0]).max(initial=0) * self._noise(specs[0].shape)
         results[0] += error * _cancelled(primitive, arrays, results) * self._noise(specs[0].shape)
