@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from corundum.backends.cpu.backend import CpuBackend
@@ -10,12 +11,12 @@ from corundum.backends.cpu.runtime.pool import Driver, Worker
 from corundum.backends.dsl import llvm
 from corundum.backends.dsl.kernel import generate
 from corundum.compiler.plan import Place
-from corundum.ir.dtypes import bfloat16, float16, float32
+from corundum.ir.dtypes import bfloat16, float16, float32, float64, int64, uint8, uint64
 from corundum.primitives.convolution import Convolution, ConvolutionWeightGradient
 from corundum.primitives.matmul import MatMul
 from corundum.primitives.pooling import MaxPool
 from corundum.primitives.softmax import Softmax
-from corundum.primitives.transcendental import Erf
+from corundum.primitives.transcendental import Erf, Tanh
 from corundum.primitives.window import window
 from graphs import TARGETS, normal, planned
 
@@ -44,6 +45,19 @@ def test_the_tile_keeps_its_totals_in_registers(target, multiply, shallow):
     assert len(re.findall(multiply, hottest)) >= 4 * tile.rows * tile.vectors
     if target.name != "plain":  # Without multiply-add, a product needs one more register.
         assert not re.search(r"mm\d+, -?\d*\(%rsp\)|st[rp]\s+q\d+.*\[sp", hottest)
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=NAMES)
+def test_no_conversion_calls_the_compilers_run_time_library(target):
+    """Its functions begin with two underscores, and LLVM ends the process when it cannot find one."""
+
+    def conversions(*arrays):
+        narrowed = [y.astype(dtype) for x in arrays for y in (x, x.astype(float32)) for dtype in (float16, bfloat16)]
+        return [Tanh()(x) for x in narrowed] + [x.astype(dtype) for x in narrowed[:2] for dtype in (float64, int64)]
+
+    arrays = [np.ones((3, 33), dtype) for dtype in (float64, int64, uint64, uint8)]
+    for step in planned(conversions, *arrays, backend=CpuBackend(target))[0]._plan.steps:
+        assert not re.findall(r"\b__[a-z]\w+", llvm.assembly(generate(step.launch.entry, target), target))
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=NAMES)

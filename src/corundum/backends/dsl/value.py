@@ -189,7 +189,10 @@ class Value:
             operation = "sitofp" if old.kind == "i" else "uitofp"
         else:
             operation = "trunc" if dtype.itemsize < old.itemsize else "sext" if old.kind == "i" else "zext"
-        return self.like(f"{operation} {self} to {wanted}", dtype)
+        converted = self.like(f"{operation} {self} to {wanted}", dtype)
+        # LLVM might go on to float16 in one step, by a run-time library that a Python process need not have.
+        fenced = operation == "fptrunc" and self.writer.target.is_x86
+        return converted.intrinsic("arithmetic.fence") if fenced else converted
 
     def _rounded_to_odd(self) -> "Value":
         """This float64 with float32's digits, the last of them set if any were lost, so that no tie arises."""
