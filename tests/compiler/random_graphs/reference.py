@@ -7,6 +7,7 @@ from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.ir.dtypes import float64, is_floating, working
 from corundum.ir.primitive import Kind
 from corundum.ir.spec import Spec
+from corundum.primitives.attention import Attention
 from corundum.primitives.convolution import Windowed
 from corundum.primitives.elementwise import Clamp, Maximum, Minimum, Relu
 from corundum.primitives.indexing import Concat, Take
@@ -120,9 +121,12 @@ class Perturbed(Reference):
         wide = [spec.with_dtype(float64) if is_floating(spec.dtype) else spec for spec in specs]
         results = primitive.compute([self._shaken(array, error) for array in arrays], wide)
         results = [self._shaken(array, error) for array in results]
+        if isinstance(primitive, Normalize) and dtype == float64:  # No wider type holds its statistics' long sums.
+            terms = specs[0].size / max(specs[1].size, 1)
+            results[1:] = [self._shaken(array, terms**0.5 * np.finfo(dtype).eps) for array in results[1:]]
         if isinstance(primitive, Windowed) and not np.isfinite(arrays[1]).all():
             # Padding times an infinite weight is NaN, or nothing if a kernel skips the padding.
-            results = [np.where(self._noise(x.shape) > 0, np.nan, 0) for x in results]
+            results = [np.full(x.shape, np.nan if self.sign > 0 else 0.0) for x in results]
         elif isinstance(primitive, Standardize):
             # Folded into a convolution's weights, an infinite scale gives infinities of both signs to add up.
             results[0] = np.where(np.isinf(arrays[3]), np.nan, results[0])
@@ -131,5 +135,7 @@ class Perturbed(Reference):
             results[0] = np.where(np.isnan(results[0]), np.inf, results[0])
         elif self.winograd and isinstance(primitive, Windowed) and dtype != float64:
             results[0] += WINOGRAD_ERROR * np.abs(results[0]).max(initial=0) * self._noise(specs[0].shape)
+        if isinstance(primitive, Attention):  # A weight that is flushed takes its share of the values with it.
+            results[0] += UNDERFLOW * np.finfo(dtype).tiny * self._noise(specs[0].shape)
         results[0] += error * _cancelled(primitive, arrays, results) * self._noise(specs[0].shape)
         return [np.asarray(array).astype(spec.dtype) for array, spec in zip(results, specs, strict=True)]
