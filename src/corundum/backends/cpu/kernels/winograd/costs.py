@@ -51,7 +51,8 @@ class Problem(NamedTuple):
 
     @property
     def direct(self) -> float:
-        return self.products(self.batch * prod(self.positions), self.size**2 * self.channels)
+        depth = self.size**2 * self.channels
+        return self.products(self.batch * prod(self.positions), depth) + _traffic(depth * self.filters * 4)
 
     def vectors(self, channels: int) -> int:
         return ceil_divide(channels, self.tile.lanes)
