@@ -42,6 +42,7 @@ def loops(blueprint):
         (0, case(Elman("relu"), 3, 2, 403, reverse=True), 3),
         (0, case(LongShortTerm(), 3, 1, 200, dtype=float64), 3),
         (0, case(ResetAfter(), 3, 1, 270, "lengths"), 3),
+        (1, case(ResetAfter(), 3, 2, 270, "lengths"), 3),
         (0, case(LongShortTerm(), 3, 35, 203, "lengths", batch_first=True), 1),
         (3, case(LongShortTerm(), 2, 33, 112), 1),
         (1, case(LongShortTerm(), 5, 61, 37, "lengths", reverse=True), 1),

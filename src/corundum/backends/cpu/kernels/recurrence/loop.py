@@ -47,6 +47,10 @@ class Loop:
         return self.cell.carried
 
     @property
+    def weight_bytes(self) -> int:
+        return self.cell.gates * self.units**2 * self.tile.dtype.itemsize
+
+    @property
     def line(self) -> int:
         return CACHE_LINE // self.tile.dtype.itemsize
 
@@ -127,12 +131,14 @@ class Share:
             gate < gates[-1], first + matrix
         )
         most = _SEGMENT_BYTES // (width * self.loop.tile.dtype.itemsize)
-        length = round_up(ceil_divide(units, ceil_divide(units, most)), self.loop.line)
+        segment = round_up(ceil_divide(units, ceil_divide(units, most)), self.loop.line)
+        once = self.rows <= self.loop.tile.rows  # One tile reads its panel once, in order.
+        length = once.select(k.index(units), segment)
         shift = round_ % 2 * given.batch * self.loop.stride + slot * self.loop.pitch
         with k.loop(0, units, length) as start:
             b = first + start * width
             ahead = following.unless(start + length < units, b + length * width)
-            ahead = ahead.unless(self.rows <= self.loop.tile.rows, b)  # One tile reads its panel once, in order.
+            ahead = ahead.unless(once, b)
             depth = (units - start).minimum(length)
             block = Block(self.rows, self.table, b, out, stride, depth, ahead, start + int(add), shift=shift + start)
             multiply_block(k, given, self.wishes, block)

@@ -62,7 +62,7 @@ def _fills_tiles(tile: Tile, batch: int) -> bool:
 
 
 def _cuts_batch(loop: Loop, batch: int) -> bool:
-    nbytes = loop.cell.gates * loop.units**2 * loop.tile.dtype.itemsize
+    nbytes = loop.weight_bytes
     large = _ENOUGH_CHUNKS * _least_rows(loop.tile) if nbytes <= _CACHED_BYTES else CHUNKS * 2 * loop.tile.rows
     return loop.epsilon is None and (nbytes <= _SMALL_BYTES or batch >= large)
 
@@ -100,9 +100,12 @@ def _widened(loop: Loop, target: Target, batch: int) -> Tile:
     if batch > _FEWEST_ROWS and not cut_finely:
         return tile
     rows = _FEWEST_ROWS if batch <= _FEWEST_ROWS else _least_rows(tile)
-    vectors = min((target.vector_registers - 1) // (rows + 1), _MOST_VECTORS, NARROW_BYTES // target.vector_bytes)
-    wide = replace(tile, rows=rows, vectors=vectors)
-    return wide if vectors > tile.vectors and loop.units >= _ENOUGH_CHUNKS * wide.columns else tile
+    vectors = min((target.vector_registers - 1) // (rows + 1), _MOST_VECTORS)
+    narrow = min(vectors, NARROW_BYTES // target.vector_bytes)
+    if batch > _FEWEST_ROWS or loop.weight_bytes > _CACHED_BYTES:  # Only the shortest rounds gain by fewer chunks.
+        vectors = narrow
+    pays = vectors > tile.vectors and loop.units >= _ENOUGH_CHUNKS * narrow * tile.lanes
+    return replace(tile, rows=rows, vectors=vectors) if pays else tile
 
 
 def _matrices(loop: Loop, weight: Place, transposed: bool) -> Place:
