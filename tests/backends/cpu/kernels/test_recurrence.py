@@ -59,6 +59,22 @@ def test_both_loops_however_they_are_cut(target, function_and_arrays, rounds):
     assert_matches_float64(*function_and_arrays, target=on_host(TARGETS[target]))
 
 
+@pytest.mark.parametrize(
+    ("target", "function_and_arrays"),
+    [
+        (1, case(LongShortTerm(), 3, 37, 200, "lengths", batch_first=True)),
+        (1, case(ResetBefore(), 3, 17, 190, reverse=True)),
+        (0, case(ResetAfter(), 3, 27, 210, "lengths")),
+    ],
+)
+def test_a_middling_batch_with_cached_weights_is_cut_by_samples_and_then_by_units(target, function_and_arrays):
+    blueprint, _ = planned(*function_and_arrays, backend=CpuBackend(TARGETS[target]))
+    for step in loops(blueprint):
+        assert step.launch.arguments["rows_outside"]
+        assert step.chunks > step.launch.arguments["inner_blocks"] > 1
+    assert_matches_float64(*function_and_arrays, target=on_host(TARGETS[target]))
+
+
 def test_results_do_not_depend_on_the_threads():
     blueprint, inputs = planned(*case(ResetAfter(), 40, 5, 150, "lengths"))
     assert all(step.launch.rounds >= 40 and step.chunks > 1 for step in loops(blueprint))

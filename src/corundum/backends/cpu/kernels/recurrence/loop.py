@@ -69,8 +69,8 @@ class Share:
 
     def __init__(self, k: Kernel, given: Given, loop: Loop) -> None:
         self.k, self.given, self.loop = k, given, loop
-        # Units are the outer axis, so that a thread's run of chunks has the same weights in every round.
-        column_block, row_block = unravel(given.chunk, [given.row_blocks])
+        (outer, inner), rows_outside = unravel(given.chunk, [given.inner_blocks]), given.rows_outside != 0
+        row_block, column_block = rows_outside.select(outer, inner), rows_outside.select(inner, outer)
         self.top, self.left = row_block * given.pieces[0], column_block * given.pieces[1]
         self.rows = (given.batch - self.top).minimum(given.pieces[0])
         self.right = (self.left + given.pieces[1]).minimum(loop.units)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from corundum.backends.common.places import ceil_divide, restride
+from corundum.backends.common.places import ceil_divide, restride, round_up
 from corundum.backends.cpu.kernels import indexing
 from corundum.backends.cpu.kernels.chain import Chain
 from corundum.backends.cpu.kernels.recurrence.backward import Backward
@@ -29,6 +29,7 @@ _ENOUGH_CHUNKS = 8  # With cached weights, more threads than this would lose in 
 _ROUND_FLOPS = 300_000  # The least for a chunk of one round, whose threads are spinning and have their weights.
 _MOST_ROWS = 48  # Of a chunk, whose carry then shares the second cache with the weights.
 _MOST_NORMALIZED_ROWS = 1 << 14  # With a norm a chunk has the whole batch, whose products must fit its scratch memory.
+_OWN_ROWS = 8  # So many hide the reading of cached weights.
 _FEWEST_ROWS, _MOST_VECTORS = 2, 4
 
 
@@ -50,6 +51,8 @@ class Pieces(NamedTuple):
 
     rows: tuple[int, int]
     units: tuple[int, int]
+    rows_outside: bool = False
+    """Whether a thread's run of chunks keeps to some samples, or else to some units."""
 
 
 def _least_rows(tile: Tile) -> int:
@@ -70,7 +73,8 @@ def _cuts_batch(loop: Loop, batch: int) -> bool:
 def pieces(loop: Loop, steps: int, batch: int) -> Pieces:
     """Chunks that have all the units need nothing from each other, and run the whole sequence in one launch.
 
-    That takes small weights or a large batch. Otherwise the units are cut, so each thread reads only its own weights.
+    That takes small weights or a large batch. Otherwise the units are cut. Threads that share out the units read only
+    their own weights, but pass each other the carry in every round, which costs more than reading cached weights.
     """
     tile, weights = loop.tile, loop.cell.gates * loop.units**2
     group, flops = max(tile.columns, loop.line), 2 * weights * max(batch, _least_rows(tile))
@@ -82,6 +86,9 @@ def pieces(loop: Loop, steps: int, batch: int) -> Pieces:
     if _cuts_batch(loop, batch):
         unit = tile.rows if _fills_tiles(tile, batch) else _least_rows(tile)
         return Pieces(cut(batch, max(chunks_for(flops * steps, CHUNK_FLOPS), least), unit), (loop.units, 1))
+    if loop.weight_bytes <= _CACHED_BYTES and (pairs := batch // (2 * round_up(_OWN_ROWS, tile.rows))):
+        rows = cut(batch, 2 * pairs)
+        return Pieces(rows, cut(loop.units, ceil_divide(wanted, rows[1]), group), rows_outside=True)
     units = cut(loop.units, wanted, group)
     return Pieces(cut(batch, max(min(wanted // units[1], batch // (2 * tile.rows)), least), tile.rows), units)
 
@@ -127,7 +134,7 @@ def _run(
     sequences = [place for place in chain.written if place != final]
     (length, batch), backward = primitive.time_major(sequences[0].shape), isinstance(loop, Backward)
     stages, carry = length * len(loop.cell.stages), Place.new(Spec((2, batch, loop.stride), loop.tile.dtype))
-    (row_piece, row_blocks), (unit_piece, unit_blocks) = pieces(loop, length, batch)
+    (row_piece, row_blocks), (unit_piece, unit_blocks), rows_outside = pieces(loop, length, batch)
     rounds, descends = stages + backward, primitive.reverse != backward
 
     def state(round_: int, number: int) -> Place:
@@ -149,7 +156,8 @@ def _run(
         "last_round": stages,
         "rounds_each": rounds if unit_blocks == 1 else 1,
         "pieces": [row_piece, unit_piece],
-        "row_blocks": row_blocks,
+        "inner_blocks": unit_blocks if rows_outside else row_blocks,
+        "rows_outside": int(rows_outside),
     }
     arguments |= {name: argument for name, argument in own.items() if argument is not None}
     chunks, launches = row_blocks * unit_blocks, rounds // arguments["rounds_each"]
