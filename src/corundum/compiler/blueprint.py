@@ -9,7 +9,7 @@ from corundum.compiler.backend import Backend, Executable, Storage
 from corundum.compiler.fuse import fuse
 from corundum.compiler.layout import choose_layouts
 from corundum.compiler.lookups import multiply_tables
-from corundum.compiler.memory import find_late, find_overwrites, plan_memory
+from corundum.compiler.memory import ALIGNMENT, find_late, find_overwrites, plan_memory
 from corundum.compiler.plan import Phase, Plan, Role, Step
 from corundum.compiler.report import KernelTime, Profile, explain
 from corundum.compiler.rewrite import decompose
@@ -135,7 +135,8 @@ class Blueprint:
     def _made_up(self, form: Form) -> Storage:
         (shape, dtype, _), strides = form
         reaches = [max(length - 1, 0) * step for length, step in zip(shape, strides, strict=True)]
-        memory = np.full(sum(map(abs, reaches)) + 1, 0.01 if is_floating(dtype) else 0, dtype)
+        memory = np.full(sum(map(abs, reaches)) + 1 + ALIGNMENT, 0.01 if is_floating(dtype) else 0, dtype)
+        memory = memory[-memory.ctypes.data % ALIGNMENT // dtype.itemsize :]  # As a tensor's would be.
         start = -sum(reach for reach in reaches if reach < 0)
         array = np.ndarray(shape, dtype, memory, start * dtype.itemsize, [step * dtype.itemsize for step in strides])
         return self._backend.from_numpy(array, share=True)

@@ -9,9 +9,9 @@ from typing import Protocol
 from corundum.backends.dsl import functions
 from corundum.backends.dsl.narrow import narrow, widen
 from corundum.backends.dsl.pointer import Pointer
-from corundum.backends.dsl.target import Target
+from corundum.backends.dsl.target import CACHE_LINE, Target
 from corundum.backends.dsl.value import Index, Value, constant
-from corundum.ir.dtypes import DType, Number, int32, int64
+from corundum.ir.dtypes import NARROW, DType, Number, bool_, int32, int64
 
 _WIDE_REGISTERS = {32: "+avx2", 64: "+avx512f"}
 
@@ -42,6 +42,7 @@ class Kernel:
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._declarations: dict[str, str] = {}
+        self._undrained = False
 
     def source(self, name: str) -> str:
         parameters = ", ".join(map(str, self._parameters))
@@ -165,6 +166,23 @@ class Kernel:
         else:
             with ExitStack() as loops:
                 yield tuple(loops.enter_context(self.loop(length)) for length in shape)
+
+    def store_uncached(self, start: Pointer, value: Value) -> None:
+        """Store past the caches, if the target gains by it and the value fills whole lines. A `drain` must follow."""
+        if not self.target.writes_uncached or start.dtype in NARROW or value.lanes * start.dtype.itemsize % CACHE_LINE:
+            start.store(0, value)
+            return
+        assert value.dtype == start.dtype != bool_, f"cannot store {value} as {start.dtype}"
+        misalignment, self._undrained = start.address % CACHE_LINE, True
+        with self.when(misalignment == 0):
+            self.perform(f"store {value}, ptr {start.text}, align {CACHE_LINE}, !nontemporal !{{i32 1}}")
+        with self.when(misalignment != 0):
+            start.store(0, value)
+
+    def drain(self) -> None:
+        """Wait for any uncached stores, which other threads might otherwise see after later ones."""
+        if self._undrained:
+            self.invoke("void", "llvm.x86.sse.sfence", [])
 
     def pause(self) -> None:
         """Rest for some tens of nanoseconds while waiting for another thread."""

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 from corundum.ir.dtypes import DType
 
+CACHE_LINE = 64
+
 
 @dataclass(frozen=True)
 class Target:
@@ -42,6 +44,15 @@ class Target:
     @property
     def converts_float16(self) -> bool:
         return self.is_arm or self.is_gpu or "+f16c" in self.features.split(",")
+
+    @property
+    def writes_uncached(self) -> bool:
+        """Whether to write past the caches what other cores will read.
+
+        AMD's Zen is slow to take back a line that another core has read, and no prefetch helps. On a Zen 4 that costs
+        8 ns, or 37 between two dies, where a line written straight to memory costs 3.
+        """
+        return self.cpu.startswith("znver")
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize

@@ -1,6 +1,7 @@
 """A file per family of kernels, and the table of which primitive has which."""
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from corundum.backends.common.places import joined_layouts
@@ -26,7 +27,7 @@ from corundum.backends.cpu.kernels.steps import Steps
 from corundum.backends.cpu.kernels.sweep import copy, reducing, split_axes, sweep
 from corundum.backends.cpu.kernels.tile import Tile
 from corundum.backends.dsl.target import Target
-from corundum.compiler.plan import Group, Layouts
+from corundum.compiler.plan import Group, Layouts, Phase
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Form, order_of, row_major
@@ -121,5 +122,7 @@ def lower(group: Group, target: Target, winograd: bool) -> Steps:
                 inputs = [group.places[value] for value in anchor.inputs]
                 _FAMILIES[type(anchor.primitive)].lower(steps, anchor.primitive, chain, *inputs)
             else:
+                if group.phase is Phase.COMMIT:  # An update ends in a weight, which all threads read in the next run.
+                    chain = chain.for_other_threads(target, [max(chain.stores, key=itemgetter(0))[1]])
                 sweep(steps, chain, *split_axes(chain, order))
     return steps

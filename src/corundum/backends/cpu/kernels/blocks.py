@@ -6,10 +6,11 @@ from typing import NamedTuple
 from corundum.backends.common.places import round_up
 from corundum.backends.cpu.kernels.scratch import Scratch
 from corundum.backends.cpu.kernels.tile import Block, Tile, multiply_block
-from corundum.backends.cpu.kernels.wishes import CACHE_LINE, Wishes
+from corundum.backends.cpu.kernels.wishes import Wishes
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.backends.dsl.kernel import Kernel
 from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.target import CACHE_LINE
 from corundum.backends.dsl.value import Index, Value, transpose
 
 

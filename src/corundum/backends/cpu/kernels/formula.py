@@ -109,6 +109,8 @@ class Formula:
     lanes: int
     columns: int | None
     """The length of a row, unless that is given at run time."""
+    uncached: tuple[int, ...] = ()
+    """The numbers of the stores that go past the caches."""
 
     def operation(self, register: int) -> Operation | None:
         number = register - len(self.seeds) - len(self.loads)
@@ -121,6 +123,7 @@ class Formula:
             Stream(base, access.rows, written=number >= len(self.loads))
             for number, (base, access) in enumerate(zip((*given.loads, *given.stores), accesses, strict=True))
             if isinstance(base, Pointer) and access.step == 1 and (self.columns is None or all(access.rows.strides))
+            if number - len(self.loads) not in self.uncached
         ][:_MOST_STREAMS]
 
     def wish(
@@ -193,6 +196,8 @@ class Formula:
                     along_row[number].add(value)
                 elif number in totals:
                     join_total(number, column * step, value, step)
+                elif number in self.uncached:
+                    k.store_uncached(operands.sinks[number] + column, value)
                 else:
                     operands.sinks[number].store(column * step, value, step)
         for number, total in along_row.items():

@@ -4,10 +4,10 @@ The depth is the batch, so it is long and known only at run time. The operands a
 chunk as it goes, or beforehand if many chunks need the same block.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import gcd, prod
-from typing import Any
+from typing import Any, TypeAlias
 
 from corundum.backends.common.places import ceil_divide, filled
 from corundum.backends.common.walk import Taps, Walk, unravel
@@ -31,6 +31,14 @@ from corundum.ir.spec import Spec
 _DEPTH = 128
 _LARGEST = (288, 192)  # The rows and columns of a chunk, whose blocks then share the second cache.
 
+Store: TypeAlias = Callable[[Pointer, Value], None]
+
+
+def _levels(given: Given, block: Value) -> tuple[Value, Value]:
+    """The first level of a block of the depth, and their count."""
+    start = block * given.block
+    return start, (given.depth - start).minimum(given.block)
+
 
 @dataclass(frozen=True)
 class Left:
@@ -44,9 +52,9 @@ class Left:
         return Segments(self.taps.window.taps, self.length, *given.segment).piece(strip)
 
     def copy(
-        self, k: Kernel, given: Given, member: Value, strip: Value, start: Value, count: Value, out: Pointer
+        self, k: Kernel, given: Given, member: Value, strip: Value, block: Value, out: Pointer, store: Store
     ) -> None:
-        first_tap, taps, shift, length = self.piece(given, strip)
+        (first_tap, taps, shift, length), (start, count) = self.piece(given, strip), _levels(given, block)
         a = given.a + self.members.offset(member)
         with k.loop(taps) as number:
             tap = unravel(first_tap + number, self.taps.window.size[1:])[: len(self.taps.image)]
@@ -54,7 +62,7 @@ class Left:
                 source = self.taps.address(a, given.zeros, self.taps.corner(start + level), tap) + shift
                 destination = out + (level * given.step + number * length)
                 for element, lanes in k.vectors(0, length, sweep_lanes(k.target), self.length):
-                    destination.store(element, source.load(element, lanes))
+                    store(destination + element, source.load(element, lanes))
 
     def wish(self, given: Given, wishes: Wishes, member: Value, strip: Value, levels: tuple[Value, Value]) -> None:
         if rows := self.taps.rows:  # Overlapping taps come mostly from the cache.
@@ -75,15 +83,15 @@ class Right:
         return strip * given.width, (strip * given.width + given.width).minimum(self.columns)
 
     def copy(
-        self, k: Kernel, given: Given, member: Value, strip: Value, start: Value, count: Value, out: Pointer
+        self, k: Kernel, given: Given, member: Value, strip: Value, block: Value, out: Pointer, store: Store
     ) -> None:
-        (left, right), step = self.piece(given, strip), self.access.step
+        (left, right), (start, count), step = self.piece(given, strip), _levels(given, block), self.access.step
         with k.loop(count) as level:
             source = given.b + self.members.offset(member) + self.access.rows.offset(start + level)
             destination = k.variable((out + level * self.panel).address)
             for column, lanes in k.vectors(left, right, self.panel, self.columns):
                 panel = Pointer.at(destination.value, out.dtype)
-                panel.store(0, source.load(column * step, lanes, step).broadcast(lanes))
+                store(panel, source.load(column * step, lanes, step).broadcast(lanes))
                 destination.value = (panel + count * self.panel).address
 
     def wish(self, given: Given, wishes: Wishes, member: Value, strip: Value, levels: tuple[Value, Value]) -> None:
@@ -102,11 +110,8 @@ class CopyAll:
         first = given.chunk * given.piece
         with k.loop(first, (first + given.piece).minimum(given.count)) as number:
             member, block, strip = unravel(number, [given.depth_blocks, given.strips])
-            start, out = (
-                block * given.block,
-                given.out + ((member * given.strips + strip) * given.depth_blocks + block) * given.size,
-            )
-            self.operand.copy(k, given, member, strip, start, (given.depth - start).minimum(given.block), out)
+            out = given.out + ((member * given.strips + strip) * given.depth_blocks + block) * given.size
+            self.operand.copy(k, given, member, strip, block, out, k.store_uncached)
 
 
 @dataclass(frozen=True)
@@ -131,7 +136,7 @@ class OuterProducts:
         out, table = scratch.floats(rows * given.width), scratch.addresses(rows)
         rooms = [scratch.floats(given.block * width) for width in (given.step, given.width)]
         with k.loop(first, last) as block:
-            count, ends = (given.depth - block * given.block).minimum(given.block), block + 1 == last
+            (_, count), ends = _levels(given, block), block + 1 == last
             wishes.clear()
             with k.when(ends):
                 self.formula.wish(given, wishes, first_row, rows, (left, right), first_column)
@@ -167,8 +172,7 @@ class OuterProducts:
     ) -> Pointer:
         if self.shared[side]:
             return self._shared(given, side, member, strip, block)[0]
-        start = block * given.block
-        self.operands[side].copy(k, given, member, strip, start, (given.depth - start).minimum(given.block), room)
+        self.operands[side].copy(k, given, member, strip, block, room, lambda start, value: start.store(0, value))
         return room
 
     def _wish(self, given: Given, wishes: Wishes, side: int, member: Value, strip: Value, block: Value) -> None:

@@ -54,10 +54,10 @@ def partition(
         parts = min(ceil_divide(wanted, blocks), max(most_parts, 1))
         cycles = depth * (rows * reading(column_cut[1]) + columns * reading(row_cut[1]))
         cycles += _PART_COST * parts * rows * columns if parts > 1 else 0
-        # Half the chunks are better than packing every panel once more.
+        # A quarter of the chunks are better than packing every panel once more.
         missing = max(wanted - blocks * parts, 0)
         packings = max(row_cut[1], ceil_divide(rows, TABLE_ROWS)) if packs else 0
-        return max(missing - wanted // 2, 0), packings, missing, cycles, Partition(row_cut, column_cut, parts)
+        return max(missing - wanted * 3 // 4, 0), packings, missing, cycles, Partition(row_cut, column_cut, parts)
 
     return min(option(*cuts) for cuts in product(row_cuts, column_cuts))[-1]
 

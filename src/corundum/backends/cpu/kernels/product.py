@@ -174,11 +174,13 @@ def multiply(
     plan = partition(tile, stack.size, height, width, depth, most_parts, packs=unpacked is not None)
     (row_piece, row_blocks), (column_piece, column_blocks), parts = plan
     totals = row_blocks * (1 if stack.in_columns else stack.size)
+    # Each thread takes a run of chunks. With a share of the rows it meets its own results from the kernel before,
+    # which is worth several times as much as sharing out the weights.
+    rows_outside = _OWN_ROWS * height * (length + width) >= depth * width
     with in_parts(steps, chain, rows, column, parts) as (chain, rows, column):
+        if parts > 1 or (column_blocks > 1 and (row_blocks == 1 or not rows_outside)):  # Threads share every row.
+            chain = chain.for_other_threads(steps.target, chain.written)
         formula, arguments = chain.bind(rows, [column], gcd(sweep_lanes(steps.target), tile.columns), width, totals)
-        # Each thread takes a run of chunks. With a share of the rows it meets its own results from the kernel before,
-        # which is worth several times as much as sharing out the weights.
-        rows_outside = _OWN_ROWS * height * (length + width) >= depth * width
         arguments |= {
             "a": a,
             "b": b,

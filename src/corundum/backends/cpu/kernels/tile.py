@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from corundum.backends.common.places import axes_of, ceil_divide, restride, round_up
 from corundum.backends.cpu.kernels.steps import Steps
 from corundum.backends.cpu.kernels.sweep import copy
-from corundum.backends.cpu.kernels.wishes import CACHE_LINE, Wishes, grant, turns_to_grant
+from corundum.backends.cpu.kernels.wishes import Wishes, grant, turns_to_grant
 from corundum.backends.cpu.runtime.launch import Given
 from corundum.backends.dsl.kernel import Kernel, Variable
 from corundum.backends.dsl.pointer import Pointer
-from corundum.backends.dsl.target import Target
+from corundum.backends.dsl.target import CACHE_LINE, Target
 from corundum.backends.dsl.value import Index, Value
 from corundum.compiler.plan import Place
 from corundum.ir.dtypes import DType, int64

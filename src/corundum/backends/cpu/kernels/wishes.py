@@ -9,10 +9,10 @@ from corundum.backends.cpu.runtime.launch import Given
 from corundum.backends.cpu.runtime.pool import SCRATCH_BYTES
 from corundum.backends.dsl.kernel import Kernel
 from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.target import CACHE_LINE
 from corundum.backends.dsl.value import Index, Value, join
 from corundum.ir.dtypes import int64
 
-CACHE_LINE = 64
 GRANTS = 2
 """Lines per turn. That is about as fast as memory can deliver them."""
 

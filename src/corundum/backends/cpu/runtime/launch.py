@@ -53,6 +53,7 @@ class Entry:
         named = {name: read(kind) for name, kind in self.signature}
         own = {"round": round_, "chunk": chunk, "scratch": Pointer.at(scratch, uint8), "fault": bases + FAULT}
         self.kernel.emit(k, Given(**own, **named))
+        k.drain()
 
 
 class Launch(NamedTuple):

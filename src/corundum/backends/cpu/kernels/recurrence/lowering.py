@@ -12,8 +12,7 @@ from corundum.backends.cpu.kernels.recurrence.loop import Loop
 from corundum.backends.cpu.kernels.steps import CHUNK_FLOPS, CHUNKS, Steps, chunks_for, cut
 from corundum.backends.cpu.kernels.sweep import copy
 from corundum.backends.cpu.kernels.tile import NARROW_BYTES, Tile
-from corundum.backends.cpu.kernels.wishes import CACHE_LINE
-from corundum.backends.dsl.target import Target
+from corundum.backends.dsl.target import CACHE_LINE, Target
 from corundum.compiler.plan import Layouts, Place
 from corundum.ir.dtypes import working
 from corundum.ir.spec import Form, Spec, row_major

@@ -1,0 +1,84 @@
+"""Results that go past the caches, on the processors that gain by it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from corundum.backends.cpu import get_num_threads, set_num_threads
+from corundum.backends.cpu.backend import CpuBackend
+from corundum.backends.dsl import llvm
+from corundum.backends.dsl.kernel import generate
+from corundum.compiler.blueprint import Blueprint
+from corundum.ir.dtypes import bfloat16, float32, float64
+from corundum.primitives.elementwise import Relu
+from corundum.primitives.matmul import MatMul
+from graphs import TARGETS, assert_matches_float64, normal, planned, referenced, trace
+
+ZEN = replace(TARGETS[0], cpu="znver3")
+HOST_AS_ZEN = replace(llvm.host(), cpu="znver3") if llvm.host().is_x86 else llvm.host()
+
+
+def layer(a, b, bias):
+    out = Relu()(MatMul()(a, b) + bias)
+    return out, out.sum(0)
+
+
+def few_rows(columns=256, dtype=float32):
+    return layer, normal(64, 400, dtype=dtype), normal(400, columns, dtype=dtype), normal(columns, dtype=dtype)
+
+
+def weight_gradient(rows=256, dtype=float32):
+    return MatMul(), normal(rows, 100, dtype=dtype, order=(1, 0)), normal(100, 400, dtype=dtype)
+
+
+def update(weight, velocity, gradient):
+    velocity = velocity * 0.5 + gradient
+    return weight - velocity * 0.25, velocity
+
+
+def uncached(target, function, *arrays, **roles):
+    """The labels of the steps that store past the caches. Each must wait for those stores."""
+    found = set()
+    for step in planned(function, *arrays, backend=CpuBackend(target), **roles)[0]._plan.steps:
+        code = llvm.assembly(generate(step.launch.entry, target), target)
+        assert ("movnt" in code) == ("sfence" in code)
+        found |= {step.label.split()[0]} if "movnt" in code else set()
+    return found
+
+
+def test_only_what_other_threads_will_read_goes_past_the_caches():
+    state = [normal(20_000, seed=seed) for seed in range(3)]
+    assert uncached(ZEN, *few_rows()) == {"mat_mul"}
+    assert uncached(ZEN, *weight_gradient()) == {"pack"}
+    assert uncached(ZEN, update, *state, replaces=(0, 1)) == {"multiply"}
+    assert not uncached(ZEN, update, *state)
+    assert not uncached(ZEN, layer, normal(4000, 400), normal(400, 64), normal(64))
+    assert not uncached(TARGETS[0], *few_rows())
+
+
+@pytest.mark.parametrize("dtype", [float32, float64, bfloat16])
+@pytest.mark.parametrize("size", [256, 272, 261])
+@pytest.mark.parametrize("case", [few_rows, weight_gradient])
+def test_products(case, size, dtype):
+    assert_matches_float64(*case(size, dtype), target=HOST_AS_ZEN)
+
+
+@pytest.mark.parametrize("offset", [0, 1, 8])
+def test_updates_in_place_wherever_the_weight_starts(offset):
+    backend, before, room = CpuBackend(HOST_AS_ZEN), get_num_threads(), np.zeros(100_100, float32)
+    weight = room[-room.ctypes.data % 64 // 4 + offset :][:100_003]
+    weight[:] = normal(weight.size)
+    velocity, gradient = normal(weight.size, seed=1), normal(weight.size, seed=2)
+    storages = [backend.from_numpy(array, share=True) for array in (weight, velocity, gradient)]
+    blueprint = Blueprint(trace(update, storages, replaces=(0, 1)), backend)
+    expected = weight.copy(), velocity.copy()
+    try:
+        for threads in (1, 2, 3) * 3:
+            set_num_threads(threads)
+            blueprint._executable.run(storages, dict(enumerate(storages[:2])))
+            expected = referenced(update, *expected, gradient)
+            np.testing.assert_array_equal([weight, velocity], expected)
+    finally:
+        set_num_threads(before)
+    assert np.count_nonzero(room) == np.count_nonzero(weight)
