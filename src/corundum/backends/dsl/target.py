@@ -50,9 +50,9 @@ class Target:
         """Whether to write past the caches what other cores will read.
 
         AMD's Zen is slow to take back a line that another core has read, and no prefetch helps. On a Zen 4 that costs
-        8 ns, or 37 between two dies, where a line written straight to memory costs 3.
+        8 ns, or 37 between two dies, where a line written straight to memory costs 3. A Zen 3 only loses by it.
         """
-        return self.cpu.startswith("znver")
+        return self.cpu.startswith("znver") and self.cpu not in ("znver1", "znver2", "znver3")
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize

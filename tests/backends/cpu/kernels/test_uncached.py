@@ -15,8 +15,8 @@ from corundum.primitives.elementwise import Relu
 from corundum.primitives.matmul import MatMul
 from graphs import TARGETS, assert_matches_float64, normal, planned, referenced, trace
 
-ZEN = replace(TARGETS[0], cpu="znver3")
-HOST_AS_ZEN = replace(llvm.host(), cpu="znver3") if llvm.host().is_x86 else llvm.host()
+ZEN = replace(TARGETS[0], cpu="znver4")
+HOST_AS_ZEN = replace(llvm.host(), cpu="znver4") if llvm.host().is_x86 else llvm.host()
 
 
 def layer(a, b, bias):
@@ -55,6 +55,7 @@ def test_only_what_other_threads_will_read_goes_past_the_caches():
     assert not uncached(ZEN, update, *state)
     assert not uncached(ZEN, layer, normal(4000, 400), normal(400, 64), normal(64))
     assert not uncached(TARGETS[0], *few_rows())
+    assert not uncached(replace(ZEN, cpu="znver3"), *few_rows())
 
 
 @pytest.mark.parametrize("dtype", [float32, float64, bfloat16])
