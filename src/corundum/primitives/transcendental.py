@@ -35,7 +35,11 @@ class Sqrt(Library):
 class Cbrt(Elementwise):
     function, keeps, costly = np.cbrt, Keeps.OUTPUTS, True
     samples = (Sample(POSITIVE), Sample(Draw((5, 19), -9, -1)))
-    reference = _in_float64
+
+    def reference(self, x: Array) -> Any:
+        """With Newton's step, since glibc's root of 27 is not 3."""
+        guess = _in_float64(self, x)
+        return np.where((x == 0) | np.isinf(x), x, guess - (guess - x / (guess * guess)) / 3)
 
     def formula(self, x: Element) -> Element:
         guess = (abs(x).call("log") / 3).call("exp")
