@@ -16,10 +16,10 @@ from corundum.cli.app import app
 from corundum.compiler.blueprint import Blueprint
 from corundum.compiler.report import KernelTime, Profile
 from corundum.data.tables.columns import Rows
+from corundum.jit.compiled import Compiled
 from corundum.models.predictor import Predictor
 from corundum.nn.blueprint import Layer, ModuleBlueprint
 from corundum.nn.hooks import RemovableHandle
-from corundum.tensor.compiled import Compiled
 from corundum.tensor.function import Context
 from corundum.training.fitting import Result
 

@@ -6,7 +6,7 @@ import onnxruntime
 
 import corundum as cr
 from corundum import nn
-from corundum.tensor.structure import flatten
+from corundum.jit.pytree import flatten
 
 
 class Applying(nn.Module):

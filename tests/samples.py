@@ -28,7 +28,7 @@ DTYPES = (float32, float64, float16, bfloat16, int64, int8, uint32, bool_)
 
 
 def final_classes():
-    names = [f"corundum.primitives.{module.name}" for module in pkgutil.iter_modules(corundum.primitives.__path__)]
+    names = [module.name for module in pkgutil.walk_packages(corundum.primitives.__path__, "corundum.primitives.")]
     for module in [importlib.import_module(name) for name in names]:  # All first: a subclass may be in a later one.
         for item in vars(module).values():
             own = isinstance(item, type) and issubclass(item, Primitive) and item.__module__ == module.__name__

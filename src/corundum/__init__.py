@@ -10,7 +10,7 @@ from os import environ
 from types import FunctionType
 from typing import TYPE_CHECKING
 
-from corundum import spellings
+from corundum import torch_names
 from corundum.version import __version__ as __version__
 
 if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type checkers take for exports.
@@ -31,6 +31,7 @@ if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type c
     from corundum.backends.cpu import get_num_threads as get_num_threads
     from corundum.backends.cpu import set_num_threads as set_num_threads
     from corundum.backends.cpu import set_winograd as set_winograd
+    from corundum.finetune import load_model as load_model
     from corundum.ir.errors import CorundumError as CorundumError
     from corundum.ir.errors import DeviceError as DeviceError
     from corundum.ir.errors import DTypeError as DTypeError
@@ -38,16 +39,16 @@ if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type c
     from corundum.ir.errors import GradientError as GradientError
     from corundum.ir.errors import ShapeError as ShapeError
     from corundum.ir.errors import TraceError as TraceError
+    from corundum.jit import RetraceWarning as RetraceWarning
+    from corundum.jit import compile as compile
     from corundum.ops import *  # noqa: F403
     from corundum.random import manual_seed as manual_seed
     from corundum.storage import load as load
     from corundum.storage import load_metadata as load_metadata
     from corundum.storage import save as save
     from corundum.tensor import Function as Function
-    from corundum.tensor import RetraceWarning as RetraceWarning
     from corundum.tensor import Tensor as Tensor
     from corundum.tensor import autocast as autocast
-    from corundum.tensor import compile as compile
     from corundum.tensor import enable_grad as enable_grad
     from corundum.tensor import grad as grad
     from corundum.tensor import is_autocast_enabled as is_autocast_enabled
@@ -55,7 +56,6 @@ if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type c
     from corundum.tensor import no_grad as no_grad
     from corundum.training.fitting import fit as fit
     from corundum.training.scaling import GradScaler as GradScaler
-    from corundum.tuning import load_model as load_model
 else:
     _MODULES = "cuda darknet data debug distributed linalg models mxnet nn onnx optim random signal vision"
     _NAMES = {
@@ -63,26 +63,29 @@ else:
         "ir.errors": "CorundumError DeviceError DTypeError FormatError GradientError ShapeError TraceError",
         "random": "manual_seed",
         "storage": "load load_metadata save",
-        "tensor": "Function RetraceWarning Tensor autocast compile enable_grad grad is_autocast_enabled "
-        "is_grad_enabled no_grad",
+        "jit": "RetraceWarning compile",
+        "tensor": "Function Tensor autocast enable_grad grad is_autocast_enabled is_grad_enabled no_grad",
         "training.fitting": "fit",
         "training.scaling": "GradScaler",
-        "tuning": "load_model",
+        "finetune": "load_model",
     }
     _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
     """Where each name lives. All the rest are those of `ops`."""
 
     def __getattr__(name):
-        """Each floor loads when a name of it is first used, to keep `import corundum` quick."""
+        """Each layer loads when a name of it is first used, to keep `import corundum` quick."""
         if name == "__all__":
             return __dir__()
         if name.isidentifier() and not name.startswith("_") and find_spec(f"{__name__}.{name}"):
             return import_module(f"{__name__}.{name}")
         home = import_module(f"{__name__}.{_HOMES.get(name, 'ops')}")
         if name not in _HOMES and name not in home.__all__:
-            raise spellings.missing(__name__, name)
+            raise torch_names.missing(__name__, name)
         found = getattr(home, name)
-        if isinstance(found, FunctionType) and (explained := spellings.explaining(found, f"torch.{name}")) is not found:
+        if (
+            isinstance(found, FunctionType)
+            and (explained := torch_names.explaining(found, f"torch.{name}")) is not found
+        ):
             found, explained.__module__ = explained, __name__  # Where pickle finds it.
         return globals().setdefault(name, found)
 

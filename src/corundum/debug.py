@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager
 from typing import Any, TextIO
 
 from corundum.compiler.backend import Storage
+from corundum.jit.printing import Print
+from corundum.jit.pytree import flatten, rebuild
+from corundum.modes import modes, switched
 from corundum.tensor import Tensor
-from corundum.tensor.modes import modes, switched
-from corundum.tensor.printing import Print
-from corundum.tensor.structure import flatten, rebuild
 from corundum.tensor.tensor import new_cell
 
 __all__ = ["detect_nans", "eager", "print"]

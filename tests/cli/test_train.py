@@ -170,7 +170,7 @@ def test_fine_tuning(corundum, train, pictures, trained):
 def test_published_weights_keep_all_but_their_last_layer(train, pictures, monkeypatch):
     published = models.resnet18()
     cr.save(published.state_dict(), "published.safetensors")
-    monkeypatch.setattr("corundum.cli.origins.download", {"timm/resnet18.a1_in1k": "published.safetensors"}.get)
+    monkeypatch.setattr("corundum.cli.model_sources.download", {"timm/resnet18.a1_in1k": "published.safetensors"}.get)
     train("--data", pictures, "--model", "resnet18", "--pretrained", "--freeze", "--epochs", 1)
     assert changed(published) == ["fc.weight", "fc.bias"]
     pixels = cr.load_model(MODEL).preprocessing.inputs

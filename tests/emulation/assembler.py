@@ -5,7 +5,7 @@ import re
 
 from cuda.bindings import nvjitlink
 
-from corundum.backends.common.cache import fetch
+from corundum.backends.common.disk_cache import fetch
 from emulation.memory import Violation
 
 ARCHITECTURES = ("sm_80", "sm_90")

@@ -6,7 +6,7 @@ import numpy as np
 
 from corundum.backends import gpu_backend
 from corundum.backends.cuda.runtime import executable, memory
-from corundum.backends.cuda.runtime.program import Program
+from corundum.backends.cuda.runtime.driver_calls import Program
 from corundum.compiler.blueprint import Blueprint
 from corundum.compiler.plan import Role
 from graphs import assert_close, referenced, trace, widened

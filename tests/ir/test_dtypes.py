@@ -6,7 +6,7 @@ import pytest
 from corundum.ir import dtypes as d
 from corundum.ir.errors import DeviceError, DTypeError, ShapeError
 from corundum.ir.spec import Spec
-from corundum.primitives.elementwise import Add
+from corundum.primitives.elementwise.arithmetic import Add
 
 
 @pytest.mark.parametrize("family", [[*d.INTEGER[:-1], d.bool_], [d.float16, d.float32, d.float64]])

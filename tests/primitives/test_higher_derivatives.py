@@ -7,10 +7,10 @@ import corundum as cr
 from corundum.ir.dtypes import float64
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Spec
-from corundum.primitives.binary_losses import BinaryCrossEntropyWithLogits
+from corundum.primitives.elementwise.transcendental import Power
+from corundum.primitives.nn.binary_losses import BinaryCrossEntropyWithLogits
 from corundum.primitives.ordering import CumulativeProduct
 from corundum.primitives.reductions import Product
-from corundum.primitives.transcendental import Power
 from samples import cases
 
 REFUSING = {"ctc_loss": "ctc", "recurrence": "recurrence"}

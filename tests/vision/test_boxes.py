@@ -3,7 +3,7 @@ import pytest
 
 import corundum as cr
 from corundum import vision
-from corundum.primitives.suppression import Suppress
+from corundum.primitives.vision.suppression import Suppress
 from graphs import compiled, planned
 from nn.checks import assert_close, assert_follows, draw
 

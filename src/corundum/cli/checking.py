@@ -9,7 +9,7 @@ from corundum import nn
 from corundum.cli.models.model import Model, Stages, outputs_of
 from corundum.cli.terminal import CommandError
 from corundum.ir.dtypes import Array, float32, float64
-from corundum.tensor import compile
+from corundum.jit import compile
 
 TOLERANCE = 1e-4
 

@@ -11,7 +11,6 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Context, Exit, Option
 
 from corundum import data
-from corundum.cli.findings import TOP, lines_of, looker, report, save_drawing
 from corundum.cli.models import open_model
 from corundum.cli.models.model import Model, Scaling
 from corundum.cli.options import (
@@ -29,6 +28,7 @@ from corundum.cli.options import (
     parse_shapes,
 )
 from corundum.cli.pictures import find_pictures, place_drawings, read_labels
+from corundum.cli.predictions import TOP, lines_of, looker, report, save_drawing
 from corundum.cli.progress import Counting
 from corundum.cli.tables import predict_tables
 from corundum.cli.terminal import CommandError, complain, explained, say

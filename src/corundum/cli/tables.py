@@ -12,9 +12,10 @@ import numpy as np
 from corundum.cli.terminal import CommandError, shown_by
 from corundum.data import Columns, Features, Quantities
 from corundum.ir.dtypes import Array, float64
+from corundum.jit import compile
 from corundum.models.predictor import Predictor
-from corundum.primitives.softmax import Softmax
-from corundum.tensor import asarray, compile, no_grad
+from corundum.primitives.nn.softmax import Softmax
+from corundum.tensor import asarray, no_grad
 
 _BATCH = 256
 _FORMULA_STARTS = ("=", "+", "-", "@")

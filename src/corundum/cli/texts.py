@@ -9,8 +9,9 @@ import numpy as np
 from corundum.cli.terminal import CommandError, say
 from corundum.data import Characters
 from corundum.ir.dtypes import int64
+from corundum.jit import compile
 from corundum.models.predictor import Predictor
-from corundum.tensor import Tensor, asarray, compile, no_grad
+from corundum.tensor import Tensor, asarray, no_grad
 
 
 def continue_texts(

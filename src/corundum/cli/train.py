@@ -15,8 +15,8 @@ from typer import BadParameter, Option
 from corundum import cuda
 from corundum.backends import backend_for
 from corundum.backends.cpu import get_num_threads
+from corundum.cli.model_sources import find_origin
 from corundum.cli.options import DecimalOption, DeviceOption, Levels, MeanOption, ScaleOption, StdOption, parse_size
-from corundum.cli.origins import find_origin
 from corundum.cli.terminal import say
 from corundum.data import Pixels, Splits, fashion_mnist, open_data
 from corundum.data.pixels import AUGMENTATIONS

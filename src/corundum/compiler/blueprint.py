@@ -6,48 +6,15 @@ from statistics import median
 import numpy as np
 
 from corundum.compiler.backend import Backend, Executable, Storage
-from corundum.compiler.fuse import fuse
-from corundum.compiler.layout import choose_layouts
-from corundum.compiler.lookups import multiply_tables
-from corundum.compiler.memory import ALIGNMENT, find_late, find_overwrites, plan_memory
-from corundum.compiler.plan import Phase, Plan, Role, Step
+from corundum.compiler.passes.memory import ALIGNMENT
+from corundum.compiler.pipeline import make_plan
+from corundum.compiler.plan import Phase, Role, Step
 from corundum.compiler.report import KernelTime, Profile, explain
-from corundum.compiler.rewrite import decompose
-from corundum.compiler.schedule import lower, place_values, prepare_once, schedule
-from corundum.compiler.simplify import fold_batch_norm, share, simplify
 from corundum.ir.dtypes import is_floating
 from corundum.ir.graph import Graph, Output
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Form, Spec
 from corundum.wording import quantity
-
-
-def make_plan(graph: Graph, backend: Backend) -> Plan:
-    graph = multiply_tables(fold_batch_norm(simplify(share(graph))))
-    graph = simplify(decompose(graph, backend.decomposes))
-    graph, layout = choose_layouts(graph, backend)
-    groups = schedule(fuse(graph, layout))
-    places = place_values(graph, layout)
-    inputs = [places[entry.value] for entry in graph.inputs]
-    outputs = [places[output.value] for output in graph.outputs]
-    for number, buffer in enumerate(dict.fromkeys(place.buffer for place in outputs)):
-        if buffer.role is Role.ARENA:
-            buffer.role, buffer.position = Role.RESULT, number
-    steps = []
-    for group in groups:
-        group.places = places
-        steps += lower(group, backend)
-    steps = backend.arrange(prepare_once(steps))
-    prepared = {place.buffer for step in steps if step.phase is Phase.PREPARE for place in step.reads}
-    return Plan(
-        inputs=[place.form for place in inputs],
-        outputs=outputs,
-        steps=steps,
-        stable=[number for number, place in enumerate(inputs) if place.buffer in prepared],
-        overwrites=find_overwrites(graph, inputs, outputs, steps),
-        late=find_late(outputs, steps),
-        nbytes=plan_memory(steps, backend.alignment),
-    )
 
 
 class Blueprint:

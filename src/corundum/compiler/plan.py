@@ -9,7 +9,7 @@ from corundum.ir.dtypes import Array
 from corundum.ir.graph import Node, Value
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Form, Order, Shape, Spec, Strides, dense_strides
-from corundum.primitives.views import View
+from corundum.primitives.shape.views import View
 
 
 class Phase(IntEnum):

@@ -53,20 +53,3 @@ def prune(graph: Graph) -> Graph:
             needed.update(node.inputs)
             nodes.append(node)
     return Graph(graph.inputs, nodes[::-1], graph.outputs)
-
-
-def decompose(graph: Graph, opaque: Callable[[Primitive], bool] = lambda _: False) -> Graph:
-    """Replace each named node, and each of the `opaque` ones chosen, by the simpler ones that it stands for."""
-
-    def chosen(node: Node) -> bool:
-        return node.primitive.kind is Kind.COMPOSITE or (node.primitive.kind is Kind.OPAQUE and opaque(node.primitive))
-
-    def rule(new: Graph, node: Node, inputs: list[Value]) -> list[Value] | None:
-        if not chosen(node):
-            return None
-        result = node.primitive.decompose(*(Symbol(new, value) for value in inputs))
-        return [symbol.value for symbol in (result if isinstance(result, tuple) else (result,))]
-
-    while any(map(chosen, graph.nodes)):
-        graph = rewrite(graph, rule)
-    return graph

@@ -7,7 +7,7 @@ import numpy as np
 from corundum import nn
 from corundum.ir.spec import Shape
 from corundum.nn import functional
-from corundum.nn.pixels import table
+from corundum.nn.functional.image_indexing import table
 from corundum.ops import concat, exp, permute_dims, where
 from corundum.tensor import Tensor
 

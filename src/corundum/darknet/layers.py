@@ -8,7 +8,7 @@ from corundum.darknet.activations import Activation
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape
 from corundum.nn import functional, init
-from corundum.nn.normalization import BatchNorm
+from corundum.nn.modules.normalization import BatchNorm
 from corundum.ops import concat, permute_dims
 from corundum.tensor import Tensor
 

@@ -17,8 +17,9 @@ from corundum.darknet.recurrent import RNN, Recurrent
 from corundum.ir.dtypes import Array, float32, is_floating
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Shape
+from corundum.jit import Hyperparameters, compile
 from corundum.nn.arguments import require_floating
-from corundum.tensor import Hyperparameters, Tensor, asarray, compile, no_grad
+from corundum.tensor import Tensor, asarray, no_grad
 
 _PIECE = 32
 """The most steps of an `[rnn]` that `predict` compiles as one, as the time to compile grows with each."""

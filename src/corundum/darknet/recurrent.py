@@ -5,10 +5,10 @@ from typing import NamedTuple
 from corundum import nn
 from corundum.darknet.layers import MOMENTUM, Block, Connected, Stored, initialize
 from corundum.ir.errors import ShapeError
-from corundum.nn.recurrent import rows_of
-from corundum.nn.step_norm import StepNormLayers
+from corundum.nn.modules.recurrent import rows_of
+from corundum.nn.modules.recurrent_batch_norm import StepNormLayers
 from corundum.ops import concat, stack, unstack, zeros
-from corundum.primitives.cells import LongShortTerm
+from corundum.primitives.nn.cells import LongShortTerm
 from corundum.tensor import Tensor
 
 

@@ -15,9 +15,10 @@ from corundum.darknet.schedule import read_schedule
 from corundum.ir.dtypes import Array, float32
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape
+from corundum.jit import compile
 from corundum.nn.functional import hardtanh, log_softmax
 from corundum.ops import sign, where
-from corundum.tensor import Tensor, asarray, compile, enable_grad, no_grad
+from corundum.tensor import Tensor, asarray, enable_grad, no_grad
 
 _MASKED = -1234
 """A target that the cost `masked` leaves out."""

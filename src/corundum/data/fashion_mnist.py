@@ -13,7 +13,7 @@ from urllib.request import urlopen
 
 import numpy as np
 
-from corundum.backends.common import cache
+from corundum.backends.common import disk_cache
 from corundum.data.idx import GZIP_ERRORS, parse_idx, read_idx
 from corundum.data.sources.arrays import Arrays, open_arrays
 from corundum.data.sources.splits import PICTURE_OPTIONS, Options, Splits
@@ -50,7 +50,7 @@ def open_full(options: Options) -> Splits:
 
 def cache_folder() -> Path:
     """Beside the compiled kernels, so that one setting moves both."""
-    return cache.folder().with_name("datasets") / "fashion-mnist"
+    return disk_cache.folder().with_name("datasets") / "fashion-mnist"
 
 
 def _assemble(title: str, read: Callable[[str], Array], options: Options) -> Splits:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from corundum.ir.dtypes import DType, working
 from corundum.ir.spec import Order, inverse_order
 from corundum.ops import concat
-from corundum.primitives.exchange import Channel, SumOverRanks
+from corundum.primitives.collectives import Channel, SumOverRanks
 from corundum.tensor import Tensor
 
 BUCKET_BYTES = 1 << 20

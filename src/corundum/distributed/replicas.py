@@ -16,7 +16,7 @@ from corundum.ir.dtypes import int64, is_floating, uint64, working
 from corundum.ir.errors import RankError, TraceError
 from corundum.ir.spec import row_major
 from corundum.ops import asarray, zeros_like
-from corundum.primitives.exchange import SumOverRanks
+from corundum.primitives.collectives import SumOverRanks
 from corundum.primitives.random import INCREMENT
 from corundum.tensor import Tensor, is_tracing, no_grad
 

@@ -19,7 +19,7 @@ from corundum.linalg.systems import (
     solve_triangular,
 )
 from corundum.ops import matmul, matrix_transpose, tensordot, vecdot
-from corundum.spellings import missing as _missing
+from corundum.torch_names import missing as _missing
 
 if not TYPE_CHECKING:
 

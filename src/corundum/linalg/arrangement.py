@@ -8,8 +8,8 @@ from corundum import ops
 from corundum.ir.errors import ShapeError
 from corundum.ops.arguments import TensorLike, as_tensor, promoted
 from corundum.ops.products import paired_vectors
-from corundum.spellings import explaining
 from corundum.tensor import Tensor
+from corundum.torch_names import explaining
 
 
 def as_matrices(name: str, x: TensorLike, *, square: bool = False) -> Tensor:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from corundum.checks import require_choice
 from corundum.linalg.arrangement import as_matrices
 from corundum.ops.arguments import TensorLike, as_floating
-from corundum.primitives.factorizations import Cholesky, Eigh, Qr, Svd
+from corundum.primitives.linalg.factorizations import Cholesky, Eigh, Qr, Svd
 from corundum.tensor import Tensor
 
 

@@ -7,8 +7,8 @@ from corundum.linalg.arrangement import as_matrices
 from corundum.linalg.factorizations import svdvals
 from corundum.ops.arguments import TensorLike, as_tensor
 from corundum.primitives.operators import Axes, normalize_axes
-from corundum.spellings import explaining
 from corundum.tensor import Tensor
+from corundum.torch_names import explaining
 
 
 def _power(x: Tensor, exponent: float) -> Tensor:

@@ -8,7 +8,7 @@ from corundum.ir.dtypes import working
 from corundum.linalg.arrangement import as_matrices, identity_like
 from corundum.linalg.factorizations import svdvals
 from corundum.ops.arguments import TensorLike, as_floating, promoted
-from corundum.primitives.solvers import Det, PseudoInverse, Slogdet, Solve, SolveTriangular
+from corundum.primitives.linalg.solvers import Det, PseudoInverse, Slogdet, Solve, SolveTriangular
 from corundum.tensor import Tensor
 
 

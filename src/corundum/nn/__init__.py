@@ -1,7 +1,8 @@
 """Layers and losses, under PyTorch's names wherever it has the concept."""
 
 from corundum.nn import functional, init, utils
-from corundum.nn.activations import (
+from corundum.nn.module import Module
+from corundum.nn.modules.activations import (
     ELU,
     GELU,
     SELU,
@@ -22,7 +23,7 @@ from corundum.nn.activations import (
     Softplus,
     Tanh,
 )
-from corundum.nn.adaptive_pooling import (
+from corundum.nn.modules.adaptive_pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
     AdaptiveAvgPool3d,
@@ -30,22 +31,21 @@ from corundum.nn.adaptive_pooling import (
     AdaptiveMaxPool2d,
     AdaptiveMaxPool3d,
 )
-from corundum.nn.attention import MultiheadAttention
-from corundum.nn.bags import EmbeddingBag
-from corundum.nn.binary_losses import BCELoss, BCEWithLogitsLoss
-from corundum.nn.cells import GRUCell, LSTMCell, RNNCell
-from corundum.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
-from corundum.nn.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
-from corundum.nn.costs import Cost
-from corundum.nn.ctc import CTCLoss
-from corundum.nn.distances import CosineSimilarity
-from corundum.nn.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d, GaussianDropout
-from corundum.nn.embedding import Embedding
-from corundum.nn.gru import GRU
-from corundum.nn.linear import Linear
-from corundum.nn.losses import CrossEntropyLoss, HuberLoss, KLDivLoss, L1Loss, MSELoss, NLLLoss, SmoothL1Loss
-from corundum.nn.module import Module
-from corundum.nn.normalization import (
+from corundum.nn.modules.attention import MultiheadAttention
+from corundum.nn.modules.binary_losses import BCELoss, BCEWithLogitsLoss
+from corundum.nn.modules.combinators import Branch, Concat, Flatten, Identity, Parallel, Split, Sum, Unflatten
+from corundum.nn.modules.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from corundum.nn.modules.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+from corundum.nn.modules.costs import Cost
+from corundum.nn.modules.ctc import CTCLoss
+from corundum.nn.modules.distances import CosineSimilarity
+from corundum.nn.modules.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d, GaussianDropout
+from corundum.nn.modules.embedding import Embedding
+from corundum.nn.modules.embedding_bag import EmbeddingBag
+from corundum.nn.modules.gru import GRU
+from corundum.nn.modules.linear import Linear
+from corundum.nn.modules.losses import CrossEntropyLoss, HuberLoss, KLDivLoss, L1Loss, MSELoss, NLLLoss, SmoothL1Loss
+from corundum.nn.modules.normalization import (
     BatchNorm1d,
     BatchNorm2d,
     BatchNorm3d,
@@ -57,7 +57,7 @@ from corundum.nn.normalization import (
     LocalResponseNorm,
     RMSNorm,
 )
-from corundum.nn.padding import (
+from corundum.nn.modules.padding import (
     CircularPad1d,
     CircularPad2d,
     CircularPad3d,
@@ -74,19 +74,19 @@ from corundum.nn.padding import (
     ZeroPad2d,
     ZeroPad3d,
 )
-from corundum.nn.parameter import Parameter
-from corundum.nn.pooling import AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d, MaxPool3d
-from corundum.nn.recurrent import LSTM, RNN
-from corundum.nn.routing import Branch, Concat, Flatten, Identity, Parallel, Split, Sum, Unflatten
-from corundum.nn.shuffling import PixelShuffle, PixelUnshuffle
-from corundum.nn.transformer import (
+from corundum.nn.modules.pixel_shuffle import PixelShuffle, PixelUnshuffle
+from corundum.nn.modules.pooling import AvgPool1d, AvgPool2d, AvgPool3d, MaxPool1d, MaxPool2d, MaxPool3d
+from corundum.nn.modules.recurrent import LSTM, RNN
+from corundum.nn.modules.recurrent_cells import GRUCell, LSTMCell, RNNCell
+from corundum.nn.modules.transformer import (
     Transformer,
     TransformerDecoder,
     TransformerDecoderLayer,
     TransformerEncoder,
     TransformerEncoderLayer,
 )
-from corundum.nn.upsampling import Upsample
+from corundum.nn.modules.upsampling import Upsample
+from corundum.nn.parameter import Parameter
 
 __all__ = [
     "ELU",

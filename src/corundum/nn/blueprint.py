@@ -11,11 +11,13 @@ from corundum.compiler.report import table
 from corundum.ir.dtypes import as_dtype, float32
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape, Spec
+from corundum.jit import compile, plan
+from corundum.jit.pytree import flatten
+from corundum.modes import modes
 from corundum.nn.arguments import lengths
-from corundum.tensor import Tensor, compile, enable_grad, no_grad, plan
-from corundum.tensor.modes import modes
-from corundum.tensor.structure import flatten
-from corundum.tensor.tape import link_of, propagate
+from corundum.tensor import Tensor, enable_grad, no_grad
+from corundum.tensor.autograd.engine import propagate
+from corundum.tensor.autograd.tape import link_of
 from corundum.wording import quantity
 
 if TYPE_CHECKING:

@@ -9,10 +9,11 @@ import numpy as np
 
 from corundum.ir.dtypes import as_dtype, bfloat16, float16, float32, float64, is_floating
 from corundum.ir.errors import CorundumError, DTypeError, ShapeError
+from corundum.jit import Watched
 from corundum.nn.blueprint import ModuleBlueprint, nodes_traced, note_call
 from corundum.nn.hooks import Hook, RemovableHandle
 from corundum.nn.parameter import Parameter
-from corundum.tensor import Tensor, Watched, asarray, no_grad
+from corundum.tensor import Tensor, asarray, no_grad
 
 
 class StateError(CorundumError, RuntimeError):

@@ -6,7 +6,7 @@ from corundum.ir.dtypes import as_dtype, float32, is_floating
 from corundum.ir.errors import DTypeError
 from corundum.ir.spec import Order, Shape
 from corundum.ops import zeros
-from corundum.primitives.elementwise import Copy
+from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.tensor import Tensor
 
 

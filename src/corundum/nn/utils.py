@@ -7,10 +7,11 @@ from numbers import Real
 from typing import Any
 
 from corundum.ir.dtypes import float32, float64, promote, working
+from corundum.jit import compile
+from corundum.jit.batches import with_gradients
 from corundum.ops import asarray, clip, maximum, minimum
-from corundum.primitives.identities import CheckOverflow
-from corundum.tensor import Tensor, compile, no_grad
-from corundum.tensor.batches import with_gradients
+from corundum.primitives.checks import CheckOverflow
+from corundum.tensor import Tensor, no_grad
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
 

@@ -11,7 +11,7 @@ import numpy as np
 from corundum.ir.graph import Value
 from corundum.ir.primitive import Kind
 from corundum.onnx.tracing import Traced, same
-from corundum.primitives.elementwise import Copy
+from corundum.primitives.elementwise.arithmetic import Copy
 
 
 class _Computation(NamedTuple):

@@ -12,18 +12,20 @@ import numpy as np
 
 from corundum.ir.dtypes import float32, float64
 from corundum.ir.errors import CorundumError, DTypeError
+from corundum.jit import Compiled
+from corundum.modes import step_lock
 from corundum.nn import Module
 from corundum.onnx.branches import computes_alike
 from corundum.onnx.dynamic import Axes, FixedLengthError, Trials, resized, unused_primes
 from corundum.onnx.tracing import Traced, trace_inference, translate, varying
 from corundum.onnx.wires import ExportError, Wire
 from corundum.onnx.writing import Port, library, serialize
-from corundum.primitives.attention import Attention
+from corundum.primitives.nn.attention import Attention
+from corundum.primitives.nn.recurrence import Recurrence
+from corundum.primitives.nn.softmax import Softmax
 from corundum.primitives.operators import normalize_axis
-from corundum.primitives.recurrence import Recurrence
-from corundum.primitives.softmax import Softmax
 from corundum.storage.atomic import write_atomically
-from corundum.tensor import Compiled, Tensor, asarray, step_lock
+from corundum.tensor import Tensor, asarray
 
 _GUESSES = 32  # At which axis of each further input is the batch's.
 _EXTREMES = (1, 2, 1009)  # Lengths on either side of the trials'.

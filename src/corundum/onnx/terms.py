@@ -17,10 +17,10 @@ from corundum.ir.dtypes import Array, DType, Number, int64
 from corundum.ir.primitive import Kind, Primitive
 from corundum.ir.spec import Shape, Spec
 from corundum.onnx.wires import ExportError, Operation, Wire
-from corundum.primitives.elementwise import Add, Elementwise, Multiply, where
+from corundum.primitives.elementwise.arithmetic import Add, Elementwise, Multiply, where
 from corundum.primitives.operators import Operators
 from corundum.primitives.random import Random
-from corundum.primitives.views import BroadcastTo, Reshape, Transpose
+from corundum.primitives.shape.views import BroadcastTo, Reshape, Transpose
 from corundum.tensor.constants import number_array
 
 F = TypeVar("F", bound=Callable[..., Any])

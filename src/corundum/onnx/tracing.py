@@ -11,16 +11,16 @@ from corundum.compiler.rewrite import prune
 from corundum.ir.dtypes import Array
 from corundum.ir.graph import Graph, Input, Node, Output, Value
 from corundum.ir.spec import Spec, dense_strides
+from corundum.jit.guards.builder import Survey
+from corundum.jit.pytree import flatten
+from corundum.jit.trace import Trace
+from corundum.modes import tracing
 from corundum.nn import Module
 from corundum.onnx.terms import Term, apply, constant
 from corundum.onnx.wires import ExportError, Wire
+from corundum.source_location import Line
 from corundum.tensor import Tensor, no_grad
-from corundum.tensor.lines import Line
-from corundum.tensor.modes import tracing
-from corundum.tensor.structure import flatten
-from corundum.tensor.survey import Survey
 from corundum.tensor.tensor import new_cell
-from corundum.tensor.trace import Trace
 
 
 class Traced(NamedTuple):

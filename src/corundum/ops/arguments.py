@@ -10,7 +10,7 @@ import numpy as np
 from corundum.ir.dtypes import INTEGER, Array, DType, Number, as_dtype, bool_, float32, int64, promote, promote_number
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Shape
-from corundum.primitives.identities import CheckArgument
+from corundum.primitives.checks import CheckArgument
 from corundum.tensor import Tensor, asarray
 
 TensorLike: TypeAlias = Tensor | Array | Number

@@ -12,7 +12,7 @@ from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Order, Shape, row_major
 from corundum.ops.arguments import ShapeLike, TensorLike, as_shape, as_tensor, default_dtype, result_type
 from corundum.ops.manipulation import broadcast_to
-from corundum.primitives.elementwise import Copy, Iota, Where
+from corundum.primitives.elementwise.arithmetic import Copy, Iota, Where
 from corundum.tensor import Tensor, asarray
 
 

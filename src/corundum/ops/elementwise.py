@@ -10,7 +10,7 @@ from corundum.ir.dtypes import bool_, is_floating
 from corundum.ir.primitive import Primitive
 from corundum.ops.arguments import TensorLike, as_floating, as_operand, as_tensor, promoted
 from corundum.ops.creation import zeros_like
-from corundum.primitives import elementwise, floats, special, transcendental, trigonometric
+from corundum.primitives.elementwise import arithmetic, floats, special, transcendental, trigonometric
 from corundum.tensor import Tensor
 
 
@@ -67,8 +67,8 @@ divide = _binary("divide", "`x1 / x2`", operator.truediv)
 floor_divide = _binary("floor_divide", "`x1 // x2`", operator.floordiv)
 remainder = _binary("remainder", "`x1 % x2`", operator.mod)
 pow = _binary("pow", "`x1 ** x2`", operator.pow)
-maximum = _binary("maximum", "The larger operand, or NaN", lambda x1, x2: elementwise.Maximum()(*promoted(x1, x2)))
-minimum = _binary("minimum", "The smaller operand, or NaN", lambda x1, x2: elementwise.Minimum()(*promoted(x1, x2)))
+maximum = _binary("maximum", "The larger operand, or NaN", lambda x1, x2: arithmetic.Maximum()(*promoted(x1, x2)))
+minimum = _binary("minimum", "The smaller operand, or NaN", lambda x1, x2: arithmetic.Minimum()(*promoted(x1, x2)))
 
 equal = _binary("equal", "`x1 == x2`", operator.eq)
 not_equal = _binary("not_equal", "`x1 != x2`", operator.ne)
@@ -91,7 +91,7 @@ logical_not = _unary("logical_not", "Whether `x` is zero", lambda x: ~x.astype(b
 abs = _unary("abs", "`abs(x)`", operator.abs)
 negative = _unary("negative", "`-x`", operator.neg)
 positive = _unary("positive", "`+x`", operator.pos)
-sign = _unary("sign", "-1, 0 or 1", elementwise.Sign())
+sign = _unary("sign", "-1, 0 or 1", arithmetic.Sign())
 square = _unary("square", "`x * x`", lambda x: x * x)
 reciprocal = _unary("reciprocal", "`1 / x`", lambda x: 1 / x)
 real = _unary("real", "`x` itself, as no dtype is complex", operator.pos)
@@ -102,9 +102,9 @@ copysign = _floating_pair(floats.Copysign(), "The size of `x1` with the sign of 
 nextafter = _floating_pair(floats.Nextafter(), "The float32 or float64 next to `x1` on the way to `x2`")
 signbit = _unary("signbit", "Whether the sign of `x` is minus, as that of -0.0 is", lambda x: copysign(1, x) < 0)
 
-floor = _rounding(elementwise.Floor(), "The largest integer that is not above `x`")
-ceil = _rounding(elementwise.Ceil(), "The smallest integer that is not below `x`")
-trunc = _unary("trunc", "`x` without its fraction", lambda x: elementwise.Where()(x < 0, ceil(x), floor(x)))
+floor = _rounding(arithmetic.Floor(), "The largest integer that is not above `x`")
+ceil = _rounding(arithmetic.Ceil(), "The smallest integer that is not below `x`")
+trunc = _unary("trunc", "`x` without its fraction", lambda x: arithmetic.Where()(x < 0, ceil(x), floor(x)))
 
 isnan = _unary("isnan", "Whether `x` is NaN", lambda x: x != x)
 isinf = _unary("isinf", "Whether `x` is infinite", lambda x: abs(as_floating(x)) == math.inf)
@@ -155,7 +155,7 @@ def logaddexp(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`log(exp(x1) + exp(x2))` without overflow, element by element."""
     x1, x2 = promoted(x1, x2)
     a, b = x1._wide(), x2._wide()
-    where, zero = elementwise.Where(), a._constant(0, a.dtype)
+    where, zero = arithmetic.Where(), a._constant(0, a.dtype)
     larger, smaller = where(a < b, b, a), where(a < b, a, b)  # At a tie, abs and maximum would hide the curvature.
     endless = (a == b) & isinf(a)  # Equal infinities have no difference.
     gap = where(endless, zero, smaller) - where(endless, zero, larger)
@@ -179,7 +179,7 @@ def round(x: TensorLike, /, *, ties: str = "even") -> Tensor:
     if ties == "even" or not is_floating(x.dtype):
         return nearest
     chosen = floor(x) if ties == "down" else copysign(ceil(abs(x)), x)
-    return elementwise.Where()(abs(x - nearest) == 0.5, chosen, nearest)  # type: ignore[no-any-return]
+    return arithmetic.Where()(abs(x - nearest) == 0.5, chosen, nearest)  # type: ignore[no-any-return]
 
 
 def clip(x: TensorLike, /, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:

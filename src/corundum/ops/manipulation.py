@@ -9,9 +9,9 @@ import numpy as np
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape
 from corundum.ops.arguments import ShapeLike, TensorLike, as_shape, as_tensor, promoted
-from corundum.primitives.indexing import Concat
 from corundum.primitives.operators import Axes, normalize_axes, normalize_axis
-from corundum.primitives.views import BroadcastTo
+from corundum.primitives.shape.indexing import Concat
+from corundum.primitives.shape.views import BroadcastTo
 from corundum.tensor import Tensor
 
 

@@ -10,7 +10,7 @@ from corundum.ir.errors import ShapeError
 from corundum.ops.arguments import ShapeLike, TensorLike, as_indices, as_shape, as_tensor, promoted, require
 from corundum.ops.creation import arange, zeros
 from corundum.ops.searching import searchsorted, where
-from corundum.primitives.indexing import CheckIndices
+from corundum.primitives.shape.indexing import CheckIndices
 from corundum.tensor import Tensor
 from corundum.tensor.indexing import select
 

@@ -11,7 +11,7 @@ from corundum.ir.errors import ShapeError
 from corundum.ops.arguments import TensorLike, as_indices, as_tensor, promoted
 from corundum.ops.creation import arange, full_like
 from corundum.ops.manipulation import along
-from corundum.primitives.elementwise import Where
+from corundum.primitives.elementwise.arithmetic import Where
 from corundum.primitives.operators import Axes, normalize_axis
 from corundum.primitives.ordering import SearchSorted, Sort, TopK
 from corundum.tensor import Tensor

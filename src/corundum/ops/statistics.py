@@ -7,7 +7,7 @@ from corundum.ir.errors import ShapeError
 from corundum.ops.arguments import TensorLike, as_floating, as_tensor, promoted
 from corundum.ops.elementwise import exp, isfinite, log
 from corundum.ops.manipulation import along, broadcast_to, concat
-from corundum.primitives.elementwise import Where
+from corundum.primitives.elementwise.arithmetic import Where
 from corundum.primitives.operators import Axes, normalize_axis
 from corundum.primitives.ordering import Cumulative, CumulativeProduct, CumulativeSum
 from corundum.tensor import Tensor

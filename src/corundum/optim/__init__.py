@@ -4,8 +4,9 @@ from corundum.optim import lr_scheduler
 from corundum.optim.adagrad import Adadelta, Adagrad
 from corundum.optim.adam import Adam, AdamW
 from corundum.optim.darknet import DarknetSGD
+from corundum.optim.ftml import FTML
+from corundum.optim.ftrl import FTRL
 from corundum.optim.lamb import LAMB
-from corundum.optim.leaders import FTML, FTRL
 from corundum.optim.optimizer import Optimizer
 from corundum.optim.rmsprop import RMSprop
 from corundum.optim.sgd import SGD

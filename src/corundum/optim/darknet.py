@@ -3,9 +3,10 @@
 from typing import Any, NamedTuple
 
 from corundum.ir.dtypes import DType
+from corundum.jit import Hyperparameters
 from corundum.optim.optimizer import Optimizer, Parameters, State, descent_gradient
 from corundum.optim.settings import fed
-from corundum.tensor import Hyperparameters, Tensor
+from corundum.tensor import Tensor
 
 
 class Rates(NamedTuple):

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from corundum.ir.dtypes import DType, float64
+from corundum.jit import Hyperparameters
 from corundum.ops import maximum, minimum, sqrt, where
 from corundum.optim.optimizer import Optimizer, Parameters, State, blended, counter, descent_gradient
 from corundum.optim.settings import fed, term
-from corundum.primitives.identities import Afresh
-from corundum.tensor import Hyperparameters, Tensor
+from corundum.primitives.checks import Afresh
+from corundum.tensor import Tensor
 
 _BOUNDS = ("lower_bound", "upper_bound")
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from corundum.ir.dtypes import DType, int64, is_floating, working
 from corundum.ir.errors import DTypeError, GradientError, ShapeError
+from corundum.jit import Hyperparameters, compile, outside_trace
+from corundum.jit.batches import with_gradients
 from corundum.ops import zeros_like
-from corundum.tensor import Hyperparameters, Tensor, asarray, compile, enable_grad, no_grad, outside_trace
-from corundum.tensor.batches import with_gradients
+from corundum.tensor import Tensor, asarray, enable_grad, no_grad
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 """Tensors, or groups: mappings with tensors under "params", and the settings that differ from the optimizer's."""

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import cache
 
 from corundum.ir.dtypes import DType
-from corundum.tensor import Hyperparameters, Tensor
+from corundum.jit import Hyperparameters
+from corundum.tensor import Tensor
 
 
 @cache  # A trace knows a setting by its reader.

@@ -3,10 +3,11 @@
 from typing import Any, NamedTuple
 
 from corundum.ir.dtypes import DType, float64
+from corundum.jit import Hyperparameters
 from corundum.ops import where
 from corundum.optim.optimizer import Optimizer, Parameters, State, counter, descent_gradient
 from corundum.optim.settings import fed, term
-from corundum.tensor import Hyperparameters, Tensor
+from corundum.tensor import Tensor
 
 
 class Rates(NamedTuple):

@@ -23,10 +23,10 @@ from corundum.ir.dtypes import (
 from corundum.ir.errors import ShapeError
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Shape, Spec
-from corundum.primitives import elementwise as e
-from corundum.primitives import logic
+from corundum.primitives.elementwise import arithmetic as e
+from corundum.primitives.elementwise import logic
 from corundum.primitives.reductions import Max, Min, Reduction, Sum
-from corundum.primitives.views import Reshape
+from corundum.primitives.shape.views import Reshape
 
 Axes = int | Sequence[int] | None
 S = TypeVar("S", bound="Operators")

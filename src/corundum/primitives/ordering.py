@@ -8,10 +8,10 @@ from corundum.ir.dtypes import ALL, NUMERIC, Array, int64
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Primitive, Sample
 from corundum.ir.spec import Spec
-from corundum.primitives.elementwise import Iota, Minimum, where
-from corundum.primitives.indexing import Scatter, Take
+from corundum.primitives.elementwise.arithmetic import Iota, Minimum, where
 from corundum.primitives.reductions import Product, Reduction, Sum
-from corundum.primitives.views import BroadcastTo, shifted, slice_along, zeros
+from corundum.primitives.shape.indexing import Scatter, Take
+from corundum.primitives.shape.views import BroadcastTo, shifted, slice_along, zeros
 
 
 def _row_starts(like: Operand, rows: Spec) -> Operand:

@@ -6,7 +6,7 @@ from corundum.ir.dtypes import Array, DType, float32, float64, int32, int64, uin
 from corundum.ir.operand import Element, Operand
 from corundum.ir.primitive import Draw, Kind, Primitive, Sample
 from corundum.ir.spec import Shape, Spec
-from corundum.primitives.elementwise import Elementwise, Iota
+from corundum.primitives.elementwise.arithmetic import Elementwise, Iota
 
 INCREMENT = 0x9E3779B97F4A7C15
 """After a draw of n numbers, the state moves on by n times this, modulo 2**64."""

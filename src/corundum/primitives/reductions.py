@@ -9,8 +9,8 @@ from corundum.ir.dtypes import ALL, NUMERIC, Array, DType, Number, extremes, flo
 from corundum.ir.operand import Element, Operand
 from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Precision, Primitive, Sample
 from corundum.ir.spec import Spec
-from corundum.primitives.elementwise import Add, Elementwise, Iota, Maximum, Minimum, Multiply, where
-from corundum.primitives.views import BroadcastTo, shifted
+from corundum.primitives.elementwise.arithmetic import Add, Elementwise, Iota, Maximum, Minimum, Multiply, where
+from corundum.primitives.shape.views import BroadcastTo, shifted
 
 
 def reduced(primitive: Primitive, x: Spec, axes: Sequence[int]) -> Spec:

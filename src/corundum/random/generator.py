@@ -9,8 +9,10 @@ from corundum.backends import backend_for
 from corundum.ir.dtypes import DType, uint64
 from corundum.ir.errors import DTypeError
 from corundum.ir.spec import Shape
+from corundum.jit import outside_trace
+from corundum.modes import step_lock
 from corundum.primitives.random import INCREMENT, Random, Scramble
-from corundum.tensor import Tensor, asarray, outside_trace, step_lock
+from corundum.tensor import Tensor, asarray
 
 _MODULUS = 2**64
 _state: Tensor | None = None  # Made on first use, so that importing corundum starts no back end.

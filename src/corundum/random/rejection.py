@@ -6,8 +6,8 @@ from typing import Any
 from corundum import ops
 from corundum.ir.dtypes import float32, float64, int64, uint64
 from corundum.ops.arguments import ShapeLike, TensorLike, as_operand, require
-from corundum.primitives.sampling import Poisson, RaisedGamma, Rejection
-from corundum.primitives.transcendental import Sigmoid
+from corundum.primitives.elementwise.transcendental import Sigmoid
+from corundum.primitives.rejection import Poisson, RaisedGamma, Rejection
 from corundum.random.arguments import first_parameter, floating_dtype, result_device, result_shape
 from corundum.random.generator import draw
 from corundum.tensor import Tensor

@@ -11,10 +11,10 @@ from corundum.checks import count, require_choice
 from corundum.ir.dtypes import Array, is_floating, promote
 from corundum.ir.errors import DTypeError, ShapeError, TraceError
 from corundum.ops.arguments import as_tensor
-from corundum.primitives.filtering import Correlate, CorrelateReverse, Pair, Spread
-from corundum.primitives.views import Slice
+from corundum.primitives.shape.views import Slice
+from corundum.primitives.vision.filtering import Correlate, CorrelateReverse, Pair, Spread
 from corundum.tensor import Tensor, is_tracing
-from corundum.tensor.cell import Origin
+from corundum.tensor.base import Origin
 from corundum.tensor.writes import TEMPORARY_IN_METHOD, lost_write
 
 Matrix: TypeAlias = Tensor | Array

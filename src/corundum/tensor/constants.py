@@ -12,7 +12,7 @@ from corundum.compiler.backend import Storage
 from corundum.ir.dtypes import ALL, Array, DType, Number, as_dtype, float32, float64, is_floating
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Spec
-from corundum.primitives.elementwise import Cast
+from corundum.primitives.elementwise.arithmetic import Cast
 
 _DTYPES = frozenset(ALL)
 

@@ -9,10 +9,10 @@ import numpy as np
 from corundum.ir.dtypes import INTEGER, NARROW, Array, float32
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import order_of
-from corundum.primitives.elementwise import Copy
+from corundum.modes import modes, no_grad
+from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.tensor import dlpack
-from corundum.tensor.cell import Cell
-from corundum.tensor.modes import modes, no_grad
+from corundum.tensor.base import Cell
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 """The revisions of the array API standard that the `corundum` namespace fulfils."""

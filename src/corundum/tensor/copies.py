@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from corundum.backends import backend_for
 from corundum.ir.dtypes import ALL, as_dtype
-from corundum.primitives.views import Transfer
-from corundum.tensor.cell import Cell
+from corundum.primitives.shape.views import Transfer
+from corundum.tensor.base import Cell
 
 if TYPE_CHECKING:
     from corundum.tensor.tensor import Tensor

@@ -5,8 +5,8 @@ from typing import Any
 from corundum.backends import backend_for, gpu_backend
 from corundum.ir.dtypes import as_dtype
 from corundum.ir.errors import TraceError
+from corundum.modes import modes
 from corundum.tensor import dlpack
-from corundum.tensor.modes import modes
 from corundum.tensor.tensor import Tensor, from_data, new_cell
 
 

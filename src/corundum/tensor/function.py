@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from corundum.ir.errors import GradientError
 from corundum.ir.spec import Spec
-from corundum.tensor.modes import modes, no_grad
-from corundum.tensor.precision import AutocastMode
-from corundum.tensor.tape import FirstOrder, attach, link_of
+from corundum.modes import AutocastMode, modes, no_grad
+from corundum.tensor.autograd.tape import FirstOrder, attach, link_of
 from corundum.tensor.tensor import Tensor, from_number, new_cell, unchanging
 
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from corundum.ir.dtypes import is_floating
 from corundum.ir.errors import DeviceError, DTypeError, GradientError, ShapeError
-from corundum.tensor.cell import UNREAD, Cell, Origin
-from corundum.tensor.modes import GradientMode, modes
-from corundum.tensor.tape import Link, link_of, links_behind, propagate
+from corundum.modes import GradientMode, modes
+from corundum.tensor.autograd.engine import propagate
+from corundum.tensor.autograd.tape import Link, link_of, links_behind
+from corundum.tensor.base import UNREAD, Cell, Origin
 
 if TYPE_CHECKING:
     from corundum.tensor.tensor import Tensor

@@ -9,9 +9,9 @@ import numpy as np
 from corundum.ir.dtypes import INTEGER, bool_, int64
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape, inverse_order
-from corundum.primitives.elementwise import Where
-from corundum.primitives.indexing import CheckIndices, Scatter, Take
-from corundum.primitives.views import Slice, UpdateSlice
+from corundum.primitives.elementwise.arithmetic import Where
+from corundum.primitives.shape.indexing import CheckIndices, Scatter, Take
+from corundum.primitives.shape.views import Slice, UpdateSlice
 
 if TYPE_CHECKING:
     from corundum.tensor.tensor import Tensor

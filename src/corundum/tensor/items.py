@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from sys import getrefcount
 from typing import TYPE_CHECKING, Any
 
-from corundum.primitives.views import Slice
-from corundum.spellings import NO_PAIR
-from corundum.tensor.cell import Cell, Origin
-from corundum.tensor.habits import unpacks_two
+from corundum.modes import modes
+from corundum.primitives.shape.views import Slice
+from corundum.tensor.base import Cell, Origin
 from corundum.tensor.indexing import select
 from corundum.tensor.methods import Methods
-from corundum.tensor.modes import modes
+from corundum.tensor.torch_hints import unpacks_two
 from corundum.tensor.writes import TEMPORARY_IN_GETITEM, TEMPORARY_IN_SETITEM, Writes, lost_write, written_cell
+from corundum.torch_names import NO_PAIR
 
 if TYPE_CHECKING:
     from corundum.tensor.tensor import Tensor

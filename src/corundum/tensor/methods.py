@@ -8,16 +8,16 @@ from typing import Any, Self
 
 from corundum.ir.dtypes import as_dtype, bool_, float32, float64, int8, is_floating, working
 from corundum.ir.errors import DTypeError, ShapeError
-from corundum.primitives.elementwise import Round, Where
-from corundum.primitives.matmul import MatMul
+from corundum.primitives.elementwise.arithmetic import Round, Where
+from corundum.primitives.elementwise.transcendental import Power, Sqrt
+from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.operators import Axes, Operators, are_several, normalize_axes, normalize_axis
 from corundum.primitives.ordering import CumulativeSum
 from corundum.primitives.reductions import ArgExtreme, Product
-from corundum.primitives.transcendental import Power, Sqrt
-from corundum.primitives.views import BroadcastTo, Transpose
-from corundum.spellings import advice
-from corundum.tensor.habits import calls_attribute
+from corundum.primitives.shape.views import BroadcastTo, Transpose
 from corundum.tensor.precision import is_converted
+from corundum.tensor.torch_hints import calls_attribute
+from corundum.torch_names import advice
 
 
 class Methods(Operators):

@@ -7,21 +7,9 @@ from corundum.backends import gpu_index
 from corundum.ir.dtypes import NARROW, DType, as_dtype, bfloat16, float32, float64, working
 from corundum.ir.errors import DTypeError
 from corundum.ir.primitive import Precision
-from corundum.tensor.modes import Mode, modes
+from corundum.modes import AutocastMode, modes
 
 _CONVERTIBLE = frozenset([*NARROW, float32])
-
-
-class AutocastMode(Mode):
-    def __init__(self, dtype: DType | None) -> None:
-        self._dtype = dtype
-
-    def __enter__(self) -> None:
-        modes.outer_autocasts.append(modes.autocast)
-        modes.autocast = self._dtype
-
-    def __exit__(self, *_: object) -> None:
-        modes.autocast = modes.outer_autocasts.pop()
 
 
 def autocast(device_type: str = "cpu", dtype: Any = None, enabled: bool = True) -> AutocastMode:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import repeat
 from sys import getrefcount
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,19 +15,19 @@ from corundum.ir.errors import DeviceError, DTypeError
 from corundum.ir.graph import constant
 from corundum.ir.primitive import Keeps, Kind, Precision, Primitive
 from corundum.ir.spec import Order, Spec, inverse_order, order_of
-from corundum.primitives.elementwise import Copy
-from corundum.primitives.indexing import Concat
-from corundum.tensor import nans
-from corundum.tensor.cell import Origin
+from corundum.modes import Tracer, modes
+from corundum.primitives.elementwise.arithmetic import Copy
+from corundum.primitives.shape.indexing import Concat
+from corundum.tensor.autograd import nans
+from corundum.tensor.autograd.tape import Record, attach, link_of, own_link
+from corundum.tensor.base import Origin
 from corundum.tensor.constants import as_array, number_array, number_storage
 from corundum.tensor.conversions import Conversions
 from corundum.tensor.copies import Copies
 from corundum.tensor.gradients import Gradients
-from corundum.tensor.habits import correcting_habits
 from corundum.tensor.items import Items
-from corundum.tensor.modes import modes
 from corundum.tensor.precision import converted
-from corundum.tensor.tape import Record, attach, link_of, own_link
+from corundum.tensor.torch_hints import correcting_habits
 from corundum.tensor.writes import (
     TEMPORARY_IN_GETTER,
     TEMPORARY_IN_METHOD,
@@ -35,9 +35,6 @@ from corundum.tensor.writes import (
     lost_overwrite,
     written_cell,
 )
-
-if TYPE_CHECKING:
-    from corundum.tensor.trace import Trace
 
 _VIEW = Kind.VIEW  # Looking up an enum's member is slow.
 
@@ -184,7 +181,7 @@ def _brought_together(operands: Sequence[Tensor]) -> list[Tensor] | None:
     return [operand._on(*devices) for operand in operands]
 
 
-def new_cell(data: Any, trace: "Trace | None", origin: "Origin | Tensor | None" = None) -> Tensor:
+def new_cell(data: Any, trace: Tracer | None, origin: "Origin | Tensor | None" = None) -> Tensor:
     cell = object.__new__(Tensor)
     cell._data, cell._trace, cell._origin = data, trace, origin
     cell._requires_grad, cell._link, cell._grad = False, None, None

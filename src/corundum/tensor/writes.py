@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 from corundum.ir.dtypes import DType, bool_, is_floating
 from corundum.ir.errors import DTypeError, GradientError, ShapeError
-from corundum.tensor.cell import UNREAD, Cell, Origin
-from corundum.tensor.modes import modes, no_grad
-from corundum.tensor.tape import own_link
+from corundum.modes import modes, no_grad
+from corundum.tensor.autograd.tape import own_link
+from corundum.tensor.base import UNREAD, Cell, Origin
 
 if TYPE_CHECKING:
     from corundum.tensor.tensor import Tensor

@@ -17,7 +17,7 @@ from corundum.distributed.replicas import (
     spread_random_streams,
 )
 from corundum.ir.dtypes import Array
-from corundum.primitives.exchange import SumOverRanks
+from corundum.primitives.collectives import SumOverRanks
 from corundum.tensor import Tensor
 
 R = TypeVar("R")

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from corundum.checks import between
 from corundum.ir.dtypes import float32, int64, working
+from corundum.jit import compile
+from corundum.jit.batches import with_gradients
+from corundum.jit.conditional import only_if
 from corundum.ops import asarray, maximum, where
 from corundum.optim import Optimizer
-from corundum.primitives.identities import CheckOverflow
-from corundum.tensor import Tensor, compile, no_grad
-from corundum.tensor.batches import with_gradients
-from corundum.tensor.conditional import only_if
+from corundum.primitives.checks import CheckOverflow
+from corundum.tensor import Tensor, no_grad
 
 _WHO = "GradScaler"
 _LARGEST = 3e38

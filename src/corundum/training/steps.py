@@ -8,11 +8,12 @@ import numpy as np
 from corundum import nn
 from corundum.ir.dtypes import Array, DType, float16, float64, int64, is_floating, working
 from corundum.ir.errors import ShapeError
+from corundum.jit import compile
 from corundum.nn.functional import cross_entropy, mse_loss
 from corundum.nn.utils import clip_grad_norm_
 from corundum.ops import argmax, asarray, moveaxis
 from corundum.optim import Optimizer
-from corundum.tensor import Tensor, autocast, compile, enable_grad, no_grad
+from corundum.tensor import Tensor, autocast, enable_grad, no_grad
 from corundum.training.ranks import Ranks
 from corundum.training.scaling import GradScaler
 

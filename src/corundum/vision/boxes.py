@@ -9,7 +9,7 @@ from corundum.ir.dtypes import INTEGER, int64, working
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.nn.arguments import promoted, require_floating, require_shape, require_tensor
 from corundum.ops import concat, exp, log, maximum, minimum, where
-from corundum.primitives.suppression import Suppress
+from corundum.primitives.vision.suppression import Suppress
 from corundum.tensor import Tensor, asarray
 
 _FORMATS = ("xyxy", "xywh", "cxcywh")

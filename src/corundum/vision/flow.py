@@ -3,8 +3,8 @@
 from corundum.checks import count
 from corundum.ir.errors import ShapeError
 from corundum.nn.arguments import require_floating, require_shape
-from corundum.nn.padding import pad
-from corundum.nn.pooling import avg_pool2d
+from corundum.nn.functional.padding import pad
+from corundum.nn.functional.pooling import avg_pool2d
 from corundum.ops import concat
 from corundum.tensor import Tensor
 

@@ -12,10 +12,10 @@ from typing import TypeAlias
 from corundum.ir.dtypes import int64, working
 from corundum.ir.errors import ShapeError
 from corundum.nn.arguments import Sizes, per_axis, require_floating, require_tensor
-from corundum.nn.padding import pad
+from corundum.nn.functional.padding import pad
 from corundum.ops import arange, broadcast_to, ceil, concat, floor, logical_and, round, where
-from corundum.primitives.indexing import CheckIndices
-from corundum.primitives.regions import RegionMax, RegionSum
+from corundum.primitives.shape.indexing import CheckIndices
+from corundum.primitives.vision.regions import RegionMax, RegionSum
 from corundum.tensor import Tensor
 
 Boxes: TypeAlias = Tensor | Sequence[Tensor]

@@ -5,10 +5,10 @@ import pytest
 import corundum as cr
 from corundum import nn
 from corundum.nn import functional
-from corundum.primitives.elementwise import Add
-from corundum.primitives.gelu import Gelu
-from corundum.primitives.pooling import MaxPool
-from corundum.primitives.recurrence import Recurrence
+from corundum.primitives.elementwise.arithmetic import Add
+from corundum.primitives.elementwise.gelu import Gelu
+from corundum.primitives.nn.pooling import MaxPool
+from corundum.primitives.nn.recurrence import Recurrence
 from graphs import normal
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import corundum as cr
 from corundum.backends import cuda
-from corundum.backends.cuda.runtime import driver, homebound, modules
+from corundum.backends.cuda.runtime import driver, lazy_scalar, modules
 from corundum.tensor import constants
 
 if sys.platform == "linux":
@@ -44,7 +44,7 @@ def emulated(monkeypatch):
         yield emulator
         for backend in backends.values():
             cr.cuda.synchronize(backend.device)  # What is still queued may break a rule too.
-        homebound.fetch_all()
+        lazy_scalar.fetch_all()
     finally:
         cr.manual_seed(0)  # The random state may be on a GPU that is about to vanish.
         driver.api.cache_clear()

@@ -7,10 +7,10 @@ import numpy as np
 import corundum as cr
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.runtime import memory
+from corundum.backends.cpu.runtime.deferred import unfinished
 from corundum.backends.cpu.runtime.executable import CpuExecutable
 from corundum.backends.cpu.runtime.pool import SCRATCH_BYTES, shared_pool
 from corundum.backends.cpu.runtime.storage import CpuStorage
-from corundum.backends.cpu.runtime.tail import unfinished
 from corundum.compiler.plan import Role
 from graphs import FencedExecutable, Fences
 

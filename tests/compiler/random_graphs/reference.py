@@ -7,19 +7,19 @@ from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.ir.dtypes import float64, is_floating, working
 from corundum.ir.primitive import Kind
 from corundum.ir.spec import Spec
-from corundum.primitives.attention import Attention
-from corundum.primitives.convolution import Windowed
-from corundum.primitives.elementwise import Clamp, Maximum, Minimum, Relu
-from corundum.primitives.indexing import Concat, Take
-from corundum.primitives.matmul import MatMul
-from corundum.primitives.normalization import Normalize, Standardize
+from corundum.primitives.elementwise.arithmetic import Clamp, Maximum, Minimum, Relu
+from corundum.primitives.elementwise.transcendental import Sqrt
+from corundum.primitives.linalg.matmul import MatMul
+from corundum.primitives.nn.attention import Attention
+from corundum.primitives.nn.convolution import Windowed
+from corundum.primitives.nn.normalization import Normalize, Standardize
+from corundum.primitives.nn.pooling import MaxPool
+from corundum.primitives.nn.softmax import CrossEntropy, LogSoftmax
 from corundum.primitives.ordering import Cumulative, Ranking
-from corundum.primitives.pooling import MaxPool
 from corundum.primitives.random import Random
 from corundum.primitives.reductions import Extreme, Product, Sum
-from corundum.primitives.softmax import CrossEntropy, LogSoftmax
-from corundum.primitives.transcendental import Sqrt
-from corundum.primitives.views import UpdateSlice
+from corundum.primitives.shape.indexing import Concat, Take
+from corundum.primitives.shape.views import UpdateSlice
 
 ROUNDINGS = 8
 """The error of a short inexact primitive, in epsilons of each operand and of its result: 1e-6 in float32."""

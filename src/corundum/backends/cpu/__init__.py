@@ -2,10 +2,10 @@
 
 import os
 
-from corundum.backends.common import cache
+from corundum.backends.codegen import llvm
+from corundum.backends.common import disk_cache
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.runtime.pool import get_num_threads, set_num_threads
-from corundum.backends.dsl import llvm
 
 __all__ = ["BACKEND", "describe", "get_num_threads", "set_num_threads", "set_winograd"]
 
@@ -24,13 +24,13 @@ set_winograd(os.environ.get("CORUNDUM_WINOGRAD") != "0")
 
 
 def describe() -> dict[str, str]:
-    target, entries = BACKEND.target, cache.entries()
+    target, entries = BACKEND.target, disk_cache.entries()
     return {
         "processor": f"{target.cpu} ({target.triple})",
         "target": f"{target.name}, {target.vector_registers} registers of {8 * target.vector_bytes} bits",
         "tile": BACKEND.tile,
         "threads": str(get_num_threads()),
         "llvm": llvm.version(),
-        "cache": str(cache.folder()),
+        "cache": str(disk_cache.folder()),
         "cache size": f"{len(entries)} kernels, {sum(status.st_size for _, status in entries) / 1e6:.1f} MB",
     }

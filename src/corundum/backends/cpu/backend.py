@@ -6,19 +6,19 @@ from math import prod
 from operator import attrgetter
 from typing import Any
 
+from corundum.backends.codegen import llvm
+from corundum.backends.codegen.target import Target
 from corundum.backends.cpu.runtime.executable import CpuExecutable
 from corundum.backends.cpu.runtime.storage import CpuStorage
-from corundum.backends.dsl import llvm
-from corundum.backends.dsl.target import Target
 from corundum.compiler.blueprint import Blueprint, one_node
-from corundum.compiler.memory import ALIGNMENT
-from corundum.compiler.overlap import overlap_exchanges
+from corundum.compiler.passes.memory import ALIGNMENT
+from corundum.compiler.passes.overlap import overlap_exchanges
 from corundum.compiler.plan import Group, Layouts, Plan, Step
 from corundum.ir.dtypes import Array, float32
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Kind, Primitive
 from corundum.ir.spec import Form, Spec
-from corundum.primitives.views import Transfer
+from corundum.primitives.shape.views import Transfer
 
 SMALL_ELEMENTS = 1 << 15
 SMALL_FLOPS = 1 << 18

@@ -6,7 +6,7 @@ from typing import Any
 
 from corundum.backends import cuda
 from corundum.backends.cuda import kernels
-from corundum.backends.cuda.kernels.bundles import bundle
+from corundum.backends.cuda.kernels.multi_tensor import bundle
 from corundum.backends.cuda.runtime.device import Device
 from corundum.backends.cuda.runtime.executable import CudaExecutable
 from corundum.backends.cuda.runtime.memory import ALIGNMENT
@@ -17,7 +17,7 @@ from corundum.ir.dtypes import Array
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Form, Spec
-from corundum.primitives.views import Transfer, View
+from corundum.primitives.shape.views import Transfer, View
 
 
 class CudaBackend:

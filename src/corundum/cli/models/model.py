@@ -13,9 +13,10 @@ from corundum.cli.terminal import CommandError
 from corundum.data import Quantities
 from corundum.ir.dtypes import Array, DType
 from corundum.ir.spec import Shape
+from corundum.jit import compile
 from corundum.nn.blueprint import Layer, ModuleBlueprint
 from corundum.storage import files
-from corundum.tensor import Tensor, asarray, compile, no_grad
+from corundum.tensor import Tensor, asarray, no_grad
 from corundum.wording import quantity
 
 Scaling = Callable[[Array], Array]

@@ -9,12 +9,12 @@ from corundum import data
 from corundum.cli.models.model import Model, Scaling
 from corundum.cli.terminal import CommandError
 from corundum.data.pixels import reframe
+from corundum.finetune import load_model
 from corundum.ir.dtypes import Array, int64
 from corundum.ir.spec import Shape
 from corundum.models.predictor import VERSION_KEY, Predictor, save_predictor
 from corundum.storage import files
 from corundum.training import checkpoints
-from corundum.tuning import load_model
 
 
 class CorundumModel(Model):

@@ -13,6 +13,8 @@ from math import prod
 from corundum.ir.dtypes import DType, as_dtype, float32, int64, working
 from corundum.ir.graph import Value
 from corundum.ir.spec import Shape, Spec
+from corundum.jit.trace import Trace
+from corundum.modes import tracing
 from corundum.mxnet.base import MXNetError, MXNetFormatError, require
 from corundum.mxnet.context import cpu
 from corundum.mxnet.files.arrays import DTYPE_CODES
@@ -22,9 +24,7 @@ from corundum.mxnet.parsing import parser_for
 from corundum.mxnet.registry import OPERATORS
 from corundum.nn.blueprint import flops_since
 from corundum.tensor import no_grad
-from corundum.tensor.modes import tracing
 from corundum.tensor.tensor import new_cell
-from corundum.tensor.trace import Trace
 from corundum.wording import some_of
 
 _ELEMENTWISE = frozenset(

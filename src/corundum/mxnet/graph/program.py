@@ -9,7 +9,7 @@ from corundum.mxnet.context import context_of, current_context
 from corundum.mxnet.graph.building import from_json, to_json
 from corundum.mxnet.graph.inference import Inference, is_known, is_open
 from corundum.mxnet.graph.nodes import Entry, Node, arguments_in, states_in, variables_in, walk
-from corundum.primitives.elementwise import Copy
+from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.tensor import Tensor
 
 _WEIGHTS = frozenset(("weight", "bias", "gamma", "beta", "parameters", "moving_mean", "moving_var", "moving_avg"))

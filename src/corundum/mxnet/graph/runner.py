@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 from corundum import ops
 from corundum.compiler.blueprint import Blueprint
 from corundum.ir.dtypes import is_floating
+from corundum.jit import compile
+from corundum.modes import GradientMode
 from corundum.mxnet.base import require
 from corundum.mxnet.graph.nodes import Entry, Node, variables_in, walk
 from corundum.mxnet.graph.program import Program
 from corundum.mxnet.modes import entered
 from corundum.mxnet.ndarray.array import NDArray
-from corundum.tensor import Tensor, compile, enable_grad, no_grad
-from corundum.tensor.modes import GradientMode
-from corundum.tensor.tape import link_of, propagate
+from corundum.tensor import Tensor, enable_grad, no_grad
+from corundum.tensor.autograd.engine import propagate
+from corundum.tensor.autograd.tape import link_of
 
 Tensors = Mapping[str, Tensor]
 

@@ -17,7 +17,7 @@ from corundum.mxnet.ndarray.functions import apply, invoke
 from corundum.mxnet.ndarray.gradients import Variable, fill_gradients, mark
 from corundum.mxnet.ndarray.handle import Handle
 from corundum.mxnet.registry import find
-from corundum.primitives.elementwise import Copy
+from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.tensor import Tensor, asarray
 from corundum.tensor.indexing import Selection, select
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from corundum.modes import GradientMode
 from corundum.mxnet import operators  # noqa: F401 - it fills the registry.
 from corundum.mxnet.base import MXNetError
 from corundum.mxnet.context import Context, current_context
@@ -13,8 +14,7 @@ from corundum.mxnet.ndarray.storage_types import keep_absent_rows, result_stype,
 from corundum.mxnet.registry import Attributes, Operator, namespace
 from corundum.mxnet.signatures import public_function, split_arguments
 from corundum.tensor import Tensor
-from corundum.tensor.modes import GradientMode
-from corundum.tensor.tape import Link, Record, link_of
+from corundum.tensor.autograd.tape import Link, Record, link_of
 
 
 class Flat(Record):

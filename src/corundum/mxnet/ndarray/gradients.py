@@ -8,7 +8,8 @@ from corundum.mxnet.base import MXNetError, require
 from corundum.mxnet.modes import entered
 from corundum.mxnet.ndarray.handle import Handle
 from corundum.tensor import Tensor
-from corundum.tensor.tape import Link, links_behind, propagate
+from corundum.tensor.autograd.engine import propagate
+from corundum.tensor.autograd.tape import Link, links_behind
 
 _REQUESTS = ("write", "add", "null")
 

@@ -10,7 +10,7 @@ from corundum.mxnet.context import Context, context_of
 from corundum.mxnet.modes import modes
 from corundum.mxnet.ndarray.memory import Memory, Window
 from corundum.tensor import Tensor
-from corundum.tensor.tape import Link, link_of
+from corundum.tensor.autograd.tape import Link, link_of
 
 
 class Handle:

@@ -12,7 +12,7 @@ from corundum.mxnet.operators.common import FloatName
 from corundum.mxnet.operators.unary import softsign
 from corundum.mxnet.registry import Attributes, operator
 from corundum.nn import functional as F
-from corundum.nn.pixels import counting
+from corundum.nn.functional.image_indexing import counting
 from corundum.primitives.operators import normalize_axis
 from corundum.tensor import Tensor
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 from corundum import ops
 from corundum.ir.dtypes import Number, as_dtype, bool_, extremes, int64, is_floating
 from corundum.mxnet.base import require
-from corundum.primitives.indexing import CheckIndices
+from corundum.primitives.shape.indexing import CheckIndices
 from corundum.tensor import Tensor
 
 FloatName: TypeAlias = Literal["float16", "float32", "float64"]

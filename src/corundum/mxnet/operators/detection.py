@@ -7,10 +7,11 @@ import numpy as np
 
 from corundum import ops, vision
 from corundum.ir.dtypes import DType, int64, working
+from corundum.jit import compile
 from corundum.mxnet.base import require
 from corundum.mxnet.registry import operator
 from corundum.nn import functional as F
-from corundum.tensor import Tensor, compile
+from corundum.tensor import Tensor
 from corundum.vision.anchors import hardest
 
 Format: TypeAlias = Literal["center", "corner"]

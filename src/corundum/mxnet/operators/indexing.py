@@ -8,8 +8,8 @@ from corundum.ir.spec import Shape
 from corundum.mxnet.base import require
 from corundum.mxnet.operators.common import NumberName, as_positions, number_like
 from corundum.mxnet.registry import operator
-from corundum.primitives.indexing import Take
 from corundum.primitives.operators import normalize_axis
+from corundum.primitives.shape.indexing import Take
 from corundum.tensor import Tensor
 
 

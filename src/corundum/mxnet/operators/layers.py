@@ -10,7 +10,7 @@ from corundum.ir.spec import Shape
 from corundum.mxnet.base import require
 from corundum.mxnet.registry import Attributes, operator
 from corundum.nn import functional as F
-from corundum.nn.convolution import conv, conv_transpose
+from corundum.nn.functional.convolution import conv, conv_transpose
 from corundum.tensor import Tensor
 
 Tuning: TypeAlias = Literal["fastest", "limited_workspace", "off"]

@@ -11,7 +11,7 @@ from corundum.mxnet.base import require
 from corundum.mxnet.operators.norms import moved, storing
 from corundum.mxnet.registry import Attributes, operator
 from corundum.nn import functional as F
-from corundum.nn.pixels import counting
+from corundum.nn.functional.image_indexing import counting
 from corundum.tensor import Function, Tensor
 
 Normalization: TypeAlias = Literal["batch", "null", "valid"]

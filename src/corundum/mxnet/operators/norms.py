@@ -10,7 +10,7 @@ from corundum.mxnet.base import require
 from corundum.mxnet.modes import modes
 from corundum.mxnet.registry import Attributes, Traits, operator
 from corundum.nn import functional as F
-from corundum.primitives.normalization import Normalize, Standardize
+from corundum.primitives.nn.normalization import Normalize, Standardize
 from corundum.primitives.operators import normalize_axis
 from corundum.tensor import Function, Tensor, is_tracing, no_grad
 

@@ -12,10 +12,10 @@ from corundum.ir.spec import Shape
 from corundum.mxnet.base import require
 from corundum.mxnet.operators.layers import in_layout, per_axis, require_kernel_fits
 from corundum.mxnet.registry import operator
-from corundum.nn.pixels import padded, touching
-from corundum.nn.pooling import averaged, cells_covered
-from corundum.primitives.pooling import MaxPool, SumPool
-from corundum.primitives.window import Window
+from corundum.nn.functional.image_indexing import padded, touching
+from corundum.nn.functional.pooling import averaged, cells_covered
+from corundum.primitives.nn.pooling import MaxPool, SumPool
+from corundum.primitives.nn.window import Window
 from corundum.tensor import Tensor
 
 

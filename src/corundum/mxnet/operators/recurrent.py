@@ -10,9 +10,9 @@ from corundum.ir.spec import Shape
 from corundum.mxnet.base import require
 from corundum.mxnet.registry import Attributes, operator
 from corundum.nn import functional as F
-from corundum.nn.recurrent import joined, recur, rows_of
-from corundum.primitives.cells import Cell, Elman, LongShortTerm, ResetAfter
-from corundum.primitives.recurrence import CheckLengths, Recurrence
+from corundum.nn.modules.recurrent import joined, recur, rows_of
+from corundum.primitives.nn.cells import Cell, Elman, LongShortTerm, ResetAfter
+from corundum.primitives.nn.recurrence import CheckLengths, Recurrence
 from corundum.tensor import Tensor
 
 _CELLS: dict[str, Cell] = {

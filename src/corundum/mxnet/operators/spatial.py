@@ -12,7 +12,7 @@ from corundum.mxnet.base import require
 from corundum.mxnet.operators.common import as_positions
 from corundum.mxnet.registry import Attributes, operator
 from corundum.nn import functional as F
-from corundum.nn.pixels import table
+from corundum.nn.functional.image_indexing import table
 from corundum.tensor import Tensor
 
 _PAD_MODES = {"constant": "constant", "edge": "replicate", "reflect": "reflect"}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from corundum import linalg, ops, random
 from corundum.ir.dtypes import working
+from corundum.jit import compile
 from corundum.mxnet.base import require
 from corundum.mxnet.ndarray import NDArray
 from corundum.mxnet.ndarray.functions import writable
@@ -13,7 +14,7 @@ from corundum.mxnet.ndarray.storage_types import keep_absent_rows
 from corundum.mxnet.operators import updates
 from corundum.mxnet.operators.updates import blend, clipped, keep
 from corundum.mxnet.optimizer.base import Optimizer, register
-from corundum.tensor import Tensor, asarray, compile, no_grad
+from corundum.tensor import Tensor, asarray, no_grad
 
 
 class Step(NamedTuple):

@@ -6,11 +6,11 @@ from corundum.ir.dtypes import is_floating
 from corundum.ir.primitive import Primitive
 from corundum.onnx.terms import Pattern, Term, emit, match, pattern, rule
 from corundum.onnx.wires import Wire
-from corundum.primitives.elementwise import Add, Clamp, Maximum, Multiply, Relu, Where
-from corundum.primitives.gelu import Gelu
-from corundum.primitives.logic import Less
-from corundum.primitives.softmax import LogSoftmax, Softmax
-from corundum.primitives.transcendental import Exp, Expm1, Log1p, Sigmoid, Tanh
+from corundum.primitives.elementwise.arithmetic import Add, Clamp, Maximum, Multiply, Relu, Where
+from corundum.primitives.elementwise.gelu import Gelu
+from corundum.primitives.elementwise.logic import Less
+from corundum.primitives.elementwise.transcendental import Exp, Expm1, Log1p, Sigmoid, Tanh
+from corundum.primitives.nn.softmax import LogSoftmax, Softmax
 
 _POSITIVE = (Less, 0, "x")
 _SATURATED = 20  # From here on, softplus is `x` itself in float32.

@@ -9,12 +9,12 @@ from corundum.ir.dtypes import bool_, float32, int32, int64
 from corundum.ir.spec import Spec
 from corundum.onnx.terms import Term, emit, emit_several, rule
 from corundum.onnx.wires import Body, ExportError, Wire
-from corundum.primitives.elementwise import Maximum, Minimum
-from corundum.primitives.indexing import Concat
+from corundum.primitives.elementwise.arithmetic import Maximum, Minimum
 from corundum.primitives.ordering import TopK
 from corundum.primitives.reductions import Product
-from corundum.primitives.suppression import Suppress
-from corundum.primitives.views import slice_along
+from corundum.primitives.shape.indexing import Concat
+from corundum.primitives.shape.views import slice_along
+from corundum.primitives.vision.suppression import Suppress
 
 _OUT = -math.inf  # The score of a box that is out of the running.
 

@@ -9,9 +9,9 @@ from corundum.ir.dtypes import INTEGER, DType, bool_, int32, int64, is_floating,
 from corundum.ir.primitive import Primitive
 from corundum.onnx.terms import Call, Term, emit, pattern, rule
 from corundum.onnx.wires import ExportError, Wire
-from corundum.primitives import elementwise as e
-from corundum.primitives import logic
-from corundum.primitives.transcendental import Sigmoid
+from corundum.primitives.elementwise import arithmetic as e
+from corundum.primitives.elementwise import logic
+from corundum.primitives.elementwise.transcendental import Sigmoid
 
 _OPERATORS: dict[type[Primitive], str] = {
     e.Add: "Add",

@@ -12,14 +12,14 @@ from corundum.onnx.rules.norms import by_channel
 from corundum.onnx.rules.resizing import padded, resized
 from corundum.onnx.terms import Term, constant, emit, emit_several, pattern, rule
 from corundum.onnx.wires import Wire
-from corundum.primitives.convolution import Convolution, TransposedConvolution
-from corundum.primitives.elementwise import Add, Multiply
-from corundum.primitives.filtering import Correlate, Spread
-from corundum.primitives.matmul import MatMul
-from corundum.primitives.pooling import MaxPool, SumPool, SumUnpool
+from corundum.primitives.elementwise.arithmetic import Add, Multiply
+from corundum.primitives.linalg.matmul import MatMul
+from corundum.primitives.nn.convolution import Convolution, TransposedConvolution
+from corundum.primitives.nn.pooling import MaxPool, SumPool, SumUnpool
+from corundum.primitives.nn.window import Window, window
 from corundum.primitives.reductions import positions_along
-from corundum.primitives.regions import RegionSum
-from corundum.primitives.window import Window, window
+from corundum.primitives.vision.filtering import Correlate, Spread
+from corundum.primitives.vision.regions import RegionSum
 
 
 def _attributes(window: Window) -> dict[str, Any]:

@@ -9,11 +9,11 @@ from corundum.ir.primitive import Primitive
 from corundum.onnx.rules.elementwise import computable, converted
 from corundum.onnx.terms import Term, emit, emit_several, pattern, rule
 from corundum.onnx.wires import Wire
-from corundum.primitives.elementwise import Iota
-from corundum.primitives.indexing import CheckIndices, Concat, Scatter, Take
+from corundum.primitives.elementwise.arithmetic import Iota
+from corundum.primitives.nn.recurrence import CheckLengths
 from corundum.primitives.ordering import Ranking, Sort, TopK
-from corundum.primitives.recurrence import CheckLengths
-from corundum.primitives.views import BroadcastTo, Reshape, Slice, Transfer, Transpose, UpdateSlice, slice_along
+from corundum.primitives.shape.indexing import CheckIndices, Concat, Scatter, Take
+from corundum.primitives.shape.views import BroadcastTo, Reshape, Slice, Transfer, Transpose, UpdateSlice, slice_along
 
 _END = np.iinfo(int64).max
 

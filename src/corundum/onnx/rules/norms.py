@@ -6,12 +6,12 @@ from corundum.ir.dtypes import float32, working
 from corundum.onnx.rules.reductions import mean_along
 from corundum.onnx.terms import Term, emit, match, pattern, rule
 from corundum.onnx.wires import Wire
-from corundum.primitives.elementwise import Add, Multiply
-from corundum.primitives.normalization import Normalize, Standardize
-from corundum.primitives.pooling import SumPool
-from corundum.primitives.transcendental import Power
-from corundum.primitives.views import Transpose
-from corundum.primitives.window import window
+from corundum.primitives.elementwise.arithmetic import Add, Multiply
+from corundum.primitives.elementwise.transcendental import Power
+from corundum.primitives.nn.normalization import Normalize, Standardize
+from corundum.primitives.nn.pooling import SumPool
+from corundum.primitives.nn.window import window
+from corundum.primitives.shape.views import Transpose
 
 
 def by_channel(parameter: Term, x: Term) -> Term | None:

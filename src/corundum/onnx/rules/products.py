@@ -7,13 +7,13 @@ from corundum.ir.dtypes import bool_, is_floating
 from corundum.onnx.rules.elementwise import computable, converted
 from corundum.onnx.terms import Term, emit, pattern, rule
 from corundum.onnx.wires import ExportError, Wire
-from corundum.primitives.attention import Attention
-from corundum.primitives.elementwise import Add
-from corundum.primitives.matmul import MatMul
+from corundum.primitives.elementwise.arithmetic import Add
+from corundum.primitives.elementwise.transcendental import Exp
+from corundum.primitives.linalg.matmul import MatMul
+from corundum.primitives.nn.attention import Attention
+from corundum.primitives.nn.softmax import Softmax
 from corundum.primitives.reductions import positions_along
-from corundum.primitives.softmax import Softmax
-from corundum.primitives.transcendental import Exp
-from corundum.primitives.views import transpose_matrices
+from corundum.primitives.shape.views import transpose_matrices
 
 
 def _gemm(primitive: MatMul, a: Term, b: Term, *bias: Term) -> Wire | None:

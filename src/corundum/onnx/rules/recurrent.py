@@ -8,13 +8,13 @@ from corundum.ir.dtypes import int32
 from corundum.ir.spec import Spec
 from corundum.onnx.terms import Term, constant, emit, emit_several, match, rule
 from corundum.onnx.wires import ExportError
-from corundum.primitives.cells import Cell, Elman, LongShortTerm, ResetAfter, ResetBefore
-from corundum.primitives.elementwise import Add, Copy
-from corundum.primitives.indexing import Concat
-from corundum.primitives.matmul import MatMul
-from corundum.primitives.normalization import Standardize
-from corundum.primitives.recurrence import Recurrence
-from corundum.primitives.views import Reshape, View, slice_along
+from corundum.primitives.elementwise.arithmetic import Add, Copy
+from corundum.primitives.linalg.matmul import MatMul
+from corundum.primitives.nn.cells import Cell, Elman, LongShortTerm, ResetAfter, ResetBefore
+from corundum.primitives.nn.normalization import Standardize
+from corundum.primitives.nn.recurrence import Recurrence
+from corundum.primitives.shape.indexing import Concat
+from corundum.primitives.shape.views import Reshape, View, slice_along
 
 
 def _operator(cell: Cell) -> tuple[str, tuple[int, ...], dict[str, Any]]:

@@ -7,7 +7,7 @@ from corundum.ir.primitive import Primitive
 from corundum.onnx.rules.elementwise import computable, converted
 from corundum.onnx.terms import Term, emit, pattern, rule
 from corundum.onnx.wires import Wire
-from corundum.primitives.elementwise import Divide
+from corundum.primitives.elementwise.arithmetic import Divide
 from corundum.primitives.ordering import CumulativeSum
 from corundum.primitives.reductions import ArgExtreme, Max, Min, Product, Reduction, Sum, reduced
 

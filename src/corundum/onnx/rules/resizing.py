@@ -10,9 +10,9 @@ import numpy as np
 from corundum.ir.dtypes import Array, float32, float64, is_floating
 from corundum.ir.spec import Shape, channels_last
 from corundum.onnx.terms import Term, emit, match, pattern
-from corundum.primitives.elementwise import Add, Iota, Multiply
-from corundum.primitives.indexing import Take
-from corundum.primitives.views import Transpose
+from corundum.primitives.elementwise.arithmetic import Add, Iota, Multiply
+from corundum.primitives.shape.indexing import Take
+from corundum.primitives.shape.views import Transpose
 from corundum.signal.interpolation import cubic_weights, linear_weights
 
 _BORDERS: tuple[Any, ...] = ("reflect", "edge", "wrap")  # NumPy and ONNX call them the same.

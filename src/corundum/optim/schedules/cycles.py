@@ -7,10 +7,10 @@ from itertools import pairwise
 from typing import Any
 
 from corundum.checks import count
+from corundum.jit import Hyperparameters
+from corundum.jit.hyperparameters import change_afterwards
 from corundum.optim.optimizer import Optimizer
 from corundum.optim.schedules.scheduler import LRScheduler, linear
-from corundum.tensor import Hyperparameters
-from corundum.tensor.watched import change_afterwards
 
 
 class CosineAnnealingLR(LRScheduler):

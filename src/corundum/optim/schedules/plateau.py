@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import SupportsFloat
 
 from corundum.checks import count
+from corundum.jit import Hyperparameters
 from corundum.optim.optimizer import Optimizer
 from corundum.optim.schedules.scheduler import LRScheduler
-from corundum.tensor import Hyperparameters
 
 
 class ReduceLROnPlateau(LRScheduler):

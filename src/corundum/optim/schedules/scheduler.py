@@ -7,9 +7,9 @@ from numbers import Real
 from typing import Any, ClassVar
 
 from corundum.checks import count
+from corundum.jit import Hyperparameters
+from corundum.jit.hyperparameters import change_afterwards
 from corundum.optim.optimizer import Optimizer
-from corundum.tensor import Hyperparameters
-from corundum.tensor.watched import change_afterwards
 
 
 class LRScheduler:

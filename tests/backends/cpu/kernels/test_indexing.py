@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from corundum.ir.dtypes import bfloat16, int8, int64, uint64
-from corundum.primitives.indexing import CheckIndices, Concat, Scatter, Take
+from corundum.primitives.shape.indexing import CheckIndices, Concat, Scatter, Take
 from graphs import assert_matches_float64, compiled, normal
 
 

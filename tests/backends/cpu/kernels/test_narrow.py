@@ -5,9 +5,9 @@ import pytest
 
 from corundum.ir.dtypes import bfloat16, float16
 from corundum.ir.spec import channels_last, filters_last
-from corundum.primitives.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution
-from corundum.primitives.matmul import MatMul
-from corundum.primitives.window import window
+from corundum.primitives.linalg.matmul import MatMul
+from corundum.primitives.nn.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution
+from corundum.primitives.nn.window import window
 from graphs import TARGETS, assert_matches_float64, labels, normal, on_host, planned
 
 CASES = {

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from corundum.backends.codegen import llvm
+from corundum.backends.codegen.kernel import generate
 from corundum.backends.cpu import get_num_threads, set_num_threads
 from corundum.backends.cpu.backend import CpuBackend
-from corundum.backends.dsl import llvm
-from corundum.backends.dsl.kernel import generate
 from corundum.compiler.blueprint import Blueprint
 from corundum.ir.dtypes import bfloat16, float32, float64
-from corundum.primitives.elementwise import Relu
-from corundum.primitives.matmul import MatMul
+from corundum.primitives.elementwise.arithmetic import Relu
+from corundum.primitives.linalg.matmul import MatMul
 from graphs import TARGETS, assert_matches_float64, normal, planned, referenced, trace
 
 ZEN = replace(TARGETS[0], cpu="znver4")

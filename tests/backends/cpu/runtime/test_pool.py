@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from corundum.backends.cpu import get_num_threads, set_num_threads
-from corundum.primitives.matmul import MatMul
+from corundum.primitives.linalg.matmul import MatMul
 from graphs import assert_close, normal, planned, referenced, widened
 
 

@@ -3,8 +3,8 @@ import pytest
 
 from corundum.backends.cpu import BACKEND
 from corundum.backends.cpu.runtime import memory
-from corundum.primitives.elementwise import Add
-from corundum.primitives.views import BroadcastTo, Reshape, Slice, Transpose
+from corundum.primitives.elementwise.arithmetic import Add
+from corundum.primitives.shape.views import BroadcastTo, Reshape, Slice, Transpose
 from graphs import normal
 
 

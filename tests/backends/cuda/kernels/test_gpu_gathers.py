@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from corundum.ir.dtypes import bfloat16, float32, float64, int64
-from corundum.primitives.cells import Elman, LongShortTerm, ResetAfter, ResetBefore
-from corundum.primitives.elementwise import Relu
-from corundum.primitives.indexing import Scatter, Take
+from corundum.primitives.elementwise.arithmetic import Relu
+from corundum.primitives.nn.cells import Elman, LongShortTerm, ResetAfter, ResetBefore
+from corundum.primitives.nn.pooling import MaxPool, MaxUnpool, SumPool
+from corundum.primitives.nn.recurrence import Recurrence, RecurrenceGradient
+from corundum.primitives.nn.window import window
 from corundum.primitives.ordering import CumulativeSum, Sort
-from corundum.primitives.pooling import MaxPool, MaxUnpool, SumPool
-from corundum.primitives.recurrence import Recurrence, RecurrenceGradient
-from corundum.primitives.window import window
+from corundum.primitives.shape.indexing import Scatter, Take
 from emulation.checks import check_on, planned_on
 from graphs import normal, referenced
 

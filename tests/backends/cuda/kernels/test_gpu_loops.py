@@ -7,10 +7,10 @@ import corundum as cr
 from corundum.backends.cuda.kernels.reduction import MOST_TERMS, TERMS_PER_PART, Geometry
 from corundum.backends.cuda.runtime.modules import ptx_of
 from corundum.ir.dtypes import bfloat16, float16, float32, float64, int64, uint8
-from corundum.primitives.binary_losses import BinaryScores
-from corundum.primitives.elementwise import Copy, Iota
-from corundum.primitives.softmax import Softmax
-from corundum.primitives.views import Slice
+from corundum.primitives.elementwise.arithmetic import Copy, Iota
+from corundum.primitives.nn.binary_losses import BinaryScores
+from corundum.primitives.nn.softmax import Softmax
+from corundum.primitives.shape.views import Slice
 from emulation.checks import check_on, planned_on, run_on
 from graphs import compiled, labels, normal
 

@@ -12,7 +12,7 @@ import corundum as cr
 from corundum.backends.cuda.libraries import cudnn as calls
 from corundum.backends.cuda.libraries.loading import load
 from corundum.ir.dtypes import FLOATING
-from corundum.primitives.window import Window, window
+from corundum.primitives.nn.window import Window, window
 from emulation import cublaslt, cudnn
 
 STREAM = 5

@@ -6,8 +6,8 @@ import pytest
 import corundum as cr
 from corundum.ir.dtypes import FLOATING, NARROW, float32, float64
 from corundum.ir.spec import channels_last
-from corundum.primitives.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution
-from corundum.primitives.window import Window, window
+from corundum.primitives.nn.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution
+from corundum.primitives.nn.window import Window, window
 from emulation import cudnn
 from graphs import assert_close, normal, referenced, widened
 

@@ -4,49 +4,39 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
-from corundum.backends.common.places import joined_layouts
-from corundum.backends.cpu.kernels import (
-    convolution,
-    filtering,
-    indexing,
-    losses,
-    matmul,
-    ordering,
-    overflow,
-    pooling,
-    regions,
-    rejection,
-    scores,
-    suppression,
-)
+from corundum.backends.codegen.target import Target
+from corundum.backends.common.buffer_views import joined_layouts
+from corundum.backends.cpu.kernels import binary_cross_entropy, checks, indexing, losses, ordering, rejection
 from corundum.backends.cpu.kernels.attention import lowering as attention
-from corundum.backends.cpu.kernels.chain import Chain
+from corundum.backends.cpu.kernels.convolution import lowering
+from corundum.backends.cpu.kernels.fusion.elementwise import copy, reducing, split_axes, sweep
+from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
+from corundum.backends.cpu.kernels.fusion.row_reduction import along_rows
+from corundum.backends.cpu.kernels.gemm import matmul
+from corundum.backends.cpu.kernels.gemm.microkernel import Tile
+from corundum.backends.cpu.kernels.instructions import Steps
 from corundum.backends.cpu.kernels.recurrence import lowering as recurrence
-from corundum.backends.cpu.kernels.rows import along_rows
-from corundum.backends.cpu.kernels.steps import Steps
-from corundum.backends.cpu.kernels.sweep import copy, reducing, split_axes, sweep
-from corundum.backends.cpu.kernels.tile import Tile
-from corundum.backends.dsl.target import Target
+from corundum.backends.cpu.kernels.vision import filtering, pooling, regions, suppression
 from corundum.compiler.plan import Group, Layouts, Phase
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Form, order_of, row_major
-from corundum.primitives.attention import Attention, AttentionGradient
-from corundum.primitives.binary_losses import BinaryScores, CheckProbabilities
-from corundum.primitives.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution
-from corundum.primitives.ctc import CheckAlignment, CtcGradient, CtcLoss
-from corundum.primitives.elementwise import Copy
-from corundum.primitives.filtering import Correlate, CorrelateReverse, Spread
-from corundum.primitives.identities import CheckArgument, CheckOverflow
-from corundum.primitives.indexing import CheckIndices, Concat, Scatter, Take
-from corundum.primitives.matmul import MatMul
+from corundum.primitives.checks import CheckArgument, CheckOverflow
+from corundum.primitives.elementwise.arithmetic import Copy
+from corundum.primitives.linalg.matmul import MatMul
+from corundum.primitives.nn.attention import Attention, AttentionGradient
+from corundum.primitives.nn.binary_losses import BinaryScores, CheckProbabilities
+from corundum.primitives.nn.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution
+from corundum.primitives.nn.ctc import CheckAlignment, CtcGradient, CtcLoss
+from corundum.primitives.nn.pooling import MaxPool, MaxUnpool, SumPool, SumUnpool
+from corundum.primitives.nn.recurrence import CheckLengths, Recurrence, RecurrenceGradient
 from corundum.primitives.ordering import CumulativeProduct, CumulativeSum, Sort, TopK
-from corundum.primitives.pooling import MaxPool, MaxUnpool, SumPool, SumUnpool
-from corundum.primitives.recurrence import CheckLengths, Recurrence, RecurrenceGradient
-from corundum.primitives.regions import RegionMax, RegionSpread, RegionSum
-from corundum.primitives.sampling import Poisson, RaisedGamma
-from corundum.primitives.suppression import Suppress
-from corundum.primitives.views import UpdateSlice
+from corundum.primitives.rejection import Poisson, RaisedGamma
+from corundum.primitives.shape.indexing import CheckIndices, Concat, Scatter, Take
+from corundum.primitives.shape.views import UpdateSlice
+from corundum.primitives.vision.filtering import Correlate, CorrelateReverse, Spread
+from corundum.primitives.vision.regions import RegionMax, RegionSpread, RegionSum
+from corundum.primitives.vision.suppression import Suppress
 
 __all__ = ["Tile", "layouts", "lower"]
 
@@ -60,9 +50,9 @@ class Family(NamedTuple):
 
 _FAMILIES: dict[type[Primitive], Family] = {
     MatMul: Family(matmul.layouts, matmul.matmul),
-    Convolution: Family(convolution.layouts, convolution.convolution),
-    TransposedConvolution: Family(convolution.layouts, convolution.transposed_convolution),
-    ConvolutionWeightGradient: Family(convolution.layouts, convolution.weight_gradient),
+    Convolution: Family(lowering.layouts, lowering.convolution),
+    TransposedConvolution: Family(lowering.layouts, lowering.transposed_convolution),
+    ConvolutionWeightGradient: Family(lowering.layouts, lowering.weight_gradient),
     MaxPool: Family(pooling.layouts, pooling.pool),
     SumPool: Family(pooling.layouts, pooling.pool),
     MaxUnpool: Family(pooling.layouts, pooling.unpool),
@@ -72,7 +62,7 @@ _FAMILIES: dict[type[Primitive], Family] = {
     Correlate: Family(filtering.layouts, filtering.correlate),
     CorrelateReverse: Family(filtering.layouts, filtering.correlate_reverse),
     Spread: Family(filtering.layouts, filtering.spread),
-    BinaryScores: Family(scores.layouts, scores.scores),
+    BinaryScores: Family(binary_cross_entropy.layouts, binary_cross_entropy.scores),
     CheckProbabilities: Family(losses.probability_layouts, losses.check_probabilities),
     CheckAlignment: Family(losses.alignment_layouts, losses.check_alignment),
     CtcLoss: Family(losses.ctc_layouts, losses.ctc),
@@ -81,12 +71,12 @@ _FAMILIES: dict[type[Primitive], Family] = {
     RecurrenceGradient: Family(recurrence.layouts, recurrence.backward),
     CheckLengths: Family(indexing.check_layouts, recurrence.check_lengths),
     CheckIndices: Family(indexing.check_layouts, indexing.check),
-    CheckOverflow: Family(overflow.layouts, overflow.check),
+    CheckOverflow: Family(checks.layouts, checks.check),
     RegionSum: Family(regions.layouts, regions.visit),
     RegionSpread: Family(regions.layouts, regions.visit),
     RegionMax: Family(regions.layouts, regions.visit),
     Suppress: Family(suppression.layouts, suppression.suppress),
-    CheckArgument: Family(overflow.layouts, overflow.check),
+    CheckArgument: Family(checks.layouts, checks.check),
     Sort: Family(ordering.ranking_layouts, ordering.rank),
     TopK: Family(ordering.ranking_layouts, ordering.rank),
     CumulativeSum: Family(ordering.cumulative_layouts, ordering.accumulate),

@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass
 
-from corundum.backends.common.walk import Walk
-from corundum.backends.cpu.kernels.chain import Chain
-from corundum.backends.cpu.kernels.formula import Seeds
-from corundum.backends.cpu.kernels.steps import Steps, chunks_for, cut
-from corundum.backends.cpu.kernels.sweep import copy, sweep, sweep_lanes
+from corundum.backends.codegen.kernel import Kernel
+from corundum.backends.codegen.value import Value
+from corundum.backends.common.strided_index import Walk
+from corundum.backends.cpu.kernels.fusion.elementwise import copy, sweep, sweep_lanes
+from corundum.backends.cpu.kernels.fusion.epilogue import Seeds
+from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
+from corundum.backends.cpu.kernels.instructions import Steps, chunks_for, cut
 from corundum.backends.cpu.runtime.launch import Given
-from corundum.backends.dsl.kernel import Kernel
-from corundum.backends.dsl.value import Value
 from corundum.compiler.plan import Layouts, Place
 from corundum.ir.dtypes import NARROW, bool_, float32, int64, uint64
 from corundum.ir.spec import Form, Strides, row_major
-from corundum.primitives.indexing import CheckIndices, Concat, Scatter, Take
-from corundum.primitives.views import Slice, UpdateSlice, slice_along
+from corundum.primitives.shape.indexing import CheckIndices, Concat, Scatter, Take
+from corundum.primitives.shape.views import Slice, UpdateSlice, slice_along
 
 
 @dataclass(frozen=True)

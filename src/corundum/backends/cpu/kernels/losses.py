@@ -4,19 +4,19 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from corundum.backends.common.places import filled
-from corundum.backends.cpu.kernels.chain import Chain
-from corundum.backends.cpu.kernels.steps import CHUNK_FLOPS, Steps, chunks_for, cut
-from corundum.backends.cpu.kernels.sweep import copy, sweep_lanes
+from corundum.backends.codegen.kernel import Kernel
+from corundum.backends.codegen.pointer import Pointer
+from corundum.backends.codegen.value import Index, Value, join
+from corundum.backends.common.buffer_views import filled
+from corundum.backends.cpu.kernels.fusion.elementwise import copy, sweep_lanes
+from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
+from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, Steps, chunks_for, cut
 from corundum.backends.cpu.runtime.launch import Given
-from corundum.backends.dsl.kernel import Kernel
-from corundum.backends.dsl.pointer import Pointer
-from corundum.backends.dsl.value import Index, Value, join
 from corundum.compiler.plan import Layouts, Place
 from corundum.ir.dtypes import DType, bool_, float64, int64
 from corundum.ir.spec import Form, Spec, order_of, row_major
-from corundum.primitives.binary_losses import CheckProbabilities
-from corundum.primitives.ctc import Alignments, CheckAlignment, CtcGradient, CtcLoss
+from corundum.primitives.nn.binary_losses import CheckProbabilities
+from corundum.primitives.nn.ctc import Alignments, CheckAlignment, CtcGradient, CtcLoss
 
 _MARGIN = 2  # The furthest that a path moves in one step.
 

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from corundum.backends.common.places import ceil_divide
-from corundum.backends.common.walk import Walk
-from corundum.backends.cpu.kernels.chain import Chain
-from corundum.backends.cpu.kernels.steps import CHUNK_ELEMENTS, Steps, chunks_for, cut
-from corundum.backends.cpu.kernels.sweep import sweep_lanes
+from corundum.backends.codegen.kernel import Kernel
+from corundum.backends.codegen.pointer import Pointer
+from corundum.backends.codegen.value import Value
+from corundum.backends.common.buffer_views import ceil_divide
+from corundum.backends.common.strided_index import Walk
+from corundum.backends.cpu.kernels.fusion.elementwise import sweep_lanes
+from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
+from corundum.backends.cpu.kernels.instructions import CHUNK_ELEMENTS, Steps, chunks_for, cut
 from corundum.backends.cpu.runtime.launch import Given
-from corundum.backends.dsl.kernel import Kernel
-from corundum.backends.dsl.pointer import Pointer
-from corundum.backends.dsl.value import Value
 from corundum.compiler.plan import Layouts, Place
 from corundum.ir.dtypes import float32, int32, int64, is_floating, uint64, working
 from corundum.ir.spec import Form, Spec, order_of, row_major

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from corundum.backends.cpu.kernels.chain import Chain
-from corundum.backends.cpu.kernels.steps import CHUNK_ELEMENTS, Steps, chunks_for, cut
+from corundum.backends.codegen.kernel import Kernel
+from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
+from corundum.backends.cpu.kernels.instructions import CHUNK_ELEMENTS, Steps, chunks_for, cut
 from corundum.backends.cpu.runtime.launch import Given
-from corundum.backends.dsl.kernel import Kernel
 from corundum.compiler.plan import Layouts, Place
 from corundum.ir.dtypes import bool_, float64
 from corundum.ir.spec import Form, row_major
-from corundum.primitives.sampling import Rejection
+from corundum.primitives.rejection import Rejection
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,17 @@ from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
+from corundum.backends.codegen.kernel import Code
+from corundum.backends.codegen.llvm import Function
+from corundum.backends.codegen.target import Target
 from corundum.backends.common.executable import FAULT, BaseExecutable, base_of
 from corundum.backends.cpu.runtime import memory
-from corundum.backends.cpu.runtime.cache import function_of
+from corundum.backends.cpu.runtime.deferred import Tail, Watched, unfinished
+from corundum.backends.cpu.runtime.functions import function_of
 from corundum.backends.cpu.runtime.lock import LOCK
 from corundum.backends.cpu.runtime.pool import LAUNCH_WORDS, shared_pool
 from corundum.backends.cpu.runtime.storage import CpuStorage
-from corundum.backends.cpu.runtime.tail import Tail, Watched, unfinished
-from corundum.backends.dsl.kernel import Code
-from corundum.backends.dsl.llvm import Function
-from corundum.backends.dsl.target import Target
-from corundum.compiler.overlap import abandon_exchanges
+from corundum.compiler.passes.overlap import abandon_exchanges
 from corundum.compiler.plan import Buffer, Place, Plan, Role, Step
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import LinAlgError

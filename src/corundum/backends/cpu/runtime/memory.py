@@ -9,7 +9,7 @@ from weakref import ref
 
 import numpy as np
 
-from corundum.compiler.memory import ALIGNMENT
+from corundum.compiler.passes.memory import ALIGNMENT
 from corundum.ir.dtypes import Array
 from corundum.ir.spec import Form
 

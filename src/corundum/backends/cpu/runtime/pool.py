@@ -20,14 +20,14 @@ from typing import Any
 
 import numpy as np
 
+from corundum.backends.codegen import llvm
+from corundum.backends.codegen.kernel import Code, Kernel
+from corundum.backends.codegen.pointer import Pointer
+from corundum.backends.codegen.value import Index, Value
 from corundum.backends.common.executable import FAULT
-from corundum.backends.cpu.runtime.cache import function_of
 from corundum.backends.cpu.runtime.cores import default_threads
+from corundum.backends.cpu.runtime.functions import function_of
 from corundum.backends.cpu.runtime.memory import fresh
-from corundum.backends.dsl import llvm
-from corundum.backends.dsl.kernel import Code, Kernel
-from corundum.backends.dsl.pointer import Pointer
-from corundum.backends.dsl.value import Index, Value
 from corundum.ir.dtypes import Array, int64
 
 MOST_THREADS = 1024

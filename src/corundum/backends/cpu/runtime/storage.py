@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from corundum.backends.cpu.runtime.deferred import unfinished
 from corundum.backends.cpu.runtime.memory import address_of, allocate
-from corundum.backends.cpu.runtime.tail import unfinished
 from corundum.ir.dtypes import Array, DType, as_dtype
 from corundum.ir.spec import Form, Shape, Spec, Strides, dense_strides, is_dense, order_of
-from corundum.primitives.views import View
+from corundum.primitives.shape.views import View
 
 _versions = count()
 

@@ -3,24 +3,24 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from corundum.backends.common.chain import Chain
-from corundum.backends.common.places import joined_layouts
+from corundum.backends.common.buffer_views import joined_layouts
+from corundum.backends.common.fused_ops import Chain
 from corundum.backends.cuda import libraries
-from corundum.backends.cuda.kernels import checks, indexing, ordering, pooling, products, recurrence
-from corundum.backends.cuda.kernels.steps import Steps
+from corundum.backends.cuda.kernels import checks, indexing, matmul, ordering, pooling, recurrence
+from corundum.backends.cuda.kernels.instructions import Steps
 from corundum.compiler.plan import Group, Layouts, Step
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Form, order_of, row_major
-from corundum.primitives.binary_losses import CheckProbabilities
-from corundum.primitives.elementwise import Copy
-from corundum.primitives.identities import CheckArgument, CheckOverflow
-from corundum.primitives.indexing import CheckIndices, Concat, Scatter, Take
-from corundum.primitives.matmul import MatMul
+from corundum.primitives.checks import CheckArgument, CheckOverflow
+from corundum.primitives.elementwise.arithmetic import Copy
+from corundum.primitives.linalg.matmul import MatMul
+from corundum.primitives.nn.binary_losses import CheckProbabilities
+from corundum.primitives.nn.pooling import MaxPool, MaxUnpool, SumPool, SumUnpool
+from corundum.primitives.nn.recurrence import CheckLengths, Recurrence, RecurrenceGradient
 from corundum.primitives.ordering import CumulativeProduct, CumulativeSum, Sort, TopK
-from corundum.primitives.pooling import MaxPool, MaxUnpool, SumPool, SumUnpool
-from corundum.primitives.recurrence import CheckLengths, Recurrence, RecurrenceGradient
-from corundum.primitives.views import UpdateSlice
+from corundum.primitives.shape.indexing import CheckIndices, Concat, Scatter, Take
+from corundum.primitives.shape.views import UpdateSlice
 
 __all__ = ["layouts", "lower"]
 
@@ -33,7 +33,7 @@ class Family(NamedTuple):
 
 
 _FAMILIES: dict[type[Primitive], Family] = {
-    MatMul: Family(products.layouts, products.summed),
+    MatMul: Family(matmul.layouts, matmul.summed),
     MaxPool: Family(pooling.layouts, pooling.pool),
     SumPool: Family(pooling.layouts, pooling.pool),
     MaxUnpool: Family(pooling.layouts, pooling.unpool),

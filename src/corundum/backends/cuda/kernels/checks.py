@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from corundum.backends.common.chain import Chain
-from corundum.backends.cuda.kernels.steps import Steps
+from corundum.backends.common.fused_ops import Chain
+from corundum.backends.cuda.kernels.instructions import Steps
 from corundum.compiler.plan import Layouts, Place
 from corundum.ir.dtypes import int64, uint64
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Form, row_major
-from corundum.primitives.binary_losses import CheckProbabilities
-from corundum.primitives.elementwise import where
-from corundum.primitives.identities import Alarm
-from corundum.primitives.indexing import CheckIndices
-from corundum.primitives.recurrence import CheckLengths
+from corundum.primitives.checks import Alarm
+from corundum.primitives.elementwise.arithmetic import where
+from corundum.primitives.nn.binary_losses import CheckProbabilities
+from corundum.primitives.nn.recurrence import CheckLengths
+from corundum.primitives.shape.indexing import CheckIndices
 
 
 def layouts(primitive: Primitive, x: Form) -> Layouts:

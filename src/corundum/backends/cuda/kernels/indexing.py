@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from corundum.backends.common.chain import Chain
-from corundum.backends.common.places import ceil_divide
-from corundum.backends.cuda.kernels.formula import MOST_LANES, Access
-from corundum.backends.cuda.kernels.steps import Steps
+from corundum.backends.codegen.threads import THREADS, WARP, Threads
+from corundum.backends.codegen.value import Value
+from corundum.backends.common.buffer_views import ceil_divide
+from corundum.backends.common.fused_ops import Chain
+from corundum.backends.cuda.kernels.epilogue import MOST_LANES, Access
+from corundum.backends.cuda.kernels.instructions import Steps
 from corundum.backends.cuda.runtime.launch import Given
-from corundum.backends.dsl.threads import THREADS, WARP, Threads
-from corundum.backends.dsl.value import Value
 from corundum.compiler.plan import Layouts, Place
 from corundum.ir.dtypes import bool_, float64, int64, is_floating
 from corundum.ir.spec import Form, row_major
-from corundum.primitives.indexing import Concat, Scatter, Take
-from corundum.primitives.views import Slice, UpdateSlice, slice_along
+from corundum.primitives.shape.indexing import Concat, Scatter, Take
+from corundum.primitives.shape.views import Slice, UpdateSlice, slice_along
 
 SEARCHED_POSITIONS = 4096
 """Beyond so many, rows that are narrower than a warp are added atomically: each thread would search on its own."""

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from corundum.backends.common.chain import Chain
-from corundum.backends.common.places import ceil_divide
-from corundum.backends.cuda.kernels.steps import Steps
+from corundum.backends.codegen.threads import THREADS, Threads
+from corundum.backends.codegen.value import Value
+from corundum.backends.common.buffer_views import ceil_divide
+from corundum.backends.common.fused_ops import Chain
+from corundum.backends.cuda.kernels.instructions import Steps
 from corundum.backends.cuda.runtime.launch import Given
-from corundum.backends.dsl.threads import THREADS, Threads
-from corundum.backends.dsl.value import Value
 from corundum.compiler.plan import Layouts, Place
 from corundum.ir.dtypes import int64, working
 from corundum.ir.spec import Form, row_major

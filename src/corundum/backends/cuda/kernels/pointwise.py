@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from corundum.backends.common.walk import Walk
-from corundum.backends.cuda.kernels.formula import Formula
+from corundum.backends.codegen.pointer import Pointer
+from corundum.backends.codegen.threads import THREADS, WARP, Threads
+from corundum.backends.common.strided_index import Walk
+from corundum.backends.cuda.kernels.epilogue import Formula
 from corundum.backends.cuda.runtime.launch import Given
-from corundum.backends.dsl.pointer import Pointer
-from corundum.backends.dsl.threads import THREADS, WARP, Threads
 from corundum.ir.dtypes import int64, working
 
 

@@ -4,19 +4,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from corundum.backends.common.chain import Chain
-from corundum.backends.common.walk import Taps, dot
-from corundum.backends.cuda.kernels.formula import MOST_LANES
-from corundum.backends.cuda.kernels.steps import Steps
+from corundum.backends.codegen.pointer import Pointer
+from corundum.backends.codegen.threads import Threads
+from corundum.backends.codegen.value import Index, Value, join
+from corundum.backends.common.fused_ops import Chain
+from corundum.backends.common.strided_index import Taps, dot
+from corundum.backends.cuda.kernels.epilogue import MOST_LANES
+from corundum.backends.cuda.kernels.instructions import Steps
 from corundum.backends.cuda.runtime.launch import Given
-from corundum.backends.dsl.pointer import Pointer
-from corundum.backends.dsl.threads import Threads
-from corundum.backends.dsl.value import Index, Value, join
 from corundum.compiler.plan import Layouts, Place
 from corundum.ir.dtypes import int32, working
 from corundum.ir.spec import Form, channels_last, dense_strides
-from corundum.primitives.pooling import MaxPool, Pool
-from corundum.primitives.window import Window
+from corundum.primitives.nn.pooling import MaxPool, Pool
+from corundum.primitives.nn.window import Window
 
 
 def _number(window: Window, k: Threads, tap: Sequence[Index]) -> Value:

@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from corundum.backends.common.chain import Chain
-from corundum.backends.common.places import axes_of, filled, restride
-from corundum.backends.cuda.kernels.products import multiply
-from corundum.backends.cuda.kernels.steps import Steps
+from corundum.backends.common.buffer_views import axes_of, filled, restride
+from corundum.backends.common.fused_ops import Chain
+from corundum.backends.cuda.kernels.instructions import Steps
+from corundum.backends.cuda.kernels.matmul import multiply
 from corundum.compiler.plan import Layouts, Place
 from corundum.ir.dtypes import int64, working
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Form, row_major
-from corundum.primitives.cells import Stage
-from corundum.primitives.elementwise import Where
-from corundum.primitives.matmul import MatMul
-from corundum.primitives.recurrence import Recurrence, RecurrenceGradient, Recurrent
-from corundum.primitives.transcendental import Sqrt
+from corundum.primitives.elementwise.arithmetic import Where
+from corundum.primitives.elementwise.transcendental import Sqrt
+from corundum.primitives.linalg.matmul import MatMul
+from corundum.primitives.nn.cells import Stage
+from corundum.primitives.nn.recurrence import Recurrence, RecurrenceGradient, Recurrent
 
 
 def layouts(primitive: Recurrent, *inputs: Form) -> Layouts:

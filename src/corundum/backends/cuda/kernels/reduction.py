@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
-from corundum.backends.common.chain import Operation
-from corundum.backends.common.places import ceil_divide
-from corundum.backends.cuda.kernels.formula import Formula
+from corundum.backends.codegen.threads import THREADS, WARP, Threads
+from corundum.backends.codegen.value import Value
+from corundum.backends.common.buffer_views import ceil_divide
+from corundum.backends.common.fused_ops import Operation
+from corundum.backends.cuda.kernels.epilogue import Formula
 from corundum.backends.cuda.runtime.launch import Given
-from corundum.backends.dsl.threads import THREADS, WARP, Threads
-from corundum.backends.dsl.value import Value
 from corundum.ir.dtypes import DType, working
 from corundum.primitives.reductions import Reduction
 

@@ -5,12 +5,12 @@ Planning needs neither library. Each is loaded when the first of its calls is pr
 
 from collections.abc import Sequence
 
-from corundum.backends.cuda.libraries import convolutions, products
+from corundum.backends.cuda.libraries import convolutions, matmul
 from corundum.backends.cuda.runtime.launch import Steps
 from corundum.compiler.plan import Layouts, Place
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Form
-from corundum.primitives.matmul import MatMul
+from corundum.primitives.linalg.matmul import MatMul
 
 __all__ = ["layouts", "lower"]
 
@@ -18,7 +18,7 @@ __all__ = ["layouts", "lower"]
 def layouts(primitive: Primitive, inputs: Sequence[Form]) -> Layouts | None:
     """None if no library computes this."""
     if isinstance(primitive, MatMul):
-        return products.layouts(primitive, *inputs)
+        return matmul.layouts(primitive, *inputs)
     if isinstance(primitive, convolutions.Pass):
         return convolutions.layouts(*inputs)
     return None
@@ -26,7 +26,7 @@ def layouts(primitive: Primitive, inputs: Sequence[Form]) -> Layouts | None:
 
 def lower(steps: Steps, primitive: Primitive, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
     if isinstance(primitive, MatMul):
-        products.lower(steps, primitive, *inputs, *outputs)
+        matmul.lower(steps, primitive, *inputs, *outputs)
     else:
         assert isinstance(primitive, convolutions.Pass)
         convolutions.lower(steps, primitive, *inputs, *outputs)

@@ -7,8 +7,8 @@ from corundum.backends.cuda.runtime.launch import Steps
 from corundum.compiler.plan import Layouts, Place
 from corundum.ir.dtypes import DType
 from corundum.ir.spec import Form, channels_last, dense_strides
-from corundum.primitives.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution
-from corundum.primitives.window import Window
+from corundum.primitives.nn.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution
+from corundum.primitives.nn.window import Window
 
 Pass: TypeAlias = Convolution | TransposedConvolution | ConvolutionWeightGradient
 

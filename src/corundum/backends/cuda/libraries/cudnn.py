@@ -12,7 +12,7 @@ from corundum.backends.cuda.runtime.device import Device
 from corundum.ir.dtypes import DType, bfloat16, float16, float32, float64, working
 from corundum.ir.errors import DeviceError
 from corundum.ir.spec import Shape
-from corundum.primitives.window import Window
+from corundum.primitives.nn.window import Window
 
 ALIGNMENT = 16
 """What cuDNN's Python front end promises of every address. It has no way to promise less."""

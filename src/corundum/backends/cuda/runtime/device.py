@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from corundum.backends.common.places import round_up
+from corundum.backends.common.buffer_views import round_up
 from corundum.backends.cuda.runtime import driver
 from corundum.backends.cuda.runtime.memory import Allocator, Block
 from corundum.ir.dtypes import Array, int64, uint8

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from corundum.backends.codegen.threads import VECTOR_BYTES
 from corundum.backends.common.executable import INPUTS, BaseExecutable
 from corundum.backends.cuda.runtime import driver
 from corundum.backends.cuda.runtime.device import Device, new_event
-from corundum.backends.cuda.runtime.homebound import Homebound, brought_home
+from corundum.backends.cuda.runtime.driver_calls import Graph, Program, is_check
 from corundum.backends.cuda.runtime.launch import Launch
+from corundum.backends.cuda.runtime.lazy_scalar import Homebound, brought_home
 from corundum.backends.cuda.runtime.memory import ALIGNMENT
-from corundum.backends.cuda.runtime.program import Graph, Program, is_check
 from corundum.backends.cuda.runtime.staging import Staging
 from corundum.backends.cuda.runtime.storage import CudaStorage, read, write
-from corundum.backends.dsl.threads import VECTOR_BYTES
-from corundum.compiler.overlap import abandon_exchanges
+from corundum.compiler.passes.overlap import abandon_exchanges
 from corundum.compiler.plan import Place, Plan, Role, Step
 from corundum.ir.dtypes import Array, uint8
 from corundum.ir.errors import LinAlgError

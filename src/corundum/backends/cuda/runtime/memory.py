@@ -8,7 +8,7 @@ import gc
 from collections import defaultdict, deque
 from collections.abc import Callable
 
-from corundum.backends.common.places import round_up
+from corundum.backends.common.buffer_views import round_up
 from corundum.backends.cuda.runtime import driver
 from corundum.ir.errors import OutOfMemoryError
 

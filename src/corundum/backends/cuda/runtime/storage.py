@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from corundum.backends.common.places import round_up
+from corundum.backends.common.buffer_views import round_up
 from corundum.backends.cpu.runtime.memory import array_at
 from corundum.backends.cuda.runtime import driver
 from corundum.backends.cuda.runtime.device import Device
 from corundum.backends.cuda.runtime.memory import ALIGNMENT
 from corundum.ir.dtypes import Array, as_dtype
 from corundum.ir.spec import Form, Spec, dense_strides, is_dense, order_of
-from corundum.primitives.views import View
+from corundum.primitives.shape.views import View
 
 _versions = count()
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from corundum.backends.codegen.functions import decay
+from corundum.backends.codegen.kernel import Kernel
+from corundum.backends.codegen.pointer import Pointer
+from corundum.backends.codegen.value import Value
 from corundum.backends.cpu.kernels.attention.scores import Head, Pass, Scores, Span
-from corundum.backends.cpu.kernels.blocks import Blocks
+from corundum.backends.cpu.kernels.gemm.blocks import Blocks
 from corundum.backends.cpu.runtime.launch import Given
-from corundum.backends.dsl.functions import decay
-from corundum.backends.dsl.kernel import Kernel
-from corundum.backends.dsl.pointer import Pointer
-from corundum.backends.dsl.value import Value
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, TypeVar
 
-from corundum.backends.common.places import ceil_divide, round_up
+from corundum.backends.common.buffer_views import ceil_divide, round_up
 from corundum.backends.cpu.kernels.attention.backward import Backward
 from corundum.backends.cpu.kernels.attention.forward import Forward
 from corundum.backends.cpu.kernels.attention.scores import Pass
-from corundum.backends.cpu.kernels.chain import Chain
-from corundum.backends.cpu.kernels.steps import CHUNK_FLOPS, Steps, chunks_for, cut
-from corundum.backends.cpu.kernels.sweep import copy
-from corundum.backends.cpu.kernels.tile import Tile
+from corundum.backends.cpu.kernels.fusion.elementwise import copy
+from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
+from corundum.backends.cpu.kernels.gemm.microkernel import Tile
+from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, Steps, chunks_for, cut
 from corundum.compiler.plan import Layouts, Place
 from corundum.ir.dtypes import NARROW, float32, working
 from corundum.ir.spec import Form, Order, order_of, row_major
-from corundum.primitives.attention import Attending, Attention, AttentionGradient
-from corundum.primitives.views import BroadcastTo
+from corundum.primitives.nn.attention import Attending, Attention, AttentionGradient
+from corundum.primitives.shape.views import BroadcastTo
 
 X = TypeVar("X")
 

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from corundum.backends.common.walk import unravel
-from corundum.backends.cpu.kernels.blocks import Blocks, Matrix
-from corundum.backends.cpu.kernels.tile import Tile
+from corundum.backends.codegen.kernel import Kernel
+from corundum.backends.codegen.value import Value, join
+from corundum.backends.common.strided_index import unravel
+from corundum.backends.cpu.kernels.gemm.blocks import Blocks, Matrix
+from corundum.backends.cpu.kernels.gemm.microkernel import Tile
 from corundum.backends.cpu.runtime.launch import Given
-from corundum.backends.dsl.kernel import Kernel
-from corundum.backends.dsl.value import Value, join
 from corundum.ir.dtypes import bool_, int32, uint32
-from corundum.primitives.attention import Attending
+from corundum.primitives.nn.attention import Attending
 
 Head: TypeAlias = dict[str, Matrix]
 """Each operand's and each result's matrix at one position of the leading axes."""

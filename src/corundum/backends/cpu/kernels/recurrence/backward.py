@@ -6,12 +6,12 @@ latter, which the round before it left, back through the weights. So there is on
 
 from dataclasses import dataclass
 
+from corundum.backends.codegen.kernel import Kernel
+from corundum.backends.codegen.value import Value
 from corundum.backends.cpu.kernels.recurrence.loop import Loop, Share, formula
 from corundum.backends.cpu.runtime.launch import Given
-from corundum.backends.dsl.kernel import Kernel
-from corundum.backends.dsl.value import Value
 from corundum.ir.dtypes import float64
-from corundum.primitives.cells import Stage
+from corundum.primitives.nn.cells import Stage
 
 
 @dataclass(frozen=True)

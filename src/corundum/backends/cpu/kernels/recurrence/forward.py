@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
+from corundum.backends.codegen.kernel import Kernel
+from corundum.backends.codegen.pointer import Pointer
+from corundum.backends.codegen.value import Value
 from corundum.backends.cpu.kernels.recurrence.loop import Loop, Share, formula
 from corundum.backends.cpu.runtime.launch import Given
-from corundum.backends.dsl.kernel import Kernel
-from corundum.backends.dsl.pointer import Pointer
-from corundum.backends.dsl.value import Value
 from corundum.ir.dtypes import float64
-from corundum.primitives.cells import Stage
+from corundum.primitives.nn.cells import Stage
 
 _PENDING = 16  # Rows times groups whose gates are computed together, so that their long chains of arithmetic overlap.
 

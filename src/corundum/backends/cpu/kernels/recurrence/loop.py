@@ -11,18 +11,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from corundum.backends.common.places import ceil_divide, round_up
-from corundum.backends.common.walk import unravel
+from corundum.backends.codegen.kernel import Kernel
+from corundum.backends.codegen.pointer import Pointer
+from corundum.backends.codegen.target import CACHE_LINE
+from corundum.backends.codegen.value import Index, Value
+from corundum.backends.common.buffer_views import ceil_divide, round_up
+from corundum.backends.common.strided_index import unravel
+from corundum.backends.cpu.kernels.gemm.microkernel import Block, Tile, multiply_block
+from corundum.backends.cpu.kernels.prefetch import Wishes
 from corundum.backends.cpu.kernels.scratch import Scratch
-from corundum.backends.cpu.kernels.tile import Block, Tile, multiply_block
-from corundum.backends.cpu.kernels.wishes import Wishes
 from corundum.backends.cpu.runtime.launch import Given
-from corundum.backends.dsl.kernel import Kernel
-from corundum.backends.dsl.pointer import Pointer
-from corundum.backends.dsl.target import CACHE_LINE
-from corundum.backends.dsl.value import Index, Value
 from corundum.ir.primitive import Primitive
-from corundum.primitives.cells import Cell
+from corundum.primitives.nn.cells import Cell
 
 _SEGMENT_BYTES = 24 << 10  # Of a panel, which stays in the first cache while the rows pass.
 

@@ -3,21 +3,21 @@
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from corundum.backends.common.places import ceil_divide, restride, round_up
+from corundum.backends.codegen.target import CACHE_LINE, Target
+from corundum.backends.common.buffer_views import ceil_divide, restride, round_up
 from corundum.backends.cpu.kernels import indexing
-from corundum.backends.cpu.kernels.chain import Chain
+from corundum.backends.cpu.kernels.fusion.elementwise import copy
+from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
+from corundum.backends.cpu.kernels.gemm.microkernel import NARROW_BYTES, Tile
+from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, CHUNKS, Steps, chunks_for, cut
 from corundum.backends.cpu.kernels.recurrence.backward import Backward
 from corundum.backends.cpu.kernels.recurrence.forward import Forward
 from corundum.backends.cpu.kernels.recurrence.loop import Loop
-from corundum.backends.cpu.kernels.steps import CHUNK_FLOPS, CHUNKS, Steps, chunks_for, cut
-from corundum.backends.cpu.kernels.sweep import copy
-from corundum.backends.cpu.kernels.tile import NARROW_BYTES, Tile
-from corundum.backends.dsl.target import CACHE_LINE, Target
 from corundum.compiler.plan import Layouts, Place
 from corundum.ir.dtypes import working
 from corundum.ir.spec import Form, Spec, row_major
-from corundum.primitives.indexing import CheckIndices
-from corundum.primitives.recurrence import CheckLengths, Extras, Recurrence, RecurrenceGradient, Recurrent
+from corundum.primitives.nn.recurrence import CheckLengths, Extras, Recurrence, RecurrenceGradient, Recurrent
+from corundum.primitives.shape.indexing import CheckIndices
 
 L = TypeVar("L", bound=Loop)
 

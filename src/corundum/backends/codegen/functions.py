@@ -1,0 +1,254 @@
+"""C's mathematical functions as vector code. Those that networks rarely use call the C library lane by lane."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from corundum.backends.codegen.value import Value, join
+from corundum.ir.dtypes import float32, float64, int32, int64, uint32, uint64
+
+# ln 2 in two parts, the first so short that its product with any exponent is exact.
+_LN2_HIGH = 0.693145751953125
+_LN2_LOW = 1.4286068203094173e-06
+_BELL_END = math.sqrt(2 * 127 * math.log(2))  # Where the normal density runs out of float32's exponents.
+_KNEE = 4.25  # With this, the normal tail beyond `d` needs the shortest polynomial in `1 / (d + _KNEE)`.
+_TURNS_PER_RADIAN = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041FE5163AB  # Times 2**226.
+_LARGEST_SQUARE = (2 * (math.sqrt(2) - 1) / (math.sqrt(2) + 1)) ** 2  # Of the logarithm's reduced argument.
+
+
+class _Format:
+    def __init__(self, x: Value) -> None:
+        self.single = x.dtype == float32
+        self.integer = int32 if self.single else int64
+        self.unsigned = uint32 if self.single else uint64
+        self.fraction_bits = 23 if self.single else 52
+        self.bias = 127 if self.single else 1023
+
+    def bits(self, number: float) -> int:
+        return int(np.asarray(number, np.float32 if self.single else np.float64).view(self.integer))
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Lowest power first."""
+    total = x.multiply_add(coefficients[-1], coefficients[-2])
+    for coefficient in coefficients[-3::-1]:
+        total = total.multiply_add(x, coefficient)
+    return total
+
+
+def _paired(x: Value, coefficients: Sequence[float]) -> Value:
+    """`_polynomial` in two chains half as long, for functions that would otherwise wait more than they compute."""
+    square = x * x
+    return _polynomial(square, coefficients[1::2]).multiply_add(x, _polynomial(square, coefficients[::2]))
+
+
+def _split_exponential(x: Value) -> tuple[Value, Value]:
+    """`n` and `p` such that `exp(x) = 2**n * (1 + p)`, with `p` accurate however small it is."""
+    form = _Format(x)
+    shifter = 1.5 * 2.0**form.fraction_bits  # Adding it rounds to an integer, which the low bits then hold.
+    shifted = x.multiply_add(1 / math.log(2), shifter)
+    n = shifted - shifter
+    rest = n.multiply_add(-_LN2_LOW, n.multiply_add(-_LN2_HIGH, x))
+    series = _polynomial(rest, [1 / math.factorial(power) for power in range(2, 8 if form.single else 14)])
+    return shifted.bits_as(form.integer) - form.bits(shifter), series.multiply_add(rest * rest, rest)
+
+
+def _power_of_two(n: Value, like: Value) -> Any:
+    form = _Format(like)
+    return ((n + form.bias) << form.fraction_bits).bits_as(like.dtype)
+
+
+def _exp(x: Value) -> Any:
+    limit = (_Format(x).bias + 30) * math.log(2)
+    n, p = _split_exponential(x.minimum(limit).maximum(-limit))
+    # Two factors, so that overflow and underflow happen in the product and not in the exponent's bits.
+    return (p + 1) * _power_of_two(n >> 1, x) * _power_of_two(n - (n >> 1), x)
+
+
+def decay(x: Value) -> Value:
+    """`exp` for arguments that are not positive, which is cheaper. Minus infinity gives exactly zero."""
+    n, p = _split_exponential(x.maximum(-_Format(x).bias * math.log(2)))
+    scale = _power_of_two(n, x)
+    return p.multiply_add(scale, scale)
+
+
+def _moderate_expm1(x: Value) -> Value:
+    n, p = _split_exponential(x)
+    scale = _power_of_two(n, x)
+    return p.multiply_add(scale, scale - 1)
+
+
+def _expm1(x: Value) -> Any:
+    return (x > 40).select(_exp(x), _moderate_expm1(x.minimum(40).maximum(-40)).intrinsic("copysign", x))
+
+
+def _tanh(x: Value) -> Any:
+    grown = _moderate_expm1((abs(x) * 2).minimum(40))
+    return (grown / (grown + 2)).intrinsic("copysign", x)
+
+
+def _atanh_tail(square: float) -> float:
+    """`(2 atanh(s / 2) - s) / s**3`, given the square of `s`."""
+    return math.fsum(square**power / (4 ** (power + 1) * (2 * power + 3)) for power in range(16))
+
+
+def split_logarithm(x: Value, excess: Value | None = None, *, special_cases: bool = True) -> tuple[Value, Value]:
+    """`n` and a small `s` such that `log(x) = 2 atanh(s / 2) - n log(2)`, for `join_logarithm`.
+
+    `excess` is `x - 1`, if the caller knows that more precisely than `x` can tell. Without `special_cases`, the
+    result means nothing unless `x` is positive, normal and finite.
+    """
+    form = _Format(x)
+    root, shifter = form.bits(math.sqrt(0.5)), 2**form.fraction_bits
+    moved = x.bits_as(form.integer) + (form.bits(1) - root)
+    fraction = ((moved & (shifter - 1)) + root).bits_as(x.dtype)  # Between the roots of 1/2 and of 2.
+    # The exponent becomes a float by way of the shifter's low bits, as few processors convert vectors of int64.
+    exponent = (moved.bits_as(form.unsigned) >> form.fraction_bits) | form.bits(shifter)
+    n = (shifter + form.bias) - exponent.bits_as(x.dtype)
+    if special_cases:  # They go in here, where nothing has to wait for them.
+        n = (x == 0).select(math.inf, (x == math.inf).select(-math.inf, (x >= 0).select(n, math.nan)))
+    rest = fraction - 1 if excess is None else (fraction == x).select(excess, fraction - 1)
+    return n, rest / fraction.multiply_add(0.5, 0.5)
+
+
+def join_logarithm(n: Value, s: Value) -> Value:
+    square = s * s
+    series = _polynomial(square, _fit(_atanh_tail, 0, _LARGEST_SQUARE, 2 if _Format(s).single else 6))
+    return series.multiply_add(s * square, n.multiply_add(-math.log(2), s))
+
+
+def _log(x: Value) -> Value:
+    return join_logarithm(*split_logarithm(x))
+
+
+def _log1p(x: Value) -> Any:
+    return join_logarithm(*split_logarithm(x + 1, x))
+
+
+@cache
+def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
+    """The coefficients, in powers of `x - low`, of a polynomial through Chebyshev's points."""
+    shifted = np.vectorize(lambda offset: function(low + offset))
+    series = np.polynomial.Chebyshev.interpolate(shifted, degree, [0, high - low])
+    return list(series.convert(kind=np.polynomial.Polynomial).coef)
+
+
+def _erf_over_root(square: float) -> float:
+    return math.erf(math.sqrt(square)) / math.sqrt(square)
+
+
+def _log_erfc(x: float) -> float:
+    return math.log(math.erfc(x))
+
+
+def _from_library(name: str, x: Value) -> Value:
+    return join([Value(x.writer, x.dtype, 1, x.writer.invoke("double", name, [str(v)])) for v in x.split()])
+
+
+def _erf(x: Value) -> Any:
+    if x.dtype != float32:
+        return _from_library("erf", x)
+    near = x * _polynomial(x * x, _fit(_erf_over_root, 0, 1, 6))
+    far = -_moderate_expm1(_polynomial(abs(x).minimum(4) - 1, _fit(_log_erfc, 1, 4, 8)))
+    return (abs(x) > 1).select(far.intrinsic("copysign", x), near)
+
+
+def _bell(x: Value) -> Any:
+    """`exp(-x * x / 2)` in float32. The square enters unrounded, as the tail would magnify its error a hundredfold."""
+    distance, shifter = abs(x).minimum(_BELL_END), 1.5 * 2.0**23
+    slope = distance * -0.5
+    shifted = (distance * distance).multiply_add(-0.5 / math.log(2), shifter + 127)  # With the exponent's bias.
+    n = shifted - (shifter + 127)
+    rest = n.multiply_add(-_LN2_LOW, distance.multiply_add(slope, n * -_LN2_HIGH))
+    return _paired(rest, [1 / math.factorial(power) for power in range(7)]) * (shifted.bits_as(int32) << 23).bits_as(
+        float32
+    )
+
+
+def _tail_over_bell(inverse: float) -> float:
+    """The normal distribution's mass beyond `d`, over `inverse * _bell(d)`, where `inverse = 1 / (d + _KNEE)`."""
+    distance = 1 / inverse - _KNEE
+    return math.erfc(distance * math.sqrt(0.5)) / 2 * math.exp(distance * distance / 2) / inverse
+
+
+def _normcdf(x: Value) -> Any:
+    if x.dtype != float32:
+        return _from_library("erfc", x * -math.sqrt(0.5)) * 0.5
+    inverse, least = 1 / (abs(x).minimum(_BELL_END) + _KNEE), 1 / (_BELL_END + _KNEE)
+    series = _paired(inverse - least, _fit(_tail_over_bell, least, 1 / _KNEE, 7))
+    tail = series * (inverse * _bell(x))
+    return (x > 0).select(1 - tail, tail)
+
+
+def _normpdf(x: Value) -> Any:
+    """Beside `normcdf` it costs one product, as LLVM computes their bell once."""
+    return (_bell(x) if x.dtype == float32 else decay(x * x * -0.5)) * (1 / math.sqrt(math.tau))
+
+
+def _turns(x: Value) -> Value:
+    """A float32 angle as a float64 fraction of a circle, within a half of zero.
+
+    A piece of 29 bits times a float32 is exact in float64, so whole turns drop out without a trace, however many.
+    """
+    wide, parts = x.astype(float64), []
+    for shift in range(224 - 29, 0, -29):
+        product = wide * math.ldexp(_TURNS_PER_RADIAN >> shift & (2**29 - 1), shift - 226)
+        parts.append(product - product.intrinsic("rint"))
+    total = sum(parts[1:], parts[0])
+    return total - total.intrinsic("rint")
+
+
+def _sine_of_turns(turns: Value) -> Value:
+    """In float32, within a quarter of a circle."""
+    angle = (turns * math.tau).astype(float32)
+    series = _polynomial(angle * angle, [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 7)])
+    return series.multiply_add(angle * angle * angle, angle).minimum(1).maximum(-1)
+
+
+def _sin(x: Value) -> Value:
+    if x.dtype != float32:
+        return x.intrinsic("sin")
+    turns = _turns(x)
+    return (x == 0).select(x, _sine_of_turns(abs(turns).minimum(0.5 - abs(turns)).intrinsic("copysign", turns)))
+
+
+def _cos(x: Value) -> Value:
+    if x.dtype != float32:
+        return x.intrinsic("cos")
+    return _sine_of_turns(0.25 - abs(_turns(x)))
+
+
+def _fmod(x: Value, y: Value) -> Value:
+    return x.like(f"frem {x}, {y.text}")
+
+
+def _nextafter(x: Value, y: Value) -> Value:
+    integer = _Format(x).integer
+    bits = x.bits_as(integer)
+    stepped = ((x < y) == (x > 0)).select(bits + 1, bits - 1)
+    least = (y.bits_as(integer) & _Format(x).bits(-0.0)) | 1
+    neighbour = (x == 0).select(least, stepped).bits_as(x.dtype)
+    return ((x != x) | (y != y)).select(math.nan, (x == y).select(y, neighbour))
+
+
+_OURS: dict[str, Callable[..., Value]] = {
+    "exp": _exp,
+    "expm1": _expm1,
+    "tanh": _tanh,
+    "log": _log,
+    "log1p": _log1p,
+    "erf": _erf,
+    "normcdf": _normcdf,
+    "normpdf": _normpdf,
+    "sin": _sin,
+    "cos": _cos,
+    "fmod": _fmod,
+    "nextafter": _nextafter,
+}
+
+
+def function(name: str, x: Value, *others: Value) -> Value:
+    return _OURS[name](x, *others) if name in _OURS else x.intrinsic(name, *others)

@@ -1,0 +1,132 @@
+"""From IR to object code, and from object code to an address. LLVM loads on first use, to keep imports quick."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+from weakref import WeakSet
+
+from corundum.backends.codegen.target import Target
+
+FUNCTIONS_PER_ENGINE = 32
+"""LLVM frees code only with the engine that loaded it, and an engine takes the memory and time of several kernels."""
+
+
+@cache
+def _binding() -> Any:
+    from llvmlite import binding  # noqa: PLC0415
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    binding.initialize_native_asmparser()
+    return binding
+
+
+def version() -> str:
+    return ".".join(map(str, _binding().llvm_version_info))
+
+
+@cache
+def host() -> Target:
+    binding = _binding()
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot ask every system; the processor's name then implies its features.
+        features = ""
+    return Target.of(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+
+
+def _new_machine(target: Target) -> Any:
+    if target.triple != host().triple:
+        _binding().initialize_all_targets()
+        _binding().initialize_all_asmprinters()
+    family = _binding().Target.from_triple(target.triple)
+    return family.create_target_machine(cpu=target.cpu, features=target.features, opt=2, jit=not target.is_gpu)
+
+
+_machine = cache(_new_machine)
+
+
+def _link(module: Any, library: bytes, context: Any, exported: Collection[str] = ()) -> None:
+    """Add those of the library's functions that are called, or `exported`."""
+    functions = _binding().parse_bitcode(library, context)
+    functions.triple, functions.data_layout = module.triple, module.data_layout
+    for function in functions.functions:
+        if not function.is_declaration:
+            function.linkage = "external" if function.name in exported else "linkonce_odr"
+    module.link_in(functions)
+
+
+def _parsed(source: str, target: Target) -> tuple[Any, Any]:
+    """A module in a context of its own, so that its constants are freed with it."""
+    context = _binding().create_context()
+    module = _binding().parse_assembly(source, context)
+    module.triple, module.data_layout = target.triple, str(_machine(target).target_data)
+    return module, context
+
+
+def excerpt(library: bytes, names: Collection[str], target: Target) -> bytes:
+    """Bitcode with only these functions and what they need."""
+    module, context = _parsed("", target)
+    _link(module, library, context, names)
+    return bytes(module.as_bitcode())
+
+
+def _optimized(source: str, target: Target, library: bytes | None = None) -> Any:
+    binding, machine = _binding(), _machine(target)
+    module, context = _parsed(source, target)
+    if library is not None:
+        _link(module, library, context)
+    # Kernels spell out their own vectors and unrolling; more of either from LLVM only costs time.
+    options = binding.create_pipeline_tuning_options(speed_level=2 if target.is_gpu else 1)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    builder = binding.create_pass_builder(machine, options)
+    passes = builder.getModulePassManager()
+    passes.run(module, builder)
+    # llvmlite's `close` finds another base class's empty `_dispose` first, and would leave 70 KB behind.
+    binding.NewPassManager._dispose(passes)
+    passes.detach()
+    return module
+
+
+def object_code(source: str, target: Target) -> bytes:
+    return bytes(_machine(target).emit_object(_optimized(source, target)))
+
+
+def assembly(source: str, target: Target, library: bytes | None = None) -> str:
+    """`library` is bitcode that defines the functions that the source calls."""
+    return str(_machine(target).emit_assembly(_optimized(source, target, library)))
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """Machine code that stays at its address for as long as this object lives."""
+
+    address: int
+    engine: object
+
+
+class _Engine:
+    def __init__(self) -> None:
+        self._jit = _binding().create_mcjit_compiler(_binding().parse_assembly(""), _new_machine(host()))
+        self.functions: WeakSet[Function] = WeakSet()
+        self.room = FUNCTIONS_PER_ENGINE
+
+    def load(self, code: bytes, name: str) -> Function:
+        self._jit.add_object_file(_binding().ObjectFileRef.from_data(code))
+        self._jit.finalize_object()
+        function = Function(self._jit.get_function_address(name), self)
+        self.functions.add(function)
+        self.room -= 1
+        return function
+
+
+_engines: list[_Engine] = []
+
+
+def load(code: bytes, name: str) -> Function:
+    """The function `name` of this object code. Callers take turns."""
+    if not (_engines and _engines[-1].room):
+        # Unused engines go here, and not in a finalizer, which might hold llvmlite's lock while another thread forks.
+        _engines[:] = [*(engine for engine in _engines if engine.functions), _Engine()]
+    return _engines[-1].load(code, name)

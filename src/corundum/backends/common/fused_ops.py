@@ -1,0 +1,114 @@
+"""The fused nodes of a group, with the places that they read and write, before a kernel has chosen its loops."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from math import prod
+from typing import Any, NamedTuple, Self
+
+from corundum.backends.codegen.value import Value
+from corundum.compiler.plan import Buffer, Group, Place
+from corundum.ir.dtypes import DType
+from corundum.ir.primitive import Primitive
+from corundum.ir.spec import Shape, dense_strides
+from corundum.primitives.elementwise.arithmetic import Cast, Iota
+from corundum.primitives.reductions import Reduction
+from corundum.primitives.shape.views import BroadcastTo, View
+
+COUNTER = Buffer(0)
+"""Stands for memory in which each element is its own offset."""
+
+
+class Operation(NamedTuple):
+    primitive: Primitive
+    arguments: tuple[int, ...]
+    dtype: DType
+
+    def apply(self, registers: Sequence[Any]) -> Value:
+        result: Value = self.primitive.formula(*(registers[argument] for argument in self.arguments))
+        return result.astype(self.dtype)  # Rounds a narrow float, as storing it between two kernels would.
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Every place has the chain's shape, by broadcasting.
+
+    Registers are numbered through the seeds, which are a kernel's own results, then the loads, then the operations.
+    """
+
+    shape: Shape
+    seeds: tuple[DType, ...]
+    loads: tuple[Place, ...]
+    operations: tuple[Operation, ...]
+    stores: tuple[tuple[int, Place], ...]
+    label: str
+    flops: int = 0
+
+    @classmethod
+    def of(cls, group: Group) -> Self:
+        seeds = group.anchor.outputs if group.anchor else ()
+        nodes = [node for node in group.nodes if node is not group.anchor]
+        made = {*seeds, *(node.outputs[0] for node in nodes)}
+        loads: dict[Any, Place] = {}
+        for node in nodes:
+            loads |= {value: group.places[value] for value in node.inputs if value not in made}
+            if isinstance(node.primitive, Iota):
+                loads[node] = Place(COUNTER, node.outputs[0].spec, dense_strides(node.primitive.shape))
+        registers = {key: number for number, key in enumerate((*seeds, *loads, *(n.outputs[0] for n in nodes)))}
+        operations = [
+            Operation(
+                _without_shapes(node.primitive), tuple(registers[x] for x in node.inputs or [node]), out.spec.dtype
+            )
+            for node in nodes
+            for out in node.outputs
+        ]
+        spread = BroadcastTo(group.shape)
+        # A kernel's own results keep their shapes, which may differ from each other.
+        stored = {x: group.places[x] if x in seeds else group.places[x].through(spread) for x in group.stored}
+        names = [(name, len(list(run))) for name, run in groupby(node.primitive.name for node in nodes)]
+        names[:0] = [(group.anchor.primitive.name, 1)] if group.anchor else []
+        return cls(
+            group.shape,
+            tuple(seed.spec.dtype for seed in seeds),
+            tuple(place.through(spread) for place in loads.values()),
+            tuple(operations),
+            tuple((registers[value], place) for value, place in stored.items()),
+            " + ".join(name if times == 1 else f"{name} x{times}" for name, times in names),
+            sum(node.flops for node in group.nodes),
+        )
+
+    @classmethod
+    def storing(cls, destination: Place, label: str, source: Place | None = None, flops: int = 0) -> Self:
+        """A chain that converts `source`, or else a kernel's own result, into `destination`."""
+        dtype, loads = destination.spec.dtype, (source.through(BroadcastTo(destination.shape)),) if source else ()
+        convert = (Operation(Cast(dtype), (0,), dtype),)
+        return cls(destination.shape, () if source else (dtype,), loads, convert, ((1, destination),), label, flops)
+
+    @property
+    def places(self) -> list[Place]:
+        return [*self.loads, *self.written]
+
+    @property
+    def written(self) -> list[Place]:
+        return [place for _, place in self.stores]
+
+    def reduction(self, register: int) -> Reduction | None:
+        number = register - len(self.seeds) - len(self.loads)
+        primitive = self.operations[number].primitive if number >= 0 else None
+        return primitive if isinstance(primitive, Reduction) else None
+
+    def through(self, view: View) -> Self:
+        """The same chain on a part of its shape."""
+        stores = tuple((register, place.through(view)) for register, place in self.stores)
+        shape = stores[0][1].shape
+        loads, flops = tuple(place.through(view) for place in self.loads), self.flops * prod(shape) // prod(self.shape)
+        return replace(self, shape=shape, loads=loads, stores=stores, flops=flops)
+
+    def seeded(self, place: Place) -> Self:
+        """The same chain, loading its seed."""
+        return replace(self, seeds=(), loads=(place.through(BroadcastTo(self.shape)), *self.loads))
+
+
+def _without_shapes(primitive: Any) -> Any:
+    """An equal formula that does not name the batch size, which would make its code depend on it."""
+    return Iota(()) if isinstance(primitive, Iota) else primitive

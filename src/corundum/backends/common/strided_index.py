@@ -1,0 +1,122 @@
+"""From a kernel's flat row number to a position, and to an offset in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from operator import and_
+from typing import Any, NamedTuple
+
+from corundum.backends.codegen.pointer import Pointer
+from corundum.backends.codegen.value import Index, Value
+from corundum.compiler.plan import Place
+from corundum.ir.spec import Shape, Strides
+from corundum.primitives.nn.window import Window
+
+
+def unravel(number: Index, lengths: Sequence[int | Value]) -> list[Any]:
+    """The position of an element in row-major order, given all lengths but the outermost."""
+    position = []
+    for length in reversed(lengths):
+        position.append(number % length)
+        number //= length
+    return [number, *reversed(position)]
+
+
+def dot(position: Sequence[Index], strides: Sequence[int]) -> Index:
+    return sum(index * step for index, step in zip(position, strides, strict=True) if step)
+
+
+class Walk(NamedTuple):
+    """Several axes, visited as one. The outermost has no length here, so a new batch size needs no new code."""
+
+    lengths: Shape
+    strides: Strides
+
+    @classmethod
+    def along(cls, place: Place, axes: Sequence[int]) -> "Walk":
+        lengths: list[int] = []
+        strides: list[int] = []
+        for length, step in ((place.shape[axis], place.strides[axis]) for axis in axes if place.shape[axis] > 1):
+            if strides and strides[-1] == length * step:
+                lengths[-1], strides[-1] = lengths[-1] * length, step
+            else:
+                lengths.append(length)
+                strides.append(step)
+        return cls(tuple(lengths[1:]), tuple(strides) or (0,))
+
+    def offset(self, row: Index) -> Index:
+        return dot(unravel(row, self.lengths), self.strides)
+
+
+@dataclass(frozen=True)
+class Taps:
+    """Where in an image each output position, numbered as a row, finds the taps of its window.
+
+    `window.before` may be negative, and `window.after` plays no part: `positions` says where the output ends.
+    """
+
+    window: Window
+    image: Shape
+    positions: Shape
+    strides: Strides
+    """Of the batch, then of each image axis."""
+
+    @classmethod
+    def over(cls, x: Place, window: Window, positions: Shape) -> "Taps":
+        """For `[batch, channels, *image]`."""
+        if window.taps == 1 and not any(window.before) and not cls(window, x.shape[2:], positions, ()).padded:
+            steps = (step * stride for step, stride in zip(x.strides[2:], window.stride, strict=True))
+            seen = x._replace(spec=x.spec.with_shape((x.shape[0], *positions)), strides=(x.strides[0], *steps))
+            return cls.single(Walk.along(seen, range(len(positions) + 1)))
+        return cls(window, x.shape[2:], positions, (x.strides[0], *x.strides[2:]))
+
+    @classmethod
+    def single(cls, rows: Walk) -> "Taps":
+        """The rows of a matrix, as windows of one tap."""
+        ones, zeros = (1,) * len(rows.lengths), (0,) * len(rows.lengths)
+        return cls(Window(ones, ones, ones, zeros, zeros), rows.lengths, rows.lengths, rows.strides)
+
+    @property
+    def padded(self) -> list[int]:
+        """The image axes on which some tap falls outside."""
+        window = self.window
+        ends = zip(self.positions, window.stride, window.span, window.before, self.image, strict=True)
+        return [
+            axis
+            for axis, (n, s, span, before, size) in enumerate(ends)
+            if before > 0 or (n - 1) * s + span - before > size
+        ]
+
+    @property
+    def rows(self) -> Walk | None:
+        """The walk that these taps are, if they are those of a matrix."""
+        walk = Walk(self.positions, self.strides)
+        return walk if self == Taps.single(walk) else None
+
+    def corner(self, row: Index) -> list[Any]:
+        """The batch entry of a row, and the image position of its first tap."""
+        batch, *position = unravel(row, self.positions)
+        moves = zip(position, self.window.stride, self.window.before, strict=True)
+        return [batch, *(index * stride - before for index, stride, before in moves)]
+
+    def tap(self, corner: Sequence[Value], tap: Sequence[Index]) -> tuple[Index, Any]:
+        """A tap's offset, and whether it is inside the image: True if it always is."""
+        moves = [index * dilation for index, dilation in zip(tap, self.window.dilation, strict=True)]
+        checks = [(corner[axis + 1] + moves[axis]).within(self.image[axis]) for axis in self.padded]
+        return dot(corner, self.strides) + dot(moves, self.strides[1:]), reduce(and_, checks) if checks else True
+
+    def reader(self, row: Index, tap: Sequence[Index]) -> tuple[Index, Any]:
+        """`tap` for the adjoint, whose image is the window's output: the window that has this tap on this row."""
+        batch, *pixel = unravel(row, self.positions)
+        window, position, inside = self.window, [batch], True
+        for axis, (stride, length) in enumerate(zip(window.stride, self.image, strict=True)):
+            reach = pixel[axis] + window.before[axis] - tap[axis] * window.dilation[axis]
+            position.append(reach // stride)
+            check = reach.within(length * stride) & (reach % stride == 0)
+            inside = check if inside is True else check & inside
+        return dot(position, self.strides), inside
+
+    def address(self, image: Pointer, zeros: Pointer, corner: Sequence[Value], tap: Sequence[Index]) -> Pointer:
+        """Where a tap's channels are: in `zeros`, if it falls on padding."""
+        offset, inside = self.tap(corner, tap)
+        return image + offset if inside is True else zeros.unless(inside, image + offset)

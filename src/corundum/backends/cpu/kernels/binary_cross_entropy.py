@@ -1,0 +1,133 @@
+"""The sums of binary cross-entropy and of absolute error, in one pass.
+
+The arithmetic takes longer than the memory traffic. So a block of elements is first summed in its own dtype, by
+logarithms without special cases, and the rare block that needs those is summed again.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from corundum.backends.codegen.functions import join_logarithm, split_logarithm
+from corundum.backends.codegen.kernel import Kernel
+from corundum.backends.codegen.pointer import Pointer
+from corundum.backends.codegen.target import Target
+from corundum.backends.codegen.value import Value
+from corundum.backends.common.buffer_views import restride
+from corundum.backends.common.fused_ops import Operation
+from corundum.backends.common.strided_index import Walk
+from corundum.backends.cpu.kernels.fusion.elementwise import combine_parts, split_axes
+from corundum.backends.cpu.kernels.fusion.epilogue import Access, Total
+from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
+from corundum.backends.cpu.kernels.instructions import Steps, chunks_for, cut
+from corundum.backends.cpu.kernels.prefetch import prefetch_lines
+from corundum.backends.cpu.runtime.launch import Given
+from corundum.compiler.plan import Layouts, Place
+from corundum.ir.dtypes import DType, float32, float64, int32, int64
+from corundum.ir.spec import Form, Spec, order_of
+from corundum.primitives.nn.binary_losses import LOWEST_LOG, BinaryScores
+from corundum.primitives.reductions import Sum
+
+_BLOCK_VECTORS = 8  # Even if all their roundings go one way, so few terms stay within a millionth in float32.
+_AHEAD = 1024  # Elements. Loads come in bursts here, which the processor does not foresee.
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A chunk takes a range of the elements, which may begin and end within a row, and gives one part of each sum."""
+
+    wanted: BinaryScores
+    dtype: DType
+    p: Access
+    y: Access
+
+    def emit(self, k: Kernel, given: Given) -> None:
+        lanes, first = _lanes(k.target, self.dtype), given.chunk * given.piece
+        last = (first + given.piece).minimum(given.count)
+        totals = [Total(k, Operation(Sum(()), (), self.dtype), lanes) for _ in given.parts]
+        with k.loop(first // given.width, (last - 1) // given.width + 1) as row:
+            operands = [(start + at.rows.offset(row), at.step) for start, at in ((given.p, self.p), (given.y, self.y))]
+
+            def load(column: Value, count: int, ahead: int = 0) -> list[Value]:
+                for start in (start for start, step in operands if ahead and step == 1):
+                    prefetch_lines(start + (column + ahead), count)
+                loaded = (start.load(column * step, count, step) for start, step in operands)
+                return [values.astype(self.dtype).broadcast(count) for values in loaded]
+
+            left, right = (first - row * given.width).maximum(0), (last - row * given.width).minimum(given.width)
+            with k.loop(left, right, _BLOCK_VECTORS * lanes) as start:
+                stop = (start + _BLOCK_VECTORS * lanes).minimum(right)
+                whole = stop - (stop - start) % lanes
+                sums, again = self._hurry(k, given.scratch.cast(self.dtype), load, start, whole)
+                with k.when(~again):
+                    for total, value in zip(totals, sums, strict=True):
+                        total.add(value)
+                for column, count in k.vectors(again.select(start, whole), stop, lanes):
+                    p, y = load(column, count)
+                    loss = _entropy(y, *(log.maximum(LOWEST_LOG) for log in (p.call("log"), (-p).call("log1p"))))
+                    for total, term in zip(totals, self._wanted(loss, abs(y - p)), strict=True):
+                        total.add(term)
+        for parts, total in zip(given.parts, totals, strict=True):
+            parts.store(given.chunk, total.value)
+
+    def _hurry(
+        self, k: Kernel, scratch: Pointer, load: Callable[..., list[Value]], start: Value, stop: Value
+    ) -> tuple[list[Value], Value]:
+        """The sums over whole vectors, and whether a special case has spoilt them."""
+        lanes = _lanes(k.target, self.dtype)
+        loss, error = (k.variable(k.constant(0, self.dtype, lanes)) for _ in range(2))
+        unusual = k.variable(self._bits(k.constant(0, self.dtype, lanes)))
+        # Two loops, as the processor cannot look far enough ahead to overlap the turns of one so long.
+        with k.loop(start, stop, lanes) as column:
+            p, y = load(column, lanes, _AHEAD)
+            error.value += abs(y - p)
+            if self.wanted.loss:
+                unusual.value |= self._beyond_bounds(p)
+                halves = *split_logarithm(p, special_cases=False), *split_logarithm(1 - p, -p, special_cases=False)
+                for number, half in enumerate(halves):
+                    scratch.store((column - start) * 4 + number * lanes, half)
+        if self.wanted.loss:
+            with k.loop(start, stop, lanes) as column:
+                kept = [scratch.load((column - start) * 4 + number * lanes, lanes) for number in range(4)]
+                loss.value += _entropy(load(column, lanes)[1], join_logarithm(*kept[:2]), join_logarithm(*kept[2:]))
+        return self._wanted(loss.value, error.value), (unusual.value < 0).any()
+
+    def _wanted(self, loss: Value, error: Value) -> list[Value]:
+        return [loss] * self.wanted.loss + [error] * self.wanted.error
+
+    def _bits(self, x: Value) -> Value:
+        return x.bits_as(int32 if self.dtype == float32 else int64)
+
+    def _beyond_bounds(self, p: Value) -> Any:
+        """Negative unless `p` is below one and large enough to need no floor. Positive floats sort as their bits do."""
+        least = max(float(np.finfo(self.dtype).tiny), math.exp(LOWEST_LOG))
+        bits, low, one = map(self._bits, p.align(least, 1))
+        return (bits - low) | (one - 1 - bits)
+
+
+def _entropy(y: Value, of_one: Value, of_zero: Value) -> Any:
+    return (y - 1).multiply_add(of_zero, -(y * of_one))
+
+
+def _lanes(target: Target, dtype: DType) -> int:
+    return 2 * target.lanes(dtype)
+
+
+def layouts(primitive: BinaryScores, p: Form, y: Form) -> Layouts:
+    return Layouts((None, None), ((),) * (primitive.loss + primitive.error))
+
+
+def scores(steps: Steps, primitive: BinaryScores, chain: Chain, p: Place, y: Place) -> None:
+    rows, columns = split_axes(replace(chain, shape=p.shape, loads=(p, y), stores=()), order_of(p.strides))
+    accesses = (Access(Walk.along(place, rows), *Walk.along(place, columns).strides) for place in (p, y))
+    kernel = Scores(primitive, chain.seeds[0], *accesses)
+    piece, chunks = cut(p.spec.size, chunks_for(p.spec.size), _lanes(steps.target, kernel.dtype))
+    parts = [Place.new(Spec((chunks, 1), float64)) for _ in chain.written]
+    arguments: dict[str, Any] = {"p": p, "y": y, "parts": parts, "count": p.spec.size, "piece": piece}
+    arguments["width"] = math.prod(p.shape[axis] for axis in columns)
+    steps.launch(chain.label, kernel, arguments, chunks, parts)
+    for partial, out in zip(parts, chain.written, strict=True):
+        combine_parts(steps, Chain.storing(restride(out, (1, 1)), f"finish {chain.label}"), [], [0], partial, Sum(()))

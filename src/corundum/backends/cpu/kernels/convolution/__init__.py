@@ -1,0 +1,1 @@
+"""Direct, depthwise and Winograd convolution."""

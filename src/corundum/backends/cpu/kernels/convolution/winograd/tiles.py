@@ -1,0 +1,130 @@
+"""Cutting an image into tiles, and transforming them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from corundum.backends.codegen.kernel import Kernel
+from corundum.backends.codegen.pointer import Pointer
+from corundum.backends.codegen.value import Value
+from corundum.backends.common.buffer_views import ceil_divide, filled
+from corundum.backends.common.strided_index import Taps, unravel
+from corundum.backends.cpu.kernels.convolution.winograd.costs import Problem
+from corundum.backends.cpu.kernels.convolution.winograd.transforms import PLANES, POINTS, Squares, Transform
+from corundum.backends.cpu.kernels.instructions import CHUNKS, Steps, cut
+from corundum.backends.cpu.kernels.prefetch import Wishes
+from corundum.backends.cpu.kernels.scratch import Scratch
+from corundum.backends.cpu.runtime.launch import Given
+from corundum.compiler.plan import Place
+from corundum.ir.dtypes import float32
+from corundum.ir.spec import Shape, Spec
+from corundum.primitives.nn.window import Window
+
+_BATCH = 8  # Tiles whose addresses are listed at once.
+
+
+def spread_plane(elements: Any) -> Any:
+    """The room for a plane: an odd count of cache lines, so that the 36 do not collide in the cache."""
+    return ((elements + 15) // 16 | 1) * 16
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """An image's tiles in blocks, each `[strips, 36, tiles, width]`: a strip is `width` of the channels.
+
+    Its argument is a list of the image, zeros for its padding, and the transforms of whole vectors and of the last.
+    """
+
+    taps: Taps
+    channels: int
+    width: int
+    lanes: int
+
+    @classmethod
+    def of(cls, x: Place, size: int, before: Shape, problem: Problem, width: int) -> "Tiles":
+        window = Window((size, size), (problem.outputs,) * 2, (1, 1), before, (0, 0))
+        return cls(Taps.over(x, window, problem.grid), x.shape[1], width, problem.tile.lanes)
+
+    @property
+    def size(self) -> int:
+        return self.taps.window.size[0]
+
+    @property
+    def outputs(self) -> int:
+        return self.taps.window.stride[0]
+
+    def argument(self, x: Place) -> list[Any]:
+        rule, dtype = "image" if self.size == POINTS else "output gradient", x.spec.dtype
+        widths = self.lanes, self.channels % self.lanes or self.lanes
+        return [x, filled(0, dtype, (self.channels,)), *(Transform(rule, self.size, lanes, dtype) for lanes in widths)]
+
+    @property
+    def strips(self) -> int:
+        return ceil_divide(self.channels, self.width)
+
+    def plane(self, block: Any) -> Any:
+        return spread_plane(block * self.width)
+
+    def block_size(self, block: Any) -> Any:
+        return self.plane(block) * (self.strips * PLANES)
+
+    def wish(self, k: Kernel, argument: list[Any], wishes: Wishes, tiles: tuple[Value, Value]) -> None:
+        """The pixels that each of these tiles has and the one before it has not."""
+        with k.loop(*tiles) as tile, k.loop(self.size) as i:
+            offset, inside = self.taps.tap(self.taps.corner(tile), (i, (self.size - self.outputs) // 2))
+            with k.when(inside):
+                wishes.add(argument[0] + offset, (self.outputs - 1) * self.taps.strides[-1] + self.channels)
+
+    def transform(
+        self, k: Kernel, argument: list[Any], scratch: Scratch, tiles: tuple[Value, Value], out: Pointer, plane: Value
+    ) -> None:
+        """Put a range of tiles at the start of each plane of `out`."""
+        (x, zeros, whole, last), cells = argument, self.taps.window.taps
+        table = scratch.addresses(_BATCH * cells)
+        with k.loop(*tiles, _BATCH) as first:
+            count = (tiles[1] - first).minimum(_BATCH)
+            with k.loop(count) as tile:
+                corner, size = self.taps.corner(first + tile), self.size
+                with k.loop(size) as i:
+                    for j in range(size):
+                        table.store(tile * cells + i * size + j, self.taps.address(x, zeros, corner, (i, j)).address)
+            with k.loop(self.strips) as strip, k.loop(count) as tile:
+                start, row = strip * self.width, out + (strip * PLANES * plane + (first - tiles[0] + tile) * self.width)
+                channels = (self.channels - start).minimum(self.width)
+                vectors = channels // self.lanes
+                squares = Squares(
+                    (table + tile * cells).address, start, self.lanes, row.address, plane, self.lanes, vectors
+                )
+                k.call(whole, *squares)
+                with k.when(channels % self.lanes != 0):
+                    done = vectors * self.lanes
+                    k.call(last, *squares._replace(shift=start + done, out=(row + done).address, squares=1))
+
+
+@dataclass(frozen=True)
+class AllTiles:
+    """Transforms a whole image, for when each block is needed by several chunks."""
+
+    tiles: Tiles
+
+    def emit(self, k: Kernel, given: Given) -> None:
+        block, piece = unravel(given.chunk, [given.pieces])
+        first = block * given.block + piece * given.piece
+        last = (first + given.piece).minimum((block + 1) * given.block).minimum(given.count)
+        out = given.out + (block * self.tiles.block_size(given.block) + piece * given.piece * self.tiles.width)
+        self.tiles.transform(k, given.image, Scratch(given), (first, last), out, self.tiles.plane(given.block))
+
+
+def transform_all(steps: Steps, tiles: Tiles, x: Place, count: int, block: int) -> Place:
+    blocks = ceil_divide(count, block)
+    out = Place.new(Spec((blocks, tiles.block_size(block)), float32))
+    piece, pieces = cut(block, ceil_divide(CHUNKS, blocks))
+    arguments = {
+        "image": tiles.argument(x),
+        "out": out,
+        "count": count,
+        "block": block,
+        "piece": piece,
+        "pieces": pieces,
+    }
+    steps.launch("winograd tiles", AllTiles(tiles), arguments, blocks * pieces, [out])
+    return out

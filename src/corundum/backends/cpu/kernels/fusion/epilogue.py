@@ -1,0 +1,204 @@
+"""Fused elementwise nodes and reductions as code, for any kernel to run over a row of its results."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple, TypeAlias
+
+from corundum.backends.codegen.kernel import Kernel
+from corundum.backends.codegen.pointer import Pointer
+from corundum.backends.codegen.value import Index, Value, join
+from corundum.backends.common.fused_ops import Operation
+from corundum.backends.common.strided_index import Walk
+from corundum.backends.cpu.kernels.prefetch import Wishes, prefetch_lines
+from corundum.backends.cpu.runtime.launch import Given
+from corundum.ir.dtypes import DType, working
+from corundum.primitives.reductions import Reduction
+
+_MOST_STREAMS = 4
+ROWS_AHEAD = 8
+"""For a product's results. A line that was wished for may still be in another core's cache, which a write waits for."""
+
+Seeds: TypeAlias = Callable[[Value, int], Sequence[Value]]
+"""Gives a kernel's own results at a column, for a number of lanes."""
+
+
+class Access(NamedTuple):
+    rows: Walk
+    step: int
+    """From one column to the next."""
+
+
+class Stream(NamedTuple):
+    """An operand that runs through memory, as opposed to staying in the cache."""
+
+    base: Pointer
+    rows: Walk
+    written: bool
+
+    def prefetch(self, row: Index, column: Index, elements: int) -> None:
+        prefetch_lines(self.base + (self.rows.offset(row) + column), elements, write=self.written)
+
+
+class Total:
+    """A reduction along a row, in registers."""
+
+    def __init__(self, k: Kernel, operation: Operation, lanes: int) -> None:
+        assert isinstance(operation.primitive, Reduction)
+        self.combine, self.dtype = (
+            operation.primitive.formula,
+            working(operation.primitive.accumulator(operation.dtype)),
+        )
+        identity = operation.primitive.identity(operation.dtype)
+        self.whole, self.rest = (k.variable(k.constant(identity, self.dtype, n)) for n in (lanes, 1))
+        self.lanes, self.used = lanes, False
+
+    def add(self, terms: Value) -> None:
+        terms = terms.astype(self.dtype)
+        if terms.lanes == self.lanes:
+            self.whole.value, self.used = self.combine(self.whole.value, terms), True
+        else:
+            self.rest.value = self.combine(self.rest.value, self._across(terms))
+
+    def _across(self, vector: Value) -> Any:
+        half = vector.lanes // 2
+        if not half:
+            return vector
+        folded = self._across(self.combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half))))
+        return reduce(self.combine, [vector.shuffle([lane]) for lane in range(2 * half, vector.lanes)], folded)
+
+    @property
+    def value(self) -> Any:
+        return self.combine(self.rest.value, self._across(self.whole.value)) if self.used else self.rest.value
+
+
+class Operands:
+    """What a formula loads and stores in one row. A load that is a number, not a pointer, yields its own offset."""
+
+    def __init__(self, k: Kernel, formula: "Formula", given: Given, row: Index, first: Index = 0) -> None:
+        self.k, self.formula = k, formula
+        loads = zip(given.loads, formula.loads, strict=True)
+        self.sources = [base + access.rows.offset(row) + first * access.step for base, access in loads]
+        stores = zip(given.stores, formula.stores, strict=True)
+        self.sinks = [base + access.rows.offset(row) + first * access.step for base, (_, access) in stores]
+        # Loaded before any loop: LLVM cannot know that the stores leave them alone.
+        self.fixed = {i: self._load(i, 0, 1) for i, access in enumerate(formula.loads) if not access.step}
+
+    def _load(self, number: int, column: Index, lanes: int) -> Any:
+        source, step = self.sources[number], self.formula.loads[number].step
+        if isinstance(source, Pointer):
+            return source.load(column * step, lanes, step)
+        return source + column * step + join([self.k.index(lane * step) for lane in range(lanes)])
+
+    def load(self, column: Index, lanes: int) -> list[Value]:
+        return [self.fixed[i] if i in self.fixed else self._load(i, column, lanes) for i in range(len(self.sources))]
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Registers are numbered through the kernel's seeds, then the loads, then the operations.
+
+    Its arguments are `loads`, `stores` and `part_size`. The store of a reduction is a running total, which the row
+    joins; chunks that run at once must name different parts of it, `part_size` apart.
+    """
+
+    seeds: tuple[DType, ...]
+    loads: tuple[Access, ...]
+    operations: tuple[Operation, ...]
+    stores: tuple[tuple[int, Access], ...]
+    lanes: int
+    columns: int | None
+    """The length of a row, unless that is given at run time."""
+    uncached: tuple[int, ...] = ()
+    """The numbers of the stores that go past the caches."""
+
+    def operation(self, register: int) -> Operation | None:
+        number = register - len(self.seeds) - len(self.loads)
+        return self.operations[number] if number >= 0 else None
+
+    def _streams(self, given: Given) -> list[Stream]:
+        """The first few. A length that is given at run time is that of a single row."""
+        accesses = *self.loads, *(access for _, access in self.stores)
+        return [
+            Stream(base, access.rows, written=number >= len(self.loads))
+            for number, (base, access) in enumerate(zip((*given.loads, *given.stores), accesses, strict=True))
+            if isinstance(base, Pointer) and access.step == 1 and (self.columns is None or all(access.rows.strides))
+            if number - len(self.loads) not in self.uncached
+        ][:_MOST_STREAMS]
+
+    def wish(
+        self, given: Given, wishes: Wishes, row: Index, count: Index, columns: tuple[Value, Value], first: Index = 0
+    ) -> None:
+        """Ask for the operands of `count` rows."""
+        for base, walk, _ in self._streams(given):
+            wishes.add_rows(base + (columns[0] + first), walk, (row, row + count), columns[1] - columns[0])
+
+    def _registers(self, results: Sequence[Value], loaded: Sequence[Value]) -> list[Value]:
+        """That of a reduction holds its terms."""
+        registers = [*(seed.astype(dtype) for seed, dtype in zip(results, self.seeds, strict=True)), *loaded]
+        for operation in self.operations:
+            reduces = isinstance(operation.primitive, Reduction)
+            registers.append(registers[operation.arguments[0]] if reduces else operation.apply(registers))
+        return registers
+
+    def vectors(
+        self, k: Kernel, given: Given, row: Index, results: Sequence[tuple[Index, Value]], ahead: int = 0
+    ) -> None:
+        """Run a formula without reductions on a few results that are in registers, each with its column."""
+        operands = Operands(k, self, given, row)
+        for stream in self._streams(given) if ahead else ():
+            stream.prefetch(row + ahead, results[0][0], sum(result.lanes for _, result in results))
+        for column, result in results:
+            registers = self._registers([result], operands.load(column, result.lanes))
+            for sink, (register, (_, step)) in zip(operands.sinks, self.stores, strict=True):
+                sink.store(column * step, registers[register].broadcast(result.lanes), step)
+
+    def row(
+        self,
+        k: Kernel,
+        given: Given,
+        row: Index,
+        columns: tuple[Index, Index],
+        seeds: Seeds | Pointer | None = None,
+        part: Index = 0,
+        first: Index = 0,
+        ahead: tuple[int, int] = (0, 0),
+    ) -> None:
+        """Emit the loop over a range of a row's columns, counted from `first`. It starts at a multiple of `lanes`.
+
+        `seeds` may be a pointer to the row of results that a kernel has left in its scratch memory. The operands
+        that lie so many rows and columns `ahead` are fetched meanwhile.
+        """
+        operands, totals, along_row = Operands(k, self, given, row, first), {}, {}
+        for number, (register, access) in enumerate(self.stores):
+            operation = self.operation(register)
+            if operation and isinstance(operation.primitive, Reduction):
+                totals[number] = operation
+                operands.sinks[number] += part * given.part_size
+                if not access.step:
+                    along_row[number] = Total(k, operation, self.lanes)
+
+        def join_total(number: int, offset: Index, terms: Value, step: int) -> None:
+            sink = operands.sinks[number]
+            before = sink.load(offset, terms.lanes, step)
+            sink.store(offset, totals[number].primitive.formula(before, terms.astype(before.dtype)), step)
+
+        for column, lanes in k.vectors(*columns, self.lanes, self.columns):
+            for stream in self._streams(given) if any(ahead) else ():
+                stream.prefetch(row + ahead[0], first + column + ahead[1], lanes)
+            results = (
+                [seeds.load(column, lanes)] if isinstance(seeds, Pointer) else seeds(column, lanes) if seeds else ()
+            )
+            registers = self._registers(results, operands.load(column, lanes))
+            for number, (register, (_, step)) in enumerate(self.stores):
+                value = registers[register].broadcast(lanes)
+                if number in along_row:
+                    along_row[number].add(value)
+                elif number in totals:
+                    join_total(number, column * step, value, step)
+                elif number in self.uncached:
+                    k.store_uncached(operands.sinks[number] + column, value)
+                else:
+                    operands.sinks[number].store(column * step, value, step)
+        for number, total in along_row.items():
+            join_total(number, 0, total.value, 1)

@@ -1,0 +1,1 @@
+"""General matrix multiplication: the microkernel, and the blocking and packing round it."""

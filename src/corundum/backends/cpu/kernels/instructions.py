@@ -1,0 +1,48 @@
+"""The list of steps that a group of nodes is lowered into."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from corundum.backends.codegen.target import Target
+from corundum.backends.common.buffer_views import ceil_divide, round_up
+from corundum.backends.cpu.runtime.launch import Arguments, Chunked, Launch
+from corundum.compiler.plan import Place, Step
+
+CHUNKS = 64
+"""What a large kernel is cut into, however many threads there are, so that its sums are always the same."""
+CHUNK_ELEMENTS = 8192
+"""The least that is worth handing to another thread, for a kernel that is bound by memory."""
+CHUNK_FLOPS = 600_000
+"""The same, for one that is bound by arithmetic."""
+
+
+def chunks_for(work: int, least: int = CHUNK_ELEMENTS) -> int:
+    return min(max(work // least, 1), CHUNKS)
+
+
+def cut(length: int, pieces: int, unit: int = 1) -> tuple[int, int]:
+    """A piece's length in whole units, and the count of pieces: at least as many as asked for, if there are units."""
+    piece = max(ceil_divide(length, unit) // pieces, 1) * unit
+    count = ceil_divide(length, piece)
+    return round_up(ceil_divide(length, count), unit), count
+
+
+class Steps(list[Step]):
+    def __init__(self, target: Target, winograd: bool) -> None:
+        super().__init__()
+        self.target, self.winograd = target, winograd
+
+    def launch(
+        self,
+        label: str,
+        kernel: Chunked,
+        arguments: Arguments,
+        chunks: int,
+        writes: Iterable[Place],
+        rounds: int = 1,
+        **details: Any,
+    ) -> None:
+        """Every place among the arguments is read, unless it is in `writes`."""
+        launch, written = Launch(kernel, arguments, rounds), tuple(writes)
+        reads = tuple(place for place in launch.flat() if isinstance(place, Place) and place not in written)
+        self.append(Step(label, reads, written, launch, chunks=chunks, **details))

@@ -1,0 +1,1 @@
+"""Pooling, filtering, regions of interest and box suppression."""

@@ -1,0 +1,273 @@
+"""Filtering one matrix by another, with any stride, as unstrided correlations of small patches.
+
+A stride `s` splits an axis into `s` phases, `[phase::s]`, and each phase is an unstrided problem. Two of the image, the
+weights and the result are split so. If the result is not one of them, it is the sum over the phases.
+
+A chunk owns a tile of the result. It copies the patches that it needs into its scratch memory, where padding, phases,
+layouts and narrow floats have all gone, and `Stencil` does the arithmetic.
+"""
+
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, NamedTuple
+
+from corundum.backends.codegen.kernel import Kernel
+from corundum.backends.codegen.pointer import Pointer
+from corundum.backends.codegen.value import Value
+from corundum.backends.common.buffer_views import axes_of, ceil_divide, restride, round_up
+from corundum.backends.common.strided_index import unravel
+from corundum.backends.cpu.kernels.fusion.elementwise import combine_parts
+from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
+from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, Steps, chunks_for, cut
+from corundum.backends.cpu.kernels.vision.stencil import LONG_BYTES, SHORT_BYTES, Patch, Stencil
+from corundum.backends.cpu.runtime.launch import Given
+from corundum.compiler.plan import Layouts, Place
+from corundum.ir.dtypes import int64, working
+from corundum.ir.spec import Form, Spec, row_major
+from corundum.primitives.reductions import Sum
+from corundum.primitives.vision.filtering import Correlate, CorrelateReverse, Filtering, Pair, Spread
+
+_MOST_ROWS = 40  # Of a tile, and of a block of weights.
+_SHUFFLED_STEP = 4  # Up to this far apart, elements are loaded with their gaps and then picked.
+_COPY_FLOPS = 16  # What moving an element costs, in the time of arithmetic.
+
+
+class Line(NamedTuple):
+    """An axis of a matrix that is split into `phases`. Inside a kernel, the fields are values."""
+
+    length: Any
+    stride: Any
+    phases: Any
+
+    @property
+    def longest(self) -> int:
+        """The length of the first phase."""
+        return ceil_divide(self.length, self.phases)
+
+    @property
+    def filled(self) -> Any:
+        """How many phases have elements."""
+        return min(self.phases, self.length)
+
+    def phase(self, number: Value) -> "Run":
+        number %= self.phases
+        return Run(
+            number * self.stride, self.stride * self.phases, (self.length + self.phases - 1 - number) // self.phases
+        )
+
+
+class Run(NamedTuple):
+    """Evenly spaced elements along one axis."""
+
+    offset: Any
+    stride: Any
+    length: Any
+
+    def piece(self, start: Any, length: Any) -> "Run":
+        return Run(self.offset + start * self.stride, self.stride, length)
+
+
+class Span(NamedTuple):
+    """Along one axis, the part of a patch that is not padding: `length` places, in which `run` begins at `start`."""
+
+    run: Run
+    start: Any
+    length: Any
+
+
+class Side(NamedTuple):
+    """A tile along one axis: its phase, where in that phase it starts, and its elements of the result."""
+
+    phase: Value
+    start: Value
+    run: Run
+
+
+@dataclass(frozen=True)
+class Filter:
+    """A tile is a sum of terms, each a block of the weights in one phase. With few tiles, parts share the terms out."""
+
+    stencil: Stencil
+    full: bool
+    """The weights run backwards, and over zeros around the image."""
+    steps: tuple[int, ...]
+    """From column to column within a phase: of the image, the weights and the result."""
+
+    def emit(self, k: Kernel, given: Given) -> None:
+        totals, step = given.scratch.cast(self.stencil.dtype), self.steps[2]
+        part, *tile = unravel(given.chunk, given.tiles)
+        phases = given.result_phases[0] * given.result_phases[1]
+        with k.loop(phases) as number:
+            sides, lines = [], (Line(*given.result_rows), Line(*given.result_columns))
+            for axis, phase in enumerate(unravel(number, given.result_phases[1:])):
+                start, whole = tile[axis] * given.tile[axis], lines[axis].phase(phase)
+                sides.append(Side(phase, start, whole.piece(start, (whole.length - start).minimum(given.tile[axis]))))
+            rows, columns = (side.run for side in sides)
+            with k.when((rows.length > 0) & (columns.length > 0)):
+                out = given.result + (part * given.part_size + rows.offset + columns.offset)
+                # Whole blocks of one unstrided term go from the registers straight into the result.
+                final = (rows.length % self.stencil.rows == 0) & (columns.length % self.stencil.width == 0)
+                final &= (given.terms * phases == 1) & (step == 1 and out.dtype == totals.dtype)
+                with k.when(~final):
+                    self._clear(k, totals, rows.length, columns.length)
+                with k.loop(part * given.share, (part * given.share + given.share).minimum(given.terms)) as term:
+                    self._add(k, given, sides, unravel(term, given.term_counts[1:]), out, final)
+                with k.when(~final), k.loop(rows.length) as row:
+                    source, sink = totals + row * self.stencil.pitch, out + row * rows.stride
+                    for column, lanes in k.vectors(0, columns.length, self.stencil.lanes):
+                        sink.store(column * step, source.load(column, lanes), step)
+
+    def _add(self, k: Kernel, given: Given, sides: list[Side], term: list[Value], out: Pointer, final: Value) -> None:
+        """`term` is a phase and a block along the rows, then the same along the columns."""
+        seen, taps = [], []
+        lines = (given.image_rows, given.weights_rows), (given.image_columns, given.weights_columns)
+        for axis, (phase, start, result) in enumerate(sides):
+            image, weights = (Line(*line).phase(phase + term[2 * axis]) for line in lines[axis])
+            if self.full:
+                start -= weights.length - 1
+                weights = weights.piece(weights.length - 1, weights.length)._replace(stride=-weights.stride)
+            # Taps that meet nothing but padding are left out.
+            block = term[2 * axis + 1] * given.block[axis]
+            first = block.maximum(1 - start - result.length)
+            count = (block + given.block[axis]).minimum(weights.length).minimum(image.length - start) - first
+            taps.append(Span(weights.piece(first, count), 0, count))
+            start, length = start + first, result.length + count - 1
+            low, high = start.maximum(0), (start + length).minimum(image.length)
+            seen.append(Span(image.piece(low, high - low), low - start, length))
+        with k.when((taps[0].length > 0) & (taps[1].length > 0)):
+            scratch = given.scratch.cast(self.stencil.dtype)
+            totals, factors, patch = (scratch + number * _MOST_ROWS * self.stencil.pitch for number in range(3))
+            rows, columns = seen
+            if self.full:
+                with k.when((rows.run.length < rows.length) | (columns.run.length < columns.length)):
+                    self._clear(k, patch, rows.length, columns.length)
+            self._copy(k, given.weights, taps, -self.steps[1] if self.full else self.steps[1], factors)
+            self._copy(k, given.image, seen, self.steps[0], patch)
+            sizes = sides[0].run.length, sides[1].run.length, taps[0].length, taps[1].length
+            # This thread's next chunk is most likely the tile to the right.
+            upcoming = given.image + (rows.run.offset + columns.run.offset + given.tile[1] * self.steps[0])
+            areas = out, sides[0].run.stride * out.dtype.itemsize, upcoming, rows.run.stride * upcoming.dtype.itemsize
+            k.call(given.stencil, *Patch(patch, factors, totals, *sizes, *areas, final.astype(int64)))
+
+    def _clear(self, k: Kernel, patch: Pointer, rows: Value, columns: Value) -> None:
+        with k.loop(rows) as row, k.loop(0, columns, self.stencil.lanes) as column:
+            patch.store(row * self.stencil.pitch + column, k.constant(0, patch.dtype, self.stencil.lanes))
+
+    def _copy(self, k: Kernel, source: Pointer, spans: list[Span], step: int, patch: Pointer) -> None:
+        rows, columns = spans
+        with k.loop(rows.run.length) as row:
+            line = source + (rows.run.offset + row * rows.run.stride + columns.run.offset)
+            copy = patch + ((row + rows.start) * self.stencil.pitch + columns.start)
+            for column, lanes in k.vectors(0, columns.run.length, self.stencil.lanes):
+                copy.store(column, _gather(line + column * step, lanes, step))
+
+
+def _gather(start: Pointer, lanes: int, step: int) -> Value:
+    if step == 1 or abs(step) > _SHUFFLED_STEP:
+        return start.load(0, lanes, step)
+    lowest = min(0, (lanes - 1) * step)
+    return start.load(lowest, (lanes - 1) * abs(step) + 1).shuffle([lane * step - lowest for lane in range(lanes)])
+
+
+class Split(NamedTuple):
+    """A matrix, and into how many phases each of its axes is split."""
+
+    place: Place
+    phases: tuple[int, ...] = (1, 1)
+
+    @property
+    def lines(self) -> list[Line]:
+        return [Line(*axis, phases) for axis, phases in zip(axes_of(self.place), self.phases, strict=True)]
+
+    @property
+    def shape(self) -> list[int]:
+        """Of the largest phase."""
+        return [line.longest for line in self.lines]
+
+    def transposed(self) -> "Split":
+        return Split(restride(self.place, *axes_of(self.place)[::-1]), self.phases[::-1])
+
+
+def _filter(steps: Steps, chain: Chain, image: Split, weights: Split, result: Split, full: bool = False) -> None:
+    dtype, size = working(result.place.spec.dtype), result.place.spec.size
+    lanes = steps.target.lanes(dtype)
+    tallest, widest = map(max, weights.shape, result.shape)
+    if widest < lanes <= tallest:  # Only the columns are long enough for vectors.
+        image, weights, result = image.transposed(), weights.transposed(), result.transposed()
+    (rows, columns), taps = result.shape, weights.shape[1]
+    dotted = columns * (round_up(taps, lanes) + 2 * lanes) < round_up(columns, lanes) * taps
+    stencil = Stencil.for_totals(steps.target, dtype, dotted, rows, columns)
+
+    wanted = chunks_for(chain.flops + _COPY_FLOPS * (image.place.spec.size + size), CHUNK_FLOPS)
+    arguments = _tiling(stencil, weights, result, wanted)
+    tiles = prod(arguments["tiles"])
+    share, parts = cut(arguments["terms"], max(wanted // tiles, 1))
+    if parts > 1:
+        partial = Place.new(Spec((parts, size), dtype))
+        result = Split(restride(partial, *axes_of(result.place)), result.phases)
+    arguments |= {"stencil": stencil, "share": share, "part_size": size}
+    column_steps = []
+    for name, matrix in {"image": image, "weights": weights, "result": result}.items():
+        down, across = matrix.lines
+        arguments |= {name: matrix.place, f"{name}_rows": list(down), f"{name}_columns": list(across)}
+        column_steps.append(across.stride * across.phases if across.longest > 1 else 1)
+    kernel = Filter(stencil, full, tuple(column_steps))
+    steps.launch(chain.label, kernel, arguments, parts * tiles, [result.place], flops=chain.flops)
+    if parts > 1:
+        combine_parts(steps, replace(chain, label=f"finish {chain.label}", flops=0), [0], [1], partial, Sum(()))
+
+
+def _tiling(stencil: Stencil, weights: Split, result: Split, wanted: int) -> dict[str, Any]:
+    """The arguments that cut the result into tiles, `wanted` if it is large enough, and the weights into blocks."""
+    long, short = LONG_BYTES // stencil.dtype.itemsize, SHORT_BYTES // stencil.dtype.itemsize
+    (rows, columns), taps = result.shape, weights.shape
+    width, across = _at_most(columns, short if stencil.dotted else long, stencil.width)
+    height, down = _at_most(
+        rows, min(cut(rows, ceil_divide(wanted, across), stencil.rows)[0], _MOST_ROWS), stencil.rows
+    )
+    # Long rows of weights are read again for each block of totals, so they must be few enough for the nearest cache.
+    block_height, blocks_down = _at_most(taps[0], 2 * stencil.height if stencil.dotted else _MOST_ROWS)
+    block_width, blocks_across = _at_most(taps[1], long if stencil.dotted else short, stencil.lanes)
+    summed = [line.filled if own == 1 else 1 for line, own in zip(weights.lines, result.phases, strict=True)]
+    term_counts = [summed[0], blocks_down, summed[1], blocks_across]
+    return {
+        "tile": [height, width],
+        "tiles": [down, across],
+        "result_phases": [line.filled for line in result.lines],
+        "block": [block_height, block_width],
+        "term_counts": term_counts,
+        "terms": prod(term_counts),
+    }
+
+
+def _at_most(length: int, most: int, unit: int = 1) -> tuple[int, int]:
+    """The length and the count of even pieces, in whole units."""
+    count = ceil_divide(length, most - most % unit)
+    piece = round_up(ceil_divide(length, count), unit)
+    return piece, ceil_divide(length, piece)
+
+
+def _phases(primitive: Filtering, image: Place) -> Pair:
+    """A stride beyond the image's length changes nothing, and might not fit in a register."""
+    return min(primitive.stride[0], image.shape[0]), min(primitive.stride[1], image.shape[1])
+
+
+def layouts(_: Filtering, *matrices: Form) -> Layouts:
+    return Layouts((None, None), (row_major(2),))
+
+
+def correlate(steps: Steps, primitive: Correlate, chain: Chain, image: Place, kernel: Place) -> None:
+    phases = _phases(primitive, image)
+    _filter(steps, chain, Split(image, phases), Split(kernel, phases), Split(chain.written[0]))
+
+
+def correlate_reverse(steps: Steps, primitive: CorrelateReverse, chain: Chain, image: Place, response: Place) -> None:
+    phases = _phases(primitive, image)
+    _filter(steps, chain, Split(image, phases), Split(response), Split(chain.written[0], phases))
+
+
+def spread(steps: Steps, primitive: Spread, chain: Chain, response: Place, kernel: Place) -> None:
+    phases = _phases(primitive, chain.written[0])
+    # Each phase is a full convolution, which commutes. The smaller operand needs the less padding.
+    smaller, larger = sorted((Split(kernel, phases), Split(response)), key=lambda matrix: prod(matrix.shape))
+    _filter(steps, chain, larger, smaller, Split(chain.written[0], phases), full=True)

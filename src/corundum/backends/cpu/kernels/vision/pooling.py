@@ -1,0 +1,123 @@
+"""Pooling and its gradients, as sources for a sweep whose rows are pixels and whose columns are channels."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from operator import and_
+
+from corundum.backends.codegen.kernel import Kernel
+from corundum.backends.codegen.value import Index, Value
+from corundum.backends.common.buffer_views import ceil_divide
+from corundum.backends.common.strided_index import Taps, dot, unravel
+from corundum.backends.cpu.kernels.fusion.elementwise import sweep
+from corundum.backends.cpu.kernels.fusion.epilogue import Seeds
+from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
+from corundum.backends.cpu.kernels.instructions import Steps
+from corundum.backends.cpu.runtime.launch import Given
+from corundum.compiler.plan import Layouts, Place
+from corundum.ir.dtypes import float64, int32, working
+from corundum.ir.spec import Form, Order, Shape, Strides, channels_last, dense_strides
+from corundum.primitives.nn.pooling import MaxPool, Pool, Unpool
+from corundum.primitives.nn.window import Window
+
+_LONG_SUM = 256
+
+
+def pixel_axes(ndim: int) -> list[int]:
+    return [0, *range(2, ndim)]
+
+
+def with_adjacent_channels(image: Form) -> Order | None:
+    """The order to copy an image into, unless each pixel's channels are already next to each other."""
+    return None if image.strides[1] == 1 or image.spec.shape[1] == 1 else channels_last(image.spec.ndim)
+
+
+@dataclass(frozen=True)
+class Pooled:
+    taps: Taps
+    maximum: bool
+
+    def seeds(self, k: Kernel, given: Given, row: Value) -> Seeds:
+        corner, window, dtype = self.taps.corner(row), self.taps.window, working(given.x.dtype)
+
+        def inside(column: Value, lanes: int) -> Iterator[tuple[Index, Value]]:
+            for tap in k.grid(window.size):
+                offset, valid = self.taps.tap(corner, tap)
+                with k.when(valid):
+                    yield dot(tap, dense_strides(window.size)), given.x.load(column + offset, lanes)
+
+        def total(column: Value, lanes: int) -> list[Value]:
+            wide = float64 if window.taps > _LONG_SUM else dtype
+            running = k.variable(k.constant(0, wide, lanes))
+            for _, values in inside(column, lanes):
+                running.value += values.astype(wide)
+            return [running.value]
+
+        def largest(column: Value, lanes: int) -> list[Value]:
+            best, winner = k.variable(k.constant(-math.inf, dtype, lanes)), k.variable(k.constant(-1, int32, lanes))
+            for number, values in inside(column, lanes):
+                wins = (values > best.value) | (values != values)
+                if self.taps.padded:  # The first tap inside the image wins, even with minus infinity.
+                    wins |= winner.value < 0
+                best.value = wins.select(values, best.value)
+                winner.value = wins.select(k.index(number).astype(int32), winner.value)
+            return [best.value, winner.value.maximum(0)]
+
+        return largest if self.maximum else total
+
+
+@dataclass(frozen=True)
+class Unpooled:
+    """Each pixel gathers from the windows that cover it, so no two chunks write one place."""
+
+    window: Window
+    image: Shape
+    positions: Shape
+    strides: tuple[Strides, ...]
+    """Of the pooled values and perhaps of the winners, without the channel axis."""
+
+    def seeds(self, k: Kernel, given: Given, row: Value) -> Seeds:
+        window = self.window
+        batch, *pixel = unravel(row, self.image)
+        pixel = [index + before for index, before in zip(pixel, window.before, strict=True)]
+
+        def gathered(column: Value, lanes: int) -> list[Value]:
+            total = k.variable(k.constant(0, working(given.pooled[0].dtype), lanes))
+            for back in k.grid([ceil_divide(span, s) for span, s in zip(window.span, window.stride, strict=True)]):
+                position, tap, checks = [batch], [], []
+                for axis, (stride, dilation) in enumerate(zip(window.stride, window.dilation, strict=True)):
+                    position.append(pixel[axis] // stride - back[axis])
+                    reach = pixel[axis] % stride + back[axis] * stride
+                    tap.append(reach // dilation)
+                    checks += [
+                        position[-1].within(self.positions[axis]),
+                        reach < window.span[axis],
+                        reach % dilation == 0,
+                    ]
+                with k.when(reduce(and_, checks)):
+                    places = zip(given.pooled, self.strides, strict=True)
+                    values, *winner = (start.load(dot(position, strides) + column, lanes) for start, strides in places)
+                    if winner:
+                        number = k.index(dot(tap, dense_strides(window.size))).astype(int32)
+                        values = (winner[0].astype(int32) == number).select(values, 0)
+                    total.value += values
+            return [total.value]
+
+        return gathered
+
+
+def layouts(primitive: Pool, *images: Form) -> Layouts:
+    outputs = (channels_last(images[0].spec.ndim),) * (2 if isinstance(primitive, MaxPool) else 1)
+    return Layouts(tuple(map(with_adjacent_channels, images)), outputs, channel=1)
+
+
+def pool(steps: Steps, primitive: Pool, chain: Chain, x: Place) -> None:
+    source = Pooled(Taps.over(x, primitive.window, chain.shape[2:]), isinstance(primitive, MaxPool))
+    sweep(steps, chain, pixel_axes(x.spec.ndim), [1], source, {"x": x}, effort=primitive.window.taps)
+
+
+def unpool(steps: Steps, primitive: Unpool, chain: Chain, *pooled: Place) -> None:
+    strides = tuple((place.strides[0], *place.strides[2:]) for place in pooled)
+    source = Unpooled(primitive.window, primitive.image, pooled[0].shape[2:], strides)
+    sweep(steps, chain, pixel_axes(len(chain.shape)), [1], source, {"pooled": list(pooled)})

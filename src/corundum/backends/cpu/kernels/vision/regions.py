@@ -1,0 +1,78 @@
+"""Pooling over regions of interest, and its adjoint. With the channels last, a pixel and a bin are each one row."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from corundum.backends.codegen.kernel import Kernel
+from corundum.backends.codegen.pointer import Pointer
+from corundum.backends.codegen.value import Value
+from corundum.backends.common.buffer_views import filled
+from corundum.backends.cpu.kernels.fusion.elementwise import copy
+from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
+from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, Steps, chunks_for, cut
+from corundum.backends.cpu.runtime.launch import Given
+from corundum.compiler.plan import Layouts, Place
+from corundum.ir.dtypes import working
+from corundum.ir.spec import Form, channels_last, row_major
+from corundum.primitives.vision.regions import RegionMax, Regions, RegionSpread
+
+
+@dataclass(frozen=True)
+class Visiting:
+    """Visits each pair of a bin and a pixel with weight. A chunk owns regions, or image rows if it `spreads`."""
+
+    spreads: bool
+    maximum: bool
+    channels: int
+
+    def emit(self, k: Kernel, given: Given) -> None:
+        first = given.chunk * given.piece
+        own = (first, (first + given.piece).minimum(given.height if self.spreads else given.regions))
+        regions, heights = ((0, given.regions), own) if self.spreads else (own, (0, given.height))
+        with k.loop(*regions) as region, k.loop(given.down) as down, k.loop(*heights) as y:
+            line = region * given.down + down
+            row_weight = given.rows.load(line * given.height + y).astype(given.bins.dtype)
+            with k.when(row_weight != 0), k.loop(given.across) as across, k.loop(given.width) as x:
+                weight = given.columns.load((region * given.across + across) * given.width + x).astype(given.bins.dtype)
+                with k.when(weight != 0):
+                    number, start = y * given.width + x, (line * given.across + across) * self.channels
+                    image = given.images.load(region) * given.height * given.width
+                    pixel = given.pixels + (image + number) * self.channels
+                    if self.maximum:
+                        self._compare(k, pixel, number, given.bins + start, given.winners[0] + start)
+                    elif self.spreads:
+                        self._add(k, given.bins + start, row_weight * weight, pixel)
+                    else:
+                        self._add(k, pixel, row_weight * weight, given.bins + start)
+
+    def _add(self, k: Kernel, source: Pointer, weight: Value, total: Pointer) -> None:
+        for channel, lanes in k.vectors(0, self.channels, k.target.lanes(total.dtype), self.channels):
+            total.store(channel, source.load(channel, lanes).multiply_add(weight, total.load(channel, lanes)))
+
+    def _compare(self, k: Kernel, pixel: Pointer, number: Value, maxima: Pointer, winners: Pointer) -> None:
+        for channel, lanes in k.vectors(0, self.channels, k.target.lanes(maxima.dtype), self.channels):
+            seen, best, winner = (row.load(channel, lanes) for row in (pixel, maxima, winners))
+            wins = (winner < 0) | ((best == best) & ~(seen <= best))  # The first NaN wins.
+            maxima.store(channel, wins.select(seen, best))
+            winners.store(channel, wins.select(number, winner))
+
+
+def layouts(primitive: Regions, *_: Form) -> Layouts:
+    outputs = (channels_last(4),) * (2 if isinstance(primitive, RegionMax) else 1)
+    return Layouts((channels_last(4), row_major(1), row_major(3), row_major(3)), outputs)
+
+
+def visit(steps: Steps, primitive: Regions, chain: Chain, x: Place, images: Place, rows: Place, columns: Place) -> None:
+    (out, *winners), spreads = chain.written, isinstance(primitive, RegionSpread)
+    dtype = working(out.spec.dtype)  # Narrow floats are summed in float32.
+    total = out if dtype == out.spec.dtype else Place.new(out.spec.with_dtype(dtype), channels_last(4))
+    for place, start in zip((total, *winners), (0, -1), strict=False):
+        copy(steps, filled(start, place.spec.dtype), place, "clear")
+    (regions, down, height), (_, across, width) = rows.shape, columns.shape
+    piece, chunks = cut(height if spreads else regions, chunks_for(chain.flops, CHUNK_FLOPS))
+    arguments: dict[str, Any] = {"pixels": total, "bins": x} if spreads else {"pixels": x, "bins": total}
+    arguments |= {"images": images, "rows": rows, "columns": columns, "winners": winners, "piece": piece}
+    arguments |= {"regions": regions, "down": down, "across": across, "height": height, "width": width}
+    steps.launch(chain.label, Visiting(spreads, bool(winners), x.shape[1]), arguments, chunks, [total, *winners])
+    if total is not out:
+        copy(steps, total, out)

@@ -1,0 +1,96 @@
+"""What `corundum predict` finds in a picture, and how it tells of that: in lines, as JSON, or drawn."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from typer import BadParameter
+
+from corundum.cli.drawing import Finding, draw
+from corundum.cli.models.model import THRESHOLD, Model, Scaling
+from corundum.cli.terminal import CommandError
+from corundum.data.images import write_image
+from corundum.ir.dtypes import Array
+from corundum.primitives.nn.softmax import Softmax
+
+TOP = 5
+"""How many classes are shown, unless --top says."""
+_JPEG_QUALITY = 95
+
+
+def looker(
+    model: Model,
+    scaling: Scaling,
+    fit: str | None,
+    names: Sequence[str],
+    top: int | None,
+    threshold: float | None,
+    overlap: float | None,
+) -> Callable[[Array], list[Finding]]:
+    """The function from a picture to what is in it, best first."""
+
+    def finding(number: int, score: float, box: Any = None) -> Finding:
+        return Finding(number, names[number] if number < len(names) else f"class {number}", score, box and tuple(box))
+
+    def detect(picture: Array) -> list[Finding]:
+        boxes, scores, numbers = model.detect(
+            picture, scaling, fit, THRESHOLD if threshold is None else threshold, overlap
+        )
+        inside = np.nan_to_num(boxes).clip(0, picture.shape[1::-1] * 2)
+        return list(map(finding, numbers.tolist(), scores.tolist(), inside.tolist()))[:top]
+
+    def classify(picture: Array) -> list[Finding]:
+        out = model.run(model.prepare(picture, scaling, fit))[0]
+        if out.ndim < 2 or prod(out.shape) != out.shape[1]:
+            raise CommandError(
+                f"{model.path} gives {list(out.shape)}, which is neither a score for each class nor boxes."
+            )
+        scores = out.ravel() if model.gives_probabilities else Softmax(0).reference(out.ravel())
+        if not np.isfinite(scores).all():
+            raise CommandError(
+                f"{model.path} gives scores that are not finite. Check its weights and the preprocessing."
+            )
+        best = np.argsort(-scores, kind="stable")[: top or TOP].tolist()
+        return [
+            finding(number, float(scores[number])) for number in best if threshold is None or scores[number] > threshold
+        ]
+
+    def measure(picture: Array) -> list[Finding]:
+        assert model.measures
+        out = model.run(model.prepare(picture, scaling, fit))[0]
+        name, values = model.measures.name, model.measures.restore(out)[0]
+        return [Finding(n, f"{name}[{n}]" if len(values) > 1 else name, x) for n, x in enumerate(values.tolist())]
+
+    if model.measures and (top or threshold is not None):
+        raise BadParameter(f"{model.path} predicts a quantity, and has no classes.", param_hint="--top and --threshold")
+    if overlap is not None and not model.detects:
+        raise BadParameter(f"{model.path} finds no boxes.", param_hint="--overlap")
+    return detect if model.detects else measure if model.measures else classify
+
+
+def report(file: Path, picture: Array, findings: Sequence[Finding], model: Model) -> dict[str, Any]:
+    entries = [
+        {"class": number, "label": label, "score": round(score, 6)}
+        | ({"box": [round(x, 2) for x in box]} if box else {})
+        for number, label, score, box in findings
+    ]
+    size = {"width": picture.shape[1], "height": picture.shape[0]}
+    if model.measures:
+        return {"image": str(file), **size, "values": {finding.label: finding.score for finding in findings}}
+    return {"image": str(file), **size, "boxes" if model.detects else "classes": entries}
+
+
+def lines_of(findings: Sequence[Finding]) -> list[str]:
+    width = max((len(finding.label) for finding in findings), default=0)
+    return [
+        f"  {score:.3f}  {f'{label:{width}}  {[round(x) for x in box]}' if box else label}"
+        for _, label, score, box in findings
+    ] or ["  nothing found"]
+
+
+def save_drawing(place: Path, picture: Array, findings: Sequence[Finding]) -> None:
+    place.parent.mkdir(parents=True, exist_ok=True)
+    options = {} if place.suffix == ".png" else {"quality": _JPEG_QUALITY, "subsampling": 0}
+    write_image(place, draw(picture, findings), **options)

@@ -1,0 +1,9 @@
+"""Internal: `compile`, which traces a function of tensors, guards the trace and replays its side effects."""
+
+from corundum.jit.cache import RetraceWarning
+from corundum.jit.compiled import Compiled, compile, plan
+from corundum.jit.hyperparameters import Hyperparameters
+from corundum.jit.trace import outside_trace
+from corundum.jit.versioned import Watched
+
+__all__ = ["Compiled", "Hyperparameters", "RetraceWarning", "Watched", "compile", "outside_trace", "plan"]

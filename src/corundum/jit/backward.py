@@ -1,0 +1,152 @@
+"""A compiled call as one record of the outer tape, whose gradient is a blueprint too."""
+
+from collections.abc import Container, Sequence
+from typing import Any, NamedTuple
+
+from corundum.backends import backend_for
+from corundum.compiler.backend import Storage
+from corundum.compiler.blueprint import Blueprint
+from corundum.ir.errors import DeviceError, GradientError, TraceError
+from corundum.ir.graph import Graph, Node, Output, Value
+from corundum.ir.spec import Form, Spec
+from corundum.jit.printing import Print, PrintingBlueprint
+from corundum.jit.trace import Trace
+from corundum.modes import step_lock, tracing
+from corundum.tensor.autograd.engine import propagate
+from corundum.tensor.autograd.tape import Alias, FirstOrder, Link, freed_error, records_behind
+from corundum.tensor.tensor import Tensor, new_cell
+
+
+def blueprint_of(graph: Graph) -> Blueprint:
+    """It runs on a GPU if any of its values is on one."""
+    values = [each.value for each in graph.inputs] + [each.value for each in graph.outputs]
+    values += [value for node in graph.nodes for value in node.outputs]
+    gpus = sorted({value.spec.device for value in values} - {"cpu"})
+    if len(gpus) > 1:
+        raise DeviceError(
+            f"A compiled step runs on one GPU, and this one uses {' and '.join(gpus)}. Compile a step for each."
+        )
+    kind = PrintingBlueprint if any(isinstance(node.primitive, Print) for node in graph.nodes) else Blueprint
+    return kind(graph, backend_for(gpus[0] if gpus else "cpu"))
+
+
+class _Pass(NamedTuple):
+    """The backward pass from some of the results. Its nodes still read values of the forward graph."""
+
+    cotangents: list[Value]
+    nodes: list[Node]
+    gradients: dict[Tensor, Value]
+
+    def reads(self) -> list[Value]:
+        made = {*self.cotangents, *(value for node in self.nodes for value in node.outputs)}
+        used = dict.fromkeys([*(value for node in self.nodes for value in node.inputs), *self.gradients.values()])
+        return [value for value in used if value not in made and value.constant is None]
+
+
+class Backward:
+    """The gradients of a trace's `leaves` in terms of those of its `results`, the cells that leave it with a tape."""
+
+    def __init__(self, trace: Trace, results: Sequence[Tensor], outside: Container[Tensor]) -> None:
+        self._trace, self._outside = trace, outside
+        self._links: list[Any] = [cell._link for cell in results]
+        self._specs = [cell.spec for cell in results]
+        self._blueprints: dict[tuple[Any, ...], tuple[Blueprint, list[Tensor]]] = {}
+        self.errors: dict[int, Exception] = {}
+        """For results that have no backward pass, such as a loss whose tape the step itself has used up."""
+        everything = self._attempt(tuple(range(len(results))))
+        if isinstance(everything, Exception):
+            attempts = {result: self._attempt((result,)) for result in range(len(results))}
+            self.errors = {result: found for result, found in attempts.items() if isinstance(found, Exception)}
+            everything = self._walk(tuple(result for result in attempts if result not in self.errors))
+        self._passes = {tuple(result for result in range(len(results)) if result not in self.errors): everything}
+        self.leaves = list(everything.gradients)
+        self.saved = everything.reads()
+        tapes = {result: records_behind(link) for result, link in enumerate(self._links) if result not in self.errors}
+        self.dependents = {i: {j for j in tapes if j != i and self._links[i][0] in tapes[j]} for i in tapes}
+        """For each result, the others that were computed from it."""
+        cut = {result: {record for record in tape if not isinstance(record, Alias)} for result, tape in tapes.items()}
+        self.overlaps = {i: {j for j in cut if not cut[i].isdisjoint(cut[j])} for i in cut}
+        """For each result, those whose eager tapes a backward from it would have cut."""
+
+    @property
+    def name(self) -> str:
+        return f"compile({self._trace.name})"
+
+    def _attempt(self, present: tuple[int, ...]) -> _Pass | Exception:
+        try:
+            return self._walk(present)
+        except Exception as error:  # Eager code would raise it in backward, which may never be called.
+            return error.with_traceback(None)
+
+    def _walk(self, present: tuple[int, ...]) -> _Pass:
+        trace, cotangents = self._trace, [Value(self._specs[result]) for result in present]
+        forward, trace.graph = trace.graph, Graph()
+        try:
+            with tracing(trace):
+                links: list[Link] = [self._links[result] for result in present]
+                seeds = zip(links, (new_cell(value, trace) for value in cotangents), strict=True)
+                found = propagate(seeds, retain=True)
+            gradients = {leaf: grad._data for leaf, grad in found.items() if leaf in self._outside}
+            return _Pass(cotangents, trace.graph.nodes, gradients)
+        finally:
+            trace.graph = forward
+
+    def run(self, saved: Sequence[Storage], grads: Sequence[Tensor | None]) -> list[Tensor | None]:
+        """A gradient, or None, for each of `leaves`."""
+        present = tuple(result for result, grad in enumerate(grads) if grad is not None)
+        inputs = [*saved, *(grad._data for grad in grads if grad is not None)]
+        key = present, *(storage.form for storage in inputs)
+        with step_lock:
+            if key not in self._blueprints:
+                self._blueprints[key] = self._plan(present, [storage.form for storage in inputs])
+            blueprint, reached = self._blueprints[key]
+            found = dict(zip(reached, blueprint.run(inputs), strict=True))
+        return [new_cell(found[leaf], None) if leaf in found else None for leaf in self.leaves]
+
+    def _plan(self, present: tuple[int, ...], forms: Sequence[Form]) -> tuple[Blueprint, list[Tensor]]:
+        if present not in self._passes:
+            self._passes[present] = self._walk(present)
+        backward, graph = self._passes[present], Graph()
+        if not set(backward.reads()) <= set(self.saved):
+            raise TraceError(f"A backward in {self._trace.name} reads a tensor that it did not read when first traced.")
+        given = zip([*self.saved, *backward.cotangents], forms, strict=True)
+        renamed = {value: graph.add_input(form) for value, form in given}
+        for node in backward.nodes:
+            outputs = graph.add_node(node.primitive, [renamed.get(value, value) for value in node.inputs])
+            renamed.update(zip(node.outputs, outputs, strict=True))
+        graph.outputs = [Output(renamed.get(value, value)) for value in backward.gradients.values()]
+        return blueprint_of(graph), list(backward.gradients)
+
+
+class CompiledCall(FirstOrder):
+    """It is freed when each result has had its backward, or shared operations with one that has."""
+
+    __slots__ = ("_dependents", "_spent", "_used", "name")
+
+    name: str
+    remedy = "Call grad inside it, by compiling the whole step, or do not compile it."
+
+    def __init__(
+        self, links: Sequence[Link], specs: Sequence[Spec], backward: Backward, saved: Sequence[Storage]
+    ) -> None:
+        super().__init__(links, specs, len(backward.overlaps) + len(backward.errors), (backward, saved))
+        self._spent: set[int] = set()
+        self.name, self._dependents = backward.name, backward.dependents
+
+    def gradient_of(self, output: int, grads: Sequence[Tensor | None]) -> Tensor | None:
+        if any(grads[other] is not None for other in self._dependents[output]):
+            raise GradientError(f"{self.name} hides the gradient of one of its results in another. {self.remedy}")
+        return grads[output]
+
+    def first_gradients(self, grads: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
+        backward, saved = self.saved
+        self._used = [result for result, grad in enumerate(grads) if grad is not None]
+        if not self._spent.isdisjoint(self._used):
+            raise freed_error()
+        return backward.run(saved, grads)  # type: ignore[no-any-return]
+
+    def release(self) -> None:
+        overlaps = self.saved[0].overlaps
+        self._spent.update(*(overlaps[result] for result in self._used))
+        if len(self._spent) == len(overlaps):
+            super().release()

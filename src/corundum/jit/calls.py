@@ -1,0 +1,90 @@
+"""One call's arguments, sorted into tensors, scalars and other objects, and the key under which its trace is kept."""
+
+from collections.abc import Container, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from corundum.backends import settings
+from corundum.ir.dtypes import DType
+from corundum.ir.spec import Form
+from corundum.jit.compiled_trace import describe_forms
+from corundum.jit.guards.builder import attributes_of, scalar_token
+from corundum.jit.guards.check import Guard, Signature, describe_change
+from corundum.jit.pytree import Outline, containers, flatten, rebuild
+from corundum.modes import modes
+from corundum.tensor.tensor import Tensor, from_data
+
+_TENSOR, _ARRAY, _OBJECT = ("a tensor",), ("an array",), ("an object",)
+
+
+class Key(NamedTuple):
+    signature: Signature
+    outline: Outline
+    tokens: tuple[Any, ...]
+    forms: tuple[Form, ...]
+    aliasing: tuple[int, ...]
+    gradients: bool
+    autocast: DType | None
+    settings: Any
+
+    def difference(self, earlier: "Key") -> str:
+        if self.outline != earlier.outline:
+            return "the arguments differ in their number, their names or their nesting"
+        for position, (old, new) in enumerate(zip(earlier.tokens, self.tokens, strict=True)):
+            if old != new:
+                return describe_change(f"argument {position}", old, new)
+        if self.forms != earlier.forms:
+            return describe_forms("an argument", earlier.forms, self.forms)
+        if self.gradients != earlier.gradients:
+            return f"gradients are now {'enabled' if self.gradients else 'disabled'}"
+        if self.autocast != earlier.autocast:
+            return f"autocast changed from {earlier.autocast} to {self.autocast}"
+        if self.signature is not earlier.signature:
+            return self.signature.difference(earlier.signature)
+        if self.aliasing != earlier.aliasing:
+            return "an argument is now, or is no longer, the same tensor as another"
+        return "the back end's settings changed"
+
+
+class Call:
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], whole: Container[int] = ()) -> None:
+        """Lists and dicts whose ids are in `whole` are not taken apart, and count as objects."""
+        self.given = args, kwargs
+        self.leaves: list[Any] = []
+        self.outline = flatten(self.given, self.leaves, whole)
+        self.tensors: list[Tensor] = []
+        self.objects: list[Any] = []
+        self.arrays: list[Tensor] = []
+        """Those of `tensors` that are copies of NumPy arrays."""
+        self._tokens: list[Any] = []
+        for position, leaf in enumerate(self.leaves):
+            if isinstance(leaf, Tensor) and (type(leaf) is Tensor or not attributes_of(leaf)):
+                self.tensors.append(leaf._live())
+                self._tokens.append(_TENSOR)
+            elif isinstance(leaf, np.ndarray):
+                self.leaves[position] = tensor = from_data(leaf)
+                self.tensors.append(tensor)
+                self.arrays.append(tensor)
+                self._tokens.append(_ARRAY)
+            elif (token := scalar_token(leaf)) is None:
+                self.objects.append(leaf)
+                self._tokens.append(_OBJECT)
+            else:
+                self._tokens.append(token)
+
+    def with_leaves(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return rebuild(self.outline, iter(leaves))  # type: ignore[no-any-return]
+
+    def aliased_containers(self, guard: Guard) -> set[int]:
+        """The ids of the lists and dicts among the arguments that the function can also reach in another way."""
+        found = [id(container) for container in containers(self.given, self.outline)]
+        return {each for each in found if each in guard.numbers or found.count(each) > 1}
+
+    def key(self, guard: Guard) -> Key:
+        # A tensor is known by its slot in the survey, or else by where among the arguments it first appears.
+        first: dict[int, int] = {}
+        aliasing = [guard.slots.get(id(x), first.setdefault(id(x), ~i)) for i, x in enumerate(self.tensors)]
+        forms = tuple([tensor._data.form for tensor in self.tensors])
+        in_force = modes.gradients, modes.autocast, settings()
+        return Key(guard.signature, self.outline, tuple(self._tokens), forms, tuple(aliasing), *in_force)

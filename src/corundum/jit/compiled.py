@@ -1,0 +1,160 @@
+"""`compile`, and the function that it returns."""
+
+import importlib
+import inspect
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
+from types import MethodType
+from typing import Any, Generic, NamedTuple, TypeVar, overload
+
+from corundum.compiler.blueprint import Blueprint
+from corundum.ir.errors import TraceError
+from corundum.ir.spec import Form, Spec, dense_strides
+from corundum.jit.cache import TraceCache
+from corundum.jit.calls import Call
+from corundum.jit.pytree import containers
+from corundum.jit.trace import outside_trace
+from corundum.jit.versioned import Watched, Wrapper
+from corundum.modes import modes, step_lock
+from corundum.tensor.tensor import new_cell
+
+R = TypeVar("R")
+
+CACHE_SIZE = 256
+
+
+class Compiled(Wrapper, Generic[R]):
+    """A callable that runs as a blueprint. Attributes that it lacks are read from, and written to, what it wraps."""
+
+    _cache: TraceCache
+
+    def __init__(self, function: Callable[..., R], cache_size: int) -> None:
+        own = {"__wrapped__": function, "__doc__": function.__doc__, "_cache_size": cache_size}
+        vars(self).update(own, _cache=TraceCache(function, cache_size))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> R:
+        call = Call(args, kwargs)
+        if modes.trace is not None or modes.eager or modes.detects_nans:  # An outer trace takes this function in.
+            args, kwargs = call.with_leaves(call.leaves) if call.arrays else call.given
+            return self.__wrapped__(*args, **kwargs)  # type: ignore[no-any-return]
+        with step_lock:
+            replay, cells, guard = self._cache.find(call)
+            if replay.effects.rebindings and (aliased := call.aliased_containers(guard)):
+                call = Call(args, kwargs, aliased)  # A write to a copy of one would not show under its other name.
+                replay, cells, guard = self._cache.find(call)
+            mutable = containers(call.given, call.outline) if replay.uses_containers else ()
+            return replay.run(cells, guard, mutable)  # type: ignore[no-any-return]
+
+    def blueprint(self, /, *args: Any, **kwargs: Any) -> Blueprint:
+        """The blueprint for these arguments, planned without running it. With none, that of the latest call."""
+        with step_lock, outside_trace():
+            if args or kwargs or self._cache.latest is None:
+                if not (args or kwargs or _takes_nothing(self.__wrapped__)):
+                    raise TraceError(f"{self._cache.name} has no blueprint yet. Call it, or pass its arguments here.")
+                return self._cache.find(Call(args, kwargs))[0].blueprint
+            return self._cache.latest.blueprint
+
+    @property
+    def retraces(self) -> list[str]:
+        """Why the function was traced again, each time after the first."""
+        return list(self._cache.retraces)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> "Compiled[R]":
+        binds = instance is not None and hasattr(type(self.__wrapped__), "__get__")
+        return _Bound(self, instance) if binds else self  # type: ignore[return-value]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        # A compiled module is still a module, or its parent would lose sight of its parameters.
+        return type(self.__wrapped__) if isinstance(self.__wrapped__, Watched) else type(self)
+
+    def __getattr__(self, name: str) -> Any:
+        target = self.__wrapped__
+        found = getattr(target, name)
+        if not (isinstance(found, MethodType) and found.__self__ is target):
+            return found
+
+        @wraps(found)
+        def method(*args: Any, **kwargs: Any) -> Any:
+            result = found(*args, **kwargs)
+            return self if result is target else result  # So that `compile(model).eval()` stays compiled.
+
+        return method
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.__wrapped__, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.__wrapped__, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.__wrapped__[key]
+
+    def __reduce__(self) -> Any:
+        module, name = (getattr(self.__wrapped__, each, "") for each in ("__module__", "__qualname__"))
+        if getattr(sys.modules.get(module), name, None) is self:  # A decorated function travels by its name.
+            return _imported, (module, name)
+        return Compiled, (self.__wrapped__, self._cache_size)
+
+    def __repr__(self) -> str:
+        return f"compile({self.__wrapped__!r})"
+
+
+class _Bound(partial[Any]):
+    """A compiled method of one instance. All instances share the traces."""
+
+    func: Compiled[Any]
+
+    def blueprint(self, /, *args: Any, **kwargs: Any) -> Blueprint:
+        return self.func.blueprint(*self.args, *args, **kwargs) if args or kwargs else self.func.blueprint()
+
+    @property
+    def retraces(self) -> list[str]:
+        return self.func.retraces
+
+
+def _imported(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+def _takes_nothing(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(getattr(function, "forward", function)).bind()
+    except TypeError:
+        return False
+    return True
+
+
+@overload
+def compile(function: Callable[..., R], /, *, cache_size: int = CACHE_SIZE) -> Compiled[R]: ...
+@overload
+def compile(*, cache_size: int = CACHE_SIZE) -> Callable[[Callable[..., R]], Compiled[R]]: ...
+def compile(function: Callable[..., R] | None = None, /, *, cache_size: int = CACHE_SIZE) -> Any:
+    """Make a function, a method or a module run as one blueprint, with the results and effects of running it eagerly.
+
+    It is traced on its first call, and again when something that it read has changed. At most `cache_size` traces
+    are kept.
+    """
+    if operator.index(cache_size) < 1:
+        raise ValueError(f"compile needs a cache_size of at least 1, not {cache_size}.")
+    if function is None:
+        return partial(compile, cache_size=cache_size)
+    if not callable(function):
+        raise TypeError(f"compile takes a function or another callable, not a {type(function).__name__}.")
+    return Compiled(function.__wrapped__ if isinstance(function, Compiled) else function, cache_size)
+
+
+class _Placeholder(NamedTuple):
+    """All of a storage that tracing looks at."""
+
+    spec: Spec
+    form: Form
+    shared: bool = False
+
+
+def plan(function: Callable[..., Any], inputs: Sequence[Spec]) -> Blueprint:
+    """The blueprint of `function` for row-major tensors of these specs. Nothing runs, and nothing changes."""
+    placeholders = [new_cell(_Placeholder(spec, Form(spec, dense_strides(spec.shape))), None) for spec in inputs]
+    return compile(function).blueprint(*placeholders)

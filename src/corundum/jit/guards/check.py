@@ -1,0 +1,115 @@
+"""The check, on every call, that what a function can reach is as it was surveyed."""
+
+from collections.abc import Sequence
+from operator import call, is_
+from typing import Any
+
+from corundum.jit.guards.builder import Place, Survey, attributes_of, scalar_token
+from corundum.jit.versioned import epoch
+from corundum.tensor.tensor import Tensor
+
+
+class Signature:
+    """A survey's facts, of which there is one object per distinct set, so that keys compare it by identity."""
+
+    def __init__(self, survey: Survey) -> None:
+        self.facts = tuple(survey.facts)
+        self._anchors = survey.anchors
+
+    @property
+    def alive(self) -> bool:
+        """False once an object that it knows by id has gone, and another could take that id."""
+        return all(anchor() is not None for anchor in self._anchors)
+
+    def difference(self, earlier: "Signature") -> str:
+        for (path, token), (old_path, old_token) in zip(self.facts, earlier.facts, strict=False):
+            if path != old_path:
+                return f"{path} is new, or {old_path} is gone"
+            if token != old_token:
+                return describe_change(path or "the function", old_token, token)
+        return "an attribute was added or removed"
+
+
+def describe_change(path: str, old: Any, new: Any) -> str:
+    """In words, how two tokens differ."""
+    before, after = _describe(old), _describe(new)
+    return f"{path} is another object" if before == after else f"{path} changed from {before} to {after}"
+
+
+def _describe(token: Any) -> str:
+    kind = token[0]
+    if not isinstance(kind, type):
+        return f"{kind} {token[1]}" if len(token) > 1 else str(kind)
+    if kind in (bool, int, str, type(None)):
+        return f"{token[1]!r:.40}"
+    return token[1] if isinstance(token[1], str) else f"a {kind.__name__}"
+
+
+class _Places:
+    """Places and measures as parallel lists, so that checking them runs no Python code."""
+
+    def __init__(self, survey: Survey, watched: bool) -> None:
+        self.readers, self.values = _columns(survey.places, watched)
+        self.gauges, self.readings = _columns(survey.measures, watched)
+
+
+def _columns(places: Sequence[Place], watched: bool) -> tuple[list[Any], list[Any]]:
+    chosen = [place for place in places if place.watched == watched]
+    return [place.read for place in chosen], [place.value for place in chosen]
+
+
+class Guard:
+    """Keeps one survey up to date for as long as only tensors are replaced."""
+
+    def __init__(self, survey: Survey, signature: Signature, arguments: Sequence[Any], since: int) -> None:
+        self.signature = signature
+        self.arguments = arguments
+        self.tensors, self.slots, self._aliased = survey.tensors, survey.slots, survey.aliased
+        self.holders, self.objects, self.numbers = survey.holders, survey.objects, survey.numbers
+        self._plain, self._watched = _Places(survey, False), _Places(survey, True)
+        self._epoch = since
+
+    def holds(self, arguments: Sequence[Any]) -> bool:
+        if len(arguments) != len(self.arguments) or not all(map(is_, arguments, self.arguments)):
+            return False
+        now = epoch.now
+        if not self._check(self._plain) or (now != self._epoch and not self._check(self._watched)):
+            return False
+        self._epoch = now
+        return True
+
+    def _check(self, places: _Places) -> bool:
+        if list(map(call, places.gauges)) != places.readings:  # First, as lengths keep the readers within bounds.
+            return False
+        try:
+            values = list(map(call, places.readers))
+        except ValueError:  # A closure's variable was deleted.
+            return False
+        if all(map(is_, values, places.values)):
+            return True
+        for position, (old, new) in enumerate(zip(places.values, values, strict=True)):
+            if old is not new:
+                swaps: list[tuple[Tensor, Tensor]] = []
+                if not self._alike(old, new, swaps) or len({id(tensor) for _, tensor in swaps}) < len(swaps):
+                    return False
+                for gone, tensor in swaps:
+                    self.slots[id(tensor)] = slot = self.slots.pop(id(gone))
+                    self.tensors[slot] = tensor
+                places.values[position] = new
+        return True
+
+    def _alike(self, old: Any, new: Any, swaps: list[tuple[Tensor, Tensor]]) -> bool:
+        """Whether a new survey would find the same facts with `new` as with `old`, given these swaps of tensors."""
+        if old is new:
+            return True
+        if type(old) is not type(new):
+            return False
+        if isinstance(old, Tensor):
+            if attributes_of(old) or attributes_of(new):
+                return False
+            swaps.append((old, new))
+            return self.slots[id(old)] not in self._aliased and id(new) not in self.slots
+        if isinstance(old, tuple):
+            return len(old) == len(new) and all(self._alike(*pair, swaps) for pair in zip(old, new, strict=True))
+        token = scalar_token(old)
+        return token is not None and token == scalar_token(new)

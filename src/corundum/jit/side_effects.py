@@ -1,0 +1,286 @@
+"""Places where Python keeps a value that a step could read or rebind, and a journal of what a trace did to them."""
+
+import pickle
+import zlib
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from operator import getitem, is_
+from types import CellType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from corundum.ir.errors import TraceError
+from corundum.jit.versioned import epoch
+
+MISSING: Any = object()
+"""The value of a place that has none."""
+
+
+class Holder:
+    """An object's places, by key. Access goes round user-defined hooks: their effects are recorded as writes too."""
+
+    def __init__(self, target: Any, path: str) -> None:
+        self.target = target
+        self.path = path
+
+    def reader(self, key: Any) -> Callable[[], Any]:
+        """A function that gives the value at `key`. Guards call thousands of these, so none is Python code."""
+        raise AssertionError("a subclass reads")
+
+    def contents(self) -> dict[Any, Any]:
+        raise AssertionError("a subclass lists")
+
+    def write(self, key: Any, value: Any) -> None:
+        raise AssertionError("a subclass writes")
+
+    def changes(self, before: dict[Any, Any], after: dict[Any, Any]) -> Sequence[tuple[Any, Any]]:
+        """The writes that lead from one of its contents to another."""
+        return _differences(before, after)
+
+    def restore(self, contents: dict[Any, Any]) -> None:
+        for key, value in self.changes(self.contents(), contents):
+            self.write(key, value)
+
+    def describe(self, key: Any) -> str:
+        return f"{self.path}[{key!r}]" if isinstance(key, str | int) else f"{self.path}[a {type(key).__name__}]"
+
+
+class Items(Holder):
+    """A dict."""
+
+    def reader(self, key: Any) -> Callable[[], Any]:
+        return partial(dict.get, self.target, key, MISSING)
+
+    def contents(self) -> dict[Any, Any]:
+        builtin: Any = OrderedDict if isinstance(self.target, OrderedDict) else dict  # It keeps its own order.
+        return dict(builtin.items(self.target))
+
+    def changes(self, before: dict[Any, Any], after: dict[Any, Any]) -> Sequence[tuple[Any, Any]]:
+        order = [key for key in before if key in after] + [key for key in after if key not in before]
+        if all(map(is_, order, after)):
+            return _differences(before, after)
+        return [*((key, MISSING) for key in before), *after.items()]  # Only a new entry goes to the end.
+
+    def write(self, key: Any, value: Any) -> None:
+        # The nearest built-in class, because an OrderedDict keeps books of its own.
+        builtin: Any = next(
+            kind for kind in type(self.target).__mro__ if kind.__module__ in ("builtins", "collections")
+        )
+        if value is not MISSING:
+            builtin.__setitem__(self.target, key, value)
+        elif key in self.target:
+            builtin.__delitem__(self.target, key)
+
+
+class Attributes(Items):
+    """The `__dict__` of an object."""
+
+    changes = Holder.changes  # Another thread must never find it empty.
+
+    def write(self, key: Any, value: Any) -> None:
+        super().write(key, value)
+        epoch.advance()
+
+    def describe(self, key: Any) -> str:
+        return f"{self.path}.{key}" if self.path else str(key)
+
+
+class Globals(Attributes):
+    """The names in a module that the step's code mentions. The rest are other code's, perhaps another thread's."""
+
+    def __init__(self, target: Any, path: str) -> None:
+        super().__init__(target, path)
+        self.names: list[str] = []
+
+    def contents(self) -> dict[Any, Any]:
+        return {name: self.target[name] for name in self.names if name in self.target}
+
+
+class Slots(Holder):
+    """The `__slots__` of an object, given as their descriptors."""
+
+    def __init__(self, target: Any, path: str, descriptors: dict[str, Any]) -> None:
+        super().__init__(target, path)
+        self._descriptors = descriptors
+
+    def reader(self, key: Any) -> Callable[[], Any]:
+        return partial(getattr, self.target, key, MISSING)
+
+    def contents(self) -> dict[Any, Any]:
+        return {key: value for key in self._descriptors if (value := self.reader(key)()) is not MISSING}
+
+    def write(self, key: Any, value: Any) -> None:
+        if value is MISSING:
+            with suppress(AttributeError):
+                self._descriptors[key].__delete__(self.target)
+        else:
+            self._descriptors[key].__set__(self.target, value)
+
+    describe = Attributes.describe
+
+
+class ClassAttributes(Holder):
+    def reader(self, key: Any) -> Callable[[], Any]:
+        return partial(vars(self.target).get, key, MISSING)
+
+    def contents(self) -> dict[Any, Any]:
+        # Python's own entries, such as the `__slotnames__` that copying caches, are no state of the user's.
+        return {key: value for key, value in vars(self.target).items() if callable(value) or not key.startswith("__")}
+
+    def write(self, key: Any, value: Any) -> None:
+        if value is MISSING:
+            type.__delattr__(self.target, key)
+        else:
+            type.__setattr__(self.target, key, value)
+
+    describe = Attributes.describe
+
+
+class Variable(Holder):
+    """A closure's variable. Its one key is None."""
+
+    target: CellType
+
+    def reader(self, key: Any) -> Callable[[], Any]:
+        if self.contents():
+            return partial(getattr, self.target, "cell_contents")
+        return lambda: self.contents().get(None, MISSING)
+
+    def contents(self) -> dict[Any, Any]:
+        try:
+            return {None: self.target.cell_contents}
+        except ValueError:
+            return {}
+
+    def write(self, key: Any, value: Any) -> None:
+        if value is MISSING:
+            del self.target.cell_contents
+        else:
+            self.target.cell_contents = value
+
+    def describe(self, key: Any) -> str:
+        return self.path
+
+
+class Elements(Holder):
+    """A list or a deque."""
+
+    def reader(self, key: Any) -> Callable[[], Any]:
+        return partial(getitem, self.target, key)
+
+    def contents(self) -> dict[Any, Any]:
+        return dict(enumerate(self.target))
+
+    def write(self, key: Any, value: Any) -> None:
+        self.target[key] = value
+
+    def restore(self, contents: dict[Any, Any]) -> None:
+        self.target.clear()
+        self.target.extend(contents.values())
+
+
+def container_holder(container: Any, path: str) -> Holder:
+    return (Items if isinstance(container, dict) else Elements)(container, path)
+
+
+class Opaque(NamedTuple):
+    """State that has no places, so that a change can be noticed and undone, but not replayed."""
+
+    path: str
+    advice: str
+    save: Callable[[], Any]
+    restore: Callable[[Any], object] | None = None
+
+
+def checksum(array: Any) -> tuple[Any, ...]:
+    return array.shape, array.dtype, zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+class Write(NamedTuple):
+    holder: Holder
+    key: Any
+    value: Any
+
+
+@dataclass
+class Journal:
+    """Finds what a traced function changed in the Python objects around it, and changes it back."""
+
+    _before: list[tuple[Holder, dict[Any, Any]]] = field(default_factory=list)
+    _opaque: list[tuple[Opaque, Any]] = field(default_factory=list)
+
+    def watch(self, holders: Iterable[Holder], opaque: Iterable[Opaque] = ()) -> None:
+        self._before += [(holder, holder.contents()) for holder in holders]
+        self._opaque += [(state, state.save()) for state in opaque]
+
+    @contextmanager
+    def overlooking(self) -> Iterator[None]:
+        """What changes in this block is to stay, as if it had happened before the trace."""
+        at_entry = [holder.contents() for holder, _ in self._before]
+        try:
+            yield
+        finally:
+            for (holder, before), entry in zip(self._before[:], at_entry, strict=False):
+                for key, value in _differences(entry, holder.contents()):
+                    if value is MISSING:
+                        before.pop(key, None)
+                    else:
+                        before[key] = value
+                        self.watch(_holders_within(value, holder.describe(key)))
+
+    def writes(self) -> list[Write]:
+        """What has been rebound so far."""
+        return [
+            Write(holder, *change) for holder, old in self._before for change in _differences(old, holder.contents())
+        ]
+
+    def undo(self) -> tuple[list[Write], TraceError | None]:
+        """Put everything back. Gives the writes that a blueprint can replay, and an error for a change it cannot."""
+        writes, error = [], None
+        for holder, before in self._before:
+            after = holder.contents()
+            if changes := holder.changes(before, after):
+                holder.restore(before)
+                writes += [Write(holder, key, value) for key, value in changes]
+                full_deque = isinstance(holder.target, deque) and holder.target.maxlen is not None
+                if isinstance(holder, Elements) and (len(after) != len(before) or full_deque):
+                    error = _unrepeatable(
+                        holder.path, "Return the value from the step, and add it to the list outside."
+                    )
+        for state, saved in self._opaque:
+            if not _same(state.save(), saved):
+                if state.restore is not None:
+                    state.restore(saved)
+                error = _unrepeatable(state.path, state.advice)
+        self._before, self._opaque = [], []
+        return writes, error
+
+
+def _same(now: Any, saved: Any) -> bool:
+    if isinstance(now, set):
+        return bool(now == saved)
+    return pickle.dumps(now) == pickle.dumps(saved)  # The states of generators hold arrays, which `==` cannot compare.
+
+
+def _unrepeatable(path: str, advice: str) -> TraceError:
+    return TraceError(f"The compiled function changed {path}, which its blueprint could not do again. {advice}")
+
+
+def _differences(before: dict[Any, Any], after: dict[Any, Any]) -> Sequence[tuple[Any, Any]]:
+    """The keys whose values differ, with the later value."""
+    if len(before) == len(after) and all(map(is_, before.values(), after.values())) and all(map(is_, before, after)):
+        return ()
+    changed = [(key, value) for key, value in after.items() if before.get(key, MISSING) is not value]
+    return changed + [(key, MISSING) for key in before if key not in after]
+
+
+def _holders_within(value: Any, path: str) -> Iterator[Holder]:
+    if isinstance(value, dict | list):
+        holder = container_holder(value, path)
+        yield holder
+        for key, inner in holder.contents().items():
+            yield from _holders_within(inner, holder.describe(key))

@@ -1,0 +1,232 @@
+"""A trace in progress: the graph so far, and a stand-in for every outside tensor that the function has touched.
+
+The function reads and writes the stand-ins, so real tensors stay as they are until a blueprint has run.
+"""
+
+import weakref
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any, NamedTuple, TypeAlias, cast
+
+import numpy as np
+
+from corundum.ir.dtypes import Array, DType, Number
+from corundum.ir.errors import TraceError
+from corundum.ir.graph import Graph, Value, constant
+from corundum.ir.primitive import Primitive
+from corundum.ir.spec import Form, Order, Spec, order_of
+from corundum.jit.side_effects import Journal
+from corundum.modes import modes, tracing
+from corundum.source_location import Line, users_line
+from corundum.tensor.base import UNREAD
+from corundum.tensor.tensor import Tensor, new_cell
+
+Group: TypeAlias = Any
+"""A `Hyperparameters`."""
+
+
+@dataclass(eq=False)
+class StandIn:
+    """An outside tensor as the trace found it."""
+
+    real: Any
+    cell: Tensor
+    value: Value
+    form: Form
+    shared: bool
+    requires_grad: bool
+    link: Tensor | None
+    """For a tensor that was computed outside, a leaf that takes the place of its tape."""
+    named: bool = False
+    """The function got hold of the real tensor, not only of the stand-in."""
+    grad: Any = UNREAD
+
+
+class Feed(NamedTuple):
+    group: Group
+    function: Callable[[Group], Number]
+    value: Value
+
+
+class Expectation(NamedTuple):
+    group: Group
+    function: Callable[[Group], Any]
+    result: Any
+
+
+class Baked(NamedTuple):
+    """An array whose contents became a constant."""
+
+    array: Callable[[], Array | None]
+    contents: bytes
+
+
+@dataclass(eq=False)
+class Trace:
+    name: str
+    graph: Graph = field(default_factory=Graph)
+    journal: Journal = field(default_factory=Journal)
+    stand_ins: dict[int, StandIn] = field(default_factory=dict)
+    """By the id of the real tensor, in the order of first touch."""
+    by_cell: dict[Tensor, StandIn] = field(default_factory=dict)
+    followed: list[tuple[StandIn, str, StandIn | None]] = field(default_factory=list)
+    """Each step from one tensor to another: its owner, the attribute `_grad` or `_origin`, and what was there."""
+    feeds: dict[Hashable, Feed] = field(default_factory=dict)
+    expectations: dict[Hashable, Expectation] = field(default_factory=dict)
+    rewritten: dict[int, Group] = field(default_factory=dict)
+    afterwards: list[Callable[[], None]] = field(default_factory=list)
+    outdated: set[int] = field(default_factory=set)
+    """The ids of the groups that `afterwards` changes: eager code would already see their new numbers."""
+    baked: list[Baked] = field(default_factory=list)
+    orders: dict[Value, Order] = field(default_factory=dict)
+    lines: dict[Value, Line | None] = field(default_factory=dict)
+    resumable: bool = False
+
+    def apply(self, primitive: Primitive, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        outputs = self.graph.add_node(primitive, inputs)
+        self.lines.update(dict.fromkeys(outputs, users_line()))
+        return outputs
+
+    def stand_in(self, real: Tensor) -> Tensor:
+        found = self.admit(real)
+        found.named = True
+        return found.cell
+
+    def admit(self, real: Tensor) -> StandIn:
+        if (found := self.stand_ins.get(id(real))) is None:
+            if real._trace is not None:
+                raise real._trace.leak_error(real._data)
+            storage = real._data
+            value = Value(storage.spec)
+            cell = new_cell(value, self)
+            cell._requires_grad, cell._grad, cell._origin = real._requires_grad, UNREAD, UNREAD
+            cell._link = link = None if real._link is None else new_cell(value, self)
+            self.orders[value] = order_of(storage.form.strides)
+            found = StandIn(real, cell, value, storage.form, storage.shared, real._requires_grad, link)
+            self.stand_ins[id(real)] = self.by_cell[cell] = found
+        return found
+
+    def release(self) -> None:
+        """Let go of the call's tensors. A backward pass that is traced later may still name the captured ones."""
+        for key, found in list(self.stand_ins.items()):
+            if not (found.named and self.resumable):
+                found.real = None
+                del self.stand_ins[key]
+
+    def read_grad(self, cell: Tensor) -> Tensor | None:
+        owner = self.by_cell[cell]
+        owner.grad = self._follow(owner, "_grad")
+        return owner.grad  # type: ignore[no-any-return]
+
+    def read_origin(self, cell: Tensor) -> Any:
+        """For a tensor that is `p.data`, the stand-in of `p`, so that the rest of the trace sees a write there."""
+        owner = self.by_cell[cell]
+        return self._follow(owner, "_origin") if isinstance(owner.real._origin, Tensor) else owner.real._origin
+
+    def _follow(self, owner: StandIn, attribute: str) -> Tensor | None:
+        real = getattr(owner.real, attribute)
+        found = None if real is None else self.admit(real)
+        self.followed.append((owner, attribute, found))
+        return None if found is None else found.cell
+
+    def bake(self, array: Array, source: Any, device: str) -> Value:
+        """A constant with the contents of `array`, which was made from `source`."""
+        for part in _arrays_in(source):
+            # A view is gone when the trace ends, but what it showed may live on and change.
+            owner = part.base if isinstance(part.base, np.ndarray) else part
+            if not any(earlier.array() is owner for earlier in self.baked):
+                self.baked.append(Baked(weakref.ref(owner), owner.tobytes()))
+        return constant(array.copy("K"), device)
+
+    def watch(self, array: Array) -> None:
+        """Guard the contents of a view that only this trace holds, of memory that its owner may change."""
+        self.baked.append(Baked(lambda: array, array.tobytes()))
+
+    def feed(self, group: Group, function: Callable[[Group], Number], dtype: DType) -> Tensor:
+        self._require_current(group)
+        key = id(group), _meaning(function), dtype
+        if key not in self.feeds:
+            self.feeds[key] = Feed(group, function, Value(Spec((), dtype)))
+        return new_cell(self.feeds[key].value, self)
+
+    def guard(self, group: Group, function: Callable[[Group], Any], result: Any) -> None:
+        self._require_current(group)
+        self.expectations.setdefault((id(group), _meaning(function)), Expectation(group, function, result))
+
+    def _require_current(self, group: Group) -> None:
+        if id(group) in self.outdated:
+            raise self._error(
+                f"{self.name} reads a setting after a scheduler's step, which a blueprint takes only when it has run.",
+                "Call scheduler.step() last in the step, or outside it.",
+            )
+
+    def require_inside(self, leaves: Iterable[Any]) -> None:
+        """A `backward` in the trace may not go on into operations that ran before it."""
+        reached = set(leaves)
+        for found in self.stand_ins.values():
+            if found.link in reached:
+                raise self._error(
+                    f"backward in {self.name} reached a {found.value.spec} tensor that was computed outside it.",
+                    "Detach that tensor, compute it inside the step, or call backward outside.",
+                )
+
+    def require_apart(self, wanted: Iterable[Any], reached: Collection[Any]) -> None:
+        """The trace cannot see whether a tensor that was computed outside depends on another from there."""
+        outside = {*self.by_cell, *(found.link for found in self.by_cell.values())}
+        for link in outside.intersection(wanted):
+            self.require_inside(each for each in reached if each is not link)
+
+    def known(self, value: Value, purpose: str) -> Array:
+        if value.constant is None:
+            raise self._error(
+                f"{purpose} needs the value of a {value.spec} tensor, "
+                f"but {self.name} is being traced and has no values yet.",
+                "Return the tensor and look at it outside the step, print it with corundum.debug.print(x), or choose "
+                "between tensors with corundum.where(condition, a, b). Nothing is traced in corundum.debug.eager().",
+                value,
+            )
+        return np.broadcast_to(value.constant, value.spec.shape)  # A read-only view.
+
+    def leak_error(self, value: Value) -> TraceError:
+        return self._error(
+            f"This {value.spec} tensor was made while {self.name} was being traced, and has no values outside it.",
+            "Return it from the step, alone or in a tuple, a list, a plain dict or a dataclass, "
+            "or keep it in an attribute, a dict or a variable that the step names.",
+            value,
+        )
+
+    def _error(self, problem: str, advice: str, value: Value | None = None) -> TraceError:
+        used, made = users_line(), None if value is None else self.lines.get(value)
+        where = [f"{used}"] * (used is not None) + [f"{made}    <- the tensor was made here"] * (
+            made not in (None, used)
+        )
+        return TraceError("\n".join([problem, *where, advice]))
+
+
+def current_trace() -> Trace | None:
+    return cast(Trace | None, modes.trace)
+
+
+@contextmanager
+def outside_trace() -> Iterator[None]:
+    """Run eagerly, on real tensors, in the middle of a trace. What is made counts as having been there before."""
+    if (trace := current_trace()) is None:
+        yield
+    else:
+        with trace.journal.overlooking(), tracing(None):
+            yield
+
+
+def _arrays_in(source: Any) -> list[Array]:
+    if isinstance(source, list | tuple):
+        return [array for part in source for array in _arrays_in(part)]
+    return [source] if isinstance(source, np.ndarray) else []
+
+
+def _meaning(function: Callable[..., Any]) -> Hashable:
+    """Equal for the lambdas that one expression makes, if they capture nothing."""
+    if isinstance(function, FunctionType) and not (function.__closure__ or function.__defaults__):
+        return function.__code__
+    return function

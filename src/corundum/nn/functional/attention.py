@@ -1,0 +1,84 @@
+"""Attention: the fused function, and the layer of several heads around it."""
+
+import math
+from numbers import Real
+
+from corundum.checks import require_fraction
+from corundum.ir.dtypes import uint32, uint64
+from corundum.ir.errors import ShapeError
+from corundum.nn.arguments import require_floating, require_tensor
+from corundum.ops import broadcast_to
+from corundum.primitives.nn.attention import Attention
+from corundum.random.generator import draw
+from corundum.tensor import Tensor
+
+_FUNCTION, LAYER_NAME = "scaled_dot_product_attention", "MultiheadAttention"
+
+
+def with_axes(x: Tensor, ndim: int) -> Tensor:
+    return x if x.ndim >= ndim else x.reshape((1,) * (ndim - x.ndim) + x.shape)
+
+
+def bound(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float, causal: bool, scale: float | None
+) -> tuple[Attention, list[Tensor]]:
+    """The primitive and its operands, which for dropout include fresh seeds."""
+    scale = 1 / math.sqrt(max(query.shape[-1], 1)) if scale is None else scale
+    primitive = Attention(float(scale), bool(causal), mask is not None, float(dropout))
+    operands = [query, key, value] if mask is None else [query, key, value, mask]
+    if dropout:
+        rows = primitive.stack(query.spec, key.spec, value.spec) + query.shape[-2:-1]
+        operands.append(draw((*rows, 1), uint64, query.device).astype(uint32))
+    return primitive, operands
+
+
+def _in_groups(x: Tensor, groups: int, heads: int) -> Tensor:
+    """The axis of heads as two, groups and the heads in each, so that a group's key broadcasts to its queries."""
+    *batch, own, length, width = x.shape
+    if own not in (1, groups, heads):  # Keys and values may differ in their counts of heads.
+        x = broadcast_to(x.reshape((*batch, own, 1, length, width)), (*batch, own, groups // own, length, width))
+        own = groups
+    return x.reshape((*batch, min(own, groups), max(own // groups, 1), length, width))
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`softmax(scale * query @ key.mT + attn_mask) @ value`, without ever holding the matrix of weights.
+
+    The operands are `[..., queries, width]`, `[..., keys, width]` and `[..., keys, value width]`.
+    A bool mask is true where a key takes part. A query that sees no key gives zeros.
+    """
+    for x in (query, key, value):
+        require_floating(_FUNCTION, x)
+        if x.ndim < 2 + enable_gqa:
+            raise ShapeError(f"{_FUNCTION} takes [..., {'heads, ' * enable_gqa}sequence, width], not {x.spec}.")
+    require_fraction(_FUNCTION, "dropout_p", dropout_p)
+    if scale is not None and not isinstance(scale, Real):
+        raise TypeError(f"{_FUNCTION}: scale must be a number. To learn one, multiply the query by it.")
+    ndim, mask = max(query.ndim, key.ndim, value.ndim), attn_mask
+    query, key, value = (with_axes(x, ndim) for x in (query, key, value))
+    if mask is not None:
+        require_tensor(_FUNCTION, mask)
+        mask = with_axes(mask, ndim)
+    grouped = enable_gqa and not query.shape[-3] == key.shape[-3] == value.shape[-3]
+    if grouped:
+        heads, groups = query.shape[-3], math.lcm(key.shape[-3], value.shape[-3])
+        if not groups or heads % groups:
+            raise ShapeError(
+                f"{_FUNCTION}: the heads of {key.spec} and {value.spec} must divide those of {query.spec}."
+            )
+        if mask is not None and mask.shape[-3] not in (1, heads):
+            raise ShapeError(f"{_FUNCTION}: the mask {mask.spec} does not broadcast to the heads of {query.spec}.")
+        query, key, value = (_in_groups(x, groups, heads) for x in (query, key, value))
+        mask = None if mask is None else _in_groups(mask, groups, heads)
+    primitive, operands = bound(query, key, value, mask, dropout_p, is_causal, scale)
+    out = primitive(*operands)
+    return out.reshape((*out.shape[:-4], heads, *out.shape[-2:])) if grouped else out

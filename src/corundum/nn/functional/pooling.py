@@ -1,0 +1,116 @@
+"""Maximum and average pooling with a window of a given size."""
+
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from corundum.checks import count
+from corundum.ir.dtypes import Array, int64, working
+from corundum.ir.spec import Shape
+from corundum.nn.arguments import Padding, Sizes, for_images, per_axis, require_floating, sides
+from corundum.nn.functional.image_indexing import counting, table
+from corundum.primitives.nn import pooling
+from corundum.primitives.nn.window import Window
+from corundum.tensor import Tensor
+
+
+def pooling_window(
+    who: str, axes: int, size: Sizes, stride: Sizes | None, padding: Padding, dilation: Sizes = 1
+) -> Window:
+    size = per_axis(who, "kernel_size", size, axes)
+    stride = size if stride is None else per_axis(who, "stride", stride, axes)
+    window = Window(size, stride, per_axis(who, "dilation", dilation, axes), *sides(who, padding, axes))
+    if any(max(ends) >= span for span, *ends in zip(window.span, window.before, window.after, strict=True)):
+        raise ValueError(
+            f"{who}: the padding {padding} must be less than the window {window.span}, which it would fill."
+        )
+    return window
+
+
+def _rounded_up(window: Window, image: Shape) -> Window:
+    """With the padding that admits a last window that overhangs, unless that window would begin beyond the image."""
+    padding = []
+    for length, span, stride, before, after in zip(
+        image, window.span, window.stride, window.before, window.after, strict=True
+    ):
+        overhang = -(before + length + after - span) % stride
+        start = length + after + overhang - span
+        padding.append(after + overhang if start < length else after)
+    return replace(window, after=tuple(padding))
+
+
+def winning_pixels(winner: Tensor, window: Window) -> list[Tensor]:
+    """For each image axis, the position of the tap that `MaxPool` says has won."""
+    tap, positions = winner.astype(int64), []
+    for axis in reversed(range(len(window.size))):
+        start = counting(winner, axis + 2) * window.stride[axis] - window.before[axis]
+        positions.append(tap % window.size[axis] * window.dilation[axis] + start)
+        tap = tap // window.size[axis]
+    return positions[::-1]
+
+
+def flat_index(positions: list[Tensor], image: Shape) -> Tensor:
+    index = positions[0]
+    for position, length in zip(positions[1:], image[1:], strict=True):
+        index = index * length + position
+    return index
+
+
+def max_pool(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """Each window's maximum, which is never padding; with `return_indices`, also its position in the flat image."""
+    image = input.shape[2:]
+    window = pooling_window(f"max_pool{len(image)}d", len(image), kernel_size, stride, padding, dilation)
+    out, winner = pooling.MaxPool(_rounded_up(window, image) if ceil_mode else window).outputs(input)
+    return (out, flat_index(winning_pixels(winner, window), image)) if return_indices else out
+
+
+def averaged(x: Tensor, window: Window, cells: list[Array]) -> Tensor:
+    """Each window's sum, divided by the product of that window's `cells` along each axis."""
+    total = pooling.SumPool(window)(x.astype(working(x.dtype)))
+    scale = 1 / reduce(np.multiply.outer, [counts[:1] if counts.min() == counts.max() else counts for counts in cells])
+    return (total * (scale.item() if scale.size == 1 else table(scale, total))).astype(x.dtype)
+
+
+def cells_covered(window: Window, image: Shape, counted: Window | None) -> list[Array]:
+    """Along each axis, how many cells each window covers of the image and of the padding that `counted` has."""
+    cells = []
+    for axis, (length, positions) in enumerate(zip(image, window.positions(image), strict=True)):
+        starts = np.arange(positions) * window.stride[axis] - window.before[axis]
+        low, high = (-counted.before[axis], length + counted.after[axis]) if counted else (0, length)
+        cells.append(np.minimum(starts + window.size[axis], high) - np.maximum(starts, low))
+    return cells
+
+
+def avg_pool(
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
+    """Each window's mean. Padding counts as zeros or not at all; what `ceil_mode` overhangs never counts."""
+    image = input.shape[2:]
+    who = f"avg_pool{len(image)}d"
+    require_floating(who, input)
+    given = pooling_window(who, len(image), kernel_size, stride, padding)
+    window = _rounded_up(given, image) if ceil_mode else given
+    window.slide(pooling.SumPool(window), input.spec)
+    if divisor_override is not None:
+        return averaged(input, window, [np.array([count(who, "divisor_override", divisor_override)])])
+    return averaged(input, window, cells_covered(window, image, given if count_include_pad else None))
+
+
+max_pool1d, max_pool2d, max_pool3d = (for_images(max_pool, axes) for axes in (1, 2, 3))
+avg_pool1d, avg_pool2d, avg_pool3d = (for_images(avg_pool, axes) for axes in (1, 2, 3))

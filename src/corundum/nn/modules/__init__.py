@@ -1,0 +1,1 @@
+"""The layers, a file for each family. `corundum.nn` exports them."""

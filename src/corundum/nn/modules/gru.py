@@ -1,0 +1,65 @@
+"""The gated recurrent unit, as PyTorch and as Darknet define it."""
+
+from math import sqrt
+from typing import Any, Self
+
+from corundum.checks import require_choice
+from corundum.nn import init
+from corundum.nn.modules.recurrent_batch_norm import StepNormLayers
+from corundum.primitives.nn.cells import ResetAfter, ResetBefore
+
+
+class GRU(StepNormLayers):
+    """A gated recurrent unit, with its gates in the order reset, update, candidate. The defaults are PyTorch's.
+
+    Without `reset_after`, the reset gate acts on the state before its product. `candidate` is "tanh" or "sigmoid".
+    `batch_norm` normalises each product before its bias is added: in training by the mean and the unbiased variance of
+    that step's batch, toward which the running statistics move by `momentum` at every step.
+    """
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        *,
+        reset_after: bool = True,
+        candidate: str = "tanh",
+        batch_norm: bool = False,
+        momentum: float = 0.1,
+        eps: float = 1e-5,
+        stateful: bool = False,
+        device: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        require_choice("GRU", "candidate", candidate, ("tanh", "sigmoid"))
+        cell = ResetAfter(candidate) if reset_after else ResetBefore(candidate)
+        shared = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, stateful
+        super().__init__(cell, *shared, device, dtype, batch_norm=batch_norm, momentum=momentum, eps=eps)
+        self.reset_after, self.candidate = bool(reset_after), candidate
+
+    @classmethod
+    def darknet(
+        cls,
+        input_size: int,
+        hidden_size: int,
+        *,
+        batch_norm: bool = False,
+        candidate: str = "sigmoid",
+        momentum: float = 0.01,
+        device: str | None = None,
+        dtype: Any = None,
+    ) -> Self:
+        """Darknet's `[gru]`, with its defaults and its initial values: time-major, stateful, and reset before."""
+        options: dict[str, Any] = {"batch_norm": batch_norm, "candidate": candidate, "momentum": momentum}
+        layer = cls(input_size, hidden_size, reset_after=False, stateful=True, device=device, dtype=dtype, **options)
+        for name, tensor in (*layer.named_parameters(), *layer.named_buffers()):
+            if name.startswith("weight"):
+                init.uniform_(tensor, -sqrt(2 / tensor.shape[1]), sqrt(2 / tensor.shape[1]))
+            elif not name.startswith("scale"):
+                init.zeros_(tensor)
+        return layer

@@ -1,0 +1,1 @@
+"""Primitives with a `formula` for one element, which fuse with their neighbours."""

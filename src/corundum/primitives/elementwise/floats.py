@@ -1,0 +1,42 @@
+"""Functions of how floats are made: their signs, their neighbours and their exact remainders."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from corundum.ir.dtypes import float32, float64
+from corundum.ir.operand import Element, Operand
+from corundum.ir.primitive import Gradients, Keeps, Sample
+from corundum.primitives.elementwise.arithmetic import Elementwise, FloorDivide, Round, Sign
+
+
+class _Pairwise(Elementwise):
+    """A function that C's mathematics library has under the same name."""
+
+    samples: ClassVar[tuple[Sample, ...]] = (Sample((5, 19), (5, 19)), Sample((3, 1), (19,)))
+
+    def formula(self, x: Element, y: Element) -> Element:
+        return x.call(self.name, y)
+
+
+class Copysign(_Pairwise):
+    function = np.copysign
+
+    def gradient(self, grad: Operand, out: Operand, x: Operand, y: Operand) -> Gradients:
+        return lambda: grad * Sign()(x) * Sign()(out), lambda: grad * 0
+
+
+class Nextafter(_Pairwise):
+    function, keeps, dtypes = np.nextafter, Keeps.NOTHING, (float32, float64)
+
+    def gradient(self, grad: Operand, *_: Operand) -> Gradients:
+        return grad, lambda: grad * 0
+
+
+class Fmod(_Pairwise):
+    """The remainder with the sign of `x`."""
+
+    function, costly, samples = np.fmod, True, FloorDivide.samples
+
+    def gradient(self, grad: Operand, out: Operand, x: Operand, y: Operand) -> Gradients:
+        return grad, lambda: -grad * Round()((x - out) / y)

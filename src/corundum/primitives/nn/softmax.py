@@ -1,0 +1,123 @@
+"""Softmax, and the loss that is built on it."""
+
+from typing import Any
+
+import numpy as np
+
+from corundum.ir.dtypes import Array, int64, working
+from corundum.ir.operand import Operand
+from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Precision, Primitive, Sample
+from corundum.ir.spec import Spec
+from corundum.primitives.elementwise.arithmetic import where
+from corundum.primitives.elementwise.transcendental import Exp, Log
+from corundum.primitives.reductions import positions_along, reduced
+
+
+def _shifted(x: Operand, axis: int) -> Operand:
+    """`x` in its working dtype, with its maximum at zero so that exp cannot overflow."""
+    x = x.astype(working(x.dtype))
+    return x - x.max(axis, keepdims=True)
+
+
+def _log_softmax(x: Array, axis: int) -> Any:
+    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+class Softmax(Primitive):
+    """Exponentials along `axis`, scaled to sum to one."""
+
+    axis: int
+    kind, keeps, precision = Kind.COMPOSITE, Keeps.OUTPUTS, Precision.WIDE
+    samples = (Sample((3, 17), axis=1), Sample((5, 1), axis=1), Sample(Draw((4, 2, 9), -60, 60), axis=0))
+
+    def infer(self, x: Spec) -> Spec:
+        self.require_dtype(x)
+        reduced(self, x, (self.axis,))
+        return x
+
+    def reference(self, x: Array) -> Any:
+        weights = np.exp(x - x.max(self.axis, keepdims=True, initial=-np.inf))
+        return weights / weights.sum(self.axis, keepdims=True)
+
+    def decompose(self, x: Operand) -> Operand:
+        weights = Exp()(_shifted(x, self.axis))
+        return (weights * (1 / weights.sum(self.axis, keepdims=True))).astype(x.dtype)
+
+    def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
+        return (out * (grad - (grad * out).sum(self.axis, keepdims=True)),)
+
+
+class LogSoftmax(Softmax):
+    def reference(self, x: Array) -> Any:
+        return _log_softmax(x, self.axis)
+
+    def decompose(self, x: Operand) -> Operand:
+        shifted = _shifted(x, self.axis)
+        return (shifted - Log()(Exp()(shifted).sum(self.axis, keepdims=True))).astype(x.dtype)
+
+    def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
+        return (grad - Exp()(out) * grad.sum(self.axis, keepdims=True),)
+
+
+class CrossEntropy(Primitive):
+    """`-log_softmax(logits)[label]`, with the classes along axis 1, where the labels and the result have length one.
+
+    Labels are compared with each class and never used as addresses. One that names no class costs nothing.
+    """
+
+    kind, keeps, precision = Kind.COMPOSITE, Keeps.INPUTS, Precision.WIDE
+    slowness = 4
+    samples = (
+        Sample((6, 19), Draw((6, 1), -1, 19, int64)),
+        Sample(Draw((2, 3, 4, 5), -30, 30), Draw((2, 1, 4, 5), 0, 3, int64)),
+    )
+
+    def infer(self, logits: Spec, labels: Spec) -> Spec:
+        self.require_dtype(logits)
+        out = reduced(self, logits, (1,))
+        self.require(labels == out.with_dtype(int64), "each row of logits needs one label", logits, labels)
+        return out
+
+    def reference(self, logits: Array, labels: Array) -> Array:
+        named = (labels >= 0) & (labels < logits.shape[1])
+        return np.where(named, -np.take_along_axis(_log_softmax(logits, 1), labels * named, 1), 0)
+
+    def decompose(self, logits: Operand, labels: Operand) -> Operand:
+        shifted = _shifted(logits, 1)
+        chosen = where(positions_along(logits, 1) == labels, shifted, 0).sum(1, keepdims=True)
+        loss = Log()(Exp()(shifted).sum(1, keepdims=True)) - chosen
+        return where(_names_a_class(labels, logits), loss, 0).astype(logits.dtype)
+
+    def gradient(self, grad: Operand, out: Operand, logits: Operand, labels: Operand) -> Gradients:
+        return CrossEntropyGradient()(grad, logits, labels), None
+
+    def taped_gradient(self, grad: Operand, out: Operand, logits: Operand, labels: Operand) -> Gradients:
+        return CrossEntropyGradient().decompose(grad, logits, labels), None
+
+
+class CrossEntropyGradient(Primitive):
+    """The gradient of `CrossEntropy` in its logits. As one node, it is fused in eager code too."""
+
+    kind = Kind.COMPOSITE
+    slowness = 4
+    samples = (
+        Sample((6, 1), (6, 19), Draw((6, 1), -1, 19, int64)),
+        Sample((2, 1, 5), Draw((2, 3, 5), -30, 30), Draw((2, 1, 5), 0, 3, int64)),
+    )
+
+    def infer(self, grad: Spec, logits: Spec, labels: Spec) -> Spec:
+        self.require_dtype(grad, logits)
+        return logits
+
+    def reference(self, grad: Array, logits: Array, labels: Array) -> Array:
+        chosen = np.arange(logits.shape[1]).reshape(-1, *(1,) * (logits.ndim - 2)) == labels
+        return np.where((labels >= 0) & (labels < logits.shape[1]), grad * (Softmax(1).reference(logits) - chosen), 0)
+
+    def decompose(self, grad: Operand, logits: Operand, labels: Operand) -> Operand:
+        error = Softmax(1)(logits) - (positions_along(logits, 1) == labels).astype(logits.dtype)
+        return where(_names_a_class(labels, logits), grad * error, 0)
+
+
+def _names_a_class(labels: Operand, logits: Operand) -> Operand:
+    return (labels >= 0) & (labels < logits.shape[1])

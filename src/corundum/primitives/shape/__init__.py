@@ -1,0 +1,1 @@
+"""Primitives that rearrange, select and join elements."""

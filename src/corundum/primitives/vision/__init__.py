@@ -1,0 +1,1 @@
+"""Image filtering, regions of interest and box suppression."""

@@ -1,0 +1,25 @@
+"""The line of the user's code that an error points to."""
+
+import linecache
+import sys
+from pathlib import Path
+from types import FrameType
+from typing import NamedTuple
+
+from corundum.libraries import is_library
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"  {Path(self.file).name}:{self.number}    {linecache.getline(self.file, self.number).strip()}"
+
+
+def users_line() -> Line | None:
+    """The innermost line of the call stack that is neither ours nor a library's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and is_library(frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    return None if frame is None else Line(frame.f_code.co_filename, frame.f_lineno)
