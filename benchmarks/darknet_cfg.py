@@ -13,9 +13,9 @@ from statistics import median
 
 import numpy as np
 import onnxruntime
+from kernels import ROUNDS, Contenders, turn
 
 import corundum as cr
-from kernels import ROUNDS, Contenders, turn
 
 GOAL = 1.2  # against ONNX Runtime
 LIBRARY = Path("/usr/lib/darknet/libdarknet.so")

@@ -13,7 +13,7 @@ from corundum.backends.cpu.runtime import memory
 from corundum.backends.cpu.runtime.executable import CpuExecutable
 from corundum.compiler.blueprint import Blueprint
 from corundum.compiler.plan import Role
-from corundum.compiler.rewrite import Symbol
+from corundum.compiler.rewrite import GraphValue
 from corundum.ir.dtypes import bfloat16, float16, float32, float64, is_floating
 from corundum.ir.graph import Graph, Output
 from corundum.ir.spec import Spec
@@ -75,7 +75,7 @@ class FencedExecutable(CpuExecutable):
         super().__init__(plan, target)
 
     def _base(self, buffer):
-        if buffer.role not in (Role.ARENA, Role.KEPT):
+        if buffer.role not in (Role.ARENA, Role.PREPACKED):
             return super()._base(buffer)
         if buffer not in self.blocks:
             self.blocks[buffer] = self.fences.allocate(buffer.nbytes)
@@ -121,11 +121,11 @@ def referenced(function, *arrays):
     return [x.array for x in listed(function(*map(Known, arrays)))]
 
 
-def trace(function, storages, stable=(), replaces=()):
+def trace(function, storages, frozen=(), replaces=()):
     """`replaces` names the inputs whose next states the first outputs are."""
     graph = Graph()
-    inputs = [graph.add_input(storage.form, stable=i in stable) for i, storage in enumerate(storages)]
-    outputs = listed(function(*(Symbol(graph, value) for value in inputs)))
+    inputs = [graph.add_input(storage.strided, frozen=i in frozen) for i, storage in enumerate(storages)]
+    outputs = listed(function(*(GraphValue(graph, value) for value in inputs)))
     graph.outputs = [Output(x.value, dict(enumerate(replaces)).get(i)) for i, x in enumerate(outputs)]
     return graph
 

@@ -9,9 +9,10 @@ import pytest
 import corundum as cr
 import corundum.primitives
 from corundum.ir.dtypes import (
-    NARROW,
+    HALF_PRECISION,
     bfloat16,
     bool_,
+    compute_dtype,
     float16,
     float32,
     float64,
@@ -19,7 +20,6 @@ from corundum.ir.dtypes import (
     int64,
     is_floating,
     uint32,
-    working,
 )
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Spec
@@ -49,9 +49,9 @@ def draw(sample, dtype, primitive):
         elif not is_floating(own):
             values = np.floor(np.abs(values) if own.kind == "u" else values).astype(int64)
         arrays.append(np.asarray(values).astype(own))
-    if dtype in NARROW:  # Some primitives take their parameters in the working dtype.
+    if dtype in HALF_PRECISION:  # Some primitives take their parameters in the working dtype.
         for wide in range(len(arrays), 0, -1):
-            mixed = arrays[:wide] + [array.astype(working(array.dtype)) for array in arrays[wide:]]
+            mixed = arrays[:wide] + [array.astype(compute_dtype(array.dtype)) for array in arrays[wide:]]
             try:
                 primitive.specs([Spec(array.shape, array.dtype) for array in mixed])
             except cr.DTypeError:

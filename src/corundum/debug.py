@@ -10,7 +10,7 @@ from corundum.jit.printing import Print
 from corundum.jit.pytree import flatten, rebuild
 from corundum.modes import modes, switched
 from corundum.tensor import Tensor
-from corundum.tensor.tensor import new_cell
+from corundum.tensor.tensor import new_tensor
 
 __all__ = ["detect_nans", "eager", "print"]
 
@@ -18,14 +18,14 @@ __all__ = ["detect_nans", "eager", "print"]
 def print(*values: Any, sep: str = " ", end: str = "\n", file: TextIO | None = None) -> None:
     """Python's `print`, which in a compiled function prints on every call, with the values that tensors have then."""
     leaves: list[Any] = []
-    outline = flatten(values, leaves)
+    treespec = flatten(values, leaves)
     contents = {position: leaf._live()._data for position, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
     leaves = [None if position in contents else leaf for position, leaf in enumerate(leaves)]
     positions = list(contents)
 
     def show(storages: Sequence[Storage]) -> None:
-        tensors = {position: new_cell(storage, None) for position, storage in zip(positions, storages, strict=True)}
-        filled = rebuild(outline, (tensors.get(position, leaf) for position, leaf in enumerate(leaves)))
+        tensors = {position: new_tensor(storage, None) for position, storage in zip(positions, storages, strict=True)}
+        filled = rebuild(treespec, (tensors.get(position, leaf) for position, leaf in enumerate(leaves)))
         builtins.print(*filled, sep=sep, end=end, file=file, flush=True)
 
     if modes.trace is None:

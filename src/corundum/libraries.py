@@ -1,4 +1,4 @@
-"""Which modules are libraries, as opposed to the user's code."""
+"""Internal: which modules are libraries, as opposed to the user's code."""
 
 import sys
 

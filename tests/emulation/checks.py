@@ -6,13 +6,13 @@ import numpy as np
 
 from corundum.backends import gpu_backend
 from corundum.backends.cuda.runtime import executable, memory
-from corundum.backends.cuda.runtime.driver_calls import Program
+from corundum.backends.cuda.runtime.driver_calls import DriverCalls
 from corundum.compiler.blueprint import Blueprint
 from corundum.compiler.plan import Role
 from graphs import assert_close, referenced, trace, widened
 
 
-class FencedProgram(Program):
+class FencedProgram(DriverCalls):
     """Gives each buffer of the arena an allocation of its own."""
 
     def __init__(self, plan, device):
@@ -39,7 +39,7 @@ def run_on(device, function, *arrays, **roles):
         gpu.empty_cache()  # What is allocated next is poisoned.
     with (
         mock.patch.object(memory, "size_class", lambda nbytes: max(nbytes, 1)),
-        mock.patch.object(executable, "Program", FencedProgram),
+        mock.patch.object(executable, "DriverCalls", FencedProgram),
     ):
         blueprint, storages = planned_on(device, function, *arrays, **roles)
         return [storage.numpy() for storage in blueprint.run(storages)]

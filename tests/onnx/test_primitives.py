@@ -19,7 +19,9 @@ OPAQUE_WITH_RULES = {
 
 def may_be_refused(primitive):
     for_training = any(getattr(primitive, name, False) for name in ("dropout", "records"))
-    has_no_rule = primitive.kind in (Kind.OPAQUE, Kind.CHECK, Kind.EXCHANGE) and primitive.name not in OPAQUE_WITH_RULES
+    has_no_rule = (
+        primitive.kind in (Kind.OPAQUE, Kind.CHECK, Kind.COLLECTIVE) and primitive.name not in OPAQUE_WITH_RULES
+    )
     return for_training or has_no_rule or primitive.name in ("nextafter", "random")
 
 

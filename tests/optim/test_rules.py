@@ -111,7 +111,7 @@ def test_a_step_is_one_pass_in_place(kind):
     read = (written + 1) * (2 if kind is optim.LAMB else 1)  # Its norms come first.
     assert blueprint.bytes_moved == pytest.approx((read + written) * 400_000, rel=0.01)
     assert blueprint.arena_bytes < 10_000
-    assert len(blueprint.overwrites) >= written
+    assert len(blueprint.aliases) >= written
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -3,18 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from corundum.compiler.plan import Group, Layouts, Plan, Step
+from corundum.compiler.plan import FusionGroup, Instruction, LayoutConstraints, Plan
 from corundum.ir.dtypes import Array
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Primitive
-from corundum.ir.spec import Form, Spec
+from corundum.ir.spec import Spec, StridedSpec
 
 
 class Storage(Protocol):
     """An array on a device. It is a value: only a blueprint that was told that it owns one may overwrite it."""
 
     spec: Spec
-    form: Form
+    strided: StridedSpec
     version: int
     """No two contents share a version: it changes whenever the storage is overwritten."""
     shared: bool
@@ -53,13 +53,13 @@ class Backend(Protocol):
     def decomposes(self, primitive: Primitive) -> bool:
         """Whether this opaque primitive is to become what its `decompose` gives."""
 
-    def layouts(self, node: Node, inputs: Sequence[Form]) -> Layouts | None:
+    def layouts(self, node: Node, inputs: Sequence[StridedSpec]) -> LayoutConstraints | None:
         """What this node's own kernel asks for and gives, or None if it has no kernel."""
 
-    def lower(self, group: Group) -> list[Step]:
+    def lower(self, group: FusionGroup) -> list[Instruction]:
         """The kernels that compute a group of fused nodes."""
 
-    def arrange(self, steps: list[Step]) -> list[Step]:
+    def arrange(self, steps: list[Instruction]) -> list[Instruction]:
         """All the steps of a plan, reordered or joined within their phases, before memory is laid out."""
 
     def load(self, plan: Plan) -> Executable: ...

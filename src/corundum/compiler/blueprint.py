@@ -6,14 +6,14 @@ from statistics import median
 import numpy as np
 
 from corundum.compiler.backend import Backend, Executable, Storage
+from corundum.compiler.lowering import make_plan
 from corundum.compiler.passes.memory import ALIGNMENT
-from corundum.compiler.pipeline import make_plan
-from corundum.compiler.plan import Phase, Role, Step
+from corundum.compiler.plan import Instruction, Phase, Role
 from corundum.compiler.report import KernelTime, Profile, explain
 from corundum.ir.dtypes import is_floating
 from corundum.ir.graph import Graph, Output
 from corundum.ir.primitive import Primitive
-from corundum.ir.spec import Form, Spec
+from corundum.ir.spec import Spec, StridedSpec
 from corundum.wording import quantity
 
 
@@ -23,7 +23,7 @@ class Blueprint:
     def __init__(self, graph: Graph, backend: Backend) -> None:
         self._backend, self._plan = backend, make_plan(graph, backend)
         self._loaded: Executable | None = None
-        self.overwrites = tuple(self._plan.overwrites)
+        self.aliases = tuple(self._plan.aliases)
         """The inputs that a run updates in place, if its caller owns them."""
 
     @property
@@ -33,13 +33,13 @@ class Blueprint:
         return self._loaded
 
     @property
-    def _repeated(self) -> list[Step]:
+    def _repeated(self) -> list[Instruction]:
         return [step for step in self._plan.steps if step.phase is not Phase.PREPARE]
 
     @property
     def outputs(self) -> tuple[Spec, ...]:
         """Internal: the spec of each result."""
-        return tuple(place.spec for place in self._plan.outputs)
+        return tuple(view.spec for view in self._plan.outputs)
 
     @property
     def kernels(self) -> int:
@@ -67,15 +67,15 @@ class Blueprint:
         return self._plan.nbytes[Role.ARENA]
 
     def run(
-        self, inputs: Sequence[Storage], owned: Container[int] = (), spare: Iterable[tuple[int, Storage]] = ()
+        self, inputs: Sequence[Storage], donated: Container[int] = (), spare: Iterable[tuple[int, Storage]] = ()
     ) -> list[Storage]:
         """Internal: one storage per output. The inputs must have the forms that were traced.
 
-        Those in `owned` may be overwritten. So may the `spare` storage offered for an output, unless the run fails.
+        Those in `donated` may be overwritten. So may the `spare` storage offered for an output, unless the run fails.
         """
         plan = self._plan
-        reused = {output: inputs[number] for number, output in plan.overwrites.items() if number in owned}
-        reused |= {i: storage for i, storage in spare if i in plan.late and storage.form == plan.late[i]}
+        reused = {output: inputs[number] for number, output in plan.aliases.items() if number in donated}
+        reused |= {i: storage for i, storage in spare if i in plan.late and storage.strided == plan.late[i]}
         return self._executable.run(inputs, reused)
 
     def explain(self) -> str:
@@ -88,7 +88,7 @@ class Blueprint:
         """Print and return each kernel's median time and GFLOP/s, on made-up inputs: no tensor is touched."""
         if runs < 1:
             raise ValueError(f"A profile needs at least one run, not {runs}.")
-        inputs = [self._made_up(form) for form in self._plan.inputs]
+        inputs = [self._made_up(strided) for strided in self._plan.inputs]
         times = [self._executable.time_steps(inputs) for _ in range(runs + 1)][1:]
         rows = zip(self._plan.steps, map(median, zip(*times, strict=True)), strict=True)
         profile = Profile(
@@ -99,8 +99,8 @@ class Blueprint:
         print(profile)
         return profile
 
-    def _made_up(self, form: Form) -> Storage:
-        (shape, dtype, _), strides = form
+    def _made_up(self, strided: StridedSpec) -> Storage:
+        (shape, dtype, _), strides = strided
         reaches = [max(length - 1, 0) * step for length, step in zip(shape, strides, strict=True)]
         memory = np.full(sum(map(abs, reaches)) + 1 + ALIGNMENT, 0.01 if is_floating(dtype) else 0, dtype)
         memory = memory[-memory.ctypes.data % ALIGNMENT // dtype.itemsize :]  # As a tensor's would be.
@@ -114,8 +114,10 @@ class Blueprint:
         )
 
 
-def one_node(primitive: Primitive, forms: Sequence[Form], backend: Backend) -> Blueprint:
+def one_node(primitive: Primitive, strided_specs: Sequence[StridedSpec], backend: Backend) -> Blueprint:
     """What an eager call runs."""
     graph = Graph()
-    graph.outputs = [Output(value) for value in graph.add_node(primitive, [graph.add_input(form) for form in forms])]
+    graph.outputs = [
+        Output(value) for value in graph.add_node(primitive, [graph.add_input(strided) for strided in strided_specs])
+    ]
     return Blueprint(graph, backend)

@@ -3,7 +3,7 @@
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from corundum.compiler.plan import Place, Plan, Role, Step
+from corundum.compiler.plan import BufferView, Instruction, Plan, Role
 from corundum.ir.primitive import Kind
 from corundum.ir.spec import channels_last, dense_strides, filters_last, order_of
 from corundum.wording import quantity
@@ -51,29 +51,29 @@ def table(rows: Sequence[Sequence[str]], right: Container[int]) -> str:
     return "\n".join(line.rstrip() for line in lines)
 
 
-def _layout(place: Place) -> str:
-    shape, ndim = place.shape, place.spec.ndim
-    if place.strides == dense_strides(shape):
+def _layout(view: BufferView) -> str:
+    shape, ndim = view.shape, view.spec.ndim
+    if view.strides == dense_strides(shape):
         return "row-major"
     for name, order in (("channels-last", channels_last(ndim)), ("filters-last", filters_last(ndim))):
-        if ndim > 2 and place.strides == dense_strides(shape, order):
+        if ndim > 2 and view.strides == dense_strides(shape, order):
             return name
-    order = order_of(place.strides)
-    return f"order {order}" if place.strides == dense_strides(shape, order) else f"strides {place.strides}"
+    order = order_of(view.strides)
+    return f"order {order}" if view.strides == dense_strides(shape, order) else f"strides {view.strides}"
 
 
-def _phase(step: Step) -> str:
+def _phase(step: Instruction) -> str:
     return "check" if step.primitive and step.primitive.kind is Kind.CHECK else step.phase.name.lower()
 
 
 def explain(plan: Plan) -> str:
     rows = [("", "phase", "chunks", "kernel", "writes")]
     for number, step in enumerate(plan.steps, 1):
-        writes = ", ".join(dict.fromkeys(f"{place.spec} {_layout(place)}" for place in step.writes))
+        writes = ", ".join(dict.fromkeys(f"{view.spec} {_layout(view)}" for view in step.writes))
         label = step.label if step.launch else f"host step: {step.label}"
         rows.append((str(number), _phase(step), str(step.chunks), label, writes))
     hosts = sum(step.launch is None for step in plan.steps)
     return (
         f"{table(rows, right=(0, 2))}\n{quantity(len(plan.steps) - hosts, 'kernel')}, {quantity(hosts, 'host step')}; "
-        f"arena {plan.nbytes[Role.ARENA]:,} bytes; {plan.nbytes[Role.KEPT]:,} bytes prepared once"
+        f"arena {plan.nbytes[Role.ARENA]:,} bytes; {plan.nbytes[Role.PREPACKED]:,} bytes prepared once"
     )

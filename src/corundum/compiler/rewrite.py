@@ -13,7 +13,7 @@ from corundum.ir.spec import Spec
 from corundum.primitives.operators import Operators
 
 
-class Symbol(Operators):
+class GraphValue(Operators):
     """A value of a graph under construction, as the operand of a decomposition."""
 
     __slots__ = ("graph", "value")
@@ -25,11 +25,11 @@ class Symbol(Operators):
     def spec(self) -> Spec:
         return self.value.spec
 
-    def _apply(self, primitive: Primitive, operands: Sequence[Any]) -> list["Symbol"]:
-        return [Symbol(self.graph, value) for value in self.graph.add_node(primitive, [x.value for x in operands])]
+    def _apply(self, primitive: Primitive, operands: Sequence[Any]) -> list["GraphValue"]:
+        return [GraphValue(self.graph, value) for value in self.graph.add_node(primitive, [x.value for x in operands])]
 
-    def _constant(self, number: Number, dtype: DType) -> "Symbol":
-        return Symbol(self.graph, constant(np.asarray(number, dtype), self.spec.device))
+    def _constant(self, number: Number, dtype: DType) -> "GraphValue":
+        return GraphValue(self.graph, constant(np.asarray(number, dtype), self.spec.device))
 
 
 def rewrite(graph: Graph, rule: Callable[[Graph, Node, list[Value]], Sequence[Value] | None]) -> Graph:
@@ -43,13 +43,13 @@ def rewrite(graph: Graph, rule: Callable[[Graph, Node, list[Value]], Sequence[Va
         outputs = rule(new, node, inputs) or new.add_node(node.primitive, inputs)
         renamed.update(zip(node.outputs, outputs, strict=True))
     new.outputs = [replace(output, value=renamed.get(output.value, output.value)) for output in graph.outputs]
-    return prune(new)
+    return eliminate_dead_code(new)
 
 
-def prune(graph: Graph) -> Graph:
+def eliminate_dead_code(graph: Graph) -> Graph:
     needed, nodes = {output.value for output in graph.outputs}, []
     for node in reversed(graph.nodes):
-        if node.primitive.kind in (Kind.CHECK, Kind.EXCHANGE) or not needed.isdisjoint(node.outputs):
+        if node.primitive.kind in (Kind.CHECK, Kind.COLLECTIVE) or not needed.isdisjoint(node.outputs):
             needed.update(node.inputs)
             nodes.append(node)
     return Graph(graph.inputs, nodes[::-1], graph.outputs)

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from corundum.ir.dtypes import DType, working
+from corundum.ir.dtypes import DType, compute_dtype
 from corundum.ir.spec import Order, inverse_order
 from corundum.ops import concat
-from corundum.primitives.collectives import Channel, SumOverRanks
+from corundum.primitives.collectives import AllReduce, Channel
 from corundum.tensor import Tensor
 
 BUCKET_BYTES = 1 << 20
@@ -25,7 +25,7 @@ class Term(NamedTuple):
 
     def flattened(self) -> Tensor:
         """Narrow floats are summed in float32."""
-        return self.values.astype(working(self.values.dtype)).transpose(self.order).reshape((-1,))
+        return self.values.astype(compute_dtype(self.values.dtype)).transpose(self.order).reshape((-1,))
 
     def restored(self, vector: Tensor) -> Tensor:
         order = self.order
@@ -39,7 +39,7 @@ def summed(channel: Channel, terms: Sequence[Term]) -> list[Tensor]:
     for numbers in _buckets(terms):
         members = [terms[number] for number in numbers]
         parts = [term.flattened() for term in members]
-        vector = SumOverRanks(channel, _label(members))(concat(parts) if parts[1:] else parts[0])
+        vector = AllReduce(channel, _label(members))(concat(parts) if parts[1:] else parts[0])
         start = 0
         for number, term in zip(numbers, members, strict=True):
             totals[number] = term.restored(vector[start : start + term.values.size])
@@ -50,7 +50,7 @@ def summed(channel: Channel, terms: Sequence[Term]) -> list[Tensor]:
 def _buckets(terms: Sequence[Term]) -> Iterator[list[int]]:
     filling = defaultdict[tuple[DType, str], list[int]](list)
     for number, (_, values, _) in enumerate(terms):
-        dtype = working(values.dtype)
+        dtype = compute_dtype(values.dtype)
         room = BUCKET_BYTES // dtype.itemsize
         if values.size >= room:
             yield [number]

@@ -12,11 +12,11 @@ from corundum import nn, random
 from corundum.distributed.buckets import Term, summed
 from corundum.distributed.channel import MpiChannel
 from corundum.distributed.launch import current_channel
-from corundum.ir.dtypes import int64, is_floating, uint64, working
+from corundum.ir.dtypes import compute_dtype, int64, is_floating, uint64
 from corundum.ir.errors import RankError, TraceError
 from corundum.ir.spec import row_major
 from corundum.ops import asarray, zeros_like
-from corundum.primitives.collectives import SumOverRanks
+from corundum.primitives.collectives import AllReduce
 from corundum.primitives.random import INCREMENT
 from corundum.tensor import Tensor, is_tracing, no_grad
 
@@ -81,7 +81,7 @@ def combine(channel: MpiChannel, parameters: Named, factor: float, statistics: N
 
 
 def _term(name: str, x: Tensor, weight: float, like: Tensor) -> Term:
-    x = x.astype(working(x.dtype))
+    x = x.astype(compute_dtype(x.dtype))
     if weight != 1:
         x = x * weight if weight else zeros_like(x)  # A product with zero would keep NaN.
     return Term(name, x, like._order() or row_major(x.ndim))
@@ -90,7 +90,7 @@ def _term(name: str, x: Tensor, weight: float, like: Tensor) -> Term:
 def _fill_missing_gradients(channel: MpiChannel, parameters: Named) -> None:
     """Eager code can branch on its data, so that a parameter has a gradient on some ranks only."""
     own = np.array([x.grad is not None for _, x in parameters], int64)
-    holders = SumOverRanks(channel, "which parameters have gradients").reference(own)
+    holders = AllReduce(channel, "which parameters have gradients").reference(own)
     for (_, parameter), count in zip(parameters, holders.tolist(), strict=True):
         if count and parameter.grad is None:
             parameter.grad = zeros_like(parameter)

@@ -27,8 +27,8 @@ bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 float32: DType = np.dtype(np.float32)
 float64: DType = np.dtype(np.float64)
 
-NARROW: tuple[DType, ...] = (float16, bfloat16)
-FLOATING: tuple[DType, ...] = (*NARROW, float32, float64)
+HALF_PRECISION: tuple[DType, ...] = (float16, bfloat16)
+FLOATING: tuple[DType, ...] = (*HALF_PRECISION, float32, float64)
 INTEGER: tuple[DType, ...] = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
 NUMERIC: tuple[DType, ...] = (*INTEGER, *FLOATING)
 ALL: tuple[DType, ...] = (bool_, *NUMERIC)
@@ -50,9 +50,9 @@ def is_floating(dtype: DType) -> bool:
 
 
 @cache
-def working(dtype: DType) -> DType:
+def compute_dtype(dtype: DType) -> DType:
     """The dtype that arithmetic on `dtype` is done in: narrow floats are only a way to store."""
-    return float32 if dtype in NARROW else dtype
+    return float32 if dtype in HALF_PRECISION else dtype
 
 
 @cache

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from corundum.ir.dtypes import Array
 from corundum.ir.primitive import Primitive
-from corundum.ir.spec import Form, Spec, Strides
+from corundum.ir.spec import Spec, StridedSpec, Strides
 
 
 @dataclass(eq=False, slots=True)
@@ -32,7 +32,7 @@ class Node:
 class Input:
     value: Value
     strides: Strides
-    stable: bool = False
+    frozen: bool = False
     """Rarely changes between runs, as weights in inference: what depends on such inputs alone is computed once."""
 
 
@@ -49,8 +49,8 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
 
-    def add_input(self, form: Form, *, stable: bool = False) -> Value:
-        self.inputs.append(Input(Value(form.spec), form.strides, stable))
+    def add_input(self, strided: StridedSpec, *, frozen: bool = False) -> Value:
+        self.inputs.append(Input(Value(strided.spec), strided.strides, frozen))
         return self.inputs[-1].value
 
     def add_node(self, primitive: Primitive, inputs: Sequence[Value]) -> tuple[Value, ...]:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, dataclass_t
 
 import numpy as np
 
-from corundum.ir.dtypes import ALL, FLOATING, NARROW, Array, DType, float32
+from corundum.ir.dtypes import ALL, FLOATING, HALF_PRECISION, Array, DType, float32
 from corundum.ir.errors import DeviceError, DTypeError, GradientError, ShapeError
 from corundum.ir.operand import Operand
 from corundum.ir.spec import Shape, Spec
 
-_NARROW = frozenset(NARROW)  # Hashing a dtype is quicker than comparing it.
+_NARROW = frozenset(HALF_PRECISION)  # Hashing a dtype is quicker than comparing it.
 _dtype_of = attrgetter("dtype")
 
 T = TypeVar("T", bound=Operand)
@@ -31,10 +31,10 @@ class Kind(Enum):
     COMPOSITE = auto()  # Stays a named node until it is lowered, then becomes what `decompose` gives.
     OPAQUE = auto()  # Needs a kernel of its own, and runs as a host step where a back end has none.
     CHECK = auto()  # May raise, so it runs even if nothing uses it, and before any state changes.
-    EXCHANGE = auto()  # Talks to other processes: a host step, in place, that ends before any state changes.
+    COLLECTIVE = auto()  # Talks to other processes: a host step, in place, that ends before any state changes.
 
 
-class Keeps(Flag):
+class Saves(Flag):
     """The values that a gradient reads, and so the tape must keep. The others show only their spec."""
 
     NOTHING = 0
@@ -47,7 +47,7 @@ class Precision(Enum):
     """What autocast converts a primitive's float operands to. It leaves float64 alone."""
 
     GIVEN = auto()  # Nothing.
-    NARROW = auto()  # The narrow float.
+    HALF = auto()  # The 16-bit float.
     MIXED = auto()  # The same, except for float32 after the first operand: weights need no narrow copy.
     WIDE = auto()  # float32, for its range.
 
@@ -82,7 +82,7 @@ class Primitive:
     name: ClassVar[str]
     kind: ClassVar[Kind]
     dtypes: ClassVar[tuple[DType, ...]] = FLOATING
-    keeps: ClassVar[Keeps] = Keeps.BOTH
+    saves: ClassVar[Saves] = Saves.BOTH
     precision: ClassVar[Precision] = Precision.GIVEN
     slowness: ClassVar[int] = 1
     """Roughly how many simple passes of NumPy `reference` is worth. Eager code turns to a kernel that much sooner."""
@@ -98,7 +98,7 @@ class Primitive:
         formula: ClassVar[Callable[..., Any]]
 
     def __init_subclass__(cls) -> None:
-        cls.name = re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
+        cls.name = vars(cls).get("name") or re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
         # One set of methods serves all: generating them for each class would take a third of the import's time.
         dataclass(init=False, repr=False, eq=False)(cls)
         cls._fields = tuple(field.name for field in fields(cls))  # type: ignore[arg-type]
@@ -180,7 +180,7 @@ class Primitive:
 
     def require_factors(self, x: Spec, weight: Spec) -> None:
         """As `require_dtype`, but a narrow `x` may have a float32 weight. The product has the dtype of `x`."""
-        self.require_dtype(*((x,) if x.dtype in NARROW and weight.dtype == float32 else (x, weight)))
+        self.require_dtype(*((x,) if x.dtype in HALF_PRECISION and weight.dtype == float32 else (x, weight)))
 
     def require_dtype(self, *operands: Spec) -> None:
         """The operands must share one of the dtypes that this primitive is defined for."""

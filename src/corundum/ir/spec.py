@@ -41,7 +41,7 @@ class Spec(NamedTuple):
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
-class Form(NamedTuple):
+class StridedSpec(NamedTuple):
     """All that a blueprint assumes of one input."""
 
     spec: Spec

@@ -4,6 +4,6 @@ from corundum.jit.cache import RetraceWarning
 from corundum.jit.compiled import Compiled, compile, plan
 from corundum.jit.hyperparameters import Hyperparameters
 from corundum.jit.trace import outside_trace
-from corundum.jit.versioned import Watched
+from corundum.jit.versioned import Versioned
 
-__all__ = ["Compiled", "Hyperparameters", "RetraceWarning", "Watched", "compile", "outside_trace", "plan"]
+__all__ = ["Compiled", "Hyperparameters", "RetraceWarning", "Versioned", "compile", "outside_trace", "plan"]

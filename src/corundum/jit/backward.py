@@ -8,13 +8,13 @@ from corundum.compiler.backend import Storage
 from corundum.compiler.blueprint import Blueprint
 from corundum.ir.errors import DeviceError, GradientError, TraceError
 from corundum.ir.graph import Graph, Node, Output, Value
-from corundum.ir.spec import Form, Spec
+from corundum.ir.spec import Spec, StridedSpec
 from corundum.jit.printing import Print, PrintingBlueprint
 from corundum.jit.trace import Trace
 from corundum.modes import step_lock, tracing
 from corundum.tensor.autograd.engine import propagate
-from corundum.tensor.autograd.tape import Alias, FirstOrder, Link, freed_error, records_behind
-from corundum.tensor.tensor import Tensor, new_cell
+from corundum.tensor.autograd.tape import AliasNode, Edge, OnceDifferentiable, freed_error, nodes_behind
+from corundum.tensor.tensor import Tensor, new_tensor
 
 
 def blueprint_of(graph: Graph) -> Blueprint:
@@ -43,13 +43,13 @@ class _Pass(NamedTuple):
         return [value for value in used if value not in made and value.constant is None]
 
 
-class Backward:
+class CompiledBackward:
     """The gradients of a trace's `leaves` in terms of those of its `results`, the cells that leave it with a tape."""
 
     def __init__(self, trace: Trace, results: Sequence[Tensor], outside: Container[Tensor]) -> None:
         self._trace, self._outside = trace, outside
-        self._links: list[Any] = [cell._link for cell in results]
-        self._specs = [cell.spec for cell in results]
+        self._edges: list[Any] = [tensor._edge for tensor in results]
+        self._specs = [tensor.spec for tensor in results]
         self._blueprints: dict[tuple[Any, ...], tuple[Blueprint, list[Tensor]]] = {}
         self.errors: dict[int, Exception] = {}
         """For results that have no backward pass, such as a loss whose tape the step itself has used up."""
@@ -61,10 +61,13 @@ class Backward:
         self._passes = {tuple(result for result in range(len(results)) if result not in self.errors): everything}
         self.leaves = list(everything.gradients)
         self.saved = everything.reads()
-        tapes = {result: records_behind(link) for result, link in enumerate(self._links) if result not in self.errors}
-        self.dependents = {i: {j for j in tapes if j != i and self._links[i][0] in tapes[j]} for i in tapes}
+        tapes = {result: nodes_behind(edge) for result, edge in enumerate(self._edges) if result not in self.errors}
+        self.dependents = {i: {j for j in tapes if j != i and self._edges[i][0] in tapes[j]} for i in tapes}
         """For each result, the others that were computed from it."""
-        cut = {result: {record for record in tape if not isinstance(record, Alias)} for result, tape in tapes.items()}
+        cut = {
+            result: {grad_node for grad_node in tape if not isinstance(grad_node, AliasNode)}
+            for result, tape in tapes.items()
+        }
         self.overlaps = {i: {j for j in cut if not cut[i].isdisjoint(cut[j])} for i in cut}
         """For each result, those whose eager tapes a backward from it would have cut."""
 
@@ -83,8 +86,8 @@ class Backward:
         forward, trace.graph = trace.graph, Graph()
         try:
             with tracing(trace):
-                links: list[Link] = [self._links[result] for result in present]
-                seeds = zip(links, (new_cell(value, trace) for value in cotangents), strict=True)
+                edges: list[Edge] = [self._edges[result] for result in present]
+                seeds = zip(edges, (new_tensor(value, trace) for value in cotangents), strict=True)
                 found = propagate(seeds, retain=True)
             gradients = {leaf: grad._data for leaf, grad in found.items() if leaf in self._outside}
             return _Pass(cotangents, trace.graph.nodes, gradients)
@@ -95,22 +98,22 @@ class Backward:
         """A gradient, or None, for each of `leaves`."""
         present = tuple(result for result, grad in enumerate(grads) if grad is not None)
         inputs = [*saved, *(grad._data for grad in grads if grad is not None)]
-        key = present, *(storage.form for storage in inputs)
+        key = present, *(storage.strided for storage in inputs)
         with step_lock:
             if key not in self._blueprints:
-                self._blueprints[key] = self._plan(present, [storage.form for storage in inputs])
+                self._blueprints[key] = self._plan(present, [storage.strided for storage in inputs])
             blueprint, reached = self._blueprints[key]
             found = dict(zip(reached, blueprint.run(inputs), strict=True))
-        return [new_cell(found[leaf], None) if leaf in found else None for leaf in self.leaves]
+        return [new_tensor(found[leaf], None) if leaf in found else None for leaf in self.leaves]
 
-    def _plan(self, present: tuple[int, ...], forms: Sequence[Form]) -> tuple[Blueprint, list[Tensor]]:
+    def _plan(self, present: tuple[int, ...], strided_specs: Sequence[StridedSpec]) -> tuple[Blueprint, list[Tensor]]:
         if present not in self._passes:
             self._passes[present] = self._walk(present)
         backward, graph = self._passes[present], Graph()
         if not set(backward.reads()) <= set(self.saved):
             raise TraceError(f"A backward in {self._trace.name} reads a tensor that it did not read when first traced.")
-        given = zip([*self.saved, *backward.cotangents], forms, strict=True)
-        renamed = {value: graph.add_input(form) for value, form in given}
+        given = zip([*self.saved, *backward.cotangents], strided_specs, strict=True)
+        renamed = {value: graph.add_input(strided) for value, strided in given}
         for node in backward.nodes:
             outputs = graph.add_node(node.primitive, [renamed.get(value, value) for value in node.inputs])
             renamed.update(zip(node.outputs, outputs, strict=True))
@@ -118,7 +121,7 @@ class Backward:
         return blueprint_of(graph), list(backward.gradients)
 
 
-class CompiledCall(FirstOrder):
+class CompiledNode(OnceDifferentiable):
     """It is freed when each result has had its backward, or shared operations with one that has."""
 
     __slots__ = ("_dependents", "_spent", "_used", "name")
@@ -127,9 +130,9 @@ class CompiledCall(FirstOrder):
     remedy = "Call grad inside it, by compiling the whole step, or do not compile it."
 
     def __init__(
-        self, links: Sequence[Link], specs: Sequence[Spec], backward: Backward, saved: Sequence[Storage]
+        self, edges: Sequence[Edge], specs: Sequence[Spec], backward: CompiledBackward, saved: Sequence[Storage]
     ) -> None:
-        super().__init__(links, specs, len(backward.overlaps) + len(backward.errors), (backward, saved))
+        super().__init__(edges, specs, len(backward.overlaps) + len(backward.errors), (backward, saved))
         self._spent: set[int] = set()
         self.name, self._dependents = backward.name, backward.dependents
 

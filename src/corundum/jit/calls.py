@@ -7,35 +7,35 @@ import numpy as np
 
 from corundum.backends import settings
 from corundum.ir.dtypes import DType
-from corundum.ir.spec import Form
-from corundum.jit.compiled_trace import describe_forms
+from corundum.ir.spec import StridedSpec
+from corundum.jit.compiled_trace import describe_specs
 from corundum.jit.guards.builder import attributes_of, scalar_token
 from corundum.jit.guards.check import Guard, Signature, describe_change
-from corundum.jit.pytree import Outline, containers, flatten, rebuild
+from corundum.jit.pytree import TreeSpec, containers, flatten, rebuild
 from corundum.modes import modes
 from corundum.tensor.tensor import Tensor, from_data
 
 _TENSOR, _ARRAY, _OBJECT = ("a tensor",), ("an array",), ("an object",)
 
 
-class Key(NamedTuple):
+class CacheKey(NamedTuple):
     signature: Signature
-    outline: Outline
+    treespec: TreeSpec
     tokens: tuple[Any, ...]
-    forms: tuple[Form, ...]
+    strided_specs: tuple[StridedSpec, ...]
     aliasing: tuple[int, ...]
     gradients: bool
     autocast: DType | None
     settings: Any
 
-    def difference(self, earlier: "Key") -> str:
-        if self.outline != earlier.outline:
+    def difference(self, earlier: "CacheKey") -> str:
+        if self.treespec != earlier.treespec:
             return "the arguments differ in their number, their names or their nesting"
         for position, (old, new) in enumerate(zip(earlier.tokens, self.tokens, strict=True)):
             if old != new:
                 return describe_change(f"argument {position}", old, new)
-        if self.forms != earlier.forms:
-            return describe_forms("an argument", earlier.forms, self.forms)
+        if self.strided_specs != earlier.strided_specs:
+            return describe_specs("an argument", earlier.strided_specs, self.strided_specs)
         if self.gradients != earlier.gradients:
             return f"gradients are now {'enabled' if self.gradients else 'disabled'}"
         if self.autocast != earlier.autocast:
@@ -47,12 +47,12 @@ class Key(NamedTuple):
         return "the back end's settings changed"
 
 
-class Call:
+class CallArguments:
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], whole: Container[int] = ()) -> None:
         """Lists and dicts whose ids are in `whole` are not taken apart, and count as objects."""
         self.given = args, kwargs
         self.leaves: list[Any] = []
-        self.outline = flatten(self.given, self.leaves, whole)
+        self.treespec = flatten(self.given, self.leaves, whole)
         self.tensors: list[Tensor] = []
         self.objects: list[Any] = []
         self.arrays: list[Tensor] = []
@@ -74,17 +74,17 @@ class Call:
                 self._tokens.append(token)
 
     def with_leaves(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return rebuild(self.outline, iter(leaves))  # type: ignore[no-any-return]
+        return rebuild(self.treespec, iter(leaves))  # type: ignore[no-any-return]
 
     def aliased_containers(self, guard: Guard) -> set[int]:
         """The ids of the lists and dicts among the arguments that the function can also reach in another way."""
-        found = [id(container) for container in containers(self.given, self.outline)]
+        found = [id(container) for container in containers(self.given, self.treespec)]
         return {each for each in found if each in guard.numbers or found.count(each) > 1}
 
-    def key(self, guard: Guard) -> Key:
+    def key(self, guard: Guard) -> CacheKey:
         # A tensor is known by its slot in the survey, or else by where among the arguments it first appears.
         first: dict[int, int] = {}
         aliasing = [guard.slots.get(id(x), first.setdefault(id(x), ~i)) for i, x in enumerate(self.tensors)]
-        forms = tuple([tensor._data.form for tensor in self.tensors])
+        strided_specs = tuple([tensor._data.strided for tensor in self.tensors])
         in_force = modes.gradients, modes.autocast, settings()
-        return Key(guard.signature, self.outline, tuple(self._tokens), forms, tuple(aliasing), *in_force)
+        return CacheKey(guard.signature, self.treespec, tuple(self._tokens), strided_specs, tuple(aliasing), *in_force)

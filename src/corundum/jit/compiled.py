@@ -11,14 +11,14 @@ from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 from corundum.compiler.blueprint import Blueprint
 from corundum.ir.errors import TraceError
-from corundum.ir.spec import Form, Spec, dense_strides
+from corundum.ir.spec import Spec, StridedSpec, dense_strides
 from corundum.jit.cache import TraceCache
-from corundum.jit.calls import Call
+from corundum.jit.calls import CallArguments
 from corundum.jit.pytree import containers
 from corundum.jit.trace import outside_trace
-from corundum.jit.versioned import Watched, Wrapper
+from corundum.jit.versioned import Versioned, Wrapper
 from corundum.modes import modes, step_lock
-from corundum.tensor.tensor import new_cell
+from corundum.tensor.tensor import new_tensor
 
 R = TypeVar("R")
 
@@ -35,17 +35,19 @@ class Compiled(Wrapper, Generic[R]):
         vars(self).update(own, _cache=TraceCache(function, cache_size))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> R:
-        call = Call(args, kwargs)
+        call = CallArguments(args, kwargs)
         if modes.trace is not None or modes.eager or modes.detects_nans:  # An outer trace takes this function in.
             args, kwargs = call.with_leaves(call.leaves) if call.arrays else call.given
             return self.__wrapped__(*args, **kwargs)  # type: ignore[no-any-return]
         with step_lock:
-            replay, cells, guard = self._cache.find(call)
-            if replay.effects.rebindings and (aliased := call.aliased_containers(guard)):
-                call = Call(args, kwargs, aliased)  # A write to a copy of one would not show under its other name.
-                replay, cells, guard = self._cache.find(call)
-            mutable = containers(call.given, call.outline) if replay.uses_containers else ()
-            return replay.run(cells, guard, mutable)  # type: ignore[no-any-return]
+            compiled, tensors, guard = self._cache.find(call)
+            if compiled.effects.rebindings and (aliased := call.aliased_containers(guard)):
+                call = CallArguments(
+                    args, kwargs, aliased
+                )  # A write to a copy of one would not show under its other name.
+                compiled, tensors, guard = self._cache.find(call)
+            mutable = containers(call.given, call.treespec) if compiled.uses_containers else ()
+            return compiled.run(tensors, guard, mutable)  # type: ignore[no-any-return]
 
     def blueprint(self, /, *args: Any, **kwargs: Any) -> Blueprint:
         """The blueprint for these arguments, planned without running it. With none, that of the latest call."""
@@ -53,7 +55,7 @@ class Compiled(Wrapper, Generic[R]):
             if args or kwargs or self._cache.latest is None:
                 if not (args or kwargs or _takes_nothing(self.__wrapped__)):
                     raise TraceError(f"{self._cache.name} has no blueprint yet. Call it, or pass its arguments here.")
-                return self._cache.find(Call(args, kwargs))[0].blueprint
+                return self._cache.find(CallArguments(args, kwargs))[0].blueprint
             return self._cache.latest.blueprint
 
     @property
@@ -68,7 +70,7 @@ class Compiled(Wrapper, Generic[R]):
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         # A compiled module is still a module, or its parent would lose sight of its parameters.
-        return type(self.__wrapped__) if isinstance(self.__wrapped__, Watched) else type(self)
+        return type(self.__wrapped__) if isinstance(self.__wrapped__, Versioned) else type(self)
 
     def __getattr__(self, name: str) -> Any:
         target = self.__wrapped__
@@ -150,11 +152,13 @@ class _Placeholder(NamedTuple):
     """All of a storage that tracing looks at."""
 
     spec: Spec
-    form: Form
+    strided: StridedSpec
     shared: bool = False
 
 
 def plan(function: Callable[..., Any], inputs: Sequence[Spec]) -> Blueprint:
     """The blueprint of `function` for row-major tensors of these specs. Nothing runs, and nothing changes."""
-    placeholders = [new_cell(_Placeholder(spec, Form(spec, dense_strides(spec.shape))), None) for spec in inputs]
+    placeholders = [
+        new_tensor(_Placeholder(spec, StridedSpec(spec, dense_strides(spec.shape))), None) for spec in inputs
+    ]
     return compile(function).blueprint(*placeholders)

@@ -18,16 +18,16 @@ def only_if(condition: Tensor, action: Callable[[], object]) -> None:
         if condition:
             action()
         return
-    before, rebound = {cell: cell._data for cell in trace.by_cell}, trace.journal.writes()
+    before, rebound = {tensor: tensor._data for tensor in trace.by_tensor}, trace.mutations.writes()
     action()
-    known = {(id(write.holder), write.key, id(write.value)) for write in rebound}
-    for holder, key, value in trace.journal.writes():
-        if (id(holder), key, id(value)) not in known:
+    known = {(id(write.source), write.key, id(write.value)) for write in rebound}
+    for source, key, value in trace.mutations.writes():
+        if (id(source), key, id(value)) not in known:
             raise TraceError(
-                f"{trace.name} may have to skip an update that sets {holder.describe(key)}, but a blueprint can skip "
+                f"{trace.name} may have to skip an update that sets {source.describe(key)}, but a blueprint can skip "
                 "only writes to tensors. Make that state a tensor before the first step, and write to it in place."
             )
-    for cell, found in list(trace.by_cell.items()):
-        if cell._data is not (old := before.get(cell, found.value)):
+    for tensor, found in list(trace.by_tensor.items()):
+        if tensor._data is not (old := before.get(tensor, found.value)):
             holds = condition._on(old.spec.device)._live()._data
-            (cell._data,) = trace.apply(Where(), (holds, cell._data, old))
+            (tensor._data,) = trace.apply(Where(), (holds, tensor._data, old))

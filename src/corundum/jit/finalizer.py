@@ -1,4 +1,4 @@
-"""From a trace that has just ended to its `Replay`, by comparing each stand-in with how it began."""
+"""From a trace that has just ended to its `CompiledTrace`, by comparing each stand-in with how it began."""
 
 from collections import defaultdict
 from collections.abc import Container, Sequence
@@ -8,17 +8,17 @@ import numpy as np
 
 from corundum.ir.graph import Input, Output, Value
 from corundum.ir.spec import is_dense
-from corundum.jit.backward import Backward, blueprint_of
-from corundum.jit.compiled_trace import Assumptions, Effects, Rebinding, Replay, Source, Taping, Template
+from corundum.jit.backward import CompiledBackward, blueprint_of
+from corundum.jit.compiled_trace import Assumptions, CompiledTrace, Effects, LeafKind, Rebinding, Taping, Template
 from corundum.jit.guards.check import Guard
 from corundum.jit.pytree import flatten
 from corundum.jit.side_effects import Write
-from corundum.jit.trace import StandIn, Trace
+from corundum.jit.trace import Proxy, Trace
 from corundum.modes import tracing
 from corundum.tensor.tensor import Tensor
 
 
-class Recording:
+class TraceFinalizer:
     """`arguments` are the call's real tensors, and `containers` the lists and dicts that the function got them in."""
 
     def __init__(self, trace: Trace, guard: Guard, arguments: Sequence[Tensor], containers: Sequence[Any]) -> None:
@@ -27,59 +27,65 @@ class Recording:
         self._made: dict[Tensor, None] = {}
         self._outputs: dict[Value, int] = {}
 
-    def finish(self, result: Any, writes: Sequence[Write]) -> Replay:
+    def finish(self, result: Any, writes: Sequence[Write]) -> CompiledTrace:
         trace = self._trace
         templates = [self._template(item) for item in (result, *((write.key, write.value) for write in writes))]
-        for found in list(trace.by_cell.values()):
-            self._escape(found.cell._grad)
-        taped = [cell for cell in (*trace.by_cell, *self._made) if cell._link is not None and self._relinked(cell)]
-        outside: set[Any] = {*trace.by_cell, *(found.link for found in trace.by_cell.values()), *self._made}
-        backward = Backward(trace, taped, outside)
+        for found in list(trace.by_tensor.values()):
+            self._escape(found.tensor._grad)
+        taped = [
+            tensor
+            for tensor in (*trace.by_tensor, *self._made)
+            if tensor._edge is not None and self._has_new_edge(tensor)
+        ]
+        outside: set[Any] = {*trace.by_tensor, *(found.edge for found in trace.by_tensor.values()), *self._made}
+        backward = CompiledBackward(trace, taped, outside)
 
         # Only now are the stand-ins complete: a user's `backward` may have touched further tensors.
-        stand_ins = list(trace.by_cell.values())
-        positions = {cell: position for position, cell in enumerate((*trace.by_cell, *self._made))}
+        proxies = list(trace.by_tensor.values())
+        positions = {tensor: position for position, tensor in enumerate((*trace.by_tensor, *self._made))}
         for template in templates:
-            template.leaves[:] = [(kind, positions[x] if kind is Source.CELL else x) for kind, x in template.leaves]
-        effects = self._effects(stand_ins, positions)
+            template.leaves[:] = [(kind, positions[x] if kind is LeafKind.TENSOR else x) for kind, x in template.leaves]
+        effects = self._effects(proxies, positions)
         effects.rebindings = [self._rebinding(*pair) for pair in zip(writes, templates[1:], strict=True)]
-        effects.refusals = [(positions[taped[result]], error) for result, error in backward.errors.items()]
-        assumptions = self._assumptions(stand_ins)
-        stable = set(assumptions.stable)
-        trace.graph.inputs = [Input(found.value, found.form.strides, i in stable) for i, found in enumerate(stand_ins)]
-        trace.graph.inputs += [Input(feed.value, ()) for feed in trace.feeds.values()]
+        effects.errors = [(positions[taped[result]], error) for result, error in backward.errors.items()]
+        assumptions = self._assumptions(proxies)
+        frozen = set(assumptions.frozen)
+        trace.graph.inputs = [Input(found.value, found.strided.strides, i in frozen) for i, found in enumerate(proxies)]
+        trace.graph.inputs += [Input(scalar.value, ()) for scalar in trace.scalars.values()]
         if len(backward.errors) < len(taped):
             effects.taping, trace.resumable = self._taping(backward, taped, positions), True
-        return Replay(assumptions, list(trace.feeds.values()), blueprint_of(trace.graph), effects, templates[0])
+        return CompiledTrace(
+            assumptions, list(trace.scalars.values()), blueprint_of(trace.graph), effects, templates[0]
+        )
 
     def _template(self, item: Any) -> Template:
         leaves: list[Any] = []
         whole: Container[int] = self._guard.numbers.keys() | self._containers.keys()
-        outline = flatten(item, leaves, whole, records=True)
-        return Template(outline, [self._source(leaf) for leaf in leaves])
+        treespec = flatten(item, leaves, whole, records=True)
+        return Template(treespec, [self._leaf(leaf) for leaf in leaves])
 
-    def _source(self, leaf: Any) -> tuple[Source, Any]:
+    def _leaf(self, leaf: Any) -> tuple[LeafKind, Any]:
         if isinstance(leaf, Tensor):
             with tracing(self._trace):
-                cell = leaf._live()
-            self._escape(cell)
-            return Source.CELL, cell
+                tensor = leaf._live()
+            self._escape(tensor)
+            return LeafKind.TENSOR, tensor
         if id(leaf) in self._containers:
-            return Source.ARGUMENT, self._containers[id(leaf)]
+            return LeafKind.ARGUMENT, self._containers[id(leaf)]
         if id(leaf) in self._guard.numbers:
-            return Source.SURVEY, self._guard.numbers[id(leaf)]
+            return LeafKind.GUARDED, self._guard.numbers[id(leaf)]
         fresh = isinstance(leaf, set) or (isinstance(leaf, np.ndarray) and leaf.base is None)
-        return Source.FRESH if fresh else Source.CONSTANT, leaf
+        return LeafKind.FRESH if fresh else LeafKind.CONSTANT, leaf
 
-    def _escape(self, cell: Any) -> None:
+    def _escape(self, tensor: Any) -> None:
         """Note that a traced cell outlives the call, and so does its `grad`."""
-        while isinstance(cell, Tensor) and cell not in self._trace.by_cell and cell not in self._made:
-            self._made[cell] = None
-            cell = cell._grad
+        while isinstance(tensor, Tensor) and tensor not in self._trace.by_tensor and tensor not in self._made:
+            self._made[tensor] = None
+            tensor = tensor._grad
 
-    def _relinked(self, cell: Tensor) -> bool:
-        found = self._trace.by_cell.get(cell)
-        return found is None or cell._link is not found.link or cell._requires_grad != found.requires_grad
+    def _has_new_edge(self, tensor: Tensor) -> bool:
+        found = self._trace.by_tensor.get(tensor)
+        return found is None or tensor._edge is not found.edge or tensor._requires_grad != found.requires_grad
 
     def _output(self, value: Value) -> int:
         if value not in self._outputs:
@@ -87,77 +93,79 @@ class Recording:
             self._trace.graph.outputs.append(Output(value))
         return self._outputs[value]
 
-    def _effects(self, stand_ins: Sequence[StandIn], positions: dict[Tensor, int]) -> Effects:
+    def _effects(self, proxies: Sequence[Proxy], positions: dict[Tensor, int]) -> Effects:
         effects, outputs = Effects(afterwards=self._trace.afterwards), self._trace.graph.outputs
-        for position, found in enumerate(stand_ins):
-            cell, (spec, strides) = found.cell, found.form
-            if cell._data is not found.value:
-                replaces = cell._data.spec == spec and is_dense(spec.shape, strides)
+        for position, found in enumerate(proxies):
+            tensor, (spec, strides) = found.tensor, found.strided
+            if tensor._data is not found.value:
+                replaces = tensor._data.spec == spec and is_dense(spec.shape, strides)
                 effects.data.append((position, len(outputs)))
-                outputs.append(Output(cell._data, position if replaces else None))
-            if cell._link is None and self._relinked(cell):
-                effects.required.append((position, cell._requires_grad))
-            if cell._grad is not found.grad:
-                effects.grads.append((position, None if cell._grad is None else positions[cell._grad]))
-        for cell in self._made:
-            effects.made.append(self._output(cell._data))
-            if cell._link is None and cell._requires_grad:
-                effects.required.append((positions[cell], True))
-            if cell._grad is not None:
-                effects.grads.append((positions[cell], positions[cell._grad]))
-            if isinstance(cell._origin, Tensor) and cell._origin in positions:
-                effects.origins.append((positions[cell], positions[cell._origin]))
+                outputs.append(Output(tensor._data, position if replaces else None))
+            if tensor._edge is None and self._has_new_edge(tensor):
+                effects.required.append((position, tensor._requires_grad))
+            if tensor._grad is not found.grad:
+                effects.grads.append((position, None if tensor._grad is None else positions[tensor._grad]))
+        for tensor in self._made:
+            effects.made.append(self._output(tensor._data))
+            if tensor._edge is None and tensor._requires_grad:
+                effects.required.append((positions[tensor], True))
+            if tensor._grad is not None:
+                effects.grads.append((positions[tensor], positions[tensor._grad]))
+            if isinstance(tensor._origin, Tensor) and tensor._origin in positions:
+                effects.origins.append((positions[tensor], positions[tensor._origin]))
         return effects
 
     def _rebinding(self, write: Write, template: Template) -> Rebinding:
-        target = write.holder.target
+        target = write.source.target
         if id(target) in self._containers:
-            return Rebinding(Source.ARGUMENT, self._containers[id(target)], template)
-        for position, holder in enumerate(self._guard.holders):
-            if holder.target is target and type(holder) is type(write.holder):
-                return Rebinding(Source.SURVEY, position, template)
-        return Rebinding(Source.CONSTANT, write.holder, template)
+            return Rebinding(LeafKind.ARGUMENT, self._containers[id(target)], template)
+        for position, source in enumerate(self._guard.sources):
+            if source.target is target and type(source) is type(write.source):
+                return Rebinding(LeafKind.GUARDED, position, template)
+        return Rebinding(LeafKind.CONSTANT, write.source, template)
 
-    def _assumptions(self, stand_ins: Sequence[StandIn]) -> Assumptions:
+    def _assumptions(self, proxies: Sequence[Proxy]) -> Assumptions:
         trace, guard = self._trace, self._guard
-        pinned = [found.real for found in stand_ins if found.named and id(found.real) not in guard.slots]
+        pinned = [found.real for found in proxies if found.named and id(found.real) not in guard.slots]
         pool = [*self._arguments, *guard.tensors, *pinned]
         captured = range(len(self._arguments), len(pool))
         pool += [None if found is None else found.real for _, _, found in trace.followed]
         routes = defaultdict(list)
         for position, tensor in enumerate(pool):
             routes[id(tensor)].append(position)
-        sources = [routes[id(found.real)][0] for found in stand_ins]
+        slots = [routes[id(found.real)][0] for found in proxies]
         return Assumptions(
             pinned=pinned,
             followed=[(routes[id(owner.real)][0], name, found is None) for owner, name, found in trace.followed],
             direct=[
                 position
-                for position, found in enumerate(stand_ins)
-                if found.cell._data is not found.value and not isinstance(found.cell._origin, Tensor)
+                for position, found in enumerate(proxies)
+                if found.tensor._data is not found.value and not isinstance(found.tensor._origin, Tensor)
             ],
-            sources=sources,
-            same=[(routes[id(found.real)][0], other) for found in stand_ins for other in routes[id(found.real)][1:]],
-            forms=[found.form for found in stand_ins],
-            required=[found.requires_grad for found in stand_ins],
-            leaves=[found.link is None for found in stand_ins],
-            stable=[
+            slots=slots,
+            same=[(routes[id(found.real)][0], other) for found in proxies for other in routes[id(found.real)][1:]],
+            strided_specs=[found.strided for found in proxies],
+            required=[found.requires_grad for found in proxies],
+            leaves=[found.edge is None for found in proxies],
+            frozen=[
                 position
-                for position, found in enumerate(stand_ins)
-                if sources[position] in captured and found.cell._data is found.value and not found.shared
+                for position, found in enumerate(proxies)
+                if slots[position] in captured and found.tensor._data is found.value and not found.shared
             ],
             expectations=list(trace.expectations.values()),
-            baked=[baked for baked in trace.baked if baked.array() is not None],
+            captured_arrays=[
+                captured_arrays for captured_arrays in trace.captured_arrays if captured_arrays.array() is not None
+            ],
         )
 
-    def _taping(self, backward: Backward, taped: Sequence[Tensor], positions: dict[Tensor, int]) -> Taping:
+    def _taping(self, backward: CompiledBackward, taped: Sequence[Tensor], positions: dict[Tensor, int]) -> Taping:
         inputs = {entry.value: position for position, entry in enumerate(self._trace.graph.inputs)}
         owners: dict[Any, int] = positions | {
-            found.link: positions[cell] for cell, found in self._trace.by_cell.items()
+            found.edge: positions[tensor] for tensor, found in self._trace.by_tensor.items()
         }
         return Taping(
             backward,
-            results=[positions[cell] for cell in taped],
+            results=[positions[tensor] for tensor in taped],
             leaves=[owners[leaf] for leaf in backward.leaves],
             saved_inputs={place: inputs[value] for place, value in enumerate(backward.saved) if value in inputs},
             saved_outputs={

@@ -20,7 +20,7 @@ class Hyperparameters(dict[str, Any]):
         """`function(self)` as a tensor with no axes, which a compiled step evaluates again before every run."""
         if (trace := current_trace()) is None or id(self) in trace.rewritten:
             return from_number(function(self), dtype)
-        return trace.feed(self, function, dtype)
+        return trace.scalar(self, function, dtype)
 
     def guarded(self, function: Callable[["Hyperparameters"], Any]) -> Any:
         """`function(self)`. A compiled step is traced again when that result changes, whatever else does."""

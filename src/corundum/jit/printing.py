@@ -53,7 +53,7 @@ class PrintingBlueprint(Blueprint):
 
         for node in self._graph.nodes:
             operands, specs = list(map(read, node.inputs)), [value.spec for value in node.outputs]
-            if node.primitive.kind is Kind.EXCHANGE:  # The other ranks have left the step.
+            if node.primitive.kind is Kind.COLLECTIVE:  # The other ranks have left the step.
                 return
             if isinstance(node.primitive, Print):
                 node.primitive.show(operands)

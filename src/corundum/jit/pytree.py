@@ -5,14 +5,14 @@ from collections import OrderedDict
 from collections.abc import Container, Iterator
 from typing import Any, TypeAlias
 
-Outline: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[Outline, ...]] | None"
+TreeSpec: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[TreeSpec, ...]] | None"
 """A container's type, its keys if it has any, and its items' outlines. None stands for a leaf."""
 
 _SEQUENCES = frozenset([tuple, list])
 _MAPPINGS = frozenset([dict, OrderedDict])
 
 
-def flatten(item: Any, leaves: list[Any], whole: Container[int] = (), *, records: bool = False) -> Outline:
+def flatten(item: Any, leaves: list[Any], whole: Container[int] = (), *, records: bool = False) -> TreeSpec:
     """Append the leaves of `item` to `leaves`. Objects whose ids are in `whole` are leaves, whatever their type.
 
     With `records`, instances of dataclasses are taken apart too.
@@ -35,12 +35,12 @@ def flatten(item: Any, leaves: list[Any], whole: Container[int] = (), *, records
     return kind, keys, tuple([flatten(part, leaves, whole, records=records) for part in parts])
 
 
-def rebuild(outline: Outline, leaves: Iterator[Any]) -> Any:
-    if outline is None:
+def rebuild(treespec: TreeSpec, leaves: Iterator[Any]) -> Any:
+    if treespec is None:
         return next(leaves)
     kind: Any
-    kind, keys, outlines = outline
-    parts = [rebuild(inner, leaves) for inner in outlines]
+    kind, keys, treespecs = treespec
+    parts = [rebuild(inner, leaves) for inner in treespecs]
     if keys is None:
         return kind(parts) if kind in _SEQUENCES else kind._make(parts)
     if kind in _MAPPINGS:
@@ -51,10 +51,10 @@ def rebuild(outline: Outline, leaves: Iterator[Any]) -> Any:
     return record
 
 
-def containers(item: Any, outline: Outline) -> list[Any]:
+def containers(item: Any, treespec: TreeSpec) -> list[Any]:
     """The lists and dicts that `flatten` took apart when it gave this outline of plain containers."""
-    if outline is None:
+    if treespec is None:
         return []
-    parts = item if outline[1] is None else item.values()
-    inner = [found for part, each in zip(parts, outline[2], strict=True) for found in containers(part, each)]
+    parts = item if treespec[1] is None else item.values()
+    inner = [found for part, each in zip(parts, treespec[2], strict=True) for found in containers(part, each)]
     return inner if isinstance(item, tuple) else [item, *inner]

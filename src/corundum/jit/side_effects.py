@@ -20,7 +20,7 @@ MISSING: Any = object()
 """The value of a place that has none."""
 
 
-class Holder:
+class Source:
     """An object's places, by key. Access goes round user-defined hooks: their effects are recorded as writes too."""
 
     def __init__(self, target: Any, path: str) -> None:
@@ -49,7 +49,7 @@ class Holder:
         return f"{self.path}[{key!r}]" if isinstance(key, str | int) else f"{self.path}[a {type(key).__name__}]"
 
 
-class Items(Holder):
+class DictItems(Source):
     """A dict."""
 
     def reader(self, key: Any) -> Callable[[], Any]:
@@ -76,10 +76,10 @@ class Items(Holder):
             builtin.__delitem__(self.target, key)
 
 
-class Attributes(Items):
+class Attributes(DictItems):
     """The `__dict__` of an object."""
 
-    changes = Holder.changes  # Another thread must never find it empty.
+    changes = Source.changes  # Another thread must never find it empty.
 
     def write(self, key: Any, value: Any) -> None:
         super().write(key, value)
@@ -100,7 +100,7 @@ class Globals(Attributes):
         return {name: self.target[name] for name in self.names if name in self.target}
 
 
-class Slots(Holder):
+class Slots(Source):
     """The `__slots__` of an object, given as their descriptors."""
 
     def __init__(self, target: Any, path: str, descriptors: dict[str, Any]) -> None:
@@ -123,7 +123,7 @@ class Slots(Holder):
     describe = Attributes.describe
 
 
-class ClassAttributes(Holder):
+class ClassAttributes(Source):
     def reader(self, key: Any) -> Callable[[], Any]:
         return partial(vars(self.target).get, key, MISSING)
 
@@ -140,7 +140,7 @@ class ClassAttributes(Holder):
     describe = Attributes.describe
 
 
-class Variable(Holder):
+class ClosureCell(Source):
     """A closure's variable. Its one key is None."""
 
     target: CellType
@@ -166,7 +166,7 @@ class Variable(Holder):
         return self.path
 
 
-class Elements(Holder):
+class ListItems(Source):
     """A list or a deque."""
 
     def reader(self, key: Any) -> Callable[[], Any]:
@@ -183,8 +183,8 @@ class Elements(Holder):
         self.target.extend(contents.values())
 
 
-def container_holder(container: Any, path: str) -> Holder:
-    return (Items if isinstance(container, dict) else Elements)(container, path)
+def container_source(container: Any, path: str) -> Source:
+    return (DictItems if isinstance(container, dict) else ListItems)(container, path)
 
 
 class Opaque(NamedTuple):
@@ -201,55 +201,55 @@ def checksum(array: Any) -> tuple[Any, ...]:
 
 
 class Write(NamedTuple):
-    holder: Holder
+    source: Source
     key: Any
     value: Any
 
 
 @dataclass
-class Journal:
+class MutationLog:
     """Finds what a traced function changed in the Python objects around it, and changes it back."""
 
-    _before: list[tuple[Holder, dict[Any, Any]]] = field(default_factory=list)
+    _before: list[tuple[Source, dict[Any, Any]]] = field(default_factory=list)
     _opaque: list[tuple[Opaque, Any]] = field(default_factory=list)
 
-    def watch(self, holders: Iterable[Holder], opaque: Iterable[Opaque] = ()) -> None:
-        self._before += [(holder, holder.contents()) for holder in holders]
+    def watch(self, sources: Iterable[Source], opaque: Iterable[Opaque] = ()) -> None:
+        self._before += [(source, source.contents()) for source in sources]
         self._opaque += [(state, state.save()) for state in opaque]
 
     @contextmanager
     def overlooking(self) -> Iterator[None]:
         """What changes in this block is to stay, as if it had happened before the trace."""
-        at_entry = [holder.contents() for holder, _ in self._before]
+        at_entry = [source.contents() for source, _ in self._before]
         try:
             yield
         finally:
-            for (holder, before), entry in zip(self._before[:], at_entry, strict=False):
-                for key, value in _differences(entry, holder.contents()):
+            for (source, before), entry in zip(self._before[:], at_entry, strict=False):
+                for key, value in _differences(entry, source.contents()):
                     if value is MISSING:
                         before.pop(key, None)
                     else:
                         before[key] = value
-                        self.watch(_holders_within(value, holder.describe(key)))
+                        self.watch(_sources_within(value, source.describe(key)))
 
     def writes(self) -> list[Write]:
         """What has been rebound so far."""
         return [
-            Write(holder, *change) for holder, old in self._before for change in _differences(old, holder.contents())
+            Write(source, *change) for source, old in self._before for change in _differences(old, source.contents())
         ]
 
     def undo(self) -> tuple[list[Write], TraceError | None]:
         """Put everything back. Gives the writes that a blueprint can replay, and an error for a change it cannot."""
         writes, error = [], None
-        for holder, before in self._before:
-            after = holder.contents()
-            if changes := holder.changes(before, after):
-                holder.restore(before)
-                writes += [Write(holder, key, value) for key, value in changes]
-                full_deque = isinstance(holder.target, deque) and holder.target.maxlen is not None
-                if isinstance(holder, Elements) and (len(after) != len(before) or full_deque):
+        for source, before in self._before:
+            after = source.contents()
+            if changes := source.changes(before, after):
+                source.restore(before)
+                writes += [Write(source, key, value) for key, value in changes]
+                full_deque = isinstance(source.target, deque) and source.target.maxlen is not None
+                if isinstance(source, ListItems) and (len(after) != len(before) or full_deque):
                     error = _unrepeatable(
-                        holder.path, "Return the value from the step, and add it to the list outside."
+                        source.path, "Return the value from the step, and add it to the list outside."
                     )
         for state, saved in self._opaque:
             if not _same(state.save(), saved):
@@ -278,9 +278,9 @@ def _differences(before: dict[Any, Any], after: dict[Any, Any]) -> Sequence[tupl
     return changed + [(key, MISSING) for key in before if key not in after]
 
 
-def _holders_within(value: Any, path: str) -> Iterator[Holder]:
+def _sources_within(value: Any, path: str) -> Iterator[Source]:
     if isinstance(value, dict | list):
-        holder = container_holder(value, path)
-        yield holder
-        for key, inner in holder.contents().items():
-            yield from _holders_within(inner, holder.describe(key))
+        source = container_source(value, path)
+        yield source
+        for key, inner in source.contents().items():
+            yield from _sources_within(inner, source.describe(key))

@@ -16,35 +16,35 @@ from corundum.ir.dtypes import Array, DType, Number
 from corundum.ir.errors import TraceError
 from corundum.ir.graph import Graph, Value, constant
 from corundum.ir.primitive import Primitive
-from corundum.ir.spec import Form, Order, Spec, order_of
-from corundum.jit.side_effects import Journal
+from corundum.ir.spec import Order, Spec, StridedSpec, order_of
+from corundum.jit.side_effects import MutationLog
 from corundum.modes import modes, tracing
-from corundum.source_location import Line, users_line
+from corundum.source_location import SourceLocation, user_location
 from corundum.tensor.base import UNREAD
-from corundum.tensor.tensor import Tensor, new_cell
+from corundum.tensor.tensor import Tensor, new_tensor
 
 Group: TypeAlias = Any
 """A `Hyperparameters`."""
 
 
 @dataclass(eq=False)
-class StandIn:
+class Proxy:
     """An outside tensor as the trace found it."""
 
     real: Any
-    cell: Tensor
+    tensor: Tensor
     value: Value
-    form: Form
+    strided: StridedSpec
     shared: bool
     requires_grad: bool
-    link: Tensor | None
+    edge: Tensor | None
     """For a tensor that was computed outside, a leaf that takes the place of its tape."""
     named: bool = False
     """The function got hold of the real tensor, not only of the stand-in."""
     grad: Any = UNREAD
 
 
-class Feed(NamedTuple):
+class RuntimeScalar(NamedTuple):
     group: Group
     function: Callable[[Group], Number]
     value: Value
@@ -56,7 +56,7 @@ class Expectation(NamedTuple):
     result: Any
 
 
-class Baked(NamedTuple):
+class CapturedArray(NamedTuple):
     """An array whose contents became a constant."""
 
     array: Callable[[], Array | None]
@@ -67,89 +67,89 @@ class Baked(NamedTuple):
 class Trace:
     name: str
     graph: Graph = field(default_factory=Graph)
-    journal: Journal = field(default_factory=Journal)
-    stand_ins: dict[int, StandIn] = field(default_factory=dict)
+    mutations: MutationLog = field(default_factory=MutationLog)
+    proxies: dict[int, Proxy] = field(default_factory=dict)
     """By the id of the real tensor, in the order of first touch."""
-    by_cell: dict[Tensor, StandIn] = field(default_factory=dict)
-    followed: list[tuple[StandIn, str, StandIn | None]] = field(default_factory=list)
+    by_tensor: dict[Tensor, Proxy] = field(default_factory=dict)
+    followed: list[tuple[Proxy, str, Proxy | None]] = field(default_factory=list)
     """Each step from one tensor to another: its owner, the attribute `_grad` or `_origin`, and what was there."""
-    feeds: dict[Hashable, Feed] = field(default_factory=dict)
+    scalars: dict[Hashable, RuntimeScalar] = field(default_factory=dict)
     expectations: dict[Hashable, Expectation] = field(default_factory=dict)
     rewritten: dict[int, Group] = field(default_factory=dict)
     afterwards: list[Callable[[], None]] = field(default_factory=list)
     outdated: set[int] = field(default_factory=set)
     """The ids of the groups that `afterwards` changes: eager code would already see their new numbers."""
-    baked: list[Baked] = field(default_factory=list)
+    captured_arrays: list[CapturedArray] = field(default_factory=list)
     orders: dict[Value, Order] = field(default_factory=dict)
-    lines: dict[Value, Line | None] = field(default_factory=dict)
+    locations: dict[Value, SourceLocation | None] = field(default_factory=dict)
     resumable: bool = False
 
     def apply(self, primitive: Primitive, inputs: Sequence[Value]) -> tuple[Value, ...]:
         outputs = self.graph.add_node(primitive, inputs)
-        self.lines.update(dict.fromkeys(outputs, users_line()))
+        self.locations.update(dict.fromkeys(outputs, user_location()))
         return outputs
 
-    def stand_in(self, real: Tensor) -> Tensor:
+    def proxy_of(self, real: Tensor) -> Tensor:
         found = self.admit(real)
         found.named = True
-        return found.cell
+        return found.tensor
 
-    def admit(self, real: Tensor) -> StandIn:
-        if (found := self.stand_ins.get(id(real))) is None:
+    def admit(self, real: Tensor) -> Proxy:
+        if (found := self.proxies.get(id(real))) is None:
             if real._trace is not None:
                 raise real._trace.leak_error(real._data)
             storage = real._data
             value = Value(storage.spec)
-            cell = new_cell(value, self)
-            cell._requires_grad, cell._grad, cell._origin = real._requires_grad, UNREAD, UNREAD
-            cell._link = link = None if real._link is None else new_cell(value, self)
-            self.orders[value] = order_of(storage.form.strides)
-            found = StandIn(real, cell, value, storage.form, storage.shared, real._requires_grad, link)
-            self.stand_ins[id(real)] = self.by_cell[cell] = found
+            tensor = new_tensor(value, self)
+            tensor._requires_grad, tensor._grad, tensor._origin = real._requires_grad, UNREAD, UNREAD
+            tensor._edge = edge = None if real._edge is None else new_tensor(value, self)
+            self.orders[value] = order_of(storage.strided.strides)
+            found = Proxy(real, tensor, value, storage.strided, storage.shared, real._requires_grad, edge)
+            self.proxies[id(real)] = self.by_tensor[tensor] = found
         return found
 
     def release(self) -> None:
         """Let go of the call's tensors. A backward pass that is traced later may still name the captured ones."""
-        for key, found in list(self.stand_ins.items()):
+        for key, found in list(self.proxies.items()):
             if not (found.named and self.resumable):
                 found.real = None
-                del self.stand_ins[key]
+                del self.proxies[key]
 
-    def read_grad(self, cell: Tensor) -> Tensor | None:
-        owner = self.by_cell[cell]
+    def read_grad(self, tensor: Tensor) -> Tensor | None:
+        owner = self.by_tensor[tensor]
         owner.grad = self._follow(owner, "_grad")
         return owner.grad  # type: ignore[no-any-return]
 
-    def read_origin(self, cell: Tensor) -> Any:
+    def read_origin(self, tensor: Tensor) -> Any:
         """For a tensor that is `p.data`, the stand-in of `p`, so that the rest of the trace sees a write there."""
-        owner = self.by_cell[cell]
+        owner = self.by_tensor[tensor]
         return self._follow(owner, "_origin") if isinstance(owner.real._origin, Tensor) else owner.real._origin
 
-    def _follow(self, owner: StandIn, attribute: str) -> Tensor | None:
+    def _follow(self, owner: Proxy, attribute: str) -> Tensor | None:
         real = getattr(owner.real, attribute)
         found = None if real is None else self.admit(real)
         self.followed.append((owner, attribute, found))
-        return None if found is None else found.cell
+        return None if found is None else found.tensor
 
-    def bake(self, array: Array, source: Any, device: str) -> Value:
+    def capture_array(self, array: Array, source: Any, device: str) -> Value:
         """A constant with the contents of `array`, which was made from `source`."""
         for part in _arrays_in(source):
             # A view is gone when the trace ends, but what it showed may live on and change.
             owner = part.base if isinstance(part.base, np.ndarray) else part
-            if not any(earlier.array() is owner for earlier in self.baked):
-                self.baked.append(Baked(weakref.ref(owner), owner.tobytes()))
+            if not any(earlier.array() is owner for earlier in self.captured_arrays):
+                self.captured_arrays.append(CapturedArray(weakref.ref(owner), owner.tobytes()))
         return constant(array.copy("K"), device)
 
     def watch(self, array: Array) -> None:
         """Guard the contents of a view that only this trace holds, of memory that its owner may change."""
-        self.baked.append(Baked(lambda: array, array.tobytes()))
+        self.captured_arrays.append(CapturedArray(lambda: array, array.tobytes()))
 
-    def feed(self, group: Group, function: Callable[[Group], Number], dtype: DType) -> Tensor:
+    def scalar(self, group: Group, function: Callable[[Group], Number], dtype: DType) -> Tensor:
         self._require_current(group)
         key = id(group), _meaning(function), dtype
-        if key not in self.feeds:
-            self.feeds[key] = Feed(group, function, Value(Spec((), dtype)))
-        return new_cell(self.feeds[key].value, self)
+        if key not in self.scalars:
+            self.scalars[key] = RuntimeScalar(group, function, Value(Spec((), dtype)))
+        return new_tensor(self.scalars[key].value, self)
 
     def guard(self, group: Group, function: Callable[[Group], Any], result: Any) -> None:
         self._require_current(group)
@@ -165,8 +165,8 @@ class Trace:
     def require_inside(self, leaves: Iterable[Any]) -> None:
         """A `backward` in the trace may not go on into operations that ran before it."""
         reached = set(leaves)
-        for found in self.stand_ins.values():
-            if found.link in reached:
+        for found in self.proxies.values():
+            if found.edge in reached:
                 raise self._error(
                     f"backward in {self.name} reached a {found.value.spec} tensor that was computed outside it.",
                     "Detach that tensor, compute it inside the step, or call backward outside.",
@@ -174,9 +174,9 @@ class Trace:
 
     def require_apart(self, wanted: Iterable[Any], reached: Collection[Any]) -> None:
         """The trace cannot see whether a tensor that was computed outside depends on another from there."""
-        outside = {*self.by_cell, *(found.link for found in self.by_cell.values())}
-        for link in outside.intersection(wanted):
-            self.require_inside(each for each in reached if each is not link)
+        outside = {*self.by_tensor, *(found.edge for found in self.by_tensor.values())}
+        for edge in outside.intersection(wanted):
+            self.require_inside(each for each in reached if each is not edge)
 
     def known(self, value: Value, purpose: str) -> Array:
         if value.constant is None:
@@ -198,7 +198,7 @@ class Trace:
         )
 
     def _error(self, problem: str, advice: str, value: Value | None = None) -> TraceError:
-        used, made = users_line(), None if value is None else self.lines.get(value)
+        used, made = user_location(), None if value is None else self.locations.get(value)
         where = [f"{used}"] * (used is not None) + [f"{made}    <- the tensor was made here"] * (
             made not in (None, used)
         )
@@ -215,7 +215,7 @@ def outside_trace() -> Iterator[None]:
     if (trace := current_trace()) is None:
         yield
     else:
-        with trace.journal.overlooking(), tracing(None):
+        with trace.mutations.overlooking(), tracing(None):
             yield
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 
 class Epoch:
-    """A number that changes whenever any `Watched` object does."""
+    """A number that changes whenever any `Versioned` object does."""
 
     def __init__(self) -> None:
         self._numbers = count(1)  # `+= 1` could lose a step between threads.
@@ -18,7 +18,7 @@ class Epoch:
 epoch = Epoch()
 
 
-class Watched:
+class Versioned:
     """Guards do not look at this object's attributes again until one is set or deleted.
 
     Code that writes to its `__dict__` directly goes unnoticed.

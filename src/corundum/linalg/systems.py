@@ -4,7 +4,7 @@ import operator
 from typing import NamedTuple
 
 from corundum import ops
-from corundum.ir.dtypes import working
+from corundum.ir.dtypes import compute_dtype
 from corundum.linalg.arrangement import as_matrices, identity_like
 from corundum.linalg.factorizations import svdvals
 from corundum.ops.arguments import TensorLike, as_floating, promoted
@@ -87,7 +87,7 @@ def slogdet(x: TensorLike, /) -> SlogdetResult:
 
 
 def _tolerances(x: Tensor, rtol: TensorLike | None) -> Tensor:
-    dtype = working(x.dtype)
+    dtype = compute_dtype(x.dtype)
     given = max(x.shape[-2:]) * ops.finfo(dtype).eps if rtol is None else rtol
     return ops.broadcast_to(x._tensor(given, dtype), x.shape[:-2])
 

@@ -105,12 +105,12 @@ def grad(
     found = gradients_of(*_with_gradients(heads, head_grads), retain, train_mode, create_graph)
     results = []
     for position, variable in enumerate(as_list(variables)):
-        if not isinstance(leaf := variable._link, Variable) or leaf not in found:
+        if not isinstance(leaf := variable._edge, Variable) or leaf not in found:
             raise MXNetError(f"The heads were not computed from variable {position}, or it lacks attach_grad().")
         gradient = found[leaf]
         results.append(NDArray(ops.zeros_like(variable.tensor) if gradient is None else gradient, variable.context))
-        if create_graph and results[-1]._link is None:  # A constant, whose own gradient is zero.
-            results[-1]._link = Flat([leaf], [variable._spec], 1, ()), 0
+        if create_graph and results[-1]._edge is None:  # A constant, whose own gradient is zero.
+            results[-1]._edge = Flat([leaf], [variable._spec], 1, ()), 0
     return results if isinstance(variables, list | tuple) else results[0]
 
 

@@ -17,7 +17,7 @@ from corundum.modes import modes
 from corundum.nn.arguments import lengths
 from corundum.tensor import Tensor, enable_grad, no_grad
 from corundum.tensor.autograd.engine import propagate
-from corundum.tensor.autograd.tape import link_of
+from corundum.tensor.autograd.tape import edge_of
 from corundum.wording import quantity
 
 if TYPE_CHECKING:
@@ -34,14 +34,14 @@ class Layer(NamedTuple):
     flops: int
 
 
-class Call(NamedTuple):
+class ModuleCall(NamedTuple):
     module: "Module"
     shapes: tuple[Shape, ...]
     differentiable: list[Spec]
     flops: int
 
 
-_calls: ContextVar[list[Call] | None] = ContextVar("calls", default=None)
+_calls: ContextVar[list[ModuleCall] | None] = ContextVar("calls", default=None)
 
 
 def nodes_traced() -> int:
@@ -58,7 +58,7 @@ def note_call(module: "Module", result: Any, mark: int) -> None:
     if (calls := _calls.get()) is not None:
         outputs = _tensors(result)
         shapes, differentiable = tuple(x.shape for x in outputs), [x.spec for x in outputs if x.requires_grad]
-        calls.append(Call(module, shapes, differentiable, flops_since(mark)))
+        calls.append(ModuleCall(module, shapes, differentiable, flops_since(mark)))
 
 
 class ModuleBlueprint(Blueprint):
@@ -131,9 +131,9 @@ def _input_specs(module: "Module", shapes: Sequence[Sequence[int]], dtype: Any) 
     ]
 
 
-def _plan_forward(module: "Module", inputs: Sequence[Spec]) -> tuple[Blueprint, list[Call]]:
+def _plan_forward(module: "Module", inputs: Sequence[Spec]) -> tuple[Blueprint, list[ModuleCall]]:
     """The calls are in the order in which they returned, so that of `module` is the last."""
-    calls: list[Call] = []
+    calls: list[ModuleCall] = []
     token = _calls.set(calls)
     try:
         return plan(module, inputs), calls
@@ -144,12 +144,12 @@ def _plan_forward(module: "Module", inputs: Sequence[Spec]) -> tuple[Blueprint, 
 def _differentiate(module: "Module", inputs: int, *tensors: Tensor) -> list[Tensor]:
     """The outputs, then the parameters' gradients. `tensors` are so many `inputs`, then the outputs' gradients."""
     outputs = _tensors(module(*tensors[:inputs]))
-    links = [link for out in outputs if (link := link_of(out._live())) is not None]
-    gradients = propagate(zip(links, tensors[inputs:], strict=True), retain=False)
+    edges = [edge for out in outputs if (edge := edge_of(out._live())) is not None]
+    gradients = propagate(zip(edges, tensors[inputs:], strict=True), retain=False)
     return [*(out.detach() for out in outputs), *gradients.values()]
 
 
-def _layers(root: "Module", calls: Sequence[Call]) -> Iterator[Layer]:
+def _layers(root: "Module", calls: Sequence[ModuleCall]) -> Iterator[Layer]:
     paths = {id(module): path for path, module in root.named_modules()}
     for module, shapes, _, flops in calls:
         own = sum(parameter.size for parameter in module.parameters(recurse=False))

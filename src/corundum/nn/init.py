@@ -11,7 +11,7 @@ import numpy as np
 
 from corundum import random
 from corundum.checks import require_choice
-from corundum.ir.dtypes import float64, working
+from corundum.ir.dtypes import compute_dtype, float64
 from corundum.ir.errors import ShapeError
 from corundum.nn.arguments import require_floating, require_tensor
 from corundum.tensor import Tensor, asarray, no_grad
@@ -105,14 +105,14 @@ def ones_(tensor: T) -> T:
 def uniform_(tensor: T, a: float = 0.0, b: float = 1.0) -> T:
     """A uniform distribution from `a` to `b`."""
     require_floating("uniform_", tensor)
-    return _write(tensor, random.uniform(a, b, tensor.shape, dtype=working(tensor.dtype)))
+    return _write(tensor, random.uniform(a, b, tensor.shape, dtype=compute_dtype(tensor.dtype)))
 
 
 @_never_lost
 def normal_(tensor: T, mean: float = 0.0, std: float = 1.0) -> T:
     """A normal distribution."""
     require_floating("normal_", tensor)
-    return _write(tensor, random.normal(mean, std, tensor.shape, dtype=working(tensor.dtype)))
+    return _write(tensor, random.normal(mean, std, tensor.shape, dtype=compute_dtype(tensor.dtype)))
 
 
 @_never_lost
@@ -121,7 +121,7 @@ def trunc_normal_(tensor: T, mean: float = 0.0, std: float = 1.0, a: float = -2.
     require_floating("trunc_normal_", tensor)
     if not (std > 0 and a < b):
         raise ValueError(f"trunc_normal_ needs std > 0 and a < b, not std={std}, a={a} and b={b}.")
-    values = np.array(random.normal(mean, std, tensor.shape, dtype=working(tensor.dtype)))
+    values = np.array(random.normal(mean, std, tensor.shape, dtype=compute_dtype(tensor.dtype)))
     outside = (values < a) | (values > b)
     # Inverting the distribution is slow, so it serves only the draws that missed. The lower tail has the digits.
     scale = -std if a > mean else std

@@ -9,7 +9,7 @@ import numpy as np
 
 from corundum.ir.dtypes import as_dtype, bfloat16, float16, float32, float64, is_floating
 from corundum.ir.errors import CorundumError, DTypeError, ShapeError
-from corundum.jit import Watched
+from corundum.jit import Versioned
 from corundum.nn.blueprint import ModuleBlueprint, nodes_traced, note_call
 from corundum.nn.hooks import Hook, RemovableHandle
 from corundum.nn.parameter import Parameter
@@ -25,7 +25,7 @@ class UnmatchedKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-class Module(Watched):
+class Module(Versioned):
     """A function with state. Subclasses define `forward`, and assign parameters and other modules as attributes."""
 
     # All state lies in plain attributes, and the bookkeeping is immutable, so that a compiled step sees every change.

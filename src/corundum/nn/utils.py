@@ -6,7 +6,7 @@ from functools import reduce
 from numbers import Real
 from typing import Any
 
-from corundum.ir.dtypes import float32, float64, promote, working
+from corundum.ir.dtypes import compute_dtype, float32, float64, promote
 from corundum.jit import compile
 from corundum.jit.batches import with_gradients
 from corundum.ops import asarray, clip, maximum, minimum
@@ -46,7 +46,7 @@ def _joined(total: Tensor, grads: list[Tensor], order: float) -> Tensor:
 @compile
 def _multiply(grads: list[Tensor], factor: Tensor) -> None:
     for grad in grads:
-        grad *= factor.astype(working(grad.dtype))
+        grad *= factor.astype(compute_dtype(grad.dtype))
 
 
 @compile

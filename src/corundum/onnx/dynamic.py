@@ -16,7 +16,7 @@ from corundum.ir.dtypes import Array, bool_, float64, int64
 from corundum.ir.spec import Shape, Spec
 from corundum.onnx.terms import emit
 from corundum.onnx.tracing import Traced, same
-from corundum.onnx.wires import ExportError, Wire, in_order
+from corundum.onnx.wires import ExportError, OnnxValue, in_order
 
 Axes: TypeAlias = Sequence[Mapping[int, str]]
 """For each input, the names of its dynamic axes."""
@@ -45,8 +45,8 @@ def unused_primes(example: Traced, least: int) -> Iterator[int]:
 class Trials:
     """The lengths to trace at: every corner of a box, which decide a fit, and one far from it, which tests the fit."""
 
-    def __init__(self, axes: Axes, inputs: Sequence[Wire], example: Traced) -> None:
-        self._lengths: dict[tuple[str, ...], Wire] = {}
+    def __init__(self, axes: Axes, inputs: Sequence[OnnxValue], example: Traced) -> None:
+        self._lengths: dict[tuple[str, ...], OnnxValue] = {}
         for wire, named in zip(inputs, axes, strict=True):
             for axis, name in named.items():
                 self._lengths.setdefault((name,), emit("Shape", wire, start=axis, end=axis + 1))
@@ -84,7 +84,7 @@ class Trials:
         fitted = self.fit([np.array(shape, int64) for shape in shapes])
         return tuple(np.sum([row * prod(lengths[name] for name in names) for names, row in fitted.items()], 0).tolist())
 
-    def merge(self, outputs: Sequence[Sequence[Wire]]) -> Sequence[Wire]:
+    def merge(self, outputs: Sequence[Sequence[OnnxValue]]) -> Sequence[OnnxValue]:
         """The first trial's graph, changed so that it serves any lengths."""
         graphs = [in_order(wires) for wires in outputs]
         outlines = [[(each.kind, each.attributes, len(each.inputs)) for each in graph] for graph in graphs]
@@ -99,7 +99,7 @@ class Trials:
             ]
         return [self._merged(wires) for wires in zip(*outputs, strict=True)]
 
-    def _merged(self, wires: Sequence[Wire], *, may_infer: bool = False) -> Wire:
+    def _merged(self, wires: Sequence[OnnxValue], *, may_infer: bool = False) -> OnnxValue:
         if same([wire.array for wire in wires]):
             return wires[0]
         arrays = [wire.array for wire in wires if wire.array is not None]
@@ -111,10 +111,10 @@ class Trials:
             raise FixedLengthError("a condition in it depends on the length")
         changing = (np.stack(arrays) != arrays[0]).any(0)
         if may_infer and changing.sum() == 1:
-            return Wire(array=np.where(changing, -1, arrays[0]))
+            return OnnxValue(array=np.where(changing, -1, arrays[0]))
         return self._computed(self.fit(arrays))
 
-    def _grown(self, arrays: Sequence[Array]) -> Wire:
+    def _grown(self, arrays: Sequence[Array]) -> OnnxValue:
         """A constant with a dynamic axis, along which it repeats itself or counts."""
         shapes = [np.array(array.shape, int64) for array in arrays]
         changing, shape = (np.stack(shapes) != shapes[0]).any(0), self._computed(self.fit(shapes))
@@ -126,8 +126,8 @@ class Trials:
             return emit("Cast", emit("Reshape", positions, shape), to=seed.dtype)
         raise FixedLengthError("it makes a table whose size depends on the length")
 
-    def _computed(self, polynomial: Polynomial) -> Wire:
-        total = Wire(array=polynomial[()]) if polynomial[()].any() else None
+    def _computed(self, polynomial: Polynomial) -> OnnxValue:
+        total = OnnxValue(array=polynomial[()]) if polynomial[()].any() else None
         for names, factors in polynomial.items():
             if names and factors.any():
                 term = self._length(names)
@@ -138,7 +138,7 @@ class Trials:
         assert total is not None
         return total
 
-    def _length(self, names: tuple[str, ...]) -> Wire:
+    def _length(self, names: tuple[str, ...]) -> OnnxValue:
         if names not in self._lengths:
             self._lengths[names] = emit("Mul", self._length(names[:-1]), self._length(names[-1:]))
         return self._lengths[names]

@@ -18,7 +18,7 @@ from corundum.nn import Module
 from corundum.onnx.branches import computes_alike
 from corundum.onnx.dynamic import Axes, FixedLengthError, Trials, resized, unused_primes
 from corundum.onnx.tracing import Traced, trace_inference, translate, varying
-from corundum.onnx.wires import ExportError, Wire
+from corundum.onnx.wires import ExportError, OnnxValue
 from corundum.onnx.writing import Port, library, serialize
 from corundum.primitives.nn.attention import Attention
 from corundum.primitives.nn.recurrence import Recurrence
@@ -157,7 +157,7 @@ class _Exporter:
                 raise FixedLengthError(f"it computes something else where {where}")
 
     def _serialized(self, axes: Axes) -> bytes:
-        wires = [Wire(name=name) for name in self._inputs]
+        wires = [OnnxValue(name=name) for name in self._inputs]
         trials, traces = Trials(axes, wires, self._example), list[Traced]()
         for lengths in trials.lengths:
             traces.append(self._trace(axes, lengths))

@@ -16,7 +16,7 @@ import numpy as np
 from corundum.ir.dtypes import Array, DType, Number, int64
 from corundum.ir.primitive import Kind, Primitive
 from corundum.ir.spec import Shape, Spec
-from corundum.onnx.wires import ExportError, Operation, Wire
+from corundum.onnx.wires import ExportError, OnnxValue, Operation
 from corundum.primitives.elementwise.arithmetic import Add, Elementwise, Multiply, where
 from corundum.primitives.operators import Operators
 from corundum.primitives.random import Random
@@ -42,13 +42,13 @@ class Call(Elementwise):
 
 
 @dataclass(eq=False)
-class Term(Operators):
+class ExportedValue(Operators):
     """A value of the graph: its wire, and how it was made. Arithmetic on terms emits operators."""
 
     _spec: Spec
-    wire: Wire
+    wire: OnnxValue
     primitive: Primitive | None = None
-    operands: Sequence["Term"] = ()
+    operands: Sequence["ExportedValue"] = ()
     settled: bool = False
     """A constant that is the same for every batch size, so that what is made of it can be computed now."""
     shared: bool = False
@@ -56,10 +56,10 @@ class Term(Operators):
 
     if TYPE_CHECKING:  # As `Arithmetic` has them.
 
-        def __lt__(self, other: Any, /) -> "Term": ...
-        def __le__(self, other: Any, /) -> "Term": ...
-        def __gt__(self, other: Any, /) -> "Term": ...
-        def __ge__(self, other: Any, /) -> "Term": ...
+        def __lt__(self, other: Any, /) -> "ExportedValue": ...
+        def __le__(self, other: Any, /) -> "ExportedValue": ...
+        def __gt__(self, other: Any, /) -> "ExportedValue": ...
+        def __ge__(self, other: Any, /) -> "ExportedValue": ...
 
     def __post_init__(self) -> None:
         self._spec = Spec(self._spec.shape, self._spec.dtype)  # An ONNX graph has no devices.
@@ -78,59 +78,59 @@ class Term(Operators):
         return None if self.constant is None or self.ndim else float(self.constant)
 
     @property
-    def unshaped(self) -> "Term":
+    def unshaped(self) -> "ExportedValue":
         """The term that this one only reshapes, or else itself."""
         return self.operands[0].unshaped if isinstance(self.primitive, Reshape) else self
 
-    def transpose(self, *axes: int) -> "Term":
+    def transpose(self, *axes: int) -> "ExportedValue":
         return Transpose(axes)(self)
 
-    def broadcast(self, shape: Shape) -> "Term":
+    def broadcast(self, shape: Shape) -> "ExportedValue":
         return self if shape == self.shape else BroadcastTo(shape)(self)
 
-    def then(self, kind: str, *others: Any, **attributes: Any) -> "Term":
+    def then(self, kind: str, *others: Any, **attributes: Any) -> "ExportedValue":
         """The result, which has this term's spec, of an operator that takes this term first."""
-        return Term(self.spec, emit(kind, self, *others, **attributes))
+        return ExportedValue(self.spec, emit(kind, self, *others, **attributes))
 
-    def _apply(self, primitive: Primitive, operands: Sequence[Any]) -> Sequence["Term"]:
+    def _apply(self, primitive: Primitive, operands: Sequence[Any]) -> Sequence["ExportedValue"]:
         return apply(primitive, operands, foldable=bool(operands))  # A rule's own Iota may follow the batch.
 
-    def _constant(self, number: Number, dtype: DType) -> "Term":
+    def _constant(self, number: Number, dtype: DType) -> "ExportedValue":
         return constant(number_array(number, dtype))
 
     # What a formula does with an element, a term does with the whole array.
 
-    def select(self, when_true: Any, when_false: Any, /) -> "Term":
-        return cast(Term, where(self, when_true, when_false))
+    def select(self, when_true: Any, when_false: Any, /) -> "ExportedValue":
+        return cast(ExportedValue, where(self, when_true, when_false))
 
-    def call(self, function: str, /, *others: Any) -> "Term":
-        terms = (other if isinstance(other, Term) else self._constant(other, self.dtype) for other in others)
+    def call(self, function: str, /, *others: Any) -> "ExportedValue":
+        terms = (other if isinstance(other, ExportedValue) else self._constant(other, self.dtype) for other in others)
         return Call(function)(self, *terms)
 
-    def divide_truncating(self, divisor: Any, /) -> "Term":
+    def divide_truncating(self, divisor: Any, /) -> "ExportedValue":
         return self.call("div", divisor)
 
 
-def constant(array: Array, name: str = "") -> Term:
-    return Term(Spec(array.shape, array.dtype), Wire(array=array, name=name), settled=True)
+def constant(array: Array, name: str = "") -> ExportedValue:
+    return ExportedValue(Spec(array.shape, array.dtype), OnnxValue(array=array, name=name), settled=True)
 
 
-def emit_several(kind: str, outputs: int, *inputs: Any, **attributes: Any) -> list[Wire]:
+def emit_several(kind: str, outputs: int, *inputs: Any, **attributes: Any) -> list[OnnxValue]:
     """An input is a term, a wire, an array, None, or Python's integers, which become int64."""
 
-    def wire(given: Any) -> Wire | None:
-        if given is None or isinstance(given, Wire):
+    def wire(given: Any) -> OnnxValue | None:
+        if given is None or isinstance(given, OnnxValue):
             return given
-        if isinstance(given, Term):
+        if isinstance(given, ExportedValue):
             return given.wire
-        return Wire(array=np.asarray(given, None if isinstance(given, np.ndarray | np.generic) else int64))
+        return OnnxValue(array=np.asarray(given, None if isinstance(given, np.ndarray | np.generic) else int64))
 
     operation = Operation(kind, [wire(given) for given in inputs], attributes)
-    operation.outputs = [Wire(operation) for _ in range(outputs)]
+    operation.outputs = [OnnxValue(operation) for _ in range(outputs)]
     return operation.outputs
 
 
-def emit(kind: str, *inputs: Any, **attributes: Any) -> Wire:
+def emit(kind: str, *inputs: Any, **attributes: Any) -> OnnxValue:
     return emit_several(kind, 1, *inputs, **attributes)[0]
 
 
@@ -155,7 +155,7 @@ def pattern(*parts: Any) -> Callable[[F], F]:
     return register
 
 
-def match(wanted: Pattern, term: Term, found: dict[str, Term]) -> dict[str, Term] | None:
+def match(wanted: Pattern, term: ExportedValue, found: dict[str, ExportedValue]) -> dict[str, ExportedValue] | None:
     """`found` with the names in `wanted` added, if the term was made that way."""
     if isinstance(wanted, str):
         return found | {wanted: term} if found.get(wanted, term).wire is term.wire else None
@@ -168,7 +168,7 @@ def match(wanted: Pattern, term: Term, found: dict[str, Term]) -> dict[str, Term
     if head not in (term.primitive, type(term.primitive)) or len(parts) != len(term.operands):
         return None
     for operands in (term.operands, term.operands[::-1])[: 2 if head in (Add, Multiply) else 1]:
-        so_far: dict[str, Term] | None = found
+        so_far: dict[str, ExportedValue] | None = found
         for part, operand in zip(parts, operands, strict=True):
             so_far = None if so_far is None else match(part, operand, so_far)
         if so_far is not None:
@@ -176,22 +176,24 @@ def match(wanted: Pattern, term: Term, found: dict[str, Term]) -> dict[str, Term
     return None
 
 
-def apply(primitive: Primitive, operands: Sequence[Term], *, foldable: bool) -> list[Term]:
+def apply(primitive: Primitive, operands: Sequence[ExportedValue], *, foldable: bool) -> list[ExportedValue]:
     """The outputs of a primitive, or an `ExportError` that says why ONNX cannot compute them."""
     if isinstance(primitive, Random):  # Its state is a constant here, so it would fold.
         raise ExportError("it would draw the same numbers in every run")
     specs = primitive.specs([operand.spec for operand in operands])
-    terms = [Term(spec, Wire(), primitive, operands) for spec in specs]
+    terms = [ExportedValue(spec, OnnxValue(), primitive, operands) for spec in specs]
     if foldable and all(operand.settled for operand in operands) and not isinstance(primitive, Call):
         results: Any = _folded(primitive, operands, specs)
     else:
         results = _translated(primitive, operands, terms[0])
     for term, result in zip(terms, results if isinstance(results, tuple | list) else [results], strict=True):
-        term.wire, term.settled = (result.wire, result.settled) if isinstance(result, Term) else (result, False)
+        term.wire, term.settled = (
+            (result.wire, result.settled) if isinstance(result, ExportedValue) else (result, False)
+        )
     return terms
 
 
-def _folded(primitive: Primitive, operands: Sequence[Term], specs: Sequence[Spec]) -> list[Term]:
+def _folded(primitive: Primitive, operands: Sequence[ExportedValue], specs: Sequence[Spec]) -> list[ExportedValue]:
     name = next((operand.wire.name for operand in operands if operand.wire.name), "")
     if name and not isinstance(primitive, Reshape):  # Only what holds a weight's values in their order takes its name.
         name = f"{name.removesuffix('.folded')}.folded"
@@ -199,7 +201,7 @@ def _folded(primitive: Primitive, operands: Sequence[Term], specs: Sequence[Spec
     return [constant(array, name) for array in arrays]
 
 
-def _translated(primitive: Primitive, operands: Sequence[Term], first_output: Term) -> Any:
+def _translated(primitive: Primitive, operands: Sequence[ExportedValue], first_output: ExportedValue) -> Any:
     for wanted, function in _PATTERNS[type(primitive)]:
         if (found := match(wanted, first_output, {})) is not None and (result := function(**found)) is not None:
             return result

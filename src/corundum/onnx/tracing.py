@@ -7,48 +7,50 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import corundum.onnx.rules  # noqa: F401  Fills the table of rules.
-from corundum.compiler.rewrite import prune
+from corundum.compiler.rewrite import eliminate_dead_code
 from corundum.ir.dtypes import Array
 from corundum.ir.graph import Graph, Input, Node, Output, Value
 from corundum.ir.spec import Spec, dense_strides
-from corundum.jit.guards.builder import Survey
+from corundum.jit.guards.builder import GuardBuilder
 from corundum.jit.pytree import flatten
 from corundum.jit.trace import Trace
 from corundum.modes import tracing
 from corundum.nn import Module
-from corundum.onnx.terms import Term, apply, constant
-from corundum.onnx.wires import ExportError, Wire
-from corundum.source_location import Line
+from corundum.onnx.terms import ExportedValue, apply, constant
+from corundum.onnx.wires import ExportError, OnnxValue
+from corundum.source_location import SourceLocation
 from corundum.tensor import Tensor, no_grad
-from corundum.tensor.tensor import new_cell
+from corundum.tensor.tensor import new_tensor
 
 
 class Traced(NamedTuple):
     graph: Graph
     weights: Mapping[Value, Tensor]
     """The tensors from outside that the module read."""
-    lines: Mapping[Value, Line | None]
+    locations: Mapping[Value, SourceLocation | None]
 
 
 def trace_inference(module: Module, function: Callable[..., Any], inputs: Sequence[Spec]) -> Traced:
     """Trace `function` with `module` in evaluation mode and no carried state. The trace's journal undoes all that."""
-    trace, survey = Trace(type(module).__name__), Survey(function, [module, *module.modules()])
+    trace, builder = Trace(type(module).__name__), GuardBuilder(function, [module, *module.modules()])
     values = [Value(spec) for spec in inputs]
-    trace.journal.watch(survey.holders, survey.opaque)
+    trace.mutations.watch(builder.sources, builder.opaque)
     try:
         with tracing(trace), no_grad():
             for part in module.eval().modules():
                 if hasattr(part, "reset_state"):
                     part.reset_state()
             leaves: list[Any] = []
-            flatten(function(*(new_cell(value, trace) for value in values)), leaves, records=True)
+            flatten(function(*(new_tensor(value, trace) for value in values)), leaves, records=True)
             outputs = [Output(leaf._live()._data) for leaf in leaves if isinstance(leaf, Tensor)]
     finally:
-        trace.journal.undo()
+        trace.mutations.undo()
     if not outputs:
         raise ExportError(f"{trace.name} returns no tensor, so there is nothing to export.")
     graph = Graph([Input(value, dense_strides(value.spec.shape)) for value in values], trace.graph.nodes, outputs)
-    return Traced(prune(graph), {found.value: found.real for found in trace.stand_ins.values()}, trace.lines)
+    return Traced(
+        eliminate_dead_code(graph), {found.value: found.real for found in trace.proxies.values()}, trace.locations
+    )
 
 
 def same(arrays: Sequence[Array | None]) -> bool:
@@ -71,14 +73,18 @@ def varying(traces: Sequence[Traced]) -> list[bool]:
     ]
 
 
-def translate(traced: Traced, inputs: Sequence[Wire], names: Mapping[int, str], varies: Sequence[bool]) -> list[Term]:
+def translate(
+    traced: Traced, inputs: Sequence[OnnxValue], names: Mapping[int, str], varies: Sequence[bool]
+) -> list[ExportedValue]:
     """The outputs, in ONNX's operators. `names` are the weights', by their ids. What `varies` is not folded."""
     graph = traced.graph
-    terms = {entry.value: Term(entry.value.spec, wire) for entry, wire in zip(graph.inputs, inputs, strict=True)}
+    terms = {
+        entry.value: ExportedValue(entry.value.spec, wire) for entry, wire in zip(graph.inputs, inputs, strict=True)
+    }
     terms |= {value: constant(weight.numpy(), names.get(id(weight), "")) for value, weight in traced.weights.items()}
     readers = Counter([value for node in graph.nodes for value in node.inputs] + [out.value for out in graph.outputs])
 
-    def term(value: Value, settled: bool = True) -> Term:
+    def term(value: Value, settled: bool = True) -> ExportedValue:
         if value.constant is not None:
             terms.setdefault(value, constant(value.constant)).settled &= settled
         return terms[value]
@@ -87,13 +93,13 @@ def translate(traced: Traced, inputs: Sequence[Wire], names: Mapping[int, str], 
         try:
             results = apply(node.primitive, [term(value, not differs) for value in node.inputs], foldable=not differs)
         except ExportError as reason:
-            refused = Wire(refusal=_refusal(node, str(reason), traced.lines.get(node.outputs[0])))
-            results = [Term(value.spec, refused) for value in node.outputs]
+            refused = OnnxValue(refusal=_refusal(node, str(reason), traced.locations.get(node.outputs[0])))
+            results = [ExportedValue(value.spec, refused) for value in node.outputs]
         for value, result in zip(node.outputs, results, strict=True):
             terms[value], result.shared = result, readers[value] > 1
     return [term(output.value) for output in graph.outputs]
 
 
-def _refusal(node: Node, reason: str, line: Line | None) -> str:
+def _refusal(node: Node, reason: str, line: SourceLocation | None) -> str:
     problem = f"The primitive {node.primitive.name} cannot be exported: {reason}."
     return problem if line is None else f"{problem}\n{line}"

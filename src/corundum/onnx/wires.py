@@ -14,7 +14,7 @@ class ExportError(CorundumError, RuntimeError):
 
 
 @dataclass(eq=False)
-class Wire:
+class OnnxValue:
     """An input, a constant or an output of an operation."""
 
     operation: "Operation | None" = None
@@ -28,21 +28,21 @@ class Wire:
 @dataclass(eq=False)
 class Operation:
     kind: str
-    inputs: Sequence[Wire | None]
+    inputs: Sequence[OnnxValue | None]
     """None leaves out an optional input."""
     attributes: dict[str, Any]
-    outputs: list[Wire] = field(default_factory=list)
+    outputs: list[OnnxValue] = field(default_factory=list)
 
 
 @dataclass
 class Body:
     """The graph inside a loop. It reads only its inputs, and no constant in it may depend on a dynamic axis."""
 
-    inputs: Sequence[tuple[Wire, Spec]] = field(compare=False)
-    outputs: Sequence[tuple[Wire, Spec]] = field(compare=False)
+    inputs: Sequence[tuple[OnnxValue, Spec]] = field(compare=False)
+    outputs: Sequence[tuple[OnnxValue, Spec]] = field(compare=False)
 
 
-def in_order(outputs: Sequence[Wire]) -> list[Operation]:
+def in_order(outputs: Sequence[OnnxValue]) -> list[Operation]:
     """The operations that `outputs` need, each after those that it reads. Deep graphs rule out recursion."""
     ordered: dict[Operation, None] = {}
     pending = [(wire, False) for wire in reversed(outputs)]

@@ -10,7 +10,7 @@ import numpy as np
 from corundum.ir.dtypes import DType
 from corundum.ir.spec import Spec
 from corundum.onnx.terms import emit
-from corundum.onnx.wires import Body, ExportError, Operation, Wire, in_order
+from corundum.onnx.wires import Body, ExportError, OnnxValue, Operation, in_order
 from corundum.version import __version__
 from corundum.wording import install
 
@@ -24,7 +24,7 @@ class Port(NamedTuple):
     """An input or an output of the graph."""
 
     name: str
-    wire: Wire
+    wire: OnnxValue
     dtype: DType
     shape: Sequence[int | str | None]
 
@@ -40,7 +40,7 @@ class _Names:
     """Gives each wire a name of its own, and gathers the constants."""
 
     def __init__(self, ports: Sequence[Port]) -> None:
-        self.given: dict[Wire, str] = {}
+        self.given: dict[OnnxValue, str] = {}
         self._taken, self._counts = {port.name for port in ports}, Counter[str]()
         self._stored: dict[Hashable, str] = {}
         self.constants: dict[str, Any] = {}
@@ -53,14 +53,14 @@ class _Names:
         self._taken.add(name)
         return name
 
-    def __call__(self, wire: Wire | None) -> str:
+    def __call__(self, wire: OnnxValue | None) -> str:
         if wire is None:
             return ""
         if wire not in self.given:
             self.given[wire] = self.unique(wire.operation.kind.lower()) if wire.operation else self._constant(wire)
         return self.given[wire]
 
-    def _constant(self, wire: Wire) -> str:
+    def _constant(self, wire: OnnxValue) -> str:
         array = wire.array
         assert array is not None
         # Each call of a layer reshapes its weights anew, into views of the same memory.
@@ -97,7 +97,7 @@ def serialize(title: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> by
 def _graph(title: str, inputs: Sequence[Port], outputs: Sequence[Port], names: _Names) -> Any:
     helper = library().helper
 
-    def carried(side: Sequence[tuple[Wire, Spec]]) -> list[Port]:
+    def carried(side: Sequence[tuple[OnnxValue, Spec]]) -> list[Port]:
         return [Port(names.unique("carried"), wire, spec.dtype, [None] * spec.ndim) for wire, spec in side]
 
     def attribute(value: Any) -> Any:

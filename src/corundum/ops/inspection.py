@@ -4,7 +4,7 @@ from typing import Any
 
 from corundum.backends import backend_for
 from corundum.backends.cuda.runtime import driver
-from corundum.ir.dtypes import ALL, NARROW, DType, float32, int64
+from corundum.ir.dtypes import ALL, HALF_PRECISION, DType, float32, int64
 from corundum.ir.errors import DeviceError
 from corundum.ops.dtypes import isdtype
 from corundum.tensor.conversions import API_VERSIONS
@@ -33,7 +33,9 @@ class NamespaceInfo:
     def dtypes(self, *, device: str | None = None, kind: str | tuple[str, ...] | None = None) -> dict[str, DType]:
         """Those of the standard, by name. It does not know the narrow floats."""
         backend_for(device or "cpu")
-        return {dtype.name: dtype for dtype in ALL if dtype not in NARROW and (kind is None or isdtype(dtype, kind))}
+        return {
+            dtype.name: dtype for dtype in ALL if dtype not in HALF_PRECISION and (kind is None or isdtype(dtype, kind))
+        }
 
 
 def __array_namespace_info__() -> NamespaceInfo:  # noqa: N807

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import prod
 
-from corundum.ir.dtypes import working
+from corundum.ir.dtypes import compute_dtype
 from corundum.ir.errors import ShapeError
 from corundum.ops.arguments import TensorLike, as_tensor, promoted
 from corundum.ops.manipulation import moveaxis
@@ -51,5 +51,5 @@ def paired_vectors(name: str, x1: TensorLike, x2: TensorLike, axis: int) -> tupl
 def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     """The dot products of the vectors along `axis`. The other axes broadcast."""
     x1, x2 = paired_vectors("vecdot", x1, x2, axis)
-    wide = working(x1.dtype)
+    wide = compute_dtype(x1.dtype)
     return (x1.astype(wide) * x2.astype(wide)).sum(-1, dtype=wide).astype(x1.dtype)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from corundum.checks import require_choice
-from corundum.ir.dtypes import bool_, int64, working
+from corundum.ir.dtypes import bool_, compute_dtype, int64
 from corundum.ir.errors import ShapeError
 from corundum.ops.arguments import TensorLike, as_indices, as_tensor, promoted
 from corundum.ops.creation import arange, full_like
@@ -134,7 +134,7 @@ def unique_all(x: TensorLike, /) -> UniqueAll:
     Like the other `unique` functions, it cannot be traced.
     """
     x = as_tensor(x)
-    values = x._values("unique, whose result's shape depends on it,").astype(working(x.dtype))
+    values = x._values("unique, whose result's shape depends on it,").astype(compute_dtype(x.dtype))
     first, inverse, counts = (x._tensor(found, int64) for found in np.unique_all(values)[1:])
     return UniqueAll(x.flatten()[first], first, inverse, counts)
 

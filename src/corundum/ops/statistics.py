@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from corundum.ir.dtypes import bool_, working
+from corundum.ir.dtypes import bool_, compute_dtype
 from corundum.ir.errors import ShapeError
 from corundum.ops.arguments import TensorLike, as_floating, as_tensor, promoted
 from corundum.ops.elementwise import exp, isfinite, log
@@ -61,7 +61,7 @@ def any(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tenso
 def logsumexp(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))`, without overflow."""
     x = as_floating(x)
-    wide = x.astype(working(x.dtype))
+    wide = x.astype(compute_dtype(x.dtype))
     largest = wide.detach().max(axis, keepdims=True) if x.size else wide.detach().sum(axis, keepdims=True)
     shift = Where()(isfinite(largest), largest, largest._constant(0, largest.dtype))
     total = (log(exp(wide - shift).sum(axis, keepdims=True)) + shift).astype(x.dtype)

@@ -8,7 +8,7 @@ from corundum.jit import Hyperparameters
 from corundum.ops import maximum, minimum, sqrt, where
 from corundum.optim.optimizer import Optimizer, Parameters, State, blended, counter, descent_gradient
 from corundum.optim.settings import fed, term
-from corundum.primitives.checks import Afresh
+from corundum.primitives.checks import OptimizationBarrier
 from corundum.tensor import Tensor
 
 _BOUNDS = ("lower_bound", "upper_bound")
@@ -75,7 +75,7 @@ class LAMB(Optimizer):
     def _rule(rates: Rates, parameter: Tensor, grad: Tensor, step: Tensor, mean: Tensor, square: Tensor) -> None:
         step += 1
         # The norms' pass writes nothing, and the update computes all again: keeping it would cost three copies.
-        *_, direction = _advanced(rates, step, *map(Afresh(), (parameter, grad, mean, square)))
+        *_, direction = _advanced(rates, step, *map(OptimizationBarrier(), (parameter, grad, mean, square)))
         size, length = _norm(parameter), _norm(direction)
         size = size if rates.lower_bound is None else maximum(size, rates.lower_bound)
         size = size if rates.upper_bound is None else minimum(size, rates.upper_bound)

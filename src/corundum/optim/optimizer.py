@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from corundum.ir.dtypes import DType, int64, is_floating, working
+from corundum.ir.dtypes import DType, compute_dtype, int64, is_floating
 from corundum.ir.errors import DTypeError, GradientError, ShapeError
 from corundum.jit import Hyperparameters, compile, outside_trace
 from corundum.jit.batches import with_gradients
@@ -25,7 +25,7 @@ State: TypeAlias = tuple[Tensor | None, ...]
 
 def moment(parameter: Tensor) -> Tensor:
     """Zeros in the parameter's layout. They are float32 for a narrow one, in which a gradient's square would vanish."""
-    return zeros_like(parameter, dtype=working(parameter.dtype))
+    return zeros_like(parameter, dtype=compute_dtype(parameter.dtype))
 
 
 @compile
@@ -135,7 +135,7 @@ class Optimizer:
         for batch in with_gradients(group["params"]):
             rows: defaultdict[DType, list[State]] = defaultdict(list)
             for parameter, grad in batch:
-                dtype = working(parameter.dtype)
+                dtype = compute_dtype(parameter.dtype)
                 if dtype not in rates:
                     rates[dtype] = self._rates(group, dtype)
                 rows[dtype].append((parameter, grad, *self._state(parameter, rates[dtype])))
@@ -227,7 +227,7 @@ def descent_gradient(
     parameter: Tensor, grad: Tensor, weight_decay: Tensor | None = None, maximize: bool = False
 ) -> Tensor:
     """The gradient of what is minimised, L2 penalty included, in the parameter's working dtype."""
-    grad = grad.astype(working(parameter.dtype))
+    grad = grad.astype(compute_dtype(parameter.dtype))
     grad = -grad if maximize else grad
     return grad if weight_decay is None else grad + parameter * weight_decay
 

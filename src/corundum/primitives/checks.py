@@ -4,11 +4,11 @@ from typing import ClassVar
 
 from corundum.ir.dtypes import Array, bool_
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Primitive, Sample
+from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample, Saves
 from corundum.ir.spec import Spec
 
 
-class Alarm(Primitive):
+class Assert(Primitive):
     """Raises `error(problem)` if its operand, one bool, is true."""
 
     problem: str
@@ -27,18 +27,18 @@ class Alarm(Primitive):
         return raised.copy()
 
 
-class CheckOverflow(Alarm):
+class CheckOverflow(Assert):
     error = FloatingPointError
 
 
-class CheckArgument(Alarm):
+class CheckArgument(Assert):
     error = ValueError
 
 
-class Afresh(Primitive):
+class OptimizationBarrier(Primitive):
     """`x` under another name: what is computed from it is computed again, instead of being kept from an equal node."""
 
-    kind, keeps = Kind.COMPOSITE, Keeps.NOTHING
+    kind, saves = Kind.COMPOSITE, Saves.NOTHING
     samples = (Sample((3, 19)),)
 
     def infer(self, x: Spec) -> Spec:

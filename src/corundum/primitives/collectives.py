@@ -20,13 +20,14 @@ class Channel(Protocol):
         """In place of the rest of a step: let go of the vectors, and make the other ranks' `finish` raise."""
 
 
-class SumOverRanks(Primitive):
+class AllReduce(Primitive):
     """Every rank gets the same bits. Without a `channel`, the process is alone."""
 
     channel: Channel | None
     label: str
     """What the vector holds, on which the ranks must agree."""
-    kind, dtypes = Kind.EXCHANGE, (float32, float64, int64, uint64)
+    name = "sum_over_ranks"  # As `host_steps` shows it to users.
+    kind, dtypes = Kind.COLLECTIVE, (float32, float64, int64, uint64)
     samples = (Sample((19,), channel=None, label="a sample"),)
 
     def infer(self, vector: Spec) -> Spec:

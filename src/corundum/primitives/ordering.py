@@ -6,7 +6,7 @@ import numpy as np
 
 from corundum.ir.dtypes import ALL, NUMERIC, Array, int64
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Primitive, Sample
+from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample, Saves
 from corundum.ir.spec import Spec
 from corundum.primitives.elementwise.arithmetic import Iota, Minimum, where
 from corundum.primitives.reductions import Product, Reduction, Sum
@@ -23,7 +23,7 @@ class Ranking(Primitive):
     """Elements in order, and the positions that they came from. Stable in both directions; NaN is the largest."""
 
     descending: bool
-    kind, keeps, dtypes = Kind.OPAQUE, Keeps.OUTPUTS, ALL
+    kind, saves, dtypes = Kind.OPAQUE, Saves.OUTPUTS, ALL
 
     def kept(self, length: int) -> int:
         """How many elements of a row are in the result."""
@@ -116,7 +116,7 @@ def _sums_from_the_end(x: Operand) -> Operand:
 
 
 class CumulativeSum(Cumulative):
-    reduction, keeps = Sum(()), Keeps.NOTHING
+    reduction, saves = Sum(()), Saves.NOTHING
 
     def gradient(self, grad: Operand, *_: Operand) -> Gradients:
         return (_sums_from_the_end(grad),)

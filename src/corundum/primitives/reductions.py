@@ -7,7 +7,7 @@ import numpy as np
 
 from corundum.ir.dtypes import ALL, NUMERIC, Array, DType, Number, extremes, float64, int64, is_floating
 from corundum.ir.operand import Element, Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Precision, Primitive, Sample
+from corundum.ir.primitive import Draw, Gradients, Kind, Precision, Primitive, Sample, Saves
 from corundum.ir.spec import Spec
 from corundum.primitives.elementwise.arithmetic import Add, Elementwise, Iota, Maximum, Minimum, Multiply, where
 from corundum.primitives.shape.views import BroadcastTo, shifted
@@ -54,7 +54,7 @@ class Reduction(Primitive):
 class Sum(Reduction):
     """Floats are summed in float64, so that neither the count of terms nor their order shows in the result."""
 
-    combine, keeps, dtypes = Add(), Keeps.NOTHING, NUMERIC
+    combine, saves, dtypes = Add(), Saves.NOTHING, NUMERIC
     precision = Precision.WIDE
     samples = (*Reduction.samples, Sample((3, 0), axes=(1,)))
 
@@ -69,7 +69,7 @@ class Sum(Reduction):
 
 
 class Product(Reduction):
-    combine, keeps, dtypes = Multiply(), Keeps.INPUTS, NUMERIC
+    combine, saves, dtypes = Multiply(), Saves.INPUTS, NUMERIC
     precision = Precision.WIDE
     samples = (Sample(Draw((3, 9), 0.5, 1.5), axes=(1,)), Sample(Draw((4, 9), 0.5, 1.5), axes=(0,)))
 

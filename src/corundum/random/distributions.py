@@ -5,7 +5,7 @@ import operator
 from typing import Any
 
 from corundum import ops
-from corundum.ir.dtypes import INTEGER, as_dtype, extremes, float32, float64, int64, uint64, working
+from corundum.ir.dtypes import INTEGER, as_dtype, compute_dtype, extremes, float32, float64, int64, uint64
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ops.arguments import ShapeLike, TensorLike, as_operand, as_shape, as_tensor, require
 from corundum.primitives.ordering import SearchSorted
@@ -24,7 +24,7 @@ def uniform(
 ) -> Tensor:
     """Floats spread evenly over `[low, high)`. With other bounds than 0 and 1, rounding can give `high` itself."""
     dtype, low, high = floating_dtype("uniform", dtype), first_parameter("uniform", low), as_operand(high)
-    unit = draw(result_shape("uniform", size, low, high), working(dtype), result_device(device, low, high))
+    unit = draw(result_shape("uniform", size, low, high), compute_dtype(dtype), result_device(device, low, high))
     if unit.dtype != dtype:  # Cut to the digits that the narrow float has, because rounding could reach one.
         spacing = ops.finfo(dtype).eps / 2
         unit = ops.floor(unit / spacing) * spacing
@@ -46,8 +46,8 @@ def normal(
     dtype, shape = floating_dtype("normal", dtype), result_shape("normal", size, loc, scale)
     device = result_device(device, loc, scale)
     # Box and Muller's transform. One less a uniform number is never zero.
-    radius = ops.sqrt(-2 * ops.log(1 - draw(shape, working(dtype), device)))
-    return (radius * ops.cos(math.tau * draw(shape, working(dtype), device)) * scale + loc).astype(dtype).copy()
+    radius = ops.sqrt(-2 * ops.log(1 - draw(shape, compute_dtype(dtype), device)))
+    return (radius * ops.cos(math.tau * draw(shape, compute_dtype(dtype), device)) * scale + loc).astype(dtype).copy()
 
 
 def exponential(
@@ -56,7 +56,7 @@ def exponential(
     """Floats from the exponential distribution with the mean `scale`."""
     dtype, scale = floating_dtype("exponential", dtype), first_parameter("exponential", scale)
     require(scale >= 0, "exponential needs a scale of at least zero.")
-    unit = draw(result_shape("exponential", size, scale), working(dtype), result_device(device, scale))
+    unit = draw(result_shape("exponential", size, scale), compute_dtype(dtype), result_device(device, scale))
     return (-ops.log1p(-unit) * scale).astype(dtype).copy()
 
 

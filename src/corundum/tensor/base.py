@@ -10,7 +10,7 @@ from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.primitives.operators import Operators
 
 if TYPE_CHECKING:
-    from corundum.tensor.autograd.tape import Link
+    from corundum.tensor.autograd.tape import Edge
     from corundum.tensor.tensor import Tensor
 
 UNREAD: Any = object()
@@ -26,15 +26,15 @@ class Origin(Enum):
     PAIR = auto()  # `x.max(1)` gave it, which in PyTorch gives the values and their positions.
 
 
-class Cell(Operators):
+class TensorBase(Operators):
     """The state that the parts of `Tensor` share. Every cell is a tensor."""
 
-    __slots__ = ("__weakref__", "_data", "_grad", "_link", "_origin", "_requires_grad", "_trace")
+    __slots__ = ("__weakref__", "_data", "_edge", "_grad", "_origin", "_requires_grad", "_trace")
 
     _data: Any  # A Storage, or in a trace a Value.
     _trace: Tracer | None
     _requires_grad: bool
-    _link: "Link | None"  # None in a leaf.
+    _edge: "Edge | None"  # None in a leaf.
     _grad: "Tensor | None"
     _origin: "Origin | Tensor | None"  # A tensor, if this is its `data`.
 
@@ -45,29 +45,29 @@ class Cell(Operators):
         if self._trace is not None:
             raise self._trace.leak_error(self._data)
         assert modes.trace is not None
-        return modes.trace.stand_in(self)  # type: ignore[no-any-return]
+        return modes.trace.proxy_of(self)  # type: ignore[no-any-return]
 
     @property
     def spec(self) -> Spec:
         """Internal: the shape, the dtype and the device."""
-        cell = self if self._trace is not None or modes.trace is None else self._live()
-        return cell._data.spec  # type: ignore[no-any-return]
+        live = self if self._trace is not None or modes.trace is None else self._live()
+        return live._data.spec  # type: ignore[no-any-return]
 
     def _values(self, purpose: str) -> Array:
         """The contents, read-only. `purpose` names who asks, for the error that a traced tensor raises."""
-        cell = self._live()
-        return cell._data.numpy() if cell._trace is None else cell._trace.known(cell._data, purpose)
+        live = self._live()
+        return live._data.numpy() if live._trace is None else live._trace.known(live._data, purpose)
 
     def _order(self) -> Order | None:
         """The order of the axes in memory, or None where that is still the compiler's to choose."""
-        cell = self._live()
-        return order_of(cell._data.form.strides) if cell._trace is None else cell._trace.orders.get(cell._data)
+        live = self._live()
+        return order_of(live._data.strided.strides) if live._trace is None else live._trace.orders.get(live._data)
 
     def _laid_out(self, order: Order | None) -> "Tensor":
         """The same values, dense in `order`, in memory that no other library can change."""
         data = self._live()._data
         if order is None or (
-            modes.trace is None and not data.shared and data.form.strides == dense_strides(data.spec.shape, order)
+            modes.trace is None and not data.shared and data.strided.strides == dense_strides(data.spec.shape, order)
         ):
             return self._live()
         return Copy(order)(self._live())

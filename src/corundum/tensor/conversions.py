@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from corundum.ir.dtypes import INTEGER, NARROW, Array, float32
+from corundum.ir.dtypes import HALF_PRECISION, INTEGER, Array, float32
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import order_of
 from corundum.modes import modes, no_grad
 from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.tensor import dlpack
-from corundum.tensor.base import Cell
+from corundum.tensor.base import TensorBase
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 """The revisions of the array API standard that the `corundum` namespace fulfils."""
@@ -40,7 +40,7 @@ _REFLECTED: dict[np.ufunc, str] = {
 }
 
 
-class Conversions(Cell):
+class Conversions(TensorBase):
     __slots__ = ()
 
     def _number(self, purpose: str) -> Any:
@@ -90,7 +90,7 @@ class Conversions(Cell):
         ):
             return dlpack.export(self._values("DLPack").copy("K"), stream, max_version, dl_device)
         with no_grad():
-            private = Copy(order_of(self._live()._data.form.strides))(self)
+            private = Copy(order_of(self._live()._data.strided.strides))(self)
         return dlpack.export_from_gpu(private._data, stream, max_version, dl_device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -133,7 +133,7 @@ class Conversions(Cell):
 
 
 def _in_numpy_dtype(array: Array) -> Array:
-    return array.astype(float32) if array.dtype in NARROW else array
+    return array.astype(float32) if array.dtype in HALF_PRECISION else array
 
 
 def _as_arrays(item: Any) -> Any:

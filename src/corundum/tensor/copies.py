@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 from corundum.backends import backend_for
 from corundum.ir.dtypes import ALL, as_dtype
 from corundum.primitives.shape.views import Transfer
-from corundum.tensor.base import Cell
+from corundum.tensor.base import TensorBase
 
 if TYPE_CHECKING:
     from corundum.tensor.tensor import Tensor
 
 
-class Copies(Cell):
+class Copies(TensorBase):
     __slots__ = ()
 
     def copy(self) -> "Tensor":

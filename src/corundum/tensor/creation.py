@@ -7,7 +7,7 @@ from corundum.ir.dtypes import as_dtype
 from corundum.ir.errors import TraceError
 from corundum.modes import modes
 from corundum.tensor import dlpack
-from corundum.tensor.tensor import Tensor, from_data, new_cell
+from corundum.tensor.tensor import Tensor, from_data, new_tensor
 
 
 def asarray(
@@ -38,7 +38,7 @@ def _borrowed(x: Any, device: str) -> Tensor:
             f"{modes.trace.name} calls from_dlpack on a GPU's array. Do that outside, and pass the tensor."
         )
     backend = gpu_backend(device)
-    return new_cell(backend.borrow(dlpack.view(x, backend.gpu.stream)), None)
+    return new_tensor(backend.borrow(dlpack.view(x, backend.gpu.stream)), None)
 
 
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
@@ -59,7 +59,7 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     if copy or modes.trace is not None:
         return asarray(array, device=device)
     try:
-        return new_cell(backend_for(device or "cpu").from_numpy(array, share=True), None)
+        return new_tensor(backend_for(device or "cpu").from_numpy(array, share=True), None)
     except BufferError:
         if copy is False:
             raise

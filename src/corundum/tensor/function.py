@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from corundum.ir.errors import GradientError
 from corundum.ir.spec import Spec
 from corundum.modes import AutocastMode, modes, no_grad
-from corundum.tensor.autograd.tape import FirstOrder, attach, link_of
-from corundum.tensor.tensor import Tensor, from_number, new_cell, unchanging
+from corundum.tensor.autograd.tape import OnceDifferentiable, attach, edge_of
+from corundum.tensor.tensor import Tensor, from_number, new_tensor, unchanging
 
 
 class Context:
@@ -20,7 +20,7 @@ class Context:
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep the values that these tensors have now, as `saved_tensors`."""
         self.saved_tensors = tuple(
-            None if tensor is None else new_cell(unchanging(tensor._live()._data), modes.trace) for tensor in tensors
+            None if tensor is None else new_tensor(unchanging(tensor._live()._data), modes.trace) for tensor in tensors
         )
 
 
@@ -40,25 +40,25 @@ class Function:
         """Run `forward`, and record `backward` as its gradient."""
         if not hasattr(cls, "forward"):
             raise TypeError(f"{cls.__name__} must define the static method forward(ctx, ...).")
-        cells = [argument._live() if isinstance(argument, Tensor) else None for argument in arguments]
-        links = [link_of(cell) if cell is not None and modes.gradients else None for cell in cells]
-        specs: list[Any] = [None if cell is None else cell.spec for cell in cells]
-        context = Context(tuple(link is not None for link in links))
+        lives = [argument._live() if isinstance(argument, Tensor) else None for argument in arguments]
+        edges = [edge_of(live) if live is not None and modes.gradients else None for live in lives]
+        specs: list[Any] = [None if live is None else live.spec for live in lives]
+        context = Context(tuple(edge is not None for edge in edges))
         with no_grad():
             returned = cls.forward(context, *arguments)
         # New cells, because `forward` may return an argument, or keep its result.
         results = [
-            new_cell(item._live()._data, modes.trace) if isinstance(item, Tensor) else item
+            new_tensor(item._live()._data, modes.trace) if isinstance(item, Tensor) else item
             for item in (returned if isinstance(returned, tuple) else (returned,))
         ]
         if any(context.needs_input_grad):
             tensors = [item for item in results if isinstance(item, Tensor)]
             outputs = [item.spec if isinstance(item, Tensor) else None for item in results]
-            attach(tensors, _Called(links, specs, len(tensors), (cls, context, outputs, modes.autocast)))
+            attach(tensors, _FunctionNode(edges, specs, len(tensors), (cls, context, outputs, modes.autocast)))
         return tuple(results) if isinstance(returned, tuple) else results[0]
 
 
-class _Called(FirstOrder):
+class _FunctionNode(OnceDifferentiable):
     __slots__ = ()
 
     remedy = "The backward of a Function is not taped: write it in tensor operations instead."
@@ -75,14 +75,14 @@ class _Called(FirstOrder):
         with AutocastMode(autocast):  # That of `forward`, whose author knows as little of the dtypes that it chose.
             returned = function.backward(context, *(spec and _own(next(given), spec) for spec in outputs))
         found = returned if isinstance(returned, tuple | list) else (returned,)
-        if len(found) != len(self.links):
+        if len(found) != len(self.edges):
             raise GradientError(
-                f"{name} returned {len(found)} gradients for {len(self.links)} arguments. "
+                f"{name} returned {len(found)} gradients for {len(self.edges)} arguments. "
                 "Return one for each argument of forward, and None where there is none."
             )
         checked: list[Tensor | None] = []
-        for position, (grad, link, spec) in enumerate(zip(found, self.links, self.specs, strict=True)):
-            if grad is None or link is None:
+        for position, (grad, edge, spec) in enumerate(zip(found, self.edges, self.specs, strict=True)):
+            if grad is None or edge is None:
                 checked.append(None)
             elif isinstance(grad, Tensor) and grad.spec == spec:
                 checked.append(grad.detach())

@@ -9,14 +9,14 @@ from corundum.ir.dtypes import is_floating
 from corundum.ir.errors import DeviceError, DTypeError, GradientError, ShapeError
 from corundum.modes import GradientMode, modes
 from corundum.tensor.autograd.engine import propagate
-from corundum.tensor.autograd.tape import Link, link_of, links_behind
-from corundum.tensor.base import UNREAD, Cell, Origin
+from corundum.tensor.autograd.tape import Edge, edge_of, edges_behind
+from corundum.tensor.base import UNREAD, Origin, TensorBase
 
 if TYPE_CHECKING:
     from corundum.tensor.tensor import Tensor
 
 
-class Gradients(Cell):
+class Gradients(TensorBase):
     __slots__ = ()
 
     @property
@@ -26,14 +26,14 @@ class Gradients(Cell):
 
     @requires_grad.setter
     def requires_grad(self, required: bool) -> None:
-        cell = self._live()
-        if required and not is_floating(cell.dtype):
-            raise DTypeError(f"Only floats have gradients, so {cell.spec} cannot require one.")
-        if not required and cell._link is not None:
+        live = self._live()
+        if required and not is_floating(live.dtype):
+            raise DTypeError(f"Only floats have gradients, so {live.spec} cannot require one.")
+        if not required and live._edge is not None:
             raise GradientError("Only a leaf can stop requiring gradients, and this tensor was computed. Detach it.")
-        cell._requires_grad = bool(required)
-        if required and cell._link is None and isinstance(cell._origin, Origin):
-            cell._origin = None  # A leaf of its own from now on, as in x.detach().requires_grad_().
+        live._requires_grad = bool(required)
+        if required and live._edge is None and isinstance(live._origin, Origin):
+            live._origin = None  # A leaf of its own from now on, as in x.detach().requires_grad_().
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Set `requires_grad`, and return this tensor."""
@@ -43,21 +43,21 @@ class Gradients(Cell):
     @property
     def is_leaf(self) -> bool:
         """Whether the tape ends here. Only leaves get a `grad`."""
-        return self._live()._link is None
+        return self._live()._edge is None
 
     @property
     def grad(self) -> "Tensor | None":
         """The sum of the gradients that `backward` has found for this leaf, or None before the first."""
-        cell = self._live()
-        if cell._grad is UNREAD:
-            assert cell._trace is not None
-            cell._grad = cell._trace.read_grad(cell)
-        return cell._grad
+        live = self._live()
+        if live._grad is UNREAD:
+            assert live._trace is not None
+            live._grad = live._trace.read_grad(live)
+        return live._grad
 
     @grad.setter
     def grad(self, grad: "Tensor | None") -> None:
         if grad is not None:
-            if not isinstance(grad, Cell):
+            if not isinstance(grad, TensorBase):
                 raise TypeError(f"grad is a tensor or None, not {type(grad).__name__}.")
             if grad.spec != self.spec:
                 if grad.device != self.spec.device:
@@ -97,7 +97,7 @@ def grad(
     `grad_outputs`, `retain_graph` and `create_graph` are as the arguments of `Tensor.backward`. With `allow_unused`,
     an input that no output was computed from gets None instead of raising an error.
     """
-    results, sources = _cells("outputs", outputs), _cells("inputs", inputs)
+    results, sources = _live_tensors("outputs", outputs), _live_tensors("inputs", inputs)
     weights = grad_outputs if isinstance(grad_outputs, list | tuple) else [grad_outputs]
     if grad_outputs is None:
         weights = [None] * len(results)
@@ -107,48 +107,48 @@ def grad(
     with GradientMode(create_graph):
         seeds = [_seed("grad", *pair, "grad_outputs") for pair in zip(results, weights, strict=True)]
         if modes.trace is not None:
-            modes.trace.require_apart(wanted, links_behind(link for link, _ in seeds))
+            modes.trace.require_apart(wanted, edges_behind(edge for edge, _ in seeds))
         found = propagate(seeds, retain=_retains(retain_graph, create_graph), taped=create_graph, wanted=wanted)
-        for position, link in enumerate(wanted):
-            if link not in found and not allow_unused:
+        for position, edge in enumerate(wanted):
+            if edge not in found and not allow_unused:
                 raise GradientError(
                     f"grad: no output was computed from input {position}, {sources[position].spec}. "
                     "Pass allow_unused=True to get None for it."
                 )
-        return tuple(found[link].copy() if link in found else None for link in wanted)
+        return tuple(found[edge].copy() if edge in found else None for edge in wanted)
 
 
 def _retains(retain_graph: bool | None, create_graph: bool) -> bool:
     return create_graph if retain_graph is None else retain_graph
 
 
-def _cells(name: str, given: Any) -> list["Tensor"]:
-    items = [given] if isinstance(given, Cell) or not np.iterable(given) else list(given)
+def _live_tensors(name: str, given: Any) -> list["Tensor"]:
+    items = [given] if isinstance(given, TensorBase) or not np.iterable(given) else list(given)
     for item in items:
-        if not isinstance(item, Cell):
+        if not isinstance(item, TensorBase):
             raise TypeError(f"The {name} of grad are tensors, not {type(item).__name__}.")
     if not items:
         raise ValueError(f"grad was given no {name}.")
     return [item._live() for item in items]
 
 
-def _wanted(position: int, cell: "Tensor") -> Link:
-    if (link := link_of(cell)) is None:
+def _wanted(position: int, live: "Tensor") -> Edge:
+    if (edge := edge_of(live)) is None:
         raise GradientError(
-            f"grad: input {position}, {cell.spec}, does not require gradients. "
+            f"grad: input {position}, {live.spec}, does not require gradients. "
             "Call requires_grad_() on it before computing the outputs."
         )
-    return link
+    return edge
 
 
-def _seed(who: str, cell: "Tensor", weights: Any, argument: str) -> tuple[Link, "Tensor"]:
-    if (link := link_of(cell)) is None:
+def _seed(who: str, live: "Tensor", weights: Any, argument: str) -> tuple[Edge, "Tensor"]:
+    if (edge := edge_of(live)) is None:
         raise GradientError(
-            f"{who} of {cell.spec}: nothing that it was computed from requires gradients, or no_grad was on."
+            f"{who} of {live.spec}: nothing that it was computed from requires gradients, or no_grad was on."
         )
-    if weights is None and cell.size != 1:
-        raise GradientError(f"{who} of {cell.spec}: reduce it to one element first, or pass `{argument}`.")
-    seed = cell._tensor(np.ones(cell.shape) if weights is None else weights, cell.dtype)._on(cell.device)
-    if seed.shape != cell.shape:
-        raise ShapeError(f"{who} of {cell.spec}: the gradient {seed.spec} must have the same shape.")
-    return link, seed
+    if weights is None and live.size != 1:
+        raise GradientError(f"{who} of {live.spec}: reduce it to one element first, or pass `{argument}`.")
+    seed = live._tensor(np.ones(live.shape) if weights is None else weights, live.dtype)._on(live.device)
+    if seed.shape != live.shape:
+        raise ShapeError(f"{who} of {live.spec}: the gradient {seed.spec} must have the same shape.")
+    return edge, seed

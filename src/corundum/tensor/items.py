@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from corundum.modes import modes
 from corundum.primitives.shape.views import Slice
-from corundum.tensor.base import Cell, Origin
+from corundum.tensor.base import Origin, TensorBase
 from corundum.tensor.indexing import select
 from corundum.tensor.methods import Methods
 from corundum.tensor.torch_hints import unpacks_two
-from corundum.tensor.writes import TEMPORARY_IN_GETITEM, TEMPORARY_IN_SETITEM, Writes, lost_write, written_cell
+from corundum.tensor.writes import TEMPORARY_IN_GETITEM, TEMPORARY_IN_SETITEM, Writes, lost_write, write_target
 from corundum.torch_names import NO_PAIR
 
 if TYPE_CHECKING:
@@ -25,10 +25,10 @@ class Items(Methods, Writes):
     def __getitem__(self, index: Any) -> "Tensor":
         if self._origin is Origin.PAIR and getrefcount(self) == TEMPORARY_IN_GETITEM and _is_half(index):
             raise TypeError(NO_PAIR)
-        cell = self._live()
-        result = cell._untaped_row(index) if type(index) is int else None
+        live = self._live()
+        result = live._untaped_row(index) if type(index) is int else None
         if result is None:
-            result = select(cell, index).read(cell)
+            result = select(live, index).read(live)
         result._origin = self._origin_of_views()
         return result
 
@@ -36,17 +36,17 @@ class Items(Methods, Writes):
         raise AssertionError("a subclass knows parameters")
 
     def __setitem__(self, index: Any, values: Any) -> None:
-        if getrefcount(self) == TEMPORARY_IN_SETITEM and not isinstance(self._origin, Cell):
+        if getrefcount(self) == TEMPORARY_IN_SETITEM and not isinstance(self._origin, TensorBase):
             raise lost_write("x[0][1] = v", "x[0, 1] = v")
-        cell = self._live()
-        target = written_cell(cell)
+        live = self._live()
+        target = write_target(live)
         selection, values = select(target, index), target._tensor(values, target.dtype)._on(target.device)
-        taped = target is cell and modes.gradients and (cell._requires_grad or values.requires_grad)
-        holders = 1 + (target is not cell and cell._data is target._data)
+        taped = target is live and modes.gradients and (live._requires_grad or values.requires_grad)
+        holders = 1 + (target is not live and live._data is target._data)
         owned = modes.trace is None and getrefcount(target._data) == holders + 1 and target._data.exclusive()
-        if owned and not taped and not selection.arrays and values is not cell and target.device == "cpu":
+        if owned and not taped and not selection.arrays and values is not live and target.device == "cpu":
             target._data.assign(Slice(selection.ranges).slices, selection.fitted(values)._live()._data)
-            cell._data = target._data
+            live._data = target._data
         else:
             self._update(lambda old: selection.written(old, values))
 

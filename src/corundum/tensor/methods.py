@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, Self
 
-from corundum.ir.dtypes import as_dtype, bool_, float32, float64, int8, is_floating, working
+from corundum.ir.dtypes import as_dtype, bool_, compute_dtype, float32, float64, int8, is_floating
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.primitives.elementwise.arithmetic import Round, Where
 from corundum.primitives.elementwise.transcendental import Power, Sqrt
@@ -145,7 +145,7 @@ class Methods(Operators):
 
     def _wide(self) -> Self:
         """In a float that holds sums of these elements."""
-        return Operators.astype(self, working(self.dtype) if is_floating(self.dtype) else float64)
+        return Operators.astype(self, compute_dtype(self.dtype) if is_floating(self.dtype) else float64)
 
     def _like_floating(self, wide: Self) -> Self:
         return Operators.astype(wide, self.dtype if is_floating(self.dtype) else float32)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from corundum.backends import gpu_index
-from corundum.ir.dtypes import NARROW, DType, as_dtype, bfloat16, float32, float64, working
+from corundum.ir.dtypes import HALF_PRECISION, DType, as_dtype, bfloat16, compute_dtype, float32, float64
 from corundum.ir.errors import DTypeError
 from corundum.ir.primitive import Precision
 from corundum.modes import AutocastMode, modes
 
-_CONVERTIBLE = frozenset([*NARROW, float32])
+_CONVERTIBLE = frozenset([*HALF_PRECISION, float32])
 
 
 def autocast(device_type: str = "cpu", dtype: Any = None, enabled: bool = True) -> AutocastMode:
@@ -21,7 +21,7 @@ def autocast(device_type: str = "cpu", dtype: Any = None, enabled: bool = True) 
         raise TypeError(f"autocast takes a device first, not {device_type!r:.40}. Write autocast(dtype=...).")
     gpu_index(device_type)
     dtype = bfloat16 if dtype is None else as_dtype(dtype)
-    if enabled and dtype not in NARROW:
+    if enabled and dtype not in HALF_PRECISION:
         raise DTypeError(f"autocast computes in float16 or bfloat16, not {dtype}. To turn it off, pass enabled=False.")
     return AutocastMode(dtype if enabled else None)
 
@@ -38,13 +38,13 @@ def is_converted(*dtypes: DType) -> bool:
 
 def loss_dtype(prediction: DType) -> DType:
     """Under autocast a loss stays float32, as float16 could hold neither a large one nor its scaled gradient."""
-    return prediction if modes.autocast is None else working(prediction)
+    return prediction if modes.autocast is None else compute_dtype(prediction)
 
 
 def converted(precision: Precision, narrow: DType, operands: Sequence[Any]) -> Sequence[Any]:
     """The operands as a primitive of this precision takes them under autocast."""
     if precision is Precision.WIDE:
-        return [x.astype(working(x.dtype)) for x in operands]
+        return [x.astype(compute_dtype(x.dtype)) for x in operands]
     if any(x.dtype == float64 for x in operands):
         return operands
     return [

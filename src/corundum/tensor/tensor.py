@@ -13,13 +13,13 @@ from corundum.backends import backend_for
 from corundum.ir.dtypes import Array, DType, Number, is_floating, promote
 from corundum.ir.errors import DeviceError, DTypeError
 from corundum.ir.graph import constant
-from corundum.ir.primitive import Keeps, Kind, Precision, Primitive
+from corundum.ir.primitive import Kind, Precision, Primitive, Saves
 from corundum.ir.spec import Order, Spec, inverse_order, order_of
 from corundum.modes import Tracer, modes
 from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.primitives.shape.indexing import Concat
 from corundum.tensor.autograd import nans
-from corundum.tensor.autograd.tape import Record, attach, link_of, own_link
+from corundum.tensor.autograd.tape import GradNode, attach, edge_of, own_edge
 from corundum.tensor.base import Origin
 from corundum.tensor.constants import as_array, number_array, number_storage
 from corundum.tensor.conversions import Conversions
@@ -27,19 +27,19 @@ from corundum.tensor.copies import Copies
 from corundum.tensor.gradients import Gradients
 from corundum.tensor.items import Items
 from corundum.tensor.precision import converted
-from corundum.tensor.torch_hints import correcting_habits
+from corundum.tensor.torch_hints import with_torch_hints
 from corundum.tensor.writes import (
     TEMPORARY_IN_GETTER,
     TEMPORARY_IN_METHOD,
     TEMPORARY_IN_SETTER,
     lost_overwrite,
-    written_cell,
+    write_target,
 )
 
 _VIEW = Kind.VIEW  # Looking up an enum's member is slow.
 
 
-@correcting_habits
+@with_torch_hints
 class Tensor(Items, Copies, Gradients, Conversions):
     """An array that can carry gradients. It is a value: a write changes this tensor, and none made from it earlier.
 
@@ -50,7 +50,7 @@ class Tensor(Items, Copies, Gradients, Conversions):
 
     def __init__(self, data: Any, *, requires_grad: bool = False) -> None:
         self._data, self._trace = from_data(data)._live()._data, modes.trace
-        self._requires_grad, self._link, self._grad, self._origin = False, None, None, None
+        self._requires_grad, self._edge, self._grad, self._origin = False, None, None, None
         self.requires_grad = requires_grad
 
     def _apply(self, primitive: Primitive, operands: Sequence[Any]) -> Sequence[Any]:
@@ -58,13 +58,13 @@ class Tensor(Items, Copies, Gradients, Conversions):
         if modes.autocast is not None and primitive.precision is not Precision.GIVEN:
             operands = converted(primitive.precision, modes.autocast, operands)
         trace, required = modes.trace, False
-        cells, inputs, specs = [], [], []
+        lives, inputs, specs = [], [], []
         for operand in operands:
-            cell = operand if operand._trace is trace else operand._live()
-            cells.append(cell)
-            inputs.append(cell._data)
-            specs.append(cell._data.spec)
-            required = required or cell._requires_grad
+            live = operand if operand._trace is trace else operand._live()
+            lives.append(live)
+            inputs.append(live._data)
+            specs.append(live._data.spec)
+            required = required or live._requires_grad
         outputs: Sequence[Any]
         try:
             if trace is None:
@@ -80,9 +80,9 @@ class Tensor(Items, Copies, Gradients, Conversions):
             return self._apply(primitive, together)
         origin, results = operands[0]._origin_of_views() if primitive.kind is _VIEW else None, []
         for data in outputs:
-            results.append(new_cell(data, trace, origin))  # noqa: PERF401
+            results.append(new_tensor(data, trace, origin))  # noqa: PERF401
         if required and modes.gradients:
-            attach(results, _Applied(primitive, list(map(link_of, cells)), specs, inputs, outputs))
+            attach(results, _PrimitiveNode(primitive, list(map(edge_of, lives)), specs, inputs, outputs))
         return results
 
     def _constant(self, number: Number, dtype: DType) -> Any:
@@ -107,10 +107,10 @@ class Tensor(Items, Copies, Gradients, Conversions):
         return super()._promoted(other, floating=floating)
 
     def _alias(self) -> Any:
-        cell = self._live()
-        alias = new_cell(cell._data, cell._trace, Origin.VIEW)
-        if modes.gradients and cell._requires_grad:
-            alias._requires_grad, alias._link = True, own_link(cell)
+        live = self._live()
+        alias = new_tensor(live._data, live._trace, Origin.VIEW)
+        if modes.gradients and live._requires_grad:
+            alias._requires_grad, alias._edge = True, own_edge(live)
         return alias
 
     def _untaped_row(self, position: int) -> "Tensor | None":
@@ -118,11 +118,11 @@ class Tensor(Items, Copies, Gradients, Conversions):
         shape, _, device = self._data.spec
         if self._trace is not None or self._requires_grad or device != "cpu":
             return None
-        return new_cell(self._data.row(position), None) if shape and -shape[0] <= position < shape[0] else None
+        return new_tensor(self._data.row(position), None) if shape and -shape[0] <= position < shape[0] else None
 
     def _origin_of_views(self) -> Origin:
-        cell = self._live()
-        trained = type(self) is not Tensor or (cell._requires_grad and cell._link is None)
+        live = self._live()
+        trained = type(self) is not Tensor or (live._requires_grad and live._edge is None)
         return (
             Origin.PART if trained or self._origin is Origin.PART or isinstance(self._origin, Tensor) else Origin.VIEW
         )
@@ -130,16 +130,16 @@ class Tensor(Items, Copies, Gradients, Conversions):
     def detach(self) -> "Tensor":
         """The same values, with no way back for gradients."""
         forgotten = getrefcount(self) == TEMPORARY_IN_METHOD and self._origin is None  # No write can be meant for it.
-        return new_cell(self._live()._data, modes.trace, Origin.VIEW if forgotten else self._origin_of_views())
+        return new_tensor(self._live()._data, modes.trace, Origin.VIEW if forgotten else self._origin_of_views())
 
     @property
     def data(self) -> "Tensor":
         """The values without the tape. Writing to it, or assigning to it, changes this tensor."""
         temporary = getrefcount(self) == TEMPORARY_IN_GETTER
-        cell = self._live()
+        live = self._live()
         if self._stands_for_another(temporary):  # As in p[0].data.zero_(), which is as lost as p[0].zero_().
-            return new_cell(cell._data, cell._trace, self._origin)
-        return new_cell(cell._data, cell._trace, cell._origin if isinstance(cell._origin, Tensor) else cell)
+            return new_tensor(live._data, live._trace, self._origin)
+        return new_tensor(live._data, live._trace, live._origin if isinstance(live._origin, Tensor) else live)
 
     @data.setter
     def data(self, data: Any) -> None:
@@ -147,10 +147,10 @@ class Tensor(Items, Copies, Gradients, Conversions):
         temporary = getrefcount(self) - (isinstance(data, Tensor) and data._origin is self) == TEMPORARY_IN_SETTER
         if temporary and self._stands_for_another(temporary):
             raise lost_overwrite()
-        cell, new = self._live(), self._tensor(data)._live()
-        if cell._requires_grad and not is_floating(new.dtype):
+        live, new = self._live(), self._tensor(data)._live()
+        if live._requires_grad and not is_floating(new.dtype):
             raise DTypeError(f"Only floats have gradients, so {new.spec} cannot be the data of one that requires them.")
-        written_cell(cell)._data = cell._data = new._data
+        write_target(live)._data = live._data = new._data
 
     def __reduce__(self) -> tuple[Any, ...]:
         values = self._values("Pickling or deepcopy")
@@ -181,17 +181,17 @@ def _brought_together(operands: Sequence[Tensor]) -> list[Tensor] | None:
     return [operand._on(*devices) for operand in operands]
 
 
-def new_cell(data: Any, trace: Tracer | None, origin: "Origin | Tensor | None" = None) -> Tensor:
-    cell = object.__new__(Tensor)
-    cell._data, cell._trace, cell._origin = data, trace, origin
-    cell._requires_grad, cell._link, cell._grad = False, None, None
-    return cell
+def new_tensor(data: Any, trace: Tracer | None, origin: "Origin | Tensor | None" = None) -> Tensor:
+    live = object.__new__(Tensor)
+    live._data, live._trace, live._origin = data, trace, origin
+    live._requires_grad, live._edge, live._grad = False, None, None
+    return live
 
 
 def from_number(number: Number, dtype: DType, device: str = "cpu") -> Tensor:
     if modes.trace is None:
-        return new_cell(number_storage(number, dtype, device), None)
-    return new_cell(constant(number_array(number, dtype), device), modes.trace)
+        return new_tensor(number_storage(number, dtype, device), None)
+    return new_tensor(constant(number_array(number, dtype), device), modes.trace)
 
 
 def from_data(data: Any, dtype: DType | None = None, device: str = "cpu") -> Tensor:
@@ -204,8 +204,8 @@ def from_data(data: Any, dtype: DType | None = None, device: str = "cpu") -> Ten
         return _stacked([from_data(part, dtype, device) for part in data])
     array, backend = as_array(data, dtype), backend_for(device)
     if modes.trace is None:
-        return new_cell(backend.from_numpy(array), None)
-    return new_cell(modes.trace.bake(array, data, backend.device), modes.trace)
+        return new_tensor(backend.from_numpy(array), None)
+    return new_tensor(modes.trace.capture_array(array, data, backend.device), modes.trace)
 
 
 def _holds_tensors(data: Any) -> bool:
@@ -223,34 +223,34 @@ def unchanging(data: Any) -> Any:
     """`data` for the tape to keep. Another library may refill its memory before `backward`, so that is copied."""
     if modes.trace is not None or not data.shared:
         return data
-    return backend_for(data.spec.device).evaluate(Copy(order_of(data.form.strides)), [data], [data.spec])[0]
+    return backend_for(data.spec.device).evaluate(Copy(order_of(data.strided.strides)), [data], [data.spec])[0]
 
 
-_INPUTS_KEPT, _OUTPUTS_KEPT = (Keeps.INPUTS, Keeps.BOTH), (Keeps.OUTPUTS, Keeps.BOTH)  # Quicker than a flag's `in`.
+_INPUTS_KEPT, _OUTPUTS_KEPT = (Saves.INPUTS, Saves.BOTH), (Saves.OUTPUTS, Saves.BOTH)  # Quicker than a flag's `in`.
 
 
 @dataclass(slots=True)
-class _Unkept:
+class _Unsaved:
     """In place of a value of which a gradient rule reads only the spec."""
 
     spec: Spec
 
 
-class _Applied(Record):
+class _PrimitiveNode(GradNode):
     """A primitive on the tape. It saves values, not cells, so later writes do not change its gradient."""
 
     __slots__ = ()
 
     def __init__(
-        self, primitive: Primitive, links: Sequence[Any], specs: list[Spec], inputs: list[Any], outputs: Sequence[Any]
+        self, primitive: Primitive, edges: Sequence[Any], specs: list[Spec], inputs: list[Any], outputs: Sequence[Any]
     ) -> None:
-        keeps = primitive.keeps
+        saves = primitive.saves
         saved = (
             primitive,
-            list(map(unchanging, inputs)) if keeps in _INPUTS_KEPT else list(map(_Unkept, specs)),
-            outputs if keeps in _OUTPUTS_KEPT else [_Unkept(data.spec) for data in outputs],
+            list(map(unchanging, inputs)) if saves in _INPUTS_KEPT else list(map(_Unsaved, specs)),
+            outputs if saves in _OUTPUTS_KEPT else [_Unsaved(data.spec) for data in outputs],
         )
-        super().__init__(links, specs, len(outputs), saved)
+        super().__init__(edges, specs, len(outputs), saved)
 
     @property
     def name(self) -> str:
@@ -259,13 +259,13 @@ class _Applied(Record):
     def gradients(self, grads: Sequence[Tensor | None]) -> Sequence[Any]:
         primitive, inputs, outputs = self.saved
         traces = repeat(modes.trace)
-        operands, results = list(map(new_cell, inputs, traces)), list(map(new_cell, outputs, traces))
+        operands, results = list(map(new_tensor, inputs, traces)), list(map(new_tensor, outputs, traces))
         rule = primitive.gradient
         if modes.gradients:  # The saved values take their old places on the tape.
             rule = primitive.taped_gradient
             attach(results, self)
-            for operand, link in zip(operands, self.links, strict=True):
-                operand._requires_grad, operand._link = link is not None, link
+            for operand, edge in zip(operands, self.edges, strict=True):
+                operand._requires_grad, operand._edge = edge is not None, edge
         if len(results) == 1:
             return rule(grads[0], results[0], *operands)  # type: ignore[no-any-return]
         return rule(tuple(grads), tuple(results), *operands)  # type: ignore[no-any-return]

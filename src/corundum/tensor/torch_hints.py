@@ -7,7 +7,7 @@ from functools import wraps
 from types import FrameType, FunctionType, ModuleType
 from typing import Any, NoReturn, TypeVar
 
-from corundum.tensor.base import Cell, Origin
+from corundum.tensor.base import Origin, TensorBase
 from corundum.torch_names import advice, explaining, methods
 
 C = TypeVar("C", bound=type)
@@ -48,7 +48,7 @@ class _Absent:
 
 def _marking_pairs(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
-    def marking(self: Cell, /, *args: Any, **kwargs: Any) -> Any:
+    def marking(self: TensorBase, /, *args: Any, **kwargs: Any) -> Any:
         result = method(self, *args, **kwargs)
         # PyTorch gives a pair only for one axis. Our own functions pass the axis on by position, and mean NumPy's.
         if args and type(args[0]) is int and not sys._getframe(1).f_globals.get("__name__", "").startswith("corundum."):
@@ -58,7 +58,7 @@ def _marking_pairs(method: Callable[..., Any]) -> Callable[..., Any]:
     return marking
 
 
-def correcting_habits(kind: C) -> C:
+def with_torch_hints(kind: C) -> C:
     present = {name: value for base in reversed(kind.__mro__) for name, value in vars(base).items()}
     for name, method in present.items():
         public = isinstance(method, FunctionType) and not name.startswith("_")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 from corundum.ir.dtypes import DType, bool_, is_floating
 from corundum.ir.errors import DTypeError, GradientError, ShapeError
 from corundum.modes import modes, no_grad
-from corundum.tensor.autograd.tape import own_link
-from corundum.tensor.base import UNREAD, Cell, Origin
+from corundum.tensor.autograd.tape import own_edge
+from corundum.tensor.base import UNREAD, Origin, TensorBase
 
 if TYPE_CHECKING:
     from corundum.tensor.tensor import Tensor
@@ -26,14 +26,14 @@ def lost_overwrite() -> ValueError:
     )
 
 
-def written_cell(cell: "Tensor") -> "Tensor":
-    """The cell that a write to `cell` is meant for."""
-    if cell._origin is UNREAD:
-        assert cell._trace is not None
-        cell._origin = cell._trace.read_origin(cell)
-    if cell._origin is Origin.ROW:
+def write_target(live: "Tensor") -> "Tensor":
+    """The cell that a write to `live` is meant for."""
+    if live._origin is UNREAD:
+        assert live._trace is not None
+        live._origin = live._trace.read_origin(live)
+    if live._origin is Origin.ROW:
         raise lost_write("a write to `row` in `for row in x`", "x[i] = v, or row = row.copy() first")
-    return written_cell(cell._origin._live()) if isinstance(cell._origin, Cell) else cell
+    return write_target(live._origin._live()) if isinstance(live._origin, TensorBase) else live
 
 
 class _Probe:
@@ -89,25 +89,25 @@ def _kind(dtype: DType) -> int:
     return 0 if dtype == bool_ else 2 if is_floating(dtype) else 1
 
 
-class Writes(Cell):
+class Writes(TensorBase):
     __slots__ = ()
 
     def _update(self, change: Callable[["Tensor"], "Tensor"]) -> Self:
         """Replace the contents by `change(contents)`, which has the same spec, and keep the layout."""
-        cell = self._live()
-        target = written_cell(cell)
-        if target is not cell:
+        live = self._live()
+        target = write_target(live)
+        if target is not live:
             with no_grad():
-                cell._data = target._update(change)._live()._data
+                live._data = target._update(change)._live()._data
             return self
-        if modes.gradients and cell._requires_grad and cell._link is None:
+        if modes.gradients and live._requires_grad and live._edge is None:
             raise GradientError("A leaf that requires gradients can be written only under no_grad, or through .data.")
-        new = change(cell)._on(cell.device)._live()
-        if cell._trace is None:  # A blueprint keeps the layouts of the inputs that it replaces.
-            new = new._laid_out(cell._order())
-        cell._data = new._data
+        new = change(live)._on(live.device)._live()
+        if live._trace is None:  # A blueprint keeps the layouts of the inputs that it replaces.
+            new = new._laid_out(live._order())
+        live._data = new._data
         if modes.gradients:
-            cell._requires_grad, cell._link = new._requires_grad, own_link(new)
+            live._requires_grad, live._edge = new._requires_grad, own_edge(new)
         return self
 
     def copy_(self, source: Any) -> Self:

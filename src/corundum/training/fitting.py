@@ -13,7 +13,7 @@ from typing import Any, TextIO
 
 from corundum import nn, optim
 from corundum.checks import between, count
-from corundum.ir.dtypes import NARROW, DType, as_dtype, float32
+from corundum.ir.dtypes import HALF_PRECISION, DType, as_dtype, float32
 from corundum.ir.errors import RankError
 from corundum.models.predictor import Predictor, new_predictor, save_predictor
 from corundum.optim.lr_scheduler import LRScheduler
@@ -129,7 +129,7 @@ def fit(
 
 def _narrow(precision: Any) -> DType | None:
     dtype = as_dtype(precision)
-    if dtype != float32 and dtype not in NARROW:
+    if dtype != float32 and dtype not in HALF_PRECISION:
         raise ValueError(f"fit: precision is float32, bfloat16 or float16, not {dtype}.")
     return None if dtype == float32 else dtype
 

@@ -17,7 +17,7 @@ from corundum.distributed.replicas import (
     spread_random_streams,
 )
 from corundum.ir.dtypes import Array
-from corundum.primitives.collectives import SumOverRanks
+from corundum.primitives.collectives import AllReduce
 from corundum.tensor import Tensor
 
 R = TypeVar("R")
@@ -57,7 +57,7 @@ class Ranks:
             copy_from_leader(channel, saved_buffers(model))
 
     def sum(self, values: Array) -> Array:
-        return SumOverRanks(current_channel(), "the metrics").reference(values.ravel()).reshape(values.shape)
+        return AllReduce(current_channel(), "the metrics").reference(values.ravel()).reshape(values.shape)
 
     def agree(self, flags: int) -> int:
         """The bits that any rank has set."""

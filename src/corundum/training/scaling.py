@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from corundum.checks import between
-from corundum.ir.dtypes import float32, int64, working
+from corundum.ir.dtypes import compute_dtype, float32, int64
 from corundum.jit import compile
 from corundum.jit.batches import with_gradients
 from corundum.jit.conditional import only_if
@@ -78,7 +78,7 @@ class GradScaler:
             return type(outputs)(map(self.scale, outputs))
         if not isinstance(outputs, Tensor):
             raise TypeError(f"GradScaler.scale takes a tensor, or a list or a tuple, not a {type(outputs).__name__}.")
-        return outputs.astype(working(outputs.dtype)) * self._scale if self._enabled else outputs
+        return outputs.astype(compute_dtype(outputs.dtype)) * self._scale if self._enabled else outputs
 
     @no_grad()
     def unscale_(self, optimizer: Optimizer) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from corundum import nn
-from corundum.ir.dtypes import Array, DType, float16, float64, int64, is_floating, working
+from corundum.ir.dtypes import Array, DType, compute_dtype, float16, float64, int64, is_floating
 from corundum.ir.errors import ShapeError
 from corundum.jit import compile
 from corundum.nn.functional import cross_entropy, mse_loss
@@ -98,7 +98,7 @@ class Steps:
             outputs = self.model(*inputs)
             own = None if self.loss is None else _scalar(self.loss(outputs, targets))
         if isinstance(outputs, Tensor):
-            outputs = outputs.astype(working(outputs.dtype))
+            outputs = outputs.astype(compute_dtype(outputs.dtype))
             if (scores := _scores(outputs, targets)) is not None:
                 classes, labels = scores.shape[-1], targets.astype(int64).reshape(scores.shape[:-1])
                 loss = cross_entropy(scores.reshape((-1, classes)), labels.reshape((-1,))) if own is None else own

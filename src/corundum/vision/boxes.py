@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from corundum.checks import count, require_choice
-from corundum.ir.dtypes import INTEGER, int64, working
+from corundum.ir.dtypes import INTEGER, compute_dtype, int64
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.nn.arguments import promoted, require_floating, require_shape, require_tensor
 from corundum.ops import concat, exp, log, maximum, minimum, where
@@ -52,7 +52,7 @@ def box_iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     require_tensor("box_iou", boxes2)
     if min(boxes1.ndim, boxes2.ndim) < 2:
         raise ShapeError(f"box_iou takes two lists of boxes, not {boxes1.spec} and {boxes2.spec}.")
-    rows, columns = (x.astype(working(x.dtype)) for x in (boxes1[..., :, None, :], boxes2[..., None, :, :]))
+    rows, columns = (x.astype(compute_dtype(x.dtype)) for x in (boxes1[..., :, None, :], boxes2[..., None, :, :]))
     (low1, high1), (low2, high2) = _halves("box_iou", rows), _halves("box_iou", columns)
     width, height = (minimum(high1[..., i], high2[..., i]) - maximum(low1[..., i], low2[..., i]) for i in range(2))
     shared = width.clip(0) * height.clip(0)

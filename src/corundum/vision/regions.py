@@ -9,7 +9,7 @@ from functools import reduce
 from operator import add
 from typing import TypeAlias
 
-from corundum.ir.dtypes import int64, working
+from corundum.ir.dtypes import compute_dtype, int64
 from corundum.ir.errors import ShapeError
 from corundum.nn.arguments import Sizes, per_axis, require_floating, require_tensor
 from corundum.nn.functional.padding import pad
@@ -71,7 +71,7 @@ def _regions(who: str, x: Tensor, boxes: Boxes, output_size: Sizes, scale: float
         )
     down, across = per_axis(who, "output_size", output_size, 2)
     images = CheckIndices(len(x))(boxes[:, 0].detach().astype(int64))
-    corners = boxes[:, 1:].detach().astype(working(x.dtype)) * scale
+    corners = boxes[:, 1:].detach().astype(compute_dtype(x.dtype)) * scale
     left, top, right, bottom = (corners[:, edge] for edge in range(4))
     return images, _Axis(top, bottom, down, x.shape[2]), _Axis(left, right, across, x.shape[3])
 

@@ -8,9 +8,9 @@ import pytest
 from corundum.backends.codegen import llvm
 from corundum.backends.codegen.kernel import generate
 from corundum.backends.cpu.backend import CpuBackend
-from corundum.backends.cpu.kernels.gemm.microkernel import Tile
+from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
 from corundum.backends.cpu.runtime.pool import Driver, Worker
-from corundum.compiler.plan import Place
+from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import bfloat16, float16, float32, float64, int64, uint8, uint64
 from corundum.primitives.elementwise.transcendental import Erf, Tanh
 from corundum.primitives.linalg.matmul import MatMul
@@ -26,7 +26,7 @@ MULTIPLY = [r"vfmadd\w+.*ymm", r"vfmadd\w+.*zmm", r"fmla\s+v\d+\.4s", r"mulps"]
 
 def test_features_decide_the_target():
     assert NAMES == ["AVX2", "AVX-512", "NEON", "plain"]
-    assert [(tile.rows, tile.columns) for tile in (Tile.for_columns(t, float32, 768) for t in TARGETS)] == [
+    assert [(tile.rows, tile.columns) for tile in (Microkernel.for_columns(t, float32, 768) for t in TARGETS)] == [
         (6, 16),
         (8, 32),
         (8, 12),
@@ -72,7 +72,7 @@ def test_every_family_of_kernels_compiles(target):
 
     arrays = normal(8, 64, 12, 12), normal(64, 64, 3, 3), normal(64, 1, 3, 3), normal(20, 64, 1, 1)
     launches = [step.launch for step in planned(network, *arrays, backend=CpuBackend(target))[0]._plan.steps]
-    routines = {item for launch in launches for item in launch.flat() if not isinstance(item, Place | int)}
+    routines = {item for launch in launches for item in launch.flat() if not isinstance(item, BufferView | int)}
     for code in {Worker(), Driver(), *routines, *(launch.entry for launch in launches)}:
         machine_code = llvm.object_code(generate(code, target), target)
         assert int.from_bytes(machine_code[18:20], "little") == (183 if target.is_arm else 62)  # ELF's machine field.

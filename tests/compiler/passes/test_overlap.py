@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from corundum.primitives.collectives import SumOverRanks
+from corundum.primitives.collectives import AllReduce
 from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.shape.indexing import CheckIndices, Concat
@@ -40,7 +40,7 @@ def ranks():
 
 
 def total(ranks, x, label="sum"):
-    return SumOverRanks(ranks, label)(x.reshape((-1,))).reshape(x.shape)
+    return AllReduce(ranks, label)(x.reshape((-1,))).reshape(x.shape)
 
 
 def run(function, *arrays):
@@ -119,7 +119,7 @@ def training(ranks, label):
 def test_phases_run_in_order_whatever_the_order_of_the_code(ranks):
     blueprint, inputs = training(ranks, 2)
     assert labels(blueprint) == ["check_indices", "multiply", "begin sum", "finish sums", "subtract"]
-    new, _ = blueprint.run(inputs, owned=[0])
+    new, _ = blueprint.run(inputs, donated=[0])
     assert new is inputs[0]
     assert new.numpy().tolist() == [-2] * 9
 
@@ -127,7 +127,7 @@ def test_phases_run_in_order_whatever_the_order_of_the_code(ranks):
 def test_a_failed_check_leaves_state_whole_and_is_told_to_the_others(ranks):
     blueprint, inputs = training(ranks, 3)
     with pytest.raises(IndexError, match="Class label 3"):
-        blueprint.run(inputs, owned=[0])
+        blueprint.run(inputs, donated=[0])
     assert (inputs[0].numpy().tolist(), ranks.calls) == ([1] * 9, [IndexError])
 
 

@@ -101,7 +101,7 @@ def test_stable_weights_are_folded_and_packed_once_and_again_when_they_change():
         return Relu()(Standardize(1e-5)(Convolution(window((3, 3), stride=2), 1)(x, filters) + shift, *statistics))
 
     arrays = [IMAGE, FILTERS, *PER_CHANNEL]
-    blueprint, inputs = planned(inference, *arrays, stable=range(1, 7))
+    blueprint, inputs = planned(inference, *arrays, frozen=range(1, 7))
     assert (blueprint.kernels, labels(blueprint)[-1]) == (1, "convolution + add + relu")
     assert_close(blueprint.run(inputs)[0].numpy(), referenced(inference, *arrays)[0])
     with mock.patch.object(blueprint._executable, "_launch", wraps=blueprint._executable._launch) as launch:
@@ -119,7 +119,7 @@ def test_the_arena_of_a_deep_network_holds_two_activations():
             x = Relu()(MatMul()(x, weight))
         return x
 
-    blueprint, _ = planned(deep, normal(4000, 16), normal(16, 16), stable=[1])
+    blueprint, _ = planned(deep, normal(4000, 16), normal(16, 16), frozen=[1])
     assert blueprint.arena_bytes == 2 * 4000 * 16 * 4
 
 
@@ -189,7 +189,7 @@ def test_state_is_overwritten_only_where_that_is_safe(update, owned):
     outputs = blueprint.run(inputs, owned)
     for actual, expected in zip(outputs, referenced(update, *arrays), strict=True):
         assert_close(actual.numpy(), expected)
-    assert [storage.form for storage in outputs[:2]] == [storage.form for storage in inputs]
+    assert [storage.strided for storage in outputs[:2]] == [storage.strided for storage in inputs]
     assert owned or all(np.array_equal(storage.numpy(), array) for storage, array in zip(inputs, arrays, strict=True))
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import corundum as cr
 from compiler.random_graphs.reference import Reference
 from compiler.random_graphs.script import execute
-from corundum.ir.dtypes import ALL, FLOATING, NARROW, float32, float64, is_floating
+from corundum.ir.dtypes import ALL, FLOATING, HALF_PRECISION, float32, float64, is_floating
 
 NDIMS = (0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5)
 LENGTHS = (1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 16, 17, 33)
@@ -70,7 +70,9 @@ class Draft(random.Random):
         self.large, self.empty, self.extreme = self.chance(0.1), self.chance(0.06), self.chance(0.12)
         self.learns = self.chance(0.35)
         dtypes = FLOATING if self.learns else ALL
-        self.dtype = self.choice([float32, float32, float32, float64, self.choice(NARROW), *self.sample(dtypes, 2)])
+        self.dtype = self.choice(
+            [float32, float32, float32, float64, self.choice(HALF_PRECISION), *self.sample(dtypes, 2)]
+        )
         self.autocast = self.dtype == float32 and self.chance(0.06)
         self.inputs, self.variables, self.lines, self.written = [], [], [], []
         self.backend = _Bounded()

@@ -46,7 +46,7 @@ def _fenced(storage, fences):
     copy = np.ndarray(array.shape, array.dtype, block, -sum(min(reach, 0) for reach in reaches), array.strides)
     copy[...] = array
     fenced = CpuStorage(copy, storage.spec)
-    fenced.address, fenced.form = memory.address_of(copy), storage.form
+    fenced.address, fenced.strided = memory.address_of(copy), storage.strided
     return fenced
 
 

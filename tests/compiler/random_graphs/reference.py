@@ -4,7 +4,7 @@ import numpy as np
 
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.runtime.storage import CpuStorage
-from corundum.ir.dtypes import float64, is_floating, working
+from corundum.ir.dtypes import compute_dtype, float64, is_floating
 from corundum.ir.primitive import Kind
 from corundum.ir.spec import Spec
 from corundum.primitives.elementwise.arithmetic import Clamp, Maximum, Minimum, Relu
@@ -94,7 +94,7 @@ class Perturbed(Reference):
     def _flushed(self, array, margin=1):
         if self.sign < 0 or not is_floating(array.dtype):
             return array
-        wide = array.astype(working(array.dtype))
+        wide = array.astype(compute_dtype(array.dtype))
         tiny = np.abs(wide) < margin * np.finfo(wide.dtype).tiny
         return np.where(tiny, np.copysign(0, wide), wide).astype(array.dtype)
 
@@ -116,7 +116,9 @@ class Perturbed(Reference):
         return [self._flushed(array, UNDERFLOW if inexact else 1) for array in results]
 
     def _inexactly(self, primitive, arrays, specs):
-        dtype = primitive.accumulator(specs[0].dtype) if primitive.kind is Kind.REDUCTION else working(specs[0].dtype)
+        dtype = (
+            primitive.accumulator(specs[0].dtype) if primitive.kind is Kind.REDUCTION else compute_dtype(specs[0].dtype)
+        )
         error = (ROUNDINGS + _terms(primitive, arrays, specs) ** 0.5) * np.finfo(dtype).eps
         wide = [spec.with_dtype(float64) if is_floating(spec.dtype) else spec for spec in specs]
         results = primitive.compute([self._shaken(array, error) for array in arrays], wide)

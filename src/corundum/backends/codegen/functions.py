@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from corundum.backends.codegen.value import Value, join
+from corundum.backends.codegen.value import Register, join
 from corundum.ir.dtypes import float32, float64, int32, int64, uint32, uint64
 
 # ln 2 in two parts, the first so short that its product with any exponent is exact.
@@ -20,7 +20,7 @@ _LARGEST_SQUARE = (2 * (math.sqrt(2) - 1) / (math.sqrt(2) + 1)) ** 2  # Of the l
 
 
 class _Format:
-    def __init__(self, x: Value) -> None:
+    def __init__(self, x: Register) -> None:
         self.single = x.dtype == float32
         self.integer = int32 if self.single else int64
         self.unsigned = uint32 if self.single else uint64
@@ -31,7 +31,7 @@ class _Format:
         return int(np.asarray(number, np.float32 if self.single else np.float64).view(self.integer))
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     """Lowest power first."""
     total = x.multiply_add(coefficients[-1], coefficients[-2])
     for coefficient in coefficients[-3::-1]:
@@ -39,53 +39,53 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _paired(x: Value, coefficients: Sequence[float]) -> Value:
+def _paired(x: Register, coefficients: Sequence[float]) -> Register:
     """`_polynomial` in two chains half as long, for functions that would otherwise wait more than they compute."""
     square = x * x
     return _polynomial(square, coefficients[1::2]).multiply_add(x, _polynomial(square, coefficients[::2]))
 
 
-def _split_exponential(x: Value) -> tuple[Value, Value]:
+def _split_exponential(x: Register) -> tuple[Register, Register]:
     """`n` and `p` such that `exp(x) = 2**n * (1 + p)`, with `p` accurate however small it is."""
-    form = _Format(x)
-    shifter = 1.5 * 2.0**form.fraction_bits  # Adding it rounds to an integer, which the low bits then hold.
+    strided = _Format(x)
+    shifter = 1.5 * 2.0**strided.fraction_bits  # Adding it rounds to an integer, which the low bits then hold.
     shifted = x.multiply_add(1 / math.log(2), shifter)
     n = shifted - shifter
     rest = n.multiply_add(-_LN2_LOW, n.multiply_add(-_LN2_HIGH, x))
-    series = _polynomial(rest, [1 / math.factorial(power) for power in range(2, 8 if form.single else 14)])
-    return shifted.bits_as(form.integer) - form.bits(shifter), series.multiply_add(rest * rest, rest)
+    series = _polynomial(rest, [1 / math.factorial(power) for power in range(2, 8 if strided.single else 14)])
+    return shifted.bits_as(strided.integer) - strided.bits(shifter), series.multiply_add(rest * rest, rest)
 
 
-def _power_of_two(n: Value, like: Value) -> Any:
-    form = _Format(like)
-    return ((n + form.bias) << form.fraction_bits).bits_as(like.dtype)
+def _power_of_two(n: Register, like: Register) -> Any:
+    strided = _Format(like)
+    return ((n + strided.bias) << strided.fraction_bits).bits_as(like.dtype)
 
 
-def _exp(x: Value) -> Any:
+def _exp(x: Register) -> Any:
     limit = (_Format(x).bias + 30) * math.log(2)
     n, p = _split_exponential(x.minimum(limit).maximum(-limit))
     # Two factors, so that overflow and underflow happen in the product and not in the exponent's bits.
     return (p + 1) * _power_of_two(n >> 1, x) * _power_of_two(n - (n >> 1), x)
 
 
-def decay(x: Value) -> Value:
+def decay(x: Register) -> Register:
     """`exp` for arguments that are not positive, which is cheaper. Minus infinity gives exactly zero."""
     n, p = _split_exponential(x.maximum(-_Format(x).bias * math.log(2)))
     scale = _power_of_two(n, x)
     return p.multiply_add(scale, scale)
 
 
-def _moderate_expm1(x: Value) -> Value:
+def _moderate_expm1(x: Register) -> Register:
     n, p = _split_exponential(x)
     scale = _power_of_two(n, x)
     return p.multiply_add(scale, scale - 1)
 
 
-def _expm1(x: Value) -> Any:
+def _expm1(x: Register) -> Any:
     return (x > 40).select(_exp(x), _moderate_expm1(x.minimum(40).maximum(-40)).intrinsic("copysign", x))
 
 
-def _tanh(x: Value) -> Any:
+def _tanh(x: Register) -> Any:
     grown = _moderate_expm1((abs(x) * 2).minimum(40))
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
@@ -95,36 +95,38 @@ def _atanh_tail(square: float) -> float:
     return math.fsum(square**power / (4 ** (power + 1) * (2 * power + 3)) for power in range(16))
 
 
-def split_logarithm(x: Value, excess: Value | None = None, *, special_cases: bool = True) -> tuple[Value, Value]:
+def split_logarithm(
+    x: Register, excess: Register | None = None, *, special_cases: bool = True
+) -> tuple[Register, Register]:
     """`n` and a small `s` such that `log(x) = 2 atanh(s / 2) - n log(2)`, for `join_logarithm`.
 
     `excess` is `x - 1`, if the caller knows that more precisely than `x` can tell. Without `special_cases`, the
     result means nothing unless `x` is positive, normal and finite.
     """
-    form = _Format(x)
-    root, shifter = form.bits(math.sqrt(0.5)), 2**form.fraction_bits
-    moved = x.bits_as(form.integer) + (form.bits(1) - root)
+    strided = _Format(x)
+    root, shifter = strided.bits(math.sqrt(0.5)), 2**strided.fraction_bits
+    moved = x.bits_as(strided.integer) + (strided.bits(1) - root)
     fraction = ((moved & (shifter - 1)) + root).bits_as(x.dtype)  # Between the roots of 1/2 and of 2.
     # The exponent becomes a float by way of the shifter's low bits, as few processors convert vectors of int64.
-    exponent = (moved.bits_as(form.unsigned) >> form.fraction_bits) | form.bits(shifter)
-    n = (shifter + form.bias) - exponent.bits_as(x.dtype)
+    exponent = (moved.bits_as(strided.unsigned) >> strided.fraction_bits) | strided.bits(shifter)
+    n = (shifter + strided.bias) - exponent.bits_as(x.dtype)
     if special_cases:  # They go in here, where nothing has to wait for them.
         n = (x == 0).select(math.inf, (x == math.inf).select(-math.inf, (x >= 0).select(n, math.nan)))
     rest = fraction - 1 if excess is None else (fraction == x).select(excess, fraction - 1)
     return n, rest / fraction.multiply_add(0.5, 0.5)
 
 
-def join_logarithm(n: Value, s: Value) -> Value:
+def join_logarithm(n: Register, s: Register) -> Register:
     square = s * s
     series = _polynomial(square, _fit(_atanh_tail, 0, _LARGEST_SQUARE, 2 if _Format(s).single else 6))
     return series.multiply_add(s * square, n.multiply_add(-math.log(2), s))
 
 
-def _log(x: Value) -> Value:
+def _log(x: Register) -> Register:
     return join_logarithm(*split_logarithm(x))
 
 
-def _log1p(x: Value) -> Any:
+def _log1p(x: Register) -> Any:
     return join_logarithm(*split_logarithm(x + 1, x))
 
 
@@ -144,11 +146,11 @@ def _log_erfc(x: float) -> float:
     return math.log(math.erfc(x))
 
 
-def _from_library(name: str, x: Value) -> Value:
-    return join([Value(x.writer, x.dtype, 1, x.writer.invoke("double", name, [str(v)])) for v in x.split()])
+def _from_library(name: str, x: Register) -> Register:
+    return join([Register(x.writer, x.dtype, 1, x.writer.invoke("double", name, [str(v)])) for v in x.split()])
 
 
-def _erf(x: Value) -> Any:
+def _erf(x: Register) -> Any:
     if x.dtype != float32:
         return _from_library("erf", x)
     near = x * _polynomial(x * x, _fit(_erf_over_root, 0, 1, 6))
@@ -156,7 +158,7 @@ def _erf(x: Value) -> Any:
     return (abs(x) > 1).select(far.intrinsic("copysign", x), near)
 
 
-def _bell(x: Value) -> Any:
+def _bell(x: Register) -> Any:
     """`exp(-x * x / 2)` in float32. The square enters unrounded, as the tail would magnify its error a hundredfold."""
     distance, shifter = abs(x).minimum(_BELL_END), 1.5 * 2.0**23
     slope = distance * -0.5
@@ -174,7 +176,7 @@ def _tail_over_bell(inverse: float) -> float:
     return math.erfc(distance * math.sqrt(0.5)) / 2 * math.exp(distance * distance / 2) / inverse
 
 
-def _normcdf(x: Value) -> Any:
+def _normcdf(x: Register) -> Any:
     if x.dtype != float32:
         return _from_library("erfc", x * -math.sqrt(0.5)) * 0.5
     inverse, least = 1 / (abs(x).minimum(_BELL_END) + _KNEE), 1 / (_BELL_END + _KNEE)
@@ -183,12 +185,12 @@ def _normcdf(x: Value) -> Any:
     return (x > 0).select(1 - tail, tail)
 
 
-def _normpdf(x: Value) -> Any:
+def _normpdf(x: Register) -> Any:
     """Beside `normcdf` it costs one product, as LLVM computes their bell once."""
     return (_bell(x) if x.dtype == float32 else decay(x * x * -0.5)) * (1 / math.sqrt(math.tau))
 
 
-def _turns(x: Value) -> Value:
+def _turns(x: Register) -> Register:
     """A float32 angle as a float64 fraction of a circle, within a half of zero.
 
     A piece of 29 bits times a float32 is exact in float64, so whole turns drop out without a trace, however many.
@@ -201,31 +203,31 @@ def _turns(x: Value) -> Value:
     return total - total.intrinsic("rint")
 
 
-def _sine_of_turns(turns: Value) -> Value:
+def _sine_of_turns(turns: Register) -> Register:
     """In float32, within a quarter of a circle."""
     angle = (turns * math.tau).astype(float32)
     series = _polynomial(angle * angle, [(-1) ** n / math.factorial(2 * n + 1) for n in range(1, 7)])
     return series.multiply_add(angle * angle * angle, angle).minimum(1).maximum(-1)
 
 
-def _sin(x: Value) -> Value:
+def _sin(x: Register) -> Register:
     if x.dtype != float32:
         return x.intrinsic("sin")
     turns = _turns(x)
     return (x == 0).select(x, _sine_of_turns(abs(turns).minimum(0.5 - abs(turns)).intrinsic("copysign", turns)))
 
 
-def _cos(x: Value) -> Value:
+def _cos(x: Register) -> Register:
     if x.dtype != float32:
         return x.intrinsic("cos")
     return _sine_of_turns(0.25 - abs(_turns(x)))
 
 
-def _fmod(x: Value, y: Value) -> Value:
+def _fmod(x: Register, y: Register) -> Register:
     return x.like(f"frem {x}, {y.text}")
 
 
-def _nextafter(x: Value, y: Value) -> Value:
+def _nextafter(x: Register, y: Register) -> Register:
     integer = _Format(x).integer
     bits = x.bits_as(integer)
     stepped = ((x < y) == (x > 0)).select(bits + 1, bits - 1)
@@ -234,7 +236,7 @@ def _nextafter(x: Value, y: Value) -> Value:
     return ((x != x) | (y != y)).select(math.nan, (x == y).select(y, neighbour))
 
 
-_OURS: dict[str, Callable[..., Value]] = {
+_OURS: dict[str, Callable[..., Register]] = {
     "exp": _exp,
     "expm1": _expm1,
     "tanh": _tanh,
@@ -250,5 +252,5 @@ _OURS: dict[str, Callable[..., Value]] = {
 }
 
 
-def function(name: str, x: Value, *others: Value) -> Value:
+def function(name: str, x: Register, *others: Register) -> Register:
     return _OURS[name](x, *others) if name in _OURS else x.intrinsic(name, *others)

@@ -10,8 +10,8 @@ from corundum.backends.codegen import functions
 from corundum.backends.codegen.narrow import narrow, widen
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.target import CACHE_LINE, Target
-from corundum.backends.codegen.value import Index, Value, constant
-from corundum.ir.dtypes import NARROW, DType, Number, bool_, int32, int64
+from corundum.backends.codegen.value import Index, Register, constant
+from corundum.ir.dtypes import HALF_PRECISION, DType, Number, bool_, int32, int64
 
 _WIDE_REGISTERS = {32: "+avx2", 64: "+avx512f"}
 
@@ -19,16 +19,16 @@ _WIDE_REGISTERS = {32: "+avx2", 64: "+avx512f"}
 class Variable:
     """A value that loops and branches may change. LLVM keeps it in a register."""
 
-    def __init__(self, k: "Kernel", initial: Value) -> None:
+    def __init__(self, k: "Kernel", initial: Register) -> None:
         self._k, self._like, self.slot = k, initial, k.reserve(initial.type)
         self.value = initial
 
     @property
-    def value(self) -> Value:
+    def value(self) -> Register:
         return self._like.like(f"load {self._like.type}, ptr {self.slot}")
 
     @value.setter
-    def value(self, new: Value) -> None:
+    def value(self, new: Register) -> None:
         self._k.perform(f"store {self._like.align(new)[1]}, ptr {self.slot}")
 
 
@@ -38,7 +38,7 @@ class Kernel:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._names = count()
-        self._parameters: list[Value] = []
+        self._parameters: list[Register] = []
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._declarations: dict[str, str] = {}
@@ -49,8 +49,8 @@ class Kernel:
         head = f'define i64 @{name}({parameters}) nounwind "prefer-vector-width"="{8 * self.target.vector_bytes}" {{'
         return "\n".join([*self._declarations.values(), head, "entry:", *self._slots, *self._lines, "ret i64 0", "}"])
 
-    def parameters(self, number: int) -> list[Value]:
-        self._parameters = [Value(self, int64, 1, f"%parameter{i}") for i in range(number)]
+    def parameters(self, number: int) -> list[Register]:
+        self._parameters = [Register(self, int64, 1, f"%parameter{i}") for i in range(number)]
         return self._parameters
 
     def emit(self, instruction: str) -> str:
@@ -76,31 +76,31 @@ class Kernel:
             return ""
         return self.emit(instruction)
 
-    def function(self, name: str, x: Value, *others: Value) -> Value:
+    def function(self, name: str, x: Register, *others: Register) -> Register:
         return functions.function(name, x, *others)
 
-    def rounded(self, x: Value, dtype: DType) -> Value:
+    def rounded(self, x: Register, dtype: DType) -> Register:
         return widen(narrow(x, dtype), dtype)
 
-    def constant(self, number: Number, dtype: DType, lanes: int = 1) -> Value:
+    def constant(self, number: Number, dtype: DType, lanes: int = 1) -> Register:
         return constant(self, number, dtype, lanes)
 
-    def index(self, index: Index) -> Value:
-        return index if isinstance(index, Value) else self.constant(index, int64)
+    def index(self, index: Index) -> Register:
+        return index if isinstance(index, Register) else self.constant(index, int64)
 
     def variable(self, initial: Index) -> Variable:
         return Variable(self, self.index(initial))
 
-    def call(self, address: Value, *arguments: Index | Pointer) -> Value:
+    def call(self, address: Register, *arguments: Index | Pointer) -> Register:
         """Call another kernel, or a C function whose parameters are integers and addresses."""
         words = [argument.address if isinstance(argument, Pointer) else self.index(argument) for argument in arguments]
         return address.like(f"call i64 {Pointer.at(address, int64).text}({', '.join(map(str, words))})")
 
-    def opaque(self, index: Value) -> Value:
+    def opaque(self, index: Register) -> Register:
         """The same number, hidden from LLVM, which would give each address made from it a counter of its own."""
         return index.like(f'call i64 asm "", "=r,0"({index}) readnone nounwind')
 
-    def in_order(self, vector: Value) -> Value:
+    def in_order(self, vector: Register) -> Register:
         """The same vector, computed before any later load: LLVM's own order can need more registers than there are."""
         feature = _WIDE_REGISTERS.get(vector.lanes * vector.dtype.itemsize)
         if feature not in self.target.features.split(","):
@@ -115,7 +115,7 @@ class Kernel:
         return f"block{next(self._names)}"
 
     @contextmanager
-    def when(self, condition: Value | bool) -> Iterator[None]:
+    def when(self, condition: Register | bool) -> Iterator[None]:
         if condition is True:
             yield
             return
@@ -133,7 +133,7 @@ class Kernel:
         self.perform(f"br label %{top}\n{end}:")
 
     @contextmanager
-    def loop(self, start: Index, stop: Index | None = None, step: Index = 1) -> Iterator[Value]:
+    def loop(self, start: Index, stop: Index | None = None, step: Index = 1) -> Iterator[Register]:
         """As `range`, for a positive step."""
         start, stop = (0, start) if stop is None else (start, stop)
         counter = self.variable(start)
@@ -143,7 +143,9 @@ class Kernel:
             yield position
             counter.value = position.like(f"add nsw {position}, {self.index(step).text}")
 
-    def vectors(self, start: Index, stop: Index, lanes: int, length: int | None = None) -> Iterator[tuple[Value, int]]:
+    def vectors(
+        self, start: Index, stop: Index, lanes: int, length: int | None = None
+    ) -> Iterator[tuple[Register, int]]:
         """Cover a range with vectors: the caller's loop body is emitted for whole ones, then for what is left.
 
         If the range is a piece of a known `length`, cut at multiples of `lanes`, what is left is one shorter vector.
@@ -167,9 +169,13 @@ class Kernel:
             with ExitStack() as loops:
                 yield tuple(loops.enter_context(self.loop(length)) for length in shape)
 
-    def store_uncached(self, start: Pointer, value: Value) -> None:
+    def store_uncached(self, start: Pointer, value: Register) -> None:
         """Store past the caches, if the target gains by it and the value fills whole lines. A `drain` must follow."""
-        if not self.target.writes_uncached or start.dtype in NARROW or value.lanes * start.dtype.itemsize % CACHE_LINE:
+        if (
+            not self.target.writes_uncached
+            or start.dtype in HALF_PRECISION
+            or value.lanes * start.dtype.itemsize % CACHE_LINE
+        ):
             start.store(0, value)
             return
         assert value.dtype == start.dtype != bool_, f"cannot store {value} as {start.dtype}"
@@ -204,7 +210,7 @@ class Kernel:
             mode.value = before
             self.invoke("void", "llvm.x86.sse.ldmxcsr", [f"ptr {mode.slot}"])
         elif self.target.is_arm:
-            before = Value(self, int64, 1, self.invoke("i64", "llvm.aarch64.get.fpcr", []))
+            before = Register(self, int64, 1, self.invoke("i64", "llvm.aarch64.get.fpcr", []))
             self.invoke("void", "llvm.aarch64.set.fpcr", [str(before | (1 << 24))])
             yield
             self.invoke("void", "llvm.aarch64.set.fpcr", [str(before)])
@@ -216,7 +222,7 @@ class Repeat:
     def __init__(self, k: Kernel, end: str) -> None:
         self._k, self._end = k, end
 
-    def until(self, condition: Value) -> None:
+    def until(self, condition: Register) -> None:
         rest = self._k._label()
         self._k.perform(f"br {condition}, label %{self._end}, label %{rest}\n{rest}:")
 

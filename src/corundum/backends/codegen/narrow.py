@@ -1,16 +1,16 @@
 """float16 and bfloat16, which are uint16 in memory and float32 in registers."""
 
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.ir.dtypes import DType, bfloat16, float32, uint16, uint32
 
 _REBIAS = (127 - 15) << 23  # Between the exponents of float16 and float32.
 
 
-def _half(x: Value) -> str:
+def _half(x: Register) -> str:
     return "half" if x.lanes == 1 else f"<{x.lanes} x half>"
 
 
-def widen(bits: Value, dtype: DType) -> Value:
+def widen(bits: Register, dtype: DType) -> Register:
     if dtype == bfloat16:
         return (bits.astype(uint32) << 16).bits_as(float32)
     if bits.writer.target.converts_float16:
@@ -24,7 +24,7 @@ def widen(bits: Value, dtype: DType) -> Value:
     return ((size < 0x400).select(subnormal, normal) | ((wide & 0x8000) << 16)).bits_as(float32)
 
 
-def narrow(x: Value, dtype: DType) -> Value:
+def narrow(x: Register, dtype: DType) -> Register:
     """The bits of the nearest value, or of the even one in a tie."""
     bits = x.bits_as(uint32)
     if dtype == bfloat16:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from corundum.backends.codegen.narrow import narrow, widen
-from corundum.backends.codegen.value import Index, Value, Writer, join, type_name
-from corundum.ir.dtypes import NARROW, DType, bool_, int64, uint8, uint16, working
+from corundum.backends.codegen.value import Index, Register, Writer, join, type_name
+from corundum.ir.dtypes import HALF_PRECISION, DType, bool_, compute_dtype, int64, uint8, uint16
 
 
 @dataclass(frozen=True)
@@ -16,16 +16,16 @@ class Pointer:
     text: str
 
     @classmethod
-    def at(cls, address: Value, dtype: DType) -> "Pointer":
+    def at(cls, address: Register, dtype: DType) -> "Pointer":
         return cls(address.writer, dtype, address.writer.emit(f"inttoptr {address} to ptr"))
 
     @property
-    def address(self) -> Value:
-        return Value(self.writer, int64, 1, self.writer.emit(f"ptrtoint ptr {self.text} to i64"))
+    def address(self) -> Register:
+        return Register(self.writer, int64, 1, self.writer.emit(f"ptrtoint ptr {self.text} to i64"))
 
     @property
     def _stored(self) -> DType:
-        return uint16 if self.dtype in NARROW else uint8 if self.dtype == bool_ else self.dtype
+        return uint16 if self.dtype in HALF_PRECISION else uint8 if self.dtype == bool_ else self.dtype
 
     def _alignment(self, lanes: int) -> int:
         target = self.writer.target
@@ -37,34 +37,34 @@ class Pointer:
     def __add__(self, offset: Index) -> "Pointer":
         if isinstance(offset, int) and not offset:
             return self
-        text = offset.text if isinstance(offset, Value) else offset
+        text = offset.text if isinstance(offset, Register) else offset
         moved = self.writer.emit(f"getelementptr {type_name(self._stored)}, ptr {self.text}, i64 {text}")
         return Pointer(self.writer, self.dtype, moved)
 
-    def unless(self, condition: Value, other: "Pointer") -> "Pointer":
+    def unless(self, condition: Register, other: "Pointer") -> "Pointer":
         """This pointer, or `other` where the condition holds."""
         return Pointer(
             self.writer, self.dtype, self.writer.emit(f"select {condition}, ptr {other.text}, ptr {self.text}")
         )
 
-    def load(self, offset: Index = 0, lanes: int = 1, step: int = 1) -> Value:
+    def load(self, offset: Index = 0, lanes: int = 1, step: int = 1) -> Register:
         """`lanes` elements, `step` apart. A step of zero gives a scalar."""
         start = self + offset
         if step not in (0, 1) and lanes > 1:
             raw = join([(start + lane * step)._read(1) for lane in range(lanes)])
         else:
             raw = start._read(lanes if step else 1)
-        return widen(raw, self.dtype) if self.dtype in NARROW else raw.astype(self.dtype)
+        return widen(raw, self.dtype) if self.dtype in HALF_PRECISION else raw.astype(self.dtype)
 
-    def _read(self, lanes: int) -> Value:
+    def _read(self, lanes: int) -> Register:
         kind = type_name(self._stored, lanes)
         text = self.writer.emit(f"load {kind}, ptr {self.text}, align {self._alignment(lanes)}")
-        return Value(self.writer, self._stored, lanes, text)
+        return Register(self.writer, self._stored, lanes, text)
 
-    def store(self, offset: Index, value: Value, step: int = 1) -> None:
-        assert value.dtype == working(self.dtype), f"cannot store {value} as {self.dtype}"
+    def store(self, offset: Index, value: Register, step: int = 1) -> None:
+        assert value.dtype == compute_dtype(self.dtype), f"cannot store {value} as {self.dtype}"
         start = self + offset
-        raw = narrow(value, self.dtype) if self.dtype in NARROW else value.astype(self._stored)
+        raw = narrow(value, self.dtype) if self.dtype in HALF_PRECISION else value.astype(self._stored)
         for lane, part in enumerate([raw] if step == 1 else raw.split()):
             self.writer.perform(f"store {part}, ptr {(start + lane * step).text}, align {self._alignment(part.lanes)}")
 
@@ -73,15 +73,15 @@ class Pointer:
         arguments = [f"ptr {(self + offset).text}", f"i32 {write:d}", "i32 2", "i32 1"]
         self.writer.invoke("void", "llvm.prefetch.p0", arguments)
 
-    def load_atomic(self, offset: Index = 0) -> Value:
+    def load_atomic(self, offset: Index = 0) -> Register:
         text = self.writer.emit(f"load atomic i64, ptr {(self + offset).text} seq_cst, align 8")
-        return Value(self.writer, int64, 1, text)
+        return Register(self.writer, int64, 1, text)
 
-    def store_release(self, offset: Index, value: Value) -> None:
+    def store_release(self, offset: Index, value: Register) -> None:
         self.writer.perform(f"store atomic {value}, ptr {(self + offset).text} release, align 8")
 
-    def update_atomic(self, operation: str, offset: Index, operand: Index) -> Value:
+    def update_atomic(self, operation: str, offset: Index, operand: Index) -> Register:
         """Apply one of LLVM's `atomicrmw` operations to an int64, and return what it held before."""
-        text = operand.text if isinstance(operand, Value) else operand
+        text = operand.text if isinstance(operand, Register) else operand
         before = self.writer.emit(f"atomicrmw {operation} ptr {(self + offset).text}, i64 {text} seq_cst")
-        return Value(self.writer, int64, 1, before)
+        return Register(self.writer, int64, 1, before)

@@ -7,7 +7,7 @@ from corundum.backends.codegen import functions
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.target import Target
-from corundum.backends.codegen.value import Index, Value, join
+from corundum.backends.codegen.value import Index, Register, join
 from corundum.ir.dtypes import DType, float32, int64, is_floating, uint32, uint64
 
 THREADS, WARP, VECTOR_BYTES = 256, 32, 16
@@ -33,8 +33,8 @@ class Threads(Kernel):
         self.huge, self.words, self._shared_bytes = False, 0, 0
         self.thread, self.block = self._register("tid"), self._register("ctaid")
 
-    def _register(self, name: str) -> Value:
-        return Value(self, uint32, 1, self.invoke("i32", f"llvm.nvvm.read.ptx.sreg.{name}.x", [])).astype(int64)
+    def _register(self, name: str) -> Register:
+        return Register(self, uint32, 1, self.invoke("i32", f"llvm.nvvm.read.ptx.sreg.{name}.x", [])).astype(int64)
 
     def source(self, name: str) -> str:
         memory = f"@shared = internal addrspace(3) global [{self._shared_bytes} x i8] undef, align {VECTOR_BYTES}"
@@ -48,12 +48,12 @@ class Threads(Kernel):
         name = f"%word{next(self._names)}"
         self.perform(f"{name} = getelementptr i64, ptr %words, {self.index(number)}")
         text = self.emit(f"load {'i64' if dtype is None else 'ptr'}, ptr {name}")
-        return Value(self, int64, 1, text) if dtype is None else Pointer(self, dtype, text)
+        return Register(self, int64, 1, text) if dtype is None else Pointer(self, dtype, text)
 
     def leave(self, result: Any = 0) -> None:
         self.perform(f"ret void\n{self._label()}:")
 
-    def counter(self, number: Value) -> Value:
+    def counter(self, number: Register) -> Register:
         """The same position, which LLVM now knows to be small, unless the kernel is `huge`."""
         return number if self.huge else number & (2**31 - 1)
 
@@ -62,21 +62,23 @@ class Threads(Kernel):
             result, function if function.startswith("llvm.") else LIBRARY_PREFIX + function, arguments
         )
 
-    def function(self, name: str, x: Value, *others: Value) -> Value:
+    def function(self, name: str, x: Register, *others: Register) -> Register:
         if name in _INSTRUCTIONS:
             return x.intrinsic(name, *others)
         if name in _SHARED_WITH_CPU:
             return functions.function(name, x, *others)
         name += "f" * (x.dtype == float32)
         lanes = zip(*(operand.split() for operand in (x, *others)), strict=True)
-        return join([Value(self, x.dtype, 1, self.invoke(each[0].type, name, list(map(str, each)))) for each in lanes])
+        return join(
+            [Register(self, x.dtype, 1, self.invoke(each[0].type, name, list(map(str, each)))) for each in lanes]
+        )
 
     def shared(self, dtype: DType, count: int) -> Pointer:
         """The start of the block's own memory."""
         self._shared_bytes = max(self._shared_bytes, count * dtype.itemsize)
         return Pointer(self, dtype, self.emit("addrspacecast ptr addrspace(3) @shared to ptr"))
 
-    def update_atomically(self, operation: str, at: Pointer, operand: Value) -> None:
+    def update_atomically(self, operation: str, at: Pointer, operand: Register) -> None:
         """One of LLVM's `atomicrmw` operations, which orders nothing else."""
         self.emit(f"atomicrmw {operation} ptr {at.text}, {operand} monotonic, align {at.dtype.itemsize}")
 
@@ -84,12 +86,12 @@ class Threads(Kernel):
         # LLVM 21 renamed this, and reads the old name as the new.
         self.invoke("void", "llvm.nvvm.barrier0", [])
 
-    def _swapped(self, x: Value, mask: int) -> Value:
+    def _swapped(self, x: Register, mask: int) -> Register:
         """What the thread of this warp has whose number differs in the bits of `mask`."""
 
-        def swap(word: Value) -> Value:
+        def swap(word: Register) -> Register:
             arguments = ["i32 -1", str(word), f"i32 {mask}", f"i32 {WARP - 1}"]
-            return Value(self, uint32, 1, self.invoke("i32", "llvm.nvvm.shfl.sync.bfly.i32", arguments))
+            return Register(self, uint32, 1, self.invoke("i32", "llvm.nvvm.shfl.sync.bfly.i32", arguments))
 
         if x.dtype.itemsize < 8:
             return (
@@ -101,7 +103,7 @@ class Threads(Kernel):
         low, high = (swap(half.astype(uint32)).astype(uint64) for half in (bits, bits >> 32))
         return (high << 32 | low).bits_as(x.dtype)
 
-    def combine(self, x: Value, formula: Callable[[Any, Any], Any], team: int, spacing: int = 1) -> Value:
+    def combine(self, x: Register, formula: Callable[[Any, Any], Any], team: int, spacing: int = 1) -> Register:
         """Give each thread the combination of `x` over its team, in a fixed order.
 
         A team is so many threads, `spacing` apart. Both are powers of two.

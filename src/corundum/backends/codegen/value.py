@@ -7,7 +7,18 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from corundum.backends.codegen.target import Target
-from corundum.ir.dtypes import NARROW, DType, Number, bool_, float16, float32, float64, int32, int64, is_floating
+from corundum.ir.dtypes import (
+    HALF_PRECISION,
+    DType,
+    Number,
+    bool_,
+    float16,
+    float32,
+    float64,
+    int32,
+    int64,
+    is_floating,
+)
 
 
 class Writer(Protocol):
@@ -18,8 +29,8 @@ class Writer(Protocol):
     def emit(self, instruction: str) -> str: ...
     def perform(self, instruction: str) -> None: ...
     def invoke(self, result: str, function: str, arguments: Sequence[str]) -> str: ...
-    def function(self, name: str, x: "Value", *others: "Value") -> "Value": ...
-    def rounded(self, x: "Value", dtype: DType) -> "Value": ...
+    def function(self, name: str, x: "Register", *others: "Register") -> "Register": ...
+    def rounded(self, x: "Register", dtype: DType) -> "Register": ...
 
 
 def type_name(dtype: DType, lanes: int = 1) -> str:
@@ -27,17 +38,17 @@ def type_name(dtype: DType, lanes: int = 1) -> str:
     return name if lanes == 1 else f"<{lanes} x {name}>"
 
 
-def constant(writer: Writer, number: Number, dtype: DType, lanes: int = 1) -> "Value":
+def constant(writer: Writer, number: Number, dtype: DType, lanes: int = 1) -> "Register":
     if is_floating(dtype):
         with np.errstate(over="ignore"):
             text = "0x" + struct.pack(">d", dtype.type(number)).hex().upper()
     else:
         text = str(int(number))
-    return Value(writer, dtype, lanes, text if lanes == 1 else f"splat ({type_name(dtype)} {text})")
+    return Register(writer, dtype, lanes, text if lanes == 1 else f"splat ({type_name(dtype)} {text})")
 
 
 def _arithmetic(floating: str, integer: str, *, swapped: bool = False, neutral: int | None = None) -> "_Operator":
-    def method(self: "Value", other: Any) -> "Value":
+    def method(self: "Register", other: Any) -> "Register":
         if type(other) is int and other == neutral and self.dtype.kind in "iu":
             return self
         x, y = self.align(other)[:: -1 if swapped else 1]
@@ -47,7 +58,7 @@ def _arithmetic(floating: str, integer: str, *, swapped: bool = False, neutral: 
 
 
 def _comparison(floating: str, integer: str) -> "_Operator":
-    def method(self: "Value", other: Any) -> "Value":
+    def method(self: "Register", other: Any) -> "Register":
         x, y = self.align(other)
         sign = "" if integer in ("eq", "ne") else "s" if x.dtype.kind == "i" else "u"
         test = f"fcmp {floating}" if is_floating(x.dtype) else f"icmp {sign}{integer}"
@@ -56,7 +67,7 @@ def _comparison(floating: str, integer: str) -> "_Operator":
     return method
 
 
-class Value:
+class Register:
     """A scalar or a vector; fulfils `Element`. Scalars and Python numbers spread over the lanes that they meet.
 
     Arithmetic is exactly IEEE's, and only `multiply_add` fuses. So a formula gives the same bits wherever it is
@@ -66,7 +77,7 @@ class Value:
     __slots__ = ("dtype", "lanes", "text", "writer")
 
     def __init__(self, writer: Writer, dtype: DType, lanes: int, text: str) -> None:
-        assert dtype not in NARROW, "narrow floats are float32 while in registers"
+        assert dtype not in HALF_PRECISION, "narrow floats are float32 while in registers"
         self.writer, self.dtype, self.lanes, self.text = writer, dtype, lanes, text
 
     @property
@@ -79,14 +90,16 @@ class Value:
     def __bool__(self) -> bool:
         raise AssertionError("a value is not known until the kernel runs: use k.when or select")
 
-    def like(self, instruction: str, dtype: DType | None = None, lanes: int | None = None) -> "Value":
+    def like(self, instruction: str, dtype: DType | None = None, lanes: int | None = None) -> "Register":
         dtype = self.dtype if dtype is None else dtype
-        return Value(self.writer, dtype, lanes or self.lanes, self.writer.emit(instruction))
+        return Register(self.writer, dtype, lanes or self.lanes, self.writer.emit(instruction))
 
-    def align(self, *others: Any) -> list["Value"]:
+    def align(self, *others: Any) -> list["Register"]:
         """This value and the others, all with its dtype and one lane count."""
-        lanes = max([self.lanes, *(x.lanes for x in others if isinstance(x, Value))])
-        values = [x if isinstance(x, Value) else constant(self.writer, x, self.dtype, lanes) for x in (self, *others)]
+        lanes = max([self.lanes, *(x.lanes for x in others if isinstance(x, Register))])
+        values = [
+            x if isinstance(x, Register) else constant(self.writer, x, self.dtype, lanes) for x in (self, *others)
+        ]
         assert all(x.dtype == self.dtype for x in values), f"mixed dtypes: {[str(x) for x in values]}"
         return [x.broadcast(lanes) for x in values]
 
@@ -104,85 +117,85 @@ class Value:
     __eq__, __ne__ = _comparison("oeq", "eq"), _comparison("une", "ne")  # type: ignore[assignment]
     __hash__ = object.__hash__
 
-    def __rshift__(self, count: Any) -> "Value":
+    def __rshift__(self, count: Any) -> "Register":
         x, y = self.align(count)
         return x.like(f"{'ashr' if x.dtype.kind == 'i' else 'lshr'} {x}, {y.text}")
 
-    def divide_truncating(self, divisor: Any) -> "Value":
+    def divide_truncating(self, divisor: Any) -> "Register":
         x, y = self.align(divisor)
         return x.like(f"{'sdiv' if x.dtype.kind == 'i' else 'udiv'} {x}, {y.text}")
 
-    def __neg__(self) -> "Value":
+    def __neg__(self) -> "Register":
         return self.like(f"fneg {self}" if is_floating(self.dtype) else f"sub {self.type} zeroinitializer, {self.text}")
 
-    def __invert__(self) -> "Value":
+    def __invert__(self) -> "Register":
         return self.like(f"xor {self}, {constant(self.writer, -1, self.dtype, self.lanes).text}")
 
-    def __abs__(self) -> "Value":
+    def __abs__(self) -> "Register":
         return self.intrinsic("fabs") if is_floating(self.dtype) else self.select_by(self < 0, -self, self)
 
-    def multiply_add(self, factor: Any, addend: Any) -> "Value":
+    def multiply_add(self, factor: Any, addend: Any) -> "Register":
         """`self * factor + addend`, in one instruction where the target has it."""
         return self.intrinsic("fmuladd", factor, addend)
 
-    def minimum(self, other: Any) -> "Value":
+    def minimum(self, other: Any) -> "Register":
         """NaN in this value stays."""
         return self.select_by(self > other, other, self)
 
-    def maximum(self, other: Any) -> "Value":
+    def maximum(self, other: Any) -> "Register":
         return self.select_by(self < other, other, self)
 
-    def within(self, length: "Index") -> "Value":
+    def within(self, length: "Index") -> "Register":
         """Whether `0 <= self < length`."""
         x, y = self.align(length)
         return x.like(f"icmp ult {x}, {y.text}", bool_)
 
-    def any(self) -> "Value":
+    def any(self) -> "Register":
         """Whether this condition holds in some lane."""
         if self.lanes == 1:
             return self
         text = self.writer.invoke("i1", f"llvm.vector.reduce.or.v{self.lanes}i1", [str(self)])
-        return Value(self.writer, bool_, 1, text)
+        return Register(self.writer, bool_, 1, text)
 
-    def select(self, when_true: Any, when_false: Any) -> "Value":
-        model = when_true if isinstance(when_true, Value) else when_false
+    def select(self, when_true: Any, when_false: Any) -> "Register":
+        model = when_true if isinstance(when_true, Register) else when_false
         return model.select_by(self, when_true, when_false)
 
-    def select_by(self, condition: "Value", when_true: Any, when_false: Any) -> "Value":
+    def select_by(self, condition: "Register", when_true: Any, when_false: Any) -> "Register":
         """A choice in this value's dtype."""
         _, x, y = self.broadcast(max(self.lanes, condition.lanes)).align(when_true, when_false)
         return x.like(f"select {condition}, {x}, {y}")
 
-    def call(self, function: str, *others: Any) -> "Value":
+    def call(self, function: str, *others: Any) -> "Register":
         return self.writer.function(function, *self.align(*others))
 
     def _suffix(self, dtype: DType) -> str:
         scalar = f"{'f' if is_floating(dtype) else 'i'}{8 * dtype.itemsize}"
         return scalar if self.lanes == 1 else f"v{self.lanes}{scalar}"
 
-    def intrinsic(self, name: str, *others: Any) -> "Value":
+    def intrinsic(self, name: str, *others: Any) -> "Register":
         values = self.align(*others)
         first = values[0]
         text = self.writer.invoke(first.type, f"llvm.{name}.{first._suffix(self.dtype)}", [str(x) for x in values])
-        return Value(self.writer, self.dtype, first.lanes, text)
+        return Register(self.writer, self.dtype, first.lanes, text)
 
-    def bits_as(self, dtype: DType) -> "Value":
+    def bits_as(self, dtype: DType) -> "Register":
         return self.like(f"bitcast {self} to {type_name(dtype, self.lanes)}", dtype)
 
-    def astype(self, dtype: DType) -> "Value":
+    def astype(self, dtype: DType) -> "Register":
         """Convert as `Cast` says. A narrow float is rounded to, and stays in float32."""
         old, wanted = self.dtype, type_name(dtype, self.lanes)
-        if dtype in NARROW:
+        if dtype in HALF_PRECISION:
             # As in NumPy, a float64 is rounded once to float16, and by way of float32 to bfloat16.
             x = self._rounded_to_odd() if (old, dtype) == (float64, float16) else self
             return self.writer.rounded(x.astype(float32), dtype)
         if dtype == bool_ and old != bool_:
             return self != 0
         if wanted == self.type:
-            return Value(self.writer, dtype, self.lanes, self.text)
+            return Register(self.writer, dtype, self.lanes, self.text)
         if is_floating(old) and not is_floating(dtype):
             name = f"llvm.fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{self._suffix(dtype)}.{self._suffix(old)}"
-            return Value(self.writer, dtype, self.lanes, self.writer.invoke(wanted, name, [str(self)]))
+            return Register(self.writer, dtype, self.lanes, self.writer.invoke(wanted, name, [str(self)]))
         if is_floating(old):
             operation = "fpext" if dtype == float64 else "fptrunc"
         elif is_floating(dtype):
@@ -194,18 +207,18 @@ class Value:
         fenced = operation == "fptrunc" and self.writer.target.is_x86
         return converted.intrinsic("arithmetic.fence") if fenced else converted
 
-    def _rounded_to_odd(self) -> "Value":
+    def _rounded_to_odd(self) -> "Register":
         """This float64 with float32's digits, the last of them set if any were lost, so that no tie arises."""
         bits, lost = self.bits_as(int64), (1 << 29) - 1
         return ((bits | ((bits & lost) + lost)) & ~lost).bits_as(float64)
 
-    def broadcast(self, lanes: int) -> "Value":
+    def broadcast(self, lanes: int) -> "Register":
         if lanes == self.lanes:
             return self
         assert self.lanes == 1, f"{self} cannot become {lanes} lanes"
         return self.shuffle([0] * lanes)
 
-    def shuffle(self, picks: Sequence[int], other: "Value | None" = None) -> "Value":
+    def shuffle(self, picks: Sequence[int], other: "Register | None" = None) -> "Register":
         """The lanes that `picks` names, counting on from this value's into those of `other`."""
         if len(picks) == 1:
             assert other is None
@@ -216,15 +229,15 @@ class Value:
         second = "poison" if other is None else other.text
         return self.like(f"shufflevector {kind} {first}, {kind} {second}, {mask}", lanes=len(picks))
 
-    def split(self) -> list["Value"]:
+    def split(self) -> list["Register"]:
         return [self.shuffle([lane]) for lane in range(self.lanes)]
 
 
-Index: TypeAlias = Value | int
-_Operator: TypeAlias = Callable[[Value, Any], Value]
+Index: TypeAlias = Register | int
+_Operator: TypeAlias = Callable[[Register, Any], Register]
 
 
-def join(scalars: Sequence[Value]) -> Value:
+def join(scalars: Sequence[Register]) -> Register:
     """A vector of the given lanes."""
     vector = scalars[0].broadcast(len(scalars))
     for lane, scalar in enumerate(scalars[1:], 1):
@@ -232,7 +245,7 @@ def join(scalars: Sequence[Value]) -> Value:
     return vector
 
 
-def transpose(rows: Sequence[Value], size: int) -> list[Value]:
+def transpose(rows: Sequence[Register], size: int) -> list[Register]:
     """The columns of a block of at most `size` by `size`, a power of two."""
     height, width = len(rows), rows[0].lanes
     block = [row.shuffle([min(lane, width - 1) for lane in range(size)]) for row in rows]

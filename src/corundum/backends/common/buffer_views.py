@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from corundum.compiler.plan import Buffer, Layouts, Place, Role
+from corundum.compiler.plan import Buffer, BufferView, LayoutConstraints, Role
 from corundum.ir.dtypes import DType, Number
 from corundum.ir.primitive import Primitive
-from corundum.ir.spec import Form, Shape, Spec, dense_strides, order_of
+from corundum.ir.spec import Shape, Spec, StridedSpec, dense_strides, order_of
 
 
 def ceil_divide(amount: int, unit: int) -> int:
@@ -16,22 +16,22 @@ def round_up(amount: int, unit: int) -> int:
     return ceil_divide(amount, unit) * unit
 
 
-def filled(number: Number, dtype: DType, shape: Shape = ()) -> Place:
+def filled(number: Number, dtype: DType, shape: Shape = ()) -> BufferView:
     array = np.full(shape, number, dtype)
-    return Place(Buffer(array.nbytes, Role.CONSTANT, constant=array), Spec(shape, dtype), dense_strides(shape))
+    return BufferView(Buffer(array.nbytes, Role.CONSTANT, constant=array), Spec(shape, dtype), dense_strides(shape))
 
 
-def restride(place: Place, *axes: tuple[int, int], offset: int = 0) -> Place:
+def restride(place: BufferView, *axes: tuple[int, int], offset: int = 0) -> BufferView:
     """The same memory under other axes, each a length and a stride."""
     shape, strides = tuple(length for length, _ in axes), tuple(step if length > 1 else 0 for length, step in axes)
-    return Place(place.buffer, place.spec.with_shape(shape), strides, place.offset + offset)
+    return BufferView(place.buffer, place.spec.with_shape(shape), strides, place.offset + offset)
 
 
-def joined_layouts(_: Primitive, *parts: Form) -> Layouts:
+def joined_layouts(_: Primitive, *parts: StridedSpec) -> LayoutConstraints:
     """In the order of the part that has the most to say: zeros that are broadcast have nothing."""
     largest = max(parts, key=lambda part: (sum(map(bool, part.strides)), part.spec.size))
-    return Layouts((None,) * len(parts), (order_of(largest.strides),))
+    return LayoutConstraints((None,) * len(parts), (order_of(largest.strides),))
 
 
-def axes_of(place: Place) -> list[tuple[int, int]]:
+def axes_of(place: BufferView) -> list[tuple[int, int]]:
     return list(zip(place.shape, place.strides, strict=True))

@@ -6,8 +6,8 @@ from itertools import groupby
 from math import prod
 from typing import Any, NamedTuple, Self
 
-from corundum.backends.codegen.value import Value
-from corundum.compiler.plan import Buffer, Group, Place
+from corundum.backends.codegen.value import Register
+from corundum.compiler.plan import Buffer, BufferView, FusionGroup
 from corundum.ir.dtypes import DType
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Shape, dense_strides
@@ -24,13 +24,13 @@ class Operation(NamedTuple):
     arguments: tuple[int, ...]
     dtype: DType
 
-    def apply(self, registers: Sequence[Any]) -> Value:
-        result: Value = self.primitive.formula(*(registers[argument] for argument in self.arguments))
+    def apply(self, registers: Sequence[Any]) -> Register:
+        result: Register = self.primitive.formula(*(registers[argument] for argument in self.arguments))
         return result.astype(self.dtype)  # Rounds a narrow float, as storing it between two kernels would.
 
 
 @dataclass(frozen=True)
-class Chain:
+class FusedOps:
     """Every place has the chain's shape, by broadcasting.
 
     Registers are numbered through the seeds, which are a kernel's own results, then the loads, then the operations.
@@ -38,22 +38,22 @@ class Chain:
 
     shape: Shape
     seeds: tuple[DType, ...]
-    loads: tuple[Place, ...]
+    loads: tuple[BufferView, ...]
     operations: tuple[Operation, ...]
-    stores: tuple[tuple[int, Place], ...]
+    stores: tuple[tuple[int, BufferView], ...]
     label: str
     flops: int = 0
 
     @classmethod
-    def of(cls, group: Group) -> Self:
-        seeds = group.anchor.outputs if group.anchor else ()
-        nodes = [node for node in group.nodes if node is not group.anchor]
+    def of(cls, group: FusionGroup) -> Self:
+        seeds = group.main_op.outputs if group.main_op else ()
+        nodes = [node for node in group.nodes if node is not group.main_op]
         made = {*seeds, *(node.outputs[0] for node in nodes)}
-        loads: dict[Any, Place] = {}
+        loads: dict[Any, BufferView] = {}
         for node in nodes:
-            loads |= {value: group.places[value] for value in node.inputs if value not in made}
+            loads |= {value: group.views[value] for value in node.inputs if value not in made}
             if isinstance(node.primitive, Iota):
-                loads[node] = Place(COUNTER, node.outputs[0].spec, dense_strides(node.primitive.shape))
+                loads[node] = BufferView(COUNTER, node.outputs[0].spec, dense_strides(node.primitive.shape))
         registers = {key: number for number, key in enumerate((*seeds, *loads, *(n.outputs[0] for n in nodes)))}
         operations = [
             Operation(
@@ -64,9 +64,9 @@ class Chain:
         ]
         spread = BroadcastTo(group.shape)
         # A kernel's own results keep their shapes, which may differ from each other.
-        stored = {x: group.places[x] if x in seeds else group.places[x].through(spread) for x in group.stored}
+        stored = {x: group.views[x] if x in seeds else group.views[x].through(spread) for x in group.stored}
         names = [(name, len(list(run))) for name, run in groupby(node.primitive.name for node in nodes)]
-        names[:0] = [(group.anchor.primitive.name, 1)] if group.anchor else []
+        names[:0] = [(group.main_op.primitive.name, 1)] if group.main_op else []
         return cls(
             group.shape,
             tuple(seed.spec.dtype for seed in seeds),
@@ -78,18 +78,18 @@ class Chain:
         )
 
     @classmethod
-    def storing(cls, destination: Place, label: str, source: Place | None = None, flops: int = 0) -> Self:
+    def storing(cls, destination: BufferView, label: str, source: BufferView | None = None, flops: int = 0) -> Self:
         """A chain that converts `source`, or else a kernel's own result, into `destination`."""
         dtype, loads = destination.spec.dtype, (source.through(BroadcastTo(destination.shape)),) if source else ()
         convert = (Operation(Cast(dtype), (0,), dtype),)
         return cls(destination.shape, () if source else (dtype,), loads, convert, ((1, destination),), label, flops)
 
     @property
-    def places(self) -> list[Place]:
+    def views(self) -> list[BufferView]:
         return [*self.loads, *self.written]
 
     @property
-    def written(self) -> list[Place]:
+    def written(self) -> list[BufferView]:
         return [place for _, place in self.stores]
 
     def reduction(self, register: int) -> Reduction | None:
@@ -104,7 +104,7 @@ class Chain:
         loads, flops = tuple(place.through(view) for place in self.loads), self.flops * prod(shape) // prod(self.shape)
         return replace(self, shape=shape, loads=loads, stores=stores, flops=flops)
 
-    def seeded(self, place: Place) -> Self:
+    def seeded(self, place: BufferView) -> Self:
         """The same chain, loading its seed."""
         return replace(self, seeds=(), loads=(place.through(BroadcastTo(self.shape)), *self.loads))
 

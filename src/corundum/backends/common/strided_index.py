@@ -7,13 +7,13 @@ from operator import and_
 from typing import Any, NamedTuple
 
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Index, Value
-from corundum.compiler.plan import Place
+from corundum.backends.codegen.value import Index, Register
+from corundum.compiler.plan import BufferView
 from corundum.ir.spec import Shape, Strides
 from corundum.primitives.nn.window import Window
 
 
-def unravel(number: Index, lengths: Sequence[int | Value]) -> list[Any]:
+def unravel(number: Index, lengths: Sequence[int | Register]) -> list[Any]:
     """The position of an element in row-major order, given all lengths but the outermost."""
     position = []
     for length in reversed(lengths):
@@ -26,14 +26,14 @@ def dot(position: Sequence[Index], strides: Sequence[int]) -> Index:
     return sum(index * step for index, step in zip(position, strides, strict=True) if step)
 
 
-class Walk(NamedTuple):
+class StridedIndex(NamedTuple):
     """Several axes, visited as one. The outermost has no length here, so a new batch size needs no new code."""
 
     lengths: Shape
     strides: Strides
 
     @classmethod
-    def along(cls, place: Place, axes: Sequence[int]) -> "Walk":
+    def along(cls, place: BufferView, axes: Sequence[int]) -> "StridedIndex":
         lengths: list[int] = []
         strides: list[int] = []
         for length, step in ((place.shape[axis], place.strides[axis]) for axis in axes if place.shape[axis] > 1):
@@ -62,16 +62,16 @@ class Taps:
     """Of the batch, then of each image axis."""
 
     @classmethod
-    def over(cls, x: Place, window: Window, positions: Shape) -> "Taps":
+    def over(cls, x: BufferView, window: Window, positions: Shape) -> "Taps":
         """For `[batch, channels, *image]`."""
         if window.taps == 1 and not any(window.before) and not cls(window, x.shape[2:], positions, ()).padded:
             steps = (step * stride for step, stride in zip(x.strides[2:], window.stride, strict=True))
             seen = x._replace(spec=x.spec.with_shape((x.shape[0], *positions)), strides=(x.strides[0], *steps))
-            return cls.single(Walk.along(seen, range(len(positions) + 1)))
+            return cls.single(StridedIndex.along(seen, range(len(positions) + 1)))
         return cls(window, x.shape[2:], positions, (x.strides[0], *x.strides[2:]))
 
     @classmethod
-    def single(cls, rows: Walk) -> "Taps":
+    def single(cls, rows: StridedIndex) -> "Taps":
         """The rows of a matrix, as windows of one tap."""
         ones, zeros = (1,) * len(rows.lengths), (0,) * len(rows.lengths)
         return cls(Window(ones, ones, ones, zeros, zeros), rows.lengths, rows.lengths, rows.strides)
@@ -88,9 +88,9 @@ class Taps:
         ]
 
     @property
-    def rows(self) -> Walk | None:
+    def rows(self) -> StridedIndex | None:
         """The walk that these taps are, if they are those of a matrix."""
-        walk = Walk(self.positions, self.strides)
+        walk = StridedIndex(self.positions, self.strides)
         return walk if self == Taps.single(walk) else None
 
     def corner(self, row: Index) -> list[Any]:
@@ -99,7 +99,7 @@ class Taps:
         moves = zip(position, self.window.stride, self.window.before, strict=True)
         return [batch, *(index * stride - before for index, stride, before in moves)]
 
-    def tap(self, corner: Sequence[Value], tap: Sequence[Index]) -> tuple[Index, Any]:
+    def tap(self, corner: Sequence[Register], tap: Sequence[Index]) -> tuple[Index, Any]:
         """A tap's offset, and whether it is inside the image: True if it always is."""
         moves = [index * dilation for index, dilation in zip(tap, self.window.dilation, strict=True)]
         checks = [(corner[axis + 1] + moves[axis]).within(self.image[axis]) for axis in self.padded]
@@ -116,7 +116,7 @@ class Taps:
             inside = check if inside is True else check & inside
         return dot(position, self.strides), inside
 
-    def address(self, image: Pointer, zeros: Pointer, corner: Sequence[Value], tap: Sequence[Index]) -> Pointer:
+    def address(self, image: Pointer, zeros: Pointer, corner: Sequence[Register], tap: Sequence[Index]) -> Pointer:
         """Where a tap's channels are: in `zeros`, if it falls on padding."""
         offset, inside = self.tap(corner, tap)
         return image + offset if inside is True else zeros.unless(inside, image + offset)

@@ -12,12 +12,12 @@ from corundum.backends.cpu.runtime.executable import CpuExecutable
 from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.compiler.blueprint import Blueprint, one_node
 from corundum.compiler.passes.memory import ALIGNMENT
-from corundum.compiler.passes.overlap import overlap_exchanges
-from corundum.compiler.plan import Group, Layouts, Plan, Step
+from corundum.compiler.passes.overlap import overlap_collectives
+from corundum.compiler.plan import FusionGroup, Instruction, LayoutConstraints, Plan
 from corundum.ir.dtypes import Array, float32
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Kind, Primitive
-from corundum.ir.spec import Form, Spec
+from corundum.ir.spec import Spec, StridedSpec
 from corundum.primitives.shape.views import Transfer
 
 SMALL_ELEMENTS = 1 << 15
@@ -26,7 +26,7 @@ SMALL_FLOPS = 1 << 18
 
 # Every eager call uses these. Looking up an enum's member, or a comprehension, takes as long as a small sum does.
 _VIEW, _ELEMENTWISE = Kind.VIEW, Kind.ELEMENTWISE
-_array_of, _form_of = attrgetter("array"), attrgetter("form")
+_array_of, _strided_of = attrgetter("array"), attrgetter("strided")
 
 
 def _is_laborious(primitive: Primitive, inputs: Sequence[CpuStorage], outputs: Sequence[Spec]) -> bool:
@@ -61,7 +61,7 @@ class CpuBackend:
 
     @property
     def tile(self) -> str:
-        tile = _kernels().Tile.for_columns(self.target, float32, 768)
+        tile = _kernels().Microkernel.for_columns(self.target, float32, 768)
         return f"{tile.rows} x {tile.columns} float32"
 
     def from_numpy(self, array: Array, *, share: bool = False) -> CpuStorage:
@@ -77,27 +77,27 @@ class CpuBackend:
             if view := inputs[0].through(primitive, outputs[0]):
                 return [view]
         if large or (primitive.kind is not _ELEMENTWISE and _is_laborious(primitive, inputs, outputs)):
-            blueprint = self._one_node(primitive, tuple(map(_form_of, inputs)), self.winograd)
+            blueprint = self._one_node(primitive, tuple(map(_strided_of, inputs)), self.winograd)
             if blueprint:
                 return blueprint.run(inputs)
         return list(map(CpuStorage.of, primitive.compute(list(map(_array_of, inputs)), outputs), outputs))
 
-    def _plan_one_node(self, primitive: Primitive, forms: tuple[Form, ...], _: bool) -> Blueprint | None:
+    def _plan_one_node(self, primitive: Primitive, strided_specs: tuple[StridedSpec, ...], _: bool) -> Blueprint | None:
         """None if NumPy would have to do the work anyway."""
-        blueprint = one_node(primitive, forms, self)
+        blueprint = one_node(primitive, strided_specs, self)
         return None if blueprint.host_steps else blueprint
 
     def decomposes(self, primitive: Primitive) -> bool:
         return False
 
-    def layouts(self, node: Node, inputs: Sequence[Form]) -> Layouts | None:
+    def layouts(self, node: Node, inputs: Sequence[StridedSpec]) -> LayoutConstraints | None:
         return _kernels().layouts(node, inputs)  # type: ignore[no-any-return]
 
-    def lower(self, group: Group) -> list[Step]:
+    def lower(self, group: FusionGroup) -> list[Instruction]:
         return _kernels().lower(group, self.target, self.winograd)  # type: ignore[no-any-return]
 
-    def arrange(self, steps: list[Step]) -> list[Step]:
-        return overlap_exchanges(steps)
+    def arrange(self, steps: list[Instruction]) -> list[Instruction]:
+        return overlap_collectives(steps)
 
     def load(self, plan: Plan) -> CpuExecutable:
         return CpuExecutable(plan, self.target)

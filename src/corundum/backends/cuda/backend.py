@@ -12,11 +12,11 @@ from corundum.backends.cuda.runtime.executable import CudaExecutable
 from corundum.backends.cuda.runtime.memory import ALIGNMENT
 from corundum.backends.cuda.runtime.storage import CudaStorage
 from corundum.compiler.blueprint import Blueprint, one_node
-from corundum.compiler.plan import Group, Layouts, Plan, Step
+from corundum.compiler.plan import FusionGroup, Instruction, LayoutConstraints, Plan
 from corundum.ir.dtypes import Array
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Primitive
-from corundum.ir.spec import Form, Spec
+from corundum.ir.spec import Spec, StridedSpec
 from corundum.primitives.shape.views import Transfer, View
 
 
@@ -42,23 +42,23 @@ class CudaBackend:
             return [self.from_numpy(inputs[0].numpy())]
         if isinstance(primitive, View) and (view := inputs[0].through(primitive, outputs[0])):
             return [view]
-        return self._one_node(primitive, tuple([storage.form for storage in inputs]), cuda.is_tf32_enabled()).run(
+        return self._one_node(primitive, tuple([storage.strided for storage in inputs]), cuda.is_tf32_enabled()).run(
             inputs
         )
 
-    def _plan_one_node(self, primitive: Primitive, forms: tuple[Form, ...], _: object) -> Blueprint:
-        return one_node(primitive, forms, self)
+    def _plan_one_node(self, primitive: Primitive, strided_specs: tuple[StridedSpec, ...], _: object) -> Blueprint:
+        return one_node(primitive, strided_specs, self)
 
     def decomposes(self, primitive: Primitive) -> bool:
         return hasattr(primitive, "decompose")
 
-    def layouts(self, node: Node, inputs: Sequence[Form]) -> Layouts | None:
+    def layouts(self, node: Node, inputs: Sequence[StridedSpec]) -> LayoutConstraints | None:
         return kernels.layouts(node, inputs)
 
-    def lower(self, group: Group) -> list[Step]:
+    def lower(self, group: FusionGroup) -> list[Instruction]:
         return kernels.lower(group, self.device, cuda.is_tf32_enabled())
 
-    def arrange(self, steps: list[Step]) -> list[Step]:
+    def arrange(self, steps: list[Instruction]) -> list[Instruction]:
         return bundle(steps)
 
     def load(self, plan: Plan) -> CudaExecutable:

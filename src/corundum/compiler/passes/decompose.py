@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from corundum.compiler.rewrite import Symbol, rewrite
+from corundum.compiler.rewrite import GraphValue, rewrite
 from corundum.ir.graph import Graph, Node, Value
 from corundum.ir.primitive import Kind, Primitive
 
@@ -16,7 +16,7 @@ def decompose(graph: Graph, opaque: Callable[[Primitive], bool] = lambda _: Fals
     def rule(new: Graph, node: Node, inputs: list[Value]) -> list[Value] | None:
         if not chosen(node):
             return None
-        result = node.primitive.decompose(*(Symbol(new, value) for value in inputs))
+        result = node.primitive.decompose(*(GraphValue(new, value) for value in inputs))
         return [symbol.value for symbol in (result if isinstance(result, tuple) else (result,))]
 
     while any(map(chosen, graph.nodes)):

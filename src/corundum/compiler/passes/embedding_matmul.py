@@ -6,8 +6,8 @@ likewise sum what belongs to each row first, and multiply once for each row of t
 
 from collections.abc import Sequence
 
-from corundum.compiler.passes.simplify import share
-from corundum.compiler.rewrite import Symbol, rewrite
+from corundum.compiler.passes.simplify import eliminate_common_subexpressions
+from corundum.compiler.rewrite import GraphValue, rewrite
 from corundum.ir.dtypes import bool_, float32, float64
 from corundum.ir.graph import Graph, Node, Value
 from corundum.ir.operand import Operand
@@ -36,21 +36,21 @@ def _pays(table: Value, positions: Value) -> bool:
     return worthwhile and dtype in (float32, float64) and device == "cpu"  # Sums by row are dear on a GPU.
 
 
-def _lookup(new: Graph, value: Value) -> tuple[Symbol, Symbol] | None:
+def _lookup(new: Graph, value: Value) -> tuple[GraphValue, GraphValue] | None:
     """The table and the positions, if `value` is a lookup that is worth moving."""
     take = _maker(value, Take)
-    return (Symbol(new, take.inputs[0]), Symbol(new, take.inputs[1])) if take and _pays(*take.inputs) else None
+    return (GraphValue(new, take.inputs[0]), GraphValue(new, take.inputs[1])) if take and _pays(*take.inputs) else None
 
 
-def _summed(rows: Operand, positions: Symbol, count: int) -> Operand:
+def _summed(rows: Operand, positions: GraphValue, count: int) -> Operand:
     """For each of `count` rows of a table, the sum of the `rows` that belong to it."""
     (picks,), width = positions.shape, rows.shape[-1]
     rows = rows.reshape((picks, width))
     run = max(_MOST_TERMS, 8 * count)  # Each run of picks has its own sums, which stay small beside its rows.
     if picks <= run:
         return Scatter(add=True)(zeros(rows, (count, width)), positions, rows)
-    runs, places = -(-picks // run), Iota((picks,)).like(positions) // run * count + positions
-    partial = Scatter(add=True)(zeros(rows, (runs * count, width)), places, rows)
+    runs, views = -(-picks // run), Iota((picks,)).like(positions) // run * count + positions
+    partial = Scatter(add=True)(zeros(rows, (runs * count, width)), views, rows)
     return partial.reshape((runs, count, width)).sum(0)
 
 
@@ -66,7 +66,7 @@ def _product(new: Graph, product: MatMul, a: Value, b: Value) -> Operand | None:
         return None
     if lookup := _lookup(new, a):
         table, positions = lookup
-        return Take()(product(table, Symbol(new, b)), positions).reshape(product.infer(a.spec, b.spec).shape)
+        return Take()(product(table, GraphValue(new, b)), positions).reshape(product.infer(a.spec, b.spec).shape)
     if product.transposed or not a.node or a.node.primitive != Transpose((1, 0)):
         return None
     # The gradient of a weight: a sum of outer products, of which the lookup gives either factor.
@@ -74,7 +74,10 @@ def _product(new: Graph, product: MatMul, a: Value, b: Value) -> Operand | None:
     for side, factor in enumerate(factors):
         if lookup := _lookup(new, factor):
             table, positions = lookup
-            pair = [_where_picked(table, positions), _summed(Symbol(new, factors[1 - side]), positions, table.shape[0])]
+            pair = [
+                _where_picked(table, positions),
+                _summed(GraphValue(new, factors[1 - side]), positions, table.shape[0]),
+            ]
             return product(transpose_matrices(pair[side]), pair[1 - side])
     return None
 
@@ -83,22 +86,22 @@ def _table_gradient(new: Graph, table: Value, positions: Value, rows: Value) -> 
     product = _maker(rows, MatMul)
     if not product or not _pays(table, positions):
         return None
-    a, b = (Symbol(new, value) for value in product.inputs)
+    a, b = (GraphValue(new, value) for value in product.inputs)
     if b.ndim != 2 or a.dtype != b.dtype:
         return None
-    picks = Symbol(new, positions)
-    return Symbol(new, table) + _where_picked(product.primitive(_summed(a, picks, table.spec.shape[0]), b), picks)
+    picks = GraphValue(new, positions)
+    return GraphValue(new, table) + _where_picked(product.primitive(_summed(a, picks, table.spec.shape[0]), b), picks)
 
 
-def multiply_tables(graph: Graph) -> Graph:
+def reorder_embedding_matmul(graph: Graph) -> Graph:
     def rule(new: Graph, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
         result: Operand | None = None
         if isinstance(node.primitive, MatMul):
             result = _product(new, node.primitive, *inputs)
         elif node.primitive == Scatter(add=True):
             result = _table_gradient(new, *inputs)
-        return [result.value] if isinstance(result, Symbol) else None
+        return [result.value] if isinstance(result, GraphValue) else None
 
     if not any(isinstance(node.primitive, Take) and _pays(*node.inputs) for node in graph.nodes):
         return graph
-    return share(rewrite(graph, rule))
+    return eliminate_common_subexpressions(rewrite(graph, rule))

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from corundum.compiler.passes.layout import root
-from corundum.compiler.rewrite import Symbol, rewrite
-from corundum.ir.dtypes import working
+from corundum.compiler.rewrite import GraphValue, rewrite
+from corundum.ir.dtypes import compute_dtype
 from corundum.ir.graph import Graph, Node, Value
 from corundum.primitives.elementwise.arithmetic import Add
 from corundum.primitives.nn.convolution import Convolution
@@ -13,11 +13,11 @@ from corundum.primitives.nn.normalization import Standardize
 
 def fold_batch_norm(graph: Graph) -> Graph:
     """Move a normalisation with fixed statistics into the stable weights of the convolution before it."""
-    stable = {entry.value for entry in graph.inputs if entry.stable}
+    frozen = {entry.value for entry in graph.inputs if entry.frozen}
     uses = Counter([value for node in graph.nodes for value in node.inputs] + [out.value for out in graph.outputs])
 
-    def is_stable(value: Value) -> bool:
-        return root(value) in stable or root(value).constant is not None
+    def is_frozen(value: Value) -> bool:
+        return root(value) in frozen or root(value).constant is not None
 
     def made_by(value: Value, kind: type) -> bool:
         return value.node is not None and isinstance(value.node.primitive, kind) and uses[value] == 1
@@ -30,19 +30,19 @@ def fold_batch_norm(graph: Graph) -> Graph:
         if made_by(old, Add) and old.node and source.node and old.node.inputs[0].spec == old.spec:
             old, (source, *shifts) = old.node.inputs[0], source.node.inputs
         convolution = source.node
-        if not convolution or not made_by(old, Convolution) or old.spec.dtype != working(old.spec.dtype):
+        if not convolution or not made_by(old, Convolution) or old.spec.dtype != compute_dtype(old.spec.dtype):
             return None
         image, filters = convolution.inputs
         per_channel = (filters.spec.shape[0], *(1,) * (filters.spec.ndim - 2))
         parameters = (*inputs[1:], *shifts)
-        if not all(map(is_stable, (filters, *parameters))):
+        if not all(map(is_frozen, (filters, *parameters))):
             return None
         if any(value.spec.shape not in ((), per_channel, (1, *per_channel)) for value in parameters):
             return None
-        mean, variance, weight, bias, *shift = (Symbol(new, value) for value in parameters)
+        mean, variance, weight, bias, *shift = (GraphValue(new, value) for value in parameters)
         scale = node.primitive.scale(variance) * weight
-        scaled = Symbol(new, filters) * scale.reshape((-1, *(1,) * (filters.spec.ndim - 1)))
+        scaled = GraphValue(new, filters) * scale.reshape((-1, *(1,) * (filters.spec.ndim - 1)))
         offset = (shift[0] - mean if shift else -mean) * scale + bias
-        return [(convolution.primitive(Symbol(new, image), scaled) + offset).value]
+        return [(convolution.primitive(GraphValue(new, image), scaled) + offset).value]
 
-    return rewrite(graph, rule) if stable else graph
+    return rewrite(graph, rule) if frozen else graph

@@ -10,7 +10,7 @@ from itertools import combinations, pairwise
 from math import prod
 
 from corundum.compiler.passes.layout import Layout, root
-from corundum.compiler.plan import Group, Phase
+from corundum.compiler.plan import FusionGroup, Phase
 from corundum.ir.graph import Graph, Node, Value
 from corundum.ir.primitive import Kind
 from corundum.primitives.reductions import Reduction
@@ -44,40 +44,40 @@ class _Fuser:
     def __init__(self, graph: Graph, layout: Layout) -> None:
         self.layout = layout
         self.nodes = [node for node in graph.nodes if node.primitive.kind is not Kind.VIEW]
-        self.group: dict[Node, Group] = {}
+        self.group: dict[Node, FusionGroup] = {}
         self.readers: dict[Value, list[Node]] = defaultdict(list)
         self.users: dict[Node | None, list[tuple[Value, Node]]] = defaultdict(list)  # Through views too.
         for node in self.nodes:
             for value in node.inputs:
                 self.readers[value].append(node)
                 self.users[root(value).node].append((value, node))
-        for earlier, later in pairwise(node for node in self.nodes if node.primitive.kind is Kind.EXCHANGE):
+        for earlier, later in pairwise(node for node in self.nodes if node.primitive.kind is Kind.COLLECTIVE):
             self.users[earlier].append((earlier.outputs[0], later))  # They keep their order, whatever is fused.
         self.outputs = {root(output.value) for output in graph.outputs}
         self.results = {root(output.value) for output in graph.outputs if output.replaces is None}
 
-    def start(self, node: Node) -> Group:
+    def start(self, node: Node) -> FusionGroup:
         primitive, shape = node.primitive, node.outputs[0].spec.shape
         if isinstance(primitive, Reduction):
             shape = node.inputs[0].spec.shape
             axes = tuple(axis for axis in primitive.axes if shape[axis] > 1)
-            return Group([node], shape, self.layout.preference(node.inputs[0], shape), axes=axes)
-        group = Group([node], shape, self.layout.preference(node.outputs[0], shape))
+            return FusionGroup([node], shape, self.layout.preference(node.inputs[0], shape), axes=axes)
+        group = FusionGroup([node], shape, self.layout.preference(node.outputs[0], shape))
         if primitive.kind is not Kind.ELEMENTWISE:
-            group.anchor, group.layouts = node, self.layout.kernels.get(node)
+            group.main_op, group.layouts = node, self.layout.kernels.get(node)
         elif node.outputs[0] not in self.results and all(
             self.group[user].phase is Phase.COMMIT for _, user in self.users[node]
         ):
             group.phase = Phase.COMMIT  # It leads to nothing but new state.
         return group
 
-    def leaving(self, group: Group) -> Iterator[tuple[Node, Value, Node]]:
+    def leaving(self, group: FusionGroup) -> Iterator[tuple[Node, Value, Node]]:
         for maker in group.nodes:
             for value, user in self.users[maker]:
                 if self.group[user] is not group:
                     yield maker, value, user
 
-    def waits(self, later: Group, earlier: Group, inline: _Inline) -> bool:
+    def waits(self, later: FusionGroup, earlier: FusionGroup, inline: _Inline) -> bool:
         """Whether `later` needs `earlier` to have finished, directly or through other groups."""
         pending = set()
         for maker, value, user in self.leaving(earlier):
@@ -94,7 +94,7 @@ class _Fuser:
             seen |= following
         return False
 
-    def merge(self, into: Group, other: Group, inline: _Inline) -> bool:
+    def merge(self, into: FusionGroup, other: FusionGroup, inline: _Inline) -> bool:
         if into is other or into.phase is not other.phase or len(into.nodes) + len(other.nodes) > GROUP_NODES:
             return False
         # A node that the walk has only just reached comes before every other group, so it waits for none.
@@ -120,13 +120,13 @@ class _Fuser:
             if _fits(self.group[first], self.group[second]):
                 self.merge(self.group[first], self.group[second], _through_registers)
 
-    def join_row(self, group: Group) -> None:
+    def join_row(self, group: FusionGroup) -> None:
         """Let a group that reduces short rows go on with what follows, while each row is still in the cache."""
         group.rowwise = True
         reduced = tuple(1 if axis in (group.axes or ()) else length for axis, length in enumerate(group.shape))
 
-        def follows(other: Group) -> bool:
-            return not other.anchor and (other.axes is None if other.shape == reduced else _fits(group, other))
+        def follows(other: FusionGroup) -> bool:
+            return not other.main_op and (other.axes is None if other.shape == reduced else _fits(group, other))
 
         while any(
             follows(other) and self.merge(group, other, _within_row)
@@ -134,15 +134,15 @@ class _Fuser:
         ):
             pass
 
-    def recompute(self, group: Group) -> None:
+    def recompute(self, group: FusionGroup) -> None:
         """Compute again, instead of reading, what follows in a few steps from values that the group reads anyway.
 
         So the gradient of a rectifier after a batch norm reads one large array, where it would read two.
         """
         size = prod(group.shape)
         large = [value for value in group.inputs if value.spec.shape == group.shape and value.node]
-        if group.anchor:
-            large = [value for value in large if value not in group.anchor.inputs]
+        if group.main_op:
+            large = [value for value in large if value not in group.main_op.inputs]
         for value in large if size >= RECOMPUTED_ELEMENTS else ():
             read, nodes, pending = set(group.inputs) - {value}, list[Node](), [value]
             while pending and len(nodes) < RECOMPUTED_NODES:
@@ -157,7 +157,7 @@ class _Fuser:
             if nodes and not pending:
                 group.nodes = nodes[::-1] + group.nodes
 
-    def settle(self, node: Node, group: Group) -> None:
+    def settle(self, node: Node, group: FusionGroup) -> None:
         """Lay a value that does not mind its layout, and that only loops read, as the loop that makes it runs."""
         value = node.outputs[0]
         free = value in self.layout.indifferent and value not in self.outputs and value.spec.shape == group.shape
@@ -165,14 +165,14 @@ class _Fuser:
             self.layout.strides[value] = group.strides
 
 
-def _fits(group: Group, other: Group) -> bool:
+def _fits(group: FusionGroup, other: FusionGroup) -> bool:
     """Whether one loop can serve both groups."""
     axes = other.axes if group.axes is None else group.axes
-    if other.anchor or group.shape != other.shape or other.axes not in (None, axes):
+    if other.main_op or group.shape != other.shape or other.axes not in (None, axes):
         return False
     if group.strides is not None and other.strides not in (None, group.strides):
         return False
-    if not group.anchor:
+    if not group.main_op:
         return True
     if group.layouts is None or group.layouts.channel is None:
         return False
@@ -180,15 +180,15 @@ def _fits(group: Group, other: Group) -> bool:
     return axes in (None, others)
 
 
-def _reduces_rows(group: Group) -> bool:
-    if group.anchor or not group.axes or len(group.axes) > 1:
+def _reduces_rows(group: FusionGroup) -> bool:
+    if group.main_op or not group.axes or len(group.axes) > 1:
         return False
     length = group.shape[group.axes[0]]
     inner = prod(group.shape[group.axes[0] + 1 :]) if group.strides is None else group.strides[group.axes[0]]
     return inner == 1 and (length <= ROW_ELEMENTS or prod(group.shape) >= MANY_ROWS * length)
 
 
-def fuse(graph: Graph, layout: Layout) -> list[Group]:
+def fuse(graph: Graph, layout: Layout) -> list[FusionGroup]:
     """The groups, in the order of their first nodes."""
     fuser = _Fuser(graph, layout)
     for node in reversed(fuser.nodes):
@@ -210,7 +210,7 @@ def fuse(graph: Graph, layout: Layout) -> list[Group]:
     needed.update(root(value) for group in groups for value in group.inputs)
     for node in fuser.nodes:
         group = fuser.group[node]
-        carries = group.anchor is None or (group.layouts is not None and group.layouts.channel is not None)
+        carries = group.main_op is None or (group.layouts is not None and group.layouts.channel is not None)
         group.stored += [value for value in node.outputs if value in needed or not carries]
         fuser.settle(node, group)
     return [group for group in groups if group.stored]

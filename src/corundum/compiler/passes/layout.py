@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from corundum.compiler.backend import Backend
-from corundum.compiler.plan import Layouts
+from corundum.compiler.plan import LayoutConstraints
 from corundum.compiler.rewrite import rewrite
 from corundum.ir.graph import Graph, Node, Output, Value
 from corundum.ir.primitive import Kind, Primitive
-from corundum.ir.spec import Form, Order, Shape, Strides, dense_strides, is_dense, order_of, row_major
+from corundum.ir.spec import Order, Shape, StridedSpec, Strides, dense_strides, is_dense, order_of, row_major
 from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.primitives.shape.views import View
 
@@ -35,17 +35,19 @@ def _may_overwrite(value: Value, readers: Counter[Value]) -> bool:
 @dataclass
 class Layout:
     strides: dict[Value, Strides] = field(default_factory=dict)
-    kernels: dict[Node, Layouts] = field(default_factory=dict)
+    kernels: dict[Node, LayoutConstraints] = field(default_factory=dict)
     """The nodes that have a kernel of their own."""
     indifferent: set[Value] = field(default_factory=set)
     """Values made from broadcast operands alone, which are as cheap to make in one order as in another."""
 
-    def form(self, value: Value) -> Form:
-        return Form(value.spec, self.strides[value] if value.constant is None else dense_strides(value.spec.shape))
+    def strided(self, value: Value) -> StridedSpec:
+        return StridedSpec(
+            value.spec, self.strides[value] if value.constant is None else dense_strides(value.spec.shape)
+        )
 
     def preference(self, value: Value, shape: Shape) -> Strides | None:
         """The strides in which `value` would like a loop over `shape` to run, if it cares."""
-        strides = self.form(value).strides
+        strides = self.strided(value).strides
         spread = any(length > 1 and not step for length, step in zip(value.spec.shape, strides, strict=True))
         if value.spec.shape != shape or spread or value in self.indifferent:
             return None
@@ -67,7 +69,7 @@ class _Chooser:
 
     def in_order(self, graph: Graph, value: Value, order: Order) -> Value:
         layout = self.layout
-        if layout.form(value).strides == dense_strides(value.spec.shape, order) and value not in layout.indifferent:
+        if layout.strided(value).strides == dense_strides(value.spec.shape, order) and value not in layout.indifferent:
             return value
         if (value, order) not in self.copies:
             self.copies[value, order] = self.copy(graph, value, order)
@@ -78,19 +80,19 @@ class _Chooser:
         if isinstance(primitive, Copy):
             return [self.in_order(graph, inputs[0], primitive.order)]
         if isinstance(primitive, View):
-            if primitive.view(layout.form(inputs[0])) is None:
+            if primitive.view(layout.strided(inputs[0])) is None:
                 inputs = [self.in_order(graph, inputs[0], row_major(inputs[0].spec.ndim))]
-            view = primitive.view(layout.form(inputs[0]))
+            view = primitive.view(layout.strided(inputs[0]))
             assert view is not None
             return self.add(graph, primitive, inputs, [view[0]])
         shape = node.outputs[0].spec.shape
-        if primitive.kind is Kind.EXCHANGE:  # It works in place, on a dense vector.
+        if primitive.kind is Kind.COLLECTIVE:  # It works in place, on a dense vector.
             plain = dense_strides(shape)
-            if not _may_overwrite(node.inputs[0], self.readers) or layout.form(inputs[0]).strides != plain:
+            if not _may_overwrite(node.inputs[0], self.readers) or layout.strided(inputs[0]).strides != plain:
                 inputs = [self.copy(graph, inputs[0], row_major(1))]
             return self.add(graph, primitive, inputs, [plain])
         if primitive.kind is Kind.REDUCTION:
-            order = order_of(layout.form(inputs[0]).strides)
+            order = order_of(layout.strided(inputs[0]).strides)
             return self.add(graph, primitive, inputs, [dense_strides(shape, order)])
         if primitive.kind is Kind.ELEMENTWISE:
             plain = dense_strides(shape)
@@ -101,7 +103,7 @@ class _Chooser:
             if not votes:
                 layout.indifferent.update(outputs)
             return outputs
-        terms = self.backend.layouts(node, [layout.form(value) for value in inputs])
+        terms = self.backend.layouts(node, [layout.strided(value) for value in inputs])
         if terms is None:
             return self.add(graph, primitive, inputs, [dense_strides(value.spec.shape) for value in node.outputs])
         asked = zip(inputs, terms.inputs, strict=True)
@@ -119,7 +121,7 @@ class _Chooser:
     def deliver(self, graph: Graph, output: Output, shared: bool) -> Output:
         """An output is dense and fills a buffer that this graph made. New state has one to itself, laid as the old."""
         value, source = output.value, root(output.value)
-        shape, strides = self.layout.form(value).spec.shape, self.layout.form(value).strides
+        shape, strides = self.layout.strided(value).spec.shape, self.layout.strided(value).strides
         whole = source.node is not None and source.spec.size == value.spec.size and is_dense(shape, strides)
         order = order_of(strides if output.replaces is None else graph.inputs[output.replaces].strides)
         if output.replaces is not None:

@@ -3,15 +3,15 @@
 from bisect import insort
 from collections import Counter
 
-from corundum.compiler.plan import Buffer, Phase, Place, Role, Step
+from corundum.compiler.plan import Buffer, BufferView, Instruction, Phase, Role
 from corundum.ir.graph import Graph
-from corundum.ir.spec import Form
+from corundum.ir.spec import StridedSpec
 
 ALIGNMENT = 64
 """A cache line, and the widest vector."""
 
 
-class _Arena:
+class _OffsetAllocator:
     def __init__(self) -> None:
         self.size = 0
         self.taken: list[tuple[int, int]] = []  # Start and end, sorted.
@@ -26,64 +26,64 @@ class _Arena:
         return start
 
 
-def _last_uses(steps: list[Step]) -> dict[Buffer, int]:
-    return {place.buffer: number for number, step in enumerate(steps) for place in (*step.reads, *step.writes)}
+def _last_uses(steps: list[Instruction]) -> dict[Buffer, int]:
+    return {view.buffer: number for number, step in enumerate(steps) for view in (*step.reads, *step.writes)}
 
 
-def plan_memory(steps: list[Step], alignment: int = ALIGNMENT) -> dict[Role, int]:
+def plan_memory(steps: list[Instruction], alignment: int = ALIGNMENT) -> dict[Role, int]:
     """Set the buffers' positions, and return the bytes that each role needs."""
 
     def room(buffer: Buffer) -> int:
         return -(-buffer.nbytes // alignment) * alignment
 
-    last, arena = _last_uses(steps), _Arena()
+    last, arena = _last_uses(steps), _OffsetAllocator()
     live: set[Buffer] = set()
     for number, step in enumerate(steps):
-        dying = [place.buffer for place in step.reads if place.buffer in live and last[place.buffer] == number]
-        for place in step.writes:
-            new = place.buffer
+        dying = [view.buffer for view in step.reads if view.buffer in live and last[view.buffer] == number]
+        for view in step.writes:
+            new = view.buffer
             if new.role is not Role.ARENA or new in live:
                 continue
             # Writing over what has just been read spares the cache from fetching the destination.
-            heirs = (old for old in dying if old in live and old.nbytes == new.nbytes == place.spec.nbytes)
-            if old := next((old for old in heirs if step.may_overwrite(old, place)), None):
+            heirs = (old for old in dying if old in live and old.nbytes == new.nbytes == view.spec.nbytes)
+            if old := next((old for old in heirs if step.may_overwrite(old, view)), None):
                 new.position = old.position
                 live.remove(old)
             else:
                 new.position = arena.take(room(new))
             live.add(new)
-        for buffer in {place.buffer for place in (*step.reads, *step.writes)} & live:
+        for buffer in {view.buffer for view in (*step.reads, *step.writes)} & live:
             if last[buffer] == number:
                 live.remove(buffer)
                 arena.taken.remove((buffer.position, buffer.position + room(buffer)))
 
-    nbytes = {Role.ARENA: arena.size, Role.KEPT: 0, Role.CONSTANT: 0}
+    nbytes = {Role.ARENA: arena.size, Role.PREPACKED: 0, Role.CONSTANT: 0}
     for buffer in last:
-        if buffer.role in (Role.KEPT, Role.CONSTANT):
+        if buffer.role in (Role.PREPACKED, Role.CONSTANT):
             buffer.position = nbytes[buffer.role]
             nbytes[buffer.role] += room(buffer)
     return nbytes
 
 
-def find_late(outputs: list[Place], steps: list[Step]) -> dict[int, Form]:
+def find_late(outputs: list[BufferView], steps: list[Instruction]) -> dict[int, StridedSpec]:
     fallible = max((number for number, step in enumerate(steps) if step.primitive), default=-1)
-    early = {place.buffer for step in steps[: fallible + 1] for place in step.writes}
-    sharers = Counter(place.buffer for place in outputs)
-    return {
-        i: place.form for i, place in enumerate(outputs) if place.buffer not in early and sharers[place.buffer] == 1
-    }
+    early = {view.buffer for step in steps[: fallible + 1] for view in step.writes}
+    sharers = Counter(view.buffer for view in outputs)
+    return {i: view.strided for i, view in enumerate(outputs) if view.buffer not in early and sharers[view.buffer] == 1}
 
 
-def find_overwrites(graph: Graph, inputs: list[Place], outputs: list[Place], steps: list[Step]) -> dict[int, int]:
+def find_aliases(
+    graph: Graph, inputs: list[BufferView], outputs: list[BufferView], steps: list[Instruction]
+) -> dict[int, int]:
     """The inputs whose next state can be written over them, in the commit phase and after every other use."""
     last = _last_uses(steps)
-    writers = {place.buffer: number for number, step in enumerate(steps) for place in step.writes}
-    overwrites = {}
+    writers = {view.buffer: number for number, step in enumerate(steps) for view in step.writes}
+    aliases = {}
     for number, (output, new) in enumerate(zip(graph.outputs, outputs, strict=True)):
         if output.replaces is None or new.buffer not in writers:
             continue
         old, writer = inputs[output.replaces], writers[new.buffer]
         in_time = steps[writer].phase is Phase.COMMIT and last.get(old.buffer, 0) <= writer
-        if in_time and old.form == new.form and steps[writer].may_overwrite(old.buffer, new):
-            overwrites[output.replaces] = number
-    return overwrites
+        if in_time and old.strided == new.strided and steps[writer].may_overwrite(old.buffer, new):
+            aliases[output.replaces] = number
+    return aliases

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from corundum.compiler.rewrite import prune, rewrite
+from corundum.compiler.rewrite import eliminate_dead_code, rewrite
 from corundum.ir.graph import Graph, Node, Value, constant
 from corundum.ir.primitive import Kind
 from corundum.primitives.reductions import Reduction
@@ -14,7 +14,7 @@ FOLDED_ELEMENTS = 4096
 """Up to this size, a result that depends on constants alone is computed at once, to save compiling a kernel."""
 
 
-def share(graph: Graph) -> Graph:
+def eliminate_common_subexpressions(graph: Graph) -> Graph:
     """Compute equal nodes once. This comes before decomposition, whose repeats are cheaper than keeping a value."""
     seen: dict[Hashable, Sequence[Value]] = {}
 
@@ -22,14 +22,14 @@ def share(graph: Graph) -> Graph:
         return (value.spec, value.constant.tobytes()) if value.constant is not None and not value.spec.ndim else value
 
     def rule(new: Graph, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
-        if node.primitive.kind is Kind.EXCHANGE:
+        if node.primitive.kind is Kind.COLLECTIVE:
             return None
         key = (node.primitive, *map(identity, inputs))
         if key not in seen:
             seen[key] = new.add_node(node.primitive, inputs)
         return seen[key]
 
-    return rewrite(prune(graph), rule)
+    return rewrite(eliminate_dead_code(graph), rule)
 
 
 def simplify(graph: Graph) -> Graph:
@@ -43,7 +43,7 @@ def simplify(graph: Graph) -> Graph:
 
 def _folded(node: Node, inputs: list[Value]) -> list[Value] | None:
     specs = [value.spec for value in node.outputs]
-    if node.primitive.kind is Kind.EXCHANGE:
+    if node.primitive.kind is Kind.COLLECTIVE:
         return None
     if not any(spec.size for spec in specs):
         return [constant(np.empty(spec.shape, spec.dtype), spec.device) for spec in specs]

@@ -26,10 +26,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from corundum.jit import side_effects
-from corundum.jit.guards.bytecode import is_foreign, mentions
+from corundum.jit.guards.bytecode import is_foreign, referenced_names
 from corundum.jit.hyperparameters import Hyperparameters, is_hyperparameter
-from corundum.jit.side_effects import MISSING, Holder, Opaque
-from corundum.jit.versioned import Watched, Wrapper
+from corundum.jit.side_effects import MISSING, Opaque, Source
+from corundum.jit.versioned import Versioned, Wrapper
 from corundum.libraries import is_library, package_of
 from corundum.tensor.function import Function
 from corundum.tensor.tensor import Tensor
@@ -57,7 +57,7 @@ def attributes_of(tensor: Tensor) -> dict[str, Any]:
     return getattr(tensor, "__dict__", {})
 
 
-class _Mention(enum.Enum):
+class _Reference(enum.Enum):
     """What it takes for an attribute to count. `optimizer.step()` is no reason to guard a counter called `step`."""
 
     ANY = enum.auto()  # For something to call.
@@ -65,13 +65,13 @@ class _Mention(enum.Enum):
     AS_DATA_BY_USER = enum.auto()
 
 
-class Place(NamedTuple):
+class GuardedValue(NamedTuple):
     read: Callable[[], Any]
     value: Any
-    watched: bool
+    versioned: bool
 
 
-class Survey:
+class GuardBuilder:
     """`facts` are equal for two surveys if a trace made under one holds under the other, given their `tensors`.
 
     An object's attribute counts if code that was reached mentions its name, so a log that only other code touches
@@ -88,20 +88,20 @@ class Survey:
         self.numbers: dict[int, int] = {}
         self.anchors: list[Callable[[], Any]] = []
         """References to the objects that the facts know by their ids."""
-        self.holders: list[Holder] = []
-        self.places: list[Place] = []
-        self.measures: list[Place] = []
+        self.sources: list[Source] = []
+        self.places: list[GuardedValue] = []
+        self.measures: list[GuardedValue] = []
         """Like `side_effects`, but compared by equality: lengths, and the contents of sets and small arrays."""
         self.opaque: list[Opaque] = []
         self.consumed: str | None = None
         """The path of an iterator that the function may advance."""
 
-        self._mentioned: set[tuple[_Mention, str]] = set()
-        self._ours: set[Holder] = set()
+        self._mentioned: set[tuple[_Reference, str]] = set()
+        self._ours: set[Source] = set()
         self._user_names: set[str] = set()
         self._reflects = self._advances = False
-        self._unmentioned: defaultdict[tuple[_Mention, str], list[tuple[Holder, bool]]] = defaultdict(list)
-        self._unreflected: list[tuple[Holder, str, bool]] = []
+        self._unmentioned: defaultdict[tuple[_Reference, str], list[tuple[Source, bool]]] = defaultdict(list)
+        self._unreflected: list[tuple[Source, str, bool]] = []
         self._followed: set[tuple[int, Any]] = set()
         self._globals: dict[int, side_effects.Globals] = {}
         self._libraries: dict[str, ModuleType] = {}
@@ -175,7 +175,7 @@ class Survey:
         elif isinstance(item, np.ndarray):
             return self._array(path, item)
         elif isinstance(item, set):
-            self.measures.append(Place(partial(frozenset, item), frozenset(item), False))
+            self.measures.append(GuardedValue(partial(frozenset, item), frozenset(item), False))
             restore = partial(_refill, item)
             self.opaque.append(Opaque(path, "Change the set outside the step.", item.copy, restore))
             return frozenset(item)
@@ -185,28 +185,28 @@ class Survey:
 
     def _function(self, function: FunctionType) -> Any:
         code, module = function.__code__, function.__globals__.get("__name__")
-        found, name = mentions(code), code.co_qualname
+        found, name = referenced_names(code), code.co_qualname
         if not is_library(module):
             self._user_names.update(found.names)
             self._advances |= "next" in found.names and not is_foreign(function)
-            self._mention(_Mention.AS_DATA_BY_USER, found.data)
+            self._mention(_Reference.AS_DATA_BY_USER, found.data)
             self._reflect(found.reflects)
-            holder = self._globals_of(function.__globals__, "")
+            source = self._globals_of(function.__globals__, "")
             for each in found.globals:
-                self._follow(holder, each, False)
+                self._follow(source, each, False)
             if function.__dict__:
                 self._attributes(side_effects.Attributes(function.__dict__, name), FunctionType)
         elif package_of(module) == "corundum":  # A layer may hand itself to a helper that reads its settings.
             helpers = (function.__globals__.get(each) for each in found.globals)
             self._queue += [(name, x) for x in helpers if isinstance(x, FunctionType) and x.__module__ == module]
         if package_of(module) == "corundum" or not is_library(module):
-            self._mention(_Mention.ANY, found.names)
-            self._mention(_Mention.AS_DATA, found.data)
+            self._mention(_Reference.ANY, found.names)
+            self._mention(_Reference.AS_DATA, found.data)
         for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if id(cell) not in self.numbers:
                 self.numbers[id(cell)] = len(self.objects)
                 self.objects.append(cell)
-                self._follow(self._hold(side_effects.Variable(cell, variable)), None, False)
+                self._follow(self._track(side_effects.ClosureCell(cell, variable)), None, False)
             self.facts.append((variable, ("variable", self.numbers[id(cell)])))
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
         self._queue.append((f"the defaults of {name}", defaults))
@@ -214,36 +214,36 @@ class Survey:
 
     def _globals_of(self, namespace: dict[str, Any], path: str) -> side_effects.Globals:
         if id(namespace) not in self._globals:
-            self._globals[id(namespace)] = holder = side_effects.Globals(namespace, path)
-            self._hold(holder)
+            self._globals[id(namespace)] = source = side_effects.Globals(namespace, path)
+            self._track(source)
         return self._globals[id(namespace)]
 
     def _module(self, module: ModuleType) -> None:
         if is_library(module.__name__):
             self._libraries[module.__name__] = module
             return
-        holder = self._globals_of(vars(module), module.__name__)
+        source = self._globals_of(vars(module), module.__name__)
         for name in list(vars(module)):
             if not name.startswith("__"):
-                self._follow_if_mentioned(holder, name, False)
+                self._follow_if_mentioned(source, name, False)
 
     def _class(self, kind: type) -> None:
         if is_library(kind.__module__) and (package_of(kind.__module__) != "corundum" or issubclass(kind, Tensor)):
             return
         self._queue += [(base.__name__, base) for base in kind.__bases__]
-        holder = side_effects.ClassAttributes(kind, kind.__name__)
+        source = side_effects.ClassAttributes(kind, kind.__name__)
         if kind is Function:  # The tape calls it, unseen.
-            self._mention(_Mention.ANY, ["backward"])
+            self._mention(_Reference.ANY, ["backward"])
         if is_library(kind.__module__):
-            self._ours.add(holder)
+            self._ours.add(source)
         else:
-            self._hold(holder, kind)
-            self.measures.append(Place(partial(len, vars(kind)), len(vars(kind)), False))
+            self._track(source, kind)
+            self.measures.append(GuardedValue(partial(len, vars(kind)), len(vars(kind)), False))
         for name, value in vars(kind).items():
             if not name.startswith("__"):
-                self._follow_if_mentioned(holder, name, False)
+                self._follow_if_mentioned(source, name, False)
             elif isinstance(value, FunctionType) and not _OUTSIDE_STEPS.fullmatch(name):
-                self._follow(holder, name, False)
+                self._follow(source, name, False)
 
     def _array(self, path: str, array: Any) -> Any:
         if array.dtype.hasobject:
@@ -252,12 +252,12 @@ class Survey:
         if array.nbytes > SMALL_ARRAY:
             self.opaque.append(Opaque(path, advice, partial(side_effects.checksum, array)))
             return self._identity(array)
-        self.measures.append(Place(array.tobytes, array.tobytes(), False))
+        self.measures.append(GuardedValue(array.tobytes, array.tobytes(), False))
         self.opaque.append(Opaque(path, advice, array.copy, partial(np.copyto, array)))
         return array.shape, array.dtype, array.tobytes()
 
     def _instance(self, path: str, item: Any) -> Any:
-        kind, watched = type(item), isinstance(item, Watched)
+        kind, versioned = type(item), isinstance(item, Versioned)
         self._queue.append((kind.__name__, kind))
         if isinstance(item, dict | list | deque):
             self._container(path, item)
@@ -274,60 +274,60 @@ class Survey:
         if kind.__dictoffset__ and type(attributes := object.__getattribute__(item, "__dict__")) is dict:
             self._attributes(side_effects.Attributes(attributes, path), kind)
         if descriptors := _slots(kind):
-            holder = self._hold(side_effects.Slots(item, path, descriptors), kind)
+            source = self._track(side_effects.Slots(item, path, descriptors), kind)
             for name in descriptors:
-                self._follow_attribute(holder, name, holder.reader(name)(), watched)
+                self._follow_attribute(source, name, source.reader(name)(), versioned)
         # A container or a record is only its contents, so a new one with the same needs no new trace.
         plain = isinstance(item, dict | list | deque | SimpleNamespace) or is_dataclass(kind)
         return None if plain and not isinstance(item, Hyperparameters) else self._identity(item)
 
     def _container(self, path: str, container: Any) -> None:
-        holder = self._hold(side_effects.container_holder(container, path))
+        source = self._track(side_effects.container_source(container, path))
         named = isinstance(container, dict) and all(type(key) is str for key in container)
         gauge = partial(list, container.keys()) if named else container.__len__  # Keys can change places, too.
-        self.measures.append(Place(gauge, gauge(), False))
+        self.measures.append(GuardedValue(gauge, gauge(), False))
         self.facts.append((f"len({path})", (int, len(container))))
-        for key, value in holder.contents().items():
+        for key, value in source.contents().items():
             if isinstance(container, dict):
                 self._queue.append((f"a key of {path}", key))
             if not (isinstance(container, Hyperparameters) and is_hyperparameter(value)):
-                self._follow(holder, key, False)
+                self._follow(source, key, False)
 
-    def _attributes(self, holder: side_effects.Attributes, kind: type) -> None:
-        watched = issubclass(kind, Watched)
-        self._hold(holder, kind)
-        self.measures.append(Place(holder.target.__len__, len(holder.target), watched))
-        for name, value in holder.contents().items():
+    def _attributes(self, source: side_effects.Attributes, kind: type) -> None:
+        versioned = issubclass(kind, Versioned)
+        self._track(source, kind)
+        self.measures.append(GuardedValue(source.target.__len__, len(source.target), versioned))
+        for name, value in source.contents().items():
             if type(value) in _PLAIN and getattr(kind, name, MISSING) is value:
                 # As good as absent: a model that is back in training mode is like one that never left it.
-                self.places.append(Place(holder.reader(name), value, watched))
+                self.places.append(GuardedValue(source.reader(name), value, versioned))
             else:
-                self._follow_attribute(holder, name, value, watched)
+                self._follow_attribute(source, name, value, versioned)
 
-    def _follow_attribute(self, holder: Holder, name: str, value: Any, watched: bool) -> None:
+    def _follow_attribute(self, source: Source, name: str, value: Any, versioned: bool) -> None:
         # In a module, None may keep the place of a parameter or a layer to come.
-        if self._reflects or isinstance(value, Tensor | Watched | Wrapper) or (watched and value is None):
-            self._follow(holder, name, watched)
+        if self._reflects or isinstance(value, Tensor | Versioned | Wrapper) or (versioned and value is None):
+            self._follow(source, name, versioned)
         else:
-            self._unreflected.append((holder, name, watched))
-            self._follow_if_mentioned(holder, name, watched)
+            self._unreflected.append((source, name, versioned))
+            self._follow_if_mentioned(source, name, versioned)
 
-    def _follow_if_mentioned(self, holder: Holder, name: str, watched: bool) -> None:
-        value = holder.reader(name)()
+    def _follow_if_mentioned(self, source: Source, name: str, versioned: bool) -> None:
+        value = source.reader(name)()
         if callable(value) or hasattr(type(value), "__get__"):
-            needed = _Mention.ANY
+            needed = _Reference.ANY
         else:
-            needed = _Mention.AS_DATA if holder in self._ours else _Mention.AS_DATA_BY_USER
+            needed = _Reference.AS_DATA if source in self._ours else _Reference.AS_DATA_BY_USER
         if (needed, name) in self._mentioned:
-            self._follow(holder, name, watched)
+            self._follow(source, name, versioned)
         else:
-            self._unmentioned[needed, name].append((holder, watched))
+            self._unmentioned[needed, name].append((source, versioned))
 
-    def _mention(self, how: _Mention, names: Sequence[str]) -> None:
+    def _mention(self, how: _Reference, names: Sequence[str]) -> None:
         for name in names:
             self._mentioned.add((how, name))
-            for holder, watched in self._unmentioned.pop((how, name), ()):
-                self._follow(holder, name, watched)
+            for source, versioned in self._unmentioned.pop((how, name), ()):
+                self._follow(source, name, versioned)
 
     def _reflect(self, reflects: bool) -> None:
         if reflects and not self._reflects:
@@ -335,22 +335,22 @@ class Survey:
             for place in self._unreflected:
                 self._follow(*place)
 
-    def _hold(self, holder: Holder, kind: type = object) -> Holder:
-        self.holders.append(holder)
+    def _track(self, source: Source, kind: type = object) -> Source:
+        self.sources.append(source)
         if any(package_of(base.__module__) == "corundum" for base in kind.__mro__):
-            self._ours.add(holder)
-        return holder
+            self._ours.add(source)
+        return source
 
-    def _follow(self, holder: Holder, key: Any, watched: bool) -> None:
-        if (id(holder), id(key) if isinstance(key, Tensor) else key) in self._followed:
+    def _follow(self, source: Source, key: Any, versioned: bool) -> None:
+        if (id(source), id(key) if isinstance(key, Tensor) else key) in self._followed:
             return
-        self._followed.add((id(holder), id(key) if isinstance(key, Tensor) else key))
-        if isinstance(holder, side_effects.Globals):
-            holder.names.append(key)
-        read = holder.reader(key)
-        if not (isinstance(holder, side_effects.ClassAttributes) and is_library(holder.target.__module__)):
-            self.places.append(Place(read, read(), watched))
-        self._queue.append((holder.describe(key), read()))
+        self._followed.add((id(source), id(key) if isinstance(key, Tensor) else key))
+        if isinstance(source, side_effects.Globals):
+            source.names.append(key)
+        read = source.reader(key)
+        if not (isinstance(source, side_effects.ClassAttributes) and is_library(source.target.__module__)):
+            self.places.append(GuardedValue(read, read(), versioned))
+        self._queue.append((source.describe(key), read()))
 
     def _find_hidden_state(self) -> None:
         """The generators behind `random` and `np.random`, watched only if named: another thread may be using them."""

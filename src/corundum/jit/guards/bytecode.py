@@ -13,7 +13,7 @@ _GLOBAL_ACCESS = frozenset(["LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOA
 _REFLECTION = frozenset(["getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"])
 
 
-class Mentions(NamedTuple):
+class ReferencedNames(NamedTuple):
     names: tuple[str, ...]
     """Whatever could name an attribute: the names in the code, and its strings."""
     data: tuple[str, ...]
@@ -24,7 +24,7 @@ class Mentions(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def mentions(code: CodeType) -> Mentions:
+def referenced_names(code: CodeType) -> ReferencedNames:
     """Those of `code`, and of the functions and comprehensions inside it."""
     instructions = [each for each in dis.get_instructions(code) if each.opcode in dis.hasname]
     names = [each.argval for each in instructions]
@@ -33,7 +33,7 @@ def mentions(code: CodeType) -> Mentions:
     reflects = not _REFLECTION.isdisjoint(names)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            inner = mentions(constant)
+            inner = referenced_names(constant)
             names += inner.names
             data += inner.data
             found += inner.globals
@@ -41,7 +41,7 @@ def mentions(code: CodeType) -> Mentions:
         else:
             parts = constant if isinstance(constant, tuple) else (constant,)
             data += [part for part in parts if isinstance(part, str) and part.isidentifier()]
-    return Mentions(_once_each(names + data), _once_each(data), _once_each(found), reflects)
+    return ReferencedNames(_once_each(names + data), _once_each(data), _once_each(found), reflects)
 
 
 def _loads_method(instruction: dis.Instruction) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from operator import call, is_
 from typing import Any
 
-from corundum.jit.guards.builder import Place, Survey, attributes_of, scalar_token
+from corundum.jit.guards.builder import GuardBuilder, GuardedValue, attributes_of, scalar_token
 from corundum.jit.versioned import epoch
 from corundum.tensor.tensor import Tensor
 
@@ -12,9 +12,9 @@ from corundum.tensor.tensor import Tensor
 class Signature:
     """A survey's facts, of which there is one object per distinct set, so that keys compare it by identity."""
 
-    def __init__(self, survey: Survey) -> None:
-        self.facts = tuple(survey.facts)
-        self._anchors = survey.anchors
+    def __init__(self, builder: GuardBuilder) -> None:
+        self.facts = tuple(builder.facts)
+        self._anchors = builder.anchors
 
     @property
     def alive(self) -> bool:
@@ -45,40 +45,40 @@ def _describe(token: Any) -> str:
     return token[1] if isinstance(token[1], str) else f"a {kind.__name__}"
 
 
-class _Places:
+class _Checks:
     """Places and measures as parallel lists, so that checking them runs no Python code."""
 
-    def __init__(self, survey: Survey, watched: bool) -> None:
-        self.readers, self.values = _columns(survey.places, watched)
-        self.gauges, self.readings = _columns(survey.measures, watched)
+    def __init__(self, builder: GuardBuilder, versioned: bool) -> None:
+        self.readers, self.values = _columns(builder.places, versioned)
+        self.gauges, self.readings = _columns(builder.measures, versioned)
 
 
-def _columns(places: Sequence[Place], watched: bool) -> tuple[list[Any], list[Any]]:
-    chosen = [place for place in places if place.watched == watched]
+def _columns(places: Sequence[GuardedValue], versioned: bool) -> tuple[list[Any], list[Any]]:
+    chosen = [place for place in places if place.versioned == versioned]
     return [place.read for place in chosen], [place.value for place in chosen]
 
 
 class Guard:
     """Keeps one survey up to date for as long as only tensors are replaced."""
 
-    def __init__(self, survey: Survey, signature: Signature, arguments: Sequence[Any], since: int) -> None:
+    def __init__(self, builder: GuardBuilder, signature: Signature, arguments: Sequence[Any], since: int) -> None:
         self.signature = signature
         self.arguments = arguments
-        self.tensors, self.slots, self._aliased = survey.tensors, survey.slots, survey.aliased
-        self.holders, self.objects, self.numbers = survey.holders, survey.objects, survey.numbers
-        self._plain, self._watched = _Places(survey, False), _Places(survey, True)
+        self.tensors, self.slots, self._aliased = builder.tensors, builder.slots, builder.aliased
+        self.sources, self.objects, self.numbers = builder.sources, builder.objects, builder.numbers
+        self._plain, self._versioned = _Checks(builder, False), _Checks(builder, True)
         self._epoch = since
 
     def holds(self, arguments: Sequence[Any]) -> bool:
         if len(arguments) != len(self.arguments) or not all(map(is_, arguments, self.arguments)):
             return False
         now = epoch.now
-        if not self._check(self._plain) or (now != self._epoch and not self._check(self._watched)):
+        if not self._check(self._plain) or (now != self._epoch and not self._check(self._versioned)):
             return False
         self._epoch = now
         return True
 
-    def _check(self, places: _Places) -> bool:
+    def _check(self, places: _Checks) -> bool:
         if list(map(call, places.gauges)) != places.readings:  # First, as lengths keep the readers within bounds.
             return False
         try:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from heapq import heappop, heappush
 from math import prod
 
-from corundum.ir.dtypes import DType, as_dtype, float32, int64, working
+from corundum.ir.dtypes import DType, as_dtype, compute_dtype, float32, int64
 from corundum.ir.graph import Value
 from corundum.ir.spec import Shape, Spec
 from corundum.jit.trace import Trace
@@ -24,7 +24,7 @@ from corundum.mxnet.parsing import parser_for
 from corundum.mxnet.registry import OPERATORS
 from corundum.nn.blueprint import flops_since
 from corundum.tensor import no_grad
-from corundum.tensor.tensor import new_cell
+from corundum.tensor.tensor import new_tensor
 from corundum.wording import some_of
 
 _ELEMENTWISE = frozenset(
@@ -81,7 +81,7 @@ def infer_dtypes(nodes: Sequence[Node], given: Mapping[str, DType]) -> dict[Hash
         usual = as_dtype(asked) if asked and node.kind == "Embedding" else float32
         main = next((dtypes[key] for key in leading if key in dtypes), usual)
         for key in keys:
-            beside = float32 if node.kind == "Embedding" else working(main) if "BatchNorm" in node.kind else main
+            beside = float32 if node.kind == "Embedding" else compute_dtype(main) if "BatchNorm" in node.kind else main
             dtypes.setdefault(key, main if key in leading else beside)
         if node.kind in _FIXED_DTYPES:
             main = _FIXED_DTYPES[node.kind]
@@ -158,7 +158,7 @@ class Inference:
         if node.user_operator:
             return node.user_operator.specs(specs), 0
         with tracing(trace := Trace(node.name)), no_grad(), cpu():
-            outputs = node.run([new_cell(Value(spec), trace) for spec in specs], training=False)
+            outputs = node.run([new_tensor(Value(spec), trace) for spec in specs], training=False)
             return [x.spec for x in outputs], flops_since(0)
 
     def _complete_inputs(self, node: Node) -> None:

@@ -16,7 +16,7 @@ from corundum.mxnet.modes import entered
 from corundum.mxnet.ndarray.array import NDArray
 from corundum.tensor import Tensor, enable_grad, no_grad
 from corundum.tensor.autograd.engine import propagate
-from corundum.tensor.autograd.tape import link_of
+from corundum.tensor.autograd.tape import edge_of
 
 Tensors = Mapping[str, Tensor]
 
@@ -56,18 +56,18 @@ def _gradients(
 ) -> dict[str, Tensor]:
     seeds = []
     for position, (head, out) in enumerate(zip(program.heads, forward.outputs, strict=True)):
-        if (link := link_of(out._live())) is None:
+        if (edge := edge_of(out._live())) is None:
             continue
         if position < len(head_gradients):
             given = head_gradients[position]
             require(given.shape == out.shape, f"{given.spec} cannot be the gradient of {head.name}, a {out.spec}.")
-            seeds.append((link, given.astype(out.dtype).to(out.device)))
+            seeds.append((edge, given.astype(out.dtype).to(out.device)))
             continue
         if head not in checked:
             unfed = forward.leaves.keys() & variables_in(walk([head], _passes_gradient_on))
             require(not unfed, f"{head.name} is no loss, so backward needs its gradient in out_grads.")
             checked.add(head)
-        seeds.append((link, ops.ones_like(out)))
+        seeds.append((edge, ops.ones_like(out)))
     found = propagate(seeds, retain=True)
     return {name: found[leaf] if leaf in found else ops.zeros_like(leaf) for name, leaf in forward.leaves.items()}
 

@@ -90,12 +90,12 @@ class NDArray(Handle, OperatorMethods):
         if isinstance(other, Context):
             (moved,) = apply(lambda x: x.to(device_of(other)), [self])
             copy = type(self)(moved.tensor, other)
-            copy._link = moved._link
+            copy._edge = moved._edge
             return copy
         if not isinstance(other, NDArray):
             raise TypeError(f"copyto takes an NDArray or a Context, not {type(other).__name__}.")
         (moved,) = apply(lambda x: x.astype(other.dtype).to(other._spec.device), [self])
-        other._assign(moved.tensor, moved._link)
+        other._assign(moved.tensor, moved._edge)
         return other
 
     def as_in_context(self, context: Context) -> Self:
@@ -121,7 +121,7 @@ class NDArray(Handle, OperatorMethods):
     def _viewed(self, result: "NDArray", offset: int = 0) -> "NDArray":
         """`result`, which holds a run of this array's elements, as a view of them."""
         view: NDArray = self._view(result.shape, offset)
-        view._link = result._link
+        view._edge = result._edge
         return view
 
     def reshape(self, *shape: int | Sequence[int], **attributes: Any) -> "NDArray":
@@ -193,7 +193,7 @@ class NDArray(Handle, OperatorMethods):
             write(self.cell, values.tensor)
         else:
             (result,) = apply(lambda old, new: write(old.copy(), new), [self, values])
-            self._assign(result.tensor, result._link)
+            self._assign(result.tensor, result._edge)
 
     def _index(self, index: Any) -> Any:
         """`index` as a tensor takes it. MXNet's index arrays may be floats."""
@@ -215,7 +215,7 @@ class NDArray(Handle, OperatorMethods):
     @property
     def grad(self) -> Any:
         """The array that `backward` leaves the gradient in, or None if this is no variable."""
-        return self._link.buffer if isinstance(self._link, Variable) else None
+        return self._edge.buffer if isinstance(self._edge, Variable) else None
 
     def detach(self) -> "NDArray":
         """A view that is not on the tape."""

@@ -14,19 +14,19 @@ from corundum.mxnet.ndarray.storage_types import keep_absent_rows, result_stype,
 from corundum.mxnet.registry import Attributes, Operator, namespace
 from corundum.mxnet.signatures import public_function, split_arguments
 from corundum.tensor import Tensor
-from corundum.tensor.autograd.tape import Link, Record, link_of
+from corundum.tensor.autograd.tape import Edge, GradNode, edge_of
 
 
-class Flat(Record):
+class Flat(GradNode):
     """An operation whose gradient is zero. It is on the tape so that `backward` finds the variables to zero."""
 
     __slots__ = ()
 
     def gradients(self, grads: Sequence[Tensor | None]) -> Sequence[None]:
-        return [None] * len(self.links)
+        return [None] * len(self.edges)
 
 
-class _Converted(Record):
+class _Converted(GradNode):
     """A cast to or from integers. MXNet's passes the gradient on, where corundum's own has none."""
 
     __slots__ = ()
@@ -35,21 +35,21 @@ class _Converted(Record):
         return [None if grad is None else grad.astype(self.specs[0].dtype) for grad in grads]
 
 
-def _way_back(result: Tensor, arrays: Sequence[Handle], entry: Operator | None) -> "Link | None":
+def _way_back(result: Tensor, arrays: Sequence[Handle], entry: Operator | None) -> "Edge | None":
     if not modes.recording:
         return None
-    if (link := link_of(result._live())) is not None:
-        return link
-    links = [array._live_link for array in arrays]
-    if all(link is None for link in links):
+    if (edge := edge_of(result._live())) is not None:
+        return edge
+    edges = [array._live_link for array in arrays]
+    if all(edge is None for edge in edges):
         return None
     kind = _Converted if entry is not None and entry.name == "Cast" else Flat
-    return kind(links, [array._spec for array in arrays], 1, ()), 0
+    return kind(edges, [array._spec for array in arrays], 1, ()), 0
 
 
-def _wrapped(result: Tensor, link: "Link | None", context: Context, stype: str = "default") -> Any:
+def _wrapped(result: Tensor, edge: "Edge | None", context: Context, stype: str = "default") -> Any:
     array = Handle._classes[stype](result, context if context.device == result.device else None)
-    array._link = link
+    array._edge = edge
     return array
 
 
@@ -124,9 +124,9 @@ def _deliver(entry: Operator, results: Sequence[Tensor], arrays: Sequence[Handle
     if [result.spec for result in results] != [target._spec for target in targets]:
         made = ", ".join(str(result.spec) for result in results)
         raise MXNetError(f"{entry.name} gives {made}, but out is {', '.join(str(x._spec) for x in targets)}.")
-    links = [_way_back(result, arrays, entry) for result in results]
-    for target, result, link in zip(targets, results, links, strict=True):
-        target._assign(result, link)
+    edges = [_way_back(result, arrays, entry) for result in results]
+    for target, result, edge in zip(targets, results, edges, strict=True):
+        target._assign(result, edge)
 
 
 def function_of(entry: Operator, name: str) -> Any:

@@ -9,7 +9,7 @@ from corundum.mxnet.modes import entered
 from corundum.mxnet.ndarray.handle import Handle
 from corundum.tensor import Tensor
 from corundum.tensor.autograd.engine import propagate
-from corundum.tensor.autograd.tape import Link, links_behind
+from corundum.tensor.autograd.tape import Edge, edges_behind
 
 _REQUESTS = ("write", "add", "null")
 
@@ -37,7 +37,7 @@ def require_request(request: str) -> None:
 def mark(array: Handle, buffer: Handle, request: str) -> None:
     require_request(request)
     require(array.shape == buffer.shape, f"{buffer._spec} cannot hold the gradient of {array._spec}.")
-    array._link = Variable(buffer, request)
+    array._edge = Variable(buffer, request)
 
 
 def gradients_of(
@@ -47,7 +47,7 @@ def gradients_of(
     require(len(heads) == len(head_grads), f"There are {len(heads)} heads, but {len(head_grads)} head gradients.")
     with entered(recording=taped):
         seeds = [_seed(head, weights) for head, weights in zip(heads, head_grads, strict=True)]
-    leaves = [link for link in links_behind(link for link, _ in seeds) if isinstance(link, Tensor)]
+    leaves = [edge for edge in edges_behind(edge for edge, _ in seeds) if isinstance(edge, Tensor)]
     with entered(recording=False, training=training):
         try:
             return dict.fromkeys(leaves) | propagate(seeds, retain=retain, taped=taped)
@@ -55,16 +55,16 @@ def gradients_of(
             raise MXNetError(str(error)) from error
 
 
-def _seed(head: Handle, weights: Handle | None) -> tuple[Link, Tensor]:
-    if (link := head._live_link) is None:
+def _seed(head: Handle, weights: Handle | None) -> tuple[Edge, Tensor]:
+    if (edge := head._live_link) is None:
         raise MXNetError(
             "This array has no recorded history to differentiate. Compute it under autograd.record() from an array "
             "with attach_grad(), and pass retain_graph=True to go backward through it more than once."
         )
     if weights is None:
-        return link, ops.ones_like(head.tensor)
+        return edge, ops.ones_like(head.tensor)
     require(weights._spec == head._spec, f"{weights._spec} cannot be the head gradient of {head._spec}.")
-    return link, weights.tensor
+    return edge, weights.tensor
 
 
 def fill_gradients(heads: Sequence[Handle], head_grads: Sequence[Handle | None], retain: bool, training: bool) -> None:

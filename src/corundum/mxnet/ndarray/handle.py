@@ -10,20 +10,20 @@ from corundum.mxnet.context import Context, context_of
 from corundum.mxnet.modes import modes
 from corundum.mxnet.ndarray.memory import Memory, Window
 from corundum.tensor import Tensor
-from corundum.tensor.autograd.tape import Link, link_of
+from corundum.tensor.autograd.tape import Edge, edge_of
 
 
 class Handle:
     """The state of an `NDArray`, which is all that calling an operator needs of it."""
 
-    __slots__ = ("__weakref__", "_context", "_link", "_memory", "_window")
+    __slots__ = ("__weakref__", "_context", "_edge", "_memory", "_window")
 
     stype: ClassVar[str] = "default"
     """The storage type: "default", "csr" or "row_sparse"."""
     _classes: ClassVar[dict[str, Any]] = {}
     """The class of each storage type."""
 
-    _link: "Link | None"
+    _edge: "Edge | None"
 
     def __init_subclass__(cls) -> None:
         cls._classes.setdefault(cls.stype, cls)
@@ -32,13 +32,13 @@ class Handle:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"NDArray wraps a corundum tensor. Use mx.nd.array for a {type(tensor).__name__}.")
         self._memory, self._window = Memory(tensor), Window(0, tensor.shape)
-        self._context, self._link = ctx or context_of(tensor.device), link_of(tensor._live())
+        self._context, self._edge = ctx or context_of(tensor.device), edge_of(tensor._live())
 
     def _view(self, shape: Shape, offset: int = 0) -> Any:
         """Another array over the elements from `offset` on. It is not on the tape."""
         view = object.__new__(self._classes["default"])
         view._memory, view._window = self._memory, Window(self._window.start + offset, shape)
-        view._context, view._link = self._context, None
+        view._context, view._edge = self._context, None
         return view
 
     @property
@@ -46,10 +46,10 @@ class Handle:
         return self._memory.cell.spec.with_shape(self._window.shape)
 
     @property
-    def _live_link(self) -> "Link | None":
+    def _live_link(self) -> "Edge | None":
         """Where gradients go. What an earlier `backward` has passed through counts as a constant."""
-        link = self._link
-        return None if isinstance(link, tuple) and link[0].freed else link
+        edge = self._edge
+        return None if isinstance(edge, tuple) and edge[0].freed else edge
 
     @property
     def shape(self) -> Shape:
@@ -78,8 +78,8 @@ class Handle:
     def tensor(self) -> Tensor:
         """The present values as a corundum tensor, without a copy. Later writes to the array do not show in it."""
         values = self._memory.read(self._window)
-        if modes.recording and (link := self._live_link) is not None and is_floating(values.dtype):
-            values._requires_grad, values._link = True, link
+        if modes.recording and (edge := self._live_link) is not None and is_floating(values.dtype):
+            values._requires_grad, values._edge = True, edge
         return values
 
     @property
@@ -103,8 +103,8 @@ class Handle:
             values = values.astype(spec.dtype).to(spec.device)
         self._memory.write(self._window, values)
 
-    def _assign(self, values: Tensor, link: "Link | None") -> None:
-        """Write the result of an operation, which leaves `link` as the way back if `autograd` is recording."""
+    def _assign(self, values: Tensor, edge: "Edge | None") -> None:
+        """Write the result of an operation, which leaves `edge` as the way back if `autograd` is recording."""
         if modes.recording and self._live_link is not None:
             raise MXNetError(
                 "An array that autograd has recorded cannot be written to (by +=, x[:] = or out=) while recording. "
@@ -112,12 +112,12 @@ class Handle:
             )
         self.write(values)
         if modes.recording:
-            self._link = link
+            self._edge = edge
 
     def dispose(self) -> None:
         """Free the memory now, which views of it share. Any later use of them is an `MXNetError`."""
         self._memory.dispose()
-        self._link = None
+        self._edge = None
 
     @property
     def is_disposed(self) -> bool:

@@ -5,7 +5,7 @@ from math import inf
 from typing import Literal
 
 from corundum import ops, random
-from corundum.ir.dtypes import as_dtype, int64, promote, working
+from corundum.ir.dtypes import as_dtype, compute_dtype, int64, promote
 from corundum.ir.spec import Shape
 from corundum.mxnet.base import require
 from corundum.mxnet.operators.common import FloatName
@@ -70,7 +70,7 @@ def _softmax(
     result = data.dtype if dtype is None else as_dtype(dtype)
     scores = data.astype(promote(data.dtype, result))
     if temperature not in (None, 1):
-        scores = scores.astype(working(scores.dtype)) / temperature
+        scores = scores.astype(compute_dtype(scores.dtype)) / temperature
     return function(scores, normalize_axis(axis, data.ndim)).astype(result)
 
 

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from corundum import ops, vision
-from corundum.ir.dtypes import DType, int64, working
+from corundum.ir.dtypes import DType, compute_dtype, int64
 from corundum.jit import compile
 from corundum.mxnet.base import require
 from corundum.mxnet.registry import operator
@@ -39,7 +39,7 @@ def _filled_up(rows: Tensor, count: int) -> Tensor:
 
 def _just_below(number: float, dtype: DType) -> float:
     """A threshold that `number` itself exceeds, and nothing less does."""
-    return float(np.nextafter(working(dtype).type(number), -inf))
+    return float(np.nextafter(compute_dtype(dtype).type(number), -inf))
 
 
 @operator("contrib.box_iou")

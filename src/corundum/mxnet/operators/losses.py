@@ -5,7 +5,7 @@ from math import log, prod
 from typing import Any, Literal, TypeAlias
 
 from corundum import ops
-from corundum.ir.dtypes import int64, working
+from corundum.ir.dtypes import compute_dtype, int64
 from corundum.ir.spec import Shape
 from corundum.mxnet.base import require
 from corundum.mxnet.operators.norms import moved, storing
@@ -77,7 +77,10 @@ def softmax_output(
     def from_classes() -> Tensor:
         rows, classes, positions = grid
         require(label.size == rows * positions, "there must be one label for each softmax. Is preserve_shape missing?")
-        given, chances = label.astype(int64).reshape(rows, 1, positions), out.astype(working(out.dtype)).reshape(grid)
+        given, chances = (
+            label.astype(int64).reshape(rows, 1, positions),
+            out.astype(compute_dtype(out.dtype)).reshape(grid),
+        )
         smoothing, valid = 0 if multi_output else smooth_alpha, given != int(ignore_label)
         others = chances - smoothing / max(classes - 1, 1) if smoothing else chances
         errors = ops.where(counting(chances, 1) == given, chances - (1 - smoothing), others)
@@ -151,7 +154,7 @@ def scaled_loss(
     losses = data.detach()
 
     def gradient(_: Tensor) -> Tensor:
-        scale = ops.full((), grad_scale, dtype=working(losses.dtype), device=losses.device)
+        scale = ops.full((), grad_scale, dtype=compute_dtype(losses.dtype), device=losses.device)
         if normalization == "valid":
             return scale / _at_least_one(losses > valid_thresh, scale)
         return scale / prod(losses.shape[:-1]) if normalization == "batch" else scale

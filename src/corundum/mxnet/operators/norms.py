@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from corundum import ops
-from corundum.ir.dtypes import working
+from corundum.ir.dtypes import compute_dtype
 from corundum.ir.spec import Shape
 from corundum.mxnet.base import require
 from corundum.mxnet.modes import modes
@@ -50,7 +50,7 @@ def _along(x: Tensor, axis: int, **vectors: Tensor) -> list[Tensor]:
     for name, vector in vectors.items():
         require(vector.shape == (x.shape[axis],), f"{name} must have the shape ({x.shape[axis]},).")
     shape = (x.shape[axis], *(1,) * (x.ndim - axis - 1))
-    return [vector.astype(working(x.dtype)).reshape(shape) for vector in vectors.values()]
+    return [vector.astype(compute_dtype(x.dtype)).reshape(shape) for vector in vectors.values()]
 
 
 def _three_if_asked(attributes: Attributes) -> int:
@@ -210,7 +210,7 @@ def l2_normalization(
     """`data / sqrt(sum(data²) + eps)`, summed over a whole sample, over the channels, or over the image."""
     axes = {"instance": range(1, data.ndim), "channel": range(1, 2), "spatial": range(2, data.ndim)}[mode]
     require(axes and axes[-1] < data.ndim, f"the data has too few axes for the mode {mode!r}.")
-    wide = data.astype(working(data.dtype))
+    wide = data.astype(compute_dtype(data.dtype))
     return (wide / ops.sqrt((wide * wide).sum(tuple(axes), keepdims=True) + eps)).astype(data.dtype)
 
 

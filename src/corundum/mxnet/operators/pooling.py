@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from corundum import ops
-from corundum.ir.dtypes import working
+from corundum.ir.dtypes import compute_dtype
 from corundum.ir.spec import Shape
 from corundum.mxnet.base import require
 from corundum.mxnet.operators.layers import in_layout, per_axis, require_kernel_fits
@@ -40,7 +40,7 @@ def _extended(window: Window, image: Shape, convention: str) -> Window:
 
 
 def _summed(x: Tensor, window: Window) -> Tensor:
-    return SumPool(window)(x.astype(working(x.dtype))).astype(x.dtype)
+    return SumPool(window)(x.astype(compute_dtype(x.dtype))).astype(x.dtype)
 
 
 def _pooled(x: Tensor, window: Window, pool_type: str, p_value: int | None) -> Tensor:

@@ -5,7 +5,7 @@ from math import prod
 from typing import Literal, NamedTuple
 
 from corundum import ops
-from corundum.ir.dtypes import int64, working
+from corundum.ir.dtypes import compute_dtype, int64
 from corundum.ir.spec import Shape
 from corundum.mxnet.base import require
 from corundum.mxnet.registry import Attributes, operator
@@ -124,7 +124,7 @@ def rnn(
         terms, initial = terms.reshape(*x.shape[:2], terms.shape[1]), [each[number : number + 1] for each in states]
         recurrence = Recurrence(_CELLS[mode], reverse=bool(number % stack.directions))
         if plain:
-            wide = (weights[name].astype(working(x.dtype)) for name in ("h2h_weight", "h2h_bias"))
+            wide = (weights[name].astype(compute_dtype(x.dtype)) for name in ("h2h_weight", "h2h_bias"))
             hidden, final = recur(recurrence, terms, joined(initial), *wide, *lengths)[:2]
             finals.append([final[i : i + 1] for i in range(len(states))])
         else:

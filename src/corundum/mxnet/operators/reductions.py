@@ -5,7 +5,7 @@ from math import prod
 from typing import Any, Literal, TypeAlias
 
 from corundum import linalg, ops
-from corundum.ir.dtypes import bool_, int64, is_floating, working
+from corundum.ir.dtypes import bool_, compute_dtype, int64, is_floating
 from corundum.ir.spec import Shape
 from corundum.mxnet.base import require
 from corundum.mxnet.operators.binary import divide
@@ -71,7 +71,7 @@ def norm(
     """The L1 or the L2 norm of the elements along `axis`, by default of all."""
     require(ord in (1, 2), f"ord must be 1 or 2, not {ord}.")
     dtype = out_dtype or data.dtype
-    wide = data.astype(working(ops.result_type(data.dtype, dtype)) if is_floating(data.dtype) else "float64")
+    wide = data.astype(compute_dtype(ops.result_type(data.dtype, dtype)) if is_floating(data.dtype) else "float64")
     return linalg.vector_norm(wide, axis=_reduced_axes(data, axis), keepdims=keepdims, ord=ord).astype(dtype)
 
 

@@ -5,7 +5,7 @@ from math import prod
 from typing import Any, Literal
 
 from corundum import ops, random
-from corundum.ir.dtypes import float32, is_floating, working
+from corundum.ir.dtypes import compute_dtype, float32, is_floating
 from corundum.ir.spec import Shape
 from corundum.mxnet.base import require
 from corundum.mxnet.context import Context, device_of
@@ -31,7 +31,7 @@ def _drawn_for_each(law: Any, parameters: tuple[Tensor, ...], shape: Shape, dtyp
     """Draws in `shape`, as the last axes, for each element of the parameters."""
     require_same_shapes(*parameters)
     first = parameters[0]
-    wide = working(first.dtype) if is_floating(first.dtype) else float32
+    wide = compute_dtype(first.dtype) if is_floating(first.dtype) else float32
     spread = (x.detach().astype(wide).reshape(x.shape + (1,) * len(shape)) for x in parameters)
     drawn: Tensor = law(*spread, first.shape + shape, dtype=dtype or float32)
     return drawn

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from corundum import linalg, ops, random
-from corundum.ir.dtypes import working
+from corundum.ir.dtypes import compute_dtype
 from corundum.jit import compile
 from corundum.mxnet.base import require
 from corundum.mxnet.ndarray import NDArray
@@ -57,7 +57,7 @@ class _Compiled(Optimizer):
         states: Sequence[NDArray] = [state] if isinstance(state, NDArray) else state or ()
         lazy = self.lazy_update and grad.stype == "row_sparse"
         with writable([weight, *states]) as (cell, *cells), no_grad():
-            fed = asarray(list(rates.values()), dtype=working(cell.dtype), device=cell.device)
+            fed = asarray(list(rates.values()), dtype=compute_dtype(cell.dtype), device=cell.device)
             _take(rule, settings, tuple(rates), fed, lazy, cell, grad.tensor, *cells)
 
 

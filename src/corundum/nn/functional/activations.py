@@ -6,7 +6,7 @@ from functools import wraps
 from typing import Concatenate, NamedTuple, ParamSpec
 
 from corundum.checks import require_choice
-from corundum.ir.dtypes import working
+from corundum.ir.dtypes import compute_dtype
 from corundum.ir.errors import ShapeError
 from corundum.nn.arguments import per_channel, promoted, require_floating, require_tensor
 from corundum.ops import where
@@ -34,7 +34,7 @@ def _rounded_once(function: Callable[Concatenate[Tensor, P], Tensor]) -> Callabl
     @wraps(function)
     def widened(x: Tensor, /, *arguments: P.args, **keywords: P.kwargs) -> Tensor:
         require_floating(function.__name__.lstrip("_"), x)
-        return function(x.astype(working(x.dtype)), *arguments, **keywords).astype(x.dtype)
+        return function(x.astype(compute_dtype(x.dtype)), *arguments, **keywords).astype(x.dtype)
 
     return widened
 

@@ -3,7 +3,7 @@
 from numbers import Real
 
 from corundum.checks import require_choice
-from corundum.ir.dtypes import working
+from corundum.ir.dtypes import compute_dtype
 from corundum.ir.errors import ShapeError
 from corundum.nn.arguments import require_floating, require_shape, require_tensor
 from corundum.nn.functional.losses import REDUCTIONS, reduced
@@ -78,7 +78,7 @@ def binary_cross_entropy_with_logits(
     """
     _require_pair(who := "binary_cross_entropy_with_logits", input, target, weight=weight, pos_weight=pos_weight)
     require_choice(who, "reduction", reduction, REDUCTIONS)
-    positive = input._constant(1, working(input.dtype)) if pos_weight is None else pos_weight
+    positive = input._constant(1, compute_dtype(input.dtype)) if pos_weight is None else pos_weight
     return _weighted(BinaryCrossEntropyWithLogits()(input, target, positive), weight, reduction, input)
 
 

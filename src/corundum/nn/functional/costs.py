@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from corundum.checks import require_choice
-from corundum.ir.dtypes import working
+from corundum.ir.dtypes import compute_dtype
 from corundum.ir.errors import ShapeError
 from corundum.nn.arguments import require_floating, require_tensor
 from corundum.nn.functional.losses import l1_loss, mse_loss
@@ -23,7 +23,7 @@ def _quadratic(output: Tensor, target: Tensor) -> Tensor:
 
 
 def _crossentropy(output: Tensor, target: Tensor) -> Tensor:
-    a = output.astype(working(output.dtype))
+    a = output.astype(compute_dtype(output.dtype))
     y, tiny = target.astype(a.dtype), float(np.finfo(a.dtype).smallest_normal)
     # An output that has underflowed keeps a finite cost. 1.0000001 - a is split, as float32 cannot hold that number.
     terms = y * Log()(where(a < tiny, tiny, a)) + (1 - y) * Log()(1 - a + 1e-7)

@@ -5,7 +5,7 @@ from math import inf
 from typing import TypeAlias
 
 from corundum.checks import count, require_choice
-from corundum.ir.dtypes import INTEGER, int64, working
+from corundum.ir.dtypes import INTEGER, compute_dtype, int64
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.nn.arguments import require_floating, require_tensor
 from corundum.nn.functional.losses import REDUCTIONS, reduced
@@ -48,7 +48,7 @@ def ctc_loss(
         _lengths("input_lengths", input_lengths, batch, log_probs.device),
         _lengths("target_lengths", target_lengths, batch, log_probs.device),
     )
-    scores = log_probs.astype(working(log_probs.dtype)).reshape((steps, batch, classes))
+    scores = log_probs.astype(compute_dtype(log_probs.dtype)).reshape((steps, batch, classes))
     labels, lengths = checked[2 * batch :].reshape(targets.shape), checked[batch : 2 * batch]
     losses = CtcLoss(int(blank))(scores, labels, checked[:batch], lengths)
     if zero_infinity:

@@ -1,6 +1,6 @@
 """The lengths of vectors, and the angles between them."""
 
-from corundum.ir.dtypes import promote, working
+from corundum.ir.dtypes import compute_dtype, promote
 from corundum.linalg.norms import vector_norm
 from corundum.nn.arguments import require_floating
 from corundum.ops import broadcast_arrays, maximum
@@ -11,7 +11,7 @@ from corundum.tensor import Tensor
 def normalize(input: Tensor, p: float = 2.0, dim: Axes = 1, eps: float = 1e-12) -> Tensor:
     """Each vector along `dim` divided by its norm of the order `p`, or by `eps` if that is larger."""
     require_floating("normalize", input)
-    x = input.astype(working(input.dtype))
+    x = input.astype(compute_dtype(input.dtype))
     return (x / maximum(vector_norm(x, axis=dim, keepdims=True, ord=p), eps)).astype(input.dtype)
 
 
@@ -20,5 +20,5 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     require_floating("cosine_similarity", x1)
     require_floating("cosine_similarity", x2)
     dtype = promote(x1.dtype, x2.dtype)
-    first, second = (normalize(x.astype(working(dtype)), 2, dim, eps) for x in broadcast_arrays(x1, x2))
+    first, second = (normalize(x.astype(compute_dtype(dtype)), 2, dim, eps) for x in broadcast_arrays(x1, x2))
     return (first * second).sum(dim).astype(dtype)

@@ -2,7 +2,7 @@
 
 from corundum import random
 from corundum.checks import require_fraction
-from corundum.ir.dtypes import working
+from corundum.ir.dtypes import compute_dtype
 from corundum.ir.errors import ShapeError
 from corundum.nn.arguments import require_floating, require_tensor
 from corundum.nn.functional.activations import delivered
@@ -57,6 +57,6 @@ def gaussian_dropout(input: Tensor, sd: float = 1.0, training: bool = True) -> T
     if not training or sd == 0:
         return input
     require_floating("gaussian_dropout", input)
-    return (input * random.normal(1, sd, input.shape, dtype=working(input.dtype), device=input.device)).astype(
+    return (input * random.normal(1, sd, input.shape, dtype=compute_dtype(input.dtype), device=input.device)).astype(
         input.dtype
     )

@@ -3,7 +3,7 @@
 from math import inf
 
 from corundum.checks import require_choice
-from corundum.ir.dtypes import int64, working
+from corundum.ir.dtypes import compute_dtype, int64
 from corundum.ir.errors import ShapeError
 from corundum.nn.arguments import require_shape, require_tensor
 from corundum.nn.functional.embeddings import embedding
@@ -74,7 +74,7 @@ def embedding_bag(
         raise ValueError(f"{_WHO}: per_sample_weights need the mode 'sum', not {mode!r}.")
     bags = _bags_of(input, offsets, include_last_offset)
     require_shape(_WHO, "per_sample_weights", per_sample_weights, input.shape)
-    vectors = embedding(input, weight, padding_idx).astype(working(weight.dtype))
+    vectors = embedding(input, weight, padding_idx).astype(compute_dtype(weight.dtype))
     present = (input != (-1 if padding_idx is None else padding_idx % len(weight)))[..., None]
     if per_sample_weights is not None:
         vectors = vectors * per_sample_weights[..., None]

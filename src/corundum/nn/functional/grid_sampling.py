@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from corundum.checks import require_choice
-from corundum.ir.dtypes import int64, working
+from corundum.ir.dtypes import compute_dtype, int64
 from corundum.ir.errors import ShapeError
 from corundum.nn.arguments import lengths, require_floating, require_shape
 from corundum.nn.functional.image_indexing import as_image, as_rows, counting, table, take_rows
@@ -45,7 +45,7 @@ def grid_sample(
             f"grid_sample takes images or volumes and as many axes of points, not {input.spec} and {grid.spec}."
         )
     require_shape("grid_sample", "the grid", grid, (len(input), *grid.shape[1:-1], len(image)))
-    rows, points = as_rows(input.astype(working(input.dtype))), grid.astype(working(grid.dtype))
+    rows, points = as_rows(input.astype(compute_dtype(input.dtype))), grid.astype(compute_dtype(grid.dtype))
     axes = [
         _taps(points[..., -1 - axis], length, mode, padding_mode, bool(align_corners))
         for axis, length in enumerate(image)

@@ -3,7 +3,7 @@
 import warnings
 
 from corundum.checks import require_choice, require_fraction, require_not_negative
-from corundum.ir.dtypes import DType, is_floating, working
+from corundum.ir.dtypes import DType, compute_dtype, is_floating
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Shape
 from corundum.nn.arguments import per_channel, require_floating, require_shape, require_tensor
@@ -83,7 +83,7 @@ def nll_loss(
 
 def _by_class(who: str, input: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """The input with a batch axis and in its working dtype, and the weights along its axis of classes."""
-    scores = input.astype(working(input.dtype)).reshape(input.shape if input.ndim > 1 else (1, *input.shape))
+    scores = input.astype(compute_dtype(input.dtype)).reshape(input.shape if input.ndim > 1 else (1, *input.shape))
     if scores.ndim < 2 or not scores.shape[1]:
         raise ShapeError(f"{who}: the logits {input.spec} have no classes.")
     require_shape(who, "the class weights", weight, scores.shape[1:2])
@@ -128,7 +128,7 @@ def _against_probabilities(logits: Tensor, target: Tensor, weight: Tensor | None
 
 def _difference(who: str, input: Tensor, target: Tensor, reduction: str) -> Tensor:
     _require_operands(who, input, target, reduction)
-    difference = input.astype(working(input.dtype)) - target
+    difference = input.astype(compute_dtype(input.dtype)) - target
     if input.shape != target.shape:
         warnings.warn(f"{who} broadcasts {input.spec} against {target.spec}, which is rarely meant.", stacklevel=3)
     return difference
@@ -174,7 +174,7 @@ def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target
     The reduction "batchmean" gives the mean divergence of the samples, whereas "mean" also divides by the classes.
     """
     _require_operands("kl_div", input, target, reduction, DIVERGENCE_REDUCTIONS)
-    logs, target = input.astype(working(input.dtype)), target.astype(working(input.dtype))
+    logs, target = input.astype(compute_dtype(input.dtype)), target.astype(compute_dtype(input.dtype))
     losses = exp(target) * (target - logs) if log_target else target * (log(where(target == 0, 1, target)) - logs)
     if reduction == "batchmean":
         return (losses.sum() / (len(input) if input.ndim else 1)).astype(loss_dtype(input.dtype))

@@ -3,7 +3,7 @@
 from math import prod
 
 from corundum.checks import count
-from corundum.ir.dtypes import working
+from corundum.ir.dtypes import compute_dtype
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape
 from corundum.nn.arguments import Sizes, lengths, require_floating, require_shape, require_tensor
@@ -17,7 +17,7 @@ from corundum.tensor import Tensor, no_grad
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Shape) -> list[Tensor]:
     """The weight and the bias as the primitives take them: in `shape`, and in the working dtype of `x`."""
-    dtype = working(x.dtype)
+    dtype = compute_dtype(x.dtype)
     pairs = (weight, 1), (bias, 0)
     return [
         x._constant(neutral, dtype) if given is None else given.astype(dtype).reshape(shape) for given, neutral in pairs
@@ -72,7 +72,7 @@ def _by_channel(
 def _move(average: Tensor | None, statistic: Tensor, correction: float, momentum: float | Tensor) -> None:
     if average is not None:
         latest = (statistic.mean(axis=0) if statistic.shape[0] > 1 else statistic).reshape(average.shape)
-        average.copy_(average.astype(working(average.dtype)) * (1 - momentum) + latest * (correction * momentum))
+        average.copy_(average.astype(compute_dtype(average.dtype)) * (1 - momentum) + latest * (correction * momentum))
 
 
 def batch_norm(
@@ -141,7 +141,7 @@ def layer_norm(
 def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """`x / sqrt(mean(x²) + eps) * weight` over the last axes. `eps` defaults to that of float32, or of float64."""
     axes = _last_axes("rms_norm", input, normalized_shape, weight, None)
-    x = input.astype(working(input.dtype))
+    x = input.astype(compute_dtype(input.dtype))
     out = x * rsqrt((x * x).mean(axes, keepdims=True) + (finfo(x.dtype).eps if eps is None else eps))
     return (out if weight is None else out * weight.astype(x.dtype)).astype(input.dtype)
 
@@ -150,7 +150,7 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
     """`x / (k + alpha * mean(x²)) ** beta`, with the mean over the `size` nearest channels and zeros beyond them."""
     _channel_shape("local_response_norm", input)
     size = count("local_response_norm", "size", size)
-    x, swap = input.astype(working(input.dtype)), Transpose((0, 2, 1))
+    x, swap = input.astype(compute_dtype(input.dtype)), Transpose((0, 2, 1))
     rows = swap((x * x).reshape((*x.shape[:2], prod(x.shape[2:]))))  # Pooling slides along the last axis.
     sums = swap(SumPool(window((size,), before=size // 2, after=(size - 1) // 2))(rows)).reshape(x.shape)
     return (x * (sums * (alpha / size) + k) ** -beta).astype(input.dtype)

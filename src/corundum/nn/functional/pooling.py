@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from corundum.checks import count
-from corundum.ir.dtypes import Array, int64, working
+from corundum.ir.dtypes import Array, compute_dtype, int64
 from corundum.ir.spec import Shape
 from corundum.nn.arguments import Padding, Sizes, for_images, per_axis, require_floating, sides
 from corundum.nn.functional.image_indexing import counting, table
@@ -76,7 +76,7 @@ def max_pool(
 
 def averaged(x: Tensor, window: Window, cells: list[Array]) -> Tensor:
     """Each window's sum, divided by the product of that window's `cells` along each axis."""
-    total = pooling.SumPool(window)(x.astype(working(x.dtype)))
+    total = pooling.SumPool(window)(x.astype(compute_dtype(x.dtype)))
     scale = 1 / reduce(np.multiply.outer, [counts[:1] if counts.min() == counts.max() else counts for counts in cells])
     return (total * (scale.item() if scale.size == 1 else table(scale, total))).astype(x.dtype)
 

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from corundum.checks import require_choice
-from corundum.ir.dtypes import Array, float32, is_floating, working
+from corundum.ir.dtypes import Array, compute_dtype, float32, is_floating
 from corundum.ir.errors import ShapeError
 from corundum.nn.arguments import Sizes, per_axis, require_floating, require_tensor, spread
 from corundum.nn.functional.image_indexing import pick, table, touching
@@ -68,7 +68,7 @@ def interpolate(
     if mode == "nearest":
         return _nearest(input, sizes, steps)
     require_floating("interpolate", input)
-    x = input.astype(working(input.dtype))
+    x = input.astype(compute_dtype(input.dtype))
     for axis in reversed(range(len(image))):
         x = _resample_along(x, axis, sizes[axis], steps[axis], bool(align_corners), cubic=mode == "bicubic")
     return x.astype(input.dtype)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from corundum.checks import count, require_fraction
-from corundum.ir.dtypes import bool_, is_floating, working
+from corundum.ir.dtypes import bool_, compute_dtype, is_floating
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Shape
 from corundum.nn.arguments import require_floating, require_tensor
@@ -27,7 +27,7 @@ def _additive(name: str, mask: Tensor, shapes: dict[Shape, Shape], like: Tensor)
         allowed = " or ".join(str(list(shape)) for shape in shapes)
         raise ShapeError(f"{name} must have the shape {allowed}, not {list(mask.shape)}.")
     if mask.dtype == bool_:
-        mask = where(mask, -math.inf, zeros((), dtype=working(like.dtype), device=like.device))
+        mask = where(mask, -math.inf, zeros((), dtype=compute_dtype(like.dtype), device=like.device))
     return mask.reshape(shapes[mask.shape])
 
 

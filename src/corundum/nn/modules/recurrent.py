@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from corundum.checks import count, require_choice, require_fraction
-from corundum.ir.dtypes import working
+from corundum.ir.dtypes import compute_dtype
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.nn import init
 from corundum.nn.arguments import require_floating, require_shape
@@ -167,12 +167,12 @@ class RecurrentLayers(Module):
     def _wide(self, name: str, projected: Tensor) -> Tensor:
         """A parameter or a buffer, in the dtype that arithmetic on `projected` is done in."""
         tensor: Tensor = getattr(self, name)
-        return tensor.astype(working(projected.dtype))
+        return tensor.astype(compute_dtype(projected.dtype))
 
     def _bias(self, side: str, projected: Tensor) -> Tensor:
         if self.bias:
             return self._wide(f"bias_{side}", projected)
-        return zeros(projected.shape[-1:], dtype=working(projected.dtype), device=projected.device)
+        return zeros(projected.shape[-1:], dtype=compute_dtype(projected.dtype), device=projected.device)
 
 
 def recur(recurrence: Recurrence, projected: Tensor, state: Tensor, *others: Tensor) -> Sequence[Tensor]:

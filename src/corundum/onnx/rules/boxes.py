@@ -7,8 +7,8 @@ import numpy as np
 
 from corundum.ir.dtypes import bool_, float32, int32, int64
 from corundum.ir.spec import Spec
-from corundum.onnx.terms import Term, emit, emit_several, rule
-from corundum.onnx.wires import Body, ExportError, Wire
+from corundum.onnx.terms import ExportedValue, emit, emit_several, rule
+from corundum.onnx.wires import Body, ExportError, OnnxValue
 from corundum.primitives.elementwise.arithmetic import Maximum, Minimum
 from corundum.primitives.ordering import TopK
 from corundum.primitives.reductions import Product
@@ -20,13 +20,15 @@ _OUT = -math.inf  # The score of a box that is out of the running.
 
 
 @rule(Suppress)
-def suppress(primitive: Suppress, boxes: Term, scores: Term, *labels: Term) -> tuple[Term, Term, Term]:
+def suppress(
+    primitive: Suppress, boxes: ExportedValue, scores: ExportedValue, *labels: ExportedValue
+) -> tuple[ExportedValue, ExportedValue, ExportedValue]:
     if not primitive.limit:
         raise ExportError("it has no boxes")
     boxes, scores = boxes.astype(float32), (scores > _OUT).select(scores.astype(float32), _OUT)
     ranking = TopK(True, primitive.limit)
 
-    def listed(scores: Term) -> Term:
+    def listed(scores: ExportedValue) -> ExportedValue:
         values, positions = ranking.outputs(scores)
         return (values > _OUT).select(positions, -1)
 
@@ -36,16 +38,20 @@ def suppress(primitive: Suppress, boxes: Term, scores: Term, *labels: Term) -> t
         none = scores._constant(_OUT, float32).broadcast(scores.shape)
         running = none.then("ScatterElements", positions, values, axis=2)
     plain = primitive.distance_power is None and 0 <= primitive.threshold <= 1
-    kept = Term(scores.spec.with_dtype(bool_), (_by_operator if plain else _by_loop)(primitive, boxes, running, labels))
+    kept = ExportedValue(
+        scores.spec.with_dtype(bool_), (_by_operator if plain else _by_loop)(primitive, boxes, running, labels)
+    )
     return kept, listed(kept.select(scores, _OUT)), listed(scores)
 
 
-def _corners(boxes: Term) -> tuple[Term, Term]:
+def _corners(boxes: ExportedValue) -> tuple[ExportedValue, ExportedValue]:
     low, high = (slice_along(boxes.shape, boxes.ndim - 1, range(start, start + 2))(boxes) for start in (0, 2))
     return low, high
 
 
-def _by_operator(primitive: Suppress, boxes: Term, scores: Term, labels: Sequence[Term]) -> Wire:
+def _by_operator(
+    primitive: Suppress, boxes: ExportedValue, scores: ExportedValue, labels: Sequence[ExportedValue]
+) -> OnnxValue:
     low, high = _corners(boxes)
     boxes = Concat(2)(low, Maximum()(low, high))  # ONNX would turn a box that is inside out, which overlaps nothing.
     rows, (batch, classes, count) = scores.wire, scores.shape
@@ -64,20 +70,25 @@ def _by_operator(primitive: Suppress, boxes: Term, scores: Term, labels: Sequenc
     return emit("Cast", marks, to=bool_)
 
 
-def _by_loop(primitive: Suppress, boxes: Term, scores: Term, labels: Sequence[Term]) -> Wire:
+def _by_loop(
+    primitive: Suppress, boxes: ExportedValue, scores: ExportedValue, labels: Sequence[ExportedValue]
+) -> OnnxValue:
     """In each turn, every class keeps its best box and drops those that it overlaps. It ends when none is left."""
     state = [scores._constant(0, int32).broadcast(scores.shape), scores, boxes, *labels]
-    inputs = [Term(spec, Wire()) for spec in (Spec((), int64), Spec((), bool_), *(x.spec for x in state))]
+    inputs = [ExportedValue(spec, OnnxValue()) for spec in (Spec((), int64), Spec((), bool_), *(x.spec for x in state))]
     marks, scores, boxes, *labels = inputs[2:]  # After the number of the turn, and whether to go on.
     batch, classes, count = scores.shape
-    best = Term(Spec((batch, classes, 1), int64), emit("ArgMax", scores, axis=2))
+    best = ExportedValue(Spec((batch, classes, 1), int64), emit("ArgMax", scores, axis=2))
 
-    def best_and_all(x: Term) -> tuple[Term, Term]:
+    def best_and_all(x: ExportedValue) -> tuple[ExportedValue, ExportedValue]:
         chosen = emit("Unsqueeze", emit("GatherND", x, best, batch_dims=1), [2])
         specs = (x.spec.with_shape((batch, *pair, *x.shape[2:])) for pair in ((classes, 1), (1, count)))
-        return Term(next(specs), chosen), Term(next(specs), emit("Unsqueeze", x, [1]))
+        return ExportedValue(next(specs), chosen), ExportedValue(next(specs), emit("Unsqueeze", x, [1]))
 
-    beaten = Term(scores.spec, emit("Squeeze", _overlaps(primitive, *best_and_all(boxes)), [3])) > primitive.threshold
+    beaten = (
+        ExportedValue(scores.spec, emit("Squeeze", _overlaps(primitive, *best_and_all(boxes)), [3]))
+        > primitive.threshold
+    )
     for each in labels:
         own, others = best_and_all(each)
         beaten &= own == others
@@ -90,7 +101,7 @@ def _by_loop(primitive: Suppress, boxes: Term, scores: Term, labels: Sequence[Te
     return emit("Cast", emit_several("Loop", len(state), primitive.limit, np.True_, *state, body=body)[0], to=bool_)
 
 
-def _overlaps(primitive: Suppress, best: Term, others: Term) -> Term:
+def _overlaps(primitive: Suppress, best: ExportedValue, others: ExportedValue) -> ExportedValue:
     (low, high), (lows, highs), area = _corners(best), _corners(others), Product((3,))
     shared = area(Maximum()(Minimum()(high, highs) - Maximum()(low, lows), low._constant(0, float32)))
     overlaps = shared / (area(high - low) + area(highs - lows) - shared)

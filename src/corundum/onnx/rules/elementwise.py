@@ -7,8 +7,8 @@ import numpy as np
 
 from corundum.ir.dtypes import INTEGER, DType, bool_, int32, int64, is_floating, uint32, uint64
 from corundum.ir.primitive import Primitive
-from corundum.onnx.terms import Call, Term, emit, pattern, rule
-from corundum.onnx.wires import ExportError, Wire
+from corundum.onnx.terms import Call, ExportedValue, emit, pattern, rule
+from corundum.onnx.wires import ExportError, OnnxValue
 from corundum.primitives.elementwise import arithmetic as e
 from corundum.primitives.elementwise import logic
 from corundum.primitives.elementwise.transcendental import Sigmoid
@@ -34,27 +34,27 @@ _ROUTINES |= {name.lower() + h: name + h for name in ("Sin", "Cos", "Tan", "Asin
 _ROUTINES |= {"rint": "Round"}
 
 
-def _is_negative(x: Term) -> Term:
+def _is_negative(x: ExportedValue) -> ExportedValue:
     """Minus zero is too."""
     return (x < 0) | (1 / x < 0)
 
 
-def _copysign(x: Term, sign: Term) -> Term:
+def _copysign(x: ExportedValue, sign: ExportedValue) -> ExportedValue:
     return _is_negative(sign).select(-abs(x), abs(x))
 
 
-def _atan2(y: Term, x: Term) -> Term:
+def _atan2(y: ExportedValue, x: ExportedValue) -> ExportedValue:
     angle = (y == 0).select(0, abs(y / x).call("atan"))
     return _copysign(_is_negative(x).select(math.pi - angle, angle), y)
 
 
-def _hypot(x: Term, y: Term) -> Term:
+def _hypot(x: ExportedValue, y: ExportedValue) -> ExportedValue:
     large, small = e.Maximum()(abs(x), abs(y)), e.Minimum()(abs(x), abs(y))
     ratio = logic.Equal()(small, large).select(1, small / large)  # The squares themselves might overflow.
     return large * (ratio * ratio + 1).call("sqrt")
 
 
-_COMPOSED: dict[str, Callable[..., Term]] = {
+_COMPOSED: dict[str, Callable[..., ExportedValue]] = {
     "expm1": lambda x: x.call("exp") - 1,
     "log1p": lambda x: (x + 1).call("log"),
     "normcdf": lambda x: (x * math.sqrt(0.5)).call("erf") * 0.5 + 0.5,
@@ -66,26 +66,26 @@ _COMPOSED: dict[str, Callable[..., Term]] = {
 }
 
 
-def computable(x: Term) -> Term:
+def computable(x: ExportedValue) -> ExportedValue:
     """In a dtype that holds its values, and that runtimes have arithmetic for."""
     if is_floating(x.dtype) or x.dtype.itemsize == 8:
         return x
     return x.astype(int64 if x.dtype == uint32 else int32)
 
 
-def converted(wire: Wire, dtype: DType, wanted: DType) -> Wire:
+def converted(wire: OnnxValue, dtype: DType, wanted: DType) -> OnnxValue:
     return wire if dtype == wanted else emit("Cast", wire, to=wanted)
 
 
 @rule(*_OPERATORS)
-def operator(primitive: Primitive, *operands: Term) -> Wire:
+def operator(primitive: Primitive, *operands: ExportedValue) -> OnnxValue:
     wide = [computable(x) for x in operands]
     out = emit(_OPERATORS[type(primitive)], *wide)
     return out if isinstance(primitive, logic.Comparison) else converted(out, wide[0].dtype, operands[0].dtype)
 
 
 @rule(Call)
-def call(primitive: Call, *operands: Term) -> Wire | Term:
+def call(primitive: Call, *operands: ExportedValue) -> OnnxValue | ExportedValue:
     if primitive.routine in _COMPOSED:
         return _COMPOSED[primitive.routine](*operands)
     if primitive.routine == "fmod":
@@ -97,32 +97,34 @@ def call(primitive: Call, *operands: Term) -> Wire | Term:
 
 
 @rule(e.Negative)
-def negative(_: Primitive, x: Term) -> Wire | Term:
+def negative(_: Primitive, x: ExportedValue) -> OnnxValue | ExportedValue:
     return emit("Neg", x) if is_floating(x.dtype) else 0 - x
 
 
 @rule(logic.NotEqual)
-def not_equal(_: Primitive, x: Term, y: Term) -> Term:
+def not_equal(_: Primitive, x: ExportedValue, y: ExportedValue) -> ExportedValue:
     return ~logic.Equal()(x, y)
 
 
 @rule(*_LOGIC)
-def bitwise(primitive: Primitive, *operands: Term) -> Wire:
+def bitwise(primitive: Primitive, *operands: ExportedValue) -> OnnxValue:
     return emit("Bitwise" * (operands[0].dtype != bool_) + _LOGIC[type(primitive)], *operands)
 
 
 @rule(logic.ShiftLeft, logic.ShiftRight)
-def shift(primitive: Primitive, x: Term, count: Term) -> Term:
+def shift(primitive: Primitive, x: ExportedValue, count: ExportedValue) -> ExportedValue:
     """ONNX shifts only unsigned integers, so a negative one goes to the right as its complement."""
     left = isinstance(primitive, logic.ShiftLeft)
     fill = x._constant(0, x.dtype) if left else -(x < 0).astype(x.dtype)
     bits = emit("BitShift", (x ^ fill).astype(uint64), count.astype(uint64), direction="LEFT" if left else "RIGHT")
-    shifted = Term(primitive.infer(x.spec, count.spec), converted(bits, uint64, x.dtype))
+    shifted = ExportedValue(primitive.infer(x.spec, count.spec), converted(bits, uint64, x.dtype))
     return ((count >= 0) & (count < 8 * x.dtype.itemsize)).select(shifted ^ fill, fill)
 
 
 @rule(e.Where)
-def where(primitive: e.Where, condition: Term, x: Term, y: Term) -> Wire | Term:
+def where(
+    primitive: e.Where, condition: ExportedValue, x: ExportedValue, y: ExportedValue
+) -> OnnxValue | ExportedValue:
     if condition.settled and condition.number is not None:
         return (x if condition.number else y).broadcast(primitive.infer(condition.spec, x.spec, y.spec).shape)
     wide = [each.astype(int64) if x.dtype == uint64 else computable(each) for each in (x, y)]
@@ -130,34 +132,36 @@ def where(primitive: e.Where, condition: Term, x: Term, y: Term) -> Wire | Term:
 
 
 @pattern(e.Where, (logic.Or, (logic.Less, "x", "limit"), "undefined"), "limit", "x")
-def clip_below(x: Term, limit: Term, undefined: Term) -> Term | None:
+def clip_below(x: ExportedValue, limit: ExportedValue, undefined: ExportedValue) -> ExportedValue | None:
     return e.Maximum()(x, limit) if undefined.number == 0 else None
 
 
 @pattern(e.Where, (logic.Or, (logic.Less, "limit", "x"), "undefined"), "limit", "x")
-def clip_above(x: Term, limit: Term, undefined: Term) -> Term | None:
+def clip_above(x: ExportedValue, limit: ExportedValue, undefined: ExportedValue) -> ExportedValue | None:
     return e.Minimum()(x, limit) if undefined.number == 0 else None
 
 
 @pattern(e.Where, (logic.Less, "high", "x"), "top", (e.Where, (logic.Less, "x", "low"), "bottom", "x"))
-def clip(x: Term, low: Term, high: Term, bottom: Term, top: Term) -> Term | None:
+def clip(
+    x: ExportedValue, low: ExportedValue, high: ExportedValue, bottom: ExportedValue, top: ExportedValue
+) -> ExportedValue | None:
     if low.number is None or high.number is None or not is_floating(x.dtype):
         return None
     return e.Clamp(low.number, high.number)(x) if bottom.number == low.number <= high.number == top.number else None
 
 
 @pattern(e.Where, (logic.Or, (logic.LessEqual, "y", "x"), (logic.NotEqual, "x", "x")), "x", "y")
-def maximum(x: Term, y: Term) -> Term:
+def maximum(x: ExportedValue, y: ExportedValue) -> ExportedValue:
     return e.Maximum()(x, y)
 
 
 @pattern(e.Where, (logic.Or, (logic.LessEqual, "x", "y"), (logic.NotEqual, "x", "x")), "x", "y")
-def minimum(x: Term, y: Term) -> Term:
+def minimum(x: ExportedValue, y: ExportedValue) -> ExportedValue:
     return e.Minimum()(x, y)
 
 
 @rule(e.Cast)
-def cast(primitive: e.Cast, x: Term) -> Wire:
+def cast(primitive: e.Cast, x: ExportedValue) -> OnnxValue:
     dtype = primitive.dtype
     if is_floating(x.dtype) and dtype in INTEGER and dtype not in (int32, int64):  # ONNX's cast does not saturate.
         x = e.Clamp(np.iinfo(dtype).min, np.iinfo(dtype).max)(x)
@@ -165,6 +169,6 @@ def cast(primitive: e.Cast, x: Term) -> Wire:
 
 
 @rule(e.Iota)
-def iota(primitive: e.Iota) -> Term:
+def iota(primitive: e.Iota) -> ExportedValue:
     spec = primitive.infer()
-    return Term(spec.with_shape([spec.size]), emit("Range", 0, spec.size, 1)).reshape(spec.shape)
+    return ExportedValue(spec.with_shape([spec.size]), emit("Range", 0, spec.size, 1)).reshape(spec.shape)

@@ -10,8 +10,8 @@ from corundum.ir.dtypes import float64, int64
 from corundum.ir.spec import Shape
 from corundum.onnx.rules.norms import by_channel
 from corundum.onnx.rules.resizing import padded, resized
-from corundum.onnx.terms import Term, constant, emit, emit_several, pattern, rule
-from corundum.onnx.wires import Wire
+from corundum.onnx.terms import ExportedValue, constant, emit, emit_several, pattern, rule
+from corundum.onnx.wires import OnnxValue
 from corundum.primitives.elementwise.arithmetic import Add, Multiply
 from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.nn.convolution import Convolution, TransposedConvolution
@@ -28,12 +28,14 @@ def _attributes(window: Window) -> dict[str, Any]:
 
 
 @rule(Convolution)
-def convolution(primitive: Convolution, x: Term, weight: Term, *bias: Term) -> Wire:
+def convolution(primitive: Convolution, x: ExportedValue, weight: ExportedValue, *bias: ExportedValue) -> OnnxValue:
     return emit("Conv", x, weight.astype(x.dtype), *bias, group=primitive.groups, **_attributes(primitive.window))
 
 
 @rule(TransposedConvolution)
-def transposed_convolution(primitive: TransposedConvolution, x: Term, weight: Term, *bias: Term) -> Wire:
+def transposed_convolution(
+    primitive: TransposedConvolution, x: ExportedValue, weight: ExportedValue, *bias: ExportedValue
+) -> OnnxValue:
     window = primitive.window
     axes = zip(window.padded(primitive.image), window.span, window.stride, strict=True)
     attributes = _attributes(window) | {"output_padding": [(length - span) % stride for length, span, stride in axes]}
@@ -42,7 +44,7 @@ def transposed_convolution(primitive: TransposedConvolution, x: Term, weight: Te
 
 @pattern(Add, ("filtered", Convolution, "x", "weight"), "bias")
 @pattern(Add, ("filtered", TransposedConvolution, "x", "weight"), "bias")
-def biased(filtered: Term, x: Term, weight: Term, bias: Term) -> Wire | None:
+def biased(filtered: ExportedValue, x: ExportedValue, weight: ExportedValue, bias: ExportedValue) -> OnnxValue | None:
     if filtered.shared or not bias.settled or (vector := by_channel(bias, filtered)) is None:
         return None
     if isinstance(filtered.primitive, Convolution):
@@ -50,7 +52,7 @@ def biased(filtered: Term, x: Term, weight: Term, bias: Term) -> Wire | None:
     return transposed_convolution(cast(TransposedConvolution, filtered.primitive), x, weight, vector)
 
 
-def _with_narrow_padding(x: Term, window: Window, fill: float) -> tuple[Term, Window]:
+def _with_narrow_padding(x: ExportedValue, window: Window, fill: float) -> tuple[ExportedValue, Window]:
     """Runtimes want less padding than the window has taps, so any wider one becomes part of the image."""
     if all(max(ends) < size for size, *ends in zip(window.size, window.before, window.after, strict=True)):
         return x, window
@@ -59,11 +61,11 @@ def _with_narrow_padding(x: Term, window: Window, fill: float) -> tuple[Term, Wi
 
 
 @rule(MaxPool)
-def max_pool(primitive: MaxPool, x: Term) -> tuple[Wire, Term]:
+def max_pool(primitive: MaxPool, x: ExportedValue) -> tuple[OnnxValue, ExportedValue]:
     spec = primitive.infer(x.spec)[1]
     x, window = _with_narrow_padding(x, primitive.window, -math.inf)
     # A node of its own gives the winners, as asking for them slows a runtime down.
-    flat = Term(spec.with_dtype(int64), emit_several("MaxPool", 2, x, **_attributes(window))[1])
+    flat = ExportedValue(spec.with_dtype(int64), emit_several("MaxPool", 2, x, **_attributes(window))[1])
     winner, taps = flat._constant(0, int64), 1
     for axis in reversed(range(len(window.size))):
         start = positions_along(flat, axis + 2) * window.stride[axis] - window.before[axis]
@@ -72,14 +74,14 @@ def max_pool(primitive: MaxPool, x: Term) -> tuple[Wire, Term]:
     return emit("MaxPool", x, **_attributes(window)), winner.astype(spec.dtype)
 
 
-def _average(x: Term, window: Window, *, counts_padding: bool = True) -> Term:
+def _average(x: ExportedValue, window: Window, *, counts_padding: bool = True) -> ExportedValue:
     spec = SumPool(window).infer(x.spec)
     x, window = _with_narrow_padding(x, window, 0)
-    return Term(spec, emit("AveragePool", x, count_include_pad=int(counts_padding), **_attributes(window)))
+    return ExportedValue(spec, emit("AveragePool", x, count_include_pad=int(counts_padding), **_attributes(window)))
 
 
 @rule(SumPool)
-def sum_pool(primitive: SumPool, x: Term) -> Term:
+def sum_pool(primitive: SumPool, x: ExportedValue) -> ExportedValue:
     window = primitive.window
     if max(window.size + window.stride) == 1:
         return padded(x, window.before, window.after)
@@ -87,7 +89,9 @@ def sum_pool(primitive: SumPool, x: Term) -> Term:
 
 
 @pattern("out", Multiply, ("sums", SumPool, "x"), "scale")
-def average_pool(out: Term, sums: Term, x: Term, scale: Term) -> Term | None:
+def average_pool(
+    out: ExportedValue, sums: ExportedValue, x: ExportedValue, scale: ExportedValue
+) -> ExportedValue | None:
     pool = cast(SumPool, sums.primitive)
     if scale.constant is None or out.shape != sums.shape or pool.window.taps == 1:
         return None
@@ -101,7 +105,7 @@ def average_pool(out: Term, sums: Term, x: Term, scale: Term) -> Term | None:
 
 
 @rule(SumUnpool)
-def sum_unpool(primitive: SumUnpool, y: Term) -> Term:
+def sum_unpool(primitive: SumUnpool, y: ExportedValue) -> ExportedValue:
     window, channels = primitive.window, y.shape[1]
     covered = tuple(length * size for length, size in zip(y.shape[2:], window.size, strict=True))
     if window.size == window.stride == window.span and primitive.image == window.padded(primitive.image) == covered:
@@ -111,27 +115,29 @@ def sum_unpool(primitive: SumUnpool, y: Term) -> Term:
 
 
 @rule(RegionSum)
-def region_sum(_: RegionSum, x: Term, images: Term, rows: Term, columns: Term) -> Term:
-    chosen = Term(x.spec.with_shape((*images.shape, *x.shape[1:])), emit("Gather", x, images))
+def region_sum(
+    _: RegionSum, x: ExportedValue, images: ExportedValue, rows: ExportedValue, columns: ExportedValue
+) -> ExportedValue:
+    chosen = ExportedValue(x.spec.with_shape((*images.shape, *x.shape[1:])), emit("Gather", x, images))
     down, across = (each.astype(x.dtype).reshape((each.shape[0], 1, *each.shape[1:])) for each in (rows, columns))
     return MatMul(transposed=True)(MatMul()(down, chosen), across)
 
 
-def _as_image(matrix: Term) -> Term:
+def _as_image(matrix: ExportedValue) -> ExportedValue:
     return matrix.reshape((1, 1, *matrix.shape))
 
 
-def _sliding(kernel: Term, stride: Shape) -> Window:
+def _sliding(kernel: ExportedValue, stride: Shape) -> Window:
     return replace(window(kernel.shape), stride=stride)
 
 
 @rule(Correlate)
-def correlate(primitive: Correlate, image: Term, kernel: Term) -> Term:
+def correlate(primitive: Correlate, image: ExportedValue, kernel: ExportedValue) -> ExportedValue:
     response = Convolution(_sliding(kernel, primitive.stride), 1)(_as_image(image), _as_image(kernel))
     return response.reshape(response.shape[2:])
 
 
 @rule(Spread)
-def spread(primitive: Spread, response: Term, kernel: Term) -> Term:
+def spread(primitive: Spread, response: ExportedValue, kernel: ExportedValue) -> ExportedValue:
     spreading = TransposedConvolution(_sliding(kernel, primitive.stride), 1, primitive.shape)
     return spreading(_as_image(response), _as_image(kernel)).reshape(primitive.shape)

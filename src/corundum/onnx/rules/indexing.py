@@ -7,8 +7,8 @@ import numpy as np
 from corundum.ir.dtypes import int64
 from corundum.ir.primitive import Primitive
 from corundum.onnx.rules.elementwise import computable, converted
-from corundum.onnx.terms import Term, emit, emit_several, pattern, rule
-from corundum.onnx.wires import Wire
+from corundum.onnx.terms import ExportedValue, emit, emit_several, pattern, rule
+from corundum.onnx.wires import OnnxValue
 from corundum.primitives.elementwise.arithmetic import Iota
 from corundum.primitives.nn.recurrence import CheckLengths
 from corundum.primitives.ordering import Ranking, Sort, TopK
@@ -19,7 +19,7 @@ _END = np.iinfo(int64).max
 
 
 @rule(Reshape)
-def reshape(primitive: Reshape, x: Term) -> Wire | Term:
+def reshape(primitive: Reshape, x: ExportedValue) -> OnnxValue | ExportedValue:
     x = x.unshaped
     if x.shape == primitive.shape:
         return x
@@ -27,7 +27,7 @@ def reshape(primitive: Reshape, x: Term) -> Wire | Term:
 
 
 @rule(Transpose)
-def transpose(primitive: Transpose, x: Term) -> Wire | Term:
+def transpose(primitive: Transpose, x: ExportedValue) -> OnnxValue | ExportedValue:
     axes = primitive.axes
     while isinstance(earlier := x.primitive, Transpose):
         x, axes = x.operands[0], tuple(earlier.axes[axis] for axis in axes)
@@ -35,12 +35,12 @@ def transpose(primitive: Transpose, x: Term) -> Wire | Term:
 
 
 @rule(Transfer)
-def transfer(_: Primitive, x: Term) -> Term:
+def transfer(_: Primitive, x: ExportedValue) -> ExportedValue:
     return x
 
 
 @rule(BroadcastTo)
-def broadcast_to(primitive: BroadcastTo, x: Term) -> Wire | Term:
+def broadcast_to(primitive: BroadcastTo, x: ExportedValue) -> OnnxValue | ExportedValue:
     if x.shape == primitive.shape:
         return x
     # Where `x` has the length already, 1 says the same and does not follow the batch.
@@ -49,7 +49,7 @@ def broadcast_to(primitive: BroadcastTo, x: Term) -> Wire | Term:
 
 
 @rule(Slice)
-def slice_(primitive: Slice, x: Term) -> Wire | Term:
+def slice_(primitive: Slice, x: ExportedValue) -> OnnxValue | ExportedValue:
     cuts = []
     for axis, (positions, length) in enumerate(zip(primitive.ranges, x.shape, strict=True)):
         if not positions:
@@ -62,7 +62,7 @@ def slice_(primitive: Slice, x: Term) -> Wire | Term:
 
 
 @pattern("out", UpdateSlice, (BroadcastTo, "fill"), "x")
-def pad(out: Term, fill: Term, x: Term) -> Wire | None:
+def pad(out: ExportedValue, fill: ExportedValue, x: ExportedValue) -> OnnxValue | None:
     ranges = cast(UpdateSlice, out.primitive).ranges
     if fill.ndim or not ranges or any(positions.step != 1 or not positions for positions in ranges):
         return None
@@ -71,7 +71,7 @@ def pad(out: Term, fill: Term, x: Term) -> Wire | None:
 
 
 @rule(UpdateSlice)
-def update_slice(primitive: UpdateSlice, x: Term, values: Term) -> Term:
+def update_slice(primitive: UpdateSlice, x: ExportedValue, values: ExportedValue) -> ExportedValue:
     cut = [axis for axis, positions in enumerate(primitive.ranges) if positions != range(x.shape[axis])]
     if not cut or not values.spec.size:
         return x if cut else values
@@ -91,29 +91,29 @@ def update_slice(primitive: UpdateSlice, x: Term, values: Term) -> Term:
 
 
 @rule(Concat)
-def concat(primitive: Concat, *parts: Term) -> Wire | Term:
+def concat(primitive: Concat, *parts: ExportedValue) -> OnnxValue | ExportedValue:
     filled = [part for part in parts if part.shape[primitive.axis]] or parts[:1]
     return emit("Concat", *filled, axis=primitive.axis) if len(filled) > 1 else filled[0]
 
 
 @rule(CheckIndices)
-def check_indices(primitive: CheckIndices, indices: Term) -> Term:
+def check_indices(primitive: CheckIndices, indices: ExportedValue) -> ExportedValue:
     positions = indices.astype(int64)
     return (positions < 0).select(positions + primitive.length, positions) if primitive.wraps else positions
 
 
 @rule(CheckLengths)
-def check_lengths(_: Primitive, lengths: Term) -> Term:
+def check_lengths(_: Primitive, lengths: ExportedValue) -> ExportedValue:
     return lengths.astype(int64)
 
 
 @rule(Take)
-def take(_: Primitive, x: Term, positions: Term) -> Wire:
+def take(_: Primitive, x: ExportedValue, positions: ExportedValue) -> OnnxValue:
     return emit("Gather", x, positions)
 
 
 @rule(Scatter)
-def scatter(primitive: Scatter, x: Term, positions: Term, rows: Term) -> Term:
+def scatter(primitive: Scatter, x: ExportedValue, positions: ExportedValue, rows: ExportedValue) -> ExportedValue:
     places = positions.reshape((positions.shape[0], 1))
     if primitive.add:
         return computable(x).then("ScatterND", places, computable(rows), reduction="add").astype(x.dtype)
@@ -124,7 +124,7 @@ def scatter(primitive: Scatter, x: Term, positions: Term, rows: Term) -> Term:
 
 
 @rule(Sort, TopK)
-def ranking(primitive: Ranking, x: Term) -> tuple[Wire, Wire]:
+def ranking(primitive: Ranking, x: ExportedValue) -> tuple[OnnxValue, OnnxValue]:
     wide = computable(x)
     values, positions = emit_several("TopK", 2, wide, [primitive.kept(x.shape[-1])], largest=int(primitive.descending))
     return converted(values, wide.dtype, x.dtype), positions

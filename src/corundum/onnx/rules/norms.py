@@ -2,10 +2,10 @@
 
 from math import prod
 
-from corundum.ir.dtypes import float32, working
+from corundum.ir.dtypes import compute_dtype, float32
 from corundum.onnx.rules.reductions import mean_along
-from corundum.onnx.terms import Term, emit, match, pattern, rule
-from corundum.onnx.wires import Wire
+from corundum.onnx.terms import ExportedValue, emit, match, pattern, rule
+from corundum.onnx.wires import OnnxValue
 from corundum.primitives.elementwise.arithmetic import Add, Multiply
 from corundum.primitives.elementwise.transcendental import Power
 from corundum.primitives.nn.normalization import Normalize, Standardize
@@ -14,7 +14,7 @@ from corundum.primitives.nn.window import window
 from corundum.primitives.shape.views import Transpose
 
 
-def by_channel(parameter: Term, x: Term) -> Term | None:
+def by_channel(parameter: ExportedValue, x: ExportedValue) -> ExportedValue | None:
     """A parameter that broadcasts to `x` as a vector along axis 1, if it changes along no other."""
     shape = (1,) * (x.ndim - parameter.ndim) + parameter.shape
     if not 2 <= x.ndim == len(shape) or prod(shape) != shape[1] or shape[1] not in (1, x.shape[1]):
@@ -23,7 +23,14 @@ def by_channel(parameter: Term, x: Term) -> Term | None:
 
 
 @rule(Standardize)
-def standardize(primitive: Standardize, x: Term, mean: Term, variance: Term, weight: Term, bias: Term) -> Term | None:
+def standardize(
+    primitive: Standardize,
+    x: ExportedValue,
+    mean: ExportedValue,
+    variance: ExportedValue,
+    weight: ExportedValue,
+    bias: ExportedValue,
+) -> ExportedValue | None:
     vectors = [by_channel(parameter, x) for parameter in (weight, bias, mean, variance)]
     if any(vector is None for vector in vectors):
         return None
@@ -31,10 +38,12 @@ def standardize(primitive: Standardize, x: Term, mean: Term, variance: Term, wei
 
 
 @rule(Normalize)
-def normalize(primitive: Normalize, x: Term, weight: Term, bias: Term) -> tuple[Term, Term, Term]:
-    wide = x.astype(working(x.dtype))
+def normalize(
+    primitive: Normalize, x: ExportedValue, weight: ExportedValue, bias: ExportedValue
+) -> tuple[ExportedValue, ExportedValue, ExportedValue]:
+    wide = x.astype(compute_dtype(x.dtype))
 
-    def average(terms: Term) -> Term:
+    def average(terms: ExportedValue) -> ExportedValue:
         means = mean_along(terms, primitive.axes)
         if primitive.group == 1:
             return means
@@ -50,7 +59,9 @@ def normalize(primitive: Normalize, x: Term, weight: Term, bias: Term) -> tuple[
     return out.astype(x.dtype), mean, variance
 
 
-def _layer_norm(primitive: Normalize, x: Term, weight: Term, bias: Term) -> Term | None:
+def _layer_norm(
+    primitive: Normalize, x: ExportedValue, weight: ExportedValue, bias: ExportedValue
+) -> ExportedValue | None:
     first = x.ndim - len(primitive.axes)
     trailing = primitive.group == 1 and first < x.ndim and primitive.axes == tuple(range(first, x.ndim))
     if not trailing or max(weight.ndim, bias.ndim) > len(primitive.axes):
@@ -59,7 +70,9 @@ def _layer_norm(primitive: Normalize, x: Term, weight: Term, bias: Term) -> Term
     return x.then("LayerNormalization", *affine, axis=first, epsilon=primitive.epsilon)
 
 
-def _instance_norm(primitive: Normalize, x: Term, weight: Term, bias: Term) -> Term | None:
+def _instance_norm(
+    primitive: Normalize, x: ExportedValue, weight: ExportedValue, bias: ExportedValue
+) -> ExportedValue | None:
     """A group norm is the instance norm of each group's channels laid end to end."""
     if primitive.axes != tuple(range(2, x.ndim)) or x.ndim < 3 or x.dtype != float32:
         return None
@@ -72,7 +85,9 @@ def _instance_norm(primitive: Normalize, x: Term, weight: Term, bias: Term) -> T
 
 
 @pattern(Multiply, "x", (Power, (Add, (Multiply, "sums", "scale"), "offset"), "exponent"))
-def local_response_norm(x: Term, sums: Term, scale: Term, offset: Term, exponent: Term) -> Wire | None:
+def local_response_norm(
+    x: ExportedValue, sums: ExportedValue, scale: ExportedValue, offset: ExportedValue, exponent: ExportedValue
+) -> OnnxValue | None:
     swap = Transpose((0, 2, 1))
     found = match((swap, ("pooled", SumPool, (swap, "squares"))), sums.unshaped, {})
     if not found or not match((Multiply, "x", "x"), found["squares"].unshaped, {"x": x}):

@@ -5,8 +5,8 @@ from typing import cast
 
 from corundum.ir.dtypes import bool_, is_floating
 from corundum.onnx.rules.elementwise import computable, converted
-from corundum.onnx.terms import Term, emit, pattern, rule
-from corundum.onnx.wires import ExportError, Wire
+from corundum.onnx.terms import ExportedValue, emit, pattern, rule
+from corundum.onnx.wires import ExportError, OnnxValue
 from corundum.primitives.elementwise.arithmetic import Add
 from corundum.primitives.elementwise.transcendental import Exp
 from corundum.primitives.linalg.matmul import MatMul
@@ -16,14 +16,14 @@ from corundum.primitives.reductions import positions_along
 from corundum.primitives.shape.views import transpose_matrices
 
 
-def _gemm(primitive: MatMul, a: Term, b: Term, *bias: Term) -> Wire | None:
+def _gemm(primitive: MatMul, a: ExportedValue, b: ExportedValue, *bias: ExportedValue) -> OnnxValue | None:
     if a.ndim != 2 or b.ndim != 2 or not is_floating(a.dtype) or not a.shape[1]:
         return None
     return emit("Gemm", a, b.astype(a.dtype), *bias, transB=int(primitive.transposed))
 
 
 @rule(MatMul)
-def matmul(primitive: MatMul, a: Term, b: Term) -> Wire:
+def matmul(primitive: MatMul, a: ExportedValue, b: ExportedValue) -> OnnxValue:
     if primitive.transposed and (product := _gemm(primitive, a, b)):
         return product
     wide = computable(a)
@@ -32,14 +32,18 @@ def matmul(primitive: MatMul, a: Term, b: Term) -> Wire:
 
 
 @pattern("out", Add, ("product", MatMul, "a", "b"), "bias")
-def linear(out: Term, product: Term, a: Term, b: Term, bias: Term) -> Wire | None:
+def linear(
+    out: ExportedValue, product: ExportedValue, a: ExportedValue, b: ExportedValue, bias: ExportedValue
+) -> OnnxValue | None:
     if product.shared or out.shape != product.shape or bias.ndim > 1:
         return None
     return _gemm(cast(MatMul, product.primitive), a, b, bias)
 
 
 @rule(Attention)
-def attention(primitive: Attention, query: Term, key: Term, value: Term, *extras: Term) -> list[Term]:
+def attention(
+    primitive: Attention, query: ExportedValue, key: ExportedValue, value: ExportedValue, *extras: ExportedValue
+) -> list[ExportedValue]:
     if primitive.dropout:
         raise ExportError("its dropout is random")
     mask, last = primitive.optional(extras)[0], query.ndim - 1
@@ -50,7 +54,7 @@ def attention(primitive: Attention, query: Term, key: Term, value: Term, *extras
     if mask is not None:
         scores = mask.select(scores, -math.inf) if mask.dtype == bool_ else scores + mask.astype(scores.dtype)
     if primitive.causal:
-        scores = cast(Term, positions_along(scores, last) <= positions_along(scores, last - 1)).select(
+        scores = cast(ExportedValue, positions_along(scores, last) <= positions_along(scores, last - 1)).select(
             scores, -math.inf
         )
     weights, peak = Softmax(last)(scores), scores.max(last, keepdims=True)

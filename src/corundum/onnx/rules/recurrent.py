@@ -6,7 +6,7 @@ import numpy as np
 
 from corundum.ir.dtypes import int32
 from corundum.ir.spec import Spec
-from corundum.onnx.terms import Term, constant, emit, emit_several, match, rule
+from corundum.onnx.terms import ExportedValue, constant, emit, emit_several, match, rule
 from corundum.onnx.wires import ExportError
 from corundum.primitives.elementwise.arithmetic import Add, Copy
 from corundum.primitives.linalg.matmul import MatMul
@@ -29,7 +29,7 @@ def _operator(cell: Cell) -> tuple[str, tuple[int, ...], dict[str, Any]]:
     raise ExportError(f"ONNX has no operator for {cell}")
 
 
-def _affine(projected: Term) -> tuple[Term, Term, Term] | None:
+def _affine(projected: ExportedValue) -> tuple[ExportedValue, ExportedValue, ExportedValue] | None:
     """The rows `x`, the weight and the bias, if `projected` is `x @ weight.T + bias` by way of fixed norms and sums."""
     width, (first, *others) = projected.shape[-1], projected.operands or [projected]
     if isinstance(projected.primitive, Reshape):
@@ -47,25 +47,30 @@ def _affine(projected: Term) -> tuple[Term, Term, Term] | None:
     return x, weight, projected.primitive(bias, *others)
 
 
-def _identity(projected: Term) -> tuple[Term, Term, Term]:
+def _identity(projected: ExportedValue) -> tuple[ExportedValue, ExportedValue, ExportedValue]:
     width = projected.shape[2]
     return projected, constant(np.eye(width, dtype=projected.dtype)), constant(np.zeros(width, projected.dtype))
 
 
-def _is_zero(x: Term) -> bool:
+def _is_zero(x: ExportedValue) -> bool:
     if isinstance(x.primitive, View | Copy | Concat):
         return all(map(_is_zero, x.operands))
     return x.constant is not None and not x.constant.any()
 
 
-def _part(x: Term, number: int, size: int = 1) -> Term:
+def _part(x: ExportedValue, number: int, size: int = 1) -> ExportedValue:
     return slice_along(x.shape, 0, range(number * size, (number + 1) * size))(x)
 
 
 @rule(Recurrence)
 def recurrence(
-    primitive: Recurrence, projected: Term, state: Term, weight: Term, bias: Term, *extras: Term
-) -> list[Term]:
+    primitive: Recurrence,
+    projected: ExportedValue,
+    state: ExportedValue,
+    weight: ExportedValue,
+    bias: ExportedValue,
+    *extras: ExportedValue,
+) -> list[ExportedValue]:
     if primitive.epsilon is not None or primitive.records:
         raise ExportError("this is its form for training")
     kind, order, attributes = _operator(primitive.cell)
@@ -74,7 +79,7 @@ def recurrence(
     x = x.reshape((*projected.shape[:2], x.shape[-1]))
     x = x.transpose(1, 0, 2) if primitive.batch_first else x
 
-    def packed(*parameters: Term) -> Term:
+    def packed(*parameters: ExportedValue) -> ExportedValue:
         joined = Concat(0)(*(_part(each.astype(dtype), gate, units) for each in parameters for gate in order))
         return joined.reshape((1, *joined.shape))
 
@@ -83,8 +88,8 @@ def recurrence(
     inputs += [] if _is_zero(state) else [_part(state, number) for number in range(states)]
     direction = "reverse" if primitive.reverse else "forward"
     sequence, *finals = emit_several(kind, 1 + states, *inputs, hidden_size=units, direction=direction, **attributes)
-    hidden = Term(Spec((x.shape[0], batch, units), dtype), emit("Squeeze", sequence, [1]))
-    final = Concat(0)(*(Term(Spec((1, batch, units), dtype), wire) for wire in finals))
+    hidden = ExportedValue(Spec((x.shape[0], batch, units), dtype), emit("Squeeze", sequence, [1]))
+    final = Concat(0)(*(ExportedValue(Spec((1, batch, units), dtype), wire) for wire in finals))
     if lengths is not None:  # ONNX does not say what a sequence of no steps leaves.
         final = (lengths.reshape((batch, 1)) > 0).select(final, state)
     return [hidden.transpose(1, 0, 2) if primitive.batch_first else hidden, final]

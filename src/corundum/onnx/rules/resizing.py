@@ -9,7 +9,7 @@ import numpy as np
 
 from corundum.ir.dtypes import Array, float32, float64, is_floating
 from corundum.ir.spec import Shape, channels_last
-from corundum.onnx.terms import Term, emit, match, pattern
+from corundum.onnx.terms import ExportedValue, emit, match, pattern
 from corundum.primitives.elementwise.arithmetic import Add, Iota, Multiply
 from corundum.primitives.shape.indexing import Take
 from corundum.primitives.shape.views import Transpose
@@ -19,23 +19,23 @@ _BORDERS: tuple[Any, ...] = ("reflect", "edge", "wrap")  # NumPy and ONNX call t
 _SMOOTH = {"linear": linear_weights, "cubic": cubic_weights}
 
 
-def padded(x: Term, before: Shape, after: Shape, mode: str = "constant", fill: float = 0) -> Term:
+def padded(x: ExportedValue, before: Shape, after: Shape, mode: str = "constant", fill: float = 0) -> ExportedValue:
     if not any(before + after):
         return x
     spec = x.spec.with_shape((*x.shape[:2], *map(sum, zip(x.shape[2:], before, after, strict=True))))
     value = [x._constant(fill, x.dtype)] if fill else []
-    return Term(spec, emit("Pad", x, (0, 0, *before, 0, 0, *after), *value, mode=mode))
+    return ExportedValue(spec, emit("Pad", x, (0, 0, *before, 0, 0, *after), *value, mode=mode))
 
 
-def resized(x: Term, image: Shape, mode: str, coordinates: str) -> Term:
+def resized(x: ExportedValue, image: Shape, mode: str, coordinates: str) -> ExportedValue:
     attributes = {"mode": mode, "coordinate_transformation_mode": coordinates, "nearest_mode": "floor"}
     spec, scales = x.spec.with_shape((*x.shape[:2], *image)), np.divide(image, x.shape[2:])
     if (scales == np.floor(scales)).all():  # Runtimes fuse these, and only when they are given as scales.
-        return Term(spec, emit("Resize", x, None, np.array([1, 1, *scales], float32), **attributes))
-    return Term(spec, emit("Resize", x, None, None, spec.shape, **attributes))
+        return ExportedValue(spec, emit("Resize", x, None, np.array([1, 1, *scales], float32), **attributes))
+    return ExportedValue(spec, emit("Resize", x, None, None, spec.shape, **attributes))
 
 
-def _picked(out: Term) -> tuple[Term, list[Array]] | None:
+def _picked(out: ExportedValue) -> tuple[ExportedValue, list[Array]] | None:
     """If `out` is `nn.pixels.pick` of an image, that image and the positions along each of its axes."""
     if out.ndim < 3 or out.primitive != Transpose((0, out.ndim - 1, *range(1, out.ndim - 1))):
         return None
@@ -55,7 +55,7 @@ def _picked(out: Term) -> tuple[Term, list[Array]] | None:
 
 
 @pattern("out", Transpose, "_")
-def pick(out: Term, _: Term) -> Term | None:
+def pick(out: ExportedValue, _: ExportedValue) -> ExportedValue | None:
     if (found := _picked(out)) is None:
         return None
     x, positions = found
@@ -70,7 +70,7 @@ def pick(out: Term, _: Term) -> Term | None:
     for axis, (length, chosen) in enumerate(axes, 2):
         if not np.array_equal(chosen, np.arange(length)):
             shape = (*x.shape[:axis], len(chosen), *x.shape[axis + 1 :])
-            x = Term(x.spec.with_shape(shape), emit("Gather", x, chosen, axis=axis))
+            x = ExportedValue(x.spec.with_shape(shape), emit("Gather", x, chosen, axis=axis))
     return x
 
 
@@ -89,7 +89,7 @@ def _nearest(length: int, size: int) -> Array:
     return sources.astype(int).clip(0, length - 1)
 
 
-def _weighted_picks(total: Term, most: int = 4) -> list[tuple[Term, list[Array], Array]] | None:
+def _weighted_picks(total: ExportedValue, most: int = 4) -> list[tuple[ExportedValue, list[Array], Array]] | None:
     """If `total` is a sum of picks times tables: each one's image, positions and table."""
     if isinstance(total.primitive, Add) and most > 1:
         earlier, last = _weighted_picks(total.operands[0], most - 1), _weighted_picks(total.operands[1], 1)
@@ -117,7 +117,7 @@ def _ways(length: int, size: int) -> Iterator[tuple[tuple[str, str], Array]]:
         yield (mode, coordinates), _matrix(length, taps)
 
 
-def _stretched(out: Term) -> tuple[Term, set[tuple[str, str]]] | None:
+def _stretched(out: ExportedValue) -> tuple[ExportedValue, set[tuple[str, str]]] | None:
     """If `out` interpolates an image along one axis, that image and the ways of `Resize` that do the same."""
     if not isinstance(out.primitive, Add) or not (picks := _weighted_picks(out)):
         return None
@@ -135,7 +135,7 @@ def _stretched(out: Term) -> tuple[Term, set[tuple[str, str]]] | None:
 
 
 @pattern("out", Add, "_", "__")
-def interpolation(out: Term, **_: Term) -> Term | None:
+def interpolation(out: ExportedValue, **_: ExportedValue) -> ExportedValue | None:
     """One `Resize` stands for the passes along all the axes."""
     x, ways = out, None
     while (found := _stretched(x)) and (common := found[1] & (ways or found[1])):

@@ -8,7 +8,7 @@ import numpy as np
 from corundum.ir.dtypes import ALL, INTEGER, NUMERIC, Array, DType, bool_, int64, is_floating
 from corundum.ir.errors import DTypeError
 from corundum.ir.operand import Element, Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Primitive, Sample, T
+from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample, Saves, T
 from corundum.ir.spec import Order, Shape, Spec, inverse_order
 
 POSITIVE = Draw((5, 19), 0.25, 4)
@@ -58,7 +58,7 @@ class Binary(Elementwise):
 
 
 class Add(Binary):
-    function, keeps = np.add, Keeps.NOTHING
+    function, saves = np.add, Saves.NOTHING
 
     def formula(self, x: Element, y: Element) -> Element:
         return x + y
@@ -68,7 +68,7 @@ class Add(Binary):
 
 
 class Subtract(Binary):
-    function, keeps = np.subtract, Keeps.NOTHING
+    function, saves = np.subtract, Saves.NOTHING
 
     def formula(self, x: Element, y: Element) -> Element:
         return x - y
@@ -78,7 +78,7 @@ class Subtract(Binary):
 
 
 class Multiply(Binary):
-    function, keeps, dtypes = np.multiply, Keeps.INPUTS, ALL
+    function, saves, dtypes = np.multiply, Saves.INPUTS, ALL
 
     def formula(self, x: Element, y: Element) -> Element:
         return x * y
@@ -116,7 +116,7 @@ def _floor_division(x: Element, y: Element) -> tuple[Element, Element]:
 
 
 class FloorDivide(Binary):
-    function, keeps = np.floor_divide, Keeps.NOTHING
+    function, saves = np.floor_divide, Saves.NOTHING
     samples = (Sample(Draw((5, 19), -40, 40), Draw((5, 19), -4, 4)),)
 
     def formula(self, x: Element, y: Element) -> Element:
@@ -127,7 +127,7 @@ class FloorDivide(Binary):
 
 
 class Remainder(Binary):
-    function, keeps, samples = np.remainder, Keeps.INPUTS, FloorDivide.samples
+    function, saves, samples = np.remainder, Saves.INPUTS, FloorDivide.samples
 
     def formula(self, x: Element, y: Element) -> Element:
         return _floor_division(x, y)[1]
@@ -137,7 +137,7 @@ class Remainder(Binary):
 
 
 class Negative(Elementwise):
-    function, keeps, dtypes = np.negative, Keeps.NOTHING, NUMERIC
+    function, saves, dtypes = np.negative, Saves.NOTHING, NUMERIC
 
     def formula(self, x: Element) -> Element:
         return -x
@@ -147,7 +147,7 @@ class Negative(Elementwise):
 
 
 class Abs(Elementwise):
-    function, keeps, dtypes = np.abs, Keeps.INPUTS, NUMERIC
+    function, saves, dtypes = np.abs, Saves.INPUTS, NUMERIC
 
     def formula(self, x: Element) -> Element:
         return abs(x)
@@ -159,7 +159,7 @@ class Abs(Elementwise):
 class Step(Elementwise):
     """Constant between its jumps, so the gradient is zero."""
 
-    keeps = Keeps.NOTHING
+    saves = Saves.NOTHING
 
     def gradient(self, grad: Operand, *_: Operand) -> Gradients:
         return (where(grad._constant(False, bool_), grad, 0),)
@@ -202,7 +202,7 @@ def _share(grad: Operand, wins: Operand, ties: Operand) -> Operand:
 class Maximum(Binary):
     """NaN wins. Equal operands share the gradient."""
 
-    function, keeps, dtypes = np.maximum, Keeps.INPUTS, ALL
+    function, saves, dtypes = np.maximum, Saves.INPUTS, ALL
 
     def formula(self, x: Element, y: Element) -> Element:
         return ((x > y) | (x != x)).select(x, y)
@@ -212,7 +212,7 @@ class Maximum(Binary):
 
 
 class Minimum(Binary):
-    function, keeps, dtypes = np.minimum, Keeps.INPUTS, ALL
+    function, saves, dtypes = np.minimum, Saves.INPUTS, ALL
 
     def formula(self, x: Element, y: Element) -> Element:
         return ((x < y) | (x != x)).select(x, y)
@@ -222,7 +222,7 @@ class Minimum(Binary):
 
 
 class Relu(Elementwise):
-    keeps, dtypes = Keeps.OUTPUTS, NUMERIC
+    saves, dtypes = Saves.OUTPUTS, NUMERIC
 
     def reference(self, x: Array) -> Any:
         return np.maximum(x, 0)
@@ -239,7 +239,7 @@ class Clamp(Elementwise):
 
     low: float
     high: float
-    keeps = Keeps.OUTPUTS
+    saves = Saves.OUTPUTS
     samples = (Sample((5, 19), low=0, high=1.5),)
 
     def reference(self, x: Array) -> Any:
@@ -259,7 +259,7 @@ class Gate(Elementwise):
 
     low: float
     high: float
-    keeps = Keeps.INPUTS
+    saves = Saves.INPUTS
     samples = (Sample((5, 19), (5, 19), low=-1, high=1), Sample((5, 19), (19,), low=0, high=np.inf))
 
     def _shut(self, level: Any) -> Any:
@@ -276,7 +276,7 @@ class Gate(Elementwise):
 
 
 class Where(Elementwise):
-    function, keeps, dtypes = np.where, Keeps.INPUTS, ALL
+    function, saves, dtypes = np.where, Saves.INPUTS, ALL
     samples = (Sample(Draw((5, 19), dtype=bool_), (5, 19), (19,)), Sample(Draw((4, 1), dtype=bool_), (), (3,)))
 
     def infer(self, *operands: Spec) -> Spec:
@@ -304,7 +304,7 @@ class Cast(Elementwise):
     """A float becomes an integer by dropping its fraction; one that is out of range saturates, and NaN gives zero."""
 
     dtype: DType
-    keeps, dtypes = Keeps.NOTHING, ALL
+    saves, dtypes = Saves.NOTHING, ALL
     samples = tuple(Sample(Draw((3, 19), -200, 200), dtype=dtype) for dtype in ALL)
 
     def infer(self, *operands: Spec) -> Spec:
@@ -332,7 +332,7 @@ class Copy(Elementwise):
     """The same values, dense in memory, with the axes in `order`."""
 
     order: Order
-    keeps, dtypes = Keeps.NOTHING, ALL
+    saves, dtypes = Saves.NOTHING, ALL
     samples = (Sample((3, 17, 9, 10), order=(0, 2, 3, 1)), Sample((33, 20), order=(1, 0)), Sample((), order=()))
 
     def reference(self, x: Array) -> Array:

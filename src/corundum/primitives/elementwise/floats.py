@@ -6,7 +6,7 @@ import numpy as np
 
 from corundum.ir.dtypes import float32, float64
 from corundum.ir.operand import Element, Operand
-from corundum.ir.primitive import Gradients, Keeps, Sample
+from corundum.ir.primitive import Gradients, Sample, Saves
 from corundum.primitives.elementwise.arithmetic import Elementwise, FloorDivide, Round, Sign
 
 
@@ -27,7 +27,7 @@ class Copysign(_Pairwise):
 
 
 class Nextafter(_Pairwise):
-    function, keeps, dtypes = np.nextafter, Keeps.NOTHING, (float32, float64)
+    function, saves, dtypes = np.nextafter, Saves.NOTHING, (float32, float64)
 
     def gradient(self, grad: Operand, *_: Operand) -> Gradients:
         return grad, lambda: grad * 0

@@ -39,7 +39,7 @@ def as_elements(array: Array) -> Any:
     return array.view(_Elements)
 
 
-class Unmatched(Elementwise):
+class FormulaOnly(Elementwise):
     """A function that NumPy lacks, so its formula is its reference too. Its tests need another to compare with."""
 
     costly = True

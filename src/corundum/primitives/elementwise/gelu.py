@@ -7,7 +7,7 @@ import numpy as np
 
 from corundum.ir.dtypes import Array
 from corundum.ir.operand import Element, Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Sample
+from corundum.ir.primitive import Draw, Gradients, Sample, Saves
 from corundum.primitives.elementwise.arithmetic import Elementwise
 from corundum.primitives.elementwise.transcendental import Exp
 
@@ -19,7 +19,7 @@ def _distribution(x: Array) -> Any:
 class Gelu(Elementwise):
     """`x` times the normal distribution function of `x`."""
 
-    keeps, samples = Keeps.INPUTS, (Sample(Draw((5, 19), -6, 6)),)
+    saves, samples = Saves.INPUTS, (Sample(Draw((5, 19), -6, 6)),)
     slowness = 32
     costly = True
 
@@ -34,7 +34,7 @@ class Gelu(Elementwise):
 
 
 class GeluGradient(Elementwise):
-    keeps, costly = Keeps.INPUTS, True
+    saves, costly = Saves.INPUTS, True
     slowness = 32
     samples = (Sample((5, 19), Draw((5, 19), -6, 6)),)
 

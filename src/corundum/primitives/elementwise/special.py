@@ -9,9 +9,9 @@ import numpy as np
 
 from corundum.ir.dtypes import float64
 from corundum.ir.operand import Element, Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Precision, Sample
+from corundum.ir.primitive import Draw, Gradients, Precision, Sample, Saves
 from corundum.primitives.elementwise.arithmetic import POSITIVE
-from corundum.primitives.elementwise.formulas import Unmatched, polynomial, sine_of_half_turns
+from corundum.primitives.elementwise.formulas import FormulaOnly, polynomial, sine_of_half_turns
 from corundum.primitives.elementwise.transcendental import Exp
 
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6, 16: -3617 / 510}
@@ -38,10 +38,10 @@ def _log_gamma(x: Element) -> Element:
     return (abs(x) == math.inf).select(math.inf, (x < 0).select((math.pi / sine).call("log") - mirrored, mirrored))
 
 
-class Lgamma(Unmatched):
+class Lgamma(FormulaOnly):
     """The logarithm of the gamma function's absolute value."""
 
-    keeps, precision, samples = Keeps.INPUTS, Precision.WIDE, (Sample(POSITIVE), Sample(_BETWEEN_POLES))
+    saves, precision, samples = Saves.INPUTS, Precision.WIDE, (Sample(POSITIVE), Sample(_BETWEEN_POLES))
 
     def formula(self, x: Element) -> Element:
         return _log_gamma(x.astype(float64)).astype(x.dtype)
@@ -50,7 +50,7 @@ class Lgamma(Unmatched):
         return (grad * Polygamma(0)(x),)
 
 
-class Gamma(Unmatched):
+class Gamma(FormulaOnly):
     precision, samples = Precision.WIDE, Lgamma.samples
 
     def formula(self, x: Element) -> Element:
@@ -64,11 +64,11 @@ class Gamma(Unmatched):
         return (grad * out * Polygamma(0)(x),)
 
 
-class Polygamma(Unmatched):
+class Polygamma(FormulaOnly):
     """The digamma function's derivative of this order."""
 
     order: int
-    keeps, precision = Keeps.INPUTS, Precision.WIDE
+    saves, precision = Saves.INPUTS, Precision.WIDE
     samples = tuple(Sample(operand, order=order) for order in (0, 1) for operand in (POSITIVE, _BETWEEN_POLES))
 
     def _positive(self, x: Element) -> Element:
@@ -120,8 +120,8 @@ def _erfinv_series(deepest: float, degree: int) -> np.polynomial.Chebyshev:
     return np.polynomial.Chebyshev.interpolate(np.vectorize(ratio), degree, domain)
 
 
-class Erfinv(Unmatched):
-    keeps, samples = Keeps.OUTPUTS, (Sample(Draw((5, 19), -0.95, 0.95)),)
+class Erfinv(FormulaOnly):
+    saves, samples = Saves.OUTPUTS, (Sample(Draw((5, 19), -0.95, 0.95)),)
 
     def formula(self, x: Element) -> Element:
         series = _erfinv_series(36.1, 56) if x.dtype == float64 else _erfinv_series(16, 20)

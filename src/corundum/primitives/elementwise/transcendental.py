@@ -7,7 +7,7 @@ import numpy as np
 
 from corundum.ir.dtypes import Array, float64
 from corundum.ir.operand import Element, Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Precision, Sample
+from corundum.ir.primitive import Draw, Gradients, Precision, Sample, Saves
 from corundum.primitives.elementwise.arithmetic import POSITIVE, Elementwise, where
 
 
@@ -19,21 +19,21 @@ def _in_float64(primitive: Elementwise, x: Array) -> Any:
 class Library(Elementwise):
     """A function that C's mathematics library has under the same name."""
 
-    keeps, costly = Keeps.INPUTS, True
+    saves, costly = Saves.INPUTS, True
 
     def formula(self, x: Element) -> Element:
         return x.call(self.name)
 
 
 class Sqrt(Library):
-    function, keeps, samples = np.sqrt, Keeps.OUTPUTS, (Sample(POSITIVE),)
+    function, saves, samples = np.sqrt, Saves.OUTPUTS, (Sample(POSITIVE),)
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
         return (grad / (out + out),)
 
 
 class Cbrt(Elementwise):
-    function, keeps, costly = np.cbrt, Keeps.OUTPUTS, True
+    function, saves, costly = np.cbrt, Saves.OUTPUTS, True
     samples = (Sample(POSITIVE), Sample(Draw((5, 19), -9, -1)))
 
     def reference(self, x: Array) -> Any:
@@ -51,7 +51,7 @@ class Cbrt(Elementwise):
 
 
 class Exp(Library):
-    function, keeps = np.exp, Keeps.OUTPUTS
+    function, saves = np.exp, Saves.OUTPUTS
     precision = Precision.WIDE
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
@@ -107,7 +107,7 @@ class Log1p(Library):
 
 
 class Tanh(Library):
-    function, keeps = np.tanh, Keeps.OUTPUTS
+    function, saves = np.tanh, Saves.OUTPUTS
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
         return (grad * (1 - out * out),)
@@ -138,7 +138,7 @@ class Cos(Library):
 
 
 class Sigmoid(Elementwise):
-    keeps, costly = Keeps.OUTPUTS, True
+    saves, costly = Saves.OUTPUTS, True
 
     def reference(self, x: Array) -> Array:
         small = np.exp(-np.abs(x))

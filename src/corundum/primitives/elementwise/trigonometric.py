@@ -6,7 +6,7 @@ import numpy as np
 
 from corundum.ir.dtypes import float64
 from corundum.ir.operand import Element, Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Precision, Sample
+from corundum.ir.primitive import Draw, Gradients, Precision, Sample, Saves
 from corundum.primitives.elementwise.arithmetic import Elementwise, where
 from corundum.primitives.elementwise.formulas import polynomial
 from corundum.primitives.elementwise.transcendental import Sqrt
@@ -17,7 +17,7 @@ _STEEP = 40  # Beyond this, `exp(-x)` is lost beside `exp(x)`.
 
 
 class _Curve(Elementwise):
-    keeps, costly = Keeps.INPUTS, True
+    saves, costly = Saves.INPUTS, True
 
 
 def _arctangent(rise: Element, run: Element) -> Element:
@@ -88,7 +88,7 @@ class Acos(_Curve):
 class Hypot(_Curve):
     """At the origin the gradient is zero."""
 
-    function, keeps, samples = np.hypot, Keeps.BOTH, Atan2.samples
+    function, saves, samples = np.hypot, Saves.BOTH, Atan2.samples
 
     def formula(self, x: Element, y: Element) -> Element:
         a, b = abs(x).astype(float64), abs(y).astype(float64)

@@ -8,7 +8,7 @@ import numpy as np
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import GradientError
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Sample
+from corundum.ir.primitive import Draw, Gradients, Sample, Saves
 from corundum.ir.spec import Spec
 from corundum.primitives.elementwise.arithmetic import where
 from corundum.primitives.linalg.solvers import OnMatrices, SolveTriangular, diagonals, product
@@ -48,7 +48,7 @@ def _or_zeros(grads: Sequence[Operand | None], outs: Sequence[Operand]) -> list[
 class Cholesky(OnMatrices):
     """The lower factor. It reads the lower triangle, and its gradient is that among symmetric matrices."""
 
-    keeps, samples = Keeps.OUTPUTS, _SYMMETRIC
+    saves, samples = Saves.OUTPUTS, _SYMMETRIC
 
     def infer(self, x: Spec) -> Spec:
         self.require_matrices(x, square=True)
@@ -68,7 +68,7 @@ class Cholesky(OnMatrices):
 class Eigh(OnMatrices):
     """Ascending eigenvalues, and eigenvectors as columns. It treats its operand as `Cholesky` does."""
 
-    keeps, samples = Keeps.OUTPUTS, _SYMMETRIC
+    saves, samples = Saves.OUTPUTS, _SYMMETRIC
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         self.require_matrices(x, square=True)
@@ -123,7 +123,7 @@ class Svd(OnMatrices):
     """`u`, descending singular values and `vh`. The vectors that `full` adds are arbitrary, and pass no gradient."""
 
     full: bool
-    keeps = Keeps.OUTPUTS
+    saves = Saves.OUTPUTS
     samples = (Sample((2, 5, 3), full=False), Sample((3, 5), full=True), Sample((4, 4), full=False))
 
     def infer(self, x: Spec) -> tuple[Spec, Spec, Spec]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from corundum.ir.dtypes import NUMERIC, Array
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Gradients, Keeps, Kind, Precision, Primitive, Sample
+from corundum.ir.primitive import Gradients, Kind, Precision, Primitive, Sample, Saves
 from corundum.ir.spec import Spec
 from corundum.primitives.shape.views import transpose_matrices
 
@@ -20,7 +20,7 @@ class MatMul(Primitive):
     """
 
     transposed: bool = False
-    kind, keeps, dtypes = Kind.OPAQUE, Keeps.INPUTS, NUMERIC
+    kind, saves, dtypes = Kind.OPAQUE, Saves.INPUTS, NUMERIC
     precision = Precision.MIXED
     samples = (
         Sample((13, 9), (9, 21)),

@@ -8,7 +8,7 @@ import numpy as np
 from corundum.ir.dtypes import Array, float64
 from corundum.ir.errors import LinAlgError
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Precision, Primitive, Sample
+from corundum.ir.primitive import Draw, Gradients, Kind, Precision, Primitive, Sample, Saves
 from corundum.ir.spec import Spec
 from corundum.primitives.elementwise.arithmetic import Iota, broadcast_shapes, where
 from corundum.primitives.linalg.matmul import MatMul
@@ -144,7 +144,7 @@ class PseudoInverse(OnMatrices):
 
 
 class Det(OnMatrices):
-    keeps, samples = Keeps.INPUTS, (Sample((2, 4, 4)), Sample((1, 1)))
+    saves, samples = Saves.INPUTS, (Sample((2, 4, 4)), Sample((1, 1)))
 
     def infer(self, x: Spec) -> Spec:
         self.require_matrices(x, square=True)
@@ -185,7 +185,7 @@ class Cofactors(OnMatrices):
 class Slogdet(OnMatrices):
     """The logarithm of the determinant's absolute value, and its sign."""
 
-    keeps, samples = Keeps.INPUTS, Det.samples
+    saves, samples = Saves.INPUTS, Det.samples
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         self.require_matrices(x, square=True)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from corundum.ir.dtypes import Array, bool_, is_floating, uint32, working
+from corundum.ir.dtypes import Array, bool_, compute_dtype, is_floating, uint32
 from corundum.ir.errors import DTypeError
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Precision, Primitive, Sample
@@ -91,7 +91,7 @@ class Attending(Primitive):
 
     def scores(self, query: Operand, key: Operand, mask: Operand | None) -> Operand:
         """The whole matrix, in the working dtype, as a narrow one could overflow."""
-        dtype, last = working(query.dtype), query.ndim - 1
+        dtype, last = compute_dtype(query.dtype), query.ndim - 1
         scores = MatMul(transposed=True)(query.astype(dtype), key.astype(dtype)).astype(dtype) * self.scale
         if mask is not None:
             scores = where(mask, scores, -math.inf) if mask.dtype == bool_ else scores + mask.astype(dtype)
@@ -118,7 +118,7 @@ class Attention(Attending):
     second under a mask of -1e9. A row that sees no key has zeros in all three.
     """
 
-    precision = Precision.NARROW
+    precision = Precision.HALF
     samples = (
         Sample((2, 19, 5), (2, 19, 5), (2, 19, 7), scale=0.4, causal=True),
         Sample((2, 3, 4, 9), (1, 3, 21, 9), (2, 1, 21, 3), (1, 3, 4, 21), scale=0.3, masked=True),
@@ -137,7 +137,7 @@ class Attention(Attending):
 
     def infer(self, query: Spec, key: Spec, value: Spec, *extras: Spec) -> tuple[Spec, Spec, Spec]:
         rows = self.scores_shape(query, key, value, *extras)[:-1]
-        statistic = Spec((*rows, 1), working(query.dtype), query.device)
+        statistic = Spec((*rows, 1), compute_dtype(query.dtype), query.device)
         return query.with_shape((*rows, value.shape[-1])), statistic, statistic
 
     def reference(self, query: Array, key: Array, value: Array, *extras: Array) -> tuple[Any, Any, Any]:
@@ -215,7 +215,7 @@ class AttentionGradient(Attending):
     def infer(self, grad: Spec, *others: Spec) -> tuple[Spec, ...]:
         *operands, peak, share, drift = others
         self.require_dtype(grad, operands[0])
-        self.require_dtype(grad.with_dtype(working(grad.dtype)), peak, share, drift)
+        self.require_dtype(grad.with_dtype(compute_dtype(grad.dtype)), peak, share, drift)
         stack = self.scores_shape(*operands)[:-2]
         return tuple(x.with_shape(stack + x.shape[-2:]) for x in operands[:3])
 

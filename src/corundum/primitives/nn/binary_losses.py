@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from corundum.ir.dtypes import Array, DType, bool_, float16, promote, working
+from corundum.ir.dtypes import Array, DType, bool_, compute_dtype, float16, promote
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Primitive, Sample
+from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample, Saves
 from corundum.ir.spec import Spec
 from corundum.primitives.elementwise.arithmetic import Clamp, Maximum, Relu, Sign, broadcast_shapes, where
 from corundum.primitives.elementwise.transcendental import Exp, Log, Log1p
@@ -22,7 +22,7 @@ _PROBABILITIES = Draw((5, 19), 0.02, 0.98)
 
 
 def _common(*operands: Spec | Operand) -> DType:
-    return working(promote(operands[0].dtype, operands[1].dtype))
+    return compute_dtype(promote(operands[0].dtype, operands[1].dtype))
 
 
 def _widened(*operands: Operand) -> list[Operand]:
@@ -54,7 +54,7 @@ class CheckProbabilities(Primitive):
 class BinaryCrossEntropy(Primitive):
     """`-(y ln p + (1 - y) ln(1 - p))` for each element, with the logarithms held above `LOWEST_LOG`."""
 
-    kind, keeps = Kind.COMPOSITE, Keeps.INPUTS
+    kind, saves = Kind.COMPOSITE, Saves.INPUTS
     slowness = 8
     samples = (Sample(_PROBABILITIES, _PROBABILITIES), Sample(_PROBABILITIES, Draw((5, 19), dtype=bool_)))
 
@@ -93,7 +93,7 @@ class BinaryScores(Primitive):
 
     loss: bool
     error: bool
-    kind, keeps = Kind.OPAQUE, Keeps.INPUTS
+    kind, saves = Kind.OPAQUE, Saves.INPUTS
     slowness = 8
     samples = tuple(
         Sample(_PROBABILITIES, Draw((5, 19), 1, 2), loss=loss, error=error)
@@ -143,7 +143,7 @@ def _weighted(weight: Operand, surprise: Operand) -> Operand:
 class BinaryCrossEntropyWithLogits(Primitive):
     """`BinaryCrossEntropy` of `sigmoid(logits)`, without its floor and with the first term scaled by `positive`."""
 
-    kind, keeps = Kind.COMPOSITE, Keeps.INPUTS
+    kind, saves = Kind.COMPOSITE, Saves.INPUTS
     slowness = 16
     samples = (
         Sample((5, 19), _PROBABILITIES, Draw((19,), 0.5, 3)),

@@ -10,7 +10,7 @@ import numpy as np
 
 from corundum.ir.dtypes import Array
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Gradients, Keeps, Kind, Precision, Primitive, Sample
+from corundum.ir.primitive import Gradients, Kind, Precision, Primitive, Sample, Saves
 from corundum.ir.spec import Shape, Spec
 from corundum.primitives.nn.window import Window, trailing, window
 
@@ -32,7 +32,7 @@ def _output(image: Shape, weight: Shape, window: Window) -> Shape:
 class Windowed(Primitive):
     window: Window
     groups: int
-    kind, keeps = Kind.OPAQUE, Keeps.INPUTS
+    kind, saves = Kind.OPAQUE, Saves.INPUTS
     slowness = 16
 
     def _by_group(self, x: Array, axis: int = 1) -> Array:
@@ -111,7 +111,7 @@ class TransposedConvolution(Windowed):
 class ConvolutionWeightGradient(Windowed):
     """The adjoint of `Convolution` in its weight, given its input `x` and the gradient `y` of its output."""
 
-    precision = Precision.NARROW
+    precision = Precision.HALF
     samples = tuple(Sample(x, _output(x, w, window), window=window, groups=groups) for x, w, window, groups in _CASES)
 
     def infer(self, x: Spec, y: Spec) -> Spec:

@@ -13,7 +13,7 @@ import numpy as np
 
 from corundum.ir.dtypes import Array, float32, float64, int64
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Primitive, Sample
+from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample, Saves
 from corundum.ir.spec import Spec
 
 # Targets, input lengths and target lengths, for 9 steps, a batch of 3 and 5 classes.
@@ -84,7 +84,7 @@ def _arrivals(scores: Array, states: Array) -> Array:
 
 class Alignments(Primitive):
     blank: int
-    kind, keeps, dtypes = Kind.OPAQUE, Keeps.INPUTS, (float32, float64)
+    kind, saves, dtypes = Kind.OPAQUE, Saves.INPUTS, (float32, float64)
     samples = tuple(
         Sample(_LOG_PROBABILITIES, *case, blank=blank) for case, blank in ((_PADDED, 0), (_CONCATENATED, 4))
     )

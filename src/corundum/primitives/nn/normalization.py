@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from corundum.ir.dtypes import Array, float64, working
+from corundum.ir.dtypes import Array, compute_dtype, float64
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Primitive, Sample, T
+from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample, Saves, T
 from corundum.ir.spec import Shape, Spec
 from corundum.primitives.elementwise.arithmetic import broadcast_shapes
 from corundum.primitives.elementwise.transcendental import Sqrt
@@ -21,7 +21,7 @@ def _broadcast_axes(shape: Shape, ndim: int) -> tuple[int, ...]:
 
 
 def _require_parameters(primitive: Primitive, x: Spec, *parameters: Spec) -> None:
-    primitive.require_dtype(x.with_dtype(working(x.dtype)), *parameters)
+    primitive.require_dtype(x.with_dtype(compute_dtype(x.dtype)), *parameters)
     fits = broadcast_shapes(primitive, x, *parameters) == x.shape
     primitive.require(fits, "the parameters must broadcast to the input", x, *parameters)
 
@@ -177,7 +177,7 @@ class Standardize(Primitive):
     """`Normalize` with a given mean and variance, as batch norm in inference. All four broadcast to `x`."""
 
     epsilon: float
-    kind, keeps = Kind.COMPOSITE, Keeps.INPUTS
+    kind, saves = Kind.COMPOSITE, Saves.INPUTS
     samples = (Sample((2, 19, 3), (19, 1), Draw((19, 1), 0.5), (19, 1), (19, 1), epsilon=1e-3),)
 
     def infer(self, x: Spec, *parameters: Spec) -> Spec:

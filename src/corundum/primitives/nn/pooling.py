@@ -8,7 +8,7 @@ import numpy as np
 
 from corundum.ir.dtypes import Array, bool_, int32, int64, uint8
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Primitive, Sample
+from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample, Saves
 from corundum.ir.spec import Shape, Spec
 from corundum.primitives.elementwise.arithmetic import FloorDivide, Iota, Remainder, where
 from corundum.primitives.nn.window import Window, window
@@ -47,7 +47,7 @@ class MaxPool(Pool):
     Padding counts as minus infinity, and never wins against an element of the image.
     """
 
-    keeps = Keeps.OUTPUTS
+    saves = Saves.OUTPUTS
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         out = self._pooled(x)
@@ -67,7 +67,7 @@ class MaxPool(Pool):
 
 
 class SumPool(Pool):
-    keeps = Keeps.NOTHING
+    saves = Saves.NOTHING
 
     def infer(self, x: Spec) -> Spec:
         return self._pooled(x)
@@ -121,7 +121,7 @@ class MaxUnpool(Unpool):
 class SumUnpool(Unpool):
     """To every tap. With windows that just touch, this is nearest-neighbour upsampling."""
 
-    keeps = Keeps.NOTHING
+    saves = Saves.NOTHING
     samples = tuple(Sample(_output(x, window), window=window, image=x[2:]) for x, window in _CASES)
 
     def gradient(self, grad: Operand, *_: Operand) -> Gradients:

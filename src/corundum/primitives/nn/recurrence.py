@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from corundum.ir.dtypes import INTEGER, Array, int64, working
+from corundum.ir.dtypes import INTEGER, Array, compute_dtype, int64
 from corundum.ir.errors import DTypeError
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample
@@ -138,7 +138,7 @@ class Recurrence(Recurrent):
         self.require(bias == weight.with_shape(weight.shape[:1]), "each row needs a bias of its dtype", weight, bias)
         (steps, _), units = self.time_major(projected.shape), state.shape[2]
         hidden, record = (projected.with_shape((*projected.shape[:2], parts * units)) for parts in (1, self.notes))
-        statistic = Spec((steps, bias.size), working(projected.dtype), projected.device)
+        statistic = Spec((steps, bias.size), compute_dtype(projected.dtype), projected.device)
         return hidden, state, *[record] * self.records, *[statistic] * (0 if self.epsilon is None else 2)
 
     def reference(
@@ -235,7 +235,7 @@ class RecurrenceGradient(Recurrent):
         fits = record == of_hidden.with_shape((*leading, self.notes * units))
         if self.epsilon is not None:
             fits &= self.extras(*extras).variance == Spec(
-                (steps, weight.shape[0]), working(record.dtype), record.device
+                (steps, weight.shape[0]), compute_dtype(record.dtype), record.device
             )
         self.require(fits, "this is not the record of that recurrence", of_hidden, record, *extras)
         return of_final, *[of_hidden.with_shape((*leading, weight.shape[0]))] * self._sequences

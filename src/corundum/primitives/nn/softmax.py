@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from corundum.ir.dtypes import Array, int64, working
+from corundum.ir.dtypes import Array, compute_dtype, int64
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Precision, Primitive, Sample
+from corundum.ir.primitive import Draw, Gradients, Kind, Precision, Primitive, Sample, Saves
 from corundum.ir.spec import Spec
 from corundum.primitives.elementwise.arithmetic import where
 from corundum.primitives.elementwise.transcendental import Exp, Log
@@ -15,7 +15,7 @@ from corundum.primitives.reductions import positions_along, reduced
 
 def _shifted(x: Operand, axis: int) -> Operand:
     """`x` in its working dtype, with its maximum at zero so that exp cannot overflow."""
-    x = x.astype(working(x.dtype))
+    x = x.astype(compute_dtype(x.dtype))
     return x - x.max(axis, keepdims=True)
 
 
@@ -28,7 +28,7 @@ class Softmax(Primitive):
     """Exponentials along `axis`, scaled to sum to one."""
 
     axis: int
-    kind, keeps, precision = Kind.COMPOSITE, Keeps.OUTPUTS, Precision.WIDE
+    kind, saves, precision = Kind.COMPOSITE, Saves.OUTPUTS, Precision.WIDE
     samples = (Sample((3, 17), axis=1), Sample((5, 1), axis=1), Sample(Draw((4, 2, 9), -60, 60), axis=0))
 
     def infer(self, x: Spec) -> Spec:
@@ -66,7 +66,7 @@ class CrossEntropy(Primitive):
     Labels are compared with each class and never used as addresses. One that names no class costs nothing.
     """
 
-    kind, keeps, precision = Kind.COMPOSITE, Keeps.INPUTS, Precision.WIDE
+    kind, saves, precision = Kind.COMPOSITE, Saves.INPUTS, Precision.WIDE
     slowness = 4
     samples = (
         Sample((6, 19), Draw((6, 1), -1, 19, int64)),

@@ -8,7 +8,7 @@ import numpy as np
 from corundum.ir.dtypes import ALL, INTEGER, Array, int64
 from corundum.ir.errors import DTypeError
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Primitive, Sample
+from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample, Saves
 from corundum.ir.spec import Spec
 from corundum.primitives.elementwise.arithmetic import Iota, where
 from corundum.primitives.shape.views import BroadcastTo, slice_along, zeros
@@ -57,7 +57,7 @@ class CheckIndices(Primitive):
 class Take(Primitive):
     """`x[positions]`: rows of the matrix `x`, by a vector of checked positions."""
 
-    kind, keeps, dtypes = Kind.OPAQUE, Keeps.INPUTS, ALL
+    kind, saves, dtypes = Kind.OPAQUE, Saves.INPUTS, ALL
     samples = (Sample((7, 19), Draw((12,), 0, 7, int64)), Sample((7, 1), Draw((20,), 0, 7, int64)))
 
     def infer(self, x: Spec, positions: Spec) -> Spec:
@@ -75,7 +75,7 @@ class Scatter(Primitive):
     """A copy of the matrix `x` with `rows` added to, or put in place of, those at checked positions; the last wins."""
 
     add: bool
-    kind, keeps, dtypes = Kind.OPAQUE, Keeps.INPUTS, ALL
+    kind, saves, dtypes = Kind.OPAQUE, Saves.INPUTS, ALL
     slowness = 8
     samples = tuple(Sample((7, 19), Draw((12,), 0, 7, int64), (12, 19), add=add) for add in (True, False))
 
@@ -106,7 +106,7 @@ class Scatter(Primitive):
 
 class Concat(Primitive):
     axis: int
-    kind, keeps, dtypes = Kind.OPAQUE, Keeps.NOTHING, ALL
+    kind, saves, dtypes = Kind.OPAQUE, Saves.NOTHING, ALL
     samples = (Sample((3, 9), (3, 1), (3, 17), axis=1), Sample((2, 4), (0, 4), (1, 4), axis=0))
 
     def infer(self, *parts: Spec) -> Spec:

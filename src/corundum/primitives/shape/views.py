@@ -6,15 +6,15 @@ import numpy as np
 
 from corundum.ir.dtypes import ALL, Array, Number
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Gradients, Keeps, Kind, Primitive, Sample
-from corundum.ir.spec import Form, Shape, Spec, Strides, inverse_order
+from corundum.ir.primitive import Gradients, Kind, Primitive, Sample, Saves
+from corundum.ir.spec import Shape, Spec, StridedSpec, Strides, inverse_order
 from corundum.primitives.nn.window import trailing
 
 
 class View(Primitive):
-    kind, keeps, dtypes = Kind.VIEW, Keeps.NOTHING, ALL
+    kind, saves, dtypes = Kind.VIEW, Saves.NOTHING, ALL
 
-    def view(self, x: Form) -> tuple[Strides, int] | None:
+    def view(self, x: StridedSpec) -> tuple[Strides, int] | None:
         """The result's strides and its offset from `x`; None if `x` must first be copied into row-major order."""
         raise AssertionError(f"{self.name} must define its view")
 
@@ -31,7 +31,7 @@ class Reshape(View):
     def reference(self, x: Array) -> Array:
         return x.reshape(self.shape)
 
-    def view(self, x: Form) -> tuple[Strides, int] | None:
+    def view(self, x: StridedSpec) -> tuple[Strides, int] | None:
         if not x.spec.size:
             return (0,) * len(self.shape), 0
         old = [(length, step) for length, step in zip(x.spec.shape, x.strides, strict=True) if length > 1]
@@ -61,7 +61,7 @@ class Transpose(View):
     def reference(self, x: Array) -> Array:
         return x.transpose(self.axes)
 
-    def view(self, x: Form) -> tuple[Strides, int]:
+    def view(self, x: StridedSpec) -> tuple[Strides, int]:
         return tuple(x.strides[axis] for axis in self.axes), 0
 
     def gradient(self, grad: Operand, *_: Operand) -> Gradients:
@@ -85,7 +85,7 @@ class BroadcastTo(View):
     def reference(self, x: Array) -> Array:
         return np.broadcast_to(x, self.shape)
 
-    def view(self, x: Form) -> tuple[Strides, int]:
+    def view(self, x: StridedSpec) -> tuple[Strides, int]:
         return (0,) * (len(self.shape) - x.spec.ndim) + x.strides, 0
 
     def gradient(self, grad: Operand, *_: Operand) -> Gradients:
@@ -104,7 +104,7 @@ class Transfer(View):
     def reference(self, x: Array) -> Array:
         return x
 
-    def view(self, x: Form) -> tuple[Strides, int]:
+    def view(self, x: StridedSpec) -> tuple[Strides, int]:
         return x.strides, 0
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
@@ -136,7 +136,7 @@ class Slice(View):
     def reference(self, x: Array) -> Array:
         return trailing(x, self.slices)
 
-    def view(self, x: Form) -> tuple[Strides, int]:
+    def view(self, x: StridedSpec) -> tuple[Strides, int]:
         pairs = list(zip(self.ranges, x.strides, strict=True))
         return tuple(r.step * step if len(r) > 1 else 0 for r, step in pairs), sum(r[0] * s for r, s in pairs if r)
 
@@ -152,7 +152,7 @@ class UpdateSlice(Primitive):
     """A copy of `x` with `values` in a slice of it. No view, but the gradient of one."""
 
     ranges: tuple[range, ...]
-    kind, keeps, dtypes = Kind.OPAQUE, Keeps.NOTHING, ALL
+    kind, saves, dtypes = Kind.OPAQUE, Saves.NOTHING, ALL
     samples = (Sample((5, 20), (3, 10), ranges=(range(1, 4), range(19, -1, -2))), Sample((), (), ranges=()))
 
     def infer(self, x: Spec, values: Spec) -> Spec:

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from corundum.ir.dtypes import Array
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Gradients, Keeps, Kind, Primitive, Sample
+from corundum.ir.primitive import Gradients, Kind, Primitive, Sample, Saves
 from corundum.ir.spec import Shape, Spec
 
 Pair: TypeAlias = tuple[int, int]
@@ -22,7 +22,7 @@ _CASES = (((13, 21), (3, 4), (11, 18), (1, 1)), ((12, 23), (5, 2), (4, 8), (2, 3
 
 class Filtering(Primitive):
     stride: Pair
-    kind, keeps = Kind.OPAQUE, Keeps.INPUTS
+    kind, saves = Kind.OPAQUE, Saves.INPUTS
 
     def _positions(self, image: Shape, kernel: Shape) -> Shape:
         return tuple(

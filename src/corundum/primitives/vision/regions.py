@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from corundum.ir.dtypes import Array, bool_, float32, float64, int64, working
+from corundum.ir.dtypes import Array, bool_, compute_dtype, float32, float64, int64
 from corundum.ir.operand import Operand
-from corundum.ir.primitive import Draw, Gradients, Keeps, Kind, Primitive, Sample
+from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample, Saves
 from corundum.ir.spec import Shape, Spec
 from corundum.primitives.elementwise.arithmetic import Iota, where
 from corundum.primitives.shape.indexing import Scatter
@@ -48,7 +48,7 @@ class Regions(Primitive):
 class RegionSum(Regions):
     """The weighted sum of each bin. The weights count as constants."""
 
-    keeps = Keeps.INPUTS
+    saves = Saves.INPUTS
     samples = (Sample(_BATCH, _IMAGES, *_MASKS),)
 
     def infer(self, x: Spec, *regions: Spec) -> Spec:
@@ -61,14 +61,14 @@ class RegionSum(Regions):
         return out
 
     def gradient(self, grad: Operand, out: Operand, x: Operand, *regions: Operand) -> Gradients:
-        return RegionSpread(x.shape)(grad.astype(working(grad.dtype)), *regions).astype(x.dtype), None, None, None
+        return RegionSpread(x.shape)(grad.astype(compute_dtype(grad.dtype)), *regions).astype(x.dtype), None, None, None
 
 
 class RegionSpread(Regions):
     """The adjoint of `RegionSum`, for a batch of this `shape`."""
 
     shape: Shape
-    keeps, dtypes = Keeps.INPUTS, (float32, float64)
+    saves, dtypes = Saves.INPUTS, (float32, float64)
     samples = (Sample((4, 19, 2, 3), _IMAGES, *_MASKS, shape=_BATCH),)
 
     def infer(self, y: Spec, *regions: Spec) -> Spec:

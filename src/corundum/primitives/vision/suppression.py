@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from corundum.ir.dtypes import Array, bool_, int64
-from corundum.ir.primitive import Draw, Keeps, Kind, Primitive, Sample
+from corundum.ir.primitive import Draw, Kind, Primitive, Sample, Saves
 from corundum.ir.spec import Spec
 
 _BOXES = Draw((2, 300, 4), 0, 1)
@@ -26,7 +26,7 @@ class Suppress(Primitive):
     threshold: float
     limit: int
     distance_power: float | None = None
-    kind, keeps = Kind.OPAQUE, Keeps.NOTHING
+    kind, saves = Kind.OPAQUE, Saves.NOTHING
     samples = (
         Sample(_BOXES, (2, 3, 300), threshold=0.2, limit=300),
         Sample(_BOXES, (2, 1, 300), Draw((2, 300), 0, 3, int64), threshold=0.1, limit=170),

@@ -9,31 +9,31 @@ from corundum.compiler.backend import Storage
 from corundum.ir.dtypes import is_floating
 from corundum.ir.primitive import Kind, Primitive
 from corundum.primitives.elementwise.arithmetic import Copy
-from corundum.source_location import Line, users_line
-from corundum.tensor.autograd.tape import Record, TensorLike
+from corundum.source_location import SourceLocation, user_location
+from corundum.tensor.autograd.tape import GradNode, TensorLike
 
 
 def check_operation(primitive: Primitive, inputs: Sequence[Storage], outputs: Sequence[Storage]) -> None:
     computes = primitive.kind is not Kind.VIEW and not isinstance(primitive, Copy)
     if computes and any(map(_has_nan, outputs)):
-        raise _error(primitive.name, users_line(), {f"Operand {i}": storage for i, storage in enumerate(inputs)})
+        raise _error(primitive.name, user_location(), {f"Operand {i}": storage for i, storage in enumerate(inputs)})
 
 
-def check_gradient(record: Record, grads: Sequence[TensorLike | None], results: Iterable[TensorLike]) -> None:
+def check_gradient(node: GradNode, grads: Sequence[TensorLike | None], results: Iterable[TensorLike]) -> None:
     if any(_has_nan(result._data) for result in results):
         given = {f"The gradient of its result {i}": grad._data for i, grad in enumerate(grads) if grad is not None}
-        raise _error(f"The gradient of {record.name}", record.line or users_line(), given)
+        raise _error(f"The gradient of {node.name}", node.location or user_location(), given)
 
 
 def _has_nan(storage: Storage) -> bool:
     return is_floating(storage.spec.dtype) and bool(np.isnan(storage.numpy()).any())
 
 
-def _error(what: str, line: Line | None, operands: dict[str, Any]) -> FloatingPointError:
+def _error(what: str, location: SourceLocation | None, operands: dict[str, Any]) -> FloatingPointError:
     problem = (
         "was given a NaN, which no checked operation made" if any(map(_has_nan, operands.values())) else "made a NaN"
     )
-    where = [] if line is None else [str(line)]
+    where = [] if location is None else [str(location)]
     described = [f"{name}: {_summary(storage)}" for name, storage in operands.items()]
     return FloatingPointError("\n".join([f"{what} {problem}.", *where, *described]))
 

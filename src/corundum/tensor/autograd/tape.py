@@ -9,28 +9,28 @@ from corundum.ir.dtypes import is_floating
 from corundum.ir.errors import GradientError
 from corundum.ir.spec import Spec
 from corundum.modes import modes, no_grad
-from corundum.source_location import users_line
+from corundum.source_location import user_location
 
 TensorLike: TypeAlias = Any
 """A `Tensor`. That class builds on the tape, so the tape cannot import it."""
-Link: TypeAlias = "TensorLike | tuple[Record, int]"
+Edge: TypeAlias = "TensorLike | tuple[GradNode, int]"
 """Where a gradient goes: to a leaf, or to one output of a record."""
 
 _clock = count()
 
 
-class Record:
+class GradNode:
     """One operation on the tape. It has a link and a spec per input; an input that needs no gradient links to None."""
 
-    __slots__ = ("line", "links", "output_count", "saved", "specs", "time")
+    __slots__ = ("edges", "location", "output_count", "saved", "specs", "time")
 
-    def __init__(self, links: Sequence["Link | None"], specs: Sequence[Spec], output_count: int, saved: Any) -> None:
-        self.links = links
+    def __init__(self, edges: Sequence["Edge | None"], specs: Sequence[Spec], output_count: int, saved: Any) -> None:
+        self.edges = edges
         self.specs = specs
         self.output_count = output_count
         self.saved = saved
         self.time = next(_clock)
-        self.line = users_line() if modes.detects_nans else None
+        self.location = user_location() if modes.detects_nans else None
 
     @property
     def name(self) -> str:
@@ -50,20 +50,20 @@ class Record:
 
     def release(self) -> None:
         """Let go of what `gradients` has just used."""
-        self.links, self.saved = (), None
+        self.edges, self.saved = (), None
 
 
-class Alias(Record):
+class AliasNode(GradNode):
     """Tells two cells of one value apart, as `grad` may be asked for either. It has nothing to free."""
 
     __slots__ = ()
 
     @property
     def freed(self) -> bool:
-        link = self.links[0]
-        while isinstance(link, tuple) and isinstance(link[0], Alias):
-            link = link[0].links[0]
-        return isinstance(link, tuple) and link[0].freed
+        edge = self.edges[0]
+        while isinstance(edge, tuple) and isinstance(edge[0], AliasNode):
+            edge = edge[0].edges[0]
+        return isinstance(edge, tuple) and edge[0].freed
 
     def gradients(self, grads: Sequence[TensorLike | None]) -> Sequence[Any]:
         return grads
@@ -72,7 +72,7 @@ class Alias(Record):
         pass
 
 
-class Refusal(Record):
+class ErrorNode(GradNode):
     """Raises the error that it holds."""
 
     __slots__ = ()
@@ -81,7 +81,7 @@ class Refusal(Record):
         raise copy.copy(self.saved)
 
 
-class FirstOrder(Record):
+class OnceDifferentiable(GradNode):
     """A record whose rule may use values that the tape knows nothing of, which a second derivative would miss."""
 
     __slots__ = ()
@@ -97,28 +97,28 @@ class FirstOrder(Record):
         if modes.gradients:
             found = [None if each is None else each.detach() for each in found]
             given = [each._live() for each in grads if each is not None]
-            links, specs = [*self.links, *map(link_of, given)], [*self.specs, *(each.spec for each in given)]
+            edges, specs = [*self.edges, *map(edge_of, given)], [*self.specs, *(each.spec for each in given)]
             error = GradientError(f"{self.name} has no second derivative. {self.remedy}")
-            attach([each for each in found if each is not None], Refusal(links, specs, len(found), error))
+            attach([each for each in found if each is not None], ErrorNode(edges, specs, len(found), error))
         return found
 
 
-def link_of(cell: TensorLike) -> "Link | None":
+def edge_of(live: TensorLike) -> "Edge | None":
     """Where the gradient of a live cell goes."""
-    return cell._link if cell._link is not None else cell if cell._requires_grad else None
+    return live._edge if live._edge is not None else live if live._requires_grad else None
 
 
-def own_link(cell: TensorLike) -> "Link | None":
+def own_edge(live: TensorLike) -> "Edge | None":
     """The link for another cell that takes the value of this live one."""
-    link = link_of(cell)
-    return None if link is None else (Alias([link], [cell._data.spec], 1, ()), 0)
+    edge = edge_of(live)
+    return None if edge is None else (AliasNode([edge], [live._data.spec], 1, ()), 0)
 
 
-def attach(results: Sequence[TensorLike], record: Record) -> None:
-    """Make `record` the way back from those of its outputs that can have gradients."""
+def attach(results: Sequence[TensorLike], node: GradNode) -> None:
+    """Make `node` the way back from those of its outputs that can have gradients."""
     for position, result in enumerate(results):
         if is_floating(result._data.spec.dtype):
-            result._requires_grad, result._link = True, (record, position)
+            result._requires_grad, result._edge = True, (node, position)
 
 
 def freed_error() -> GradientError:
@@ -128,21 +128,21 @@ def freed_error() -> GradientError:
     )
 
 
-def links_behind(starts: Iterable[Link]) -> set[Link]:
+def edges_behind(starts: Iterable[Edge]) -> set[Edge]:
     """These links, and all that a gradient could reach from them."""
-    found, records, pending = set[Link](), set[Record](), list["Link | None"](starts)
+    found, nodes, pending = set[Edge](), set[GradNode](), list["Edge | None"](starts)
     while pending:
-        if (link := pending.pop()) is not None:
-            found.add(link)
-        if isinstance(link, tuple) and link[0] not in records:
-            records.add(link[0])
-            pending += link[0].links
+        if (edge := pending.pop()) is not None:
+            found.add(edge)
+        if isinstance(edge, tuple) and edge[0] not in nodes:
+            nodes.add(edge[0])
+            pending += edge[0].edges
     return found
 
 
-def nodes_of(links: Iterable[Link]) -> set[Record]:
-    return {link[0] for link in links if isinstance(link, tuple)}
+def nodes_of(edges: Iterable[Edge]) -> set[GradNode]:
+    return {edge[0] for edge in edges if isinstance(edge, tuple)}
 
 
-def records_behind(link: Link) -> set[Record]:
-    return nodes_of(links_behind([link]))
+def nodes_behind(edge: Edge) -> set[GradNode]:
+    return nodes_of(edges_behind([edge]))

@@ -52,7 +52,7 @@ def test_a_kernel_finds_a_large_view_where_numpy_does():
 def test_a_copy_is_dense_native_and_keeps_the_order_of_axes():
     source = normal(6, 5, 4, order=(2, 0, 1)).astype(">f4")[::-2]
     copy = BACKEND.from_numpy(source)
-    assert (copy.spec.dtype, copy.form.strides) == (np.float32, (5, 1, 15))
+    assert (copy.spec.dtype, copy.strided.strides) == (np.float32, (5, 1, 15))
     np.testing.assert_array_equal(copy.numpy(), source)
 
 

@@ -6,7 +6,7 @@ from operator import or_
 import numpy as np
 import pytest
 
-from corundum.ir.dtypes import NARROW, bool_, float16, float32, float64, int8, int64, is_floating, uint64
+from corundum.ir.dtypes import HALF_PRECISION, bool_, float16, float32, float64, int8, int64, is_floating, uint64
 from corundum.ir.primitive import Kind
 from emulation.checks import check_on, run_on
 from graphs import assert_close, referenced, widened
@@ -35,7 +35,7 @@ def test_values(gpu, primitive, arrays):
 def elementwise_cases(dtype):
     """The first sample of each, and every conversion. Narrow floats differ only in their loads and stores."""
     chosen = [case for case in cases([dtype]) if is_elementwise(case) and ("-0-" in case.id or "cast" in case.id)]
-    return [case for case in chosen if dtype not in NARROW or not case.values[0].costly]
+    return [case for case in chosen if dtype not in HALF_PRECISION or not case.values[0].costly]
 
 
 def in_one_kernel(device, calls):

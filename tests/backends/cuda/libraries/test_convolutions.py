@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import corundum as cr
-from corundum.ir.dtypes import FLOATING, NARROW, float32, float64
+from corundum.ir.dtypes import FLOATING, HALF_PRECISION, float32, float64
 from corundum.ir.spec import channels_last
 from corundum.primitives.nn.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution
 from corundum.primitives.nn.window import Window, window
@@ -66,7 +66,7 @@ def test_other_layouts_are_copied_once_for_all_passes(gpu):
     assert len(check(gpu, *three_passes("plain", order=lambda _: None))) == 3 + 3
 
 
-@pytest.mark.parametrize("dtype", NARROW, ids=str)
+@pytest.mark.parametrize("dtype", HALF_PRECISION, ids=str)
 def test_a_float32_weight_is_narrowed_and_put_in_order_by_one_copy(gpu, dtype):
     _, x, weight, _ = three_passes("plain")
     convolve = Convolution(GEOMETRIES["plain"][2], 1)

@@ -6,7 +6,7 @@ import pytest
 import corundum as cr
 from corundum.backends import gpu_backend
 from corundum.backends.cuda.libraries import matmul
-from corundum.ir.dtypes import FLOATING, NARROW, float16, float32, float64
+from corundum.ir.dtypes import FLOATING, HALF_PRECISION, float16, float32, float64
 from corundum.primitives.linalg.matmul import MatMul
 from graphs import assert_close, normal
 
@@ -75,7 +75,7 @@ def test_rows_that_overlap_are_copied(gpu):
     assert_close(np.asarray(actual.to("cpu")), np.tile(row.astype(float64) @ b, (4, 1)))
 
 
-@pytest.mark.parametrize("dtype", NARROW, ids=str)
+@pytest.mark.parametrize("dtype", HALF_PRECISION, ids=str)
 def test_a_narrow_input_takes_a_float32_weight(gpu, dtype):
     x, weight = normal(2, 5, 9, dtype=dtype), normal(7, 9)
     actual = MatMul(transposed=True)(cr.asarray(x, device=gpu), cr.asarray(weight, device=gpu))

@@ -10,17 +10,17 @@ from corundum.backends.cpu.kernels import binary_cross_entropy, checks, indexing
 from corundum.backends.cpu.kernels.attention import lowering as attention
 from corundum.backends.cpu.kernels.convolution import lowering
 from corundum.backends.cpu.kernels.fusion.elementwise import copy, reducing, split_axes, sweep
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.fusion.row_reduction import along_rows
 from corundum.backends.cpu.kernels.gemm import matmul
-from corundum.backends.cpu.kernels.gemm.microkernel import Tile
-from corundum.backends.cpu.kernels.instructions import Steps
+from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
+from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.backends.cpu.kernels.recurrence import lowering as recurrence
 from corundum.backends.cpu.kernels.vision import filtering, pooling, regions, suppression
-from corundum.compiler.plan import Group, Layouts, Phase
+from corundum.compiler.plan import FusionGroup, LayoutConstraints, Phase
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Primitive
-from corundum.ir.spec import Form, order_of, row_major
+from corundum.ir.spec import StridedSpec, order_of, row_major
 from corundum.primitives.checks import CheckArgument, CheckOverflow
 from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.primitives.linalg.matmul import MatMul
@@ -38,11 +38,11 @@ from corundum.primitives.vision.filtering import Correlate, CorrelateReverse, Sp
 from corundum.primitives.vision.regions import RegionMax, RegionSpread, RegionSum
 from corundum.primitives.vision.suppression import Suppress
 
-__all__ = ["Tile", "layouts", "lower"]
+__all__ = ["Microkernel", "layouts", "lower"]
 
 
 class Family(NamedTuple):
-    layouts: Callable[..., Layouts | None]
+    layouts: Callable[..., LayoutConstraints | None]
     """Takes the primitive and the form of each input."""
     lower: Callable[..., None]
     """Takes the steps to add to, the primitive, the chain that it seeds and the place of each input."""
@@ -90,17 +90,17 @@ _FAMILIES: dict[type[Primitive], Family] = {
 }
 
 
-def layouts(node: Node, inputs: Sequence[Form]) -> Layouts | None:
+def layouts(node: Node, inputs: Sequence[StridedSpec]) -> LayoutConstraints | None:
     family = _FAMILIES.get(type(node.primitive))
     # Kernels that compute may count on having something to read.
-    empty = not all(form.spec.size for form in inputs)
+    empty = not all(strided.spec.size for strided in inputs)
     if family is None or (empty and family.layouts is not joined_layouts):
         return None
     return family.layouts(node.primitive, *inputs)
 
 
-def lower(group: Group, target: Target, winograd: bool) -> Steps:
-    steps, chain = Steps(target, winograd), Chain.of(group)
+def lower(group: FusionGroup, target: Target, winograd: bool) -> InstructionList:
+    steps, chain = InstructionList(target, winograd), CpuFusedOps.of(group)
     order = row_major(len(group.shape)) if group.strides is None else order_of(group.strides)
     if group.rowwise and group.axes:
         along_rows(steps, chain, order, group.axes[0])
@@ -108,9 +108,9 @@ def lower(group: Group, target: Target, winograd: bool) -> Steps:
         copy(steps, chain.loads[0], chain.written[0])
     else:
         with reducing(steps, chain) as chain:
-            if anchor := group.anchor:
-                inputs = [group.places[value] for value in anchor.inputs]
-                _FAMILIES[type(anchor.primitive)].lower(steps, anchor.primitive, chain, *inputs)
+            if main_op := group.main_op:
+                inputs = [group.views[value] for value in main_op.inputs]
+                _FAMILIES[type(main_op.primitive)].lower(steps, main_op.primitive, chain, *inputs)
             else:
                 if group.phase is Phase.COMMIT:  # An update ends in a weight, which all threads read in the next run.
                     chain = chain.for_other_threads(target, [max(chain.stores, key=itemgetter(0))[1]])

@@ -15,19 +15,19 @@ from corundum.backends.codegen.functions import join_logarithm, split_logarithm
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.target import Target
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import restride
 from corundum.backends.common.fused_ops import Operation
-from corundum.backends.common.strided_index import Walk
+from corundum.backends.common.strided_index import StridedIndex
 from corundum.backends.cpu.kernels.fusion.elementwise import combine_parts, split_axes
 from corundum.backends.cpu.kernels.fusion.epilogue import Access, Total
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.instructions import Steps, chunks_for, cut
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.instructions import InstructionList, chunks_for, cut
 from corundum.backends.cpu.kernels.prefetch import prefetch_lines
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Layouts, Place
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import DType, float32, float64, int32, int64
-from corundum.ir.spec import Form, Spec, order_of
+from corundum.ir.spec import Spec, StridedSpec, order_of
 from corundum.primitives.nn.binary_losses import LOWEST_LOG, BinaryScores
 from corundum.primitives.reductions import Sum
 
@@ -44,14 +44,14 @@ class Scores:
     p: Access
     y: Access
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         lanes, first = _lanes(k.target, self.dtype), given.chunk * given.piece
         last = (first + given.piece).minimum(given.count)
         totals = [Total(k, Operation(Sum(()), (), self.dtype), lanes) for _ in given.parts]
         with k.loop(first // given.width, (last - 1) // given.width + 1) as row:
             operands = [(start + at.rows.offset(row), at.step) for start, at in ((given.p, self.p), (given.y, self.y))]
 
-            def load(column: Value, count: int, ahead: int = 0) -> list[Value]:
+            def load(column: Register, count: int, ahead: int = 0) -> list[Register]:
                 for start in (start for start, step in operands if ahead and step == 1):
                     prefetch_lines(start + (column + ahead), count)
                 loaded = (start.load(column * step, count, step) for start, step in operands)
@@ -74,8 +74,8 @@ class Scores:
             parts.store(given.chunk, total.value)
 
     def _hurry(
-        self, k: Kernel, scratch: Pointer, load: Callable[..., list[Value]], start: Value, stop: Value
-    ) -> tuple[list[Value], Value]:
+        self, k: Kernel, scratch: Pointer, load: Callable[..., list[Register]], start: Register, stop: Register
+    ) -> tuple[list[Register], Register]:
         """The sums over whole vectors, and whether a special case has spoilt them."""
         lanes = _lanes(k.target, self.dtype)
         loss, error = (k.variable(k.constant(0, self.dtype, lanes)) for _ in range(2))
@@ -95,20 +95,20 @@ class Scores:
                 loss.value += _entropy(load(column, lanes)[1], join_logarithm(*kept[:2]), join_logarithm(*kept[2:]))
         return self._wanted(loss.value, error.value), (unusual.value < 0).any()
 
-    def _wanted(self, loss: Value, error: Value) -> list[Value]:
+    def _wanted(self, loss: Register, error: Register) -> list[Register]:
         return [loss] * self.wanted.loss + [error] * self.wanted.error
 
-    def _bits(self, x: Value) -> Value:
+    def _bits(self, x: Register) -> Register:
         return x.bits_as(int32 if self.dtype == float32 else int64)
 
-    def _beyond_bounds(self, p: Value) -> Any:
+    def _beyond_bounds(self, p: Register) -> Any:
         """Negative unless `p` is below one and large enough to need no floor. Positive floats sort as their bits do."""
         least = max(float(np.finfo(self.dtype).tiny), math.exp(LOWEST_LOG))
         bits, low, one = map(self._bits, p.align(least, 1))
         return (bits - low) | (one - 1 - bits)
 
 
-def _entropy(y: Value, of_one: Value, of_zero: Value) -> Any:
+def _entropy(y: Register, of_one: Register, of_zero: Register) -> Any:
     return (y - 1).multiply_add(of_zero, -(y * of_one))
 
 
@@ -116,18 +116,22 @@ def _lanes(target: Target, dtype: DType) -> int:
     return 2 * target.lanes(dtype)
 
 
-def layouts(primitive: BinaryScores, p: Form, y: Form) -> Layouts:
-    return Layouts((None, None), ((),) * (primitive.loss + primitive.error))
+def layouts(primitive: BinaryScores, p: StridedSpec, y: StridedSpec) -> LayoutConstraints:
+    return LayoutConstraints((None, None), ((),) * (primitive.loss + primitive.error))
 
 
-def scores(steps: Steps, primitive: BinaryScores, chain: Chain, p: Place, y: Place) -> None:
+def scores(steps: InstructionList, primitive: BinaryScores, chain: CpuFusedOps, p: BufferView, y: BufferView) -> None:
     rows, columns = split_axes(replace(chain, shape=p.shape, loads=(p, y), stores=()), order_of(p.strides))
-    accesses = (Access(Walk.along(place, rows), *Walk.along(place, columns).strides) for place in (p, y))
+    accesses = (
+        Access(StridedIndex.along(place, rows), *StridedIndex.along(place, columns).strides) for place in (p, y)
+    )
     kernel = Scores(primitive, chain.seeds[0], *accesses)
     piece, chunks = cut(p.spec.size, chunks_for(p.spec.size), _lanes(steps.target, kernel.dtype))
-    parts = [Place.new(Spec((chunks, 1), float64)) for _ in chain.written]
+    parts = [BufferView.new(Spec((chunks, 1), float64)) for _ in chain.written]
     arguments: dict[str, Any] = {"p": p, "y": y, "parts": parts, "count": p.spec.size, "piece": piece}
     arguments["width"] = math.prod(p.shape[axis] for axis in columns)
     steps.launch(chain.label, kernel, arguments, chunks, parts)
     for partial, out in zip(parts, chain.written, strict=True):
-        combine_parts(steps, Chain.storing(restride(out, (1, 1)), f"finish {chain.label}"), [], [0], partial, Sum(()))
+        combine_parts(
+            steps, CpuFusedOps.storing(restride(out, (1, 1)), f"finish {chain.label}"), [], [0], partial, Sum(())
+        )

@@ -3,27 +3,27 @@
 from dataclasses import dataclass
 
 from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.instructions import Steps
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Layouts, Place
-from corundum.ir.spec import Form
-from corundum.primitives.checks import Alarm
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.instructions import InstructionList
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView, LayoutConstraints
+from corundum.ir.spec import StridedSpec
+from corundum.primitives.checks import Assert
 
 
 @dataclass(frozen=True)
 class FaultIfSet:
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         flag = given.flag.load()
         given.out.store(0, flag)
         with k.when(flag):
             given.fault.store_release(0, k.index(1))
 
 
-def layouts(_: Alarm, flag: Form) -> Layouts:
-    return Layouts((None,), ((),))
+def layouts(_: Assert, flag: StridedSpec) -> LayoutConstraints:
+    return LayoutConstraints((None,), ((),))
 
 
-def check(steps: Steps, primitive: Alarm, chain: Chain, flag: Place) -> None:
+def check(steps: InstructionList, primitive: Assert, chain: CpuFusedOps, flag: BufferView) -> None:
     (out,) = chain.written
     steps.launch(chain.label, FaultIfSet(), {"flag": flag, "out": out}, 1, [out], primitive=primitive)

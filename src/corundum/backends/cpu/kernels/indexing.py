@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 
 from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.value import Value
-from corundum.backends.common.strided_index import Walk
+from corundum.backends.codegen.value import Register
+from corundum.backends.common.strided_index import StridedIndex
 from corundum.backends.cpu.kernels.fusion.elementwise import copy, sweep, sweep_lanes
 from corundum.backends.cpu.kernels.fusion.epilogue import Seeds
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.instructions import Steps, chunks_for, cut
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Layouts, Place
-from corundum.ir.dtypes import NARROW, bool_, float32, int64, uint64
-from corundum.ir.spec import Form, Strides, row_major
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.instructions import InstructionList, chunks_for, cut
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView, LayoutConstraints
+from corundum.ir.dtypes import HALF_PRECISION, bool_, float32, int64, uint64
+from corundum.ir.spec import StridedSpec, Strides, row_major
 from corundum.primitives.shape.indexing import CheckIndices, Concat, Scatter, Take
 from corundum.primitives.shape.views import Slice, UpdateSlice, slice_along
 
@@ -21,9 +21,9 @@ from corundum.primitives.shape.views import Slice, UpdateSlice, slice_along
 class Check:
     wraps: bool
     ignore: int | None
-    indices: Walk
+    indices: StridedIndex
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         first = given.chunk * given.piece
         with k.loop(first, (first + given.piece).minimum(given.count)) as number:
             index = given.indices.load(self.indices.offset(number)).astype(int64)
@@ -38,14 +38,14 @@ class Check:
                 given.fault.store_release(0, k.index(1))
 
 
-def check_layouts(_: CheckIndices, indices: Form) -> Layouts:
-    return Layouts((None,), (row_major(indices.spec.ndim),))
+def check_layouts(_: CheckIndices, indices: StridedSpec) -> LayoutConstraints:
+    return LayoutConstraints((None,), (row_major(indices.spec.ndim),))
 
 
-def check(steps: Steps, primitive: CheckIndices, chain: Chain, indices: Place) -> None:
+def check(steps: InstructionList, primitive: CheckIndices, chain: CpuFusedOps, indices: BufferView) -> None:
     count, (positions,) = indices.spec.size, chain.written
     piece, chunks = cut(count, chunks_for(count))
-    kernel = Check(primitive.wraps, primitive.ignore, Walk.along(indices, range(indices.spec.ndim)))
+    kernel = Check(primitive.wraps, primitive.ignore, StridedIndex.along(indices, range(indices.spec.ndim)))
     arguments = {"indices": indices, "positions": positions, "length": primitive.length, "count": count, "piece": piece}
     steps.launch(chain.label, kernel, arguments, chunks, [positions], primitive=primitive)
 
@@ -55,16 +55,16 @@ class Picked:
     strides: Strides
     position_step: int
 
-    def seeds(self, k: Kernel, given: Given, row: Value) -> Seeds:
+    def seeds(self, k: Kernel, given: KernelArguments, row: Register) -> Seeds:
         start = given.x + given.positions.load(row * self.position_step) * self.strides[0]
         return lambda column, lanes: [start.load(column * self.strides[1], lanes, self.strides[1])]
 
 
-def take_layouts(_: Take, x: Form, positions: Form) -> Layouts:
-    return Layouts((None, None), (row_major(2),), channel=1)
+def take_layouts(_: Take, x: StridedSpec, positions: StridedSpec) -> LayoutConstraints:
+    return LayoutConstraints((None, None), (row_major(2),), channel=1)
 
 
-def take(steps: Steps, _: Take, chain: Chain, x: Place, positions: Place) -> None:
+def take(steps: InstructionList, _: Take, chain: CpuFusedOps, x: BufferView, positions: BufferView) -> None:
     sweep(steps, chain, [0], [1], Picked(x.strides, positions.strides[0]), {"x": x, "positions": positions})
 
 
@@ -77,7 +77,7 @@ class Placing:
     strides: Strides
     position_step: int
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         with k.loop(given.count) as number:
             position = given.positions.load(number * self.position_step)
             with k.when((position - given.chunk * given.piece).within(given.piece)):
@@ -90,14 +90,21 @@ class Placing:
                     destination.store(column, values)
 
 
-def scatter_layouts(_: Scatter, x: Form, positions: Form, rows: Form) -> Layouts:
-    return Layouts((None, None, None), (row_major(2),))
+def scatter_layouts(_: Scatter, x: StridedSpec, positions: StridedSpec, rows: StridedSpec) -> LayoutConstraints:
+    return LayoutConstraints((None, None, None), (row_major(2),))
 
 
-def scatter(steps: Steps, primitive: Scatter, chain: Chain, x: Place, positions: Place, rows: Place) -> None:
+def scatter(
+    steps: InstructionList,
+    primitive: Scatter,
+    chain: CpuFusedOps,
+    x: BufferView,
+    positions: BufferView,
+    rows: BufferView,
+) -> None:
     (out,), (count, columns) = chain.written, rows.shape
     # Narrow floats are summed in float32.
-    total = Place.new(out.spec.with_dtype(float32)) if primitive.add and out.spec.dtype in NARROW else out
+    total = BufferView.new(out.spec.with_dtype(float32)) if primitive.add and out.spec.dtype in HALF_PRECISION else out
     copy(steps, x, total)
     piece, chunks = cut(x.shape[0], min(chunks_for(rows.spec.size), columns))
     kernel = Placing(primitive.add, columns, rows.strides, positions.strides[0])
@@ -107,13 +114,15 @@ def scatter(steps: Steps, primitive: Scatter, chain: Chain, x: Place, positions:
         copy(steps, total, out)
 
 
-def concat(steps: Steps, primitive: Concat, chain: Chain, *parts: Place) -> None:
+def concat(steps: InstructionList, primitive: Concat, chain: CpuFusedOps, *parts: BufferView) -> None:
     (out,) = chain.written
     for part, positions in zip(parts, primitive.ranges(*(part.spec for part in parts)), strict=True):
         copy(steps, part, out.through(slice_along(out.shape, primitive.axis, positions)), chain.label)
 
 
-def update_slice(steps: Steps, primitive: UpdateSlice, chain: Chain, x: Place, values: Place) -> None:
+def update_slice(
+    steps: InstructionList, primitive: UpdateSlice, chain: CpuFusedOps, x: BufferView, values: BufferView
+) -> None:
     (out,) = chain.written
     copy(steps, x, out)
     copy(steps, values, out.through(Slice(primitive.ranges)), chain.label)

@@ -6,7 +6,7 @@ from typing import Any
 from corundum.backends.codegen.target import Target
 from corundum.backends.common.buffer_views import ceil_divide, round_up
 from corundum.backends.cpu.runtime.launch import Arguments, Chunked, Launch
-from corundum.compiler.plan import Place, Step
+from corundum.compiler.plan import BufferView, Instruction
 
 CHUNKS = 64
 """What a large kernel is cut into, however many threads there are, so that its sums are always the same."""
@@ -27,7 +27,7 @@ def cut(length: int, pieces: int, unit: int = 1) -> tuple[int, int]:
     return round_up(ceil_divide(length, count), unit), count
 
 
-class Steps(list[Step]):
+class InstructionList(list[Instruction]):
     def __init__(self, target: Target, winograd: bool) -> None:
         super().__init__()
         self.target, self.winograd = target, winograd
@@ -38,11 +38,11 @@ class Steps(list[Step]):
         kernel: Chunked,
         arguments: Arguments,
         chunks: int,
-        writes: Iterable[Place],
+        writes: Iterable[BufferView],
         rounds: int = 1,
         **details: Any,
     ) -> None:
         """Every place among the arguments is read, unless it is in `writes`."""
         launch, written = Launch(kernel, arguments, rounds), tuple(writes)
-        reads = tuple(place for place in launch.flat() if isinstance(place, Place) and place not in written)
-        self.append(Step(label, reads, written, launch, chunks=chunks, **details))
+        reads = tuple(place for place in launch.flat() if isinstance(place, BufferView) and place not in written)
+        self.append(Instruction(label, reads, written, launch, chunks=chunks, **details))

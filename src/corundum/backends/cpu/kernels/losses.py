@@ -6,15 +6,15 @@ from typing import Any
 
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Index, Value, join
+from corundum.backends.codegen.value import Index, Register, join
 from corundum.backends.common.buffer_views import filled
 from corundum.backends.cpu.kernels.fusion.elementwise import copy, sweep_lanes
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, Steps, chunks_for, cut
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Layouts, Place
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, InstructionList, chunks_for, cut
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import DType, bool_, float64, int64
-from corundum.ir.spec import Form, Spec, order_of, row_major
+from corundum.ir.spec import Spec, StridedSpec, order_of, row_major
 from corundum.primitives.nn.binary_losses import CheckProbabilities
 from corundum.primitives.nn.ctc import Alignments, CheckAlignment, CtcGradient, CtcLoss
 
@@ -23,7 +23,7 @@ _MARGIN = 2  # The furthest that a path moves in one step.
 
 @dataclass(frozen=True)
 class ProbabilityCheck:
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         first = given.chunk * given.piece
         for position, lanes in k.vectors(first, (first + given.piece).minimum(given.count), sweep_lanes(k.target)):
             x = given.x.load(position, lanes)
@@ -33,11 +33,13 @@ class ProbabilityCheck:
             given.passed.store(0, k.constant(True, bool_))
 
 
-def probability_layouts(_: CheckProbabilities, x: Form) -> Layouts:
-    return Layouts((order_of(x.strides),), ((),))
+def probability_layouts(_: CheckProbabilities, x: StridedSpec) -> LayoutConstraints:
+    return LayoutConstraints((order_of(x.strides),), ((),))
 
 
-def check_probabilities(steps: Steps, primitive: CheckProbabilities, chain: Chain, x: Place) -> None:
+def check_probabilities(
+    steps: InstructionList, primitive: CheckProbabilities, chain: CpuFusedOps, x: BufferView
+) -> None:
     piece, chunks = cut(x.spec.size, chunks_for(x.spec.size), sweep_lanes(steps.target))
     arguments = {"x": x, "passed": chain.written[0], "count": x.spec.size, "piece": piece}
     steps.launch(chain.label, ProbabilityCheck(), arguments, chunks, chain.written, primitive=primitive)
@@ -49,15 +51,15 @@ class AlignmentCheck:
 
     padded: bool
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         targets, input_lengths, target_lengths = given.inputs
         steps, lengths, labels = (given.out + given.batch * number for number in range(3))
 
-        def require(condition: Value) -> None:
+        def require(condition: Register) -> None:
             with k.when(~condition):
                 given.fault.store_release(0, k.index(1))
 
-        def hand_on(source: Pointer, sink: Pointer, sample: Value, most: Value) -> Value:
+        def hand_on(source: Pointer, sink: Pointer, sample: Register, most: Register) -> Register:
             length = source.load(sample)
             require(valid := length.within(most + 1))
             sink.store(sample, length := valid.select(length, 0))
@@ -79,11 +81,11 @@ class AlignmentCheck:
         require(start.value == given.count)
 
 
-def alignment_layouts(_: CheckAlignment, *inputs: Form) -> Layouts:
-    return Layouts(tuple(row_major(form.spec.ndim) for form in inputs), (row_major(1),))
+def alignment_layouts(_: CheckAlignment, *inputs: StridedSpec) -> LayoutConstraints:
+    return LayoutConstraints(tuple(row_major(strided.spec.ndim) for strided in inputs), (row_major(1),))
 
 
-def check_alignment(steps: Steps, primitive: CheckAlignment, chain: Chain, *inputs: Place) -> None:
+def check_alignment(steps: InstructionList, primitive: CheckAlignment, chain: CpuFusedOps, *inputs: BufferView) -> None:
     targets = inputs[0].spec
     arguments: dict[str, Any] = {"inputs": list(inputs), "out": chain.written[0]}
     arguments |= {"count": targets.size, "longest": targets.shape[-1], "batch": inputs[1].spec.size}
@@ -98,7 +100,7 @@ class Lattice:
     those are taken in the input's dtype.
     """
 
-    def __init__(self, k: Kernel, given: Given, sample: Value, start: Value) -> None:
+    def __init__(self, k: Kernel, given: KernelArguments, sample: Register, start: Register) -> None:
         self.k, self.dtype, self.lanes = k, given.log_probs.dtype, k.target.lanes(given.log_probs.dtype)
         self.steps, self.length = given.input_lengths.load(sample), given.target_lengths.load(sample)
         self.states, self.log_probs = self.length * 2 + 1, given.log_probs + sample * given.strides[1]
@@ -122,7 +124,7 @@ class Lattice:
     def spare(lanes: int) -> int:
         return 2 * _MARGIN + lanes
 
-    def emit_scores(self, step: Value, arrivals: Pointer) -> None:
+    def emit_scores(self, step: Register, arrivals: Pointer) -> None:
         """Make `current` the paths that have arrived in each state and emitted its class."""
         row = self.log_probs + step * self.strides[0]
         with self.k.loop(0, self.states, self.lanes) as state:
@@ -151,7 +153,7 @@ class Lattice:
             self.move(self.history + (step + 1) * pitch, 1)
         return self.history.load(self.steps * pitch + self.states - 1)
 
-    def backward(self, likelihood: Value, factor: Value, out: Pointer, stride: Value) -> None:
+    def backward(self, likelihood: Register, factor: Register, out: Pointer, stride: Register) -> None:
         k, arrivals, shares = self.k, self.history + self.steps * self.pitch, self.shares.cast(self.dtype)
         self.begin(arrivals, self.states - 2)
         with k.loop(self.steps) as back:
@@ -169,7 +171,7 @@ class Lattice:
             self.move(arrivals, -1)
 
 
-def _log_sum(dtype: DType, a: Value, b: Value, c: Value) -> Value:
+def _log_sum(dtype: DType, a: Register, b: Register, c: Register) -> Register:
     """`log(exp(a) + exp(b) + exp(c))`, with the transcendental functions in `dtype`."""
     # Each comparison sends its operands to one side each, so that NaN is never dropped.
     first = a > b
@@ -188,7 +190,7 @@ class Ctc:
     padded: bool
     gradient: bool
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         first = given.chunk * given.piece
         start = k.variable(0)  # Of the sample's labels.
         with k.loop((first + given.piece).minimum(given.batch)) as sample:
@@ -204,17 +206,24 @@ class Ctc:
             start.value += given.longest if self.padded else given.target_lengths.load(sample)
 
 
-def ctc_layouts(primitive: Alignments, log_probs: Form, *others: Form) -> Layouts:
-    orders = (row_major(form.spec.ndim) for form in others)
-    return Layouts((None, *orders), (row_major(1 if isinstance(primitive, CtcLoss) else 3),))
+def ctc_layouts(primitive: Alignments, log_probs: StridedSpec, *others: StridedSpec) -> LayoutConstraints:
+    orders = (row_major(strided.spec.ndim) for strided in others)
+    return LayoutConstraints((None, *orders), (row_major(1 if isinstance(primitive, CtcLoss) else 3),))
 
 
-def ctc(steps: Steps, primitive: Alignments, chain: Chain, log_probs: Place, targets: Place, *others: Place) -> None:
+def ctc(
+    steps: InstructionList,
+    primitive: Alignments,
+    chain: CpuFusedOps,
+    log_probs: BufferView,
+    targets: BufferView,
+    *others: BufferView,
+) -> None:
     (out,), (length, batch, classes), gradient = chain.written, log_probs.shape, isinstance(primitive, CtcGradient)
     if gradient:
         copy(steps, filled(0, out.spec.dtype), out, "clear gradient")
     rows, spare = 5 + (length if gradient else 0), Lattice.spare(steps.target.lanes(out.spec.dtype))
-    work = Place.new(Spec((rows * (2 * targets.spec.size + batch * spare),), float64))
+    work = BufferView.new(Spec((rows * (2 * targets.spec.size + batch * spare),), float64))
     piece, chunks = cut(batch, chunks_for(chain.flops, CHUNK_FLOPS))
     arguments: dict[str, Any] = {"log_probs": log_probs, "strides": list(log_probs.strides), "out": out}
     arguments |= {"targets": targets, "longest": targets.shape[-1], "blank": primitive.blank}

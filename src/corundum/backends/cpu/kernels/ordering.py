@@ -6,16 +6,16 @@ from typing import Any
 
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide
-from corundum.backends.common.strided_index import Walk
+from corundum.backends.common.strided_index import StridedIndex
 from corundum.backends.cpu.kernels.fusion.elementwise import sweep_lanes
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.instructions import CHUNK_ELEMENTS, Steps, chunks_for, cut
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Layouts, Place
-from corundum.ir.dtypes import float32, int32, int64, is_floating, uint64, working
-from corundum.ir.spec import Form, Spec, order_of, row_major
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.instructions import CHUNK_ELEMENTS, InstructionList, chunks_for, cut
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView, LayoutConstraints
+from corundum.ir.dtypes import compute_dtype, float32, int32, int64, is_floating, uint64
+from corundum.ir.spec import Spec, StridedSpec, order_of, row_major
 from corundum.primitives.ordering import Cumulative, Ranking
 from corundum.primitives.reductions import Reduction
 
@@ -29,10 +29,10 @@ class _Ranks:
     """Each chunk takes whole rows. Elements are ranked by unsigned keys, so one code serves all dtypes and orders."""
 
     descending: bool
-    rows: Walk
+    rows: StridedIndex
     step: int
 
-    def key(self, x: Value) -> Value:
+    def key(self, x: Register) -> Register:
         middle = 1 << 8 * x.dtype.itemsize - 1
         if is_floating(x.dtype):  # The two zeros get one key, and every NaN the largest.
             bits = x.bits_as(int32 if x.dtype == float32 else int64)
@@ -40,11 +40,11 @@ class _Ranks:
         key = x.astype(uint64) + (middle if x.dtype.kind == "i" else 0)
         return 2 * middle - 1 - key if self.descending else key
 
-    def rank(self, k: Kernel, given: Given, row: Pointer) -> Pointer:
+    def rank(self, k: Kernel, given: KernelArguments, row: Pointer) -> Pointer:
         """Where the positions of the row's first `given.count` elements are."""
         raise AssertionError("a subclass has the method")
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         first = given.chunk * given.piece
         with k.loop(first, (first + given.piece).minimum(given.rows)) as number:
             row = given.x + self.rows.offset(number)
@@ -58,7 +58,7 @@ class _Ranks:
 class Inserting(_Ranks):
     """Keeps the best so far in order. Most elements of a long row lose to the last of those, in one comparison."""
 
-    def rank(self, k: Kernel, given: Given, row: Pointer) -> Pointer:
+    def rank(self, k: Kernel, given: KernelArguments, row: Pointer) -> Pointer:
         keys, positions = given.scratch.cast(uint64), given.scratch.cast(int64) + (_MOST_INSERTED + 1)
         with k.loop(given.length) as position:
             key, place = self.key(row.load(position * self.step)), k.variable(position.minimum(given.count))
@@ -77,14 +77,14 @@ class Inserting(_Ranks):
 class Counting(_Ranks):
     """A radix sort: a stable pass for each byte of the keys, from the lowest, between two pairs of lists."""
 
-    def rank(self, k: Kernel, given: Given, row: Pointer) -> Pointer:
+    def rank(self, k: Kernel, given: KernelArguments, row: Pointer) -> Pointer:
         length, places = given.length, given.scratch.cast(int64)
 
         def lists(turn: Any) -> tuple[Pointer, Pointer]:
             keys = given.lists + (given.chunk * 2 + turn % 2) * 2 * length
             return keys, (keys + length).cast(int64)
 
-        def claim(key: Value, byte: Value) -> Any:
+        def claim(key: Register, byte: Register) -> Any:
             digit = (key >> (byte * 8).astype(uint64)).astype(int64) & _DIGITS - 1
             place = places.load(digit)
             places.store(digit, place + 1)
@@ -94,7 +94,7 @@ class Counting(_Ranks):
         with k.loop(length) as position:
             keys.store(position, self.key(row.load(position * self.step)))
             positions.store(position, position)
-        passes = working(row.dtype).itemsize
+        passes = compute_dtype(row.dtype).itemsize
         with k.loop(passes) as byte:
             (keys, positions), (next_keys, next_positions) = lists(byte), lists(byte + 1)
             with k.loop(_DIGITS) as digit:
@@ -114,20 +114,20 @@ class Counting(_Ranks):
         return lists(passes)[1]
 
 
-def ranking_layouts(_: Ranking, x: Form) -> Layouts:
-    return Layouts((None,), (row_major(x.spec.ndim),) * 2)
+def ranking_layouts(_: Ranking, x: StridedSpec) -> LayoutConstraints:
+    return LayoutConstraints((None,), (row_major(x.spec.ndim),) * 2)
 
 
-def rank(steps: Steps, primitive: Ranking, chain: Chain, x: Place) -> None:
+def rank(steps: InstructionList, primitive: Ranking, chain: CpuFusedOps, x: BufferView) -> None:
     values, positions = chain.written
     rows, length, count = prod(x.shape[:-1]), x.shape[-1], values.shape[-1]
     piece, chunks = cut(rows, chunks_for(x.spec.size, CHUNK_ELEMENTS // 8))
     sizes = {"rows": rows, "length": length, "count": count, "piece": piece}
     written = {"values": values, "positions": positions}
     if count > _MOST_INSERTED:
-        written["lists"] = Place.new(Spec((chunks, 4, length), uint64))
+        written["lists"] = BufferView.new(Spec((chunks, 4, length), uint64))
     method = Counting if count > _MOST_INSERTED else Inserting
-    kernel = method(primitive.descending, Walk.along(x, range(x.spec.ndim - 1)), x.strides[-1])
+    kernel = method(primitive.descending, StridedIndex.along(x, range(x.spec.ndim - 1)), x.strides[-1])
     steps.launch(chain.label, kernel, {"x": x, **written, **sizes}, chunks, written.values())
 
 
@@ -139,7 +139,7 @@ class Running:
     inner: int
     lanes: int
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         dtype, vectors, first = given.x.dtype, ceil_divide(self.inner, self.lanes), given.chunk * given.piece
         wide = self.reduction.accumulator(dtype)
         with k.loop(first, (first + given.piece).minimum(given.tasks)) as task:
@@ -152,11 +152,11 @@ class Running:
                     given.out.store(offset, total.value.astype(dtype))
 
 
-def cumulative_layouts(_: Cumulative, x: Form) -> Layouts:
-    return Layouts((order_of(x.strides),), (order_of(x.strides),))
+def cumulative_layouts(_: Cumulative, x: StridedSpec) -> LayoutConstraints:
+    return LayoutConstraints((order_of(x.strides),), (order_of(x.strides),))
 
 
-def accumulate(steps: Steps, primitive: Cumulative, chain: Chain, x: Place) -> None:
+def accumulate(steps: InstructionList, primitive: Cumulative, chain: CpuFusedOps, x: BufferView) -> None:
     (out,), length, inner, lanes = chain.written, x.shape[-1], x.strides[-1] or 1, sweep_lanes(steps.target)
     tasks = x.spec.size // (length * inner) * ceil_divide(inner, lanes)
     piece, chunks = cut(tasks, chunks_for(x.spec.size))

@@ -7,9 +7,9 @@ lists the cache lines that it will want next, and the tile fetches a few of them
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.target import CACHE_LINE
-from corundum.backends.codegen.value import Index, Value, join
-from corundum.backends.common.strided_index import Walk
-from corundum.backends.cpu.runtime.launch import Given
+from corundum.backends.codegen.value import Index, Register, join
+from corundum.backends.common.strided_index import StridedIndex
+from corundum.backends.cpu.runtime.launch import KernelArguments
 from corundum.backends.cpu.runtime.pool import SCRATCH_BYTES
 from corundum.ir.dtypes import int64
 
@@ -21,10 +21,10 @@ _VECTOR = 4
 _WORD = int64.itemsize
 
 
-class Wishes:
+class PrefetchQueue:
     """A list of addresses at the end of the thread's scratch memory."""
 
-    def __init__(self, k: Kernel, given: Given) -> None:
+    def __init__(self, k: Kernel, given: KernelArguments) -> None:
         self._k, self._start = k, (given.scratch + (SCRATCH_BYTES - (_MOST + 2 * _VECTOR) * _WORD)).address
         self.next, self.end = k.variable(self._start), k.variable(self._start)
         self._seal()
@@ -53,7 +53,7 @@ class Wishes:
         self.end.value = end + lines * _WORD
         self._seal()
 
-    def add_column(self, start: Pointer, rows: Value, stride: Index) -> None:
+    def add_column(self, start: Pointer, rows: Register, stride: Index) -> None:
         """The line at `start` in each of `rows` rows, which lie `stride` elements apart."""
         k, end, step = self._k, self.end.value, self._k.index(stride) * start.dtype.itemsize
         rows = rows.minimum(_MOST - (end - self._start) // _WORD)
@@ -63,7 +63,7 @@ class Wishes:
         self.end.value = end + rows * _WORD
         self._seal()
 
-    def add_rows(self, base: Pointer, walk: Walk, rows: tuple[Index, Index], elements: Index) -> None:
+    def add_rows(self, base: Pointer, walk: StridedIndex, rows: tuple[Index, Index], elements: Index) -> None:
         """So many elements of each row in a range. Rows that follow each other without a gap are listed in one go."""
         k, (first, last) = self._k, rows
         joined = k.index(elements) == (0 if walk.lengths else walk.strides[0])
@@ -77,12 +77,12 @@ def prefetch_lines(start: Pointer, elements: int, *, write: bool = False) -> Non
         start.prefetch(offset, write=write)
 
 
-def grant(k: Kernel, position: Value, end: Index) -> Value:
+def grant(k: Kernel, position: Register, end: Index) -> Register:
     """Start fetching the next few lines of a list, and return the new position in it."""
     for number in range(GRANTS):
         Pointer.at(Pointer.at(position, int64).load(number), int64).prefetch()
     return (position + GRANTS * _WORD).minimum(end)
 
 
-def turns_to_grant(position: Value, end: Value) -> Value:
+def turns_to_grant(position: Register, end: Register) -> Register:
     return (end - position + (GRANTS * _WORD - 1)) // (GRANTS * _WORD)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.instructions import CHUNK_ELEMENTS, Steps, chunks_for, cut
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Layouts, Place
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.instructions import CHUNK_ELEMENTS, InstructionList, chunks_for, cut
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import bool_, float64
-from corundum.ir.spec import Form, row_major
+from corundum.ir.spec import StridedSpec, row_major
 from corundum.primitives.rejection import Rejection
 
 
@@ -18,7 +18,7 @@ class Attempting:
 
     primitive: Rejection
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         first = given.chunk * given.piece
         for start, lanes in k.vectors(first, (first + given.piece).minimum(given.count), k.target.lanes(float64)):
             parameter, key = given.parameters.load(start, lanes), k.variable(given.keys.load(start, lanes))
@@ -31,12 +31,14 @@ class Attempting:
             given.out.store(start, sample.value)
 
 
-def layouts(_: Rejection, keys: Form, parameters: Form) -> Layouts:
+def layouts(_: Rejection, keys: StridedSpec, parameters: StridedSpec) -> LayoutConstraints:
     order = row_major(keys.spec.ndim)
-    return Layouts((order, order), (order,))
+    return LayoutConstraints((order, order), (order,))
 
 
-def sample(steps: Steps, primitive: Rejection, chain: Chain, keys: Place, parameters: Place) -> None:
+def sample(
+    steps: InstructionList, primitive: Rejection, chain: CpuFusedOps, keys: BufferView, parameters: BufferView
+) -> None:
     (out,), count = chain.written, keys.spec.size
     piece, chunks = cut(count, chunks_for(count, CHUNK_ELEMENTS // 8), steps.target.lanes(float64))
     arguments = {"keys": keys, "parameters": parameters, "out": out, "count": count, "piece": piece}

@@ -2,14 +2,14 @@
 
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.value import Index
-from corundum.backends.cpu.runtime.launch import Given
+from corundum.backends.cpu.runtime.launch import KernelArguments
 from corundum.ir.dtypes import DType, float32, int64
 
 
 class Scratch:
     """Hands out pieces that start on cache lines. A kernel's blocking must keep their sum to a few megabytes."""
 
-    def __init__(self, given: Given, dtype: DType = float32) -> None:
+    def __init__(self, given: KernelArguments, dtype: DType = float32) -> None:
         self._next: Pointer = given.scratch.cast(dtype)
 
     def floats(self, count: Index) -> Pointer:

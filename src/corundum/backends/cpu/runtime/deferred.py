@@ -13,7 +13,7 @@ from weakref import ref
 
 from corundum.backends.cpu.runtime.lock import LOCK
 from corundum.backends.cpu.runtime.pool import get_num_threads, shared_pool
-from corundum.compiler.plan import Phase, Plan, Role, Step
+from corundum.compiler.plan import Instruction, Phase, Plan, Role
 
 _MOST_BYTES = 48 << 20
 """About two milliseconds of one core, which outlasts Python and is too little to mislead a clock."""
@@ -37,23 +37,23 @@ class Tail(NamedTuple):
     @classmethod
     def of(cls, plan: Plan) -> "Tail | None":
         """None if the plan's last steps are not worth handing over."""
-        updates = {plan.outputs[output].buffer for output in plan.overwrites.values()}
-        steps, nbytes = list[Step](), 0
+        updates = {plan.outputs[output].buffer for output in plan.aliases.values()}
+        steps, nbytes = list[Instruction](), 0
         for step in reversed(plan.steps):
             nbytes += step.nbytes
-            in_place = all(place.buffer.role is Role.ARENA or place.buffer in updates for place in step.writes)
+            in_place = all(view.buffer.role is Role.ARENA or view.buffer in updates for view in step.writes)
             if step.phase is not Phase.COMMIT or step.primitive or step.action or not in_place or nbytes > _MOST_BYTES:
                 break
             steps.append(step)
         if all(step.chunks == 1 for step in steps):
             return None
-        written = {place.buffer for step in steps for place in step.writes}
-        used = written | {place.buffer for step in steps for place in step.reads}
+        written = {view.buffer for step in steps for view in step.writes}
+        used = written | {view.buffer for step in steps for view in step.reads}
         return cls(
             len(steps),
             [buffer.position for buffer in used if buffer.role is Role.INPUT],
-            [output for output, place in enumerate(plan.outputs) if place.buffer in used],
-            frozenset(output for output, place in enumerate(plan.outputs) if place.buffer in written),
+            [output for output, view in enumerate(plan.outputs) if view.buffer in used],
+            frozenset(output for output, view in enumerate(plan.outputs) if view.buffer in written),
         )
 
     def bind(self, inputs: Sequence[Any], outputs: Sequence[Any], reused: Mapping[int, Any]) -> Watched | None:

@@ -17,8 +17,8 @@ from corundum.backends.cpu.runtime.functions import function_of
 from corundum.backends.cpu.runtime.lock import LOCK
 from corundum.backends.cpu.runtime.pool import LAUNCH_WORDS, shared_pool
 from corundum.backends.cpu.runtime.storage import CpuStorage
-from corundum.compiler.passes.overlap import abandon_exchanges
-from corundum.compiler.plan import Buffer, Place, Plan, Role, Step
+from corundum.compiler.passes.overlap import abandon_collectives
+from corundum.compiler.plan import Buffer, BufferView, Instruction, Plan, Role
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import LinAlgError
 
@@ -49,7 +49,10 @@ _arena = _Arena()
 class CpuExecutable(BaseExecutable):
     def __init__(self, plan: Plan, target: Target) -> None:
         super().__init__(plan)
-        self._kept, self._constants = memory.fresh(plan.nbytes[Role.KEPT]), memory.fresh(plan.nbytes[Role.CONSTANT])
+        self._kept, self._constants = (
+            memory.fresh(plan.nbytes[Role.PREPACKED]),
+            memory.fresh(plan.nbytes[Role.CONSTANT]),
+        )
         self._write_constants(self._constants[0])
         self._functions: set[Function] = set()
         self._arguments = [self._encode(step, target) for step in plan.steps]
@@ -73,10 +76,10 @@ class CpuExecutable(BaseExecutable):
     def _base(self, buffer: Buffer) -> tuple[int, int]:
         return base_of(self._plan, buffer)
 
-    def _encode(self, step: Step, target: Target) -> "array[int]":
+    def _encode(self, step: Instruction, target: Target) -> "array[int]":
         words = array("q")
         for argument in step.launch.flat() if step.launch else ():
-            if isinstance(argument, Place):
+            if isinstance(argument, BufferView):
                 base, offset = self._base(argument.buffer)
                 words.extend((base, offset + argument.offset * argument.spec.dtype.itemsize))
             else:
@@ -93,10 +96,10 @@ class CpuExecutable(BaseExecutable):
         outputs, blocks = list(map(reused.get, range(len(self._outputs)))), {}
         for output, storage in enumerate(outputs):
             if storage is None:
-                result, form = self._outputs[output]
+                result, strided = self._outputs[output]
                 if result not in blocks:
                     blocks[result] = memory.allocate(self._results[result])
-                outputs[output] = CpuStorage.within(*blocks[result], form)
+                outputs[output] = CpuStorage.within(*blocks[result], strided)
         return outputs
 
     def run(self, inputs: Sequence[Any], reused: Mapping[int, Any]) -> list[Any]:
@@ -112,14 +115,14 @@ class CpuExecutable(BaseExecutable):
                 for stretch in self._repeat:
                     self._run(stretch, bases, tail if stretch is self._repeat[-1] else None)
             except BaseException as error:
-                abandon_exchanges(self._plan.steps, error)  # Under the lock, as they may be writing to the arena.
+                abandon_collectives(self._plan.steps, error)  # Under the lock, as they may be writing to the arena.
                 raise
         return outputs
 
     def _run(self, stretch: range, bases: "array[int]", tail: Watched | None = None) -> None:
         step = self._plan.steps[stretch.start]
         if step.action:
-            step.action(*(self._view(place, bases) for place in step.reads))
+            step.action(*(self._view(view, bases) for view in step.reads))
             return
         if step.launch:
             passed = self._launch(stretch, bases, tail)
@@ -130,19 +133,19 @@ class CpuExecutable(BaseExecutable):
         arrays = step.primitive.compute([self._view(p, bases) for p in step.reads], [p.spec for p in step.writes])
         if step.launch:
             raise IndexError("An index was out of range, and another thread has changed it since.")
-        for place, result in zip(step.writes, arrays, strict=True):
-            self._view(place, bases)[...] = result
+        for view, result in zip(step.writes, arrays, strict=True):
+            self._view(view, bases)[...] = result
 
     def _launch(self, stretch: range, bases: "array[int]", tail: Watched | None = None) -> int:
         launches = self._table.buffer_info()[0] + stretch.start * _LAUNCH_BYTES, len(stretch), bases.buffer_info()[0]
         return unfinished.run(*launches, tail, (self, bases, _arena.block)) if tail else shared_pool().run(*launches)
 
-    def _view(self, place: Place, bases: "array[int]") -> Array:
-        base, offset = self._base(place.buffer)
-        return memory.array_at(bases[base] + offset + place.offset * place.spec.dtype.itemsize, place.form)
+    def _view(self, view: BufferView, bases: "array[int]") -> Array:
+        base, offset = self._base(view.buffer)
+        return memory.array_at(bases[base] + offset + view.offset * view.spec.dtype.itemsize, view.strided)
 
     def time_steps(self, inputs: Sequence[Any]) -> list[float]:
-        outputs = self._storages({output: inputs[number] for number, output in self._plan.overwrites.items()})
+        outputs = self._storages({output: inputs[number] for number, output in self._plan.aliases.items()})
         seconds = []
         with LOCK:
             unfinished.finish()

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from corundum.backends.codegen.kernel import Code, Kernel
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.common.executable import FAULT
-from corundum.compiler.plan import Place
+from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import int64, uint8
 
-Argument: TypeAlias = Place | int | Code
+Argument: TypeAlias = BufferView | int | Code
 Arguments: TypeAlias = Mapping[str, Any]
 """Each is an argument, or a list of them."""
-Given: TypeAlias = SimpleNamespace
+KernelArguments: TypeAlias = SimpleNamespace
 """A launch's arguments by name, inside its kernel: a pointer for a place, a value for a number or a routine.
 
 It also has `round` and `chunk`, which say what to compute; `scratch`, this thread's own memory; and `fault`.
@@ -30,7 +30,7 @@ class Chunked(Protocol):
     """The description of a kernel whose work is cut into chunks: a frozen dataclass."""
 
     def __hash__(self) -> int: ...
-    def emit(self, k: Kernel, given: Given) -> None: ...
+    def emit(self, k: Kernel, given: KernelArguments) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Entry:
 
         named = {name: read(kind) for name, kind in self.signature}
         own = {"round": round_, "chunk": chunk, "scratch": Pointer.at(scratch, uint8), "fault": bases + FAULT}
-        self.kernel.emit(k, Given(**own, **named))
+        self.kernel.emit(k, KernelArguments(**own, **named))
         k.drain()
 
 
@@ -67,7 +67,7 @@ class Launch(NamedTuple):
         def kind(argument: Any) -> Any:
             if isinstance(argument, list):
                 return tuple(map(kind, argument))
-            return argument.spec.dtype if isinstance(argument, Place) else None
+            return argument.spec.dtype if isinstance(argument, BufferView) else None
 
         return Entry(self.kernel, tuple((name, kind(argument)) for name, argument in self.arguments.items()))
 

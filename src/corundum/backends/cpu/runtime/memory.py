@@ -11,7 +11,7 @@ import numpy as np
 
 from corundum.compiler.passes.memory import ALIGNMENT
 from corundum.ir.dtypes import Array
-from corundum.ir.spec import Form
+from corundum.ir.spec import StridedSpec
 
 RECYCLED_BYTES = 1 << 16
 """Below this size, the C library recycles well enough."""
@@ -25,10 +25,10 @@ def address_of(array: Array) -> int:
     return int(array.__array_interface__["data"][0])
 
 
-def array_at(address: int, form: Form) -> Array:
+def array_at(address: int, strided: StridedSpec) -> Array:
     """A view of memory that the caller keeps alive."""
-    (shape, dtype, _), size = form.spec, form.spec.dtype.itemsize
-    strides = tuple(step * size for step in form.strides)
+    (shape, dtype, _), size = strided.spec, strided.spec.dtype.itemsize
+    strides = tuple(step * size for step in strided.strides)
     interface = {"shape": shape, "typestr": f"|V{size}", "data": (address, False), "strides": strides, "version": 3}
     return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype)
 

@@ -23,7 +23,7 @@ import numpy as np
 from corundum.backends.codegen import llvm
 from corundum.backends.codegen.kernel import Code, Kernel
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Index, Value
+from corundum.backends.codegen.value import Index, Register
 from corundum.backends.common.executable import FAULT
 from corundum.backends.cpu.runtime.cores import default_threads
 from corundum.backends.cpu.runtime.functions import function_of
@@ -54,7 +54,7 @@ def _seat(pool: Pointer, number: Index) -> Pointer:
     return pool + (number * _SEAT + _SEATS)
 
 
-def _rest(k: Kernel, pool: Pointer, spins: Value) -> None:
+def _rest(k: Kernel, pool: Pointer, spins: Register) -> None:
     k.pause()
     with k.when((spins > _EAGER_SPINS) & (spins % _SPINS_PER_YIELD == 0)):
         k.call(pool.load(_YIELD))
@@ -138,7 +138,7 @@ class Driver:
             passed.value += 1
         k.leave(passed.value)
 
-    def _share(self, k: Kernel, pool: Pointer, own: Value, chunks: Value) -> None:
+    def _share(self, k: Kernel, pool: Pointer, own: Register, chunks: Register) -> None:
         threads = pool.load(_THREADS).minimum(chunks)
         pool.store_release(_FINISHED, k.index(0))
         with k.loop(threads) as number:

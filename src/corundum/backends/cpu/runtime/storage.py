@@ -10,44 +10,46 @@ import numpy as np
 from corundum.backends.cpu.runtime.deferred import unfinished
 from corundum.backends.cpu.runtime.memory import address_of, allocate
 from corundum.ir.dtypes import Array, DType, as_dtype
-from corundum.ir.spec import Form, Shape, Spec, Strides, dense_strides, is_dense, order_of
+from corundum.ir.spec import Shape, Spec, StridedSpec, Strides, dense_strides, is_dense, order_of
 from corundum.primitives.shape.views import View
 
 _versions = count()
 
 
 @lru_cache(1024)
-def _dense_form(shape: Shape, strides: Strides, dtype: DType) -> Form:
+def _dense_spec(shape: Shape, strides: Strides, dtype: DType) -> StridedSpec:
     """The form of a dense copy that keeps the order of the axes."""
     moving = tuple(step if length > 1 else 0 for length, step in zip(shape, strides, strict=True))
-    return Form(Spec(shape, as_dtype(dtype)), dense_strides(shape, order_of(moving)))
+    return StridedSpec(Spec(shape, as_dtype(dtype)), dense_strides(shape, order_of(moving)))
 
 
 @lru_cache(4096)
-def _measured(spec: Spec, byte_strides: Strides) -> Form:
+def _measured(spec: Spec, byte_strides: Strides) -> StridedSpec:
     steps = zip(spec.shape, byte_strides, strict=True)
-    return Form(spec, tuple(step // spec.dtype.itemsize if length > 1 and spec.size else 0 for length, step in steps))
+    return StridedSpec(
+        spec, tuple(step // spec.dtype.itemsize if length > 1 and spec.size else 0 for length, step in steps)
+    )
 
 
 @lru_cache(4096)
-def _byte_strides(form: Form) -> Strides:
-    return tuple(step * form.spec.dtype.itemsize for step in form.strides)
+def _byte_strides(strided: StridedSpec) -> Strides:
+    return tuple(step * strided.spec.dtype.itemsize for step in strided.strides)
 
 
 @lru_cache(4096)
-def _seen_through(view: View, form: Form, spec: Spec) -> tuple[Form, int] | None:
+def _seen_through(view: View, strided: StridedSpec, spec: Spec) -> tuple[StridedSpec, int] | None:
     """The form of the view, and its offset in bytes."""
-    found = view.view(form)
-    return found and (Form(spec, found[0]), found[1] * spec.dtype.itemsize)
+    found = view.view(strided)
+    return found and (StridedSpec(spec, found[0]), found[1] * spec.dtype.itemsize)
 
 
 class CpuStorage:
     """Fulfils `Storage`. Views share a base array, so Python's reference counts tell who else sees the memory."""
 
-    __slots__ = ("address", "form", "memory", "shared", "spec", "version")
+    __slots__ = ("address", "memory", "shared", "spec", "strided", "version")
 
     address: int
-    form: Form
+    strided: StridedSpec
 
     def __init__(self, array: Array, spec: Spec, shared: bool = False) -> None:
         self.memory, self.spec, self.shared, self.version = array, spec, shared, next(_versions)
@@ -64,15 +66,15 @@ class CpuStorage:
         return _Unmeasured(array, spec, shared)
 
     @classmethod
-    def within(cls, memory: Array, address: int, form: Form) -> "CpuStorage":
-        spec = form.spec
-        storage = CpuStorage(np.ndarray(spec.shape, spec.dtype, memory, 0, _byte_strides(form)), spec)
-        storage.address, storage.form = address, form
+    def within(cls, memory: Array, address: int, strided: StridedSpec) -> "CpuStorage":
+        spec = strided.spec
+        storage = CpuStorage(np.ndarray(spec.shape, spec.dtype, memory, 0, _byte_strides(strided)), spec)
+        storage.address, storage.strided = address, strided
         return storage
 
     @classmethod
     def copy_of(cls, array: Array) -> "CpuStorage":
-        storage = cls.within(*allocate(array.nbytes), _dense_form(array.shape, array.strides, array.dtype))
+        storage = cls.within(*allocate(array.nbytes), _dense_spec(array.shape, array.strides, array.dtype))
         storage.memory[...] = array
         return storage
 
@@ -95,14 +97,14 @@ class CpuStorage:
         if self.memory.base is not None and getrefcount(self.memory.base) > 2:
             return False
         flags = self.memory.flags
-        return flags.writeable and (flags.c_contiguous or is_dense(self.spec.shape, self.form.strides))
+        return flags.writeable and (flags.c_contiguous or is_dense(self.spec.shape, self.strided.strides))
 
     def through(self, view: View, spec: Spec) -> "CpuStorage | None":
         """The same memory as `view` shows it, ready for a kernel, or None if that takes a copy."""
-        if (seen := _seen_through(view, self.form, spec)) is None:
+        if (seen := _seen_through(view, self.strided, spec)) is None:
             return None
         storage = CpuStorage(view.reference(self.array), spec, self.shared)
-        storage.form, storage.address = seen[0], self.address + seen[1]
+        storage.strided, storage.address = seen[0], self.address + seen[1]
         return storage
 
     def row(self, position: int) -> "CpuStorage":
@@ -124,8 +126,8 @@ class _Unmeasured(CpuStorage):
     __slots__ = ()
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("address", "form"):
+        if name not in ("address", "strided"):
             raise AttributeError(name)
-        self.form, self.address = _measured(self.spec, self.memory.strides), address_of(self.memory)
+        self.strided, self.address = _measured(self.spec, self.memory.strides), address_of(self.memory)
         self.__class__ = CpuStorage  # type: ignore[assignment]  # This hook slows every read, and guards make many.
         return getattr(self, name)

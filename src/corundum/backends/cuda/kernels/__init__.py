@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from corundum.backends.common.buffer_views import joined_layouts
-from corundum.backends.common.fused_ops import Chain
+from corundum.backends.common.fused_ops import FusedOps
 from corundum.backends.cuda import libraries
 from corundum.backends.cuda.kernels import checks, indexing, matmul, ordering, pooling, recurrence
 from corundum.backends.cuda.kernels.instructions import Steps
-from corundum.compiler.plan import Group, Layouts, Step
+from corundum.compiler.plan import FusionGroup, Instruction, LayoutConstraints
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Primitive
-from corundum.ir.spec import Form, order_of, row_major
+from corundum.ir.spec import StridedSpec, order_of, row_major
 from corundum.primitives.checks import CheckArgument, CheckOverflow
 from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.primitives.linalg.matmul import MatMul
@@ -26,7 +26,7 @@ __all__ = ["layouts", "lower"]
 
 
 class Family(NamedTuple):
-    layouts: Callable[..., Layouts | None]
+    layouts: Callable[..., LayoutConstraints | None]
     """Takes the primitive and the form of each input."""
     lower: Callable[..., None]
     """Takes the steps to add to, the primitive, the chain that it seeds and the place of each input."""
@@ -56,18 +56,18 @@ _FAMILIES: dict[type[Primitive], Family] = {
 }
 
 
-def layouts(node: Node, inputs: Sequence[Form]) -> Layouts | None:
+def layouts(node: Node, inputs: Sequence[StridedSpec]) -> LayoutConstraints | None:
     family = _FAMILIES.get(type(node.primitive))
     if not all(value.spec.size for value in (*node.inputs, *node.outputs)):  # Only joining can do with nothing.
         return joined_layouts(node.primitive, *inputs) if family and family.layouts is joined_layouts else None
     return libraries.layouts(node.primitive, inputs) or (family.layouts(node.primitive, *inputs) if family else None)
 
 
-def lower(group: Group, device: str, tf32: bool) -> list[Step]:
-    steps, chain = Steps(device, tf32), Chain.of(group)
-    if anchor := group.anchor:
-        primitive, inputs = anchor.primitive, [group.places[value] for value in anchor.inputs]
-        if libraries.layouts(primitive, [place.form for place in inputs]):
+def lower(group: FusionGroup, device: str, tf32: bool) -> list[Instruction]:
+    steps, chain = Steps(device, tf32), FusedOps.of(group)
+    if main_op := group.main_op:
+        primitive, inputs = main_op.primitive, [group.views[value] for value in main_op.inputs]
+        if libraries.layouts(primitive, [place.strided for place in inputs]):
             libraries.lower(steps, primitive, inputs, chain.written)
         else:
             _FAMILIES[type(primitive)].lower(steps, primitive, chain, *inputs)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Protocol
 
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.threads import VECTOR_BYTES, Threads
-from corundum.backends.codegen.value import Index, Value, join
-from corundum.backends.common.fused_ops import COUNTER, Chain, Operation
-from corundum.backends.common.strided_index import Walk
+from corundum.backends.codegen.value import Index, Register, join
+from corundum.backends.common.fused_ops import COUNTER, FusedOps, Operation
+from corundum.backends.common.strided_index import StridedIndex
 from corundum.backends.cuda.runtime.launch import Given
-from corundum.compiler.plan import Place
+from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import DType
 from corundum.ir.primitive import Kind
 
@@ -23,30 +23,30 @@ VECTORED_ELEMENTS = 1024
 class Access(NamedTuple):
     """How a place is read or written. The lanes of a vector are neighbours along the columns."""
 
-    rows: Walk
-    columns: Walk
+    rows: StridedIndex
+    columns: StridedIndex
     aligned: bool
     """The lanes lie side by side, and every vector starts on a multiple of its size."""
 
     @classmethod
-    def of(cls, place: Place, rows: Sequence[int], columns: Sequence[int], lanes: int) -> "Access":
-        down, across = Walk.along(place, rows), Walk.along(place, columns)
+    def of(cls, place: BufferView, rows: Sequence[int], columns: Sequence[int], lanes: int) -> "Access":
+        down, across = StridedIndex.along(place, rows), StridedIndex.along(place, columns)
         starts = (place.offset, *down.strides, *across.strides[:-1])
         return cls(down, across, across.strides[-1] == 1 and not any(start % lanes for start in starts))
 
     def offset(self, row: Index, column: Index) -> Any:
         return self.rows.offset(row) + self.columns.offset(column)
 
-    def load(self, base: Pointer | Value, offset: Index, lanes: int) -> Value:
+    def load(self, base: Pointer | Register, offset: Index, lanes: int) -> Register:
         """A base that is a number, not a pointer, yields its own offset."""
         step = self.columns.strides[-1]
-        if isinstance(base, Value):
+        if isinstance(base, Register):
             return join([base + offset + lane * step for lane in range(lanes if step else 1)])
         if self.aligned or not step:
             return base.load(offset, lanes, step)
         return join([base.load(offset + lane * step) for lane in range(lanes)])
 
-    def store(self, base: Pointer, offset: Index, vector: Value) -> None:
+    def store(self, base: Pointer, offset: Index, vector: Register) -> None:
         for lane, part in enumerate([vector] if self.aligned else vector.split()):
             base.store(offset + lane * self.columns.strides[-1], part)
 
@@ -55,12 +55,12 @@ class Source(Protocol):
     """Gathers the seeds of a chain whose columns are its channels: a frozen dataclass."""
 
     def __hash__(self) -> int: ...
-    def seeds(self, k: Threads, given: Given, row: Value, column: Value, lanes: int) -> Sequence[Value]: ...
+    def seeds(self, k: Threads, given: Given, row: Register, column: Register, lanes: int) -> Sequence[Register]: ...
 
 
 @dataclass(frozen=True)
-class Formula:
-    """Its arguments are `loads` and `stores`, and those of its source. Registers are numbered as in `Chain`."""
+class Epilogue:
+    """Its arguments are `loads` and `stores`, and those of its source. Registers are numbered as in `FusedOps`."""
 
     source: Source | None
     seeds: tuple[DType, ...]
@@ -71,8 +71,8 @@ class Formula:
 
     @classmethod
     def of(
-        cls, chain: Chain, rows: Sequence[int], columns: Sequence[int], lanes: int, source: Source | None = None
-    ) -> tuple["Formula", dict[str, Any]]:
+        cls, chain: FusedOps, rows: Sequence[int], columns: Sequence[int], lanes: int, source: Source | None = None
+    ) -> tuple["Epilogue", dict[str, Any]]:
         loads = tuple(Access.of(place, rows, columns, lanes) for place in chain.loads)
         stores = tuple((register, Access.of(place, rows, columns, lanes)) for register, place in chain.stores)
         given = [place.offset if place.buffer is COUNTER else place for place in chain.loads]
@@ -85,7 +85,7 @@ class Formula:
     def numbered(self) -> dict[int, Operation]:
         return dict(enumerate(self.operations, len(self.seeds) + len(self.loads)))
 
-    def evaluate(self, known: dict[int, Value]) -> dict[int, Value]:
+    def evaluate(self, known: dict[int, Register]) -> dict[int, Register]:
         """Add all that follows from the `known` registers without a reduction. LLVM drops what is not used."""
         for register, operation in self.numbered.items():
             ready = register not in known and all(argument in known for argument in operation.arguments)
@@ -93,27 +93,27 @@ class Formula:
                 known[register] = operation.apply(known)  # type: ignore[arg-type]
         return known
 
-    def read(self, k: Threads, given: Given, row: Value, column: Value) -> dict[int, Value]:
+    def read(self, k: Threads, given: Given, row: Register, column: Register) -> dict[int, Register]:
         """The seeds and the loads."""
         found = self.source.seeds(k, given, row, column, self.lanes) if self.source else ()
         seeds = (seed.astype(dtype) for seed, dtype in zip(found, self.seeds, strict=True))
         pairs = zip(given.loads, self.loads, strict=True)
         return dict(enumerate([*seeds, *(at.load(base, at.offset(row, column), self.lanes) for base, at in pairs)]))
 
-    def write(self, given: Given, registers: dict[int, Value], row: Index, column: Index, lanes: int) -> None:
+    def write(self, given: Given, registers: dict[int, Register], row: Index, column: Index, lanes: int) -> None:
         """Store those of these registers that are to be stored."""
         for base, (register, access) in zip(given.stores, self.stores, strict=True):
             if register in registers:
                 access.store(base, access.offset(row, column), registers[register].broadcast(lanes))
 
 
-def lanes_for(chain: Chain, columns: Sequence[int]) -> int:
+def lanes_for(chain: FusedOps, columns: Sequence[int]) -> int:
     """As many as fill a load of the chain's narrowest float, and divide every place's innermost run of columns."""
     if prod(chain.shape) < VECTORED_ELEMENTS:
         return 1
     count = prod(chain.shape[axis] for axis in columns)
-    runs = [count, *(length for place in chain.places for length in Walk.along(place, columns).lengths[-1:])]
-    lanes = MOST_LANES if any(place.spec.dtype.itemsize == 2 for place in chain.places) else MOST_LANES // 2
+    runs = [count, *(length for place in chain.views for length in StridedIndex.along(place, columns).lengths[-1:])]
+    lanes = MOST_LANES if any(place.spec.dtype.itemsize == 2 for place in chain.views) else MOST_LANES // 2
     while any(run % lanes for run in runs):
         lanes //= 2
     return lanes

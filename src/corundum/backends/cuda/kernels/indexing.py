@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from corundum.backends.codegen.threads import THREADS, WARP, Threads
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide
-from corundum.backends.common.fused_ops import Chain
+from corundum.backends.common.fused_ops import FusedOps
 from corundum.backends.cuda.kernels.epilogue import MOST_LANES, Access
 from corundum.backends.cuda.kernels.instructions import Steps
 from corundum.backends.cuda.runtime.launch import Given
-from corundum.compiler.plan import Layouts, Place
+from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import bool_, float64, int64, is_floating
-from corundum.ir.spec import Form, row_major
+from corundum.ir.spec import StridedSpec, row_major
 from corundum.primitives.shape.indexing import Concat, Scatter, Take
 from corundum.primitives.shape.views import Slice, UpdateSlice, slice_along
 
@@ -20,7 +20,7 @@ SEARCHED_POSITIONS = 4096
 """Beyond so many, rows that are narrower than a warp are added atomically: each thread would search on its own."""
 
 
-def _matrix(place: Place) -> Access:
+def _matrix(place: BufferView) -> Access:
     return Access.of(place, [0], [1], MOST_LANES)
 
 
@@ -29,16 +29,16 @@ class Picked:
     x: Access
     position_step: int
 
-    def seeds(self, k: Threads, given: Given, row: Value, column: Value, lanes: int) -> Sequence[Value]:
+    def seeds(self, k: Threads, given: Given, row: Register, column: Register, lanes: int) -> Sequence[Register]:
         position = given.positions.load(row * self.position_step)
         return [self.x.load(given.x, self.x.offset(position, column), lanes)]
 
 
-def take_layouts(_: Take, x: Form, positions: Form) -> Layouts:
-    return Layouts((None, None), (row_major(2),), channel=1)
+def take_layouts(_: Take, x: StridedSpec, positions: StridedSpec) -> LayoutConstraints:
+    return LayoutConstraints((None, None), (row_major(2),), channel=1)
 
 
-def take(steps: Steps, _: Take, chain: Chain, x: Place, positions: Place) -> None:
+def take(steps: Steps, _: Take, chain: FusedOps, x: BufferView, positions: BufferView) -> None:
     steps.sweep(chain, row_major(2), Picked(_matrix(x), positions.strides[0]), {"x": x, "positions": positions})
 
 
@@ -65,7 +65,7 @@ class Placed:
     rows: Access
     position_step: int
 
-    def seeds(self, k: Threads, given: Given, row: Value, column: Value, lanes: int) -> Sequence[Value]:
+    def seeds(self, k: Threads, given: Given, row: Register, column: Register, lanes: int) -> Sequence[Register]:
         total = k.variable(self.x.load(given.x, self.x.offset(row, column), lanes).broadcast(lanes))
         stop = given.bounds.load(row * 2 + 1)
         start = given.many - given.bounds.load(row * 2) if self.add else (stop - 1).maximum(0)
@@ -92,11 +92,13 @@ class Adding:
             k.update_atomically("fadd" if is_floating(total.dtype) else "add", total, term)
 
 
-def scatter_layouts(_: Scatter, x: Form, positions: Form, rows: Form) -> Layouts:
-    return Layouts((None, None, None), (row_major(2),))
+def scatter_layouts(_: Scatter, x: StridedSpec, positions: StridedSpec, rows: StridedSpec) -> LayoutConstraints:
+    return LayoutConstraints((None, None, None), (row_major(2),))
 
 
-def scatter(steps: Steps, primitive: Scatter, chain: Chain, x: Place, positions: Place, rows: Place) -> None:
+def scatter(
+    steps: Steps, primitive: Scatter, chain: FusedOps, x: BufferView, positions: BufferView, rows: BufferView
+) -> None:
     (count, columns), step = rows.shape, positions.strides[0]
     if primitive.add and columns < WARP and count > SEARCHED_POSITIONS:
         totals = steps.converted(x, float64 if is_floating(x.spec.dtype) else int64, row_major(2))
@@ -113,13 +115,13 @@ def scatter(steps: Steps, primitive: Scatter, chain: Chain, x: Place, positions:
     steps.sweep(chain, row_major(2), Placed(primitive.add, _matrix(x), _matrix(rows), step), arguments)
 
 
-def concat(steps: Steps, primitive: Concat, chain: Chain, *parts: Place) -> None:
+def concat(steps: Steps, primitive: Concat, chain: FusedOps, *parts: BufferView) -> None:
     (out,) = chain.written
     for part, positions in zip(parts, primitive.ranges(*(part.spec for part in parts)), strict=True):
         steps.copy(part, out.through(slice_along(out.shape, primitive.axis, positions)), chain.label)
 
 
-def update_slice(steps: Steps, primitive: UpdateSlice, chain: Chain, x: Place, values: Place) -> None:
+def update_slice(steps: Steps, primitive: UpdateSlice, chain: FusedOps, x: BufferView, values: BufferView) -> None:
     (out,) = chain.written
     steps.copy(x, out)
     steps.copy(values, out.through(Slice(primitive.ranges)), chain.label)

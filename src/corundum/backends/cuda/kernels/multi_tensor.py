@@ -8,24 +8,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from corundum.backends.cuda.runtime.launch import Launch
-from corundum.compiler.plan import Buffer, Phase, Place, Role, Step
+from corundum.compiler.plan import Buffer, BufferView, Instruction, Phase, Role
 
 MOST_WORDS = 480
 """Of parameters in one launch. The driver copies up to 4 KiB in its quickest way."""
 
 
 @dataclass(eq=False)
-class Bundle(Step):
-    members: Sequence[Step] = ()
+class Bundle(Instruction):
+    members: Sequence[Instruction] = ()
 
-    def may_overwrite(self, old: Buffer, new: Place) -> bool:
+    def may_overwrite(self, old: Buffer, new: BufferView) -> bool:
         return all(
             step.may_overwrite(old, new) if new in step.writes else all(read.buffer is not old for read in step.reads)
             for step in self.members
         )
 
 
-def bundle(steps: list[Step]) -> list[Step]:
+def bundle(steps: list[Instruction]) -> list[Instruction]:
     earlier, commit = ([step for step in steps if (step.phase is Phase.COMMIT) == side] for side in (False, True))
     if not all(isinstance(step.launch, Launch) for step in commit):
         return steps
@@ -38,7 +38,7 @@ def bundle(steps: list[Step]) -> list[Step]:
     return earlier
 
 
-def _levels(steps: Sequence[Step]) -> Iterator[int]:
+def _levels(steps: Sequence[Instruction]) -> Iterator[int]:
     """Each step's is above those that it needs, and those that read an input that it could update in place."""
     written: dict[Buffer, int] = {}
     read: dict[Buffer, int] = {}
@@ -55,7 +55,7 @@ def _levels(steps: Sequence[Step]) -> Iterator[int]:
         read |= {place.buffer: max(level, read.get(place.buffer, 0)) for place in step.reads}
 
 
-def _joined(members: Sequence[Step]) -> Step:
+def _joined(members: Sequence[Instruction]) -> Instruction:
     first, *others = members
     if not others:
         return first

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from corundum.backends.codegen.threads import THREADS, Threads
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide
-from corundum.backends.common.fused_ops import Chain
+from corundum.backends.common.fused_ops import FusedOps
 from corundum.backends.cuda.kernels.instructions import Steps
 from corundum.backends.cuda.runtime.launch import Given
-from corundum.compiler.plan import Layouts, Place
-from corundum.ir.dtypes import int64, working
-from corundum.ir.spec import Form, row_major
+from corundum.compiler.plan import BufferView, LayoutConstraints
+from corundum.ir.dtypes import compute_dtype, int64
+from corundum.ir.spec import StridedSpec, row_major
 from corundum.primitives.ordering import Cumulative, Ranking
 from corundum.primitives.reductions import Reduction
 
@@ -40,17 +40,17 @@ class Counting:
                 given.positions.store(row * given.kept + rank.value, position)
 
 
-def _below(x: Value, y: Value) -> Any:
+def _below(x: Register, y: Register) -> Any:
     """NaN is the largest."""
     return (x < y) | ((x == x) & (y != y))
 
 
-def ranking_layouts(_: Ranking, x: Form) -> Layouts | None:
+def ranking_layouts(_: Ranking, x: StridedSpec) -> LayoutConstraints | None:
     order = row_major(x.spec.ndim)
-    return Layouts((order,), (order, order)) if x.spec.shape[-1] <= RANKED_ELEMENTS else None
+    return LayoutConstraints((order,), (order, order)) if x.spec.shape[-1] <= RANKED_ELEMENTS else None
 
 
-def rank(steps: Steps, primitive: Ranking, chain: Chain, x: Place) -> None:
+def rank(steps: Steps, primitive: Ranking, chain: FusedOps, x: BufferView) -> None:
     values, positions = chain.written
     sizes = {"count": x.spec.size, "length": x.shape[-1], "kept": values.shape[-1]}
     arguments, blocks = {"x": x, "values": values, "positions": positions, **sizes}, ceil_divide(x.spec.size, THREADS)
@@ -65,7 +65,7 @@ class Running:
     long: bool
 
     def emit(self, k: Threads, given: Given) -> None:
-        combine, dtype = self.reduction.formula, working(self.reduction.accumulator(given.x.dtype))
+        combine, dtype = self.reduction.formula, compute_dtype(self.reduction.accumulator(given.x.dtype))
         identity = k.constant(self.reduction.identity(dtype), dtype)
         total, row = k.variable(identity), k.block if self.long else k.block * THREADS + k.thread
         x, out = given.x + row * given.length, given.out + row * given.length
@@ -85,11 +85,11 @@ class Running:
             out.store(position, total.value.astype(out.dtype))
 
 
-def cumulative_layouts(_: Cumulative, x: Form) -> Layouts:
-    return Layouts((row_major(x.spec.ndim),), (row_major(x.spec.ndim),))
+def cumulative_layouts(_: Cumulative, x: StridedSpec) -> LayoutConstraints:
+    return LayoutConstraints((row_major(x.spec.ndim),), (row_major(x.spec.ndim),))
 
 
-def accumulate(steps: Steps, primitive: Cumulative, chain: Chain, x: Place) -> None:
+def accumulate(steps: Steps, primitive: Cumulative, chain: FusedOps, x: BufferView) -> None:
     rows, length = x.spec.size // x.shape[-1], x.shape[-1]
     kernel = Running(primitive.reduction, long=length > THREADS)
     arguments = {"x": x, "out": chain.written[0], "rows": rows, "length": length}

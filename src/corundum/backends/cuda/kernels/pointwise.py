@@ -4,17 +4,17 @@ from dataclasses import dataclass
 
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.threads import THREADS, WARP, Threads
-from corundum.backends.common.strided_index import Walk
-from corundum.backends.cuda.kernels.epilogue import Formula
+from corundum.backends.common.strided_index import StridedIndex
+from corundum.backends.cuda.kernels.epilogue import Epilogue
 from corundum.backends.cuda.runtime.launch import Given
-from corundum.ir.dtypes import int64, working
+from corundum.ir.dtypes import compute_dtype, int64
 
 
 @dataclass(frozen=True)
 class Pointwise:
     """Neighbouring threads take neighbouring vectors. Its argument `count` is that of the elements."""
 
-    formula: Formula
+    formula: Epilogue
     columns: int | None
     """The length of a row, or None if there is only one."""
     alarm: int | None = None
@@ -41,12 +41,14 @@ class Transposing:
     The source is contiguous along the `height` of the tiles, and the destination along their `width`.
     """
 
-    source: tuple[Walk, int]
-    destination: tuple[Walk, int]
+    source: tuple[StridedIndex, int]
+    destination: tuple[StridedIndex, int]
     """Each has the walk along the other axes, and the stride in the direction in which it is not contiguous."""
 
     def emit(self, k: Threads, given: Given) -> None:
-        tile = k.shared(working(given.source.dtype), WARP * (WARP + 1))  # The gap spreads a column over the banks.
+        tile = k.shared(
+            compute_dtype(given.source.dtype), WARP * (WARP + 1)
+        )  # The gap spreads a column over the banks.
         rest = k.counter(k.block // k.counter(given.across))
         left, top = (k.block - rest * given.across) * WARP, rest % k.counter(given.down) * WARP
         source = given.source + self.source[0].offset(rest // k.counter(given.down))

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.threads import Threads
-from corundum.backends.codegen.value import Index, Value, join
-from corundum.backends.common.fused_ops import Chain
+from corundum.backends.codegen.value import Index, Register, join
+from corundum.backends.common.fused_ops import FusedOps
 from corundum.backends.common.strided_index import Taps, dot
 from corundum.backends.cuda.kernels.epilogue import MOST_LANES
 from corundum.backends.cuda.kernels.instructions import Steps
 from corundum.backends.cuda.runtime.launch import Given
-from corundum.compiler.plan import Layouts, Place
-from corundum.ir.dtypes import int32, working
-from corundum.ir.spec import Form, channels_last, dense_strides
+from corundum.compiler.plan import BufferView, LayoutConstraints
+from corundum.ir.dtypes import compute_dtype, int32
+from corundum.ir.spec import StridedSpec, channels_last, dense_strides
 from corundum.primitives.nn.pooling import MaxPool, Pool
 from corundum.primitives.nn.window import Window
 
 
-def _number(window: Window, k: Threads, tap: Sequence[Index]) -> Value:
+def _number(window: Window, k: Threads, tap: Sequence[Index]) -> Register:
     return k.index(dot(tap, dense_strides(window.size))).astype(int32)
 
 
@@ -31,15 +31,15 @@ class _Gathering:
     maximum: bool
     aligned: bool
 
-    def _load(self, start: Pointer, lanes: int) -> Value:
+    def _load(self, start: Pointer, lanes: int) -> Register:
         return start.load(0, lanes) if self.aligned else join([start.load(lane) for lane in range(lanes)])
 
 
 @dataclass(frozen=True)
 class Pooled(_Gathering):
-    def seeds(self, k: Threads, given: Given, row: Value, column: Value, lanes: int) -> Sequence[Value]:
+    def seeds(self, k: Threads, given: Given, row: Register, column: Register, lanes: int) -> Sequence[Register]:
         window, corner = self.taps.window, self.taps.corner(row)
-        best = k.variable(k.constant(-math.inf if self.maximum else 0, working(given.x.dtype), lanes))
+        best = k.variable(k.constant(-math.inf if self.maximum else 0, compute_dtype(given.x.dtype), lanes))
         winner = k.variable(k.constant(-1, int32, lanes))
         for tap in k.grid(window.size):
             offset, inside = self.taps.tap(corner, tap)
@@ -56,8 +56,8 @@ class Pooled(_Gathering):
 
 @dataclass(frozen=True)
 class Unpooled(_Gathering):
-    def seeds(self, k: Threads, given: Given, row: Value, column: Value, lanes: int) -> Sequence[Value]:
-        window, total = self.taps.window, k.variable(k.constant(0, working(given.x.dtype), lanes))
+    def seeds(self, k: Threads, given: Given, row: Register, column: Register, lanes: int) -> Sequence[Register]:
+        window, total = self.taps.window, k.variable(k.constant(0, compute_dtype(given.x.dtype), lanes))
         for tap in k.grid(window.size):
             offset, inside = self.taps.reader(row, tap)
             with k.when(inside):
@@ -69,21 +69,21 @@ class Unpooled(_Gathering):
         return [total.value]
 
 
-def layouts(primitive: Pool, *inputs: Form) -> Layouts:
+def layouts(primitive: Pool, *inputs: StridedSpec) -> LayoutConstraints:
     order = channels_last(inputs[0].spec.ndim)
-    return Layouts((order,) * len(inputs), (order,) * (2 if isinstance(primitive, MaxPool) else 1), channel=1)
+    return LayoutConstraints((order,) * len(inputs), (order,) * (2 if isinstance(primitive, MaxPool) else 1), channel=1)
 
 
-def _taps(primitive: Pool, chain: Chain, x: Place) -> Taps:
+def _taps(primitive: Pool, chain: FusedOps, x: BufferView) -> Taps:
     return Taps(primitive.window, x.shape[2:], chain.shape[2:], (x.strides[0], *x.strides[2:]))
 
 
-def pool(steps: Steps, primitive: Pool, chain: Chain, x: Place) -> None:
+def pool(steps: Steps, primitive: Pool, chain: FusedOps, x: BufferView) -> None:
     source = Pooled(_taps(primitive, chain, x), isinstance(primitive, MaxPool), not x.offset % MOST_LANES)
     steps.sweep(chain, channels_last(x.spec.ndim), source, {"x": x})
 
 
-def unpool(steps: Steps, primitive: Pool, chain: Chain, y: Place, winner: Place | None = None) -> None:
+def unpool(steps: Steps, primitive: Pool, chain: FusedOps, y: BufferView, winner: BufferView | None = None) -> None:
     arguments = {"x": y} if winner is None else {"x": y, "winner": winner}
     aligned = not any(place.offset % MOST_LANES for place in arguments.values())
     source = Unpooled(_taps(primitive, chain, y), winner is not None, aligned)

@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any
 
 from corundum.backends.common.buffer_views import axes_of, filled, restride
-from corundum.backends.common.fused_ops import Chain
+from corundum.backends.common.fused_ops import FusedOps
 from corundum.backends.cuda.kernels.instructions import Steps
 from corundum.backends.cuda.kernels.matmul import multiply
-from corundum.compiler.plan import Layouts, Place
-from corundum.ir.dtypes import int64, working
+from corundum.compiler.plan import BufferView, LayoutConstraints
+from corundum.ir.dtypes import compute_dtype, int64
 from corundum.ir.primitive import Primitive
-from corundum.ir.spec import Form, row_major
+from corundum.ir.spec import StridedSpec, row_major
 from corundum.primitives.elementwise.arithmetic import Where
 from corundum.primitives.elementwise.transcendental import Sqrt
 from corundum.primitives.linalg.matmul import MatMul
@@ -22,12 +22,14 @@ from corundum.primitives.nn.cells import Stage
 from corundum.primitives.nn.recurrence import Recurrence, RecurrenceGradient, Recurrent
 
 
-def layouts(primitive: Recurrent, *inputs: Form) -> Layouts:
-    outputs = primitive.specs([form.spec for form in inputs])
-    return Layouts((None, None, row_major(2), *[None] * (len(inputs) - 3)), tuple(row_major(x.ndim) for x in outputs))
+def layouts(primitive: Recurrent, *inputs: StridedSpec) -> LayoutConstraints:
+    outputs = primitive.specs([strided.spec for strided in inputs])
+    return LayoutConstraints(
+        (None, None, row_major(2), *[None] * (len(inputs) - 3)), tuple(row_major(x.ndim) for x in outputs)
+    )
 
 
-def _entry(place: Place, index: int, axis: int = 0) -> Place:
+def _entry(place: BufferView, index: int, axis: int = 0) -> BufferView:
     axes = axes_of(place)
     return restride(place, *axes[:axis], *axes[axis + 1 :], offset=index * place.strides[axis])
 
@@ -36,42 +38,42 @@ class _Loop:
     """What both directions share. Between stages, the carry and its gradient are kept in the working dtype."""
 
     def __init__(
-        self, steps: Steps, primitive: Recurrent, state: Place, weight: Place, extras: Sequence[Place]
+        self, steps: Steps, primitive: Recurrent, state: BufferView, weight: BufferView, extras: Sequence[BufferView]
     ) -> None:
         self.steps, self.primitive, self.cell = steps, primitive, primitive.cell
         self.dtype, (_, self.batch, self.units) = state.spec.dtype, state.shape
-        self.extras, self.working = primitive.extras(*extras), working(self.dtype)
+        self.extras, self.working = primitive.extras(*extras), compute_dtype(self.dtype)
         self.weight = weight if weight.spec.dtype == self.dtype else steps.converted(weight, self.dtype)
         self.carry = [self.matrix(1, self.working) for _ in range(self.cell.carried)]
         for number in range(self.cell.states):
             steps.copy(_entry(state, number), self.carry[number])
 
-    def matrix(self, parts: int, dtype: Any) -> Place:
+    def matrix(self, parts: int, dtype: Any) -> BufferView:
         return self.steps.new((self.batch, parts * self.units), dtype)
 
-    def order(self, sequence: Place) -> range:
+    def order(self, sequence: BufferView) -> range:
         return range(self.primitive.time_major(sequence.shape)[0])[:: -1 if self.primitive.reverse else 1]
 
-    def at(self, sequence: Place, step: int) -> Place:
+    def at(self, sequence: BufferView, step: int) -> BufferView:
         return _entry(sequence, step, int(self.primitive.batch_first))
 
-    def span(self, place: Place, parts: range, axis: int = -1) -> Place:
+    def span(self, place: BufferView, parts: range, axis: int = -1) -> BufferView:
         """Some gates' worth of an axis."""
         axes, step = axes_of(place), place.strides[axis]
         axes[axis] = len(parts) * self.units, step
         return restride(place, *axes, offset=parts.start * self.units * step)
 
-    def split(self, place: Place, parts: range) -> list[Place]:
+    def split(self, place: BufferView, parts: range) -> list[BufferView]:
         return [self.span(place, range(part, part + 1)) for part in parts]
 
-    def carried_into(self, stage: Stage) -> list[Place]:
+    def carried_into(self, stage: Stage) -> list[BufferView]:
         return self.carry if stage.number else self.carry[: self.cell.states]
 
-    def carried_out_of(self, stage: Stage) -> list[Place]:
+    def carried_out_of(self, stage: Stage) -> list[BufferView]:
         return self.carry[: self.cell.states] if stage is self.cell.stages[-1] else self.carry
 
     def map(
-        self, label: str, function: Any, inputs: dict[str, list[Place]], outputs: Sequence[Place], step: int
+        self, label: str, function: Any, inputs: dict[str, list[BufferView]], outputs: Sequence[BufferView], step: int
     ) -> None:
         """Call `function` with lists of operands in the working dtype, and with which samples are `active`."""
         flat = [place for places in inputs.values() for place in places]
@@ -100,7 +102,9 @@ def _where(active: Any, x: Any) -> Any:
     return x if active is None else _apply(Where(), active, x, 0)
 
 
-def _normalize(loop: _Loop, products: Place, mean: Place, variance: Place, note: Place | None) -> Place:
+def _normalize(
+    loop: _Loop, products: BufferView, mean: BufferView, variance: BufferView, note: BufferView | None
+) -> BufferView:
     """One step's products, normalised over the batch."""
     steps, epsilon, out = loop.steps, loop.primitive.epsilon, loop.steps.new(products.shape, loop.working)
 
@@ -116,7 +120,13 @@ def _normalize(loop: _Loop, products: Place, mean: Place, variance: Place, note:
 
 
 def forward(
-    steps: Steps, primitive: Recurrence, chain: Chain, projected: Place, state: Place, weight: Place, *rest: Place
+    steps: Steps,
+    primitive: Recurrence,
+    chain: FusedOps,
+    projected: BufferView,
+    state: BufferView,
+    weight: BufferView,
+    *rest: BufferView,
 ) -> None:
     (bias, *extras), (hidden, final, *others), cell = rest, chain.written, primitive.cell
     loop, record = _Loop(steps, primitive, state, weight, extras), others[0] if primitive.records else None
@@ -156,7 +166,9 @@ def forward(
         steps.copy(loop.carry[number], _entry(final, number))
 
 
-def _denormalize(loop: _Loop, pull: Place, unit: Place, scale: Place, variance: Place, out: Place) -> None:
+def _denormalize(
+    loop: _Loop, pull: BufferView, unit: BufferView, scale: BufferView, variance: BufferView, out: BufferView
+) -> None:
     """The gradient of one step's products, from that of their normalised and scaled values."""
 
     def function(*operands: Any) -> Sequence[Any]:
@@ -168,7 +180,12 @@ def _denormalize(loop: _Loop, pull: Place, unit: Place, scale: Place, variance: 
 
 
 def backward(
-    steps: Steps, primitive: RecurrenceGradient, chain: Chain, of_hidden: Place, of_final: Place, *rest: Place
+    steps: Steps,
+    primitive: RecurrenceGradient,
+    chain: FusedOps,
+    of_hidden: BufferView,
+    of_final: BufferView,
+    *rest: BufferView,
 ) -> None:
     (weight, record, *extras), cell = rest, primitive.cell
     loop, (of_state, of_x, of_y, of_products) = (

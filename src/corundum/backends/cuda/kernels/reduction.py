@@ -10,12 +10,12 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from corundum.backends.codegen.threads import THREADS, WARP, Threads
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide
 from corundum.backends.common.fused_ops import Operation
-from corundum.backends.cuda.kernels.epilogue import Formula
+from corundum.backends.cuda.kernels.epilogue import Epilogue
 from corundum.backends.cuda.runtime.launch import Given
-from corundum.ir.dtypes import DType, working
+from corundum.ir.dtypes import DType, compute_dtype
 from corundum.primitives.reductions import Reduction
 
 BLOCKS = 1024
@@ -54,7 +54,7 @@ def _power_of_two(count: int) -> int:
 
 def accumulator(operation: Operation) -> DType:
     assert isinstance(operation.primitive, Reduction)
-    return working(operation.primitive.accumulator(operation.dtype))
+    return compute_dtype(operation.primitive.accumulator(operation.dtype))
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Reducing:
     With several parts, each stores its own totals, unrounded, `results` elements after those of the part before.
     """
 
-    formula: Formula
+    formula: Epilogue
     along_rows: bool
     """Each row gives a result. Otherwise each column does, and a thread has a vector of them."""
     team: int
@@ -84,12 +84,12 @@ class Reducing:
         wanted = result < given.results
         result = k.counter(wanted.select(result, 0))
         start, stop = (part * self.team + member) * term_lanes, wanted.select(given.terms, 0)
-        totals: dict[int, Value] = {}
+        totals: dict[int, Register] = {}
 
-        def position(term: Value) -> tuple[Value, Value]:
+        def position(term: Register) -> tuple[Register, Register]:
             return (result, term) if self.along_rows else (term, result)
 
-        def terms() -> Iterator[tuple[tuple[Value, Value], dict[int, Value]]]:
+        def terms() -> Iterator[tuple[tuple[Register, Register], dict[int, Register]]]:
             with k.loop(start, stop, given.parts * (self.team * term_lanes)) as term:
                 at = position(k.counter(term))
                 yield at, formula.evaluate(formula.read(k, given, *at) | totals)
@@ -117,10 +117,10 @@ class Reducing:
             sinks = Given(stores=[base + part * given.results for base in given.stores])
             formula.write(sinks, totals, *position(k.index(0)), result_lanes)
 
-    def _identity(self, k: Threads, operation: Any) -> Value:
+    def _identity(self, k: Threads, operation: Any) -> Register:
         return k.constant(operation.primitive.identity(operation.dtype), accumulator(operation), self.formula.lanes)
 
-    def _total(self, k: Threads, operation: Operation, own: Value) -> Value:
+    def _total(self, k: Threads, operation: Operation, own: Register) -> Register:
         combine = operation.primitive.formula
         if self.along_rows:
             total = k.combine(reduce(combine, own.split()), combine, self.team)
@@ -128,6 +128,6 @@ class Reducing:
             total = k.combine(own, combine, self.team, THREADS // self.team)
         return total if self.parted else total.astype(operation.dtype)
 
-    def _constant_along_row(self, given: Given, row: Value) -> dict[int, Value]:
+    def _constant_along_row(self, given: Given, row: Register) -> dict[int, Register]:
         loads = enumerate(zip(given.loads, self.formula.loads, strict=True))
         return {i: at.load(base, at.rows.offset(row), 1) for i, (base, at) in loads if not any(at.columns.strides)}

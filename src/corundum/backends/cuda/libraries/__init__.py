@@ -7,15 +7,15 @@ from collections.abc import Sequence
 
 from corundum.backends.cuda.libraries import convolutions, matmul
 from corundum.backends.cuda.runtime.launch import Steps
-from corundum.compiler.plan import Layouts, Place
+from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.primitive import Primitive
-from corundum.ir.spec import Form
+from corundum.ir.spec import StridedSpec
 from corundum.primitives.linalg.matmul import MatMul
 
 __all__ = ["layouts", "lower"]
 
 
-def layouts(primitive: Primitive, inputs: Sequence[Form]) -> Layouts | None:
+def layouts(primitive: Primitive, inputs: Sequence[StridedSpec]) -> LayoutConstraints | None:
     """None if no library computes this."""
     if isinstance(primitive, MatMul):
         return matmul.layouts(primitive, *inputs)
@@ -24,7 +24,7 @@ def layouts(primitive: Primitive, inputs: Sequence[Form]) -> Layouts | None:
     return None
 
 
-def lower(steps: Steps, primitive: Primitive, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
+def lower(steps: Steps, primitive: Primitive, inputs: Sequence[BufferView], outputs: Sequence[BufferView]) -> None:
     if isinstance(primitive, MatMul):
         matmul.lower(steps, primitive, *inputs, *outputs)
     else:

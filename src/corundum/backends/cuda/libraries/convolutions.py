@@ -4,9 +4,9 @@ from typing import TypeAlias
 
 from corundum.backends.cuda.libraries import cudnn
 from corundum.backends.cuda.runtime.launch import Steps
-from corundum.compiler.plan import Layouts, Place
+from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import DType
-from corundum.ir.spec import Form, channels_last, dense_strides
+from corundum.ir.spec import StridedSpec, channels_last, dense_strides
 from corundum.primitives.nn.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution
 from corundum.primitives.nn.window import Window
 
@@ -19,20 +19,20 @@ _OPERATIONS = {
 }
 
 
-def layouts(first: Form, second: Form) -> Layouts:
+def layouts(first: StridedSpec, second: StridedSpec) -> LayoutConstraints:
     order = channels_last(first.spec.ndim)
     # A float32 weight of a narrow image is put in order by the copy that narrows it.
-    return Layouts((order, order if second.spec.dtype == first.spec.dtype else None), (order,))
+    return LayoutConstraints((order, order if second.spec.dtype == first.spec.dtype else None), (order,))
 
 
-def _operand(steps: Steps, place: Place, dtype: DType) -> Place:
+def _operand(steps: Steps, place: BufferView, dtype: DType) -> BufferView:
     order = channels_last(place.spec.ndim)
     aligned = place.offset * dtype.itemsize % cudnn.ALIGNMENT == 0
     suits = aligned and place.spec.dtype == dtype and place.strides == dense_strides(place.shape, order)
     return place if suits else steps.converted(place, dtype, order)
 
 
-def lower(steps: Steps, primitive: Pass, first: Place, second: Place, out: Place) -> None:
+def lower(steps: Steps, primitive: Pass, first: BufferView, second: BufferView, out: BufferView) -> None:
     dtype, window = out.spec.dtype, primitive.window
     operands = [_operand(steps, place, dtype) for place in (first, second)]
     shapes = tuple(place.shape for place in (*operands, out))

@@ -15,7 +15,7 @@ import numpy as np
 
 from corundum.backends.cuda.libraries.loading import load
 from corundum.backends.cuda.runtime.device import Device
-from corundum.ir.dtypes import DType, bfloat16, float16, float32, float64, working
+from corundum.ir.dtypes import DType, bfloat16, compute_dtype, float16, float32, float64
 from corundum.ir.errors import DeviceError
 
 WORKSPACE_BYTES = 32 << 20
@@ -89,7 +89,7 @@ class PreparedProduct:
         self._left = self._describe(product.b, product.depth, product.columns)
         self._right = self._describe(product.a, product.rows, product.depth)
         self._out = self._describe(product.out, product.rows, product.columns)
-        self._one, self._zero = np.ones((), working(product.dtype)), np.zeros((), working(product.dtype))
+        self._one, self._zero = np.ones((), compute_dtype(product.dtype)), np.zeros((), compute_dtype(product.dtype))
         self._choice = self._choose()
         self.workspace = int(self._choice.workspace_size)
 
@@ -111,7 +111,7 @@ class PreparedProduct:
             compute = blas.ComputeType.COMPUTE_32F_FAST_TF32
         else:
             compute = blas.ComputeType.COMPUTE_32F
-        scale = self._library.types[_TYPES[working(product.dtype)]]
+        scale = self._library.types[_TYPES[compute_dtype(product.dtype)]]
         operation = self._own(lt.matmul_desc_create(compute, scale), lt.matmul_desc_destroy)
         left, right = (blas.Operation.T if x.transposed else blas.Operation.N for x in (product.b, product.a))
         self._set("matmul_desc", operation, lt.MatmulDescAttribute, TRANSA=left, TRANSB=right)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from corundum.backends.cuda.libraries.loading import load
 from corundum.backends.cuda.runtime.device import Device
-from corundum.ir.dtypes import DType, bfloat16, float16, float32, float64, working
+from corundum.ir.dtypes import DType, bfloat16, compute_dtype, float16, float32, float64
 from corundum.ir.errors import DeviceError
 from corundum.ir.spec import Shape
 from corundum.primitives.nn.window import Window
@@ -91,7 +91,9 @@ class PreparedConvolution:
 
     def __init__(self, call: Convolve, library: _Library) -> None:
         self._call, self._cudnn, self._handle = call, library.cudnn, library.handle
-        stored, summed = (getattr(self._cudnn.data_type, _TYPES[dtype]) for dtype in (call.dtype, working(call.dtype)))
+        stored, summed = (
+            getattr(self._cudnn.data_type, _TYPES[dtype]) for dtype in (call.dtype, compute_dtype(call.dtype))
+        )
         self._graph = self._cudnn.pygraph(
             io_data_type=stored, intermediate_data_type=summed, compute_data_type=summed, handle=self._handle
         )

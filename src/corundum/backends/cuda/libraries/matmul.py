@@ -5,9 +5,9 @@ from math import gcd, prod
 from corundum.backends.cuda.libraries.cublaslt import Matrices, Product
 from corundum.backends.cuda.runtime.launch import Steps
 from corundum.backends.cuda.runtime.memory import ALIGNMENT
-from corundum.compiler.plan import Buffer, Layouts, Place
+from corundum.compiler.plan import Buffer, BufferView, LayoutConstraints
 from corundum.ir.dtypes import DType, is_floating
-from corundum.ir.spec import Form, Order, Shape, row_major
+from corundum.ir.spec import Order, Shape, StridedSpec, row_major
 from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.shape.views import BroadcastTo, Reshape, Slice, Transpose
 
@@ -29,7 +29,7 @@ def _line_stride(lines: int, stride: int, length: int, step: int) -> int | None:
     return stride if length <= stride <= LONGEST_AXIS else None
 
 
-def _matrices(place: Place) -> Matrices | None:
+def _matrices(place: BufferView) -> Matrices | None:
     """How `[count, rows, columns]` lies, if cuBLASLt can take it so."""
     (_, *lengths), (matrix_stride, *strides) = place.shape, place.strides
     rows, columns = zip(lengths, strides, strict=True)
@@ -41,56 +41,58 @@ def _matrices(place: Place) -> Matrices | None:
     return None
 
 
-def _viewed(place: Place, shape: Shape) -> Place | None:
+def _viewed(place: BufferView, shape: Shape) -> BufferView | None:
     """The place as a stack of this shape, if cuBLASLt can take that without a copy."""
-    if Reshape(shape).view(place.form) is None:
+    if Reshape(shape).view(place.strided) is None:
         return None
     stack = place.through(Reshape(shape))
     return stack if _matrices(stack) else None
 
 
-def _spread(place: Place, stack: Shape) -> Place:
+def _spread(place: BufferView, stack: Shape) -> BufferView:
     return place.through(BroadcastTo((*stack, *place.shape[-2:])))
 
 
-def _stacked(place: Place, stack: Shape) -> Place | None:
+def _stacked(place: BufferView, stack: Shape) -> BufferView | None:
     return _viewed(_spread(place, stack), (prod(stack), *place.shape[-2:]))
 
 
-def _dense_order(form: Form) -> Order:
+def _dense_order(strided: StridedSpec) -> Order:
     """A copy that leaves columns as columns reads and writes adjacent elements, and the product does not mind."""
-    return (_swapped if form.strides[-2] == 1 else row_major)(form.spec.ndim)
+    return (_swapped if strided.strides[-2] == 1 else row_major)(strided.spec.ndim)
 
 
-def layouts(primitive: MatMul, a: Form, b: Form) -> Layouts | None:
+def layouts(primitive: MatMul, a: StridedSpec, b: StridedSpec) -> LayoutConstraints | None:
     out = primitive.infer(a.spec, b.spec)
     if not is_floating(out.dtype) or max(*out.shape[-2:], a.spec.shape[-1]) > LONGEST_AXIS:
         return None
 
-    def order(form: Form) -> Order | None:
+    def order(strided: StridedSpec) -> Order | None:
         """A copy that the layout pass makes is shared, and fused with what made its source. `lower` makes the rest."""
-        plain = form.spec.dtype == out.dtype and prod(form.spec.shape[:-2]) in (1, prod(out.shape[:-2]))
-        return _dense_order(form) if plain and not _stacked(Place(Buffer(0), *form), out.shape[:-2]) else None
+        plain = strided.spec.dtype == out.dtype and prod(strided.spec.shape[:-2]) in (1, prod(out.shape[:-2]))
+        return (
+            _dense_order(strided) if plain and not _stacked(BufferView(Buffer(0), *strided), out.shape[:-2]) else None
+        )
 
-    return Layouts((order(a), order(b)), (row_major(out.ndim),))
+    return LayoutConstraints((order(a), order(b)), (row_major(out.ndim),))
 
 
-def _operand(steps: Steps, place: Place, dtype: DType, stack: Shape) -> Place:
+def _operand(steps: Steps, place: BufferView, dtype: DType, stack: Shape) -> BufferView:
     if place.spec.dtype != dtype:
-        place = steps.converted(place, dtype, _dense_order(place.form))
+        place = steps.converted(place, dtype, _dense_order(place.strided))
     stacked = _stacked(place, stack)
     if stacked is None:
         place = _spread(place, stack)
-        stacked = _stacked(steps.converted(place, dtype, _dense_order(place.form)), stack)
+        stacked = _stacked(steps.converted(place, dtype, _dense_order(place.strided)), stack)
     assert stacked is not None, "a dense stack always suits"
     return stacked
 
 
-def _part(place: Place, matrices: range) -> Place:
+def _part(place: BufferView, matrices: range) -> BufferView:
     return place.through(Slice((matrices, *map(range, place.shape[1:]))))
 
 
-def lower(steps: Steps, primitive: MatMul, a: Place, b: Place, out: Place) -> None:
+def lower(steps: Steps, primitive: MatMul, a: BufferView, b: BufferView, out: BufferView) -> None:
     if primitive.transposed:
         b = b.through(Transpose(_swapped(b.spec.ndim)))
     dtype, stack = out.spec.dtype, out.shape[:-2]

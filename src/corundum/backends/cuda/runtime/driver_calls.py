@@ -15,11 +15,11 @@ from corundum.backends.cuda.runtime.device import Device
 from corundum.backends.cuda.runtime.launch import Launch
 from corundum.backends.cuda.runtime.memory import ALIGNMENT
 from corundum.backends.cuda.runtime.modules import function_of, prepared
-from corundum.compiler.plan import Buffer, Phase, Place, Plan, Role, Step
+from corundum.compiler.plan import Buffer, BufferView, Instruction, Phase, Plan, Role
 from corundum.ir.dtypes import int64
 
 
-def is_check(step: Step) -> bool:
+def is_check(step: Instruction) -> bool:
     return step.launch is not None and step.primitive is not None
 
 
@@ -36,7 +36,7 @@ class Parameters:
         driver.call("cuLaunchKernel", function, blocks, 1, 1, THREADS, 1, 1, 0, stream, self._start + 8 * first, 0)
 
 
-class Program:
+class DriverCalls:
     """Every argument is a base plus an offset. The offsets are fixed with the plan, and `bind` gives the bases."""
 
     def __init__(self, plan: Plan, device: Device) -> None:
@@ -51,14 +51,14 @@ class Program:
         for number, step in enumerate(plan.steps):
             if isinstance(step.launch, Launch):
                 words.append((FAULT if checks and number >= checks[0] else 0, 0))
-                words += [self._locate(x) if isinstance(x, Place) else (0, x) for x in step.launch.flat()]
+                words += [self._locate(x) if isinstance(x, BufferView) else (0, x) for x in step.launch.flat()]
             else:
                 words += map(self._locate, (*step.reads, *step.writes))
             self._starts.append(len(words))
         self._bases, self._offsets = np.array(words, int64).reshape(-1, 2).T.copy()
         self._parameters, self._arena = Parameters(len(words)), 0
 
-    def _load(self, step: Step) -> Any:
+    def _load(self, step: Instruction) -> Any:
         if isinstance(step.launch, Launch):
             return function_of(self._device, step.launch.entry)
         return None if step.launch is None else prepared(self._device, step.launch)
@@ -66,7 +66,7 @@ class Program:
     def base(self, buffer: Buffer) -> tuple[int, int]:
         return base_of(self._plan, buffer)
 
-    def _locate(self, place: Place) -> tuple[int, int]:
+    def _locate(self, place: BufferView) -> tuple[int, int]:
         base, offset = self.base(place.buffer)
         return base, offset + place.offset * place.spec.dtype.itemsize
 
@@ -79,7 +79,7 @@ class Program:
         np.add(np.array(bases, int64)[self._bases], self._offsets, out=self._parameters.words)
         self._arena = bases[REGIONS[Role.ARENA]]
 
-    def address(self, place: Place, bases: Sequence[int]) -> int:
+    def address(self, place: BufferView, bases: Sequence[int]) -> int:
         base, offset = self._locate(place)
         return bases[base] + offset
 
@@ -98,10 +98,10 @@ class Program:
                 driver.call("cuEventRecordWithFlags", device.checked, device.stream, flags)
 
 
-class Graph:
+class CudaGraph:
     """A stretch of a program's kernels, with the addresses that were bound when it was captured."""
 
-    def __init__(self, program: Program, numbers: range, device: Device) -> None:
+    def __init__(self, program: DriverCalls, numbers: range, device: Device) -> None:
         # In any other mode, a finalizer that frees another library's memory meanwhile would spoil the capture.
         mode = driver.api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         driver.call("cuStreamBeginCapture", device.stream, mode)

@@ -13,18 +13,18 @@ from corundum.backends.codegen.threads import VECTOR_BYTES
 from corundum.backends.common.executable import INPUTS, BaseExecutable
 from corundum.backends.cuda.runtime import driver
 from corundum.backends.cuda.runtime.device import Device, new_event
-from corundum.backends.cuda.runtime.driver_calls import Graph, Program, is_check
+from corundum.backends.cuda.runtime.driver_calls import CudaGraph, DriverCalls, is_check
 from corundum.backends.cuda.runtime.launch import Launch
-from corundum.backends.cuda.runtime.lazy_scalar import Homebound, brought_home
+from corundum.backends.cuda.runtime.lazy_scalar import LazyHostScalar, to_host
 from corundum.backends.cuda.runtime.memory import ALIGNMENT
 from corundum.backends.cuda.runtime.staging import Staging
 from corundum.backends.cuda.runtime.storage import CudaStorage, read, write
-from corundum.compiler.passes.overlap import abandon_exchanges
-from corundum.compiler.plan import Place, Plan, Role, Step
+from corundum.compiler.passes.overlap import abandon_collectives
+from corundum.compiler.plan import BufferView, Instruction, Plan, Role
 from corundum.ir.dtypes import Array, uint8
 from corundum.ir.errors import LinAlgError
 from corundum.ir.primitive import Kind
-from corundum.ir.spec import Form, Spec
+from corundum.ir.spec import Spec, StridedSpec
 
 FEW_KERNELS = 3
 """So many are launched as quickly as a graph with its stages."""
@@ -36,15 +36,18 @@ class CudaExecutable(BaseExecutable):
         self._device = device
         self._homebound = [number for number, place in enumerate(plan.outputs) if place.spec.device == "cpu"]
         self._visitors: dict[int, tuple[int, Any]] = {
-            number: (-1, None) for number, form in enumerate(plan.inputs) if form.spec.device == "cpu"
+            number: (-1, None) for number, strided in enumerate(plan.inputs) if strided.spec.device == "cpu"
         }
         """For each input that is on the processor, the version that was last copied here, and that copy."""
         self._alignments = _alignments(plan)
-        self._graphs: list[Graph | None] = []
+        self._graphs: list[CudaGraph | None] = []
         self._captured_at: Any = None
         with device:
-            self._program = Program(plan, device)
-            self._kept, self._constants = device.allocator.allocate(plan.nbytes[Role.KEPT]), self._upload_constants()
+            self._program = DriverCalls(plan, device)
+            self._kept, self._constants = (
+                device.allocator.allocate(plan.nbytes[Role.PREPACKED]),
+                self._upload_constants(),
+            )
             self._staging = self._stage() if sum(map(len, self._repeat)) > FEW_KERNELS else None
         # A library call goes on after a failed check, so it may not write over anything that is to stay whole.
         by_libraries = {p.buffer for step in plan.steps if not isinstance(step.launch, Launch) for p in step.writes}
@@ -59,9 +62,9 @@ class CudaExecutable(BaseExecutable):
         return block
 
     def _stage(self) -> Staging:
-        inputs = {base: form for base, form in enumerate(self._plan.inputs, INPUTS) if form.spec.size}
+        inputs = {base: strided for base, strided in enumerate(self._plan.inputs, INPUTS) if strided.spec.size}
         sizes = enumerate(self._results, INPUTS + len(self._plan.inputs))
-        results = {base: Form(Spec((nbytes,), uint8), (1,)) for base, nbytes in sizes if nbytes}
+        results = {base: StridedSpec(Spec((nbytes,), uint8), (1,)) for base, nbytes in sizes if nbytes}
         watched = [base for base in self._program.repeated_bases() if base < INPUTS or base in inputs | results]
         return Staging(self._device, watched, inputs, results)
 
@@ -70,7 +73,7 @@ class CudaExecutable(BaseExecutable):
         residents = list(inputs)
         for number, (version, copy) in self._visitors.items():
             visitor = inputs[number]
-            if isinstance(visitor, Homebound) and visitor.abroad.device is self._device:
+            if isinstance(visitor, LazyHostScalar) and visitor.abroad.device is self._device:
                 copy = visitor.abroad
             elif visitor.version != version or visitor.shared:
                 copy = CudaStorage.mirroring(self._device, visitor.numpy())
@@ -109,15 +112,15 @@ class CudaExecutable(BaseExecutable):
                 if not passed or device.has_fault:
                     self._raise_fault(bases)
             except BaseException as error:  # Also an interrupt, which must not leave a failed check to stop later runs.
-                abandon_exchanges(self._plan.steps, error)  # First, as a GPU that has failed fails every call.
+                abandon_collectives(self._plan.steps, error)  # First, as a GPU that has failed fails every call.
                 device.clear_fault()
                 raise
         outputs = [
-            reused.get(output) or CudaStorage(device, blocks[result], blocks[result].address, form)
-            for output, (result, form) in enumerate(self._outputs)
+            reused.get(output) or CudaStorage(device, blocks[result], blocks[result].address, strided)
+            for output, (result, strided) in enumerate(self._outputs)
         ]
         for output in self._homebound:
-            outputs[output] = brought_home(outputs[output])
+            outputs[output] = to_host(outputs[output])
         return outputs
 
     def _is_captured(self, bases: list[int]) -> bool:
@@ -134,7 +137,9 @@ class CudaExecutable(BaseExecutable):
             self._device.collect()
             self._program.bind(staging.staged(bases))
             kernels = ((stretch, self._plan.steps[stretch.start].launch) for stretch in self._repeat)
-            self._graphs = [Graph(self._program, each, self._device) if launch else None for each, launch in kernels]
+            self._graphs = [
+                CudaGraph(self._program, each, self._device) if launch else None for each, launch in kernels
+            ]
             self._captured_at = staging.fixed(bases)
         return settled
 
@@ -163,17 +168,17 @@ class CudaExecutable(BaseExecutable):
                 return False
         return True
 
-    def _reference(self, step: Step, operands: Sequence[Place], bases: Sequence[int]) -> list[Array]:
+    def _reference(self, step: Instruction, operands: Sequence[BufferView], bases: Sequence[int]) -> list[Array]:
         assert step.primitive is not None
-        arrays = [read(self._device, self._program.address(place, bases), place.form) for place in operands]
+        arrays = [read(self._device, self._program.address(place, bases), place.strided) for place in operands]
         return step.primitive.compute(arrays, [place.spec for place in step.writes])
 
-    def _on_host(self, step: Step, bases: Sequence[int]) -> bool:
+    def _on_host(self, step: Instruction, bases: Sequence[int]) -> bool:
         self._device.synchronize()
         if self._device.has_fault:
             return False
         for place, result in zip(step.writes, self._reference(step, step.reads, bases), strict=True):
-            write(self._device, self._program.address(place, bases), place.form, result)
+            write(self._device, self._program.address(place, bases), place.strided, result)
         return True
 
     def _raise_fault(self, bases: list[int]) -> None:
@@ -198,7 +203,9 @@ class CudaExecutable(BaseExecutable):
                     driver.call("cuEventRecord", start, device.stream)
                     if step.launch:
                         self._program.enqueue(range(number, number + 1))
-                    elif step.primitive and step.primitive.kind is not Kind.EXCHANGE:  # Other ranks may not be timing.
+                    elif (
+                        step.primitive and step.primitive.kind is not Kind.COLLECTIVE
+                    ):  # Other ranks may not be timing.
                         with suppress(LinAlgError):  # Made-up matrices are singular.
                             self._on_host(step, bases)
                     driver.call("cuEventRecord", end, device.stream)

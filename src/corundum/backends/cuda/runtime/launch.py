@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from corundum.backends.codegen.threads import Threads
 from corundum.backends.cuda.runtime.device import Device
-from corundum.compiler.plan import Place
+from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import DType, Number, int64
 from corundum.ir.spec import Order
 
@@ -73,12 +73,12 @@ class Launch(NamedTuple):
         def kind(argument: Any) -> Any:
             if isinstance(argument, list):
                 return tuple(map(kind, argument))
-            return argument.spec.dtype if isinstance(argument, Place) else None
+            return argument.spec.dtype if isinstance(argument, BufferView) else None
 
         signature = tuple((name, kind(argument)) for name, argument in self.arguments.items())
         return Entry(self.kernel, signature, self.huge, 1 + len(self.companions))
 
-    def flat(self) -> Iterator[Place | int]:
+    def flat(self) -> Iterator[BufferView | int]:
         """The words that follow the fault flag."""
         first = 0
         for launch in (self, *self.companions):
@@ -110,7 +110,9 @@ class Steps(Protocol):
     device: str
     tf32: bool
 
-    def call(self, label: str, call: Call, reads: Sequence[Place], writes: Sequence[Place], flops: int = 0) -> None: ...
-    def copy(self, source: Place, destination: Place) -> None: ...
-    def fill(self, destination: Place, number: Number) -> None: ...
-    def converted(self, place: Place, dtype: DType, order: Order | None = None) -> Place: ...
+    def call(
+        self, label: str, call: Call, reads: Sequence[BufferView], writes: Sequence[BufferView], flops: int = 0
+    ) -> None: ...
+    def copy(self, source: BufferView, destination: BufferView) -> None: ...
+    def fill(self, destination: BufferView, number: Number) -> None: ...
+    def converted(self, place: BufferView, dtype: DType, order: Order | None = None) -> BufferView: ...

@@ -7,10 +7,10 @@ from typing import Any
 from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.backends.cuda.runtime.storage import CudaStorage
 
-_unfetched: weakref.WeakValueDictionary[int, "Homebound"] = weakref.WeakValueDictionary()
+_unfetched: weakref.WeakValueDictionary[int, "LazyHostScalar"] = weakref.WeakValueDictionary()
 
 
-class Homebound(CpuStorage):
+class LazyHostScalar(CpuStorage):
     """A number that is fetched only if the processor looks at it.
 
     So the state of the random numbers, which every step advances, makes no step wait for the GPU.
@@ -19,7 +19,7 @@ class Homebound(CpuStorage):
     __slots__ = ("__weakref__", "abroad")
 
     def __init__(self, abroad: CudaStorage) -> None:
-        self.abroad, self.form, self.spec, self.shared = abroad, abroad.form, abroad.spec, False
+        self.abroad, self.strided, self.spec, self.shared = abroad, abroad.strided, abroad.spec, False
         self.renew()
         _unfetched[id(self)] = self
 
@@ -38,9 +38,9 @@ class Homebound(CpuStorage):
         return False
 
 
-def brought_home(result: CudaStorage) -> CpuStorage:
+def to_host(result: CudaStorage) -> CpuStorage:
     """An array comes at once, as whoever moves one to the processor may need its room on the GPU."""
-    return CpuStorage.of(result.numpy(), result.spec) if result.spec.ndim else Homebound(result)
+    return CpuStorage.of(result.numpy(), result.spec) if result.spec.ndim else LazyHostScalar(result)
 
 
 def fetch_all() -> None:

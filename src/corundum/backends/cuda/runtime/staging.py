@@ -18,7 +18,7 @@ from corundum.backends.cuda.runtime.launch import Entry, Given
 from corundum.backends.cuda.runtime.modules import function_of
 from corundum.backends.cuda.runtime.storage import CudaStorage, extent
 from corundum.ir.dtypes import uint8, uint32
-from corundum.ir.spec import Form
+from corundum.ir.spec import StridedSpec
 
 PATIENCE = 64
 """A buffer that moves twice within so many runs gets a stage. For one that moves less often, the graph is made anew."""
@@ -56,7 +56,7 @@ class _Ferry:
         table = self._parameters.words[1:].reshape(-1, 5)
         self._moving, self._stages = table[:, 1 if inward else 2], []
         for number, (base, storage) in enumerate(stages):
-            below, nbytes = extent(storage.form)
+            below, nbytes = extent(storage.strided)
             blocks = min(ceil_divide(nbytes, 4 * THREADS * VECTOR_BYTES), _MOST_BLOCKS)
             table[number] = self._blocks, storage.address - below, storage.address - below, nbytes, blocks
             self._blocks += blocks
@@ -72,9 +72,13 @@ class Staging:
     """`watched` are the bases that a graph would have built in. `inputs` and `results` may get stages."""
 
     def __init__(
-        self, device: Device, watched: Sequence[int], inputs: Mapping[int, Form], results: Mapping[int, Form]
+        self,
+        device: Device,
+        watched: Sequence[int],
+        inputs: Mapping[int, StridedSpec],
+        results: Mapping[int, StridedSpec],
     ) -> None:
-        self._device, self._inputs, self._forms = device, inputs, {**inputs, **results}
+        self._device, self._inputs, self._strided_specs = device, inputs, {**inputs, **results}
         self._stages: list[_Stage] = []
         self._moved_in: dict[int, int] = {}
         self._runs, self._latest = 0, list[int]()
@@ -97,10 +101,12 @@ class Staging:
             return bool(latest)
         moved = [base for base in self._watched if bases[base] != latest[base]]
         since = self._runs - PATIENCE
-        restless = [base for base in moved if base in self._forms and self._moved_in.get(base, since) > since]
+        restless = [base for base in moved if base in self._strided_specs and self._moved_in.get(base, since) > since]
         self._moved_in |= dict.fromkeys(moved, self._runs)
         if restless:
-            self._stages += [_Stage(base, CudaStorage.blank(self._device, self._forms[base])) for base in restless]
+            self._stages += [
+                _Stage(base, CudaStorage.blank(self._device, self._strided_specs[base])) for base in restless
+            ]
             self._watch([base for base in self._watched if base not in restless])
         return restless == moved
 

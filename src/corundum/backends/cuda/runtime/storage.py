@@ -14,44 +14,44 @@ from corundum.backends.cuda.runtime import driver
 from corundum.backends.cuda.runtime.device import Device
 from corundum.backends.cuda.runtime.memory import ALIGNMENT
 from corundum.ir.dtypes import Array, as_dtype
-from corundum.ir.spec import Form, Spec, dense_strides, is_dense, order_of
+from corundum.ir.spec import Spec, StridedSpec, dense_strides, is_dense, order_of
 from corundum.primitives.shape.views import View
 
 _versions = count()
 
 
 @lru_cache(4096)  # A step asks for every tensor that it updates.
-def _is_dense(form: Form) -> bool:
-    return is_dense(form.spec.shape, form.strides)
+def _is_dense(strided: StridedSpec) -> bool:
+    return is_dense(strided.spec.shape, strided.strides)
 
 
-def extent(form: Form) -> tuple[int, int]:
+def extent(strided: StridedSpec) -> tuple[int, int]:
     """How many bytes lie below an array's first element, and how many there are from its lowest to its highest."""
-    (shape, dtype, _), strides = form
+    (shape, dtype, _), strides = strided
     if not all(shape):
         return 0, 0
     reaches = [(length - 1) * step * dtype.itemsize for length, step in zip(shape, strides, strict=True)]
     return -sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + dtype.itemsize
 
 
-def form_of(array: Array, device: Device) -> Form:
+def form_of(array: Array, device: Device) -> StridedSpec:
     steps = zip(array.shape, array.strides, strict=True)
     strides = tuple(step // array.itemsize if length > 1 and array.size else 0 for length, step in steps)
-    return Form(Spec(array.shape, as_dtype(array.dtype), device.label), strides)
+    return StridedSpec(Spec(array.shape, as_dtype(array.dtype), device.label), strides)
 
 
-def read(device: Device, address: int, form: Form) -> Array:
+def read(device: Device, address: int, strided: StridedSpec) -> Array:
     """A copy, with the same strides, of an array on the device. This waits for all that is queued."""
-    (shape, dtype, _), (below, nbytes) = form.spec, extent(form)
+    (shape, dtype, _), (below, nbytes) = strided.spec, extent(strided)
     with device:
         memory = device.download(address - below, nbytes)
-    return np.ndarray(shape, dtype, memory, below, [step * dtype.itemsize for step in form.strides])
+    return np.ndarray(shape, dtype, memory, below, [step * dtype.itemsize for step in strided.strides])
 
 
-def write(device: Device, address: int, form: Form, array: Array) -> None:
+def write(device: Device, address: int, strided: StridedSpec, array: Array) -> None:
     """Fill a dense array on the device."""
     with device:
-        device.upload(np.ascontiguousarray(array.transpose(order_of(form.strides)), form.spec.dtype), address)
+        device.upload(np.ascontiguousarray(array.transpose(order_of(strided.strides)), strided.spec.dtype), address)
 
 
 class _Loan:
@@ -64,33 +64,33 @@ class _Loan:
 class CudaStorage:
     """Fulfils `Storage`. Views share their `memory`, so its reference count tells who else sees it."""
 
-    __slots__ = ("address", "device", "form", "memory", "shared", "spec", "version")
+    __slots__ = ("address", "device", "memory", "shared", "spec", "strided", "version")
 
-    def __init__(self, device: Device, memory: Any, address: int, form: Form, shared: bool = False) -> None:
-        self.device, self.memory, self.address, self.form = device, memory, address, form
-        self.spec, self.shared, self.version = form.spec, shared, next(_versions)
+    def __init__(self, device: Device, memory: Any, address: int, strided: StridedSpec, shared: bool = False) -> None:
+        self.device, self.memory, self.address, self.strided = device, memory, address, strided
+        self.spec, self.shared, self.version = strided.spec, shared, next(_versions)
 
     @classmethod
-    def blank(cls, device: Device, form: Form) -> "CudaStorage":
+    def blank(cls, device: Device, strided: StridedSpec) -> "CudaStorage":
         """Its first element is aligned, whichever way its strides run."""
-        below, nbytes = extent(form)
+        below, nbytes = extent(strided)
         lead = round_up(below, ALIGNMENT)
         with device:
             block = device.allocator.allocate(lead + nbytes - below)
-        return cls(device, block, block.address + lead, form)
+        return cls(device, block, block.address + lead, strided)
 
     @classmethod
     def copy_of(cls, device: Device, array: Array) -> "CudaStorage":
         spec, moving = form_of(array, device)
-        storage = cls.blank(device, Form(spec, dense_strides(spec.shape, order_of(moving))))
-        write(device, storage.address, storage.form, array)
+        storage = cls.blank(device, StridedSpec(spec, dense_strides(spec.shape, order_of(moving))))
+        write(device, storage.address, storage.strided, array)
         return storage
 
     @classmethod
     def mirroring(cls, device: Device, array: Array) -> "CudaStorage":
         """A copy that lies as the original does, gaps and all."""
         storage = cls.blank(device, form_of(array, device))
-        below, nbytes = extent(storage.form)
+        below, nbytes = extent(storage.strided)
         if nbytes:
             memory = np.zeros(nbytes, np.uint8)
             np.ndarray(array.shape, array.dtype, memory, below, array.strides)[...] = array
@@ -101,12 +101,12 @@ class CudaStorage:
     @classmethod
     def borrowing(cls, device: Device, outline: Array) -> "CudaStorage":
         """Another library's memory. `outline` keeps it alive, and has its address, which only the GPU can read."""
-        form, address = form_of(outline, device), outline.ctypes.data
+        strided, address = form_of(outline, device), outline.ctypes.data
         if address % outline.itemsize:
-            raise BufferError(f"This {form.spec} array is unaligned, so a GPU cannot read it. Copy it first.")
+            raise BufferError(f"This {strided.spec} array is unaligned, so a GPU cannot read it. Copy it first.")
         with device:
             device.collect()
-        return cls(device, _Loan(device, outline), address, form, shared=True)
+        return cls(device, _Loan(device, outline), address, strided, shared=True)
 
     def lend(self, stream: int | None) -> Array:
         """An outline, as `borrowing` takes it, for another library, whose `stream` waits until it is filled."""
@@ -114,31 +114,31 @@ class CudaStorage:
             self.device.collect()
             if stream is not None:
                 self.device.hand_over(stream)
-        outline = array_at(self.address, self.form)
+        outline = array_at(self.address, self.strided)
         weakref.finalize(outline.base, self.device.retired.append, self.memory)
         return outline
 
     def realigned(self) -> "CudaStorage":
-        copy, (below, nbytes) = CudaStorage.blank(self.device, self.form), extent(self.form)
+        copy, (below, nbytes) = CudaStorage.blank(self.device, self.strided), extent(self.strided)
         with self.device:
             driver.call("cuMemcpyDtoDAsync", copy.address - below, self.address - below, nbytes, self.device.stream)
         return copy
 
     def through(self, primitive: View, spec: Spec) -> "CudaStorage | None":
         """The view, or None if these strides allow none."""
-        if (view := primitive.view(self.form)) is None:
+        if (view := primitive.view(self.strided)) is None:
             return None
         address = self.address + view[1] * spec.dtype.itemsize
-        return CudaStorage(self.device, self.memory, address, Form(spec, view[0]), self.shared)
+        return CudaStorage(self.device, self.memory, address, StridedSpec(spec, view[0]), self.shared)
 
     def numpy(self) -> Array:
-        array = read(self.device, self.address, self.form)
+        array = read(self.device, self.address, self.strided)
         array.flags.writeable = False
         return array
 
     def exclusive(self) -> bool:
         # The count includes the argument of getrefcount.
-        return not self.shared and getrefcount(self.memory) == 2 and _is_dense(self.form)
+        return not self.shared and getrefcount(self.memory) == 2 and _is_dense(self.strided)
 
     def renew(self) -> None:
         """Mark the contents as changed."""

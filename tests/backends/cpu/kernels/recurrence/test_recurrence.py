@@ -4,7 +4,7 @@ import pytest
 from corundum.backends.cpu import get_num_threads, set_num_threads
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.runtime import functions
-from corundum.ir.dtypes import bfloat16, float32, float64, working
+from corundum.ir.dtypes import bfloat16, compute_dtype, float32, float64
 from corundum.primitives.nn.cells import Elman, LongShortTerm, ResetAfter, ResetBefore
 from corundum.primitives.nn.recurrence import CheckLengths, Recurrence, RecurrenceGradient
 from graphs import TARGETS, assert_matches_float64, compiled, normal, on_host, planned
@@ -23,10 +23,10 @@ def case(cell, steps, batch, units, extra=None, dtype=float32, **options):
     leading, rows = (batch, steps) if options.get("batch_first") else (steps, batch), cell.gates * units
     shapes = (*leading, units), (cell.states, batch, units), (*leading, rows), (cell.states, batch, units)
     arrays = [normal(*shape, seed=seed, dtype=dtype) for seed, shape in enumerate(shapes)]
-    arrays += [normal(rows, units, dtype=working(dtype)) / units**0.5, normal(rows, dtype=working(dtype))]
+    arrays += [normal(rows, units, dtype=compute_dtype(dtype)) / units**0.5, normal(rows, dtype=compute_dtype(dtype))]
     extras = {
         "lengths": [np.arange(batch)[::-1] % (steps + 1)],
-        "scale": [normal(rows, seed=1, dtype=working(dtype)) / 2],
+        "scale": [normal(rows, seed=1, dtype=compute_dtype(dtype)) / 2],
     }
     return both, *arrays, *extras.get(extra, [])
 

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from corundum.backends.codegen.functions import decay
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.cpu.kernels.attention.scores import Head, Pass, Scores, Span
 from corundum.backends.cpu.kernels.gemm.blocks import Blocks, Matrix
-from corundum.backends.cpu.runtime.launch import Given
+from corundum.backends.cpu.runtime.launch import KernelArguments
 
 
 @dataclass(frozen=True)
 class Backward(Pass):
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         block, width, value_width, columns = self.block, self.width, self.value_width, self.tile.columns
         blocks = Blocks(k, given, self.tile)
         scores = Scores(k, given, blocks, self)
@@ -71,12 +71,12 @@ class Backward(Pass):
                     blocks.add(keys.length, value_width, of_values, head["of_value"].at(first))
                 blocks.add(queries.length, width, of_queries, head["of_query"].at(first_query))
 
-    def _task(self, given: Given, chunk: Value) -> tuple[Head, Value, Value]:
+    def _task(self, given: KernelArguments, chunk: Register) -> tuple[Head, Register, Register]:
         """A chunk's head, its first query and its first key."""
         part = chunk % given.parts
         return self.head(given, chunk // given.parts), part * self.block, (part + given.turn) % given.parts * self.block
 
-    def _wish(self, k: Kernel, given: Given, scores: Scores, head: Head, queries: Span, keys: Span) -> None:
+    def _wish(self, k: Kernel, given: KernelArguments, scores: Scores, head: Head, queries: Span, keys: Span) -> None:
         """For the next block of keys; or after the last for the next chunk, which this thread is likely to get."""
         stride, by_key = given.parts * self.block, ("key", "value", "of_key", "of_value")
         more_keys = keys.first + stride < scores.reach(queries)
@@ -90,7 +90,7 @@ class Backward(Pass):
             scores.wish(head, Span.within(first_key, self.block, given.keys), *by_key)
 
     def _differentiate(
-        self, k: Kernel, scores: Scores, first: Value, keys: Span, pulls: Matrix, statistics: dict[str, Pointer]
+        self, k: Kernel, scores: Scores, first: Register, keys: Span, pulls: Matrix, statistics: dict[str, Pointer]
     ) -> None:
         """Turn a panel's scores into weights, and `pulls` from the gradients of those into those of `query @ key.T`."""
         peak, share, drift = (copy.load(first, self.tile.columns) for copy in statistics.values())

@@ -7,15 +7,15 @@ import numpy as np
 from corundum.backends.codegen.functions import decay
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.cpu.kernels.attention.scores import Head, Pass, Scores, Span
 from corundum.backends.cpu.kernels.gemm.blocks import Blocks
-from corundum.backends.cpu.runtime.launch import Given
+from corundum.backends.cpu.runtime.launch import KernelArguments
 
 
 @dataclass(frozen=True)
 class Forward(Pass):
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         blocks = Blocks(k, given, self.tile)
         scores = Scores(k, given, blocks, self)
         values, sums = blocks.panels(self.block, self.value_width), blocks.matrix(self.block, self.value_width)
@@ -50,11 +50,11 @@ class Forward(Pass):
             share.store(row, 0, fades.load(row))
         blocks.scale(queries.length, self.value_width, sums, fades, out)
 
-    def _task(self, given: Given, chunk: Value) -> tuple[Head, Span]:
+    def _task(self, given: KernelArguments, chunk: Register) -> tuple[Head, Span]:
         first = chunk % given.pieces * given.piece
         return self.head(given, chunk // given.pieces), Span.within(first, given.piece, given.queries)
 
-    def _wish(self, k: Kernel, given: Given, scores: Scores, head: Head, queries: Span, keys: Span) -> None:
+    def _wish(self, k: Kernel, given: KernelArguments, scores: Scores, head: Head, queries: Span, keys: Span) -> None:
         """For the next block of keys; or after the last for the next chunk, which this thread is likely to get."""
         following = keys.first + self.block
         scores.blocks.wishes.clear()
@@ -68,7 +68,7 @@ class Forward(Pass):
                 scores.wish(head, Span.within(k.index(0), self.block, scores.reach(queries)), "key", "value")
 
     def _exponentiate(
-        self, k: Kernel, scores: Scores, first: Value, keys: Span, peaks: Pointer, totals: Pointer, fades: Pointer
+        self, k: Kernel, scores: Scores, first: Register, keys: Span, peaks: Pointer, totals: Pointer, fades: Pointer
     ) -> None:
         """Turn a panel's scores into powers below each query's new peak. `fades` takes the earlier ones down to it."""
         lanes, panel = self.tile.columns, scores.panel

@@ -9,12 +9,12 @@ from corundum.backends.cpu.kernels.attention.backward import Backward
 from corundum.backends.cpu.kernels.attention.forward import Forward
 from corundum.backends.cpu.kernels.attention.scores import Pass
 from corundum.backends.cpu.kernels.fusion.elementwise import copy
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.gemm.microkernel import Tile
-from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, Steps, chunks_for, cut
-from corundum.compiler.plan import Layouts, Place
-from corundum.ir.dtypes import NARROW, float32, working
-from corundum.ir.spec import Form, Order, order_of, row_major
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
+from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, InstructionList, chunks_for, cut
+from corundum.compiler.plan import BufferView, LayoutConstraints
+from corundum.ir.dtypes import HALF_PRECISION, compute_dtype, float32
+from corundum.ir.spec import Order, StridedSpec, order_of, row_major
 from corundum.primitives.nn.attention import Attending, Attention, AttentionGradient
 from corundum.primitives.shape.views import BroadcastTo
 
@@ -32,28 +32,30 @@ def _named(primitive: Attending, operands: Sequence[X]) -> dict[str, X]:
     return dict(zip(names, operands, strict=True))
 
 
-def _order_like(x: Form) -> Order:
+def _order_like(x: StridedSpec) -> Order:
     """So that the reshapes around attention, and their gradients, are views of its results as of its operands."""
     last = x.spec.ndim - 1
     return (*(axis for axis in order_of(x.strides) if axis != last), last)
 
 
-def layouts(primitive: Attending, *operands: Form) -> Layouts | None:
+def layouts(primitive: Attending, *operands: StridedSpec) -> LayoutConstraints | None:
     query, key, value = (_named(primitive, operands)[name] for name in ("query", "key", "value"))
     if max(query.spec.shape[-1], value.spec.shape[-1]) > _WIDEST:
         return None
     copies = tuple(None if x.strides[-1] in (0, 1) else row_major(x.spec.ndim) for x in operands)
     models = (query, key, value) if isinstance(primitive, AttentionGradient) else (query,) * 3
-    return Layouts(copies, tuple(map(_order_like, models)))
+    return LayoutConstraints(copies, tuple(map(_order_like, models)))
 
 
-def _prepare(steps: Steps, kind: type[Pass], primitive: Attending, places: dict[str, Place]) -> tuple[Any, Any]:
+def _prepare(
+    steps: InstructionList, kind: type[Pass], primitive: Attending, places: dict[str, BufferView]
+) -> tuple[Any, Any]:
     """The kernel, and the arguments that both passes take."""
     *stack, queries, _ = places["peak"].shape
     (keys, value_width), width = places["value"].shape[-2:], places["query"].shape[-1]
     # One tile serves all products. Its columns are a panel of queries in some, and a part of the width in the others.
-    dtype = working(places["query"].spec.dtype)
-    tile = Tile.for_columns(steps.target, dtype, width if queries > steps.target.lanes(dtype) else 1)
+    dtype = compute_dtype(places["query"].spec.dtype)
+    tile = Microkernel.for_columns(steps.target, dtype, width if queries > steps.target.lanes(dtype) else 1)
     rows = min(_BLOCK_BYTES // (max(width, value_width) * dtype.itemsize), _BLOCK_ROWS)
     steps_along = tuple((name, place.strides[-1]) for name, place in places.items())
     kernel = kind(primitive, tile, width, value_width, round_up(max(rows, 1), tile.columns), steps_along)
@@ -70,7 +72,7 @@ def _prepare(steps: Steps, kind: type[Pass], primitive: Attending, places: dict[
     return kernel, arguments
 
 
-def attend(steps: Steps, primitive: Attention, chain: Chain, *operands: Place) -> None:
+def attend(steps: InstructionList, primitive: Attention, chain: CpuFusedOps, *operands: BufferView) -> None:
     places = _named(primitive, operands) | dict(zip(("out", "peak", "share"), chain.written, strict=True))
     kernel, arguments = _prepare(steps, Forward, primitive, places)
     heads, queries = arguments["heads"], arguments["queries"]
@@ -81,10 +83,12 @@ def attend(steps: Steps, primitive: Attention, chain: Chain, *operands: Place) -
     steps.launch(chain.label, kernel, arguments, heads * pieces, chain.written, flops=chain.flops)
 
 
-def differentiate(steps: Steps, primitive: AttentionGradient, chain: Chain, *operands: Place) -> None:
+def differentiate(
+    steps: InstructionList, primitive: AttentionGradient, chain: CpuFusedOps, *operands: BufferView
+) -> None:
     # Narrow floats are summed in float32.
     totals = [
-        Place.new(out.spec.with_dtype(float32), order_of(out.strides)) if out.spec.dtype in NARROW else out
+        BufferView.new(out.spec.with_dtype(float32), order_of(out.strides)) if out.spec.dtype in HALF_PRECISION else out
         for out in chain.written
     ]
     places = _named(primitive, operands) | dict(zip(("of_query", "of_key", "of_value"), totals, strict=True))

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.value import Value, join
+from corundum.backends.codegen.value import Register, join
 from corundum.backends.common.strided_index import unravel
 from corundum.backends.cpu.kernels.gemm.blocks import Blocks, Matrix
-from corundum.backends.cpu.kernels.gemm.microkernel import Tile
-from corundum.backends.cpu.runtime.launch import Given
+from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
+from corundum.backends.cpu.runtime.launch import KernelArguments
 from corundum.ir.dtypes import bool_, int32, uint32
 from corundum.primitives.nn.attention import Attending
 
@@ -27,7 +27,7 @@ class Pass:
     """All that the code depends on. The leading axes, the sequences' lengths and their strides are arguments."""
 
     primitive: Attending
-    tile: Tile
+    tile: Microkernel
     width: int
     value_width: int
     block: int
@@ -35,7 +35,7 @@ class Pass:
     steps: tuple[tuple[str, int], ...]
     """For each operand, the distance between the elements of a row."""
 
-    def head(self, given: Given, number: Value) -> Head:
+    def head(self, given: KernelArguments, number: Register) -> Head:
         position, matrices = unravel(number, given.stack[1:])[: len(given.stack)], {}
         for name, step in self.steps:
             start, (*strides, stride) = getattr(given, name), getattr(given, f"{name}_strides")
@@ -45,16 +45,16 @@ class Pass:
 
 
 class Span(NamedTuple):
-    first: Value
-    length: Value
+    first: Register
+    length: Register
 
     @classmethod
-    def within(cls, first: Value, most: Value | int, total: Value) -> "Span":
+    def within(cls, first: Register, most: Register | int, total: Register) -> "Span":
         return cls(first, (total - first).minimum(most))
 
 
 class Scores:
-    def __init__(self, k: Kernel, given: Given, blocks: Blocks, setting: Pass) -> None:
+    def __init__(self, k: Kernel, given: KernelArguments, blocks: Blocks, setting: Pass) -> None:
         self.k, self.given, self.blocks, self.setting, self.primitive = k, given, blocks, setting, setting.primitive
         block, tile = setting.block, setting.tile
         self.columns = tile.columns
@@ -63,9 +63,9 @@ class Scores:
         self.seeds = blocks.scratch.floats(block).cast(uint32)
         self.key_rows = blocks.left(self.keys, block)
 
-    def reach(self, queries: Span) -> Value:
+    def reach(self, queries: Span) -> Register:
         """How many keys these queries can see."""
-        keys: Value = self.given.keys
+        keys: Register = self.given.keys
         return keys.minimum(queries.first + queries.length) if self.primitive.causal else keys
 
     def wish(self, head: Head, rows: Span, *names: str) -> None:
@@ -83,7 +83,7 @@ class Scores:
     def take_keys(self, head: Head, keys: Span) -> None:
         self.blocks.copy(keys.length, self.setting.width, head["key"].at(keys.first), self.keys)
 
-    def panels(self, head: Head, queries: Span, keys: Span) -> Iterator[tuple[Span, Value]]:
+    def panels(self, head: Head, queries: Span, keys: Span) -> Iterator[tuple[Span, Register]]:
         """Fill `panel` for each panel of queries. Gives their span within the block, and how many keys they see."""
         k, columns = self.k, self.columns
         with k.loop(0, queries.length, columns) as first:
@@ -99,10 +99,10 @@ class Scores:
                     self._hide_future(absolute.first - keys.first, seen)
                 yield own, seen
 
-    def _add_mask(self, mask: Matrix, queries: Value, keys: Value) -> None:
+    def _add_mask(self, mask: Matrix, queries: Register, keys: Register) -> None:
         k, dtype, columns = self.k, self.setting.tile.dtype, self.columns
 
-        def additive(x: Value) -> Value:
+        def additive(x: Register) -> Register:
             return x.select(k.constant(0, dtype), -math.inf) if x.dtype == bool_ else x.astype(dtype)
 
         with k.when(mask.stride == 0), k.loop(keys) as key:  # A mask of padding, the same for every query.
@@ -111,7 +111,7 @@ class Scores:
             self.blocks.transpose(mask, queries, keys, self.mask, additive)
             self.blocks.add(keys, columns, self.mask, self.panel)
 
-    def _hide_future(self, diagonal: Value, keys: Value) -> None:
+    def _hide_future(self, diagonal: Register, keys: Register) -> None:
         """`diagonal` is the row of the last key that the first query sees."""
         k, infinity = self.k, self.k.constant(math.inf, self.setting.tile.dtype)
         queries = join([k.constant(lane, int32) for lane in range(self.columns)])
@@ -120,7 +120,7 @@ class Scores:
             ceiling = (queries < (key - diagonal).astype(int32)).select(-math.inf, infinity)
             self.panel.store(key, 0, ceiling.minimum(self.panel.load(key, 0, self.columns)))
 
-    def dropped(self, key: Value, query: Value, *vectors: Value) -> list[Value]:
+    def dropped(self, key: Register, query: Register, *vectors: Register) -> list[Register]:
         """After dropout, at a key's position in the sequence, and from a query's position in the block on."""
         if not self.primitive.dropout:
             return list(vectors)

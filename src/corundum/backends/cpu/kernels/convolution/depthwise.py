@@ -13,17 +13,17 @@ from typing import Any
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.target import Target
-from corundum.backends.codegen.value import Index, Value
+from corundum.backends.codegen.value import Index, Register
 from corundum.backends.common.buffer_views import axes_of, ceil_divide, restride, round_up
-from corundum.backends.common.strided_index import Taps, Walk, dot, unravel
+from corundum.backends.common.strided_index import StridedIndex, Taps, dot, unravel
 from corundum.backends.cpu.kernels.fusion.elementwise import combine_parts, copy, sweep_lanes
-from corundum.backends.cpu.kernels.fusion.epilogue import Formula
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, Steps, chunks_for, cut
+from corundum.backends.cpu.kernels.fusion.epilogue import Epilogue
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, InstructionList, chunks_for, cut
 from corundum.backends.cpu.kernels.vision.pooling import pixel_axes
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Place
-from corundum.ir.dtypes import working
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView
+from corundum.ir.dtypes import compute_dtype
 from corundum.ir.spec import Shape, Spec, Strides, dense_strides
 from corundum.primitives.nn.window import Window
 from corundum.primitives.reductions import Sum
@@ -55,9 +55,9 @@ class Lines:
 
     @classmethod
     def of(
-        cls, target: Target, x: Place, window: Window, output: Shape, groups: int, transposed: bool = False
+        cls, target: Target, x: BufferView, window: Window, output: Shape, groups: int, transposed: bool = False
     ) -> "Lines | None":
-        channels, filters, lanes = x.shape[1] // groups, output[1] // groups, target.lanes(working(x.spec.dtype))
+        channels, filters, lanes = x.shape[1] // groups, output[1] // groups, target.lanes(compute_dtype(x.spec.dtype))
         if groups == 1 or max(channels, filters) > lanes:
             return None
         fields = (window.size, window.stride, window.dilation, window.before, window.after)
@@ -104,7 +104,9 @@ class Lines:
         runs = ((list(run), key) for key, run in alike)
         return [(range(run[0], run[-1] + 1), key) for run, key in runs]
 
-    def vectors(self, k: Kernel, step: Value, columns: tuple[Value, Value]) -> Iterator[tuple[Any, Value, int]]:
+    def vectors(
+        self, k: Kernel, step: Register, columns: tuple[Register, Register]
+    ) -> Iterator[tuple[Any, Register, int]]:
         """For one step along a line: its uses, and each vector of filters."""
         for run, uses in self.variants():
             with k.when((step - run.start).within(len(run))):
@@ -112,7 +114,7 @@ class Lines:
                     yield uses, column, lanes
 
     def reads(
-        self, k: Kernel, given: Given, line: Value, step: Value, column: Value, lanes: int
+        self, k: Kernel, given: KernelArguments, line: Register, step: Register, column: Register, lanes: int
     ) -> Iterator[tuple[tuple[Index, ...], Index, Any]]:
         """Each line of taps that is inside the image and each channel of a group, with a loader of its pixels."""
         start = given.x + (step * (self.advance * self.pixel_step) + column // self.filters * self.channels)
@@ -130,7 +132,7 @@ class Lines:
                 for (channel,) in k.grid([self.channels], unroll=1 if lanes == self.filters else 4):
                     yield tap, channel, partial(self._load, start + offset, channel, lanes)
 
-    def _load(self, line: Pointer, channel: Index, lanes: int, pixel: int) -> Value:
+    def _load(self, line: Pointer, channel: Index, lanes: int, pixel: int) -> Register:
         """In each lane, the given channel of that lane's group."""
         groups = lanes // self.filters
         if isinstance(channel, int) and groups > 1:
@@ -139,7 +141,7 @@ class Lines:
         values = line.load(channel + pixel * self.pixel_step, (groups - 1) * self.channels + 1)
         return values.shuffle([lane // self.filters * self.channels for lane in range(lanes)])
 
-    def partition(self, x: Place, unit: int, most_blocks: int | None = None) -> dict[str, Any]:
+    def partition(self, x: BufferView, unit: int, most_blocks: int | None = None) -> dict[str, Any]:
         count, total = x.shape[0] * prod(self.taps.positions) * self.steps, self.groups * self.filters
         work = 2 * count * self.pixels * total * self.channels * self.taps.window.taps * self.last.taps
         wanted = chunks_for(work, CHUNK_FLOPS // 6)
@@ -149,7 +151,7 @@ class Lines:
         far = int(x.spec.nbytes > _NEAR_BYTES)
         return {"steps": count, "far": far, "pieces": [piece, column_piece], "blocks": [blocks, column_blocks]}
 
-    def chunk(self, given: Given) -> tuple[Value, tuple[Value, Value], tuple[Value, Value]]:
+    def chunk(self, given: KernelArguments) -> tuple[Register, tuple[Register, Register], tuple[Register, Register]]:
         """The number of a chunk's block, its steps as counted through all lines, and its filters."""
         block, strip = unravel(given.chunk, given.blocks[1:])
         first, left = block * given.pieces[0], strip * given.pieces[1]
@@ -165,12 +167,12 @@ class Depthwise:
     lines: Lines
     weight_strides: Strides
     """Of each axis of the window, then of the channels in a group."""
-    formula: Formula
+    formula: Epilogue
     in_registers: bool
     """Whether the formula runs on the totals at once, or later on whole pixels."""
 
-    def emit(self, k: Kernel, given: Given) -> None:
-        lines, dtype = self.lines, working(given.x.dtype)
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
+        lines, dtype = self.lines, compute_dtype(given.x.dtype)
         block, steps, columns = lines.chunk(given)
         out, stride = given.scratch.cast(dtype) + -columns[0], given.pieces[1] + 16
         with k.loop(*steps) as number:
@@ -201,10 +203,10 @@ class DepthwiseGradient:
     """Each block of steps sums into its own part, `[*window, channels, filters]`."""
 
     lines: Lines
-    y_lines: Walk
+    y_lines: StridedIndex
     y_step: int
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         lines, filters = self.lines, self.lines.groups * self.lines.filters
         block, steps, columns = lines.chunk(given)
         shape = (*lines.taps.window.size, lines.last.taps, lines.channels, filters)
@@ -228,12 +230,12 @@ class DepthwiseGradient:
                         start.store(tap * strides[-2], total)
 
 
-def depthwise(steps: Steps, chain: Chain, x: Place, matrices: Place, lines: Lines) -> None:
+def depthwise(steps: InstructionList, chain: CpuFusedOps, x: BufferView, matrices: BufferView, lines: Lines) -> None:
     """`matrices` are `[groups, *window, channels, filters]`."""
     groups, *depth, filters = axes_of(matrices)
     weights = restride(matrices, *depth, groups, filters)
-    if Walk.along(weights, [-2, -1]) != Walk((), (1,)):
-        copy(steps, weights, weights := Place.new(weights.spec), "pack")
+    if StridedIndex.along(weights, [-2, -1]) != StridedIndex((), (1,)):
+        copy(steps, weights, weights := BufferView.new(weights.spec), "pack")
     lanes = sweep_lanes(steps.target)
     sizes = lines.partition(x, lanes)
     formula, arguments = chain.bind(pixel_axes(x.spec.ndim), [1], lanes, chain.shape[1], sizes["blocks"][0])
@@ -242,11 +244,11 @@ def depthwise(steps: Steps, chain: Chain, x: Place, matrices: Place, lines: Line
     steps.launch(f"depthwise {chain.label}", kernel, arguments, prod(sizes["blocks"]), chain.written, flops=chain.flops)
 
 
-def depthwise_gradient(steps: Steps, chain: Chain, x: Place, y: Place, lines: Lines) -> None:
+def depthwise_gradient(steps: InstructionList, chain: CpuFusedOps, x: BufferView, y: BufferView, lines: Lines) -> None:
     axes = pixel_axes(x.spec.ndim)
     sizes = lines.partition(x, 1, ceil_divide(y.spec.size // y.shape[1], _PART_PIXELS))
-    parts = Place.new(Spec((sizes["blocks"][0], prod(chain.shape)), working(x.spec.dtype)))
-    kernel = DepthwiseGradient(lines, Walk.along(y, axes[:-1]), y.strides[-1])
+    parts = BufferView.new(Spec((sizes["blocks"][0], prod(chain.shape)), compute_dtype(x.spec.dtype)))
+    kernel = DepthwiseGradient(lines, StridedIndex.along(y, axes[:-1]), y.strides[-1])
     arguments = {"x": x, "y": y, "parts": parts}
     label = f"depthwise {chain.label.split(' + ')[0]} in parts"
     steps.launch(label, kernel, arguments | sizes, prod(sizes["blocks"]), [parts], flops=chain.flops)

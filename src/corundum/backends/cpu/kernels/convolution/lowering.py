@@ -6,7 +6,7 @@ from math import gcd, prod
 from operator import sub
 
 from corundum.backends.common.buffer_views import axes_of, filled, restride
-from corundum.backends.common.strided_index import Taps, Walk
+from corundum.backends.common.strided_index import StridedIndex, Taps
 from corundum.backends.cpu.kernels.convolution.depthwise import Lines, depthwise, depthwise_gradient
 from corundum.backends.cpu.kernels.convolution.winograd.costs import forward_scheme
 from corundum.backends.cpu.kernels.convolution.winograd.forward import forward_problem, winograd
@@ -14,15 +14,15 @@ from corundum.backends.cpu.kernels.convolution.winograd.gradient import winograd
 from corundum.backends.cpu.kernels.convolution.winograd.transforms import SIZES
 from corundum.backends.cpu.kernels.fusion.elementwise import copy, in_working_dtype, split_axes, sweep
 from corundum.backends.cpu.kernels.fusion.epilogue import Access
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.gemm.blocked import Stack, as_rows, multiply
-from corundum.backends.cpu.kernels.gemm.microkernel import Tile
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.gemm.blocked import Batch, as_rows, multiply
+from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
 from corundum.backends.cpu.kernels.gemm.weight_gradient import sum_outer_products
-from corundum.backends.cpu.kernels.instructions import Steps
+from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.backends.cpu.kernels.vision.pooling import pixel_axes, with_adjacent_channels
-from corundum.compiler.plan import Layouts, Place
-from corundum.ir.dtypes import float32, working
-from corundum.ir.spec import Form, Shape, channels_last, filters_last
+from corundum.compiler.plan import BufferView, LayoutConstraints
+from corundum.ir.dtypes import compute_dtype, float32
+from corundum.ir.spec import Shape, StridedSpec, channels_last, filters_last
 from corundum.primitives.nn.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution, Windowed
 from corundum.primitives.nn.window import Window
 from corundum.primitives.shape.views import Slice, slice_along
@@ -33,22 +33,26 @@ _MOST_LATTICES = 16
 _MOST_TAPS = 8192  # Their table must fit a thread's scratch memory.
 
 
-def layouts(primitive: Windowed, image: Form, other: Form) -> Layouts | None:
+def layouts(primitive: Windowed, image: StridedSpec, other: StridedSpec) -> LayoutConstraints | None:
     if primitive.window.taps > _MOST_TAPS:
         return None
     ndim = image.spec.ndim
     if isinstance(primitive, ConvolutionWeightGradient):
-        return Layouts((with_adjacent_channels(image), with_adjacent_channels(other)), (filters_last(ndim),), channel=0)
-    return Layouts((with_adjacent_channels(image), None), (channels_last(ndim),), channel=1)
+        return LayoutConstraints(
+            (with_adjacent_channels(image), with_adjacent_channels(other)), (filters_last(ndim),), channel=0
+        )
+    return LayoutConstraints((with_adjacent_channels(image), None), (channels_last(ndim),), channel=1)
 
 
-def _by_group(weight: Place, groups: int) -> Place:
+def _by_group(weight: BufferView, groups: int) -> BufferView:
     """`[filters, channels, *window]` as `[groups, *window, channels, filters]`: the matrices that products take."""
     (filters, step), channels, *window = axes_of(weight)
     return restride(weight, (groups, filters // groups * step), *window, channels, (filters // groups, step))
 
 
-def convolution(steps: Steps, primitive: Convolution, chain: Chain, x: Place, weight: Place) -> None:
+def convolution(
+    steps: InstructionList, primitive: Convolution, chain: CpuFusedOps, x: BufferView, weight: BufferView
+) -> None:
     _correlate(steps, chain, x, _by_group(weight, primitive.groups), primitive.window)
 
 
@@ -57,7 +61,7 @@ def _lattice(shape: Shape, corner: Shape, steps: Shape) -> Slice:
 
 
 def transposed_convolution(
-    steps: Steps, primitive: TransposedConvolution, chain: Chain, y: Place, weight: Place
+    steps: InstructionList, primitive: TransposedConvolution, chain: CpuFusedOps, y: BufferView, weight: BufferView
 ) -> None:
     """The pixels that agree in their position modulo the stride form a plain convolution with some of the taps."""
     window = primitive.window
@@ -88,14 +92,16 @@ def transposed_convolution(
             sweep(steps, part, *split_axes(part, channels_last(len(part.shape))))
 
 
-def _joined_taps(steps: Steps, x: Place, window: Window, positions: Shape, groups: int) -> tuple[Place, Taps, bool]:
+def _joined_taps(
+    steps: InstructionList, x: BufferView, window: Window, positions: Shape, groups: int
+) -> tuple[BufferView, Taps, bool]:
     """The image and its taps. With few channels, the taps along the last axis are joined into one longer run."""
     taps = Taps.over(x, window, positions)
     if x.shape[1] > _FEW_CHANNELS or groups > 1 or window.size[-1] == 1 or window.dilation[-1] > 1:
         return x, taps, False
     if len(positions) - 1 in taps.padded or x.strides[-1] != x.shape[1]:
         before, length = window.before[-1], (positions[-1] - 1) * window.stride[-1] + window.size[-1]
-        wide = Place.new(x.spec.with_shape((*x.shape[:-1], length)), channels_last(x.spec.ndim))
+        wide = BufferView.new(x.spec.with_shape((*x.shape[:-1], length)), channels_last(x.spec.ndim))
         whole, kept = [range(n) for n in x.shape[:-1]], range(max(-before, 0), min(x.shape[-1], length - before))
         copy(steps, filled(0, x.spec.dtype), wide, "pad")
         inside = wide.through(Slice((*whole, range(kept.start + before, kept.stop + before))))
@@ -104,10 +110,10 @@ def _joined_taps(steps: Steps, x: Place, window: Window, positions: Shape, group
     return x, Taps.over(x, replace(window, size=(*window.size[:-1], 1)), positions), True
 
 
-def _suits_winograd(steps: Steps, x: Place, window: Window, groups: int) -> bool:
+def _suits_winograd(steps: InstructionList, x: BufferView, window: Window, groups: int) -> bool:
     square = len(window.size) == 2 and window.size[0] == window.size[1] and window.size[0] in SIZES
     plain = square and window.stride == window.dilation == (1, 1)
-    return steps.winograd and plain and working(x.spec.dtype) == float32 and groups <= _MOST_WINOGRAD_GROUPS
+    return steps.winograd and plain and compute_dtype(x.spec.dtype) == float32 and groups <= _MOST_WINOGRAD_GROUPS
 
 
 def _group(shape: Shape, axis: int, groups: int, group: int) -> Slice:
@@ -115,7 +121,9 @@ def _group(shape: Shape, axis: int, groups: int, group: int) -> Slice:
     return slice_along(shape, axis, range(group * size, (group + 1) * size))
 
 
-def _by_lattices(steps: Steps, chain: Chain, x: Place, matrices: Place, window: Window) -> bool:
+def _by_lattices(
+    steps: InstructionList, chain: CpuFusedOps, x: BufferView, matrices: BufferView, window: Window
+) -> bool:
     """A dilated window is a dense one on each lattice of pixels. Take it so, if Winograd's method then pays."""
     dense, dilation = replace(window, dilation=(1,) * len(window.size)), window.dilation
     if not 1 < prod(dilation) <= _MOST_LATTICES or not _suits_winograd(steps, x, dense, matrices.shape[0]):
@@ -133,7 +141,7 @@ def _by_lattices(steps: Steps, chain: Chain, x: Place, matrices: Place, window: 
     return True
 
 
-def _correlate(steps: Steps, chain: Chain, x: Place, matrices: Place, window: Window) -> None:
+def _correlate(steps: InstructionList, chain: CpuFusedOps, x: BufferView, matrices: BufferView, window: Window) -> None:
     groups, *_, channels, filters = matrices.shape
     if lines := Lines.of(steps.target, x, window, chain.shape, groups):
         depthwise(steps, chain, x, matrices, lines)
@@ -153,14 +161,16 @@ def _correlate(steps: Steps, chain: Chain, x: Place, matrices: Place, window: Wi
     ):
         return
     x, taps, joined = _joined_taps(steps, as_rows(steps, x, 1, window.taps), window, chain.shape[2:], groups)
-    tile = Tile.for_columns(steps.target, working(x.spec.dtype), filters)
+    tile = Microkernel.for_columns(steps.target, compute_dtype(x.spec.dtype), filters)
     packed = tile.pack(steps, matrices, stacked=1)
-    stack = Stack(groups, Walk((), (channels,)), Walk.along(packed, [0]), in_columns=True)
+    stack = Batch(groups, StridedIndex((), (channels,)), StridedIndex.along(packed, [0]), in_columns=True)
     length = channels * (window.size[-1] if joined else 1)
     multiply(steps, chain, pixel_axes(x.spec.ndim), 1, x, taps, length, packed, tile, stack)
 
 
-def weight_gradient(steps: Steps, primitive: ConvolutionWeightGradient, chain: Chain, x: Place, y: Place) -> None:
+def weight_gradient(
+    steps: InstructionList, primitive: ConvolutionWeightGradient, chain: CpuFusedOps, x: BufferView, y: BufferView
+) -> None:
     groups, window, pixels = primitive.groups, primitive.window, pixel_axes(x.spec.ndim)
     if lines := Lines.of(steps.target, x, window, y.shape, groups):
         depthwise_gradient(steps, chain, x, y, lines)
@@ -177,6 +187,8 @@ def weight_gradient(steps: Steps, primitive: ConvolutionWeightGradient, chain: C
     ):
         return
     x, taps, _ = _joined_taps(steps, x, window, y.shape[2:], groups)
-    stack = Stack(groups, Walk((), (x.shape[1] // groups,)), Walk((), (y.shape[1] // groups,)), in_columns=True)
-    access, depth = Access(Walk.along(y, pixels), 1), y.spec.size // y.shape[1]
+    stack = Batch(
+        groups, StridedIndex((), (x.shape[1] // groups,)), StridedIndex((), (y.shape[1] // groups,)), in_columns=True
+    )
+    access, depth = Access(StridedIndex.along(y, pixels), 1), y.spec.size // y.shape[1]
     sum_outer_products(steps, chain, [*pixels[1:], 1], 0, x, taps, y, access, depth, stack)

@@ -8,16 +8,16 @@ from typing import Protocol
 
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.target import Target
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import axes_of, ceil_divide, filled, restride
-from corundum.backends.common.strided_index import Walk, unravel
-from corundum.backends.cpu.kernels.fusion.epilogue import Formula, Seeds
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
+from corundum.backends.common.strided_index import StridedIndex, unravel
+from corundum.backends.cpu.kernels.fusion.epilogue import Epilogue, Seeds
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.fusion.transpose import transposing_copy
-from corundum.backends.cpu.kernels.instructions import Steps, chunks_for, cut
-from corundum.backends.cpu.runtime.launch import Arguments, Given
-from corundum.compiler.plan import Buffer, Place
-from corundum.ir.dtypes import float32, working
+from corundum.backends.cpu.kernels.instructions import InstructionList, chunks_for, cut
+from corundum.backends.cpu.runtime.launch import Arguments, KernelArguments
+from corundum.compiler.plan import Buffer, BufferView
+from corundum.ir.dtypes import compute_dtype, float32
 from corundum.ir.spec import Order, Spec, order_of
 from corundum.primitives.reductions import Reduction, Sum
 
@@ -28,17 +28,17 @@ _COLUMNS_AHEAD, _ELEMENTS_AHEAD = 128, 512  # The processor stops guessing at th
 class Source(Protocol):
     """The start of a chain that computes its seeds on the spot: a frozen dataclass."""
 
-    def seeds(self, k: Kernel, given: Given, row: Value) -> Seeds: ...
+    def seeds(self, k: Kernel, given: KernelArguments, row: Register) -> Seeds: ...
 
 
 @dataclass(frozen=True)
 class Sweep:
     """Rows are `outer` times `inner`, where a reduction sums over the inner ones. A chunk has a block of each."""
 
-    formula: Formula
+    formula: Epilogue
     source: Source | None
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         blocks = unravel(given.chunk, [given.inner_blocks, given.column_blocks])
         outer, inner, columns = (
             (block * piece, (block * piece + piece).minimum(length))
@@ -64,8 +64,8 @@ class Parts:
 
     reduction: Reduction
 
-    def seeds(self, k: Kernel, given: Given, row: Value) -> Seeds:
-        def combined(column: Value, lanes: int) -> list[Value]:
+    def seeds(self, k: Kernel, given: KernelArguments, row: Register) -> Seeds:
+        def combined(column: Register, lanes: int) -> list[Register]:
             first = given.partial + (row * given.lengths[2] + column)
             total = k.variable(first.load(0, lanes))
             with k.loop(1, given.parts) as part:
@@ -80,18 +80,18 @@ def sweep_lanes(target: Target) -> int:
     return 2 * target.lanes(float32)
 
 
-def split_axes(chain: Chain, order: Order) -> tuple[list[int], list[int]]:
+def split_axes(chain: CpuFusedOps, order: Order) -> tuple[list[int], list[int]]:
     """Rows and columns: the columns are as many of the innermost axes as every place can walk with one stride."""
     rows = [axis for axis in order if chain.shape[axis] > 1]
     columns: list[int] = []
-    while rows and not any(Walk.along(place, [rows[-1], *columns]).lengths for place in chain.places):
+    while rows and not any(StridedIndex.along(place, [rows[-1], *columns]).lengths for place in chain.views):
         columns.insert(0, rows.pop())
     return rows, columns
 
 
 def sweep(
-    steps: Steps,
-    chain: Chain,
+    steps: InstructionList,
+    chain: CpuFusedOps,
     rows: Sequence[int],
     columns: Sequence[int],
     source: Source | None = None,
@@ -121,24 +121,29 @@ def sweep(
     )
 
 
-def copy(steps: Steps, source: Place, destination: Place, label: str = "copy") -> None:
-    chain = Chain.storing(destination, label, source)
+def copy(steps: InstructionList, source: BufferView, destination: BufferView, label: str = "copy") -> None:
+    chain = CpuFusedOps.storing(destination, label, source)
     if destination.spec.size and not transposing_copy(steps, chain.loads[0], destination, label):
         sweep(steps, chain, *split_axes(chain, order_of(destination.strides)))
 
 
-def in_working_dtype(steps: Steps, place: Place, inner: int) -> Place:
+def in_working_dtype(steps: InstructionList, place: BufferView, inner: int) -> BufferView:
     """`place`, or if it holds narrow floats a float32 copy, which is contiguous along the axis `inner`."""
-    if working(place.spec.dtype) == place.spec.dtype:
+    if compute_dtype(place.spec.dtype) == place.spec.dtype:
         return place
     outer = [axis for axis in order_of(place.strides) if axis != inner]  # Broadcast axes could otherwise come last.
-    wide = Place.new(place.spec.with_dtype(float32), (*outer, inner))
+    wide = BufferView.new(place.spec.with_dtype(float32), (*outer, inner))
     copy(steps, place, wide, "widen")
     return wide
 
 
 def combine_parts(
-    steps: Steps, chain: Chain, rows: Sequence[int], columns: Sequence[int], partial: Place, reduction: Reduction
+    steps: InstructionList,
+    chain: CpuFusedOps,
+    rows: Sequence[int],
+    columns: Sequence[int],
+    partial: BufferView,
+    reduction: Reduction,
 ) -> None:
     """Seed a chain with the parts of a result, `[parts, elements]`, that several chunks made."""
     parts, size = partial.shape
@@ -148,13 +153,13 @@ def combine_parts(
 
 
 @contextmanager
-def reducing(steps: Steps, chain: Chain) -> Iterator[Chain]:
+def reducing(steps: InstructionList, chain: CpuFusedOps) -> Iterator[CpuFusedOps]:
     """The chain with its reductions going into running totals, which are cleared before and combined after."""
     stores, pending, first, size = [], [], len(steps), 0
     for register, place in chain.stores:
         if reduction := chain.reduction(register):
-            spec = place.spec.with_dtype(working(reduction.accumulator(place.spec.dtype)))
-            total = Place(Buffer(0), spec, place.strides)
+            spec = place.spec.with_dtype(compute_dtype(reduction.accumulator(place.spec.dtype)))
+            total = BufferView(Buffer(0), spec, place.strides)
             pending.append((reduction, total, place))
             size = prod(length for length, step in axes_of(place) if step)
         stores.append((register, total if reduction else place))
@@ -165,7 +170,9 @@ def reducing(steps: Steps, chain: Chain) -> Iterator[Chain]:
         dtype = total.spec.dtype
         partial = restride(total, (total.buffer.nbytes // (size * dtype.itemsize), size), (size, 1))
         copy(steps, filled(reduction.identity(place.spec.dtype), dtype), partial, "clear totals")
-        finishes.append((Chain.storing(restride(place, (size, 1)), f"finish {reduction.name}"), partial, reduction))
+        finishes.append(
+            (CpuFusedOps.storing(restride(place, (size, 1)), f"finish {reduction.name}"), partial, reduction)
+        )
     steps += inside
     for finish, partial, reduction in finishes:
         combine_parts(steps, finish, [], [0], partial, reduction)
@@ -173,8 +180,8 @@ def reducing(steps: Steps, chain: Chain) -> Iterator[Chain]:
 
 @contextmanager
 def in_parts(
-    steps: Steps, chain: Chain, rows: Sequence[int], column: int, parts: int
-) -> Iterator[tuple[Chain, Sequence[int], int]]:
+    steps: InstructionList, chain: CpuFusedOps, rows: Sequence[int], column: int, parts: int
+) -> Iterator[tuple[CpuFusedOps, Sequence[int], int]]:
     """The chain for the chunks of a product whose depth is cut into `parts`, with its row and column axes.
 
     If there are several parts, it only stores them, as `[parts * rows, columns]`, and the real chain runs on their sum.
@@ -182,7 +189,10 @@ def in_parts(
     if parts == 1:
         yield chain, rows, column
         return
-    partial, width = Place.new(Spec((parts, prod(chain.shape)), working(chain.seeds[0]))), chain.shape[column]
+    partial, width = (
+        BufferView.new(Spec((parts, prod(chain.shape)), compute_dtype(chain.seeds[0]))),
+        chain.shape[column],
+    )
     matrix = restride(partial, (partial.spec.size // width, width), (width, 1))
-    yield Chain.storing(matrix, chain.label.split(" + ")[0] + " in parts", flops=chain.flops), [0], 1
+    yield CpuFusedOps.storing(matrix, chain.label.split(" + ")[0] + " in parts", flops=chain.flops), [0], 1
     combine_parts(steps, replace(chain, label=f"finish {chain.label}", flops=0), rows, [column], partial, Sum(()))

@@ -7,24 +7,24 @@ from typing import Any, NamedTuple, TypeAlias
 
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Index, Value, join
+from corundum.backends.codegen.value import Index, Register, join
 from corundum.backends.common.fused_ops import Operation
-from corundum.backends.common.strided_index import Walk
-from corundum.backends.cpu.kernels.prefetch import Wishes, prefetch_lines
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.ir.dtypes import DType, working
+from corundum.backends.common.strided_index import StridedIndex
+from corundum.backends.cpu.kernels.prefetch import PrefetchQueue, prefetch_lines
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.ir.dtypes import DType, compute_dtype
 from corundum.primitives.reductions import Reduction
 
 _MOST_STREAMS = 4
 ROWS_AHEAD = 8
 """For a product's results. A line that was wished for may still be in another core's cache, which a write waits for."""
 
-Seeds: TypeAlias = Callable[[Value, int], Sequence[Value]]
+Seeds: TypeAlias = Callable[[Register, int], Sequence[Register]]
 """Gives a kernel's own results at a column, for a number of lanes."""
 
 
 class Access(NamedTuple):
-    rows: Walk
+    rows: StridedIndex
     step: int
     """From one column to the next."""
 
@@ -33,7 +33,7 @@ class Stream(NamedTuple):
     """An operand that runs through memory, as opposed to staying in the cache."""
 
     base: Pointer
-    rows: Walk
+    rows: StridedIndex
     written: bool
 
     def prefetch(self, row: Index, column: Index, elements: int) -> None:
@@ -47,20 +47,20 @@ class Total:
         assert isinstance(operation.primitive, Reduction)
         self.combine, self.dtype = (
             operation.primitive.formula,
-            working(operation.primitive.accumulator(operation.dtype)),
+            compute_dtype(operation.primitive.accumulator(operation.dtype)),
         )
         identity = operation.primitive.identity(operation.dtype)
         self.whole, self.rest = (k.variable(k.constant(identity, self.dtype, n)) for n in (lanes, 1))
         self.lanes, self.used = lanes, False
 
-    def add(self, terms: Value) -> None:
+    def add(self, terms: Register) -> None:
         terms = terms.astype(self.dtype)
         if terms.lanes == self.lanes:
             self.whole.value, self.used = self.combine(self.whole.value, terms), True
         else:
             self.rest.value = self.combine(self.rest.value, self._across(terms))
 
-    def _across(self, vector: Value) -> Any:
+    def _across(self, vector: Register) -> Any:
         half = vector.lanes // 2
         if not half:
             return vector
@@ -75,7 +75,7 @@ class Total:
 class Operands:
     """What a formula loads and stores in one row. A load that is a number, not a pointer, yields its own offset."""
 
-    def __init__(self, k: Kernel, formula: "Formula", given: Given, row: Index, first: Index = 0) -> None:
+    def __init__(self, k: Kernel, formula: "Epilogue", given: KernelArguments, row: Index, first: Index = 0) -> None:
         self.k, self.formula = k, formula
         loads = zip(given.loads, formula.loads, strict=True)
         self.sources = [base + access.rows.offset(row) + first * access.step for base, access in loads]
@@ -90,12 +90,12 @@ class Operands:
             return source.load(column * step, lanes, step)
         return source + column * step + join([self.k.index(lane * step) for lane in range(lanes)])
 
-    def load(self, column: Index, lanes: int) -> list[Value]:
+    def load(self, column: Index, lanes: int) -> list[Register]:
         return [self.fixed[i] if i in self.fixed else self._load(i, column, lanes) for i in range(len(self.sources))]
 
 
 @dataclass(frozen=True)
-class Formula:
+class Epilogue:
     """Registers are numbered through the kernel's seeds, then the loads, then the operations.
 
     Its arguments are `loads`, `stores` and `part_size`. The store of a reduction is a running total, which the row
@@ -116,7 +116,7 @@ class Formula:
         number = register - len(self.seeds) - len(self.loads)
         return self.operations[number] if number >= 0 else None
 
-    def _streams(self, given: Given) -> list[Stream]:
+    def _streams(self, given: KernelArguments) -> list[Stream]:
         """The first few. A length that is given at run time is that of a single row."""
         accesses = *self.loads, *(access for _, access in self.stores)
         return [
@@ -127,13 +127,19 @@ class Formula:
         ][:_MOST_STREAMS]
 
     def wish(
-        self, given: Given, wishes: Wishes, row: Index, count: Index, columns: tuple[Value, Value], first: Index = 0
+        self,
+        given: KernelArguments,
+        wishes: PrefetchQueue,
+        row: Index,
+        count: Index,
+        columns: tuple[Register, Register],
+        first: Index = 0,
     ) -> None:
         """Ask for the operands of `count` rows."""
         for base, walk, _ in self._streams(given):
             wishes.add_rows(base + (columns[0] + first), walk, (row, row + count), columns[1] - columns[0])
 
-    def _registers(self, results: Sequence[Value], loaded: Sequence[Value]) -> list[Value]:
+    def _registers(self, results: Sequence[Register], loaded: Sequence[Register]) -> list[Register]:
         """That of a reduction holds its terms."""
         registers = [*(seed.astype(dtype) for seed, dtype in zip(results, self.seeds, strict=True)), *loaded]
         for operation in self.operations:
@@ -142,7 +148,7 @@ class Formula:
         return registers
 
     def vectors(
-        self, k: Kernel, given: Given, row: Index, results: Sequence[tuple[Index, Value]], ahead: int = 0
+        self, k: Kernel, given: KernelArguments, row: Index, results: Sequence[tuple[Index, Register]], ahead: int = 0
     ) -> None:
         """Run a formula without reductions on a few results that are in registers, each with its column."""
         operands = Operands(k, self, given, row)
@@ -156,7 +162,7 @@ class Formula:
     def row(
         self,
         k: Kernel,
-        given: Given,
+        given: KernelArguments,
         row: Index,
         columns: tuple[Index, Index],
         seeds: Seeds | Pointer | None = None,
@@ -178,7 +184,7 @@ class Formula:
                 if not access.step:
                     along_row[number] = Total(k, operation, self.lanes)
 
-        def join_total(number: int, offset: Index, terms: Value, step: int) -> None:
+        def join_total(number: int, offset: Index, terms: Register, step: int) -> None:
             sink = operands.sinks[number]
             before = sink.load(offset, terms.lanes, step)
             sink.store(offset, totals[number].primitive.formula(before, terms.astype(before.dtype)), step)

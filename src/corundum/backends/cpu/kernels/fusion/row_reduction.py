@@ -5,12 +5,12 @@ from math import prod
 from typing import Any
 
 from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.cpu.kernels.fusion.elementwise import sweep_lanes
-from corundum.backends.cpu.kernels.fusion.epilogue import Formula, Operands, Total
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.instructions import CHUNK_ELEMENTS, Steps, chunks_for, cut
-from corundum.backends.cpu.runtime.launch import Given
+from corundum.backends.cpu.kernels.fusion.epilogue import Epilogue, Operands, Total
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.instructions import CHUNK_ELEMENTS, InstructionList, chunks_for, cut
+from corundum.backends.cpu.runtime.launch import KernelArguments
 from corundum.ir.primitive import Kind
 from corundum.ir.spec import Order
 
@@ -19,19 +19,19 @@ from corundum.ir.spec import Order
 class Rows:
     """Each pass computes again whatever it needs of the row, which costs less than keeping it."""
 
-    formula: Formula
+    formula: Epilogue
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         first = given.chunk * given.piece
         with k.loop(first, (first + given.piece).minimum(given.rows)) as row:
             self._row(k, Operands(k, self.formula, given, row), given.columns)
 
-    def _row(self, k: Kernel, operands: Operands, columns: Value) -> None:
+    def _row(self, k: Kernel, operands: Operands, columns: Register) -> None:
         formula = self.formula
         operations = dict(enumerate(formula.operations, len(formula.loads)))
         scalars = dict(operands.fixed)  # The registers that are known, and the same all along the row.
 
-        def evaluate(known: dict[int, Value]) -> dict[int, Value]:
+        def evaluate(known: dict[int, Register]) -> dict[int, Register]:
             """Everything that follows from `known` without a reduction. LLVM drops what a pass does not use."""
             for register, operation in operations.items():
                 ready = register not in known and all(argument in known for argument in operation.arguments)
@@ -68,7 +68,7 @@ class Rows:
                 sink.store(0, scalars[register])
 
 
-def along_rows(steps: Steps, chain: Chain, order: Order, axis: int) -> None:
+def along_rows(steps: InstructionList, chain: CpuFusedOps, order: Order, axis: int) -> None:
     others = [other for other in order if other != axis]
     rows, columns = prod(chain.shape) // chain.shape[axis], chain.shape[axis]
     formula, arguments = chain.bind(others, [axis], sweep_lanes(steps.target), columns if rows > 1 else None)
@@ -81,5 +81,5 @@ def along_rows(steps: Steps, chain: Chain, order: Order, axis: int) -> None:
         chunks,
         chain.written,
         flops=chain.flops,
-        pointwise=frozenset(chain.places),
+        pointwise=frozenset(chain.views),
     )

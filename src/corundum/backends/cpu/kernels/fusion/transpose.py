@@ -6,11 +6,11 @@ from math import prod
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.value import transpose
 from corundum.backends.common.buffer_views import ceil_divide
-from corundum.backends.common.strided_index import Walk, unravel
-from corundum.backends.cpu.kernels.instructions import Steps, chunks_for, cut
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Place
-from corundum.ir.dtypes import is_floating, working
+from corundum.backends.common.strided_index import StridedIndex, unravel
+from corundum.backends.cpu.kernels.instructions import InstructionList, chunks_for, cut
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView
+from corundum.ir.dtypes import compute_dtype, is_floating
 from corundum.ir.spec import order_of
 
 # A tile is long where the source is contiguous, and has few enough rows for the prefetcher to follow each.
@@ -25,11 +25,11 @@ class Transposition:
     written: int
     source_step: int
     destination_step: int
-    source_rest: Walk
-    destination_rest: Walk
+    source_rest: StridedIndex
+    destination_rest: StridedIndex
 
-    def emit(self, k: Kernel, given: Given) -> None:
-        size = k.target.lanes(working(given.source.dtype))
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
+        size = k.target.lanes(compute_dtype(given.source.dtype))
         first = given.chunk * given.piece
         with k.loop(first, (first + given.piece).minimum(given.tiles)) as tile:
             counts = [ceil_divide(self.read, _TILE_READ), ceil_divide(self.written, _TILE_WRITTEN)]
@@ -46,19 +46,19 @@ class Transposition:
                         corner.store(column * self.destination_step, values.astype(destination.dtype))
 
 
-def _contiguous_axes(place: Place, other: Place) -> list[int]:
+def _contiguous_axes(place: BufferView, other: BufferView) -> list[int]:
     """The innermost axes of `place`, as far as they are contiguous there and have one stride in `other`."""
     axes: list[int] = []
     for axis in sorted(
         (axis for axis, step in enumerate(place.strides) if step), key=lambda axis: abs(place.strides[axis])
     ):
-        if Walk.along(place, [axis, *axes]).strides != (1,) or Walk.along(other, [axis, *axes]).lengths:
+        if StridedIndex.along(place, [axis, *axes]).strides != (1,) or StridedIndex.along(other, [axis, *axes]).lengths:
             break
         axes.insert(0, axis)
     return axes
 
 
-def transposing_copy(steps: Steps, source: Place, destination: Place, label: str) -> bool:
+def transposing_copy(steps: InstructionList, source: BufferView, destination: BufferView, label: str) -> bool:
     """Add the copy and return True, if it is of this kind."""
     read, written = _contiguous_axes(source, destination), _contiguous_axes(destination, source)
     if not read or not written or set(read) & set(written) or not is_floating(source.spec.dtype):
@@ -66,7 +66,9 @@ def transposing_copy(steps: Steps, source: Place, destination: Place, label: str
     rest = [axis for axis in order_of(source.strides) if axis not in (*read, *written)]
     width, height, others = (prod(source.shape[axis] for axis in axes) for axes in (read, written, rest))
     steps_across = source.strides[written[-1]], destination.strides[read[-1]]
-    kernel = Transposition(width, height, *steps_across, Walk.along(source, rest), Walk.along(destination, rest))
+    kernel = Transposition(
+        width, height, *steps_across, StridedIndex.along(source, rest), StridedIndex.along(destination, rest)
+    )
     tiles = others * ceil_divide(width, _TILE_READ) * ceil_divide(height, _TILE_WRITTEN)
     piece, chunks = cut(tiles, chunks_for(source.spec.size))
     arguments = {"source": source, "destination": destination, "piece": piece, "tiles": tiles}

@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide, filled, round_up
-from corundum.backends.common.strided_index import Taps, Walk, dot, unravel
+from corundum.backends.common.strided_index import StridedIndex, Taps, dot, unravel
 from corundum.backends.cpu.kernels.fusion.elementwise import in_parts, in_working_dtype, sweep_lanes
-from corundum.backends.cpu.kernels.fusion.epilogue import ROWS_AHEAD, Formula
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
+from corundum.backends.cpu.kernels.fusion.epilogue import ROWS_AHEAD, Epilogue
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.gemm.blocks import Blocks
 from corundum.backends.cpu.kernels.gemm.fused_packing import Unpacked
-from corundum.backends.cpu.kernels.gemm.microkernel import TABLE_ROWS, Block, Tile, multiply_block
+from corundum.backends.cpu.kernels.gemm.microkernel import TABLE_ROWS, Microkernel, MicrokernelArguments, multiply_block
 from corundum.backends.cpu.kernels.gemm.partition import Segments, partition
 from corundum.backends.cpu.kernels.gemm.small_k import multiply_shallow
-from corundum.backends.cpu.kernels.instructions import Steps
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Place
+from corundum.backends.cpu.kernels.instructions import InstructionList
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView
 from corundum.ir.spec import dense_strides
 
 _PANEL_BYTES = 24 << 10  # Of one segment of a panel, which stays in the first cache while the rows pass.
@@ -32,32 +32,32 @@ _OWN_ROWS = 4
 _BLOCK_ROWS, _BLOCK_COLUMNS = 64, 192
 
 
-class Stack(NamedTuple):
+class Batch(NamedTuple):
     """Independent products. A stack's matrices follow each other in the rows, a convolution's groups in the columns."""
 
     size: int = 1
-    a: Walk = Walk((), (0,))
-    b: Walk = Walk((), (0,))
+    a: StridedIndex = StridedIndex((), (0,))
+    b: StridedIndex = StridedIndex((), (0,))
     in_columns: bool = False
 
     def shape_of_each(self, rows: int, columns: int) -> tuple[int, int]:
         return (rows, columns // self.size) if self.in_columns else (rows // self.size, columns)
 
-    def origin(self, number: Value, rows: Any, columns: int) -> tuple[Any, Any]:
+    def origin(self, number: Register, rows: Any, columns: int) -> tuple[Any, Any]:
         return (0, number * columns) if self.in_columns else (number * rows, 0)
 
 
 @dataclass(frozen=True)
-class Product:
-    tile: Tile
+class Gemm:
+    tile: Microkernel
     taps: Taps
     segments: Segments
     columns: int
-    stack: Stack
-    formula: Formula
+    stack: Batch
+    formula: Epilogue
     unpacked: Unpacked | None
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         tile, window = self.tile, self.taps.window
         member, part, outer, inner = unravel(given.chunk, [given.parts, *given.blocks])
         row_block, column_block = (
@@ -93,7 +93,9 @@ class Product:
                     with k.when((columns[1] == self.columns) & (left == 0)):
                         following = start + count, (start + 2 * count).minimum(given.rows)
                         wishes.add_rows(a, rows, following, self.segments.length)
-                self._multiply(blocks, Block(count, table, b, out, stride, 0, b), segments, columns, room)
+                self._multiply(
+                    blocks, MicrokernelArguments(count, table, b, out, stride, 0, b), segments, columns, room
+                )
                 with k.loop(count) as row:
                     sums = out + (row * stride - begin)
                     self.formula.row(
@@ -101,7 +103,12 @@ class Product:
                     )
 
     def _multiply(
-        self, blocks: Blocks, whole: Block, segments: tuple[Value, Value], columns: tuple[Value, Value], room: Pointer
+        self,
+        blocks: Blocks,
+        whole: MicrokernelArguments,
+        segments: tuple[Register, Register],
+        columns: tuple[Register, Register],
+        room: Pointer,
     ) -> None:
         """One block, by segments of the depth and by panels. An unpacked panel is packed into `room`."""
         k, given, width, length = blocks.k, blocks.given, self.tile.columns, self.segments.length
@@ -126,12 +133,14 @@ class Product:
                     panel = whole.b + (column // width * panel_size + level * width)
                     ahead = whole.b + (next_column // width * panel_size + (next_tap * length + next_shift) * width)
                 out = whole.out + (column - columns[0])
-                block = Block(
+                block = MicrokernelArguments(
                     whole.rows, table, panel, out, whole.out_stride, depth, ahead, segment - segments[0], taps, shift
                 )
                 multiply_block(k, given, blocks.wishes, block)
 
-    def _widen(self, k: Kernel, given: Given, whole: Block, shift: Value, depth: Value) -> Pointer:
+    def _widen(
+        self, k: Kernel, given: KernelArguments, whole: MicrokernelArguments, shift: Register, depth: Register
+    ) -> Pointer:
         """Copy a segment of narrow rows, which have one tap, behind the block's table. Returns the copy's table."""
         table: Pointer = whole.table + TABLE_ROWS
         stride = (ceil_divide(self.segments.length_each, 16) | 1) * 16
@@ -144,22 +153,22 @@ class Product:
         return table
 
 
-def as_rows(steps: Steps, a: Place, inner: int, taps: int = 1) -> Place:
+def as_rows(steps: InstructionList, a: BufferView, inner: int, taps: int = 1) -> BufferView:
     """`a` as `multiply` takes it. Narrow floats stay if the kernel can widen them, and a copy would leave the cache."""
     return a if taps == 1 and a.spec.size > _COPIED_ELEMENTS else in_working_dtype(steps, a, inner)
 
 
 def multiply(
-    steps: Steps,
-    chain: Chain,
+    steps: InstructionList,
+    chain: CpuFusedOps,
     rows: Sequence[int],
     column: int,
-    a: Place,
+    a: BufferView,
     taps: Taps,
     length: int,
-    b: Place,
-    tile: Tile,
-    stack: Stack,
+    b: BufferView,
+    tile: Microkernel,
+    stack: Batch,
     unpacked: Unpacked | None = None,
 ) -> None:
     """Seed `chain` with the rows of `a`, `length` elements at each tap, times `b`: in panels, unless `unpacked`."""
@@ -195,6 +204,6 @@ def multiply(
             "rows_outside": int(rows_outside),
             "block_rows": round_up(ceil_divide(row_piece, ceil_divide(row_piece, block_rows)), tile.rows),
         }
-        kernel = Product(tile, taps, segments, width, stack._replace(size=0), formula, unpacked)
+        kernel = Gemm(tile, taps, segments, width, stack._replace(size=0), formula, unpacked)
         chunks = stack.size * parts * row_blocks * column_blocks
         steps.launch(chain.label, kernel, arguments, chunks, chain.written, flops=chain.flops)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.target import CACHE_LINE
-from corundum.backends.codegen.value import Index, Value, transpose
+from corundum.backends.codegen.value import Index, Register, transpose
 from corundum.backends.common.buffer_views import round_up
-from corundum.backends.cpu.kernels.gemm.microkernel import Block, Tile, multiply_block
-from corundum.backends.cpu.kernels.prefetch import Wishes
+from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel, MicrokernelArguments, multiply_block
+from corundum.backends.cpu.kernels.prefetch import PrefetchQueue
 from corundum.backends.cpu.kernels.scratch import Scratch
-from corundum.backends.cpu.runtime.launch import Given
+from corundum.backends.cpu.runtime.launch import KernelArguments
 
 
 class Matrix(NamedTuple):
@@ -24,10 +24,10 @@ class Matrix(NamedTuple):
     def at(self, row: Index, column: Index = 0) -> "Matrix":
         return self._replace(start=self.start + (row * self.stride + column * self.step))
 
-    def load(self, row: Index, column: Index, lanes: int = 1) -> Value:
+    def load(self, row: Index, column: Index, lanes: int = 1) -> Register:
         return self.at(row, column).start.load(0, lanes, self.step).broadcast(lanes)
 
-    def store(self, row: Index, column: Index, values: Value) -> None:
+    def store(self, row: Index, column: Index, values: Register) -> None:
         self.at(row, column).start.store(0, values)
 
 
@@ -49,9 +49,9 @@ class Panels(NamedTuple):
 class Blocks:
     """Makes, fills and multiplies blocks. They hold the tile's dtype, whichever the operands have."""
 
-    def __init__(self, k: Kernel, given: Given, tile: Tile) -> None:
+    def __init__(self, k: Kernel, given: KernelArguments, tile: Microkernel) -> None:
         self.k, self.given, self.tile = k, given, tile
-        self.scratch, self.wishes = Scratch(given, tile.dtype), Wishes(k, given)
+        self.scratch, self.wishes = Scratch(given, tile.dtype), PrefetchQueue(k, given)
 
     def matrix(self, rows: int, width: int) -> Matrix:
         stride = round_up(width, self.tile.columns)
@@ -71,12 +71,14 @@ class Blocks:
             table.store(row, (matrix.at(0, row) if transposed else matrix.at(row)).start.address)
         return Left(table, matrix.stride if transposed else 1)
 
-    def wish(self, source: Matrix, rows: Value, width: int) -> None:
+    def wish(self, source: Matrix, rows: Register, width: int) -> None:
         """Have the next products fetch these rows: a head's lie too far apart for the processor to guess them."""
         with self.k.loop(0, width * source.step, CACHE_LINE // source.start.dtype.itemsize) as column:
             self.wishes.add_column(source.start + column, rows, source.stride)
 
-    def _each(self, rows: Index, width: int, out: Matrix, values: Callable[[Value, Value, int], Value]) -> None:
+    def _each(
+        self, rows: Index, width: int, out: Matrix, values: Callable[[Register, Register, int], Register]
+    ) -> None:
         """Store what `values` gives for a row, a column and a number of lanes."""
         with self.k.loop(rows) as row:
             for column, lanes in self.k.vectors(0, width, 2 * self.tile.lanes, width):
@@ -101,7 +103,12 @@ class Blocks:
                 self.panel(out, column).store(row, 0, source.load(row, column, lanes))
 
     def transpose(
-        self, source: Matrix, rows: Value, width: Index, out: Matrix, convert: Callable[[Value], Value] | None = None
+        self,
+        source: Matrix,
+        rows: Register,
+        width: Index,
+        out: Matrix,
+        convert: Callable[[Register], Register] | None = None,
     ) -> None:
         """Make the first rows of `source` the columns of the panel `out`. The last also fills any spare ones."""
         k, size = self.k, self.tile.lanes
@@ -113,13 +120,15 @@ class Blocks:
                     out.store(column + number, first, values)
 
     def pack_transposed(
-        self, source: Matrix, rows: Value, out: Panels, convert: Callable[[Value], Value] | None = None
+        self, source: Matrix, rows: Register, out: Panels, convert: Callable[[Register], Register] | None = None
     ) -> None:
         with self.k.loop(0, rows, self.tile.columns) as first:
             self.transpose(source.at(first), rows - first, out.depth, self.panel(out, first), convert)
 
     def product(self, a: Left, rows: Index, depth: Index, panel: Matrix, out: Matrix, accumulate: Index = 0) -> None:
-        block = Block(rows, a.table, panel.start, out.start, out.stride, depth, panel.start, accumulate, step=a.step)
+        block = MicrokernelArguments(
+            rows, a.table, panel.start, out.start, out.stride, depth, panel.start, accumulate, step=a.step
+        )
         multiply_block(self.k, self.given, self.wishes, block)
 
     def accumulate(self, a: Left, rows: Index, depth: Index, b: Panels, out: Matrix, first: Index = 0) -> None:

@@ -7,10 +7,10 @@ fetched while this one is multiplied, and a packed panel never leaves the core's
 from dataclasses import dataclass
 
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.cpu.kernels.gemm.blocks import Blocks, Matrix
 from corundum.backends.cpu.kernels.gemm.microkernel import TABLE_ROWS
-from corundum.compiler.plan import Place
+from corundum.compiler.plan import BufferView
 
 _MOST_ROWS = 2 * TABLE_ROWS  # Each block of rows packs every panel.
 _LEAST_ELEMENTS = 1 << 14
@@ -27,14 +27,16 @@ class Unpacked:
     transposed: bool
 
     @classmethod
-    def of(cls, b: Place, rows: int) -> "Unpacked | None":
+    def of(cls, b: BufferView, rows: int) -> "Unpacked | None":
         """None if `b` is better packed beforehand: many blocks of `rows` share it, or many runs."""
         down, across = b.strides[-2:]
-        if b.buffer.stable or rows > _MOST_ROWS or b.spec.size < _LEAST_ELEMENTS or 1 not in (down, across):
+        if b.buffer.frozen or rows > _MOST_ROWS or b.spec.size < _LEAST_ELEMENTS or 1 not in (down, across):
             return None
         return cls(b.shape[-1], down if across == 1 else across, across != 1)
 
-    def pack(self, blocks: Blocks, b: Pointer, level: Value, depth: Value, column: Value, panel: Pointer) -> None:
+    def pack(
+        self, blocks: Blocks, b: Pointer, level: Register, depth: Register, column: Register, panel: Pointer
+    ) -> None:
         """`depth` levels from `level` on, of the panel that starts at `column`."""
         k, source, out = blocks.k, Matrix(b, self.stride), Matrix(panel, blocks.tile.columns)
         end = (column + blocks.tile.columns).minimum(self.columns)
@@ -45,7 +47,7 @@ class Unpacked:
             with k.loop(depth) as row:
                 out.store(row, 0, source.load(level + row, first, lanes))
 
-    def wish(self, blocks: Blocks, b: Pointer, level: Value, depth: Value, column: Value) -> None:
+    def wish(self, blocks: Blocks, b: Pointer, level: Register, depth: Register, column: Register) -> None:
         source, width = Matrix(b, self.stride), (self.columns - column).minimum(blocks.tile.columns)
         if self.transposed:
             with blocks.k.loop(width) as row:

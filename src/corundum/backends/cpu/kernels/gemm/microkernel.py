@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from corundum.backends.codegen.kernel import Kernel, Variable
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.target import CACHE_LINE, Target
-from corundum.backends.codegen.value import Index, Value
+from corundum.backends.codegen.value import Index, Register
 from corundum.backends.common.buffer_views import axes_of, ceil_divide, restride, round_up
 from corundum.backends.cpu.kernels.fusion.elementwise import copy
-from corundum.backends.cpu.kernels.instructions import Steps
-from corundum.backends.cpu.kernels.prefetch import Wishes, grant, turns_to_grant
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Place
+from corundum.backends.cpu.kernels.instructions import InstructionList
+from corundum.backends.cpu.kernels.prefetch import PrefetchQueue, grant, turns_to_grant
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import DType, int64
 from corundum.ir.spec import Spec
 
@@ -32,8 +32,8 @@ _MOST_ROWS = 8  # Each has its address in a general register.
 UNROLL = 4
 
 
-class Block(NamedTuple):
-    """The arguments of `Tile`: `out (+)= a @ b`, for any number of rows and one panel of columns.
+class MicrokernelArguments(NamedTuple):
+    """The arguments of `Microkernel`: `out (+)= a @ b`, for any number of rows and one panel of columns.
 
     The depth is `taps` runs of `depth` elements. In tap `t`, row `r` of `a` starts `shift` elements after the address
     `table[t * TABLE_ROWS + r]`, and its elements lie `step` apart. `b` is a packed panel.
@@ -53,13 +53,13 @@ class Block(NamedTuple):
     step: Index = 1
 
 
-def multiply_block(k: Kernel, given: Given, wishes: Wishes, block: Block) -> None:
+def multiply_block(k: Kernel, given: KernelArguments, wishes: PrefetchQueue, block: MicrokernelArguments) -> None:
     """Call the launch's `tile`, which fetches what is wished for as it goes."""
     wishes.next.value = k.call(given.tile, *block, wishes.next.value, wishes.end.value)
 
 
 @dataclass(frozen=True)
-class Tile:
+class Microkernel:
     dtype: DType
     rows: int
     vectors: int
@@ -68,7 +68,7 @@ class Tile:
     """The independent totals to keep going. Where too few rows are left for that, they interleave over the depth."""
 
     @classmethod
-    def for_columns(cls, target: Target, dtype: DType, columns: int) -> "Tile":
+    def for_columns(cls, target: Target, dtype: DType, columns: int) -> "Microkernel":
         """The tile that fills the registers and wastes the least on a matrix of this width."""
         tiles = []
         for vectors in range(1, 5):
@@ -89,8 +89,8 @@ class Tile:
         return max(1, 10 / totals) + 0.1 * (self.rows + 2 * self.vectors) / totals + 0.03 * wide
 
     def emit(self, k: Kernel) -> None:
-        *fields, wish, last_wish = k.parameters(len(Block._fields) + 2)
-        block = Block(*fields)
+        *fields, wish, last_wish = k.parameters(len(MicrokernelArguments._fields) + 2)
+        block = MicrokernelArguments(*fields)
         rows, ahead, position = k.index(block.rows), k.variable(block.ahead), k.variable(wish)
 
         # The turns that have something to fetch. Others would only be slowed, by a tenth on a core that is shared.
@@ -117,7 +117,13 @@ class Tile:
         k.leave(position.value)
 
     def _multiply(
-        self, k: Kernel, block: Block, first: Value, height: int, fetch: Callable[[], None], fetching: Variable
+        self,
+        k: Kernel,
+        block: MicrokernelArguments,
+        first: Register,
+        height: int,
+        fetch: Callable[[], None],
+        fetching: Variable,
     ) -> None:
         cells = list(product(range(height), range(0, self.columns, self.lanes)))
         out = Pointer.at(block.out, self.dtype) + first * block.out_stride
@@ -164,7 +170,7 @@ class Tile:
             for j, vector in row.items():
                 totals[i, j].value = k.in_order(vector.multiply_add(factor, totals[i, j].value))
 
-    def pack(self, steps: Steps, b: Place, stacked: int = 0) -> Place:
+    def pack(self, steps: InstructionList, b: BufferView, stacked: int = 0) -> BufferView:
         """`b`, which is `[*stack, *depth, columns]`, as `[*stack, panels, *depth, self.columns]` in this tile's dtype.
 
         The last panel's spare columns hold anything: nothing reads what is computed from them.
@@ -172,7 +178,7 @@ class Tile:
         *outer, (columns, step) = axes_of(b)
         stack, depth = outer[:stacked], outer[stacked:]
         shape = (*b.shape[:stacked], ceil_divide(columns, self.columns), *b.shape[stacked:-1], self.columns)
-        packed = Place.new(Spec(shape, self.dtype))
+        packed = BufferView.new(Spec(shape, self.dtype))
         whole, spare = divmod(columns, self.columns)
         for first, panels, width in ((0, whole, self.columns), (whole, 1, spare)):
             source = restride(

@@ -3,9 +3,9 @@
 from itertools import product
 from typing import Any, NamedTuple
 
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide, round_up
-from corundum.backends.cpu.kernels.gemm.microkernel import TABLE_ROWS, Tile
+from corundum.backends.cpu.kernels.gemm.microkernel import TABLE_ROWS, Microkernel
 from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, chunks_for, cut
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 64)
@@ -27,7 +27,7 @@ class Partition(NamedTuple):
 
 
 def partition(
-    tile: Tile,
+    tile: Microkernel,
     groups: int,
     rows: int,
     columns: int,
@@ -85,7 +85,7 @@ class Segments(NamedTuple):
     def total(self) -> Any:
         return (self.taps_each + (self.taps - 1)) // self.taps_each * self.per_tap
 
-    def piece(self, number: Value) -> tuple[Value, Value, Value, Value]:
+    def piece(self, number: Register) -> tuple[Register, Register, Register, Register]:
         """The first tap, the count of taps, the first element in each and the count of elements."""
         tap, start = number // self.per_tap * self.taps_each, number % self.per_tap * self.length_each
         return tap, (self.taps - tap).minimum(self.taps_each), start, (self.length - start).minimum(self.length_each)

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from math import prod
 
 from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import filled
 from corundum.backends.common.strided_index import Taps, dot, unravel
-from corundum.backends.cpu.kernels.fusion.epilogue import Formula
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.gemm.microkernel import UNROLL, Tile
+from corundum.backends.cpu.kernels.fusion.epilogue import Epilogue
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.gemm.microkernel import UNROLL, Microkernel
 from corundum.backends.cpu.kernels.gemm.partition import partition
-from corundum.backends.cpu.kernels.instructions import Steps
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Place
+from corundum.backends.cpu.kernels.instructions import InstructionList
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView
 from corundum.ir.spec import dense_strides
 
 _MOST_DEPTH = 384
@@ -27,12 +27,12 @@ _LEAST_TILES = 8  # The last tile is computed whole, however few of its rows exi
 
 @dataclass(frozen=True)
 class Shallow:
-    tile: Tile
+    tile: Microkernel
     taps: Taps
     length: int
-    formula: Formula
+    formula: Epilogue
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         tile, columns = self.tile, self.formula.columns or 0
         row_block, column_block = unravel(given.chunk, [given.column_blocks])
         top, left = row_block * given.pieces[0], column_block * given.pieces[1]
@@ -48,8 +48,8 @@ class Shallow:
                         self.formula.vectors(k, given, first + i, sums, ahead=tile.rows)
 
     def _multiply(
-        self, k: Kernel, given: Given, corners: list[list[Value]], column: Value, starts: range
-    ) -> dict[tuple[int, int], Value]:
+        self, k: Kernel, given: KernelArguments, corners: list[list[Register]], column: Register, starts: range
+    ) -> dict[tuple[int, int], Register]:
         tile, size = self.tile, self.taps.window.size
         totals = {(i, j): k.variable(k.constant(0, tile.dtype, tile.lanes)) for i in range(tile.rows) for j in starts}
         whole = self.length - self.length % UNROLL
@@ -66,15 +66,15 @@ class Shallow:
 
 
 def multiply_shallow(
-    steps: Steps,
-    chain: Chain,
+    steps: InstructionList,
+    chain: CpuFusedOps,
     rows: Sequence[int],
     column: int,
-    a: Place,
+    a: BufferView,
     taps: Taps,
     length: int,
-    b: Place,
-    tile: Tile,
+    b: BufferView,
+    tile: Microkernel,
 ) -> bool:
     """Add the product and return True, if it is of this kind."""
     height, width, depth = prod(chain.shape[axis] for axis in rows), chain.shape[column], taps.window.taps * length

@@ -11,30 +11,30 @@ from typing import Any, TypeAlias
 
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide, filled
-from corundum.backends.common.strided_index import Taps, Walk, unravel
+from corundum.backends.common.strided_index import StridedIndex, Taps, unravel
 from corundum.backends.cpu.kernels.fusion.elementwise import in_parts, sweep_lanes
-from corundum.backends.cpu.kernels.fusion.epilogue import ROWS_AHEAD, Access, Formula
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.gemm.blocked import Stack
-from corundum.backends.cpu.kernels.gemm.microkernel import Block, Tile, multiply_block
+from corundum.backends.cpu.kernels.fusion.epilogue import ROWS_AHEAD, Access, Epilogue
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.gemm.blocked import Batch
+from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel, MicrokernelArguments, multiply_block
 from corundum.backends.cpu.kernels.gemm.partition import SHARED_BY, Segments, partition
-from corundum.backends.cpu.kernels.instructions import Steps, chunks_for, cut
-from corundum.backends.cpu.kernels.prefetch import Wishes
+from corundum.backends.cpu.kernels.instructions import InstructionList, chunks_for, cut
+from corundum.backends.cpu.kernels.prefetch import PrefetchQueue
 from corundum.backends.cpu.kernels.scratch import Scratch
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Place
-from corundum.ir.dtypes import int64, working
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView
+from corundum.ir.dtypes import compute_dtype, int64
 from corundum.ir.spec import Spec
 
 _DEPTH = 128
 _LARGEST = (288, 192)  # The rows and columns of a chunk, whose blocks then share the second cache.
 
-Store: TypeAlias = Callable[[Pointer, Value], None]
+Store: TypeAlias = Callable[[Pointer, Register], None]
 
 
-def _levels(given: Given, block: Value) -> tuple[Value, Value]:
+def _levels(given: KernelArguments, block: Register) -> tuple[Register, Register]:
     """The first level of a block of the depth, and their count."""
     start = block * given.block
     return start, (given.depth - start).minimum(given.block)
@@ -46,13 +46,20 @@ class Left:
 
     taps: Taps
     length: int
-    members: Walk
+    members: StridedIndex
 
-    def piece(self, given: Given, strip: Value) -> tuple[Value, Value, Value, Value]:
+    def piece(self, given: KernelArguments, strip: Register) -> tuple[Register, Register, Register, Register]:
         return Segments(self.taps.window.taps, self.length, *given.segment).piece(strip)
 
     def copy(
-        self, k: Kernel, given: Given, member: Value, strip: Value, block: Value, out: Pointer, store: Store
+        self,
+        k: Kernel,
+        given: KernelArguments,
+        member: Register,
+        strip: Register,
+        block: Register,
+        out: Pointer,
+        store: Store,
     ) -> None:
         (first_tap, taps, shift, length), (start, count) = self.piece(given, strip), _levels(given, block)
         a = given.a + self.members.offset(member)
@@ -64,7 +71,14 @@ class Left:
                 for element, lanes in k.vectors(0, length, sweep_lanes(k.target), self.length):
                     store(destination + element, source.load(element, lanes))
 
-    def wish(self, given: Given, wishes: Wishes, member: Value, strip: Value, levels: tuple[Value, Value]) -> None:
+    def wish(
+        self,
+        given: KernelArguments,
+        wishes: PrefetchQueue,
+        member: Register,
+        strip: Register,
+        levels: tuple[Register, Register],
+    ) -> None:
         if rows := self.taps.rows:  # Overlapping taps come mostly from the cache.
             _, _, shift, length = self.piece(given, strip)
             wishes.add_rows(given.a + (shift + self.members.offset(member)), rows, levels, length)
@@ -77,13 +91,20 @@ class Right:
     access: Access
     columns: int
     panel: int
-    members: Walk
+    members: StridedIndex
 
-    def piece(self, given: Given, strip: Value) -> tuple[Value, Value]:
+    def piece(self, given: KernelArguments, strip: Register) -> tuple[Register, Register]:
         return strip * given.width, (strip * given.width + given.width).minimum(self.columns)
 
     def copy(
-        self, k: Kernel, given: Given, member: Value, strip: Value, block: Value, out: Pointer, store: Store
+        self,
+        k: Kernel,
+        given: KernelArguments,
+        member: Register,
+        strip: Register,
+        block: Register,
+        out: Pointer,
+        store: Store,
     ) -> None:
         (left, right), (start, count), step = self.piece(given, strip), _levels(given, block), self.access.step
         with k.loop(count) as level:
@@ -94,7 +115,14 @@ class Right:
                 store(panel, source.load(column * step, lanes, step).broadcast(lanes))
                 destination.value = (panel + count * self.panel).address
 
-    def wish(self, given: Given, wishes: Wishes, member: Value, strip: Value, levels: tuple[Value, Value]) -> None:
+    def wish(
+        self,
+        given: KernelArguments,
+        wishes: PrefetchQueue,
+        member: Register,
+        strip: Register,
+        levels: tuple[Register, Register],
+    ) -> None:
         if self.access.step == 1:
             left, right = self.piece(given, strip)
             wishes.add_rows(given.b + (left + self.members.offset(member)), self.access.rows, levels, right - left)
@@ -106,7 +134,7 @@ class CopyAll:
 
     operand: Left | Right
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         first = given.chunk * given.piece
         with k.loop(first, (first + given.piece).minimum(given.count)) as number:
             member, block, strip = unravel(number, [given.depth_blocks, given.strips])
@@ -118,13 +146,13 @@ class CopyAll:
 class OuterProducts:
     """A chunk has a strip of each operand, and a part of the blocks of the depth."""
 
-    tile: Tile
+    tile: Microkernel
     operands: tuple[Left, Right]
     shared: tuple[bool, bool]
-    stack: Stack
-    formula: Formula
+    stack: Batch
+    formula: Epilogue
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         tile, (a, b) = self.tile, self.operands
         member, part, *strips = unravel(given.chunk, [given.parts, *given.strips])
         (first_tap, taps, shift, length), (left, right) = a.piece(given, strips[0]), b.piece(given, strips[1])
@@ -132,7 +160,7 @@ class OuterProducts:
         first_row += part * given.part_rows + first_tap * a.length + shift
         first, last = part * given.depth_blocks // given.parts, (part + 1) * given.depth_blocks // given.parts
 
-        scratch, wishes, rows = Scratch(given, tile.dtype), Wishes(k, given), taps * length
+        scratch, wishes, rows = Scratch(given, tile.dtype), PrefetchQueue(k, given), taps * length
         out, table = scratch.floats(rows * given.width), scratch.addresses(rows)
         rooms = [scratch.floats(given.block * width) for width in (given.step, given.width)]
         with k.loop(first, last) as block:
@@ -154,28 +182,45 @@ class OuterProducts:
                 table.store(row, (blocks[0] + row).address)
             with k.loop(0, right - left, tile.columns) as column:
                 panel = blocks[1] + column * count
-                work = Block(rows, table, panel, out + column, given.width, count, panel)
+                work = MicrokernelArguments(rows, table, panel, out + column, given.width, count, panel)
                 multiply_block(k, given, wishes, work._replace(accumulate=block - first, step=given.step))
         total = strips[0] if self.stack.in_columns else member * given.strips[0] + strips[0]
         with k.loop(rows) as row:
             sums = out + (row * given.width - left)
             self.formula.row(k, given, first_row + row, (left, right), sums, total, first_column, (ROWS_AHEAD, 0))
 
-    def _shared(self, given: Given, side: int, member: Value, strip: Value, block: Value) -> tuple[Pointer, Value]:
+    def _shared(
+        self, given: KernelArguments, side: int, member: Register, strip: Register, block: Register
+    ) -> tuple[Pointer, Register]:
         """Where `CopyAll` has left a block, and its size."""
         size = given.block * (given.step, given.width)[side]
         number = (member * given.strips[side] + strip) * given.depth_blocks + block
         return (given.a, given.b)[side] + number * size, size
 
     def _supply(
-        self, k: Kernel, given: Given, side: int, member: Value, strip: Value, block: Value, room: Pointer
+        self,
+        k: Kernel,
+        given: KernelArguments,
+        side: int,
+        member: Register,
+        strip: Register,
+        block: Register,
+        room: Pointer,
     ) -> Pointer:
         if self.shared[side]:
             return self._shared(given, side, member, strip, block)[0]
         self.operands[side].copy(k, given, member, strip, block, room, lambda start, value: start.store(0, value))
         return room
 
-    def _wish(self, given: Given, wishes: Wishes, side: int, member: Value, strip: Value, block: Value) -> None:
+    def _wish(
+        self,
+        given: KernelArguments,
+        wishes: PrefetchQueue,
+        side: int,
+        member: Register,
+        strip: Register,
+        block: Register,
+    ) -> None:
         if self.shared[side]:
             wishes.add(*self._shared(given, side, member, strip, block))
         else:
@@ -184,21 +229,21 @@ class OuterProducts:
 
 
 def sum_outer_products(
-    steps: Steps,
-    chain: Chain,
+    steps: InstructionList,
+    chain: CpuFusedOps,
     rows: Sequence[int],
     column: int,
-    a: Place,
+    a: BufferView,
     taps: Taps,
-    b: Place,
+    b: BufferView,
     access: Access,
     depth: int,
-    stack: Stack,
+    stack: Batch,
 ) -> None:
     """Seed `chain` with the sum over `depth` rows of `a`, each with its taps, times the same row of `b`."""
     part_rows, lanes = prod(chain.shape[axis] for axis in rows), sweep_lanes(steps.target)
     height, width = stack.shape_of_each(part_rows, chain.shape[column])
-    tile = Tile.for_columns(steps.target, working(a.spec.dtype), width)
+    tile = Microkernel.for_columns(steps.target, compute_dtype(a.spec.dtype), width)
     plan = partition(tile, stack.size, height, width, depth, depth // _DEPTH, copied=_LARGEST)
     (row_piece, _), (column_piece, column_blocks), parts = plan
     segments = Segments.of(taps.window.taps, height // taps.window.taps, row_piece, lanes)
@@ -223,7 +268,7 @@ def sum_outer_products(
     either: Sequence[Left | Right] = operands
     for name, operand, count, size, wanted in zip("ab", either, strips, (step, column_piece), shared, strict=True):
         if wanted:
-            out = Place.new(Spec((stack.size * count * blocks, block * size), tile.dtype))
+            out = BufferView.new(Spec((stack.size * count * blocks, block * size), tile.dtype))
             piece, chunks = cut(out.shape[0], chunks_for(out.spec.size))
             own = {"out": out, "count": out.shape[0], "piece": piece, "strips": count, "size": block * size}
             steps.launch("pack", CopyAll(operand), {**common, "a": 0, "b": 0, name: common[name], **own}, chunks, [out])

@@ -7,9 +7,9 @@ latter, which the round before it left, back through the weights. So there is on
 from dataclasses import dataclass
 
 from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.cpu.kernels.recurrence.loop import Loop, Share, formula
-from corundum.backends.cpu.runtime.launch import Given
+from corundum.backends.cpu.runtime.launch import KernelArguments
 from corundum.ir.dtypes import float64
 from corundum.primitives.nn.cells import Stage
 
@@ -20,10 +20,10 @@ class Backward(Loop):
     def slots(self) -> int:
         return self.cell.carried + max(len(stage.gates) for stage in self.cell.stages)
 
-    def _slot(self, stage: Stage, gate: Value | int) -> Value | int:
+    def _slot(self, stage: Stage, gate: Register | int) -> Register | int:
         return gate + (self.cell.carried - stage.gates.start)
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         share, stages = Share(k, given, self), self.cell.stages[::-1]
         with share.rounds() as round_:
             for turn, stage in enumerate(stages):
@@ -41,7 +41,7 @@ class Backward(Loop):
                             if self.epsilon is not None:
                                 self._through_norm(share, stage, round_, column, lanes)
 
-    def _wish(self, share: Share, stage: Stage, step: Value, column: Value) -> None:
+    def _wish(self, share: Share, stage: Stage, step: Register, column: Register) -> None:
         given = share.given
         if stage == self.cell.stages[-1]:
             share.wish(given.of_hidden, 1, range(1), step, column)
@@ -49,7 +49,7 @@ class Backward(Loop):
         for sequence in given.sequences:
             share.wish(sequence, self.cell.gates, stage.gates, step, column)
 
-    def _retreat(self, share: Share, stage: Stage, round_: Value, column: Value, lanes: int) -> None:
+    def _retreat(self, share: Share, stage: Stage, round_: Register, column: Register, lanes: int) -> None:
         given, cell, step = share.given, self.cell, share.step(round_)
         with share.k.loop(share.rows) as row:
             before, after = (share.carry(round_ + later, row) + column for later in range(2))
@@ -67,13 +67,13 @@ class Backward(Loop):
                 for gate, value in zip(stage.gates, values, strict=True):
                     share.at(sequence, cell.gates, step, row).store(column + gate * self.units, value)
 
-    def _through_norm(self, share: Share, stage: Stage, round_: Value, column: Value, lanes: int) -> None:
+    def _through_norm(self, share: Share, stage: Stage, round_: Register, column: Register, lanes: int) -> None:
         """Turn the gradients of a group's `y` into those of its products. The chunk has the whole batch."""
         k, given, cell, step = share.k, share.given, self.cell, share.step(round_)
         with k.loop(stage.gates.start, stage.gates.stop) as gate:
             unit, slot = gate * self.units + column, self._slot(stage, gate) * self.pitch + column
 
-            def terms(row: Value, unit: Value = unit, slot: Value = slot) -> tuple[Value, Value]:
+            def terms(row: Register, unit: Register = unit, slot: Register = slot) -> tuple[Register, Register]:
                 standard = share.at(given.record, self.notes, step, row).load(cell.notes * self.units + unit, lanes)
                 return share.carry(round_ + 1, row).load(slot, lanes), standard
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.cpu.kernels.recurrence.loop import Loop, Share, formula
-from corundum.backends.cpu.runtime.launch import Given
+from corundum.backends.cpu.runtime.launch import KernelArguments
 from corundum.ir.dtypes import float64
 from corundum.primitives.nn.cells import Stage
 
@@ -15,7 +15,7 @@ _PENDING = 16  # Rows times groups whose gates are computed together, so that th
 
 @dataclass(frozen=True)
 class Forward(Loop):
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         share, stages = Share(k, given, self), self.cell.stages
         span = (k.index(_PENDING) // share.rows).maximum(1) * self.tile.columns
         products = share.scratch.floats(span * share.rows * self.cell.gates)
@@ -24,7 +24,9 @@ class Forward(Loop):
                 with k.when(round_ % len(stages) == stage.number), k.loop(share.left, share.right, span) as left:
                     self._groups(share, stage, round_, (left, (left + span).minimum(share.right)), products)
 
-    def _groups(self, share: Share, stage: Stage, round_: Value, span: tuple[Value, Value], products: Pointer) -> None:
+    def _groups(
+        self, share: Share, stage: Stage, round_: Register, span: tuple[Register, Register], products: Pointer
+    ) -> None:
         """The products of some groups, `[groups, rows, gates, columns]`, and then their gates."""
         k, step, width, gates = share.k, share.step(round_), self.tile.columns, self.cell.gates
         with k.loop(*span, width) as column:
@@ -39,7 +41,7 @@ class Forward(Loop):
                     self._normalize(share, stage, step, column, lanes, own)
                 self._advance(share, stage, round_, column, lanes, own)
 
-    def _wish(self, share: Share, stage: Stage, step: Value, column: Value) -> None:
+    def _wish(self, share: Share, stage: Stage, step: Register, column: Register) -> None:
         share.wishes.clear()
         share.wish(share.given.projected, self.cell.gates, stage.gates, step, column)
         if stage == self.cell.stages[-1]:
@@ -47,7 +49,9 @@ class Forward(Loop):
         if self.notes:
             share.wish(share.given.record, self.notes, stage.notes, step, column)
 
-    def _normalize(self, share: Share, stage: Stage, step: Value, column: Value, lanes: int, products: Pointer) -> None:
+    def _normalize(
+        self, share: Share, stage: Stage, step: Register, column: Register, lanes: int, products: Pointer
+    ) -> None:
         """Standardise and scale a group's products where they lie. The chunk has the whole batch."""
         k, given, dtype, stride = share.k, share.given, self.tile.dtype, self.cell.gates * self.tile.columns
         with k.loop(stage.gates.start, stage.gates.stop) as gate:
@@ -69,7 +73,9 @@ class Forward(Loop):
                 if self.notes:
                     share.at(given.record, self.notes, step, row).store(self.cell.notes * self.units + unit, standard)
 
-    def _advance(self, share: Share, stage: Stage, round_: Value, column: Value, lanes: int, products: Pointer) -> None:
+    def _advance(
+        self, share: Share, stage: Stage, round_: Register, column: Register, lanes: int, products: Pointer
+    ) -> None:
         given, cell, step = share.given, self.cell, share.step(round_)
         with share.k.loop(share.rows) as row:
             projected, active = share.at(given.projected, cell.gates, step, row) + column, share.active(step, row)

@@ -14,13 +14,13 @@ from typing import Any
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.target import CACHE_LINE
-from corundum.backends.codegen.value import Index, Value
+from corundum.backends.codegen.value import Index, Register
 from corundum.backends.common.buffer_views import ceil_divide, round_up
 from corundum.backends.common.strided_index import unravel
-from corundum.backends.cpu.kernels.gemm.microkernel import Block, Tile, multiply_block
-from corundum.backends.cpu.kernels.prefetch import Wishes
+from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel, MicrokernelArguments, multiply_block
+from corundum.backends.cpu.kernels.prefetch import PrefetchQueue
 from corundum.backends.cpu.kernels.scratch import Scratch
-from corundum.backends.cpu.runtime.launch import Given
+from corundum.backends.cpu.runtime.launch import KernelArguments
 from corundum.ir.primitive import Primitive
 from corundum.primitives.nn.cells import Cell
 
@@ -37,7 +37,7 @@ class Loop:
 
     cell: Cell
     units: int
-    tile: Tile
+    tile: Microkernel
     masked: bool
     epsilon: float | None
     notes: int
@@ -68,14 +68,14 @@ class Loop:
 class Share:
     """One chunk's samples and units."""
 
-    def __init__(self, k: Kernel, given: Given, loop: Loop) -> None:
+    def __init__(self, k: Kernel, given: KernelArguments, loop: Loop) -> None:
         self.k, self.given, self.loop = k, given, loop
         (outer, inner), rows_outside = unravel(given.chunk, [given.inner_blocks]), given.rows_outside != 0
         row_block, column_block = rows_outside.select(outer, inner), rows_outside.select(inner, outer)
         self.top, self.left = row_block * given.pieces[0], column_block * given.pieces[1]
         self.rows = (given.batch - self.top).minimum(given.pieces[0])
         self.right = (self.left + given.pieces[1]).minimum(loop.units)
-        self.scratch, self.wishes = Scratch(given, loop.tile.dtype), Wishes(k, given)
+        self.scratch, self.wishes = Scratch(given, loop.tile.dtype), PrefetchQueue(k, given)
         self.table = self.scratch.addresses(self.rows)
         with k.loop(self.rows) as row:
             self.table.store(row, self.carry(k.index(0), row).address)
@@ -85,7 +85,7 @@ class Share:
         first = self.given.round * self.given.rounds_each
         return self.k.loop(first, first + self.given.rounds_each)
 
-    def widths(self, column: Value) -> Iterator[int]:
+    def widths(self, column: Register) -> Iterator[int]:
         """The caller's loop body is emitted for a whole group, and for the last one if that is narrower."""
         whole, rest = divmod(self.loop.units, self.loop.tile.columns)
         if whole:
@@ -95,22 +95,22 @@ class Share:
             with self.k.when(column == whole * self.loop.tile.columns):
                 yield rest
 
-    def step(self, round_: Value) -> Any:
+    def step(self, round_: Register) -> Any:
         return self.given.first_step + round_ // len(self.loop.cell.stages) * self.given.direction
 
-    def active(self, step: Value, row: Value) -> Any:
+    def active(self, step: Register, row: Register) -> Any:
         return step < self.given.lengths.load(self.top + row) if self.loop.masked else None
 
-    def carry(self, round_: Value, row: Index) -> Any:
+    def carry(self, round_: Register, row: Index) -> Any:
         """The carry of one of the chunk's samples, as that round finds it."""
         return self.given.carry + (round_ % 2 * self.given.batch + self.top + row) * self.loop.stride
 
-    def at(self, sequence: Pointer, parts: int, step: Value, row: Index) -> Any:
+    def at(self, sequence: Pointer, parts: int, step: Register, row: Index) -> Any:
         """One step of one of the chunk's samples, in a sequence that is `parts` times as wide as the state."""
         position = step * self.given.strides[0] + (self.top + row) * self.given.strides[1]
         return sequence + position * (parts * self.loop.units)
 
-    def wish(self, sequence: Pointer, parts: int, wanted: Sequence[int], step: Value, column: Value) -> None:
+    def wish(self, sequence: Pointer, parts: int, wanted: Sequence[int], step: Register, column: Register) -> None:
         """Have a group's piece of the `wanted` parts of a sequence fetched during its products."""
         start, stride = self.at(sequence, parts, step, 0) + column, self.given.strides[1] * (parts * self.loop.units)
         lines = range(0, self.loop.tile.columns, CACHE_LINE // sequence.dtype.itemsize)
@@ -122,7 +122,15 @@ class Share:
                     line.prefetch()
 
     def multiply(
-        self, round_: Value, slot: Index, gates: range, gate: Value, column: Value, out: Pointer, stride: int, add: bool
+        self,
+        round_: Register,
+        slot: Index,
+        gates: range,
+        gate: Register,
+        column: Register,
+        out: Pointer,
+        stride: int,
+        add: bool,
     ) -> None:
         """`out (+)= carry[slot] @ weight[gate]` for one group. The weight is `[gates, groups, units, columns]`."""
         k, given, units, width = self.k, self.given, self.loop.units, self.loop.tile.columns
@@ -141,5 +149,7 @@ class Share:
             ahead = following.unless(start + length < units, b + length * width)
             ahead = ahead.unless(once, b)
             depth = (units - start).minimum(length)
-            block = Block(self.rows, self.table, b, out, stride, depth, ahead, start + int(add), shift=shift + start)
+            block = MicrokernelArguments(
+                self.rows, self.table, b, out, stride, depth, ahead, start + int(add), shift=shift + start
+            )
             multiply_block(k, given, self.wishes, block)

@@ -7,15 +7,15 @@ from corundum.backends.codegen.target import CACHE_LINE, Target
 from corundum.backends.common.buffer_views import ceil_divide, restride, round_up
 from corundum.backends.cpu.kernels import indexing
 from corundum.backends.cpu.kernels.fusion.elementwise import copy
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.gemm.microkernel import NARROW_BYTES, Tile
-from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, CHUNKS, Steps, chunks_for, cut
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.gemm.microkernel import NARROW_BYTES, Microkernel
+from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, CHUNKS, InstructionList, chunks_for, cut
 from corundum.backends.cpu.kernels.recurrence.backward import Backward
 from corundum.backends.cpu.kernels.recurrence.forward import Forward
 from corundum.backends.cpu.kernels.recurrence.loop import Loop
-from corundum.compiler.plan import Layouts, Place
-from corundum.ir.dtypes import working
-from corundum.ir.spec import Form, Spec, row_major
+from corundum.compiler.plan import BufferView, LayoutConstraints
+from corundum.ir.dtypes import compute_dtype
+from corundum.ir.spec import Spec, StridedSpec, row_major
 from corundum.primitives.nn.recurrence import CheckLengths, Extras, Recurrence, RecurrenceGradient, Recurrent
 from corundum.primitives.shape.indexing import CheckIndices
 
@@ -32,17 +32,19 @@ _OWN_ROWS = 8  # So many hide the reading of cached weights.
 _FEWEST_ROWS, _MOST_VECTORS = 2, 4
 
 
-def check_lengths(steps: Steps, primitive: CheckLengths, chain: Chain, lengths: Place) -> None:
+def check_lengths(steps: InstructionList, primitive: CheckLengths, chain: CpuFusedOps, lengths: BufferView) -> None:
     indexing.check(steps, CheckIndices(primitive.steps + 1, labels=True), chain, lengths)
     steps[-1].primitive = primitive  # Which words the error.
 
 
-def layouts(primitive: Recurrent, *inputs: Form) -> Layouts | None:
+def layouts(primitive: Recurrent, *inputs: StridedSpec) -> LayoutConstraints | None:
     if primitive.epsilon is not None and inputs[1].spec.shape[1] > _MOST_NORMALIZED_ROWS:
         return None
     # The state and the weight are copied anyway.
-    orders = tuple(None if number in (1, 2) else row_major(form.spec.ndim) for number, form in enumerate(inputs))
-    return Layouts(orders, tuple(row_major(spec.ndim) for spec in primitive.specs([form.spec for form in inputs])))
+    orders = tuple(None if number in (1, 2) else row_major(strided.spec.ndim) for number, strided in enumerate(inputs))
+    return LayoutConstraints(
+        orders, tuple(row_major(spec.ndim) for spec in primitive.specs([strided.spec for strided in inputs]))
+    )
 
 
 class Pieces(NamedTuple):
@@ -54,12 +56,12 @@ class Pieces(NamedTuple):
     """Whether a thread's run of chunks keeps to some samples, or else to some units."""
 
 
-def _least_rows(tile: Tile) -> int:
+def _least_rows(tile: Microkernel) -> int:
     """Fewer take as long, as they wait for the weights. Wider vectors use those up sooner."""
     return max(4, tile.lanes * tile.dtype.itemsize // 8)
 
 
-def _fills_tiles(tile: Tile, batch: int) -> bool:
+def _fills_tiles(tile: Microkernel, batch: int) -> bool:
     return batch >= 2 * _ENOUGH_CHUNKS * tile.rows
 
 
@@ -92,15 +94,17 @@ def pieces(loop: Loop, steps: int, batch: int) -> Pieces:
     return Pieces(cut(batch, max(min(wanted // units[1], batch // (2 * tile.rows)), least), tile.rows), units)
 
 
-def _describe(kind: type[L], steps: Steps, primitive: Recurrent, state: Place, extras: Extras, notes: int) -> L:
-    dtype = working(state.spec.dtype)
+def _describe(
+    kind: type[L], steps: InstructionList, primitive: Recurrent, state: BufferView, extras: Extras, notes: int
+) -> L:
+    dtype = compute_dtype(state.spec.dtype)
     columns = max(2 * steps.target.lanes(dtype), CACHE_LINE // dtype.itemsize)
-    tile = replace(Tile.for_columns(steps.target, dtype, columns), chains=_CHAINS)
+    tile = replace(Microkernel.for_columns(steps.target, dtype, columns), chains=_CHAINS)
     loop = kind(primitive.cell, state.shape[2], tile, extras.lengths is not None, primitive.epsilon, notes)
     return replace(loop, tile=_widened(loop, steps.target, state.shape[1]))
 
 
-def _widened(loop: Loop, target: Target, batch: int) -> Tile:
+def _widened(loop: Loop, target: Target, batch: int) -> Microkernel:
     """Chunks of few rows leave registers for a wider tile, which keeps the multipliers busy with fewer broadcasts."""
     tile, cut_finely = loop.tile, _cuts_batch(loop, batch) and not _fills_tiles(loop.tile, batch)
     if batch > _FEWEST_ROWS and not cut_finely:
@@ -114,33 +118,33 @@ def _widened(loop: Loop, target: Target, batch: int) -> Tile:
     return replace(tile, rows=rows, vectors=vectors) if pays else tile
 
 
-def _matrices(loop: Loop, weight: Place, transposed: bool) -> Place:
+def _matrices(loop: Loop, weight: BufferView, transposed: bool) -> BufferView:
     """The weight as `[gates, depth, columns]`."""
     axes = [(loop.units, stride) for stride in weight.strides]
     return restride(weight, (loop.cell.gates, loop.units * weight.strides[0]), *axes[:: -1 if transposed else 1])
 
 
 def _run(
-    steps: Steps,
+    steps: InstructionList,
     primitive: Recurrent,
-    chain: Chain,
+    chain: CpuFusedOps,
     loop: Forward | Backward,
-    initial: Place,
-    final: Place,
+    initial: BufferView,
+    final: BufferView,
     own: dict[str, Any],
 ) -> None:
     """Copy `initial` into the carry, launch the rounds with their `own` arguments, and copy the carry into `final`."""
     sequences = [place for place in chain.written if place != final]
     (length, batch), backward = primitive.time_major(sequences[0].shape), isinstance(loop, Backward)
-    stages, carry = length * len(loop.cell.stages), Place.new(Spec((2, batch, loop.stride), loop.tile.dtype))
+    stages, carry = length * len(loop.cell.stages), BufferView.new(Spec((2, batch, loop.stride), loop.tile.dtype))
     (row_piece, row_blocks), (unit_piece, unit_blocks), rows_outside = pieces(loop, length, batch)
     rounds, descends = stages + backward, primitive.reverse != backward
 
-    def state(round_: int, number: int) -> Place:
+    def state(round_: int, number: int) -> BufferView:
         offset = round_ % 2 * batch * loop.stride + number * loop.pitch
         return restride(carry, (batch, loop.stride), (loop.units, 1), offset=offset)
 
-    def part(place: Place, number: int) -> Place:
+    def part(place: BufferView, number: int) -> BufferView:
         return restride(place, *zip(place.shape[1:], place.strides[1:], strict=True), offset=number * place.strides[0])
 
     for number in range(loop.cell.states):
@@ -166,14 +170,14 @@ def _run(
 
 
 def forward(
-    steps: Steps,
+    steps: InstructionList,
     primitive: Recurrence,
-    chain: Chain,
-    projected: Place,
-    state: Place,
-    weight: Place,
-    bias: Place,
-    *others: Place,
+    chain: CpuFusedOps,
+    projected: BufferView,
+    state: BufferView,
+    weight: BufferView,
+    bias: BufferView,
+    *others: BufferView,
 ) -> None:
     (hidden, final, *rest), extras = chain.written, primitive.extras(*others)
     record, statistics = (rest[0], rest[1:]) if primitive.records else (None, rest)
@@ -184,14 +188,14 @@ def forward(
 
 
 def backward(
-    steps: Steps,
+    steps: InstructionList,
     primitive: RecurrenceGradient,
-    chain: Chain,
-    of_hidden: Place,
-    of_final: Place,
-    weight: Place,
-    record: Place,
-    *others: Place,
+    chain: CpuFusedOps,
+    of_hidden: BufferView,
+    of_final: BufferView,
+    weight: BufferView,
+    record: BufferView,
+    *others: BufferView,
 ) -> None:
     (of_state, *sequences), extras = chain.written, primitive.extras(*others)
     loop = _describe(Backward, steps, primitive, of_final, extras, primitive.notes)

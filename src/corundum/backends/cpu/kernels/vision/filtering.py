@@ -13,17 +13,17 @@ from typing import Any, NamedTuple
 
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import axes_of, ceil_divide, restride, round_up
 from corundum.backends.common.strided_index import unravel
 from corundum.backends.cpu.kernels.fusion.elementwise import combine_parts
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, Steps, chunks_for, cut
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, InstructionList, chunks_for, cut
 from corundum.backends.cpu.kernels.vision.stencil import LONG_BYTES, SHORT_BYTES, Patch, Stencil
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Layouts, Place
-from corundum.ir.dtypes import int64, working
-from corundum.ir.spec import Form, Spec, row_major
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView, LayoutConstraints
+from corundum.ir.dtypes import compute_dtype, int64
+from corundum.ir.spec import Spec, StridedSpec, row_major
 from corundum.primitives.reductions import Sum
 from corundum.primitives.vision.filtering import Correlate, CorrelateReverse, Filtering, Pair, Spread
 
@@ -49,7 +49,7 @@ class Line(NamedTuple):
         """How many phases have elements."""
         return min(self.phases, self.length)
 
-    def phase(self, number: Value) -> "Run":
+    def phase(self, number: Register) -> "Run":
         number %= self.phases
         return Run(
             number * self.stride, self.stride * self.phases, (self.length + self.phases - 1 - number) // self.phases
@@ -78,8 +78,8 @@ class Span(NamedTuple):
 class Side(NamedTuple):
     """A tile along one axis: its phase, where in that phase it starts, and its elements of the result."""
 
-    phase: Value
-    start: Value
+    phase: Register
+    start: Register
     run: Run
 
 
@@ -93,7 +93,7 @@ class Filter:
     steps: tuple[int, ...]
     """From column to column within a phase: of the image, the weights and the result."""
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         totals, step = given.scratch.cast(self.stencil.dtype), self.steps[2]
         part, *tile = unravel(given.chunk, given.tiles)
         phases = given.result_phases[0] * given.result_phases[1]
@@ -117,7 +117,9 @@ class Filter:
                     for column, lanes in k.vectors(0, columns.length, self.stencil.lanes):
                         sink.store(column * step, source.load(column, lanes), step)
 
-    def _add(self, k: Kernel, given: Given, sides: list[Side], term: list[Value], out: Pointer, final: Value) -> None:
+    def _add(
+        self, k: Kernel, given: KernelArguments, sides: list[Side], term: list[Register], out: Pointer, final: Register
+    ) -> None:
         """`term` is a phase and a block along the rows, then the same along the columns."""
         seen, taps = [], []
         lines = (given.image_rows, given.weights_rows), (given.image_columns, given.weights_columns)
@@ -149,7 +151,7 @@ class Filter:
             areas = out, sides[0].run.stride * out.dtype.itemsize, upcoming, rows.run.stride * upcoming.dtype.itemsize
             k.call(given.stencil, *Patch(patch, factors, totals, *sizes, *areas, final.astype(int64)))
 
-    def _clear(self, k: Kernel, patch: Pointer, rows: Value, columns: Value) -> None:
+    def _clear(self, k: Kernel, patch: Pointer, rows: Register, columns: Register) -> None:
         with k.loop(rows) as row, k.loop(0, columns, self.stencil.lanes) as column:
             patch.store(row * self.stencil.pitch + column, k.constant(0, patch.dtype, self.stencil.lanes))
 
@@ -162,7 +164,7 @@ class Filter:
                 copy.store(column, _gather(line + column * step, lanes, step))
 
 
-def _gather(start: Pointer, lanes: int, step: int) -> Value:
+def _gather(start: Pointer, lanes: int, step: int) -> Register:
     if step == 1 or abs(step) > _SHUFFLED_STEP:
         return start.load(0, lanes, step)
     lowest = min(0, (lanes - 1) * step)
@@ -172,7 +174,7 @@ def _gather(start: Pointer, lanes: int, step: int) -> Value:
 class Split(NamedTuple):
     """A matrix, and into how many phases each of its axes is split."""
 
-    place: Place
+    place: BufferView
     phases: tuple[int, ...] = (1, 1)
 
     @property
@@ -188,8 +190,10 @@ class Split(NamedTuple):
         return Split(restride(self.place, *axes_of(self.place)[::-1]), self.phases[::-1])
 
 
-def _filter(steps: Steps, chain: Chain, image: Split, weights: Split, result: Split, full: bool = False) -> None:
-    dtype, size = working(result.place.spec.dtype), result.place.spec.size
+def _filter(
+    steps: InstructionList, chain: CpuFusedOps, image: Split, weights: Split, result: Split, full: bool = False
+) -> None:
+    dtype, size = compute_dtype(result.place.spec.dtype), result.place.spec.size
     lanes = steps.target.lanes(dtype)
     tallest, widest = map(max, weights.shape, result.shape)
     if widest < lanes <= tallest:  # Only the columns are long enough for vectors.
@@ -203,7 +207,7 @@ def _filter(steps: Steps, chain: Chain, image: Split, weights: Split, result: Sp
     tiles = prod(arguments["tiles"])
     share, parts = cut(arguments["terms"], max(wanted // tiles, 1))
     if parts > 1:
-        partial = Place.new(Spec((parts, size), dtype))
+        partial = BufferView.new(Spec((parts, size), dtype))
         result = Split(restride(partial, *axes_of(result.place)), result.phases)
     arguments |= {"stencil": stencil, "share": share, "part_size": size}
     column_steps = []
@@ -247,26 +251,32 @@ def _at_most(length: int, most: int, unit: int = 1) -> tuple[int, int]:
     return piece, ceil_divide(length, piece)
 
 
-def _phases(primitive: Filtering, image: Place) -> Pair:
+def _phases(primitive: Filtering, image: BufferView) -> Pair:
     """A stride beyond the image's length changes nothing, and might not fit in a register."""
     return min(primitive.stride[0], image.shape[0]), min(primitive.stride[1], image.shape[1])
 
 
-def layouts(_: Filtering, *matrices: Form) -> Layouts:
-    return Layouts((None, None), (row_major(2),))
+def layouts(_: Filtering, *matrices: StridedSpec) -> LayoutConstraints:
+    return LayoutConstraints((None, None), (row_major(2),))
 
 
-def correlate(steps: Steps, primitive: Correlate, chain: Chain, image: Place, kernel: Place) -> None:
+def correlate(
+    steps: InstructionList, primitive: Correlate, chain: CpuFusedOps, image: BufferView, kernel: BufferView
+) -> None:
     phases = _phases(primitive, image)
     _filter(steps, chain, Split(image, phases), Split(kernel, phases), Split(chain.written[0]))
 
 
-def correlate_reverse(steps: Steps, primitive: CorrelateReverse, chain: Chain, image: Place, response: Place) -> None:
+def correlate_reverse(
+    steps: InstructionList, primitive: CorrelateReverse, chain: CpuFusedOps, image: BufferView, response: BufferView
+) -> None:
     phases = _phases(primitive, image)
     _filter(steps, chain, Split(image, phases), Split(response), Split(chain.written[0], phases))
 
 
-def spread(steps: Steps, primitive: Spread, chain: Chain, response: Place, kernel: Place) -> None:
+def spread(
+    steps: InstructionList, primitive: Spread, chain: CpuFusedOps, response: BufferView, kernel: BufferView
+) -> None:
     phases = _phases(primitive, chain.written[0])
     # Each phase is a full convolution, which commutes. The smaller operand needs the less padding.
     smaller, larger = sorted((Split(kernel, phases), Split(response)), key=lambda matrix: prod(matrix.shape))

@@ -7,17 +7,17 @@ from functools import reduce
 from operator import and_
 
 from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.value import Index, Value
+from corundum.backends.codegen.value import Index, Register
 from corundum.backends.common.buffer_views import ceil_divide
 from corundum.backends.common.strided_index import Taps, dot, unravel
 from corundum.backends.cpu.kernels.fusion.elementwise import sweep
 from corundum.backends.cpu.kernels.fusion.epilogue import Seeds
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.instructions import Steps
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Layouts, Place
-from corundum.ir.dtypes import float64, int32, working
-from corundum.ir.spec import Form, Order, Shape, Strides, channels_last, dense_strides
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.instructions import InstructionList
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView, LayoutConstraints
+from corundum.ir.dtypes import compute_dtype, float64, int32
+from corundum.ir.spec import Order, Shape, StridedSpec, Strides, channels_last, dense_strides
 from corundum.primitives.nn.pooling import MaxPool, Pool, Unpool
 from corundum.primitives.nn.window import Window
 
@@ -28,7 +28,7 @@ def pixel_axes(ndim: int) -> list[int]:
     return [0, *range(2, ndim)]
 
 
-def with_adjacent_channels(image: Form) -> Order | None:
+def with_adjacent_channels(image: StridedSpec) -> Order | None:
     """The order to copy an image into, unless each pixel's channels are already next to each other."""
     return None if image.strides[1] == 1 or image.spec.shape[1] == 1 else channels_last(image.spec.ndim)
 
@@ -38,23 +38,23 @@ class Pooled:
     taps: Taps
     maximum: bool
 
-    def seeds(self, k: Kernel, given: Given, row: Value) -> Seeds:
-        corner, window, dtype = self.taps.corner(row), self.taps.window, working(given.x.dtype)
+    def seeds(self, k: Kernel, given: KernelArguments, row: Register) -> Seeds:
+        corner, window, dtype = self.taps.corner(row), self.taps.window, compute_dtype(given.x.dtype)
 
-        def inside(column: Value, lanes: int) -> Iterator[tuple[Index, Value]]:
+        def inside(column: Register, lanes: int) -> Iterator[tuple[Index, Register]]:
             for tap in k.grid(window.size):
                 offset, valid = self.taps.tap(corner, tap)
                 with k.when(valid):
                     yield dot(tap, dense_strides(window.size)), given.x.load(column + offset, lanes)
 
-        def total(column: Value, lanes: int) -> list[Value]:
+        def total(column: Register, lanes: int) -> list[Register]:
             wide = float64 if window.taps > _LONG_SUM else dtype
             running = k.variable(k.constant(0, wide, lanes))
             for _, values in inside(column, lanes):
                 running.value += values.astype(wide)
             return [running.value]
 
-        def largest(column: Value, lanes: int) -> list[Value]:
+        def largest(column: Register, lanes: int) -> list[Register]:
             best, winner = k.variable(k.constant(-math.inf, dtype, lanes)), k.variable(k.constant(-1, int32, lanes))
             for number, values in inside(column, lanes):
                 wins = (values > best.value) | (values != values)
@@ -77,13 +77,13 @@ class Unpooled:
     strides: tuple[Strides, ...]
     """Of the pooled values and perhaps of the winners, without the channel axis."""
 
-    def seeds(self, k: Kernel, given: Given, row: Value) -> Seeds:
+    def seeds(self, k: Kernel, given: KernelArguments, row: Register) -> Seeds:
         window = self.window
         batch, *pixel = unravel(row, self.image)
         pixel = [index + before for index, before in zip(pixel, window.before, strict=True)]
 
-        def gathered(column: Value, lanes: int) -> list[Value]:
-            total = k.variable(k.constant(0, working(given.pooled[0].dtype), lanes))
+        def gathered(column: Register, lanes: int) -> list[Register]:
+            total = k.variable(k.constant(0, compute_dtype(given.pooled[0].dtype), lanes))
             for back in k.grid([ceil_divide(span, s) for span, s in zip(window.span, window.stride, strict=True)]):
                 position, tap, checks = [batch], [], []
                 for axis, (stride, dilation) in enumerate(zip(window.stride, window.dilation, strict=True)):
@@ -107,17 +107,17 @@ class Unpooled:
         return gathered
 
 
-def layouts(primitive: Pool, *images: Form) -> Layouts:
+def layouts(primitive: Pool, *images: StridedSpec) -> LayoutConstraints:
     outputs = (channels_last(images[0].spec.ndim),) * (2 if isinstance(primitive, MaxPool) else 1)
-    return Layouts(tuple(map(with_adjacent_channels, images)), outputs, channel=1)
+    return LayoutConstraints(tuple(map(with_adjacent_channels, images)), outputs, channel=1)
 
 
-def pool(steps: Steps, primitive: Pool, chain: Chain, x: Place) -> None:
+def pool(steps: InstructionList, primitive: Pool, chain: CpuFusedOps, x: BufferView) -> None:
     source = Pooled(Taps.over(x, primitive.window, chain.shape[2:]), isinstance(primitive, MaxPool))
     sweep(steps, chain, pixel_axes(x.spec.ndim), [1], source, {"x": x}, effort=primitive.window.taps)
 
 
-def unpool(steps: Steps, primitive: Unpool, chain: Chain, *pooled: Place) -> None:
+def unpool(steps: InstructionList, primitive: Unpool, chain: CpuFusedOps, *pooled: BufferView) -> None:
     strides = tuple((place.strides[0], *place.strides[2:]) for place in pooled)
     source = Unpooled(primitive.window, primitive.image, pooled[0].shape[2:], strides)
     sweep(steps, chain, pixel_axes(len(chain.shape)), [1], source, {"pooled": list(pooled)})

@@ -5,15 +5,15 @@ from typing import Any
 
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import filled
 from corundum.backends.cpu.kernels.fusion.elementwise import copy
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, Steps, chunks_for, cut
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Layouts, Place
-from corundum.ir.dtypes import working
-from corundum.ir.spec import Form, channels_last, row_major
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, InstructionList, chunks_for, cut
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView, LayoutConstraints
+from corundum.ir.dtypes import compute_dtype
+from corundum.ir.spec import StridedSpec, channels_last, row_major
 from corundum.primitives.vision.regions import RegionMax, Regions, RegionSpread
 
 
@@ -25,7 +25,7 @@ class Visiting:
     maximum: bool
     channels: int
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         first = given.chunk * given.piece
         own = (first, (first + given.piece).minimum(given.height if self.spreads else given.regions))
         regions, heights = ((0, given.regions), own) if self.spreads else (own, (0, given.height))
@@ -45,11 +45,11 @@ class Visiting:
                     else:
                         self._add(k, pixel, row_weight * weight, given.bins + start)
 
-    def _add(self, k: Kernel, source: Pointer, weight: Value, total: Pointer) -> None:
+    def _add(self, k: Kernel, source: Pointer, weight: Register, total: Pointer) -> None:
         for channel, lanes in k.vectors(0, self.channels, k.target.lanes(total.dtype), self.channels):
             total.store(channel, source.load(channel, lanes).multiply_add(weight, total.load(channel, lanes)))
 
-    def _compare(self, k: Kernel, pixel: Pointer, number: Value, maxima: Pointer, winners: Pointer) -> None:
+    def _compare(self, k: Kernel, pixel: Pointer, number: Register, maxima: Pointer, winners: Pointer) -> None:
         for channel, lanes in k.vectors(0, self.channels, k.target.lanes(maxima.dtype), self.channels):
             seen, best, winner = (row.load(channel, lanes) for row in (pixel, maxima, winners))
             wins = (winner < 0) | ((best == best) & ~(seen <= best))  # The first NaN wins.
@@ -57,15 +57,23 @@ class Visiting:
             winners.store(channel, wins.select(number, winner))
 
 
-def layouts(primitive: Regions, *_: Form) -> Layouts:
+def layouts(primitive: Regions, *_: StridedSpec) -> LayoutConstraints:
     outputs = (channels_last(4),) * (2 if isinstance(primitive, RegionMax) else 1)
-    return Layouts((channels_last(4), row_major(1), row_major(3), row_major(3)), outputs)
+    return LayoutConstraints((channels_last(4), row_major(1), row_major(3), row_major(3)), outputs)
 
 
-def visit(steps: Steps, primitive: Regions, chain: Chain, x: Place, images: Place, rows: Place, columns: Place) -> None:
+def visit(
+    steps: InstructionList,
+    primitive: Regions,
+    chain: CpuFusedOps,
+    x: BufferView,
+    images: BufferView,
+    rows: BufferView,
+    columns: BufferView,
+) -> None:
     (out, *winners), spreads = chain.written, isinstance(primitive, RegionSpread)
-    dtype = working(out.spec.dtype)  # Narrow floats are summed in float32.
-    total = out if dtype == out.spec.dtype else Place.new(out.spec.with_dtype(dtype), channels_last(4))
+    dtype = compute_dtype(out.spec.dtype)  # Narrow floats are summed in float32.
+    total = out if dtype == out.spec.dtype else BufferView.new(out.spec.with_dtype(dtype), channels_last(4))
     for place, start in zip((total, *winners), (0, -1), strict=False):
         copy(steps, filled(start, place.spec.dtype), place, "clear")
     (regions, down, height), (_, across, width) = rows.shape, columns.shape

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from corundum.backends.codegen.kernel import Kernel, Variable
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.target import Target
-from corundum.backends.codegen.value import Index, Value, join
+from corundum.backends.codegen.value import Index, Register, join
 from corundum.backends.common.buffer_views import ceil_divide
 from corundum.ir.dtypes import DType, int32, uint8
 
@@ -107,7 +107,7 @@ class Stencil:
                     line = k.opaque(line + destination_stride) if i and not j else line
                     Pointer.at(line, self.dtype).store(left + j, value)
 
-    def _fetch(self, k: Kernel, areas: list[list[Value]], top: Value, left: Value) -> None:
+    def _fetch(self, k: Kernel, areas: list[list[Register]], top: Register, left: Register) -> None:
         """The cache lines that lie under a block, which starts `left` bytes into its rows."""
         width = self.width * self.dtype.itemsize
         with k.when(left % _CACHE_LINE < width):
@@ -125,12 +125,12 @@ class Stencil:
         image: Pointer,
         weights: Pointer,
         height: int,
-        width: Value,
+        width: Register,
     ) -> None:
         step = self.lanes if self.dotted else 1
 
-        def advance(column: Value, inside: Value | None = None) -> None:
-            def load(start: Pointer, offset: int, lanes: int) -> Value:
+        def advance(column: Register, inside: Register | None = None) -> None:
+            def load(start: Pointer, offset: int, lanes: int) -> Register:
                 values = start.load(offset, lanes).broadcast(self.lanes)
                 return values if inside is None else inside.select(values, 0)
 
@@ -156,7 +156,7 @@ def _even_piece(length: int, most: int) -> int:
     return most if length > 4 * most else ceil_divide(length, ceil_divide(length, most))
 
 
-def _across(vector: Value) -> Value:
+def _across(vector: Register) -> Register:
     while half := vector.lanes // 2:
         vector = vector.shuffle(range(half)) + vector.shuffle(range(half, 2 * half))
     return vector

@@ -6,34 +6,34 @@ from typing import Any, NamedTuple
 
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Index, Value
+from corundum.backends.codegen.value import Index, Register
 from corundum.backends.common.buffer_views import filled
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.instructions import CHUNKS, Steps, cut
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Layouts, Place
-from corundum.ir.dtypes import bool_, int64, working
-from corundum.ir.spec import Form, Spec, row_major
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.instructions import CHUNKS, InstructionList, cut
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView, LayoutConstraints
+from corundum.ir.dtypes import bool_, compute_dtype, int64
+from corundum.ir.spec import Spec, StridedSpec, row_major
 from corundum.primitives.vision.suppression import Suppress
 
 
 class Box(NamedTuple):
-    left: Value
-    top: Value
-    right: Value
-    bottom: Value
+    left: Register
+    top: Register
+    right: Register
+    bottom: Register
 
     @property
-    def area(self) -> Value:
+    def area(self) -> Register:
         return (self.right - self.left) * (self.bottom - self.top)
 
-    def iou(self, other: "Box") -> Value:
+    def iou(self, other: "Box") -> Register:
         width = self.right.minimum(other.right) - self.left.maximum(other.left)
         height = self.bottom.minimum(other.bottom) - self.top.maximum(other.top)
         shared = width.maximum(0) * height.maximum(0)
         return shared / (self.area + other.area - shared)
 
-    def distance(self, other: "Box") -> Value:
+    def distance(self, other: "Box") -> Register:
         """Between the centres, over the diagonal of the box around both; squared."""
         across = ((self.left + self.right) - (other.left + other.right)) / 2
         down = ((self.top + self.bottom) - (other.top + other.bottom)) / 2
@@ -45,7 +45,7 @@ class Box(NamedTuple):
 class Heap:
     """The positions of one row's candidates, with the best on top."""
 
-    def __init__(self, k: Kernel, slots: Pointer, scores: Pointer, step: Value, count: Value) -> None:
+    def __init__(self, k: Kernel, slots: Pointer, scores: Pointer, step: Register, count: Register) -> None:
         self.k, self.slots, self.scores, self.step, self.size = k, slots, scores, step, k.variable(0)
         with k.loop(count) as position, k.when(scores.load(position * step) > -math.inf):
             slots.store(self.size.value, position)
@@ -54,17 +54,17 @@ class Heap:
         with k.loop(parents) as done:
             self._sink(slots.load(parents - 1 - done), parents - 1 - done)
 
-    def pop(self) -> Value:
+    def pop(self) -> Register:
         best = self.slots.load(0)
         self.size.value -= 1
         self._sink(self.slots.load(self.size.value), 0)
         return best
 
-    def _precedes(self, first: Value, second: Value) -> Value:
+    def _precedes(self, first: Register, second: Register) -> Register:
         one, other = (self.scores.load(position * self.step) for position in (first, second))
         return (one > other) | ((one == other) & (first < second))
 
-    def _sink(self, position: Value, start: Index) -> None:
+    def _sink(self, position: Register, start: Index) -> None:
         slot, last = self.k.variable(start), self.size.value - 1
         with self.k.repeat() as loop:
             left = slot.value * 2 + 1
@@ -84,12 +84,12 @@ class Suppressing:
     labelled: bool
     distance_power: float | None
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         first = given.chunk * given.piece
         with k.loop(first, (first + given.piece).minimum(given.rows)) as row:
             self._row(k, given, row)
 
-    def _row(self, k: Kernel, given: Given, row: Value) -> None:
+    def _row(self, k: Kernel, given: KernelArguments, row: Register) -> None:
         image, count, limit = row // given.classes, given.count, given.limit
         kept, survivors, candidates = given.kept + row * count, *(out + row * limit for out in given.lists)
         with k.loop(count) as position:
@@ -129,17 +129,24 @@ class Suppressing:
                 found.value += 1
 
 
-def layouts(_: Suppress, boxes: Form, scores: Form, *labels: Form) -> Layouts:
-    return Layouts((None, None, *(row_major(2) for _ in labels)), (row_major(3),) * 3)
+def layouts(_: Suppress, boxes: StridedSpec, scores: StridedSpec, *labels: StridedSpec) -> LayoutConstraints:
+    return LayoutConstraints((None, None, *(row_major(2) for _ in labels)), (row_major(3),) * 3)
 
 
-def suppress(steps: Steps, primitive: Suppress, chain: Chain, boxes: Place, scores: Place, *labels: Place) -> None:
-    (batch, classes, count), limit, dtype = scores.shape, primitive.limit, working(boxes.spec.dtype)
+def suppress(
+    steps: InstructionList,
+    primitive: Suppress,
+    chain: CpuFusedOps,
+    boxes: BufferView,
+    scores: BufferView,
+    *labels: BufferView,
+) -> None:
+    (batch, classes, count), limit, dtype = scores.shape, primitive.limit, compute_dtype(boxes.spec.dtype)
     piece, chunks = cut(batch * classes, CHUNKS)
     work = {
-        "heaps": Place.new(Spec((chunks, count), int64)),
-        "edges": Place.new(Spec((chunks, 4, limit), dtype)),
-        "seen_labels": Place.new(Spec((chunks, limit), int64)),
+        "heaps": BufferView.new(Spec((chunks, count), int64)),
+        "edges": BufferView.new(Spec((chunks, 4, limit), dtype)),
+        "seen_labels": BufferView.new(Spec((chunks, limit), int64)),
     }
     kept, *lists = chain.written
     arguments: dict[str, Any] = {"boxes": boxes, "scores": scores, "labels": list(labels), "kept": kept, "lists": lists}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from corundum.backends.common.buffer_views import ceil_divide, round_up
 from corundum.backends.cpu.kernels.convolution.winograd.transforms import PLANES, outputs_for
-from corundum.backends.cpu.kernels.gemm.microkernel import BUSY_TOTALS, Tile
+from corundum.backends.cpu.kernels.gemm.microkernel import BUSY_TOTALS, Microkernel
 from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, chunks_for, cut
 from corundum.ir.spec import Shape
 
@@ -20,7 +20,7 @@ _FEW_CHUNKS = 0.1  # What each halving of the chunks is taken to cost, as fewer 
 
 
 class Problem(NamedTuple):
-    tile: Tile
+    tile: Microkernel
     size: int
     """Of the window."""
     batch: int

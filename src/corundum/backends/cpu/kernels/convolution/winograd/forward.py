@@ -7,7 +7,7 @@ from typing import Any
 
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Index, Value
+from corundum.backends.codegen.value import Index, Register
 from corundum.backends.common.buffer_views import ceil_divide, round_up
 from corundum.backends.common.strided_index import unravel
 from corundum.backends.cpu.kernels.convolution.winograd.costs import Problem, forward_scheme
@@ -20,14 +20,14 @@ from corundum.backends.cpu.kernels.convolution.winograd.transforms import (
     list_planes,
 )
 from corundum.backends.cpu.kernels.fusion.elementwise import sweep_lanes
-from corundum.backends.cpu.kernels.fusion.epilogue import Formula
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.gemm.microkernel import Block, Tile, multiply_block
-from corundum.backends.cpu.kernels.instructions import Steps
-from corundum.backends.cpu.kernels.prefetch import Wishes
+from corundum.backends.cpu.kernels.fusion.epilogue import Epilogue
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel, MicrokernelArguments, multiply_block
+from corundum.backends.cpu.kernels.instructions import InstructionList
+from corundum.backends.cpu.kernels.prefetch import PrefetchQueue
 from corundum.backends.cpu.kernels.scratch import Scratch
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Place
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import float32
 from corundum.ir.spec import Shape, Spec
 
@@ -38,7 +38,7 @@ _STRIP = 64  # The channels of the weights that a chunk transforms at a time. Wi
 class Weights:
     """Transforms packed weights, `[panels, taps, channels, columns]`, into `[panels, 36, channels, columns]`."""
 
-    tile: Tile
+    tile: Microkernel
     taps: int
     channels: int
 
@@ -49,9 +49,9 @@ class Weights:
     def transform(
         self,
         k: Kernel,
-        given: Given,
+        given: KernelArguments,
         table: Pointer,
-        panel: Value,
+        panel: Register,
         start: Index,
         count: Index,
         out: Pointer,
@@ -64,7 +64,7 @@ class Weights:
         )
         k.call(given.transform_weights, *squares)
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         out = given.out + given.chunk * (PLANES * self.plane)
         self.transform(k, given, Scratch(given).addresses(self.taps), given.chunk, 0, self.channels, out, self.plane)
 
@@ -78,9 +78,9 @@ class Winograd:
     positions: Shape
     own_tiles: bool
     own_weights: bool
-    formula: Formula
+    formula: Epilogue
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         tile, scratch, filters = self.weights.tile, Scratch(given), self.formula.columns or 0
         if self.own_weights:  # Each thread takes a run of chunks, and so a share of the larger operand.
             strip, block = unravel(given.chunk, [given.blocks])
@@ -96,7 +96,7 @@ class Winograd:
         else:
             image = given.image + block * self.tiles.block_size(given.block)
 
-        wishes = Wishes(k, given)
+        wishes = PrefetchQueue(k, given)
         for row, _, pixels_wide in self._lines(k, first, count):
             self.formula.wish(given, wishes, row, pixels_wide, (left, right))
         if self.own_tiles:
@@ -111,7 +111,7 @@ class Winograd:
             for start, depth, weights, weights_plane, ahead in self._strips(k, given, scratch, column // tile.columns):
                 with k.loop(PLANES) as number:
                     b, out = weights + number * weights_plane, sums + number * sums_plane
-                    work = Block(count, rows, b, out, tile.columns, depth, ahead(number))
+                    work = MicrokernelArguments(count, rows, b, out, tile.columns, depth, ahead(number))
                     multiply_block(k, given, wishes, work._replace(accumulate=start, shift=number * plane + start))
             with k.loop(0, (right - column).minimum(tile.columns), tile.lanes) as lane:
                 out, step = (pixels + (column - left + lane)).address, given.width * side**2
@@ -123,7 +123,7 @@ class Winograd:
             with k.loop(pixels_wide) as j:
                 self.formula.row(k, given, row + j, (left, right), pixels + ((number + j) * given.width - left), block)
 
-    def _lines(self, k: Kernel, first: Value, count: Value) -> Iterator[tuple[Value, Value, Value]]:
+    def _lines(self, k: Kernel, first: Register, count: Register) -> Iterator[tuple[Register, Register, Register]]:
         """Each line of a block's tiles: its first pixel's row in the result and number in the block, and its length."""
         side = self.tiles.outputs
         with k.loop(count) as number:
@@ -136,7 +136,7 @@ class Winograd:
                     (width - left).minimum(side),
                 )
 
-    def _strips(self, k: Kernel, given: Given, scratch: Scratch, panel: Value) -> Iterator[Any]:
+    def _strips(self, k: Kernel, given: KernelArguments, scratch: Scratch, panel: Register) -> Iterator[Any]:
         """The transformed weights of a panel, by strips of channels, with what to fetch during each plane."""
         tile, channels, plane = self.weights.tile, self.weights.channels, self.weights.plane
         if not self.own_weights:
@@ -154,19 +154,21 @@ class Winograd:
             )
             share = PLANES // taps  # The planes during which one tap is fetched.
 
-            def ahead(number: Value) -> Pointer:
+            def ahead(number: Register) -> Pointer:
                 tap_start = (number // share).minimum(taps - 1) * tap
                 return following + (tap_start + number % share * (size * tile.columns // share))
 
             yield start, depth, weights, plane, ahead
 
 
-def forward_problem(steps: Steps, x: Place, matrices: Place, positions: Shape) -> Problem:
+def forward_problem(steps: InstructionList, x: BufferView, matrices: BufferView, positions: Shape) -> Problem:
     *_, size, channels, filters = matrices.shape
-    return Problem(Tile.for_columns(steps.target, float32, filters), size, x.shape[0], positions, channels, filters)
+    return Problem(
+        Microkernel.for_columns(steps.target, float32, filters), size, x.shape[0], positions, channels, filters
+    )
 
 
-def winograd(steps: Steps, chain: Chain, x: Place, matrices: Place, before: Shape) -> bool:
+def winograd(steps: InstructionList, chain: CpuFusedOps, x: BufferView, matrices: BufferView, before: Shape) -> bool:
     """Add the convolution with `[size, size, channels, filters]` and return True, if this method is the faster."""
     problem = forward_problem(steps, x, matrices, chain.shape[2:])
     if (scheme := forward_scheme(problem)) is None:
@@ -176,7 +178,7 @@ def winograd(steps: Steps, chain: Chain, x: Place, matrices: Place, before: Shap
     weights, transform = Weights(tile, size**2, channels), {"transform_weights": Transform("weight", size, tile.lanes)}
     packed = tile.pack(steps, matrices)
     if not scheme.own_weights:
-        out = Place.new(Spec((packed.shape[0], PLANES, weights.plane), float32))
+        out = BufferView.new(Spec((packed.shape[0], PLANES, weights.plane), float32))
         steps.launch("winograd weights", weights, {"weights": packed, "out": out, **transform}, out.shape[0], [out])
         packed = out
     blocks, strips = ceil_divide(count, scheme.block), ceil_divide(filters, scheme.columns)

@@ -16,14 +16,14 @@ from corundum.backends.cpu.kernels.convolution.winograd.transforms import (
     list_planes,
 )
 from corundum.backends.cpu.kernels.fusion.elementwise import in_parts, sweep_lanes
-from corundum.backends.cpu.kernels.fusion.epilogue import Formula
-from corundum.backends.cpu.kernels.fusion.fused_ops import Chain
-from corundum.backends.cpu.kernels.gemm.microkernel import Block, Tile, multiply_block
-from corundum.backends.cpu.kernels.instructions import Steps
-from corundum.backends.cpu.kernels.prefetch import Wishes
+from corundum.backends.cpu.kernels.fusion.epilogue import Epilogue
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel, MicrokernelArguments, multiply_block
+from corundum.backends.cpu.kernels.instructions import InstructionList
+from corundum.backends.cpu.kernels.prefetch import PrefetchQueue
 from corundum.backends.cpu.kernels.scratch import Scratch
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Place
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import float32
 from corundum.ir.spec import Shape
 
@@ -34,14 +34,14 @@ _STRIP = 48  # Channels, about.
 class WinogradGradient:
     """A chunk has a part of the blocks of tiles: one block that it transforms itself, or else one strip of several."""
 
-    tile: Tile
+    tile: Microkernel
     taps: int
     x: Tiles
     y: Tiles
     own_tiles: bool
-    formula: Formula
+    formula: Epilogue
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         tile, scratch, height = self.tile, Scratch(given), self.x.width
         part, strip, column_block = unravel(given.chunk, given.blocks)
         first, last = part * given.tile_blocks // given.parts, (part + 1) * given.tile_blocks // given.parts
@@ -61,7 +61,7 @@ class WinogradGradient:
         list_planes(k, rows, x, 1, height)
         list_planes(k, planes, sums, sums_plane)
         right = (left + given.width).minimum(self.y.channels)
-        wishes = Wishes(k, given)
+        wishes = PrefetchQueue(k, given)
         with k.loop(strip, self.x.strips if self.own_tiles else strip + 1) as strip:
             count = (self.x.channels - strip * height).minimum(height)
             first_row = part * self.taps * self.x.channels + strip * height
@@ -81,7 +81,7 @@ class WinogradGradient:
                         y + (block * y_size + (column // tile.columns * PLANES + number) * y_plane),
                         sums + number * sums_plane,
                     )
-                    work = Block(count, rows, b, out, tile.columns, depth, b + y_plane)
+                    work = MicrokernelArguments(count, rows, b, out, tile.columns, depth, b + y_plane)
                     multiply_block(k, given, wishes, work._replace(accumulate=block, shift=shift, step=height))
                 with k.loop(0, (right - column).minimum(tile.columns), tile.lanes) as lane:
                     out = (taps + (column - left + lane)).address
@@ -94,10 +94,10 @@ class WinogradGradient:
                 )
 
 
-def winograd_gradient(steps: Steps, chain: Chain, x: Place, y: Place, before: Shape) -> bool:
+def winograd_gradient(steps: InstructionList, chain: CpuFusedOps, x: BufferView, y: BufferView, before: Shape) -> bool:
     """Add the gradient and return True, if this method is the faster."""
     filters, channels, size, _ = chain.shape
-    tile = Tile.for_columns(steps.target, float32, filters)
+    tile = Microkernel.for_columns(steps.target, float32, filters)
     problem = Problem(tile, size, x.shape[0], y.shape[2:], channels, filters)
     count, unit = problem.tiles, lcm(tile.rows, tile.lanes)
     height = max(_STRIP // unit, 1) * unit

@@ -5,16 +5,16 @@ from typing import Any
 
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Value
+from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide, filled
 from corundum.backends.common.strided_index import Taps, unravel
 from corundum.backends.cpu.kernels.convolution.winograd.costs import Problem
 from corundum.backends.cpu.kernels.convolution.winograd.transforms import PLANES, POINTS, Squares, Transform
-from corundum.backends.cpu.kernels.instructions import CHUNKS, Steps, cut
-from corundum.backends.cpu.kernels.prefetch import Wishes
+from corundum.backends.cpu.kernels.instructions import CHUNKS, InstructionList, cut
+from corundum.backends.cpu.kernels.prefetch import PrefetchQueue
 from corundum.backends.cpu.kernels.scratch import Scratch
-from corundum.backends.cpu.runtime.launch import Given
-from corundum.compiler.plan import Place
+from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import float32
 from corundum.ir.spec import Shape, Spec
 from corundum.primitives.nn.window import Window
@@ -40,7 +40,7 @@ class Tiles:
     lanes: int
 
     @classmethod
-    def of(cls, x: Place, size: int, before: Shape, problem: Problem, width: int) -> "Tiles":
+    def of(cls, x: BufferView, size: int, before: Shape, problem: Problem, width: int) -> "Tiles":
         window = Window((size, size), (problem.outputs,) * 2, (1, 1), before, (0, 0))
         return cls(Taps.over(x, window, problem.grid), x.shape[1], width, problem.tile.lanes)
 
@@ -52,7 +52,7 @@ class Tiles:
     def outputs(self) -> int:
         return self.taps.window.stride[0]
 
-    def argument(self, x: Place) -> list[Any]:
+    def argument(self, x: BufferView) -> list[Any]:
         rule, dtype = "image" if self.size == POINTS else "output gradient", x.spec.dtype
         widths = self.lanes, self.channels % self.lanes or self.lanes
         return [x, filled(0, dtype, (self.channels,)), *(Transform(rule, self.size, lanes, dtype) for lanes in widths)]
@@ -67,7 +67,7 @@ class Tiles:
     def block_size(self, block: Any) -> Any:
         return self.plane(block) * (self.strips * PLANES)
 
-    def wish(self, k: Kernel, argument: list[Any], wishes: Wishes, tiles: tuple[Value, Value]) -> None:
+    def wish(self, k: Kernel, argument: list[Any], wishes: PrefetchQueue, tiles: tuple[Register, Register]) -> None:
         """The pixels that each of these tiles has and the one before it has not."""
         with k.loop(*tiles) as tile, k.loop(self.size) as i:
             offset, inside = self.taps.tap(self.taps.corner(tile), (i, (self.size - self.outputs) // 2))
@@ -75,7 +75,13 @@ class Tiles:
                 wishes.add(argument[0] + offset, (self.outputs - 1) * self.taps.strides[-1] + self.channels)
 
     def transform(
-        self, k: Kernel, argument: list[Any], scratch: Scratch, tiles: tuple[Value, Value], out: Pointer, plane: Value
+        self,
+        k: Kernel,
+        argument: list[Any],
+        scratch: Scratch,
+        tiles: tuple[Register, Register],
+        out: Pointer,
+        plane: Register,
     ) -> None:
         """Put a range of tiles at the start of each plane of `out`."""
         (x, zeros, whole, last), cells = argument, self.taps.window.taps
@@ -106,7 +112,7 @@ class AllTiles:
 
     tiles: Tiles
 
-    def emit(self, k: Kernel, given: Given) -> None:
+    def emit(self, k: Kernel, given: KernelArguments) -> None:
         block, piece = unravel(given.chunk, [given.pieces])
         first = block * given.block + piece * given.piece
         last = (first + given.piece).minimum((block + 1) * given.block).minimum(given.count)
@@ -114,9 +120,9 @@ class AllTiles:
         self.tiles.transform(k, given.image, Scratch(given), (first, last), out, self.tiles.plane(given.block))
 
 
-def transform_all(steps: Steps, tiles: Tiles, x: Place, count: int, block: int) -> Place:
+def transform_all(steps: InstructionList, tiles: Tiles, x: BufferView, count: int, block: int) -> BufferView:
     blocks = ceil_divide(count, block)
-    out = Place.new(Spec((blocks, tiles.block_size(block)), float32))
+    out = BufferView.new(Spec((blocks, tiles.block_size(block)), float32))
     piece, pieces = cut(block, ceil_divide(CHUNKS, blocks))
     arguments = {
         "image": tiles.argument(x),

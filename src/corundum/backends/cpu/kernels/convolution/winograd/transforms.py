@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Index, Value
+from corundum.backends.codegen.value import Index, Register
 from corundum.ir.dtypes import DType, float32, int64
 
 POINTS = 6
@@ -29,7 +29,7 @@ def outputs_for(size: int) -> int:
     return POINTS + 1 - size
 
 
-def _combination(*terms: tuple[Value, float]) -> Value:
+def _combination(*terms: tuple[Register, float]) -> Register:
     (first, factor), *others = sorted(terms, key=lambda term: term[1] != 1)
     total = first if factor == 1 else first * factor
     for value, factor in others:
@@ -37,18 +37,18 @@ def _combination(*terms: tuple[Value, float]) -> Value:
     return total
 
 
-def _either_sign(even: Value, odd: Value, factor: float) -> list[Value]:
+def _either_sign(even: Register, odd: Register, factor: float) -> list[Register]:
     return [odd.multiply_add(factor, even), odd.multiply_add(-factor, even)]
 
 
-def _image(d: Sequence[Value]) -> list[Value]:
+def _image(d: Sequence[Register]) -> list[Register]:
     first, last = (_combination((d[i], (A * B) ** 2), (d[i + 2], -A * A - B * B), (d[i + 4], 1)) for i in (0, 1))
     at_a = _either_sign(d[2].multiply_add(-B * B, d[4]), d[1].multiply_add(-B * B, d[3]), A)
     at_b = _either_sign(d[2].multiply_add(-A * A, d[4]), d[1].multiply_add(-A * A, d[3]), B)
     return [first, *at_a, *at_b, last]
 
 
-def _evaluate(scales: Sequence[float], coefficients: Sequence[Value]) -> list[Value]:
+def _evaluate(scales: Sequence[float], coefficients: Sequence[Register]) -> list[Register]:
     """A polynomial at the six points."""
     values = [_combination((coefficients[0], scales[0]))]
     for point, scale in zip((A, B), scales[1:], strict=True):
@@ -58,7 +58,7 @@ def _evaluate(scales: Sequence[float], coefficients: Sequence[Value]) -> list[Va
     return [*values, coefficients[-1]]
 
 
-def _gather(scales: Sequence[float], count: int, m: Sequence[Value]) -> list[Value]:
+def _gather(scales: Sequence[float], count: int, m: Sequence[Register]) -> list[Register]:
     """The transpose of `_evaluate`, for `count` coefficients."""
     at_a, at_b = ((m[i] + m[i + 1], m[i] - m[i + 1]) for i in (1, 3))
     terms = [[(at_a[i % 2], scales[1] * A**i), (at_b[i % 2], scales[2] * B**i)] for i in range(count)]
@@ -67,7 +67,7 @@ def _gather(scales: Sequence[float], count: int, m: Sequence[Value]) -> list[Val
     return [_combination(*each) for each in terms]
 
 
-def _rule(name: str, size: int) -> tuple[int, Callable[[Sequence[Value]], list[Value]]]:
+def _rule(name: str, size: int) -> tuple[int, Callable[[Sequence[Register]], list[Register]]]:
     """How many values a rule takes, and the rule."""
     rules: dict[str, Any] = {
         "image": (POINTS, _image),
