@@ -2,7 +2,7 @@
 
     python scripts/fuzz.py cfg --seconds 180
 
-Each input gets `SECONDS` of processor time and `MEMORY` bytes. The folder keeps the corpus, and an input for each place
+Each input gets `SECONDS` of CPU time and `MEMORY` bytes. The folder keeps the corpus, and an input for each place
 at which something went wrong. Needs: Linux, and the fuzz extra. The tests use the readers and `mutated` without it.
 """
 
@@ -297,7 +297,7 @@ def fuzz(reader: Reader, folder: Path, seconds: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("reader", choices=READERS)
-    parser.add_argument("--seconds", type=float, default=180, help="of processor time")
+    parser.add_argument("--seconds", type=float, default=180, help="of CPU time")
     parser.add_argument("--folder", type=Path, default=Path("build/fuzz"))
     options = parser.parse_args()
     fuzz(READERS[options.reader], options.folder / options.reader, options.seconds)

@@ -1,6 +1,6 @@
 """Internal: trained classifiers of any origin: giving one a new last layer, and opening the file of the result.
 
-This floor is above the front ends, which it imports only for a network of theirs: they would slow every other start.
+This layer is above the front ends, which it imports only for a network of theirs: they would slow every other start.
 """
 
 import tempfile

@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 
@@ -24,12 +22,7 @@ def test_the_file_describes_the_model(path):
     assert metadata == {"classifier_version": "2", "architecture": "cnn", "preprocessing": DATA.to_json()}
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_loaded_model_is_the_bare_network_on_normalised_pixels(path, version):
-    if version == 1:
-        facts = {"input_shape": [2, 6, 7], "classes": NAMES, "mean": MEAN, "std": STD}
-        metadata = {key: json.dumps(value) for key, value in facts.items()}
-        cr.save(cr.load(path), path, metadata=metadata | {"classifier_version": "1", "architecture": "cnn"})
+def test_a_loaded_model_is_the_bare_network_on_normalised_pixels(path):
     network = models.cnn(input_shape=(2, 6, 7), num_classes=3)
     network.load_state_dict(cr.load(path))
     pixels = np.random.default_rng(0).integers(256, size=(4, 2, 6, 7), dtype=np.uint8)
@@ -60,7 +53,7 @@ def test_images_of_another_shape_are_refused(path):
     [
         ("classifier_version", None, "describes no model"),
         ("classifier_version", "3", "version 3 of the model format"),
-        ("classifier_version", "1", "lacks input_shape"),
+        ("classifier_version", "1", "version 1 of the model format, which is not supported"),
         ("preprocessing", None, "lacks preprocessing"),
         ("preprocessing", "[2, 6", "preprocessing is damaged"),
         ("preprocessing", DATA.to_json().replace(', "dog"', ""), "8.weight"),

@@ -19,7 +19,7 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and l
 
 
 @pytest.fixture(autouse=True)
-def no_pictures(monkeypatch):
+def no_plots(monkeypatch):
     monkeypatch.setattr(plots, "available", lambda: False)
 
 

@@ -105,7 +105,7 @@ def test_the_metrics_of_classes():
     ]
 
 
-def test_the_metrics_of_a_quantity_do_not_broadcast():
+def test_the_metrics_of_a_regression_do_not_broadcast():
     model, y = linear(1), X.sum(axis=1)
     metrics = fit(model, (X[:40], y[:40]), validation=(X[40:], y[40:])).metrics
     errors = scores(weights(model), X[40:])[:, 0] - y[40:]
@@ -178,11 +178,11 @@ def test_the_seed_decides_the_order():
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_mixed_precision_is_near_to_single(precision):
-    narrow, single = (weights(fit(linear(), lr=0.05, precision=each).model) for each in (precision, "float32"))
-    assert 0 < abs(narrow - single).max() < 0.02
+    half, single = (weights(fit(linear(), lr=0.05, precision=each).model) for each in (precision, "float32"))
+    assert 0 < abs(half - single).max() < 0.02
 
 
-def test_a_table_is_judged_in_its_own_units_and_its_model_reopens(tmp_path):
+def test_a_table_is_evaluated_in_its_own_units_and_its_model_reopens(tmp_path):
     rows = "".join(f"{a},{b},{5000 + 1000 * a}\n" for a, b in X[:, :2])
     (tmp_path / "t.csv").write_text(f"a,b,price\n{rows}")
     cr.manual_seed(0)

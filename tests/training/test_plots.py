@@ -11,8 +11,8 @@ pytest.importorskip("matplotlib")
 
 
 def pixels(path):
-    with Image.open(path) as picture:
-        return np.asarray(picture.convert("RGB"))
+    with Image.open(path) as image:
+        return np.asarray(image.convert("RGB"))
 
 
 def test_a_run_draws_what_it_has(tmp_path):
@@ -28,8 +28,8 @@ def test_odd_names_are_drawn_whole_and_the_true_class_is_the_row(tmp_path):
     names = [r"$\broken$", "猫\n" + "long" * 40]
     metrics = {"accuracy": 0.5, "classes": [{"name": name} for name in names], "confusion": [[5, 0], [5, 0]]}
     plots.draw_confusion(tmp_path / "c.png", metrics)
-    picture = pixels(tmp_path / "c.png")
-    assert (picture[[0, -1]] == 255).all()
-    assert (picture[:, [0, -1]] == 255).all()
-    darkest = (picture == (8, 48, 107)).all(axis=2)
+    image = pixels(tmp_path / "c.png")
+    assert (image[[0, -1]] == 255).all()
+    assert (image[:, [0, -1]] == 255).all()
+    darkest = (image == (8, 48, 107)).all(axis=2)
     assert darkest.sum(axis=0).max() > 1.5 * darkest.sum(axis=1).max()

@@ -130,7 +130,7 @@ def train(
     backend_for(device)  # Fails before a data set is fetched.
     if device == "cuda" and ranks.size > 1:
         device = f"cuda:{get_local_rank() % cuda.device_count()}"
-    leads, stream = ranks.leads, sys.stderr if as_json else sys.stdout
+    leads, stream = ranks.is_leader, sys.stderr if as_json else sys.stdout
     if not leads:
         logging.getLogger("corundum").setLevel(logging.WARNING)
     tell: Callable[..., None] = partial(say, stream=stream) if leads else lambda *_: None

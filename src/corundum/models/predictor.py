@@ -1,13 +1,12 @@
 """A network with its preprocessing, and a file that says all that is needed to use the two."""
 
-import json
 from collections.abc import Callable, Mapping
 from os import PathLike
 from typing import Any, Self
 
 from corundum import nn
 from corundum.checks import require_choice
-from corundum.data import Classes, Pixels, Preprocessing
+from corundum.data import Preprocessing
 from corundum.ir.errors import CorundumError, FormatError, ShapeError
 from corundum.ir.spec import Shape
 from corundum.models.mobilenet import mobilenet_v2
@@ -31,11 +30,11 @@ Design = Mapping[str, str]
 """The metadata from which a network can be built again: its `architecture`, and whatever that needs."""
 
 Builder = Callable[[Design, Mapping[str, Tensor]], nn.Module]
-"""From a design and its weights to the network, for architectures that this floor does not know."""
+"""From a design and its weights to the network, for architectures that this layer cannot import."""
 
 
 class Predictor(nn.Module):
-    """`network(preprocessing.normalize(x))`, mapping raw inputs to a score for each class, or to quantities.
+    """`network(preprocessing.normalize(x))`, mapping raw inputs to a score for each class, or to regression values.
 
     If `frozen`, the network stays in evaluation mode, so that training leaves its running statistics alone too.
     """
@@ -58,7 +57,7 @@ class Predictor(nn.Module):
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """The name of each class, or nothing if the target is a quantity."""
+        """The name of each class, or nothing for regression."""
         return tuple(self.preprocessing.classes)
 
     def forward(self, x: Tensor) -> Any:
@@ -100,6 +99,8 @@ def load_predictor(
     design = load_metadata(path)
     if (version := design.pop(VERSION_KEY, None)) is None:
         raise FormatError(f"{path} holds tensors but describes no model. Read it with corundum.load.")
+    if version == "1":
+        raise FormatError(f"{path} is in version 1 of the model format, which is not supported. Train the model again.")
     require_version(path, version, VERSION, "model")
     architecture, builders = design.get("architecture", ""), builders or {}
     if network is None and architecture not in (*ARCHITECTURES, *builders):
@@ -107,9 +108,7 @@ def load_predictor(
         raise FormatError(f"{path} has {named}. Open it with corundum.load_model(path, module).")
     state = load(path)
     try:
-        preprocessing = (
-            _first_version(design) if version == "1" else Preprocessing.from_json(design.pop("preprocessing"))
-        )
+        preprocessing = Preprocessing.from_json(design.pop("preprocessing"))
         if network is None and architecture in builders:
             network = builders[architecture](design, state)
         elif network is None:
@@ -120,11 +119,3 @@ def load_predictor(
     except (CorundumError, ValueError, TypeError, RuntimeError, MemoryError) as error:
         raise FormatError(f"{path} does not hold the model that it describes: {error}") from None
     return Predictor(network, preprocessing, design).eval()
-
-
-def _first_version(metadata: dict[str, str]) -> Preprocessing:
-    """It knew only pictures, and had a key for each fact."""
-    shape, mean, std, names = (
-        tuple(json.loads(metadata.pop(key))) for key in ("input_shape", "mean", "std", "classes")
-    )
-    return Preprocessing(Pixels(shape, mean, std), Classes("label", names))

@@ -24,7 +24,7 @@ _STRUCTURE_KEY = _PREFIX + "structure"
 _DTYPES = frozenset(["BOOL", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "F16", "BF16", "F32", "F64"])
 
 _PICKLE = "it is a pickle that torch.save did not write, and corundum never unpickles, because that can run code"
-_LOOKALIKES: dict[bytes | tuple[bytes, ...], str] = {
+_OTHER_FORMATS: dict[bytes | tuple[bytes, ...], str] = {
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): _PICKLE,
     b"\x1f\x8b\x08": "it is compressed with gzip. Unpack it first",
     b"version https://git-lfs": "it is a Git LFS pointer. Fetch the content with `git lfs pull`",
@@ -48,9 +48,9 @@ def save(tensors: Mapping[Any, Any], path: str | PathLike[str], *, metadata: Map
         if key.startswith(_PREFIX):
             raise ValueError(f"save: metadata keys that start with {_PREFIX!r} are reserved, so {key!r} is too.")
     header[_VERSION_KEY] = str(VERSION)
-    arrays, outline = flatten(tensors)
-    if outline is not None:
-        header[_STRUCTURE_KEY] = json.dumps(outline, separators=(",", ":"))
+    arrays, structure = flatten(tensors)
+    if structure is not None:
+        header[_STRUCTURE_KEY] = json.dumps(structure, separators=(",", ":"))
     write_atomically(Path(path), safetensors.numpy.save(arrays, header))
 
 
@@ -118,5 +118,5 @@ def _diagnose(start: bytes, error: Exception) -> str:
         return "it is empty"
     if start[8:9] == b"{":  # The header's JSON follows its length, whose bytes may look like anything.
         return f"it is damaged or cut short ({error})"
-    causes = (cause for signature, cause in _LOOKALIKES.items() if start.startswith(signature))
+    causes = (cause for signature, cause in _OTHER_FORMATS.items() if start.startswith(signature))
     return next(causes, f"it is damaged, or in another format ({error})")

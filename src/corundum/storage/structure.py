@@ -1,6 +1,6 @@
-"""Nested containers as a flat table of arrays, which safetensors can hold, and an outline that JSON can hold.
+"""Nested containers as a flat table of arrays, which safetensors can hold, and a structure that JSON can hold.
 
-In an outline a scalar stands for itself, and anything else is an object whose one key says what it is:
+In a structure a scalar stands for itself, and anything else is an object whose one key says what it is:
 `{"tensor": name}`, `{"list": [...]}`, `{"tuple": [...]}` or `{"dict": [[key, value], ...]}`.
 """
 
@@ -16,10 +16,10 @@ _RESERVED_NAME = "__metadata__"  # safetensors keeps this one for itself.
 
 
 def flatten(root: Mapping[Any, Any]) -> tuple[dict[str, Array], Any]:
-    """The arrays, named by their dotted paths, and the outline, which is None if the names say it all."""
+    """The arrays, named by their dotted paths, and the structure, which is None if the names say it all."""
     arrays: dict[str, Array] = {}
 
-    def outline(item: Any, path: tuple[Any, ...]) -> Any:
+    def structure(item: Any, path: tuple[Any, ...]) -> Any:
         name = ".".join(map(str, path))
         match item:
             case Tensor() | np.ndarray():
@@ -28,10 +28,10 @@ def flatten(root: Mapping[Any, Any]) -> tuple[dict[str, Array], Any]:
                 arrays[name] = _row_major(item)
                 return {"tensor": name}
             case Mapping():
-                return {"dict": [[_key(key), outline(value, (*path, key))] for key, value in item.items()]}
+                return {"dict": [[_key(key), structure(value, (*path, key))] for key, value in item.items()]}
             case list() | tuple():
                 kind = "list" if isinstance(item, list) else "tuple"
-                return {kind: [outline(value, (*path, index)) for index, value in enumerate(item)]}
+                return {kind: [structure(value, (*path, index)) for index, value in enumerate(item)]}
             case np.bool_() | np.integer() | np.floating():
                 return item.item()
             case None | bool() | int() | float() | str():
@@ -41,13 +41,13 @@ def flatten(root: Mapping[Any, Any]) -> tuple[dict[str, Array], Any]:
             "A file holds tensors, numbers, strings and None, in dicts, lists and tuples."
         )
 
-    whole = outline(root, ())
+    whole = structure(root, ())
     return arrays, None if all(value == {"tensor": key} for key, value in whole["dict"]) else whole
 
 
-def restore(outline: Any, tensors: Mapping[str, Tensor | Array]) -> Any:
-    """Undo `flatten`. An outline that it cannot have made raises ValueError."""
-    match outline:
+def restore(structure: Any, tensors: Mapping[str, Tensor | Array]) -> Any:
+    """Undo `flatten`. A structure that it cannot have made raises ValueError."""
+    match structure:
         case {"tensor": str(name)} if name in tensors:
             return tensors[name]
         case {"list": list(items)}:
@@ -57,8 +57,8 @@ def restore(outline: Any, tensors: Mapping[str, Tensor | Array]) -> Any:
         case {"dict": list(pairs)} if all(map(_is_pair, pairs)):
             return {key: restore(value, tensors) for key, value in pairs}
         case None | bool() | int() | float() | str():
-            return outline
-    raise ValueError(f"nothing in the file matches {outline!r:.80}")
+            return structure
+    raise ValueError(f"nothing in the file matches {structure!r:.80}")
 
 
 def _row_major(item: Tensor | Array) -> Array:

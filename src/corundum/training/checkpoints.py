@@ -15,10 +15,10 @@ from corundum.ir.errors import FormatError
 from corundum.storage.files import load, load_metadata, require_version, save
 from corundum.storage.structure import flatten, restore
 from corundum.training.folder import RunError
+from corundum.training.loaders import checksum
 from corundum.training.metrics import Metrics
 from corundum.training.schedules import Schedule
-from corundum.training.sources import checksum
-from corundum.training.steps import Steps
+from corundum.training.steps import CompiledSteps
 
 VERSION = 1
 VERSION_KEY = "checkpoint_version"
@@ -60,10 +60,10 @@ class Position:
 
 
 @dataclass(frozen=True)
-class State:
+class TrainingState:
     """The objects that a checkpoint is taken from, and put back into."""
 
-    steps: Steps
+    steps: CompiledSteps
     schedule: Schedule
     position: Position
     settings: dict[str, Any]
@@ -84,9 +84,9 @@ class State:
             "best": position.best_weights,
             "metrics": np.frombuffer("\n".join(position.lines).encode(), uint8),  # A header's size is limited.
         }
-        arrays, outline = flatten(content)  # Once, as it copies from a GPU.
-        metadata = {VERSION_KEY: str(VERSION), _CHECKSUM_KEY: _checksum(arrays, outline)}
-        save(restore(outline, arrays), path, metadata=metadata)
+        arrays, structure = flatten(content)  # Once, as it copies from a GPU.
+        metadata = {VERSION_KEY: str(VERSION), _CHECKSUM_KEY: _checksum(arrays, structure)}
+        save(restore(structure, arrays), path, metadata=metadata)
 
     def restore(self, path: Path, content: Mapping[str, Any]) -> None:
         """Go on from what `read_checkpoint` found at `path`."""
@@ -133,15 +133,15 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     if VERSION_KEY not in metadata:
         raise FormatError(f"{path} holds tensors, but is no checkpoint of corundum's.")
     require_version(path, metadata[VERSION_KEY], VERSION, "checkpoint")
-    arrays, outline = flatten(load(path))
-    if _CHECKSUM_KEY in metadata and metadata[_CHECKSUM_KEY] != _checksum(arrays, outline):
+    arrays, structure = flatten(load(path))
+    if _CHECKSUM_KEY in metadata and metadata[_CHECKSUM_KEY] != _checksum(arrays, structure):
         raise FormatError(f"{path} is damaged: it does not match its checksum. Put back a copy, or begin anew.")
-    return dict(arrays if outline is None else restore(outline, arrays))
+    return dict(arrays if structure is None else restore(structure, arrays))
 
 
-def _checksum(arrays: Mapping[str, Array], outline: Any) -> str:
+def _checksum(arrays: Mapping[str, Array], structure: Any) -> str:
     """safetensors has none, and a disk or a copy that spoils some weights would go unnoticed."""
-    return str(checksum([json.dumps(outline).encode(), *(x.reshape(-1).view(uint8).data for x in arrays.values())]))
+    return str(checksum([json.dumps(structure).encode(), *(x.reshape(-1).view(uint8).data for x in arrays.values())]))
 
 
 def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, str]:

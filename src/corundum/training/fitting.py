@@ -19,16 +19,16 @@ from corundum.models.predictor import Predictor, new_predictor, save_predictor
 from corundum.optim.lr_scheduler import LRScheduler
 from corundum.storage import save
 from corundum.training import plots
-from corundum.training.checkpoints import Position, State, read_checkpoint
+from corundum.training.checkpoints import Position, TrainingState, read_checkpoint
 from corundum.training.folder import RunFolder
-from corundum.training.loop import Callback, Loop
+from corundum.training.loaders import Loaders, checksum, make_loaders
+from corundum.training.loop import Callback, TrainingLoop
 from corundum.training.metrics import Metrics
-from corundum.training.progress import Display
+from corundum.training.progress import ProgressDisplay
 from corundum.training.ranks import Ranks
 from corundum.training.schedules import Curve, Schedule, name_of
-from corundum.training.signals import Signals
-from corundum.training.sources import Source, checksum, open_source
-from corundum.training.steps import Loss, Steps
+from corundum.training.signals import DeferredSignals
+from corundum.training.steps import CompiledSteps, Loss
 from corundum.wording import install
 
 log = logging.getLogger(__name__)
@@ -97,45 +97,47 @@ def fit(
 
     ranks, folder = Ranks(), None if out is None else RunFolder(Path(out))
     with ExitStack() as cleanup:
-        source = open_source(data, validation, target, batch_size, seed)
-        if patience is not None and source.validation is None:
+        loaders = make_loaders(data, validation, target, batch_size, seed)
+        if patience is not None and loaders.validation is None:
             raise ValueError("fit: patience watches the held-out loss, so it needs validation data.")
-        module = _module(model, source)
+        module = _module(model, loaders)
         if schedule is None:
             schedule = "linear" if optimizer is None else "constant"
-        steps = Steps(module, _optimizer(module, optimizer, lr), loss, _narrow(precision), clip, ranks)
+        steps = CompiledSteps(module, _optimizer(module, optimizer, lr), loss, _autocast_dtype(precision), clip, ranks)
         rates = Schedule(steps.optimizer, schedule)
         cleanup.callback(rates.finish)
         settings = {"epochs": epochs, "seed": seed, "patience": patience} | _settings(steps, rates)
-        state = State(steps, rates, Position(), settings | (source.description() if folder else {}))
+        state = TrainingState(steps, rates, Position(), settings | (loaders.description() if folder else {}))
         if ranks.size > 1:
-            _require_one_run(ranks.collect(settings | source.description()), ranks.leads)
+            _require_one_run(ranks.collect(settings | loaders.description()), ranks.is_leader)
         if folder:
             cleanup.callback(folder.release)
             _begin(folder, state, resume, overwrite)
         ranks.start(module)
 
         stream = sys.stderr if progress is True else progress or None
-        display = Display(stream if ranks.leads else None, epochs, len(source.training))
-        signals, start = cleanup.enter_context(Signals(enabled=folder is not None)), time.perf_counter()
-        loop = Loop(state, source, epochs, seed, patience, callbacks, folder, checkpoint_seconds, display, signals)
+        display = ProgressDisplay(stream if ranks.is_leader else None, epochs, len(loaders.training))
+        signals, start = cleanup.enter_context(DeferredSignals(enabled=folder is not None)), time.perf_counter()
+        loop = TrainingLoop(
+            state, loaders, epochs, seed, patience, callbacks, folder, checkpoint_seconds, display, signals
+        )
         loop.run()
         result = _result(module, state.position, time.perf_counter() - start)
         if folder:
-            ranks.lead(lambda: _write_results(folder, result, state.position.lines))
-        loop.obey_late_signal()
+            ranks.on_leader(lambda: _write_results(folder, result, state.position.lines))
+        loop.deliver_late_signal()
     return result
 
 
-def _narrow(precision: Any) -> DType | None:
+def _autocast_dtype(precision: Any) -> DType | None:
     dtype = as_dtype(precision)
     if dtype != float32 and dtype not in HALF_PRECISION:
         raise ValueError(f"fit: precision is float32, bfloat16 or float16, not {dtype}.")
     return None if dtype == float32 else dtype
 
 
-def _module(model: nn.Module | str, source: Source) -> nn.Module:
-    preprocessing = source.preprocessing
+def _module(model: nn.Module | str, loaders: Loaders) -> nn.Module:
+    preprocessing = loaders.preprocessing
     if isinstance(model, str):
         if preprocessing is None:
             raise TypeError(f"fit can size {model!r} only to data from files. Make the model, and pass that.")
@@ -167,7 +169,7 @@ def _optimizer(model: nn.Module, given: optim.Optimizer | None, lr: float | None
     return given
 
 
-def _settings(steps: Steps, schedule: Schedule) -> dict[str, Any]:
+def _settings(steps: CompiledSteps, schedule: Schedule) -> dict[str, Any]:
     model, optimizer = steps.model, steps.optimizer
     options = ", ".join(f"{name}={value}" for name, value in optimizer.defaults.items() if name != "lr")
     weights = (f"{name} {x.shape} {x.dtype} {x.requires_grad}" for name, x in model.named_parameters())
@@ -185,8 +187,8 @@ def _settings(steps: Steps, schedule: Schedule) -> dict[str, Any]:
 
 def _require_one_run(settings: Sequence[dict[str, Any]], warns: bool) -> None:
     """These are of each rank. Other samples are let pass, as a script may make its data up at random."""
-    for name, leaders in settings[0].items():
-        rank = next((rank for rank, own in enumerate(settings) if own[name] != leaders), 0)
+    for name, expected in settings[0].items():
+        rank = next((rank for rank, own in enumerate(settings) if own[name] != expected), 0)
         if rank and name != "samples":
             raise RankError(
                 f"fit: rank {rank} differs from rank 0 in {name}. Give every rank the same model, the same settings "
@@ -196,13 +198,13 @@ def _require_one_run(settings: Sequence[dict[str, Any]], warns: bool) -> None:
             log.warning("Rank %d has other samples than rank 0. If the data is shuffled or split, seed that.", rank)
 
 
-def _begin(folder: RunFolder, state: State, resume: bool, overwrite: bool) -> None:
+def _begin(folder: RunFolder, state: TrainingState, resume: bool, overwrite: bool) -> None:
     ranks = state.steps.ranks
-    if ranks.lead(lambda: folder.claim(resume, overwrite)):
-        state.restore(folder.checkpoint, ranks.lead(lambda: read_checkpoint(folder.checkpoint)))
-        if ranks.leads:
+    if ranks.on_leader(lambda: folder.claim(resume, overwrite)):
+        state.restore(folder.checkpoint, ranks.on_leader(lambda: read_checkpoint(folder.checkpoint)))
+        if ranks.is_leader:
             log.info("Resuming %s.", state.position)
-    elif resume and ranks.leads:
+    elif resume and ranks.is_leader:
         log.warning("%s has no checkpoint yet, so the run starts from the beginning.", folder.path)
 
 
@@ -223,7 +225,7 @@ def _write_results(folder: RunFolder, result: Result, lines: Sequence[str]) -> N
     for stale in (folder.curves, folder.confusion):
         stale.unlink(missing_ok=True)
     if not plots.available():
-        log.info("Pictures of the run need Matplotlib. %s", install("plot"))
+        log.info("Plots of the run need Matplotlib. %s", install("plot"))
         return
     plots.draw_curves(folder.curves, result.history, result.epoch)
     if "confusion" in result.metrics:

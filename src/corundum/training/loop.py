@@ -1,4 +1,4 @@
-"""The epochs of a run: learning, judging, saving and stopping."""
+"""The epochs of a run: training, evaluation, checkpoints and early stopping."""
 
 import json
 import logging
@@ -14,19 +14,19 @@ import numpy as np
 
 from corundum.data import Batch, DataLoader
 from corundum.ir.errors import CorundumError
-from corundum.training.checkpoints import State
+from corundum.training.checkpoints import TrainingState
 from corundum.training.folder import RunError, RunFolder
-from corundum.training.metrics import Metrics, Tally
-from corundum.training.progress import Display
-from corundum.training.signals import Signals
-from corundum.training.sources import Source
+from corundum.training.loaders import Loaders
+from corundum.training.metrics import MetricAccumulator, Metrics
+from corundum.training.progress import ProgressDisplay
+from corundum.training.signals import DeferredSignals
 
 Callback = Callable[[Metrics], object]
 
 METRICS_VERSION = 1
 _REPORT_SECONDS = 0.25
 
-# What one rank may want after a batch, and all must then do.
+# Requests that any rank may make after a batch, and that all must then handle.
 _REPORT, _SAVE, _STOP, _INTERRUPT, _TERMINATE = 1, 2, 4, 8, 16
 _SIGNALS = {signal.SIGINT: _INTERRUPT, signal.SIGTERM: _TERMINATE}
 
@@ -38,17 +38,17 @@ class DivergenceError(CorundumError, ArithmeticError):
 
 
 @dataclass
-class Loop:
-    state: State
-    source: Source
+class TrainingLoop:
+    state: TrainingState
+    loaders: Loaders
     epochs: int
     seed: int
     patience: int | None
     callbacks: Sequence[Callback]
     folder: RunFolder | None
     checkpoint_seconds: float
-    display: Display
-    signals: Signals
+    display: ProgressDisplay
+    signals: DeferredSignals
 
     def __post_init__(self) -> None:
         self._steps, self._position, self._ranks = self.state.steps, self.state.position, self.state.steps.ranks
@@ -62,10 +62,10 @@ class Loop:
                 self._train()
                 stopped = self._end_epoch(self._validate())
 
-    def obey_late_signal(self) -> None:
+    def deliver_late_signal(self) -> None:
         """One that came too late to stop the training has waited for the results to be written."""
-        if number := _signal_in(self._agree()):
-            self.signals.obey(number)
+        if number := _signal_in(self._sync_requests()):
+            self.signals.deliver(number)
 
     def _out_of_patience(self) -> bool:
         return self.patience is not None and self._position.epoch - self._position.best_epoch >= self.patience
@@ -75,61 +75,63 @@ class Loop:
         return closing(loader.batches(epoch, start=start, rank=ranks.rank, ranks=ranks.size, seed=self.seed))
 
     def _train(self) -> None:
-        position, schedule, length = self._position, self.state.schedule, len(self.source.training)
+        position, schedule, length = self._position, self.state.schedule, len(self.loaders.training)
         self._steps.model.train()
         start = time.perf_counter() - position.seconds
-        with self._batches(self.source.training, position.epoch, position.batch) as batches:
+        with self._batches(self.loaders.training, position.epoch, position.batch) as batches:
             for batch in batches:
                 schedule.before_step((position.epoch + batch.number / length) / self.epochs)
                 try:
-                    self._steps.learn(batch.data, batch.count, batch.total)
+                    self._steps.train_step(batch.data, batch.count, batch.total)
                 except FloatingPointError:  # No loss scale was small enough.
                     self._diverged("The gradients became NaN or infinite")
                 schedule.after_step()
                 now = time.perf_counter()
                 position.batch, position.seconds = batch.number + 1, now - start
                 position.samples += batch.total
-                if wanted := self._agree(_REPORT * (now >= self._next_report) | _SAVE * (now >= self._next_save)):
-                    self._attend(wanted)
+                if requests := self._sync_requests(
+                    _REPORT * (now >= self._next_report) | _SAVE * (now >= self._next_save)
+                ):
+                    self._handle_requests(requests)
         self._training_metrics()  # Waits for the device, and finds NaN before validation would be blamed for it.
         position.seconds = time.perf_counter() - start
 
-    def _agree(self, wanted: int = 0) -> int:
+    def _sync_requests(self, requests: int = 0) -> int:
         received = self.signals.received
-        return self._ranks.agree(wanted | (_SIGNALS[received] if received else 0))
+        return self._ranks.any_flags(requests | (_SIGNALS[received] if received else 0))
 
-    def _attend(self, wanted: int) -> None:
-        position, number = self._position, _signal_in(wanted)
-        if wanted & _REPORT:
+    def _handle_requests(self, requests: int) -> None:
+        position, number = self._position, _signal_in(requests)
+        if requests & _REPORT:
             loss = self._training_metrics()["loss"]
             self.display.report(position.epoch + 1, position.batch, loss, position.samples / position.seconds)
             self._next_report = time.perf_counter() + _REPORT_SECONDS
-        if wanted & _SAVE or number:
+        if requests & _SAVE or number:
             self._save()
         if number:
-            if self.folder and self._ranks.leads:
+            if self.folder and self._ranks.is_leader:
                 log.warning("Saved %s %s. Go on with --resume (resume=True).", self.folder.checkpoint, self._saved)
-            self.signals.obey(number)
+            self.signals.deliver(number)
 
     def _training_metrics(self) -> Metrics:
         """Means over this epoch so far."""
-        losses, right, labels = self._steps.totals.tolist()
+        losses, correct, labels = self._steps.totals.tolist()
         if not math.isfinite(losses):
             self._diverged(f"The loss became {losses}")
-        return {"loss": losses / max(self._position.samples, 1)} | ({"accuracy": right / labels} if labels else {})
+        return {"loss": losses / max(self._position.samples, 1)} | ({"accuracy": correct / labels} if labels else {})
 
     def _validate(self) -> Metrics | None:
         self._ranks.share_buffers(self._steps.model)
-        if self.source.validation is None:
+        if self.loaders.validation is None:
             return None
         self._steps.model.eval()
-        tally = Tally(self.source.preprocessing)
-        with self._batches(self.source.validation, 0) as batches:
+        accumulator = MetricAccumulator(self.loaders.preprocessing)
+        with self._batches(self.loaders.validation, 0) as batches:
             for batch in batches:
-                tally.add(self._steps.judge(batch.data), batch.count)
-                if wanted := self._agree():
-                    self._attend(wanted)
-        metrics = tally.metrics(self._ranks)
+                accumulator.add(self._steps.eval_step(batch.data), batch.count)
+                if requests := self._sync_requests():
+                    self._handle_requests(requests)
+        metrics = accumulator.metrics(self._ranks)
         if not all(math.isfinite(value) for value in metrics.values() if isinstance(value, float)):
             self._diverged("The held-out results became NaN or infinite")
         return metrics
@@ -158,10 +160,10 @@ class Loop:
             answers = [callback(position.record(position.epoch)) for callback in self.callbacks]
         finally:  # After the callbacks, which may change the rate; and a fault in one should not cost the epoch.
             self._save()
-        wanted = self._agree(_STOP * any(answer is True or answer is np.True_ for answer in answers))
+        requests = self._sync_requests(_STOP * any(answer is True or answer is np.True_ for answer in answers))
         if position.epoch < self.epochs:
-            self._attend(wanted)
-        return bool(wanted & _STOP)
+            self._handle_requests(requests)
+        return bool(requests & _STOP)
 
     def _save(self) -> None:
         folder, position = self.folder, self._position
@@ -173,7 +175,7 @@ class Loop:
                 self._training_metrics()
                 self._require_finite_weights()
             totals = self._steps.totals.tolist()
-            self._ranks.lead(lambda: self._write(folder, totals))
+            self._ranks.on_leader(lambda: self._write(folder, totals))
             self._saved = str(self._position)
         self._next_save = time.perf_counter() + self.checkpoint_seconds
 
@@ -187,10 +189,10 @@ class Loop:
 
     def _require_finite_weights(self) -> None:
         """A step can ruin them and still have had a finite loss. A buffer may hold infinities, as a mask does."""
-        ruined = not all(np.isfinite(np.asarray(x.detach())).all() for x in self._steps.parameters) or any(
+        non_finite = not all(np.isfinite(np.asarray(x.detach())).all() for x in self._steps.parameters) or any(
             np.isnan(np.asarray(x.detach())).any() for x in self._steps.model.buffers()
         )
-        if self._ranks.agree(int(ruined)):
+        if self._ranks.any_flags(int(non_finite)):
             self._diverged("The weights became NaN or infinite")
 
     def _diverged(self, problem: str) -> NoReturn:
@@ -210,5 +212,5 @@ class Loop:
         return f" The last good checkpoint, from {self._saved}, is {self.folder.checkpoint}."
 
 
-def _signal_in(wanted: int) -> signal.Signals | None:
-    return next((number for number, bit in _SIGNALS.items() if wanted & bit), None)
+def _signal_in(requests: int) -> signal.Signals | None:
+    return next((number for number, bit in _SIGNALS.items() if requests & bit), None)

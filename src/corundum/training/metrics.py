@@ -1,4 +1,4 @@
-"""What a pass over held-out data says of a model."""
+"""Validation metrics, accumulated over batches and ranks."""
 
 import math
 from collections import defaultdict
@@ -9,30 +9,30 @@ import numpy as np
 from corundum.data import Preprocessing, Quantities
 from corundum.ir.dtypes import Array, float64
 from corundum.training.ranks import Ranks
-from corundum.training.steps import Verdict
+from corundum.training.steps import EvalOutput
 
 Metrics = dict[str, Any]
 """Numbers, strings and lists by name, as JSON holds them."""
 
-MOST_CLASSES = 256
+MAX_CLASSES = 256
 """Of those that are reported one by one. A confusion matrix grows with the square."""
 
 
-class Tally:
+class MetricAccumulator:
     """Sums over batches, which ranks can add together."""
 
     def __init__(self, preprocessing: Preprocessing | None) -> None:
         self._preprocessing = preprocessing
         self._sums: defaultdict[str, Any] = defaultdict(int)
 
-    def add(self, verdict: Verdict, count: int) -> None:
+    def add(self, output: EvalOutput, count: int) -> None:
         """Take in the first `count` samples of a batch."""
-        self._sums["loss"] += np.array([float(verdict.loss) * count if count else 0.0, count])
-        if verdict.predicted is None:
+        self._sums["loss"] += np.array([float(output.loss) * count if count else 0.0, count])
+        if output.predicted is None:
             return
-        predicted, true = np.asarray(verdict.predicted), np.asarray(verdict.true)
-        if verdict.classes:
-            self._add_labels(predicted[:count], true[:count], verdict.classes)
+        predicted, true = np.asarray(output.predicted), np.asarray(output.true)
+        if output.classes:
+            self._add_labels(predicted[:count], true[:count], output.classes)
         else:
             errors = (self._restored(predicted) - self._restored(true))[:count]
             self._sums["errors"] += np.array([np.abs(errors).sum(), np.square(errors).sum(), errors.size])
@@ -43,7 +43,7 @@ class Tally:
         self._sums["labels"] += np.stack(
             [np.bincount(labels, minlength=classes) for labels in (true[predicted == true], predicted, true)]
         )
-        if classes <= MOST_CLASSES and not self._is_text:
+        if classes <= MAX_CLASSES and not self._is_text:
             pairs = np.bincount(true * classes + predicted, minlength=classes**2)
             self._sums["confusion"] += pairs.reshape(classes, classes)
 
@@ -62,14 +62,14 @@ class Tally:
             absolute, squared, count = sums["errors"].tolist()
             metrics |= {"mean_absolute_error": absolute / count, "root_mean_squared_error": math.sqrt(squared / count)}
         if "labels" in sums:
-            right, predicted, true = sums["labels"]
-            metrics["accuracy"] = float(_ratio(right.sum(), true.sum()))
+            correct, predicted, true = sums["labels"]
+            metrics["accuracy"] = float(_ratio(correct.sum(), true.sum()))
             if self._is_text:
                 return metrics | {"bits_per_character": metrics["loss"] / math.log(2)}
             scores = {
-                "precision": _ratio(right, predicted),
-                "recall": _ratio(right, true),
-                "f1": _ratio(2 * right, predicted + true),
+                "precision": _ratio(correct, predicted),
+                "recall": _ratio(correct, true),
+                "f1": _ratio(2 * correct, predicted + true),
             }
             present = predicted + true > 0
             metrics |= {name: float(_ratio(values[present].sum(), present.sum())) for name, values in scores.items()}
@@ -99,10 +99,10 @@ def summary(metrics: Metrics) -> str:
     """The main figures, in words."""
     parts = [f"accuracy {metrics['accuracy']:.4f}"] if "accuracy" in metrics else []
     if "mean_absolute_error" in metrics:
-        parts.append(f"mean absolute error {figure(metrics['mean_absolute_error'])}")
-    return ", ".join([*parts, f"loss {figure(metrics['loss'])}"])
+        parts.append(f"mean absolute error {format_number(metrics['mean_absolute_error'])}")
+    return ", ".join([*parts, f"loss {format_number(metrics['loss'])}"])
 
 
-def figure(number: float) -> str:
+def format_number(number: float) -> str:
     size = abs(number)
     return f"{number:.4f}" if 1e-3 <= size < 100 else f"{number:,.1f}" if 100 <= size < 1e9 else f"{number:.3g}"

@@ -1,4 +1,4 @@
-"""Pictures of a run's curves and of its confusion matrix. They need the `plot` extra."""
+"""Plots of a run's curves and of its confusion matrix. They need the `plot` extra."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from corundum.storage.atomic import replacing
-from corundum.training.metrics import Metrics, figure
+from corundum.training.metrics import Metrics, format_number
 
 _TRAINING, _HELD_OUT, _FAINT = "#3b75af", "#d9730d", "#777777"
 _TITLES = {"loss": "Loss", "accuracy": "Accuracy", "mean_absolute_error": "Mean absolute error"}
-_MOST_COUNTS = 25
+_MAX_ANNOTATED_CLASSES = 25
 """Classes, up to which a matrix has room for its numbers."""
 _LONGEST_NAME = 26
 _FONT = "DejaVu Sans"  # It comes with Matplotlib.
@@ -33,13 +33,13 @@ def available() -> bool:
 
 
 @contextmanager
-def _picture(path: Path, width: float, height: float) -> Iterator[Any]:
+def _figure(path: Path, width: float, height: float) -> Iterator[Any]:
     """A figure of so many inches. It needs no screen, and neither reads nor changes the program's own style."""
     with import_module("matplotlib.style").context(["default", _STYLE]):
-        picture = import_module("matplotlib.figure").Figure(figsize=(width, height), dpi=120)
-        yield picture
+        fig = import_module("matplotlib.figure").Figure(figsize=(width, height), dpi=120)
+        yield fig
         with replacing(path) as file:
-            picture.savefig(file, format="png", bbox_inches="tight", pad_inches=0.2)  # It grows to hold every label.
+            fig.savefig(file, format="png", bbox_inches="tight", pad_inches=0.2)  # It grows to hold every label.
 
 
 def draw_curves(path: Path, history: Sequence[Metrics], kept: int) -> None:
@@ -50,14 +50,14 @@ def draw_curves(path: Path, history: Sequence[Metrics], kept: int) -> None:
     ]
     keys = [key for key in _TITLES if any(key in records[0] for *_, records in parts)]
     epochs = [record["epoch"] for record in history]
-    with _picture(path, 5.5 * len(keys), 4) as picture:
-        for key, axes in zip(keys, picture.subplots(1, len(keys), squeeze=False)[0], strict=True):
+    with _figure(path, 5.5 * len(keys), 4) as fig:
+        for key, axes in zip(keys, fig.subplots(1, len(keys), squeeze=False)[0], strict=True):
             drawn: list[float] = []
             for name, colour, records in parts:
                 if key in records[0]:
                     values = [record[key] for record in records]
                     marker = "o" if len(epochs) <= 30 else ""
-                    label = f"{name}  {figure(values[kept - 1])}"
+                    label = f"{name}  {format_number(values[kept - 1])}"
                     axes.plot(epochs, values, color=colour, marker=marker, markersize=4, label=label)
                     drawn += values
             if kept < len(epochs):
@@ -79,12 +79,12 @@ def draw_confusion(path: Path, metrics: Metrics) -> None:
     families, missing = _fonts("".join(filter(str.isprintable, "…" + "".join(names))))
     names = [_label(name, missing) for name in names]
     shares, classes = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1), len(names)
-    numbered = classes <= _MOST_COUNTS
+    numbered = classes <= _MAX_ANNOTATED_CLASSES
     side = max(3.2, classes * (0.48 if numbered else 0.125), 0 if numbered else 7)
     points, longest = min(10, 0.8 * 72 * side / classes), max(map(len, names))
     level = longest * points / 105 < side / classes
-    with _picture(path, side, side) as picture:
-        axes = picture.add_axes((0, 0, 1, 1))
+    with _figure(path, side, side) as fig:
+        axes = fig.add_axes((0, 0, 1, 1))
         # The root lifts the rare mistakes out of the white.
         norm = import_module("matplotlib.colors").PowerNorm(0.5, 0, 1)
         image = axes.imshow(shares, cmap="Blues", norm=norm, interpolation="nearest")
@@ -103,7 +103,7 @@ def draw_confusion(path: Path, metrics: Metrics) -> None:
             axes.text(column, row, f"{counts[row, column]:,}", ha="center", va="center", color=colour, fontsize=size)
         bar = axes.inset_axes((1 + 0.15 / side, 0, 0.15 / side, 1))
         ticks = [0, 0.01, 0.1, 0.25, 0.5, 0.75, 1]
-        picture.colorbar(image, cax=bar, ticks=ticks, format="{x:.0%}", label="share of the true class")
+        fig.colorbar(image, cax=bar, ticks=ticks, format="{x:.0%}", label="share of the true class")
 
 
 def _fonts(text: str) -> tuple[list[str], set[str]]:

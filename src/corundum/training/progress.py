@@ -6,12 +6,12 @@ from typing import Self, TextIO
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from corundum.training.metrics import Metrics, figure, summary
+from corundum.training.metrics import Metrics, format_number, summary
 
 _QUIET_SECONDS = 10  # The longest that a log goes without a line.
 
 
-class Display:
+class ProgressDisplay:
     """Writes to `stream`, if there is one, inside its `with` block. An epoch has so many `batches`."""
 
     def __init__(self, stream: TextIO | None, epochs: int, batches: int) -> None:
@@ -45,19 +45,21 @@ class Display:
         """So many batches of an epoch, which counts from 1, are done."""
         now, done = time.perf_counter(), (epoch - 1) * self._batches + batch
         since, before = self._first_report = self._first_report or (now, done)  # Compiling says nothing of the pace.
-        status = f"loss {figure(loss)}  {samples_per_second:,.0f} samples/s"
+        status = f"loss {format_number(loss)}  {samples_per_second:,.0f} samples/s"
         if done > before:
             status += f"  {_clock((now - since) / (done - before) * (self._epochs * self._batches - done))} left"
         if self._live:
             self._bar.update(self._task, description=self._title(epoch), completed=done, status=status, refresh=True)
         elif now - self._last_line > _QUIET_SECONDS:
-            self._say(f"{self._title(epoch)}  {batch / self._batches:.0%}  {status}")
+            self._print(f"{self._title(epoch)}  {batch / self._batches:.0%}  {status}")
 
     def epoch_done(self, record: Metrics) -> None:
         held_out = f"  held-out {summary(record['validation'])}" if "validation" in record else ""
-        self._say(f"{self._title(record['epoch'])}  loss {figure(record['loss'])}{held_out}  {record['seconds']:.1f} s")
+        self._print(
+            f"{self._title(record['epoch'])}  loss {format_number(record['loss'])}{held_out}  {record['seconds']:.1f} s"
+        )
 
-    def _say(self, line: str) -> None:
+    def _print(self, line: str) -> None:
         self._console.print(line)
         self._last_line = time.perf_counter()
 

@@ -24,7 +24,7 @@ R = TypeVar("R")
 
 
 class Ranks:
-    """Every rank calls the same methods in the same order. A process that is alone has nobody to tell.
+    """Every rank calls the same methods in the same order. With one rank they do not communicate.
 
     The channel is no attribute: a compiled step would watch its state.
     """
@@ -33,7 +33,7 @@ class Ranks:
         self.rank, self.size = get_rank(), get_world_size()
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         """Whether this is the rank that reports and saves."""
         return self.rank == 0
 
@@ -59,7 +59,7 @@ class Ranks:
     def sum(self, values: Array) -> Array:
         return AllReduce(current_channel(), "the metrics").reference(values.ravel()).reshape(values.shape)
 
-    def agree(self, flags: int) -> int:
+    def any_flags(self, flags: int) -> int:
         """The bits that any rank has set."""
         channel = current_channel()
         return reduce(operator.or_, channel.gather("the others between steps", flags)) if channel else flags
@@ -69,12 +69,12 @@ class Ranks:
         channel = current_channel()
         return channel.collect("a report from each rank", value) if channel else [value]
 
-    def lead(self, function: Callable[[], R]) -> R:
+    def on_leader(self, function: Callable[[], R]) -> R:
         """Only the leader calls `function`. Every rank gets its result, or its exception."""
         if not (channel := current_channel()):
             return function()
         outcome: R | Exception | None = None
-        if self.leads:
+        if self.is_leader:
             try:
                 outcome = function()
             except Exception as error:

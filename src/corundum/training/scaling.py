@@ -31,8 +31,8 @@ class _Unscaled(NamedTuple):
 def _unscale(grads: list[Tensor], scale: Tensor, finite: Tensor) -> Tensor:
     for grad in grads:
         grad /= scale
-        # Only NaN and infinity leave a trace in the sum. The view parts it from the division, which can then ride on
-        # the kernel that makes the gradient.
+        # Only NaN and infinity make the sum nonzero. The view keeps it from fusing with the division, which can then
+        # join the epilogue of the kernel that computes the gradient.
         finite = finite & ((grad.reshape((1, *grad.shape)) * 0).sum() == 0)
     return finite
 
@@ -63,17 +63,17 @@ class GradScaler:
         if not isinstance(device, str):
             raise TypeError(f"GradScaler takes a device first, not {device!r:.40}. Write GradScaler(init_scale=...).")
         scale = between(_WHO, "init_scale", init_scale, 0, _LARGEST)
-        self._floor = min(scale, 1.0) if min_scale is None else between(_WHO, "min_scale", min_scale, 0, _LARGEST)
-        if self._floor > scale:
+        self._min_scale = min(scale, 1.0) if min_scale is None else between(_WHO, "min_scale", min_scale, 0, _LARGEST)
+        if self._min_scale > scale:
             raise ValueError(f"GradScaler: min_scale {min_scale} is above init_scale {init_scale}.")
         self._growth, self._backoff, self._interval = _checked(growth_factor, backoff_factor, growth_interval)
         self._enabled, self._dynamic = bool(enabled), bool(dynamic)
         self._scale = asarray(scale, dtype=float32, device=device)
-        self._streak, self._skipped = (asarray(0, dtype=int64, device=device) for _ in range(2))
+        self._growth_tracker, self._skipped = (asarray(0, dtype=int64, device=device) for _ in range(2))
         self._unscaled: dict[Optimizer, _Unscaled] = {}
 
     def scale(self, outputs: Any) -> Any:
-        """A loss, or a list or a tuple of losses, times the scale. Narrow floats become float32."""
+        """A loss, or a list or a tuple of losses, times the scale. Half-precision floats become float32."""
         if isinstance(outputs, list | tuple):
             return type(outputs)(map(self.scale, outputs))
         if not isinstance(outputs, Tensor):
@@ -115,7 +115,7 @@ class GradScaler:
         if not isinstance(new_scale, Tensor | None):
             new_scale = between(_WHO, "new_scale", new_scale, 0, _LARGEST)
         if new_scale is None and not self._unscaled:
-            raise RuntimeError("GradScaler.update found no step to learn from. Call scaler.step(optimizer) first.")
+            raise RuntimeError("GradScaler.update found no step to adapt to. Call scaler.step(optimizer) first.")
         finite = asarray(True, device=self._scale.device)
         while self._unscaled:
             finite &= self._unscaled.popitem()[1].finite
@@ -127,14 +127,15 @@ class GradScaler:
 
     def _adapt(self, finite: Tensor) -> None:
         CheckOverflow(
-            f"The gradients are NaN or infinite even with the loss scale at its floor of {self._floor:g}, so the step "
-            "was skipped. Look for bad inputs or a diverged model, use bfloat16, or lower GradScaler's min_scale."
-        )(~finite & (self._scale <= self._floor))
-        streak, larger = where(finite, self._streak + 1, 0), self._scale * self._growth
+            f"The gradients are NaN or infinite even with the loss scale at its floor of {self._min_scale:g}, so "
+            "the step was skipped. Look for bad inputs or a diverged model, use bfloat16, or lower GradScaler's "
+            "min_scale."
+        )(~finite & (self._scale <= self._min_scale))
+        streak, larger = where(finite, self._growth_tracker + 1, 0), self._scale * self._growth
         due = streak >= self._interval
         kept = where(due & (larger < math.inf), larger, self._scale)
-        self._scale.copy_(where(finite, kept, maximum(self._scale * self._backoff, self._floor)))
-        self._streak.copy_(where(due, 0, streak))
+        self._scale.copy_(where(finite, kept, maximum(self._scale * self._backoff, self._min_scale)))
+        self._growth_tracker.copy_(where(due, 0, streak))
 
     def is_enabled(self) -> bool:
         """Whether it scales at all."""
@@ -154,7 +155,7 @@ class GradScaler:
         if not self._enabled:
             return {}
         rule = {"growth_factor": self._growth, "backoff_factor": self._backoff, "growth_interval": self._interval}
-        return {"scale": self.get_scale(), **rule, "_growth_tracker": int(self._streak)}
+        return {"scale": self.get_scale(), **rule, "_growth_tracker": int(self._growth_tracker)}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Go on from a `state_dict`. A failure changes nothing."""
@@ -166,7 +167,7 @@ class GradScaler:
         rule = state_dict["growth_factor"], state_dict["backoff_factor"], state_dict["growth_interval"]
         self._growth, self._backoff, self._interval = _checked(*rule)
         self._scale.fill_(scale)
-        self._streak.fill_(streak)
+        self._growth_tracker.fill_(streak)
         self._unscaled.clear()
 
 

@@ -1,4 +1,4 @@
-"""Putting off Ctrl-C and SIGTERM until a run has saved."""
+"""Deferring Ctrl-C and SIGTERM until a run has saved."""
 
 import signal
 import threading
@@ -6,11 +6,12 @@ import time
 from types import FrameType
 from typing import Any, NoReturn, Self
 
-_ECHO_SECONDS = 1  # Launchers such as `timeout` signal both a process and its group, so one request can come twice.
+_DUPLICATE_SECONDS = 1
+"""Launchers such as `timeout` signal both a process and its group, so one request can come twice."""
 
 
-class Signals:
-    """Inside its `with` block, `received` notes a signal that would have ended the process."""
+class DeferredSignals:
+    """Inside its `with` block, `received` records a signal that would have ended the process."""
 
     def __init__(self, enabled: bool) -> None:
         self.received: signal.Signals | None = None
@@ -21,20 +22,20 @@ class Signals:
     def __enter__(self) -> Self:
         for number in (signal.SIGINT, signal.SIGTERM) if self._enabled else ():
             if signal.getsignal(number) is not None:  # One that was set outside Python could not be put back.
-                self._previous[number] = signal.signal(number, self._note)
+                self._previous[number] = signal.signal(number, self._record)
         return self
 
     def __exit__(self, *_: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
 
-    def _note(self, number: int, _: FrameType | None) -> None:
+    def _record(self, number: int, _: FrameType | None) -> None:
         if self.received is None:
             self.received, self._since = signal.Signals(number), time.monotonic()
-        elif number == signal.SIGINT and time.monotonic() - self._since > _ECHO_SECONDS:
+        elif number == signal.SIGINT and time.monotonic() - self._since > _DUPLICATE_SECONDS:
             raise KeyboardInterrupt  # The user will not wait. The last checkpoint is whole.
 
-    def obey(self, number: signal.Signals) -> NoReturn:
+    def deliver(self, number: signal.Signals) -> NoReturn:
         """End the run as the signal would have, after the program's own handler if it has one."""
         if callable(handler := self._previous.get(number)):
             handler(number, None)

@@ -1,4 +1,4 @@
-"""The two compiled steps of `fit`: one learns from a batch, and one judges it."""
+"""The two compiled steps of `fit`: the training step and the evaluation step."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -20,8 +20,8 @@ from corundum.training.scaling import GradScaler
 Loss = Callable[[Any, Tensor], Tensor]
 
 
-class Verdict(NamedTuple):
-    """A batch's mean loss, and what the metrics compare: labels or quantities, with the samples along axis 0."""
+class EvalOutput(NamedTuple):
+    """A batch's mean loss, and what the metrics compare: labels or regression values, with the samples along axis 0."""
 
     loss: Tensor
     predicted: Tensor | None = None
@@ -29,7 +29,7 @@ class Verdict(NamedTuple):
     classes: int = 0
 
 
-class Steps:
+class CompiledSteps:
     """Holds nothing but what the steps use: a number that changed here would have them traced again."""
 
     def __init__(
@@ -47,36 +47,37 @@ class Steps:
         self._device, self._dtype = self.parameters[0].device, self.parameters[0].dtype
         self.scaler = GradScaler(self._device, enabled=precision is not None and precision == float16)
         self._totals = [asarray(0, dtype=float64, device=self._device) for _ in range(3)]
-        self._learn, self._judge = compile(self._update), compile(self._verdict)  # Their traces end with the run.
+        # Compiled for each instance, so that their traces end with the run.
+        self._train_step, self._eval_step = compile(self._update), compile(self._forward)
 
     @property
     def totals(self) -> Array:
-        """The summed loss, the right labels and all labels. They add up on the device, so only reading them waits."""
+        """The sums of the loss, correct labels and all labels. They stay on the device, so only reading them waits."""
         return self.ranks.sum(np.array([float(total) for total in self._totals]))
 
     @totals.setter
     def totals(self, values: Array) -> None:
         for total, value in zip(self._totals, values.tolist(), strict=True):
-            total.fill_(value if self.ranks.leads else 0)
+            total.fill_(value if self.ranks.is_leader else 0)
 
-    def learn(self, batch: Any, count: int, total: int) -> None:
+    def train_step(self, batch: Any, count: int, total: int) -> None:
         """One update. This rank has `count` of the batch's `total` samples."""
         with enable_grad():
-            self._learn(count, total, *self._placed(batch))
+            self._train_step(count, total, *self._to_device(batch))
         self.ranks.after_batch(total)
 
-    def judge(self, batch: Any) -> Verdict:
+    def eval_step(self, batch: Any) -> EvalOutput:
         with no_grad():
-            return self._judge(*self._placed(batch))
+            return self._eval_step(*self._to_device(batch))
 
-    def _placed(self, batch: Any) -> list[Tensor]:
+    def _to_device(self, batch: Any) -> list[Tensor]:
         if not isinstance(batch, tuple | list) or len(batch) < 2 or not all(isinstance(x, Tensor) for x in batch):
             raise TypeError("fit: a sample is (input, target), or several inputs and a target, all made of numbers.")
         return [x.to(self._device) for x in batch]
 
     def _update(self, count: int, total: int, *batch: Tensor) -> None:
         self.optimizer.zero_grad()
-        loss, predicted, true, classes = self._verdict(*batch)
+        loss, predicted, true, classes = self._forward(*batch)
         self.scaler.scale(loss if count == total else loss * (count / total)).backward()
         self.ranks.sum_gradients(self.parameters, self.model, count / total)
         if self.clip is not None:
@@ -85,13 +86,13 @@ class Steps:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         if count:
-            losses, right, labels = self._totals
+            losses, correct, labels = self._totals
             losses += loss.detach().astype(float64) * count
             if classes and predicted is not None and true is not None:
-                right += (predicted == true).astype(float64).sum()
+                correct += (predicted == true).astype(float64).sum()
                 labels += (true >= 0).astype(float64).sum()
 
-    def _verdict(self, *batch: Tensor) -> Verdict:
+    def _forward(self, *batch: Tensor) -> EvalOutput:
         # NumPy's floats are float64, and would make the whole step so.
         *inputs, targets = (x.astype(self._dtype) if is_floating(x.dtype) else x for x in batch)
         with autocast(self._device, self.precision, enabled=self.precision is not None):
@@ -102,18 +103,18 @@ class Steps:
             if (scores := _scores(outputs, targets)) is not None:
                 classes, labels = scores.shape[-1], targets.astype(int64).reshape(scores.shape[:-1])
                 loss = cross_entropy(scores.reshape((-1, classes)), labels.reshape((-1,))) if own is None else own
-                return Verdict(loss, argmax(scores.detach(), axis=-1), labels, classes)
+                return EvalOutput(loss, argmax(scores.detach(), axis=-1), labels, classes)
             if is_floating(targets.dtype) and _squeezed(outputs) == _squeezed(targets):
                 true = targets.astype(outputs.dtype).reshape(outputs.shape)
-                return Verdict(mse_loss(outputs, true) if own is None else own, outputs.detach(), true)
+                return EvalOutput(mse_loss(outputs, true) if own is None else own, outputs.detach(), true)
         if own is None:
             given = outputs.spec if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
             raise ShapeError(
                 f"fit cannot choose a loss, as the model gives {given} and the targets are {targets.spec}. Classes "
-                "need integer labels and a score for each of two or more; quantities need a float for each output. "
+                "need integer labels and a score for each of two or more; regression needs a float for each output. "
                 "For anything else, pass loss=."
             )
-        return Verdict(own)
+        return EvalOutput(own)
 
 
 def _scalar(loss: Any) -> Tensor:
@@ -128,7 +129,7 @@ def _squeezed(x: Tensor) -> list[int]:
 
 
 def _scores(outputs: Tensor, targets: Tensor) -> Tensor | None:
-    """The outputs with their classes last, if the targets are labels. Pictures have them second, and sequences last."""
+    """The outputs with their classes last, if the targets are labels. Images have them second, and sequences last."""
     if is_floating(targets.dtype) or outputs.ndim < 2:
         return None
     for axis in (1, -1) if outputs.ndim > 3 else (-1, 1):

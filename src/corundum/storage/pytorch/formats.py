@@ -11,11 +11,11 @@ from typing import Any, BinaryIO
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 from corundum.ir.errors import FormatError
-from corundum.storage.pytorch.contents import Contents, natural
-from corundum.storage.pytorch.descriptions import Storage, View
+from corundum.storage.pytorch.allowlist import storage_dtype
 from corundum.storage.pytorch.limits import Budget, RefusedError
+from corundum.storage.pytorch.materialize import Materializer, natural
 from corundum.storage.pytorch.pickles import read_pickle
-from corundum.storage.pytorch.vocabulary import storage_dtype
+from corundum.storage.pytorch.placeholders import StorageRef, TensorRef
 
 _MAGIC = 0x1950A86A20F9469CFC6C
 _STREAM_VERSION = 1001
@@ -61,25 +61,25 @@ def _key(key: Any) -> str:
     return str(key)
 
 
-def _storage(reference: Any) -> Storage:
+def _storage(reference: Any) -> StorageRef:
     """The third part of a reference is the device that it was saved from, which does not matter."""
     match reference:
         case ("storage", kind, key, _, count) | ("storage", kind, key, _, count, None):
-            return Storage(_key(key), storage_dtype(kind), natural(count))
+            return StorageRef(_key(key), storage_dtype(kind), natural(count))
         case ("storage", kind, key, _, _, (_, start, count)):
-            return Storage(_key(key), storage_dtype(kind), natural(count), natural(start))
+            return StorageRef(_key(key), storage_dtype(kind), natural(count), natural(start))
     raise ValueError("the pickle refers to something that is no storage")
 
 
-def _with_storages(stream: BytesIO, budget: Budget) -> tuple[Any, list[Storage]]:
+def _with_storages(stream: BytesIO, budget: Budget) -> tuple[Any, list[StorageRef]]:
     """The value of the next pickle, and each of its references to a storage."""
     storages = []
 
-    def noted(reference: Any) -> Storage:
+    def recorded(reference: Any) -> StorageRef:
         storages.append(_storage(reference))
         return storages[-1]
 
-    return read_pickle(stream, budget, noted), storages
+    return read_pickle(stream, budget, recorded), storages
 
 
 def _read_zip(file: BinaryIO, budget: Budget) -> Any:
@@ -110,7 +110,7 @@ def _read_zip(file: BinaryIO, budget: Budget) -> Any:
     root, storages = _with_storages(BytesIO(read("data.pkl")), budget)
     uses = Counter(storage.key for storage in storages)
     shared = {key: read(f"data/{key}") for key, count in uses.items() if count > 1}  # The others need not be kept.
-    return Contents(lambda key: shared.get(key) or read(f"data/{key}"), budget, byte_order).made(root)
+    return Materializer(lambda key: shared.get(key) or read(f"data/{key}"), budget, byte_order).materialize(root)
 
 
 def _numbers(stream: BytesIO, count: int) -> tuple[int, ...]:
@@ -135,7 +135,7 @@ def _read_stream(file: BinaryIO, budget: Budget) -> Any:
     root, references = _with_storages(stream, budget)
     widths = {storage.key: storage.dtype.itemsize for storage in references}
     storages = {key: _counted_elements(stream, widths[key]) for key in map(_key, read_pickle(stream, budget))}
-    return Contents(storages.__getitem__, budget).made(root)
+    return Materializer(storages.__getitem__, budget).materialize(root)
 
 
 def _read_tar(file: BinaryIO, budget: Budget) -> Any:
@@ -153,16 +153,16 @@ def _read_tar(file: BinaryIO, budget: Budget) -> Any:
         key, _, kind = read_pickle(stream, budget)
         key, dtype = _key(key), storage_dtype(kind)
         storages[key] = _counted_elements(stream, dtype.itemsize)
-        objects[key] = Storage(key, dtype, len(storages[key]) // dtype.itemsize)
+        objects[key] = StorageRef(key, dtype, len(storages[key]) // dtype.itemsize)
     for key, root, start, count in read_pickle(stream, budget):
-        objects[_key(key)] = Storage(_key(root), objects[_key(root)].dtype, natural(count), natural(start))
+        objects[_key(key)] = StorageRef(_key(root), objects[_key(root)].dtype, natural(count), natural(start))
 
     stream = BytesIO(whole[places["tensors"]])
     for _ in range(read_pickle(stream, budget)):
         key, storage, _ = read_pickle(stream, budget)
         (ndim,) = struct.unpack("<I4x", stream.read(8))
         *numbers, offset = _numbers(stream, 2 * ndim + 1)
-        objects[_key(key)] = View(objects[_key(storage)], offset, numbers[:ndim], numbers[ndim:])
+        objects[_key(key)] = TensorRef(objects[_key(storage)], offset, numbers[:ndim], numbers[ndim:])
 
     root = read_pickle(BytesIO(whole[places["pickle"]]), budget, lambda key: objects[_key(key)])
-    return Contents(storages.__getitem__, budget).made(root)
+    return Materializer(storages.__getitem__, budget).materialize(root)

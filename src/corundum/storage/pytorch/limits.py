@@ -6,7 +6,7 @@ _SPARE_STEPS = 1 << 18
 
 
 class RefusedError(Exception):
-    """A file is whole, but holds what is not admitted. Damage raises Python's own errors."""
+    """A file is whole, but holds what is not allowed. Damage raises Python's own errors."""
 
 
 class Budget:

@@ -1,4 +1,4 @@
-"""Pickle's stack machine, with a table of admitted names in the place of its imports and its calls."""
+"""Pickle's stack machine, with an allowlist in the place of its imports and its calls."""
 
 import pickletools
 import sys
@@ -6,9 +6,9 @@ from collections.abc import Callable
 from io import BytesIO
 from typing import Any
 
-from corundum.storage.pytorch import vocabulary
+from corundum.storage.pytorch import allowlist
+from corundum.storage.pytorch.allowlist import key_of
 from corundum.storage.pytorch.limits import Budget, RefusedError
-from corundum.storage.pytorch.vocabulary import key_of
 
 _LITERALS = frozenset(
     [
@@ -17,7 +17,7 @@ _LITERALS = frozenset(
         *("BINBYTES", "SHORT_BINBYTES", "BINBYTES8"),
     ]
 )
-_MAKERS: dict[str, Callable[..., Any]] = {
+_CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "NEWTRUE": lambda: True,
     "NEWFALSE": lambda: False,
     "EMPTY_DICT": dict,
@@ -28,22 +28,22 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "LIST": lambda *items: list(items),
     "DICT": lambda *items: _pairs(items),
     "FROZENSET": lambda *items: set(map(key_of, items)),
-    "STACK_GLOBAL": vocabulary.admitted,
+    "STACK_GLOBAL": allowlist.find_global,
 }
 """Each takes the operands of an instruction, and gives its result."""
 
 
 def read_pickle(stream: BytesIO, budget: Budget, persistent: Callable[[Any], Any] | None = None) -> Any:
     """The value of the next pickle. `persistent` resolves its references to what lies outside it."""
-    machine = _Machine(_MAKERS | {"BINPERSID": persistent} if persistent else _MAKERS, budget)
+    machine = _Interpreter(_CONSTRUCTORS | {"BINPERSID": persistent} if persistent else _CONSTRUCTORS, budget)
     for instruction, argument, _ in pickletools.genops(stream):
         machine.run(instruction, argument)
     return machine.result
 
 
-class _Machine:
-    def __init__(self, makers: dict[str, Callable[..., Any]], budget: Budget) -> None:
-        self._makers, self._budget = makers, budget
+class _Interpreter:
+    def __init__(self, constructors: dict[str, Callable[..., Any]], budget: Budget) -> None:
+        self._constructors, self._budget = constructors, budget
         self._stack: list[Any] = []
         self._marks: list[int] = []
         self._memo: dict[int, Any] = {}
@@ -65,8 +65,8 @@ class _Machine:
         match name, operands:
             case _ if name in _LITERALS:
                 push(argument)
-            case _ if name in self._makers:
-                push(self._makers[name](*operands))
+            case _ if name in self._constructors:
+                push(self._constructors[name](*operands))
             case "PUT" | "BINPUT" | "LONG_BINPUT", _:
                 self._memo[argument] = self._stack[-1]
             case "MEMOIZE", [value]:
@@ -78,10 +78,10 @@ class _Machine:
             case "MARK", _:
                 self._marks.append(len(self._stack))
             case "GLOBAL", _:
-                push(vocabulary.admitted(*argument.split(" ", 1)))
+                push(allowlist.find_global(*argument.split(" ", 1)))
             case "REDUCE" | "NEWOBJ", [function, arguments]:
-                self._budget.work(_items_in(arguments) + sum(map(_items_in, vocabulary.sequence(arguments))))
-                push(vocabulary.call(function, arguments))
+                self._budget.work(_items_in(arguments) + sum(map(_items_in, allowlist.sequence(arguments))))
+                push(allowlist.call(function, arguments))
                 self._budget.spend(sys.getsizeof(self._stack[-1]))  # A few bytes can ask for another copy of anything.
             case "APPEND" | "APPENDS", [list() as target, *items]:
                 target.extend(items)
@@ -93,7 +93,7 @@ class _Machine:
                 target.update(map(key_of, items))
                 push(target)
             case "BUILD", [target, state]:
-                vocabulary.build(target, state)
+                allowlist.build(target, state)
                 push(target)
             case "STOP", [value]:
                 self.result = value

@@ -15,7 +15,7 @@ BATCH_SIZE = 64
 _CHECKED_SAMPLES = 64
 
 
-class Source(NamedTuple):
+class Loaders(NamedTuple):
     training: DataLoader
     validation: DataLoader | None
     preprocessing: Preprocessing | None
@@ -36,7 +36,7 @@ class Source(NamedTuple):
         }
 
 
-def open_source(data: Any, validation: Any, target: str | None, batch_size: int | None, seed: int) -> Source:
+def make_loaders(data: Any, validation: Any, target: str | None, batch_size: int | None, seed: int) -> Loaders:
     share = None
     if isinstance(validation, Real):
         share, validation = float(validation), None
@@ -64,7 +64,7 @@ def open_source(data: Any, validation: Any, target: str | None, batch_size: int 
         data, validation = random_split(whole, [len(whole) - held_out, held_out], seed=seed)
     training = _loader(data, "data", batch_size or BATCH_SIZE, shuffle=True, join_single=True)
     size = BATCH_SIZE if training.batch_sampler is not None else training.batch_size
-    return Source(
+    return Loaders(
         training, None if validation is None else _loader(validation, "validation", size), preprocessing, repeatable
     )
 

@@ -1,11 +1,11 @@
-"""The names that a PyTorch file may use, and what stands here for calling each."""
+"""The names that a PyTorch file may use, and the safe stand-in that is called for each."""
 
 from collections.abc import Callable
 from typing import Any
 
 from corundum.ir.dtypes import ALL, DType, as_dtype
-from corundum.storage.pytorch.descriptions import Name, NumpyArray, NumpyType, View
 from corundum.storage.pytorch.limits import RefusedError
+from corundum.storage.pytorch.placeholders import GlobalName, NumpyArray, NumpyType, TensorRef
 
 _KINDS = {
     "Bool": "bool",
@@ -24,16 +24,16 @@ _STORAGES = {f"torch.{kind}Storage": dtype for kind, dtype in _KINDS.items()} | 
 }
 _DTYPES = {f"torch.{dtype}": dtype for dtype in ALL}
 _TENSORS = {"torch.Tensor", "torch.nn.parameter.Parameter", *(f"torch.{kind}Tensor" for kind in _KINDS)}
-_MENTIONED = {"numpy.ndarray", "builtins.dict", "builtins.list", "builtins.int", "builtins.long", "builtins.float"}
+_ARGUMENT_TYPES = {"numpy.ndarray", "builtins.dict", "builtins.list", "builtins.int", "builtins.long", "builtins.float"}
 """Arguments of `_reconstruct` and `defaultdict`."""
-_OTHER_SPELLINGS = {"__builtin__.": "builtins.", "numpy.core.": "numpy._core.", "torch.cuda.": "torch."}
-_LONGEST_KEY = 64
+_ALIASES = {"__builtin__.": "builtins.", "numpy.core.": "numpy._core.", "torch.cuda.": "torch."}
+_MAX_KEY_PARTS = 64
 
 
 def key_of(value: Any) -> Any:
     """`value`, if it may be in a set or be a key. Hashing nested tuples could take for ever, or overflow the stack."""
-    if isinstance(value, tuple) and len(value) > _LONGEST_KEY:
-        raise RefusedError(f"it has a key of {len(value)} parts, and the limit is {_LONGEST_KEY}")
+    if isinstance(value, tuple) and len(value) > _MAX_KEY_PARTS:
+        raise RefusedError(f"it has a key of {len(value)} parts, and the limit is {_MAX_KEY_PARTS}")
     for part in value if isinstance(value, tuple) else [value]:
         if not (part.scalar if isinstance(part, NumpyArray) else isinstance(part, str | int | float | bytes | None)):
             raise RefusedError("it has a key that is no string, number or flat tuple of those")
@@ -69,24 +69,24 @@ def _device(kind: Any, index: Any = None) -> str:
     return kind if index is None else f"{kind}:{index}"
 
 
-def _view(dtype: DType | None, place: tuple[Any, ...], flags: Any) -> View:
+def _tensor_ref(dtype: DType | None, layout: tuple[Any, ...], flags: Any) -> TensorRef:
     if flags:
         raise RefusedError("it holds a tensor that is still to be negated or conjugated")
-    storage, offset, shape, strides = place
-    return View(storage, offset, shape, strides, dtype)
+    storage, offset, shape, strides = layout
+    return TensorRef(storage, offset, shape, strides, dtype)
 
 
-def _tensor(*arguments: Any) -> View:
-    """After the place come `requires_grad` and the hooks, which are dropped."""
-    return _view(None, arguments[:4], arguments[6:] and arguments[6])
+def _tensor(*arguments: Any) -> TensorRef:
+    """After the storage and the layout come `requires_grad` and the hooks, which are dropped."""
+    return _tensor_ref(None, arguments[:4], arguments[6:] and arguments[6])
 
 
-def _typed_tensor(*arguments: Any) -> View:
-    return _view(as_dtype(_DTYPES[arguments[6].text]), arguments[:4], arguments[7:] and arguments[7])
+def _typed_tensor(*arguments: Any) -> TensorRef:
+    return _tensor_ref(as_dtype(_DTYPES[arguments[6].text]), arguments[:4], arguments[7:] and arguments[7])
 
 
 def _parameter(data: Any = None, *_: Any) -> Any:
-    return View() if data is None else data
+    return TensorRef() if data is None else data
 
 
 def _with_attributes(function: Any, kind: Any, arguments: Any, attributes: Any) -> Any:
@@ -119,25 +119,25 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "numpy._core.multiarray.scalar": lambda dtype, content: NumpyArray(content, dtype, scalar=True),
     "numpy._core.numeric._frombuffer": lambda *arguments: NumpyArray(*arguments[:5]),
 }
-_ADMITTED = frozenset([*_CALLS, *_STORAGES, *_DTYPES, *_TENSORS, *_MENTIONED])
+_ALLOWED = frozenset([*_CALLS, *_STORAGES, *_DTYPES, *_TENSORS, *_ARGUMENT_TYPES])
 
 
-def admitted(module: Any, name: Any) -> Name:
+def find_global(module: Any, name: Any) -> GlobalName:
     if not (isinstance(module, str) and isinstance(name, str)):
         raise TypeError("a class has no name")
     text = written = f"{module}.{name}"
-    for other, usual in _OTHER_SPELLINGS.items():
+    for other, usual in _ALIASES.items():
         if text.startswith(other):
             text = usual + text.removeprefix(other)
-    if text not in _ADMITTED:
-        raise _foreign(written)
-    return Name(text)
+    if text not in _ALLOWED:
+        raise _not_allowed(written)
+    return GlobalName(text)
 
 
-def _foreign(name: str) -> RefusedError:
+def _not_allowed(name: str) -> RefusedError:
     return RefusedError(
         f"it holds {name[:200]!r}, and only dense tensors of corundum's dtypes, NumPy's numbers and plain containers "
-        "are admitted, because anything else could run code. Save the state_dict() alone"
+        "are allowed, because anything else could run code. Save the state_dict() alone"
     )
 
 
@@ -145,18 +145,18 @@ def storage_dtype(kind: Any) -> DType:
     return next(dtype for dtype in ALL if str(dtype) == _STORAGES[kind.text])
 
 
-def meaning(name: Name) -> DType:
+def as_value(name: GlobalName) -> DType:
     """What a name stands for as a value. Only those of dtypes do."""
     if name.text not in _DTYPES:
-        raise _foreign(name.text)
+        raise _not_allowed(name.text)
     return _DTYPES[name.text]
 
 
 def call(name: Any, arguments: Any) -> Any:
-    if not isinstance(name, Name):
+    if not isinstance(name, GlobalName):
         raise TypeError(f"a {type(name).__name__} stands in the place of a class")
     if name.text not in _CALLS:
-        raise _foreign(name.text)
+        raise _not_allowed(name.text)
     return _CALLS[name.text](*sequence(arguments))
 
 
@@ -170,7 +170,7 @@ def build(target: Any, state: Any) -> None:
         case NumpyArray(), (_, shape, dtype, fortran, content):
             target.shape, target.dtype, target.order = shape, dtype, "F" if fortran else "C"
             target.content = content
-        case View(), (View() as data, _, _, _, _):  # A parameter from before PyTorch 0.4.
+        case TensorRef(), (TensorRef() as data, _, _, _, _):  # A parameter from before PyTorch 0.4.
             vars(target).update(vars(data))
         case _:
             raise TypeError(f"a {type(target).__name__} is given a state that it cannot have")

@@ -1,4 +1,4 @@
-"""Tensors and arrays from their descriptions, once those are known to fit the bytes that the file has."""
+"""Tensors and arrays from their placeholders, once those are known to fit the bytes that the file has."""
 
 import re
 import sys
@@ -10,12 +10,12 @@ import numpy as np
 
 from corundum.ir.spec import Shape
 from corundum.ops import asarray, broadcast_to
-from corundum.storage.pytorch import vocabulary
-from corundum.storage.pytorch.descriptions import Name, NumpyArray, NumpyType, Storage, View
+from corundum.storage.pytorch import allowlist
 from corundum.storage.pytorch.limits import Budget, RefusedError
+from corundum.storage.pytorch.placeholders import GlobalName, NumpyArray, NumpyType, StorageRef, TensorRef
 from corundum.tensor import Tensor
 
-_MOST_AXES = 64
+_MAX_AXES = 64
 
 
 def natural(number: Any) -> int:
@@ -25,45 +25,45 @@ def natural(number: Any) -> int:
 
 
 def _naturals(numbers: Any) -> Shape:
-    if len(numbers) > _MOST_AXES:
+    if len(numbers) > _MAX_AXES:
         raise ValueError(f"a tensor has {len(numbers)} axes")
     return tuple(map(natural, numbers))
 
 
-class Contents:
+class Materializer:
     """`read` gives the bytes of a storage by its key. They are in `byte_order`, "little" or "big"."""
 
     def __init__(self, read: Callable[[str], bytes | memoryview], budget: Budget, byte_order: str = "little") -> None:
         self._read, self._budget, self._swapped = read, budget, byte_order != sys.byteorder
-        self._made: dict[int, Any] = {}
+        self._memo: dict[int, Any] = {}
         self._tensors: dict[tuple[Any, ...], Tensor] = {}
 
-    def made(self, item: Any) -> Any:
-        """`item`, with what each description in it describes. What it holds twice is made once."""
-        if id(item) not in self._made:
-            self._made[id(item)] = self._make(item)
-        return self._made[id(item)]
+    def materialize(self, item: Any) -> Any:
+        """`item`, with each placeholder replaced by its value. What it holds twice is made once."""
+        if id(item) not in self._memo:
+            self._memo[id(item)] = self._make(item)
+        return self._memo[id(item)]
 
     def _make(self, item: Any) -> Any:
         match item:
             case dict():
-                return {self.made(key): self.made(value) for key, value in item.items()}
+                return {self.materialize(key): self.materialize(value) for key, value in item.items()}
             case list() | tuple() | set():
-                return type(item)([self.made(part) for part in item])
-            case View():
+                return type(item)([self.materialize(part) for part in item])
+            case TensorRef():
                 return self._tensor(item)
-            case Storage():
+            case StorageRef():
                 raise RefusedError("it holds a storage that belongs to no tensor")
             case NumpyArray():
                 return self._array(item)
             case NumpyType():
                 return _numpy_dtype(item)
-            case Name():
-                return vocabulary.meaning(item)
+            case GlobalName():
+                return allowlist.as_value(item)
         return item
 
-    def _tensor(self, view: View) -> Tensor:
-        if not isinstance(view.storage, Storage):
+    def _tensor(self, view: TensorRef) -> Tensor:
+        if not isinstance(view.storage, StorageRef):
             raise TypeError("a tensor has no storage")
         dtype = view.storage.dtype if view.dtype is None else view.dtype
         shape, strides = _naturals(view.shape), _naturals(view.strides)
@@ -73,13 +73,13 @@ class Contents:
             return asarray(np.empty(shape, dtype))
         # An expanded axis takes no memory.
         distinct = tuple(length if stride else 1 for length, stride in zip(shape, strides, strict=True))
-        place = view.storage, dtype, natural(view.offset), distinct, strides
-        if place not in self._tensors:
-            self._tensors[place] = self._copied(*place)
-        tensor = self._tensors[place].copy()  # Tied weights share their memory until one of them is written.
+        layout = view.storage, dtype, natural(view.offset), distinct, strides
+        if layout not in self._tensors:
+            self._tensors[layout] = self._copied(*layout)
+        tensor = self._tensors[layout].copy()  # Tied weights share their memory until one of them is written.
         return tensor if distinct == shape else broadcast_to(tensor, shape)
 
-    def _copied(self, storage: Storage, dtype: np.dtype[Any], offset: int, shape: Shape, strides: Shape) -> Tensor:
+    def _copied(self, storage: StorageRef, dtype: np.dtype[Any], offset: int, shape: Shape, strides: Shape) -> Tensor:
         axes, width = list(zip(shape, strides, strict=True)), storage.dtype.itemsize
         content = memoryview(self._read(storage.key))[storage.start * width :][: storage.count * width]
         reach = offset + sum((length - 1) * stride for length, stride in axes) + 1
@@ -93,7 +93,7 @@ class Contents:
 
     def _array(self, array: NumpyArray) -> Any:
         dtype = _numpy_dtype(array.dtype)
-        content = vocabulary.bytes_of(array.content)
+        content = allowlist.bytes_of(array.content)
         self._budget.spend(len(content))
         values = np.frombuffer(content, dtype).reshape(_naturals(array.shape), order="F" if array.order == "F" else "C")
         if array.axes is not None:

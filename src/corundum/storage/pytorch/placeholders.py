@@ -7,14 +7,14 @@ from corundum.ir.dtypes import DType
 
 
 @dataclass(frozen=True)
-class Name:
+class GlobalName:
     """A class or a function in a pickle: only ever its dotted name."""
 
     text: str
 
 
 @dataclass(frozen=True)
-class Storage:
+class StorageRef:
     """`count` elements in the bytes that the file keeps under `key`, after the first `start`."""
 
     key: str
@@ -24,7 +24,7 @@ class Storage:
 
 
 @dataclass(eq=False)
-class View:
+class TensorRef:
     """A tensor. Its offset and strides count elements of `dtype`, by default the storage's."""
 
     storage: Any = None
