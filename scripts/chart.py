@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Iterator
 from html import escape
 from itertools import dropwhile, groupby, takewhile
 from pathlib import Path
@@ -13,8 +12,8 @@ PAGE, CHART = DOCS / "performance.md", DOCS / "benchmark.svg"
 
 TITLE, TIMES = "Times as fast as the fastest peer", "\N{MULTIPLICATION SIGN}"
 GROUPS = {"train": "Training", "infer": "Inference"}
-# Middle tones, which show on white and on black: a picture cannot know the colour of the page around it.
-INK, BAR, GOAL = "#777d86", "#3b8bd9", "#e07b00"
+# Middle tones, which show on white and on black: an image cannot know the colour of the page around it.
+INK, BAR = "#777d86", "#3b8bd9"
 WIDTH, LEFT, RIGHT, TOP, ROW, GAP = 760, 200, 560, 58, 21, 10
 
 
@@ -22,7 +21,6 @@ class Result(NamedTuple):
     workload: str
     peer: str
     ratio: float
-    goal: float
 
     @property
     def group(self) -> str:
@@ -37,7 +35,7 @@ def read(page: str) -> list[Result]:
     lines = dropwhile(lambda line: not line.startswith("| Workload |"), re.sub(r"[`*]", "", page).splitlines())
     header, _, *rows = ([cell.strip() for cell in line.split("|")] for line in takewhile(str.strip, lines))
     return [
-        Result(row["Workload"], row["Fastest peer, ms"].rpartition(" ")[0], float(row["Ratio"]), float(row["Goal"]))
+        Result(row["Workload"], row["Fastest peer, ms"].rpartition(" ")[0], float(row["Ratio"]))
         for row in (dict(zip(header, cells, strict=True)) for cells in rows)
     ]
 
@@ -50,24 +48,12 @@ def rule(x: float, top: float, bottom: float, colour: str, width: float, opacity
     return f'<path d="M{x:g} {top:g}V{bottom:g}" stroke="{colour}" stroke-width="{width:g}" opacity="{opacity:g}"/>'
 
 
-def bar(left: float, right: float, y: float, met: bool) -> str:
-    paint = f'fill="{BAR}" fill-opacity="{1 if met else 0.2}" stroke="{BAR}"'
-    return f'<rect x="{left:g}" y="{y - 6:g}" width="{right - left:g}" height="12" {paint}/>'
-
-
-def goal(x: float, y: float) -> str:
-    return rule(x, y - 9, y + 9, GOAL, 3)
-
-
-def heading(y: float) -> Iterator[str]:
-    yield text(8, y, TITLE, weight="bold")
-    yield from (goal(RIGHT - 180, y), text(RIGHT - 170, y, "goal"))
-    yield from (bar(RIGHT - 110, RIGHT - 90, y, met=True), text(RIGHT - 82, y, "met"))
-    yield from (bar(RIGHT - 30, RIGHT - 10, y, met=False), text(RIGHT - 2, y, "missed"))
+def bar(left: float, right: float, y: float) -> str:
+    return f'<rect x="{left:g}" y="{y - 6:g}" width="{right - left:g}" height="12" fill="{BAR}"/>'
 
 
 def draw(results: list[Result]) -> str:
-    most = math.ceil(max(max(result.ratio, result.goal) for result in results))
+    most = math.ceil(max(result.ratio for result in results))
 
     def x(ratio: float) -> float:
         return round(LEFT + (RIGHT - LEFT) * ratio / most, 1)
@@ -79,8 +65,7 @@ def draw(results: list[Result]) -> str:
         for result in members:
             rows += [
                 text(LEFT - 8, y, result.label, "end"),
-                bar(LEFT, x(result.ratio), y, met=result.ratio >= result.goal),
-                goal(x(result.goal), y),
+                bar(LEFT, x(result.ratio), y),
                 text(RIGHT + 14, y, f"{result.ratio}{TIMES}", weight="bold"),
                 text(RIGHT + 64, y, result.peer),
             ]
@@ -93,12 +78,12 @@ def draw(results: list[Result]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{y}" viewBox="0 0 {WIDTH} {y}" role="img"'
         f' font-family="Helvetica, Arial, sans-serif" font-size="13" fill="{INK}"><title>{TITLE}</title>'
     )
-    return "\n".join([opening, *heading(16), *grid, *scale, *rows, *level, "</svg>\n"])
+    return "\n".join([opening, text(8, 16, TITLE, weight="bold"), *grid, *scale, *rows, *level, "</svg>\n"])
 
 
-def picture() -> str:
+def svg() -> str:
     return draw(read(PAGE.read_text(encoding="utf-8")))
 
 
 if __name__ == "__main__":
-    CHART.write_text(picture(), encoding="utf-8", newline="\n")
+    CHART.write_text(svg(), encoding="utf-8", newline="\n")

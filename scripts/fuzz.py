@@ -42,7 +42,7 @@ from corundum.darknet.cfg import read_sections
 from corundum.darknet.plans import FORKS, plan_layers
 from corundum.data import read_idx
 from corundum.data.recordio import Labelled, RecordFile, read_labels, read_paths, write_record
-from corundum.mxnet.files.arrays import Stored, write_arrays
+from corundum.mxnet.files.arrays import StoredArray, write_arrays
 from corundum.mxnet.parsing import as_text
 from corundum.mxnet.registry import OPERATORS
 
@@ -77,7 +77,7 @@ def read_symbol(path: Path) -> None:
     names = [f"arg:{name}" for name in symbol.list_arguments()[1:]]
     names += [f"aux:{name}" for name in symbol.list_auxiliary_states()]
     weights = path.with_name("weights")
-    weights.write_bytes(write_arrays([Stored(np.ones(1, np.float32))] * len(names), names, numpy_shapes=False))
+    weights.write_bytes(write_arrays([StoredArray(np.ones(1, np.float32))] * len(names), names, numpy_shapes=False))
     mx.load(path, weights).state_dict()
 
 
@@ -102,7 +102,7 @@ def example(attribute: Parameter) -> str:
 def archives() -> Iterator[bytes]:
     members = {
         "model-symbol.json": mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=1, name="f").tojson().encode(),
-        "model-0001.params": write_arrays([Stored(np.ones(1))] * 2, ["f_weight", "f_bias"], numpy_shapes=False),
+        "model-0001.params": write_arrays([StoredArray(np.ones(1))] * 2, ["f_weight", "f_bias"], numpy_shapes=False),
         "model-shapes.json": b'[{"name": "data", "shape": [1, 1]}]',
     }
     for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2):

@@ -30,7 +30,7 @@ def write_classifier(path, classes=("cat", "dog", "eel")):
 
 
 def write_noise(path, *shape):
-    picture = np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
+    image = np.random.default_rng(shape).integers(0, 256, shape, np.uint8)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    write_image(path, picture)
-    return picture
+    write_image(path, image)
+    return image

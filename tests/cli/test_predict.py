@@ -9,8 +9,8 @@ from scipy.special import softmax
 import corundum as cr
 from commands import DARKNET, MXNET, assert_fails, write_classifier, write_noise
 from corundum import darknet, mxnet
-from corundum.cli.drawing import Finding, draw
-from corundum.cli.progress import Counting
+from corundum.cli.drawing import Prediction, draw
+from corundum.cli.progress import ItemProgress
 from corundum.data.images import read_image
 
 YOLO = DARKNET / "pj_yolov3_style.cfg"
@@ -57,16 +57,16 @@ def test_fitting(predict, classifier):
     assert scores(predict("narrow.png", "--json", "--fit", "letterbox")) == pytest.approx(boxed, abs=1e-5)
 
 
-def test_an_mxnet_classifier_of_grey_pictures(corundum, folder):
-    picture = write_noise("digit.png", 28, 28)
+def test_an_mxnet_classifier_of_grey_images(corundum, folder):
+    image = write_noise("digit.png", 28, 28)
     result = corundum("predict", MXNET / "lenet-symbol.json", "digit.png", "--scale", "1/255", "--top", 99, "--json")
-    wanted = mxnet.load(MXNET / "lenet")(cr.asarray(picture[None, None] / 255, dtype=cr.float32))
+    wanted = mxnet.load(MXNET / "lenet")(cr.asarray(image[None, None] / 255, dtype=cr.float32))
     assert scores(result) == pytest.approx(wanted.numpy()[0], abs=1e-5)
 
 
 def test_a_darknet_detector(corundum, folder):
-    picture = write_noise("a.png", 50, 60, 3)
-    wanted = darknet.load(YOLO, YOLO.with_suffix(".weights")).detect(picture, 0.3, 0.2, fit="stretch")
+    image = write_noise("a.png", 50, 60, 3)
+    wanted = darknet.load(YOLO, YOLO.with_suffix(".weights")).detect(image, 0.3, 0.2, fit="stretch")
     result = corundum("predict", YOLO, "a.png", "--json", "--threshold", 0.3, "--overlap", 0.2, "--fit", "stretch")
     (report,) = json.loads(result.out)
     assert (report["image"], report["width"], report["height"]) == ("a.png", 60, 50)
@@ -75,9 +75,9 @@ def test_a_darknet_detector(corundum, folder):
 
 
 @pytest.mark.parametrize(("fit", "width", "shift"), [("stretch", 14, 0), ("crop", 20, 3), ("letterbox", 8, -3)])
-def test_an_ssd_s_boxes_are_in_the_picture_s_pixels(fit, width, shift, corundum, folder):
-    picture = write_noise("a.png", 14, width, 3)
-    seen = np.pad(picture, ((0, 0), (3, 3), (0, 0)), constant_values=128)[:, 3 + shift : 17 + shift]
+def test_an_ssd_s_boxes_are_in_the_image_s_pixels(fit, width, shift, corundum, folder):
+    image = write_noise("a.png", 14, width, 3)
+    seen = np.pad(image, ((0, 0), (3, 3), (0, 0)), constant_values=128)[:, 3 + shift : 17 + shift]
     rows = mxnet.load(MXNET / "ssd")(cr.asarray(seen.transpose(2, 0, 1)[None] / 64, dtype=cr.float32))[0].numpy()[0]
     wanted = (rows[(rows[:, 0] >= 0) & (rows[:, 1] > 0.25), 2:] * 14 + [shift, 0] * 2).clip(0, [width, 14] * 2)
     options = "--input-shape", "1,3,14,14", "--scale", "1/64", "--fit", fit, "--json"
@@ -86,17 +86,17 @@ def test_an_ssd_s_boxes_are_in_the_picture_s_pixels(fit, width, shift, corundum,
     np.testing.assert_allclose([box["box"] for box in report["boxes"]], wanted, atol=0.01)
 
 
-def test_a_folder_with_an_unreadable_picture(predict, folder):
+def test_a_folder_with_an_unreadable_image(predict, folder):
     for name in ("set/b.JPG", "set/inner/c.png", "set/.hidden.png"):
         write_noise(name, 5, 5, 3)
-    (folder / "set/a.png").write_text("no picture")
-    (folder / "set/notes.txt").write_text("no picture")
+    (folder / "set/a.png").write_text("no image")
+    (folder / "set/notes.txt").write_text("no image")
     result = predict("set", "missing.png", "--json")
     found = [(report["image"], "error" in report) for report in json.loads(result.out)]
     assert found == [("set/a.png", True), ("set/b.JPG", False), ("set/inner/c.png", False), ("missing.png", True)]
     assert result.code == 1
-    assert "Error: set/a.png is not a picture" in result.err
-    assert "2 of 4 pictures could not be read" in result.err
+    assert "Error: set/a.png is not an image" in result.err
+    assert "2 of 4 images could not be read" in result.err
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -115,13 +115,13 @@ def test_drawings_replace_nothing_by_accident(predict, folder):
     drawn = {str(path.relative_to(folder / "other/out")) for path in (folder / "other/out").rglob("*.*")}
     assert drawn == {"a.png", "a-2.png", "a-3.png", "inner/b.jpg"}
     assert_fails(predict("a.png", "--draw", "other/out"), "Give --force")
-    assert "Drew 3 pictures" in predict("other", "--draw", "other/out", "--force").err
-    assert_fails(predict("a.png", "--draw", ".", "--force"), "would replace the picture a.png itself")
+    assert "Drew 3 images" in predict("other", "--draw", "other/out", "--force").err
+    assert_fails(predict("a.png", "--draw", ".", "--force"), "would replace the image a.png itself")
 
 
-def test_a_drawing_marks_the_box_and_keeps_captions_in_the_picture_and_apart():
+def test_a_drawing_marks_the_box_and_keeps_captions_in_the_image_and_apart():
     box, black = (100, 0, 300, 200), np.zeros((400, 400, 3), np.uint8)
-    one, two = (draw(black, [Finding(0, "cat", 0.9, box), Finding(1, "dog", 0.5, box)][:n]) for n in (1, 2))
+    one, two = (draw(black, [Prediction(0, "cat", 0.9, box), Prediction(1, "dog", 0.5, box)][:n]) for n in (1, 2))
     marked = one.any(2)
     assert marked[100, 100] & marked[100, 300] & marked[200, 200]
     assert not marked[30:190, 110:290].any()
@@ -130,8 +130,8 @@ def test_a_drawing_marks_the_box_and_keeps_captions_in_the_picture_and_apart():
     assert two.any(2).sum() > marked.sum() + 300
 
 
-def test_a_small_picture_is_enlarged_with_its_boxes():
-    drawn = draw(np.zeros((32, 32, 3), np.uint8), [Finding(0, "cat", 0.9, (8, 8, 40, 16))])
+def test_a_small_image_is_enlarged_with_its_boxes():
+    drawn = draw(np.zeros((32, 32, 3), np.uint8), [Prediction(0, "cat", 0.9, (8, 8, 40, 16))])
     assert Image.fromarray(drawn).size == (320, 320)
     assert drawn[120, 80].any() & drawn[120, 319].any() & drawn[160, 200].any()
 
@@ -141,7 +141,7 @@ def test_the_bar_shows_only_on_a_terminal(monkeypatch):
     for is_terminal in (True, False):
         stream = io.StringIO()
         stream.isatty = lambda answer=is_terminal: answer
-        with Counting(stream, "pictures", 3) as progress:
+        with ItemProgress(stream, "images", 3) as progress:
             progress.advance()
             with progress.aside():
                 pass
@@ -151,7 +151,7 @@ def test_the_bar_shows_only_on_a_terminal(monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["empty"], "empty holds no pictures"),
+        (["empty"], "empty holds no images"),
         (["missing.png"], "missing.png: No such file"),
         (["a.png", "--labels", "short.txt"], "has 1 label, but the model has 3 classes"),
         (["a.png", "--labels", "a.png"], "a.png"),
@@ -160,7 +160,7 @@ def test_the_bar_shows_only_on_a_terminal(monkeypatch):
         (["a.png", "--std", "0"], "cannot be zero"),
         (["a.png", "--threshold", "25"], "not between 0 and 1"),
         (["a.png", "--overlap", "0.5"], "finds no boxes"),
-        (["a.png", "--input-shape", "1,72"], "a picture is [batch, 1 or 3, height, width]"),
+        (["a.png", "--input-shape", "1,72"], "an image is [batch, 1 or 3, height, width]"),
         (["a.png", "--draw", "short.txt"], "short.txt is not a folder"),
     ],
 )

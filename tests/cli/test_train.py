@@ -25,7 +25,7 @@ ODD = ("=1+1", "\x1b[31m[bold]red", "-3")
 
 
 @pytest.fixture(autouse=True)
-def no_pictures(monkeypatch):
+def no_images(monkeypatch):
     monkeypatch.setattr(plots, "available", lambda: False)
 
 
@@ -41,11 +41,11 @@ def train(corundum, folder):
 
 
 @pytest.fixture
-def pictures(folder):
+def photos(folder):
     for number, (image, label) in enumerate(zip(*stripes(60), strict=True)):
-        Path("pictures", "abc"[label]).mkdir(parents=True, exist_ok=True)
-        write_image(Path("pictures", "abc"[label], f"{number}.png"), np.repeat(image[..., None], 3, axis=2))
-    return "pictures"
+        Path("photos", "abc"[label]).mkdir(parents=True, exist_ok=True)
+        write_image(Path("photos", "abc"[label], f"{number}.png"), np.repeat(image[..., None], 3, axis=2))
+    return "photos"
 
 
 def write_table(name, rows, **format):
@@ -53,27 +53,27 @@ def write_table(name, rows, **format):
         csv.writer(file, **format).writerows(rows)
 
 
-def predictions(corundum, pictures):
-    reports = json.loads(corundum("predict", MODEL, pictures, "--json").out)
+def predictions(corundum, photos):
+    reports = json.loads(corundum("predict", MODEL, photos, "--json").out)
     return [(Path(each["image"]).parent.name, each["classes"][0]["label"]) for each in reports]
 
 
-def test_a_folder_of_pictures(corundum, train, pictures):
-    Path("pictures/a/broken\x1b.png" if os.name == "posix" else "pictures/a/broken.png").write_bytes(b"no picture")
-    report = train("--data", pictures, "--augment", "flip", "--image-size", "8x8")
+def test_a_folder_of_images(corundum, train, photos):
+    Path("photos/a/broken\x1b.png" if os.name == "posix" else "photos/a/broken.png").write_bytes(b"no image")
+    report = train("--data", photos, "--augment", "flip", "--image-size", "8x8")
     assert report["accuracy"] == 1
     assert "broken" in report["log"]
-    assert "Skipped 1 unreadable picture" in report["log"]
-    assert all(true == found for true, found in predictions(corundum, "pictures/b"))
+    assert "Skipped 1 unreadable image" in report["log"]
+    assert all(true == found for true, found in predictions(corundum, "photos/b"))
 
 
-def test_a_run_s_folder_stands_for_its_model_and_its_checkpoint_does_not(corundum, pictures):
-    assert not corundum("train", "--data", pictures, "--model", "mlp", "--epochs", 1, "--out", "run").code
+def test_a_run_s_folder_stands_for_its_model_and_its_checkpoint_does_not(corundum, photos):
+    assert not corundum("train", "--data", photos, "--model", "mlp", "--epochs", 1, "--out", "run").code
     assert corundum("inspect", "run").out == corundum("inspect", Path("run", "model.safetensors")).out != ""
     assert_fails(corundum("inspect", Path("run", "checkpoint.safetensors")), "is for train --resume")
 
 
-def test_pictures_are_predicted_as_they_were_judged(corundum, train, folder):
+def test_images_are_predicted_as_they_were_judged(corundum, train, folder):
     images, labels = stripes(40)
     np.savez("data.npz", x=images / np.float32(255), y=labels * 10.5)
     assert train("--data", "data.npz", "--task", "regression", "--model", "mlp")["mean_absolute_error"] < 4
@@ -105,7 +105,7 @@ def test_a_table_of_classes_whose_names_stay_text(corundum, train):
     exact = json.loads(corundum("predict", MODEL, "new.csv", "--json", "--top", 2).out)
     assert [each["prediction"] for each in exact] == [ODD[2], ODD[0], ODD[1]]
     assert all(each["probability"] > each["probability_2"] for each in exact)
-    assert_fails(corundum("predict", MODEL, "new.csv", "--bgr"), "it is for pictures, and this model takes tables")
+    assert_fails(corundum("predict", MODEL, "new.csv", "--bgr"), "it is for images, and this model takes tables")
     assert_fails(corundum("train", "--data", "data.csv", "--target", "kind", "--model", "cnn"), "Use mlp")
 
 
@@ -135,7 +135,7 @@ def test_a_text_is_continued(corundum, train):
 
 
 @pytest.fixture(params=["corundum", "mxnet", "darknet"])
-def trained(request, train, pictures):
+def trained(request, train, photos):
     """The options that name a classifier, and its weights."""
     if request.param == "mxnet":
         return ["--model", MXNET / "resnet_v2-symbol.json", "--image-size", 16], cr.mxnet.load(MXNET / "resnet_v2")
@@ -153,25 +153,25 @@ def changed(old):
     return [name for name, x in old.state_dict().items() if not np.array_equal(x.numpy(), new[name].numpy())]
 
 
-def test_fine_tuning(corundum, train, pictures, trained):
+def test_fine_tuning(corundum, train, photos, trained):
     options, old = trained
-    train("--data", pictures, *options, "--freeze", "--epochs", 1)
+    train("--data", photos, *options, "--freeze", "--epochs", 1)
     assert 1 <= len(changed(old)) <= 2, "only the last layer's weight and bias"
 
-    report = train("--data", pictures, *options, "--force", "--lr", 0.01, "--epochs", 20, "--validation", 0.5)
+    report = train("--data", photos, *options, "--force", "--lr", 0.01, "--epochs", 20, "--validation", 0.5)
     assert len(changed(old)) > 4
     model, held_out = cr.load_model(MODEL), []
-    for x, label in cr.data.open_data(pictures, pixels=model.preprocessing.inputs, validation=0.5).validation:
+    for x, label in cr.data.open_data(photos, pixels=model.preprocessing.inputs, validation=0.5).validation:
         held_out.append(float(cr.nn.functional.cross_entropy(model(x[None]), label[None]).detach()))
     assert np.mean(held_out) == pytest.approx(report["loss"], rel=1e-3, abs=1e-5)
-    assert np.mean([true == found for true, found in predictions(corundum, pictures)]) > 0.6
+    assert np.mean([true == found for true, found in predictions(corundum, photos)]) > 0.6
 
 
-def test_published_weights_keep_all_but_their_last_layer(train, pictures, monkeypatch):
+def test_published_weights_keep_all_but_their_last_layer(train, photos, monkeypatch):
     published = models.resnet18()
     cr.save(published.state_dict(), "published.safetensors")
     monkeypatch.setattr("corundum.cli.model_sources.download", {"timm/resnet18.a1_in1k": "published.safetensors"}.get)
-    train("--data", pictures, "--model", "resnet18", "--pretrained", "--freeze", "--epochs", 1)
+    train("--data", photos, "--model", "resnet18", "--pretrained", "--freeze", "--epochs", 1)
     assert changed(published) == ["fc.weight", "fc.bias"]
     pixels = cr.load_model(MODEL).preprocessing.inputs
     assert pixels.shape == (3, 64, 64)
@@ -181,13 +181,13 @@ def test_published_weights_keep_all_but_their_last_layer(train, pictures, monkey
 @pytest.mark.parametrize(
     "model", [DARKNET / "pj_yolov3_style.cfg", MXNET / "ssd-symbol.json"], ids=["darknet", "mxnet"]
 )
-def test_a_detector_cannot_be_fine_tuned(corundum, pictures, model):
-    assert_fails(corundum("train", "--data", pictures, "--model", model, "--image-size", 32), "classifier")
+def test_a_detector_cannot_be_fine_tuned(corundum, photos, model):
+    assert_fails(corundum("train", "--data", photos, "--model", model, "--image-size", 32), "classifier")
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-def test_ctrl_c_saves_and_the_run_resumes_with_its_augmentation(corundum, pictures):
-    options = ["train", "--data", pictures, "--model", "mlp", "--augment", "flip,crop", "--schedule", "constant"]
+def test_ctrl_c_saves_and_the_run_resumes_with_its_augmentation(corundum, photos):
+    options = ["train", "--data", photos, "--model", "mlp", "--augment", "flip,crop", "--schedule", "constant"]
     command = [sys.executable, "-m", "corundum", *options, "--batch-size", "8", "--epochs", "1000000", "--out", "run"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:

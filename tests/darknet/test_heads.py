@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import corundum as cr
-from corundum.darknet.pictures import fit_picture
+from corundum.darknet.images import fit_image
 from darknet_files import NAMES, assert_close, recorded
 
 DETECTORS = [name for name in NAMES if "yolo" in name]
@@ -23,7 +23,7 @@ def ranked(rows):
 def test_boxes_match_darknet_before_and_after_suppression(name):
     network, record = recorded(name)
     threshold, fit = float(record["thresh"]), "letterbox" if record["letterbox"] else "stretch"
-    resized = fit_picture(record["image"], network.input_shape, fit).resized
+    resized = fit_image(record["image"], network.input_shape, fit).resized
     x, extent = cr.asarray(record["x"]), cr.asarray(np.divide(resized, network.input_shape[1:])[::-1], dtype=cr.float32)
     for key, overlap in ("boxes", None), ("boxes_nms", float(record["nms_thresh"])):
         with cr.no_grad():
@@ -32,7 +32,7 @@ def test_boxes_match_darknet_before_and_after_suppression(name):
 
 
 @pytest.mark.parametrize("name", DETECTORS)
-def test_detect_goes_from_the_picture_to_darknets_boxes(name):
+def test_detect_goes_from_the_image_to_darknets_boxes(name):
     network, record = recorded(name)
     assert_close(network.prepare(record["image"]), record["x"][0])
     boxes, scores, labels = network.detect(record["image"], float(record["thresh"]))
@@ -40,7 +40,7 @@ def test_detect_goes_from_the_picture_to_darknets_boxes(name):
     assert_close(np.column_stack([boxes / ([width, height] * 2), scores, labels]), ranked(record["boxes_nms"]))
 
 
-def test_a_picture_may_hold_nothing():
+def test_an_image_may_hold_nothing():
     network, record = recorded("pj_yolov2_style")
     assert [part.shape for part in network.detect(record["image"], 1.0)] == [(0, 4), (0,), (0,)]
 

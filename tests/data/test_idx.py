@@ -48,9 +48,9 @@ DAMAGED = {
 @pytest.mark.parametrize("case", DAMAGED)
 def test_a_damaged_file_is_named_with_its_cause(tmp_path, case):
     content, cause = DAMAGED[case]
-    (tmp_path / "pictures").write_bytes(content)
-    with pytest.raises(FormatError, match=f"pictures.*{cause}"):
-        read_idx(tmp_path / "pictures")
+    (tmp_path / "images").write_bytes(content)
+    with pytest.raises(FormatError, match=f"images.*{cause}"):
+        read_idx(tmp_path / "images")
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

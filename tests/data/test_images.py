@@ -14,9 +14,9 @@ COLOURS = np.array([[[255, 0, 0], [0, 255, 0], [0, 0, 255]], [[0, 0, 0], [51, 10
 LEVELS = np.array([[0, 100, 255]], np.uint8)
 
 
-def saved(picture, kind="PNG", **options):
+def saved(image, kind="PNG", **options):
     content = io.BytesIO()
-    picture.save(content, kind, **options)
+    image.save(content, kind, **options)
     return content.getvalue()
 
 
@@ -71,13 +71,13 @@ def test_files(tmp_path):
     with pytest.raises(FileNotFoundError):
         read_image(tmp_path / "a.txt")
     (tmp_path / "b.jpg").write_text("<html>")
-    with pytest.raises(cr.FormatError, match="b.jpg is not a picture"):
+    with pytest.raises(cr.FormatError, match="b.jpg is not an image"):
         read_image(tmp_path / "b.jpg")
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "GIF", "BMP"])
-def test_damage_gives_a_picture_or_a_format_error(kind):
+def test_damage_gives_an_image_or_a_format_error(kind):
     content = saved(Image.fromarray(np.tile(COLOURS, (4, 4, 1))), kind)
     with pytest.raises(cr.FormatError):
         read_image(content[: len(content) // 2])

@@ -47,7 +47,7 @@ def test_the_stored_form_stays_readable():
     assert Preprocessing.from_json(json.dumps(stored)) == KINDS["features"]
 
 
-def test_pictures_are_normalised_in_a_compiled_step():
+def test_images_are_normalised_in_a_compiled_step():
     levels = np.random.default_rng(0).integers(256, size=(3, 2, 4, 5), dtype=np.uint8)
     expected = (levels - np.reshape([1, 0.1], (2, 1, 1))) / np.reshape([2, 1 / 3], (2, 1, 1))
     np.testing.assert_allclose(cr.compile(KINDS["pixels"].normalize)(cr.asarray(levels)), expected, rtol=1e-6)

@@ -170,7 +170,7 @@ def test_norms_of_high_order_do_not_overflow():
         assert_allclose(linalg.vector_norm(x, axis=1, ord=order), expected, rtol=1e-6)
 
 
-def test_integers_and_narrow_floats():
+def test_integers_and_half_precision():
     assert linalg.inv(cr.asarray([[2, 0], [0, 4]])).tolist() == [[0.5, 0], [0, 0.25]]
     assert linalg.matrix_power(cr.asarray([[1, 1], [1, 0]]), 90)[0, 1].item() == 2880067194370816120
     narrow = cr.asarray([[300, 0], [0, 400]], dtype=cr.float16)

@@ -277,7 +277,7 @@ def initializers(mx):
     yield array, init.Xavier("gaussian").dumps(), init.create(init.MSRAPrelu(slope=0).dumps()).magnitude
 
 
-def picture(mx, *shape, phase=0.0):
+def pixels(mx, *shape, phase=0.0):
     return (wave(mx, *shape, phase=phase) * 100 + 128).astype("uint8")
 
 
@@ -290,8 +290,8 @@ def png(pixels):
 
 
 @script
-def picture_operators(mx):
-    image, x = mx.nd.image, picture(mx, 2, 2, 4, 3)
+def image_operators(mx):
+    image, x = mx.nd.image, pixels(mx, 2, 2, 4, 3)
     yield image.normalize(image.to_tensor(x), mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4)), image.to_tensor(x[0])
     yield image.crop(x, 1, 0, 2, 1), image.flip_left_right(x[0]), image.flip_top_bottom(x[0])
     yield image.resize(x, (3, 1), interp=0), image.resize(x[0].astype("float32"), 3, keep_ratio=True)
@@ -300,12 +300,12 @@ def picture_operators(mx):
 
 
 @script
-def picture_iterator(mx):
+def image_iterator(mx):
     with tempfile.TemporaryDirectory() as folder:
         paths = {"path_imgidx": f"{folder}/a.idx", "path_imgrec": f"{folder}/a.rec"}
         records = mx.recordio.MXIndexedRecordIO(*paths.values(), "w")
         for number in range(4):
-            content = png(picture(mx, 4, 5, 3, phase=number).asnumpy())
+            content = png(pixels(mx, 4, 5, 3, phase=number).asnumpy())
             records.write_idx(number, mx.recordio.pack((0, number, number, 0), content))
             Path(folder, f"{number} a.png").write_bytes(content)
         records.close()

@@ -8,7 +8,7 @@ import corundum as cr
 from corundum import mxnet as mx
 from corundum.data.fashion_mnist import SAMPLE_FOLDER
 
-PICTURES = np.random.default_rng(0).integers(0, 256, (5, 12, 16, 3), np.uint8)
+IMAGES = np.random.default_rng(0).integers(0, 256, (5, 12, 16, 3), np.uint8)
 
 
 def epoch(iterator):
@@ -91,43 +91,43 @@ def test_mnist():
 
 
 @pytest.fixture
-def pictures(tmp_path):
+def images(tmp_path):
     with mx.recordio.MXIndexedRecordIO(tmp_path / "a.idx", tmp_path / "a.rec", "w") as writer:
-        for number, picture in enumerate(PICTURES):
-            writer.write_idx(number, mx.recordio.pack_img((0, number, number, 0), picture[..., ::-1], img_fmt=".png"))
+        for number, image in enumerate(IMAGES):
+            writer.write_idx(number, mx.recordio.pack_img((0, number, number, 0), image[..., ::-1], img_fmt=".png"))
     return partial(mx.io.ImageRecordIter, path_imgrec=tmp_path / "a.rec", data_shape=(3, 8, 8), batch_size=2)
 
 
-def test_pictures_are_cropped_mirrored_and_normalised(pictures):
-    iterator = pictures(mirror=True, mean_r=10, mean_b=30, std_g=4, scale=0.5, verbose=False)
+def test_images_are_cropped_mirrored_and_normalised(images):
+    iterator = images(mirror=True, mean_r=10, mean_b=30, std_g=4, scale=0.5, verbose=False)
     assert (iterator.provide_data, iterator.provide_label) == ([("data", (2, 3, 8, 8))], [("softmax_label", (2,))])
-    expected = (PICTURES[:2, 2:10, 11:3:-1] - [10, 0, 30]) * 0.5 / [1, 4, 1]
+    expected = (IMAGES[:2, 2:10, 11:3:-1] - [10, 0, 30]) * 0.5 / [1, 4, 1]
     np.testing.assert_array_equal(iterator.next().data[0].asnumpy(), expected.transpose(0, 3, 1, 2))
 
 
-def test_epochs_and_parts_of_pictures(pictures, tmp_path):
-    whole, iterator = [([0, 1], 0), ([2, 3], 0), ([4, 0], 1)], pictures(path_imgidx=tmp_path / "a.idx")
+def test_epochs_and_parts_of_images(images, tmp_path):
+    whole, iterator = [([0, 1], 0), ([2, 3], 0), ([4, 0], 1)], images(path_imgidx=tmp_path / "a.idx")
     assert [epoch(iterator) for _ in range(3)] == [whole, [([1, 2], 0), ([3, 4], 0)], whole]
-    iterator = pictures(round_batch=False)
+    iterator = images(round_batch=False)
     assert epoch(iterator) == epoch(iterator) == whole
-    assert epoch(pictures(num_parts=2, part_index=1, batch_size=3)) == [([2, 3, 4], 0)]
-    ((labels, _),) = epoch(pictures(shuffle=True, batch_size=5))
+    assert epoch(images(num_parts=2, part_index=1, batch_size=3)) == [([2, 3, 4], 0)]
+    ((labels, _),) = epoch(images(shuffle=True, batch_size=5))
     assert sorted(labels) == [0, 1, 2, 3, 4] != labels
 
 
-def test_a_second_reset_rewinds_what_went_round(pictures, tmp_path):
+def test_a_second_reset_rewinds_what_went_round(images, tmp_path):
     np.savetxt(table := tmp_path / "numbers.csv", range(5))
-    for iterator in (pictures(), mx.io.CSVIter(data_csv=table, label_csv=table, data_shape=(1,), batch_size=2)):
+    for iterator in (images(), mx.io.CSVIter(data_csv=table, label_csv=table, data_shape=(1,), batch_size=2)):
         first = epoch(iterator)
         iterator.reset()
         assert epoch(iterator) == first != epoch(iterator)
 
 
-def test_labels_from_a_list_and_a_mean_picture(pictures, tmp_path):
+def test_labels_from_a_list_and_a_mean_image(images, tmp_path):
     (tmp_path / "a.lst").write_text("".join(f"{n}\t{n + 5}\t1\t{n}.png\n" for n in range(5)))
-    batch = pictures(path_imglist=tmp_path / "a.lst", label_width=2, mean_img=tmp_path / "mean.bin").next()
+    batch = images(path_imglist=tmp_path / "a.lst", label_width=2, mean_img=tmp_path / "mean.bin").next()
     assert batch.label[0].asnumpy().tolist() == [[5, 1], [6, 1]]
-    expected = (PICTURES - PICTURES.mean(0))[:2, 2:10, 4:12].transpose(0, 3, 1, 2)
+    expected = (IMAGES - IMAGES.mean(0))[:2, 2:10, 4:12].transpose(0, 3, 1, 2)
     np.testing.assert_allclose(batch.data[0].asnumpy(), expected, atol=1e-4)
 
 
@@ -147,9 +147,9 @@ def test_labels_from_a_list_and_a_mean_picture(pictures, tmp_path):
     ],
     ids=lambda options: next(iter(options)),
 )
-def test_augmentation_depends_on_the_seed_and_the_epoch_but_not_on_the_threads(pictures, options):
+def test_augmentation_depends_on_the_seed_and_the_epoch_but_not_on_the_threads(images, options):
     def two_epochs(**more):
-        iterator = mx.io.ResizeIter(pictures(**options, **more, round_batch=False), 6)
+        iterator = mx.io.ResizeIter(images(**options, **more, round_batch=False), 6)
         return np.reshape([batch.data[0].asnumpy() for batch in iterator], (2, -1))
 
     first = two_epochs(preprocess_threads=1)
@@ -158,12 +158,12 @@ def test_augmentation_depends_on_the_seed_and_the_epoch_but_not_on_the_threads(p
     assert (first != two_epochs(seed=1)).any()
 
 
-def test_bad_pictures(pictures, tmp_path):
+def test_bad_images(images, tmp_path):
     with pytest.raises(mx.MXNetError, match="no argument rand_crops"):
-        pictures(rand_crops=True)
+        images(rand_crops=True)
     with pytest.raises(mx.MXNetError, match="offset 0: it has 1 labels"):
-        pictures(label_width=3).next()
+        images(label_width=3).next()
     with mx.recordio.MXRecordIO(tmp_path / "a.rec", "w") as writer:
-        writer.write(mx.recordio.pack((0, 0, 0, 0), b"no picture"))
-    with pytest.raises(mx.MXNetError, match="a.rec, the record at offset 0: .* not a picture"):
-        pictures().next()
+        writer.write(mx.recordio.pack((0, 0, 0, 0), b"no image"))
+    with pytest.raises(mx.MXNetError, match="a.rec, the record at offset 0: .* not an image"):
+        images().next()

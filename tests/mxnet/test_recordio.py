@@ -44,14 +44,14 @@ def test_headers():
 
 
 @pytest.mark.parametrize("channels", [(), (3,), (4,)])
-def test_pictures_come_back_as_they_were_packed(channels):
-    picture = np.random.default_rng(0).integers(0, 256, (4, 5, *channels), np.uint8)
-    record = pack_img((0, 1, 2, 0), picture, img_fmt=".png")
-    np.testing.assert_array_equal(unpack_img(record)[1], picture, strict=True)
+def test_images_come_back_as_they_were_packed(channels):
+    image = np.random.default_rng(0).integers(0, 256, (4, 5, *channels), np.uint8)
+    record = pack_img((0, 1, 2, 0), image, img_fmt=".png")
+    np.testing.assert_array_equal(unpack_img(record)[1], image, strict=True)
     assert [unpack_img(record, iscolor)[1].shape for iscolor in (0, 1)] == [(4, 5), (4, 5, 3)]
 
 
-def test_pictures_are_blue_first():
+def test_images_are_blue_first():
     record = pack_img((0, 1, 2, 0), np.full((8, 8, 3), [200, 100, 0], np.uint8))
     np.testing.assert_allclose(read_image(unpack(record)[1])[0, 0], [0, 100, 200], atol=2)
     np.testing.assert_allclose(unpack_img(record, 1)[1][0, 0], [200, 100, 0], atol=2)

@@ -21,7 +21,7 @@ from corundum.ir.errors import CorundumError
 _INTERRUPTED = 130  # What shells report for Ctrl-C, and what typer exits with.
 
 app = typer.Typer(
-    help="Train, inspect, run and convert neural networks, with kernels compiled for this processor.",
+    help="Train, inspect, run and convert neural networks, with kernels compiled for this CPU.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,  # Plain errors keep a long path on one line.

@@ -1,4 +1,4 @@
-"""Findings drawn on their picture."""
+"""Predictions drawn on their image."""
 
 import colorsys
 from collections.abc import Sequence
@@ -14,13 +14,13 @@ from corundum.ir.dtypes import Array
 Box: TypeAlias = tuple[float, float, float, float]
 """Left, top, right and bottom, in pixels."""
 
-_SMALLEST = 320  # A picture with a shorter long side is enlarged, or a caption would hide it.
+_SMALLEST = 320  # An image with a shorter long side is enlarged, or a caption would hide it.
 _GOLDEN_TURN = (5**0.5 - 1) / 2  # Steps of this around the circle of hues keep neighbouring classes far apart.
 _SATURATIONS = (0.7, 0.35, 0.52)
 _WIDER_FONTS = ("Arial Unicode.ttf", "DejaVuSans.ttf", "arial.ttf")
 
 
-class Finding(NamedTuple):
+class Prediction(NamedTuple):
     number: int
     """Of the class."""
     label: str
@@ -28,17 +28,17 @@ class Finding(NamedTuple):
     box: Box | None = None
 
 
-def draw(picture: Array, findings: Sequence[Finding]) -> Array:
-    """An RGB picture with each box and its caption. Findings without a box are listed in the corner."""
-    zoom = -(-_SMALLEST // max(picture.shape[:2]))
-    image = Image.fromarray(picture.repeat(zoom, 0).repeat(zoom, 1))
+def draw(pixels: Array, predictions: Sequence[Prediction]) -> Array:
+    """An RGB image with each box and its caption. Predictions without a box are listed in the corner."""
+    zoom = -(-_SMALLEST // max(pixels.shape[:2]))
+    image = Image.fromarray(pixels.repeat(zoom, 0).repeat(zoom, 1))
     canvas, size = ImageDraw.Draw(image), max(12, round(sum(image.size) / 100))
-    captions = [f"{printable(finding.label)} {finding.score:.0%}" for finding in findings]
+    captions = [f"{printable(prediction.label)} {prediction.score:.0%}" for prediction in predictions]
     font, line = _font(size, "".join(captions)), max(2, round(size / 6))
-    boxes = [None if each.box is None else _scaled(each.box, zoom, image.size) for each in findings]
-    for finding, box in reversed(list(zip(findings, boxes, strict=True))):  # The best lies on top.
+    boxes = [None if each.box is None else _scaled(each.box, zoom, image.size) for each in predictions]
+    for prediction, box in reversed(list(zip(predictions, boxes, strict=True))):  # The best lies on top.
         if box is not None:
-            canvas.rectangle(box, outline=_colour(finding.number), width=line)
+            canvas.rectangle(box, outline=_colour(prediction.number), width=line)
 
     taken: list[Box] = []
     for caption, box in zip(captions, boxes, strict=True):
@@ -51,8 +51,8 @@ def draw(picture: Array, findings: Sequence[Finding]) -> Array:
         taken.append(
             min(places, key=lambda place: 3 * _hidden(place, taken) + _hidden(place, list(filter(None, boxes))))
         )
-    for finding, caption, place in reversed(list(zip(findings, captions, taken, strict=True))):
-        canvas.rectangle(place, fill=_colour(finding.number))
+    for prediction, caption, place in reversed(list(zip(predictions, captions, taken, strict=True))):
+        canvas.rectangle(place, fill=_colour(prediction.number))
         canvas.text(((place[0] + place[2]) / 2, (place[1] + place[3]) / 2), caption, "black", font, "mm")
     return np.asarray(image)
 

@@ -24,14 +24,14 @@ Size = tuple[int, int]
 
 _IMAGENET = Pixels((3, 224, 224), (123.675, 116.28, 103.53), (58.395, 57.12, 57.375))
 _IMAGENET_NETWORKS = ("resnet18", "resnet50", "mobilenet_v2")
-_LARGEST_FOR_CNN = 96 * 96  # Its dense layer grows with the picture.
+_LARGEST_FOR_CNN = 96 * 96  # Its dense layer grows with the image.
 
 
-class Origin(NamedTuple):
+class ModelSource(NamedTuple):
     build: Callable[[Preprocessing], Predictor]
     trained: bool = False
     pixels: Pixels | None = None
-    """The pictures that trained weights expect."""
+    """The images that trained weights expect."""
 
 
 def find_origin(
@@ -42,7 +42,7 @@ def find_origin(
     size: Size | None,
     levels: Levels,
     opener: Callable[[], Splits],
-) -> Origin:
+) -> ModelSource:
     if pretrained and weights:
         raise BadParameter("give one or the other.", param_hint="--pretrained and --weights")
     if pretrained and model not in (None, *PUBLISHED):
@@ -56,7 +56,7 @@ def find_origin(
     if freeze or levels.given:
         option = "--freeze" if freeze else "--scale, --mean and --std"
         raise BadParameter("a trained network is needed: give --pretrained, or a file as --model.", param_hint=option)
-    return Origin(lambda data: new_predictor(model or _usual_architecture(data), data))
+    return ModelSource(lambda data: new_predictor(model or _usual_architecture(data), data))
 
 
 def _usual_architecture(data: Preprocessing) -> str:
@@ -67,7 +67,7 @@ def _usual_architecture(data: Preprocessing) -> str:
 
 
 def _imagenet_size(opener: Callable[[], Splits]) -> Size:
-    """Small pictures are enlarged only four times: more pixels would cost time, and hold no more detail."""
+    """Small images are enlarged only four times: more pixels would cost time, and hold no more detail."""
     logging.disable()  # Its notes come again when the data is opened for good.
     try:
         own = max(opener().preprocessing.input_shape[1:], default=0)
@@ -77,31 +77,33 @@ def _imagenet_size(opener: Callable[[], Splits]) -> Size:
     return side, side
 
 
-def _from_imagenet(name: str, weights: Path | None, freeze: bool, size: Size | None, levels: Levels) -> Origin:
+def _from_imagenet(name: str, weights: Path | None, freeze: bool, size: Size | None, levels: Levels) -> ModelSource:
     if name not in _IMAGENET_NETWORKS:
         raise BadParameter(f"it is for {', '.join(_IMAGENET_NETWORKS)}, or a file as --model.", param_hint="--weights")
     try:
         state = load(weights or download(PUBLISHED[name]))
     except ImportError as error:
         raise CommandError(str(error)) from None
-    return Origin(partial(finetune.tune_native, name, state, freeze=freeze), True, _adjusted(_IMAGENET, size, levels))
+    return ModelSource(
+        partial(finetune.tune_native, name, state, freeze=freeze), True, _adjusted(_IMAGENET, size, levels)
+    )
 
 
-def _from_file(model: Model, freeze: bool, size: Size | None, levels: Levels) -> Origin:
+def _from_file(model: Model, freeze: bool, size: Size | None, levels: Levels) -> ModelSource:
     if isinstance(old := model.module, Predictor):
         if not isinstance(old.preprocessing.inputs, Pixels):
-            raise CommandError(f"{model.path} takes no pictures, and its weights would mean nothing for other data.")
+            raise CommandError(f"{model.path} takes no images, and its weights would mean nothing for other data.")
         if old.architecture in ARCHITECTURES:
             build = partial(finetune.tune_native, old.architecture, old.network.state_dict(), freeze=freeze)
         else:
             build = partial(finetune.FOREIGN[str(old.architecture)], old.network, freeze=freeze)
-        return Origin(build, True, _adjusted(_in_bytes(old.preprocessing.inputs), size, levels))
+        return ModelSource(build, True, _adjusted(_in_bytes(old.preprocessing.inputs), size, levels))
     build = partial(finetune.FOREIGN[model.format.lower()], model.module, freeze=freeze)
-    if (shape := model.picture_shape(size)) is None:
+    if (shape := model.image_shape(size)) is None:
         if levels.given:
-            raise CommandError(f"{model.path} does not say that it takes pictures, so the data's own statistics apply.")
-        return Origin(build, True)
-    return Origin(build, True, _with_levels(shape, levels, model.pixel_scale))
+            raise CommandError(f"{model.path} does not say that it takes images, so the data's own statistics apply.")
+        return ModelSource(build, True)
+    return ModelSource(build, True, _with_levels(shape, levels, model.pixel_scale))
 
 
 def _in_bytes(pixels: Pixels) -> Pixels:

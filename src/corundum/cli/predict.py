@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Context, Exit, Option
 
 from corundum import data
+from corundum.cli.images import find_images, place_drawings, read_labels
 from corundum.cli.models import open_model
 from corundum.cli.models.model import Model, Scaling
 from corundum.cli.options import (
@@ -27,9 +28,8 @@ from corundum.cli.options import (
     WeightsOption,
     parse_shapes,
 )
-from corundum.cli.pictures import find_pictures, place_drawings, read_labels
-from corundum.cli.predictions import TOP, lines_of, looker, report, save_drawing
-from corundum.cli.progress import Counting
+from corundum.cli.predictions import TOP, image_predictor, lines_of, report, save_drawing
+from corundum.cli.progress import ItemProgress
 from corundum.cli.tables import predict_tables
 from corundum.cli.terminal import CommandError, complain, explained, say
 from corundum.cli.texts import continue_texts
@@ -40,21 +40,21 @@ from corundum.wording import quantity
 
 Fit = StrEnum("Fit", ["crop", "stretch", "letterbox"])
 
-_PICTURES, _TABLES, _TEXT = "pictures", "tables", "text"
+_IMAGES, _TABLES, _TEXT = "images", "tables", "text"
 _KINDS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("path", "inputs", "weights", "as_json", "device"), ()),
     **dict.fromkeys(("length", "temperature", "seed"), (_TEXT,)),
-    "top": (_PICTURES, _TABLES),
+    "top": (_IMAGES, _TABLES),
     "decimal": (_TABLES,),
 }
-"""The data that each option is limited to, if that is not pictures."""
+"""The data that each option is limited to, if that is not images."""
 
 
 def predict(
     context: Context,
     path: ModelArgument,
     inputs: Annotated[
-        list[str], Argument(metavar="INPUT...", help="Pictures or folders of them; tables; or texts to continue.")
+        list[str], Argument(metavar="INPUT...", help="Images or folders of them; tables; or texts to continue.")
     ],
     weights: WeightsOption = None,
     labels: Annotated[Path | None, Option(metavar="FILE", help="The name of each class, one on a line.")] = None,
@@ -64,14 +64,14 @@ def predict(
     threshold: ThresholdOption = None,
     overlap: OverlapOption = None,
     input_shape: ShapesOption = None,
-    fit: Annotated[Fit | None, Option(help="How a picture gets the input's shape.  [default: as MODEL does]")] = None,
+    fit: Annotated[Fit | None, Option(help="How an image gets the input's shape.  [default: as MODEL does]")] = None,
     scale: ScaleOption = None,
     mean: MeanOption = "0",
     std: StdOption = "1",
     bgr: Annotated[bool, Option("--bgr", help="The network takes blue first. So do --mean and --std, then.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
     drawings: Annotated[
-        Path | None, Option("--draw", metavar="DIR", help="Write each picture there, with its labelled boxes.")
+        Path | None, Option("--draw", metavar="DIR", help="Write each image there, with its labelled boxes.")
     ] = None,
     force: Annotated[bool, Option("--force", help="Let --draw replace earlier drawings.")] = False,
     decimal: DecimalOption = None,
@@ -82,7 +82,7 @@ def predict(
     seed: Annotated[int, Option(metavar="N", min=0, help="Decides the draws.")] = 0,
     device: DeviceOption = "cpu",
 ) -> None:
-    """Show the top classes or the boxes of pictures, predict the rows of a table, or continue a text."""
+    """Show the top classes or the boxes of images, predict the rows of a table, or continue a text."""
     model = open_model(path, weights, parse_shapes(input_shape))
     model.move_to(device)
     if isinstance(own := model.module, Predictor) and not isinstance(own.preprocessing.inputs, data.Pixels):
@@ -93,39 +93,39 @@ def predict(
             _require_only(context, _TABLES)
             predict_tables(own, list(map(Path, inputs)), decimal and decimal.value, top, as_json, device)
         return
-    _require_only(context, _PICTURES)
-    sources = find_pictures(list(map(Path, inputs)), drawings)
+    _require_only(context, _IMAGES)
+    sources = find_images(list(map(Path, inputs)), drawings)
     places = place_drawings(sources, drawings, force) if drawings else [None] * len(sources)
     channels = _channels(model)
     scaling = _scaling(model, channels, Levels(scale, mean, std), bgr)
-    look = looker(model, scaling, fit and fit.value, _names(model, labels), top, threshold, overlap)
+    look = image_predictor(model, scaling, fit and fit.value, _names(model, labels), top, threshold, overlap)
 
     reports: list[dict[str, Any]] = []
-    with Counting(sys.stderr, "pictures", len(sources)) as progress:
+    with ItemProgress(sys.stderr, "images", len(sources)) as progress:
         for (file, _), place in zip(sources, places, strict=True):
             try:
-                picture = read_image(file, grey=channels == 1)
+                image = read_image(file, grey=channels == 1)
             except (FormatError, OSError) as error:
                 reports.append({"image": str(file), "error": explained(error)})
                 with progress.aside():
                     complain("Error", explained(error))
             else:
-                findings = look(picture)
-                reports.append(report(file, picture, findings, model))
+                predictions = look(image)
+                reports.append(report(file, image, predictions, model))
                 if place:
-                    save_drawing(place, read_image(file) if channels == 1 else picture, findings)
+                    save_drawing(place, read_image(file) if channels == 1 else image, predictions)
                 if not as_json:
                     with progress.aside():
-                        say(str(file), *lines_of(findings))
+                        say(str(file), *lines_of(predictions))
             progress.advance()
     failed = sum("error" in each for each in reports)
     if as_json:
         print(json.dumps(reports))
     if drawings and failed < len(reports):
-        say(f"Drew {quantity(len(reports) - failed, 'picture')} in {drawings}", stream=sys.stderr)
+        say(f"Drew {quantity(len(reports) - failed, 'image')} in {drawings}", stream=sys.stderr)
     if failed:
         if len(reports) > 1:
-            say(f"{failed:,} of {len(reports):,} pictures could not be read.", stream=sys.stderr)
+            say(f"{failed:,} of {len(reports):,} images could not be read.", stream=sys.stderr)
         raise Exit(1)
 
 
@@ -133,19 +133,19 @@ def _channels(model: Model) -> int:
     shape, *others = model.input_shapes
     if others or len(shape) != 4 or shape[1] not in (1, 3):
         shapes = " and ".join(str(list(each)) for each in model.input_shapes)
-        raise CommandError(f"{model.path} takes {shapes}, and a picture is [batch, 1 or 3, height, width].")
+        raise CommandError(f"{model.path} takes {shapes}, and an image is [batch, 1 or 3, height, width].")
     return shape[1]
 
 
 def _scaling(model: Model, channels: int, levels: Levels, bgr: bool) -> Scaling:
     factor, shift, spread = levels.parse(channels, model.pixel_scale)
-    return lambda picture: (picture.transpose(2, 0, 1)[:: -1 if bgr else 1] * factor - shift) / spread
+    return lambda image: (image.transpose(2, 0, 1)[:: -1 if bgr else 1] * factor - shift) / spread
 
 
 def _require_only(context: Context, kind: str) -> None:
     """Refuse the options that are for models of other data."""
     for option in context.command.params:
-        kinds = _KINDS.get(str(option.name), (_PICTURES,))
+        kinds = _KINDS.get(str(option.name), (_IMAGES,))
         source = context.get_parameter_source(str(option.name))
         if kinds and kind not in kinds and source and source.name == "COMMANDLINE":
             raise BadParameter(

@@ -1,4 +1,4 @@
-"""What `corundum predict` finds in a picture, and how it tells of that: in lines, as JSON, or drawn."""
+"""What `corundum predict` finds in an image, and how it tells of that: in lines, as JSON, or drawn."""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from typer import BadParameter
 
-from corundum.cli.drawing import Finding, draw
+from corundum.cli.drawing import Prediction, draw
 from corundum.cli.models.model import THRESHOLD, Model, Scaling
 from corundum.cli.terminal import CommandError
 from corundum.data.images import write_image
@@ -20,7 +20,7 @@ TOP = 5
 _JPEG_QUALITY = 95
 
 
-def looker(
+def image_predictor(
     model: Model,
     scaling: Scaling,
     fit: str | None,
@@ -28,21 +28,23 @@ def looker(
     top: int | None,
     threshold: float | None,
     overlap: float | None,
-) -> Callable[[Array], list[Finding]]:
-    """The function from a picture to what is in it, best first."""
+) -> Callable[[Array], list[Prediction]]:
+    """The function from an image to what is in it, best first."""
 
-    def finding(number: int, score: float, box: Any = None) -> Finding:
-        return Finding(number, names[number] if number < len(names) else f"class {number}", score, box and tuple(box))
-
-    def detect(picture: Array) -> list[Finding]:
-        boxes, scores, numbers = model.detect(
-            picture, scaling, fit, THRESHOLD if threshold is None else threshold, overlap
+    def prediction(number: int, score: float, box: Any = None) -> Prediction:
+        return Prediction(
+            number, names[number] if number < len(names) else f"class {number}", score, box and tuple(box)
         )
-        inside = np.nan_to_num(boxes).clip(0, picture.shape[1::-1] * 2)
-        return list(map(finding, numbers.tolist(), scores.tolist(), inside.tolist()))[:top]
 
-    def classify(picture: Array) -> list[Finding]:
-        out = model.run(model.prepare(picture, scaling, fit))[0]
+    def detect(image: Array) -> list[Prediction]:
+        boxes, scores, numbers = model.detect(
+            image, scaling, fit, THRESHOLD if threshold is None else threshold, overlap
+        )
+        inside = np.nan_to_num(boxes).clip(0, image.shape[1::-1] * 2)
+        return list(map(prediction, numbers.tolist(), scores.tolist(), inside.tolist()))[:top]
+
+    def classify(image: Array) -> list[Prediction]:
+        out = model.run(model.prepare(image, scaling, fit))[0]
         if out.ndim < 2 or prod(out.shape) != out.shape[1]:
             raise CommandError(
                 f"{model.path} gives {list(out.shape)}, which is neither a score for each class nor boxes."
@@ -54,14 +56,16 @@ def looker(
             )
         best = np.argsort(-scores, kind="stable")[: top or TOP].tolist()
         return [
-            finding(number, float(scores[number])) for number in best if threshold is None or scores[number] > threshold
+            prediction(number, float(scores[number]))
+            for number in best
+            if threshold is None or scores[number] > threshold
         ]
 
-    def measure(picture: Array) -> list[Finding]:
+    def measure(image: Array) -> list[Prediction]:
         assert model.measures
-        out = model.run(model.prepare(picture, scaling, fit))[0]
+        out = model.run(model.prepare(image, scaling, fit))[0]
         name, values = model.measures.name, model.measures.restore(out)[0]
-        return [Finding(n, f"{name}[{n}]" if len(values) > 1 else name, x) for n, x in enumerate(values.tolist())]
+        return [Prediction(n, f"{name}[{n}]" if len(values) > 1 else name, x) for n, x in enumerate(values.tolist())]
 
     if model.measures and (top or threshold is not None):
         raise BadParameter(f"{model.path} predicts a quantity, and has no classes.", param_hint="--top and --threshold")
@@ -70,27 +74,31 @@ def looker(
     return detect if model.detects else measure if model.measures else classify
 
 
-def report(file: Path, picture: Array, findings: Sequence[Finding], model: Model) -> dict[str, Any]:
+def report(file: Path, image: Array, predictions: Sequence[Prediction], model: Model) -> dict[str, Any]:
     entries = [
         {"class": number, "label": label, "score": round(score, 6)}
         | ({"box": [round(x, 2) for x in box]} if box else {})
-        for number, label, score, box in findings
+        for number, label, score, box in predictions
     ]
-    size = {"width": picture.shape[1], "height": picture.shape[0]}
+    size = {"width": image.shape[1], "height": image.shape[0]}
     if model.measures:
-        return {"image": str(file), **size, "values": {finding.label: finding.score for finding in findings}}
+        return {
+            "image": str(file),
+            **size,
+            "values": {prediction.label: prediction.score for prediction in predictions},
+        }
     return {"image": str(file), **size, "boxes" if model.detects else "classes": entries}
 
 
-def lines_of(findings: Sequence[Finding]) -> list[str]:
-    width = max((len(finding.label) for finding in findings), default=0)
+def lines_of(predictions: Sequence[Prediction]) -> list[str]:
+    width = max((len(prediction.label) for prediction in predictions), default=0)
     return [
         f"  {score:.3f}  {f'{label:{width}}  {[round(x) for x in box]}' if box else label}"
-        for _, label, score, box in findings
+        for _, label, score, box in predictions
     ] or ["  nothing found"]
 
 
-def save_drawing(place: Path, picture: Array, findings: Sequence[Finding]) -> None:
+def save_drawing(place: Path, image: Array, predictions: Sequence[Prediction]) -> None:
     place.parent.mkdir(parents=True, exist_ok=True)
     options = {} if place.suffix == ".png" else {"quality": _JPEG_QUALITY, "subsampling": 0}
-    write_image(place, draw(picture, findings), **options)
+    write_image(place, draw(image, predictions), **options)

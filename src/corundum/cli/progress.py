@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 
-class Counting:
+class ItemProgress:
     """A bar on a terminal for several items of work. Anywhere else, the results themselves show the progress."""
 
     def __init__(self, stream: TextIO, title: str, total: int) -> None:

@@ -52,7 +52,7 @@ class Recipe(NamedTuple):
         return min(max(math.ceil(self.steps / math.ceil(samples / batch_size)), 3), self.most_epochs)
 
 
-_PICTURES = Recipe(batch_size=128, lr=0.002, steps=80, most_epochs=30)
+_IMAGES = Recipe(batch_size=128, lr=0.002, steps=80, most_epochs=30)
 _TUNING = Recipe(batch_size=32, lr=0.001, steps=80, most_epochs=15)
 _PUBLISHED = _TUNING._replace(lr=0.002)  # These weights are large, so a step changes them less.
 _TABLES = Recipe(batch_size=64, lr=0.001, steps=2000, most_epochs=100, patience=10)
@@ -80,7 +80,7 @@ def train(
         str | None,
         Option(
             metavar="PATH",
-            help="A folder of pictures or of IDX files; a .csv, .tsv, .npz, .npy, .rec or .txt file; or fashion-mnist."
+            help="A folder of images or of IDX files; a .csv, .tsv, .npz, .npy, .rec or .txt file; or fashion-mnist."
             "  [default: a sample of Fashion-MNIST]",
         ),
     ] = None,
@@ -89,7 +89,7 @@ def train(
     categorical: Annotated[list[str] | None, Option(metavar="COLUMN", help="Its numbers are only names.")] = None,
     ignore: Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave it out.")] = None,
     decimal: DecimalOption = None,
-    image_size: Annotated[str | None, _by_data("SIZE", "Pictures are fitted to this, as in 64 or 48x64.")] = None,
+    image_size: Annotated[str | None, _by_data("SIZE", "Images are fitted to this, as in 64 or 48x64.")] = None,
     augment: Annotated[str, Option(metavar="NAMES", help=f"Any of {','.join(AUGMENTATIONS)}.")] = "",
     context: Annotated[int | None, Option(metavar="N", min=1, help="Characters in a sample.  [default: 128]")] = None,
     validation: Annotated[
@@ -121,7 +121,7 @@ def train(
     ] = 300,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON, and progress to stderr.")] = False,
 ) -> None:
-    """Train a model on pictures, a table or a text, and judge it on held-out data."""
+    """Train a model on images, a table or a text, and evaluate it on held-out data."""
     if (resume or force) and out is None:
         raise BadParameter("it needs --out.", param_hint="--resume" if resume else "--force")
     if resume and force:
@@ -200,7 +200,7 @@ def _augmentations(text: str) -> list[str]:
 
 def _recipe(splits: Splits) -> Recipe:
     data = splits.preprocessing
-    return _TEXT if data.task == "text" else _PICTURES if isinstance(data.inputs, Pixels) else _TABLES
+    return _TEXT if data.task == "text" else _IMAGES if isinstance(data.inputs, Pixels) else _TABLES
 
 
 def _introduction(model: Predictor, splits: Splits, trained: bool) -> list[str]:
@@ -230,5 +230,5 @@ def _conclusion(result: Result, speed: float, skipped: int, out: Path | None) ->
     outcome = f"Held-out {summary(result.metrics)}," if result.metrics else "Trained"
     lines.append(f"{outcome} in {result.seconds:.1f} s at {speed:,.0f} samples/s")
     if skipped:
-        lines.append(f"Skipped {quantity(skipped, 'unreadable picture')}")
+        lines.append(f"Skipped {quantity(skipped, 'unreadable image')}")
     return lines + ([f"Saved {RunFolder(out).model}"] if out else [])

@@ -28,7 +28,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-class Activation(Module):
+class NamedActivation(Module):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.name = name

@@ -17,10 +17,10 @@ THRESHOLD, OVERLAP, LIMIT = 0.25, 0.45, 100
 
 
 class Detections(NamedTuple):
-    """What was found in one picture, best first."""
+    """What was found in one image, best first."""
 
     boxes: Array
-    """`[n, 4]`: left, top, right and bottom, in the picture's pixels. They are not clipped to it."""
+    """`[n, 4]`: left, top, right and bottom, in the image's pixels. They are not clipped to it."""
     scores: Array
     labels: Array
 
@@ -57,14 +57,14 @@ def best(rows: Tensor, limit: int = LIMIT) -> Tensor:
     return where(scores > 0, concat([corners, scores, (positions % classes).astype(rows.dtype)], axis=-1), 0)
 
 
-def detections(rows: Array, threshold: float, picture: Shape) -> Detections:
-    """Those in one sample's rows of `decode`, for a picture of this height and width."""
+def detections(rows: Array, threshold: float, image: Shape) -> Detections:
+    """Those in one sample's rows of `decode`, for an image of this height and width."""
     rows = rows[rows[:, 4] > threshold]  # Few are left, so the search for scores is short.
     chosen, labels = np.nonzero(rows[:, 5:])
     scores = rows[chosen, 5 + labels]
     order = np.argsort(-scores, kind="stable")
     corners = np.asarray(_corners(asarray(rows[chosen[order], :4])))
-    return Detections(corners * np.array(picture[::-1] * 2, rows.dtype), scores[order], labels[order])
+    return Detections(corners * np.array(image[::-1] * 2, rows.dtype), scores[order], labels[order])
 
 
 def _corners(places: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ _MOST_LAYERS = 2000
 """A layer takes a thousand times its section's bytes to build. The deepest published network has a fifth of these."""
 
 
-class Entry(NamedTuple):
+class Setting(NamedTuple):
     text: str
     line: int
 
@@ -37,7 +37,7 @@ class Section:
     kind: str
     file: str
     line: int
-    entries: dict[str, Entry]
+    entries: dict[str, Setting]
 
     def __contains__(self, key: str) -> bool:
         return key in self.entries
@@ -46,7 +46,7 @@ class Section:
         return "".join([f"[{self.kind}]\n", *(f"{key}={entry.text}\n" for key, entry in self.entries.items())])
 
     def with_value(self, key: str, value: int) -> "Section":
-        return replace(self, entries=self.entries | {key: Entry(str(value), self.line)})
+        return replace(self, entries=self.entries | {key: Setting(str(value), self.line)})
 
     def error(self, problem: str, key: str = "") -> FormatError:
         """At the line of `key`, or at the section's own if it has no such key."""
@@ -143,4 +143,4 @@ def _enter(section: Section, line: str, number: int) -> None:
         problem = f"{key} is repeated. As in Darknet, {key}={first.text} of line {first.line} wins"
         warnings.warn(f"{section.file}, line {number}: {problem}.", stacklevel=4)
     elif text:
-        section.entries[key] = Entry(text, number)
+        section.entries[key] = Setting(text, number)

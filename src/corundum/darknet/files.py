@@ -20,7 +20,7 @@ def load(
     """The network of a `.cfg` file, in evaluation mode. Layers that get no `weights` start untrained.
 
     With `partial`, the weights may end after any layer. `fork` is "pjreddie" or "alexeyab", whose recurrent layers
-    and picture fitting differ. By default the weights' header tells.
+    and image fitting differ. By default the weights' header tells.
     """
     sections = read_sections(Path(cfg))
     file = None if weights is None else WeightsFile(Path(weights))

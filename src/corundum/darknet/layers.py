@@ -4,7 +4,7 @@ from math import prod, sqrt
 from typing import Any, NamedTuple
 
 from corundum import nn
-from corundum.darknet.activations import Activation
+from corundum.darknet.activations import NamedActivation
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape
 from corundum.nn import functional, init
@@ -16,7 +16,7 @@ MOMENTUM = 0.01
 """How far running statistics move toward each batch's."""
 
 
-class Block(NamedTuple):
+class WeightsBlock(NamedTuple):
     """A run of floats in a weights file: some rows of a tensor."""
 
     tensor: Tensor
@@ -25,10 +25,10 @@ class Block(NamedTuple):
     """The oldest files store such a block transposed."""
 
 
-class Stored(nn.Module):
+class WeightedLayer(nn.Module):
     """A layer that has a part of the weights file."""
 
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[WeightsBlock]:
         """In the file's order."""
         raise NotImplementedError
 
@@ -56,41 +56,41 @@ class UnbiasedBatchNorm(BatchNorm):
         return functional.batch_norm(x, *running, weight, self.bias, True, MOMENTUM, eps)
 
 
-class Product(Stored):
-    """A product with weights, then a bias or a batch norm, then an activation."""
+class AffineLayer(WeightedLayer):
+    """A convolution or a dense layer, then a bias or a batch norm, then an activation."""
 
     def __init__(self, product: nn.Conv2d | nn.Linear, activation: str) -> None:
         super().__init__()
         initialize(product.weight, product.bias)
         self.product = product
         self.norm = UnbiasedBatchNorm(product.weight.shape[0], momentum=MOMENTUM) if product.bias is None else None
-        self.activation = Activation(activation)
+        self.activation = NamedActivation(activation)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.product(x)
         out: Tensor = self.activation(x if self.norm is None else self.norm(x))
         return out
 
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[WeightsBlock]:
         norm, weight = self.norm, self.product.weight
         vectors = (norm.bias, norm.weight, norm.running_mean, norm.running_var) if norm else (self.product.bias,)
-        bias, *statistics = (Block(vector) for vector in vectors if vector is not None)
+        bias, *statistics = (WeightsBlock(vector) for vector in vectors if vector is not None)
         if isinstance(self.product, nn.Linear):
-            return [bias, Block(weight, matrix=True), *statistics]
-        return [bias, *statistics, Block(weight)]
+            return [bias, WeightsBlock(weight, matrix=True), *statistics]
+        return [bias, *statistics, WeightsBlock(weight)]
 
 
-class Convolutional(Product):
+class Convolutional(AffineLayer):
     def __init__(self, channels: int, filters: int, batch_norm: bool, activation: str, **window: Any) -> None:
         super().__init__(nn.Conv2d(channels, filters, bias=not batch_norm, **window), activation)
 
 
-class Connected(Product):
+class Connected(AffineLayer):
     def __init__(self, features: Shape, outputs: int, batch_norm: bool, activation: str) -> None:
         super().__init__(nn.Linear(features, outputs, bias=not batch_norm), activation)
 
 
-class Softmax(nn.Module):
+class GroupedSoftmax(nn.Module):
     def __init__(self, groups: int, temperature: float) -> None:
         super().__init__()
         self.groups, self.temperature = groups, temperature
@@ -123,7 +123,7 @@ class Shortcut(nn.Module):
 
     def __init__(self, alpha: float, beta: float, activation: str) -> None:
         super().__init__()
-        self.alpha, self.beta, self.activation = alpha, beta, Activation(activation)
+        self.alpha, self.beta, self.activation = alpha, beta, NamedActivation(activation)
 
     def forward(self, x: Tensor, *others: Tensor) -> Tensor:
         for other in others:
@@ -146,14 +146,14 @@ class Scale(nn.Module):
 
     def __init__(self, activation: str) -> None:
         super().__init__()
-        self.activation = Activation(activation)
+        self.activation = NamedActivation(activation)
 
     def forward(self, factors: Tensor, x: Tensor) -> Tensor:
         out: Tensor = self.activation(x * factors)
         return out
 
 
-class Upsample(nn.Module):
+class ScaledUpsample(nn.Module):
     def __init__(self, stride: int, scale: float) -> None:
         super().__init__()
         self.stride, self.scale = stride, scale

@@ -11,9 +11,9 @@ from corundum.checks import count, require_choice
 from corundum.darknet.boxes import LIMIT, OVERLAP, THRESHOLD, Detections, best, decode, detections
 from corundum.darknet.cfg import Section
 from corundum.darknet.heads import Head
-from corundum.darknet.pictures import FITS, Fitted, Picture, fit_picture
+from corundum.darknet.images import FITS, Fitted, ImageLike, fit_image
 from corundum.darknet.plans import as_image, input_shape, plan_layers
-from corundum.darknet.recurrent import RNN, Recurrent
+from corundum.darknet.recurrent import RNNLayer, StatefulLayer
 from corundum.ir.dtypes import Array, float32, is_floating
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Shape
@@ -55,8 +55,8 @@ class Network(nn.Module):
         self._takes = tuple(plan.takes for plan in plans)
         self._heads = tuple(index for index, layer in enumerate(self.layers) if isinstance(layer, Head))
         self._first_stored = next((index for index, plan in enumerate(plans) if plan.floats), 0)
-        self._recurs = any(isinstance(layer, Recurrent) for layer in self.layers)
-        self._unrolled = not self._heads and any(isinstance(layer, RNN) for layer in self.layers)
+        self._recurs = any(isinstance(layer, StatefulLayer) for layer in self.layers)
+        self._unrolled = not self._heads and any(isinstance(layer, RNNLayer) for layer in self.layers)
         self.kind = "detector" if self._heads else "recurrent" if self._recurs else "classifier"
         self._infer = compile(self._inferred)
 
@@ -94,7 +94,7 @@ class Network(nn.Module):
         outputs = {-1: x.reshape((rows, *sample))}
         for index, (layer, summary, takes) in enumerate(zip(self.layers, self.summary, self._takes, strict=True)):
             inputs = [_with_axes(outputs[source], takes) for source in summary.sources]
-            if isinstance(layer, Recurrent):
+            if isinstance(layer, StatefulLayer):
                 sequence = inputs[0].reshape((*leading, inputs[0].shape[1]))
                 outputs[index] = layer(sequence).reshape((rows, *summary.shape))
             else:
@@ -113,7 +113,7 @@ class Network(nn.Module):
     def reset_state(self) -> None:
         """Make the recurrent layers start from zeros at the next call."""
         for layer in self.layers:
-            if isinstance(layer, Recurrent):
+            if isinstance(layer, StatefulLayer):
                 layer.reset_state()
 
     def _inferred(self, method: str, *arguments: Any) -> Any:
@@ -144,19 +144,19 @@ class Network(nn.Module):
         outputs = self._infer("__call__", x)
         return [np.array(out, order="C") for out in (outputs if self._heads else [outputs])]
 
-    def prepare(self, image: Picture, *, fit: str | None = None) -> Array:
-        """A picture as one sample. `fit` is "letterbox", "stretch" or "crop"; by default, what Darknet would do."""
+    def prepare(self, image: ImageLike, *, fit: str | None = None) -> Array:
+        """An image as one sample. `fit` is "letterbox", "stretch" or "crop"; by default, what Darknet would do."""
         return self._fitted(image, fit).values
 
-    def _fitted(self, image: Picture, fit: str | None) -> Fitted:
+    def _fitted(self, image: ImageLike, fit: str | None) -> Fitted:
         if len(self.input_shape) != 3:
-            raise ShapeError(f"This network takes vectors of {self.input_shape[0]} inputs, not pictures.")
+            raise ShapeError(f"This network takes vectors of {self.input_shape[0]} inputs, not images.")
         if fit is None:
             net = self._sections[0]
             letterbox = net.flag("letter_box") if "letter_box" in net else self.fork == "pjreddie"
             fit = "letterbox" if letterbox else "stretch" if self._heads else "crop"
         require_choice("Network", "fit", fit, FITS)
-        return fit_picture(image, self.input_shape, fit)
+        return fit_image(image, self.input_shape, fit)
 
     def boxes(
         self, x: Tensor, threshold: float = THRESHOLD, overlap: float | None = OVERLAP, extent: Tensor | None = None
@@ -164,7 +164,7 @@ class Network(nn.Module):
         """Every box of every head, `[batch, boxes, 5 + classes]`: centre x and y, width, height, objectness, scores.
 
         A score is zero unless it is above `threshold`, and no better box of its class overlaps it by more than
-        `overlap`, which None turns off. Lengths are fractions of the input, or of the picture in its middle whose
+        `overlap`, which None turns off. Lengths are fractions of the input, or of the image in its middle whose
         width and height, as such fractions, are `extent`.
         """
         heads = self._require_heads()
@@ -186,9 +186,9 @@ class Network(nn.Module):
         return heads
 
     def detect(
-        self, image: Picture, threshold: float = THRESHOLD, overlap: float | None = OVERLAP, *, fit: str | None = None
+        self, image: ImageLike, threshold: float = THRESHOLD, overlap: float | None = OVERLAP, *, fit: str | None = None
     ) -> Detections:
-        """The objects in a picture. A box comes once for each class in which it scores."""
+        """The objects in an image. A box comes once for each class in which it scores."""
         self._require_heads()
         values, original, resized = self._fitted(image, fit)
         extent = np.divide(resized, self.input_shape[1:])[::-1]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from corundum import nn
 from corundum.darknet import heads, layers, recurrent
-from corundum.darknet.activations import ACTIVATIONS, Activation
+from corundum.darknet.activations import ACTIVATIONS, NamedActivation
 from corundum.darknet.cfg import Section
 from corundum.ir.spec import Shape
 
@@ -18,7 +18,7 @@ MOST_VALUES = 2**30
 _MOST_ANCHORS = 1024
 
 
-class Plan(NamedTuple):
+class LayerSpec(NamedTuple):
     make: Callable[[], nn.Module]
     shape: Shape
     """Of one sample's output: `(channels, height, width)` or `(values,)`."""
@@ -31,12 +31,12 @@ class Plan(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Context:
+class SectionScope:
     """What a section may refer to."""
 
     section: Section
     fork: str
-    earlier: Sequence[Plan]
+    earlier: Sequence[LayerSpec]
     shape: Shape
     """Of the layer before."""
 
@@ -91,7 +91,7 @@ def _floats(inputs: int, outputs: int, batch_norm: bool) -> int:
     return outputs * (inputs + 1 + 3 * batch_norm)
 
 
-def _convolutional(context: Context) -> Plan:
+def _convolutional(context: SectionScope) -> LayerSpec:
     section, channels = context.section, context.image[0]
     section.refuse({"binary": 0, "xnor": 0, "antialiasing": 0, "coordconv": 0, "flipped": 0, "share_index": ""})
     filters, size, groups = (section.integer(key, 1) for key in ("filters", "size", "groups"))
@@ -101,21 +101,21 @@ def _convolutional(context: Context) -> Plan:
     padding = (size // 2 if section.flag("pad") else section.integer("padding", 0, least=0)) * dilation
     norm = section.flag("batch_normalize") or section.flag("cbn")
     window = {"kernel_size": size, "stride": context.strides(), "padding": padding, "dilation": dilation}
-    return Plan(
+    return LayerSpec(
         partial(layers.Convolutional, channels, filters, norm, context.activation("logistic"), groups=groups, **window),
         (filters, *context.positions((size - 1) * dilation + 1, 2 * padding)),
         _floats(channels // groups * size**2, filters, norm),
     )
 
 
-def _connected(context: Context) -> Plan:
+def _connected(context: SectionScope) -> LayerSpec:
     outputs, norm = context.section.integer("output", 1), context.section.flag("batch_normalize")
     features = context.shape if prod(context.shape[1:]) > 1 else context.shape[:1]
     make = partial(layers.Connected, features, outputs, norm, context.activation("logistic"))
-    return Plan(make, (outputs,), _floats(prod(features), outputs, norm), takes=len(features))
+    return LayerSpec(make, (outputs,), _floats(prod(features), outputs, norm), takes=len(features))
 
 
-def _pool(context: Context, layer: Callable[..., nn.Module]) -> Plan:
+def _pool(context: SectionScope, layer: Callable[..., nn.Module]) -> LayerSpec:
     section = context.section
     size = section.integer("size", section.integer("stride", 1))
     total = section.integer("padding", size - 1, least=0)
@@ -123,15 +123,15 @@ def _pool(context: Context, layer: Callable[..., nn.Module]) -> Plan:
     if ends[1] >= size:
         raise section.error(f"a window of {size} would hold nothing but padding", "padding")
     shape = (context.image[0], *context.positions(size, total))
-    return Plan(partial(layer, size, context.strides(), (ends, ends)), shape)
+    return LayerSpec(partial(layer, size, context.strides(), (ends, ends)), shape)
 
 
-def _maxpool(context: Context) -> Plan:
+def _maxpool(context: SectionScope) -> LayerSpec:
     context.section.refuse({"maxpool_depth": 0, "maxpool_zero_nonmax": 0, "antialiasing": 0})
     return _pool(context, nn.MaxPool2d)
 
 
-def _softmax(context: Context) -> Plan:
+def _softmax(context: SectionScope) -> LayerSpec:
     section, values = context.section, prod(context.shape)
     section.refuse({"tree": "", "spatial": 0})
     groups, temperature = section.integer("groups", 1), section.number("temperature", 1)
@@ -139,17 +139,17 @@ def _softmax(context: Context) -> Plan:
         raise section.error(f"it must divide the {values} inputs", "groups")
     if temperature <= 0:
         raise section.error("it must be above 0", "temperature")
-    return Plan(partial(layers.Softmax, groups, temperature), (values,), takes=None)
+    return LayerSpec(partial(layers.GroupedSoftmax, groups, temperature), (values,), takes=None)
 
 
-def _dropout(context: Context) -> Plan:
+def _dropout(context: SectionScope) -> LayerSpec:
     probability = context.section.number("probability", 0.5 if context.fork == "pjreddie" else 0.2, least=0)
     if probability > 1:
         raise context.section.error("it must be at most 1", "probability")
-    return Plan(partial(nn.Dropout, probability), context.shape, takes=None)
+    return LayerSpec(partial(nn.Dropout, probability), context.shape, takes=None)
 
 
-def _route(context: Context) -> Plan:
+def _route(context: SectionScope) -> LayerSpec:
     section, sources = context.section, context.sources("layers")
     groups, group_id = section.integer("groups", 1), section.integer("group_id", 0, least=0)
     images = [context.image_of(source) for source in sources]
@@ -161,10 +161,10 @@ def _route(context: Context) -> Plan:
     if group_id >= groups:
         raise section.error(f"it must be less than groups={groups}", "group_id")
     channels = sum(image[0] for image in images) // groups
-    return Plan(partial(layers.Route, groups, group_id), (channels, *images[0][1:]), sources=sources)
+    return LayerSpec(partial(layers.Route, groups, group_id), (channels, *images[0][1:]), sources=sources)
 
 
-def _shortcut(context: Context) -> Plan:
+def _shortcut(context: SectionScope) -> LayerSpec:
     section, sources, image = context.section, context.sources("from"), context.image
     section.refuse({"weights_type": "none"})
     for other in map(context.image_of, sources):
@@ -172,10 +172,10 @@ def _shortcut(context: Context) -> Plan:
             problem = f"{_shown(other)} is not as large as {_shown(image)}, nor a multiple of it"
             raise section.error(f"{problem}, so they cannot be added", "from")
     make = partial(layers.Shortcut, section.number("alpha", 1), section.number("beta", 1), context.activation("linear"))
-    return Plan(make, image, sources=(len(context.earlier) - 1, *sources))
+    return LayerSpec(make, image, sources=(len(context.earlier) - 1, *sources))
 
 
-def _scale(context: Context) -> Plan:
+def _scale(context: SectionScope) -> LayerSpec:
     section, sources = context.section, context.sources("from")
     if len(sources) > 1:
         raise section.error("it takes one layer", "from")
@@ -185,36 +185,38 @@ def _scale(context: Context) -> Plan:
     if context.image != factors:
         problem = f"the layer before must give {_shown(factors)} factors for it, not {_shown(context.image)}"
         raise section.error(problem, "from")
-    return Plan(
+    return LayerSpec(
         partial(layers.Scale, context.activation("linear")), image, sources=(len(context.earlier) - 1, *sources)
     )
 
 
-def _upsample(context: Context) -> Plan:
+def _upsample(context: SectionScope) -> LayerSpec:
     stride, (channels, height, width) = context.section.integer("stride", 2), context.image
-    make = partial(layers.Upsample, stride, context.section.number("scale", 1))
-    return Plan(make, (channels, height * stride, width * stride))
+    make = partial(layers.ScaledUpsample, stride, context.section.number("scale", 1))
+    return LayerSpec(make, (channels, height * stride, width * stride))
 
 
-def _reorg(context: Context) -> Plan:
+def _reorg(context: SectionScope) -> LayerSpec:
     section, (channels, height, width) = context.section, context.image
     section.refuse({"reverse": 0, "flatten": 0, "extra": 0})
     stride, scrambled = section.integer("stride", 1), section.kind == "reorg"
     if height % stride or width % stride or (scrambled and channels % stride**2):
         needs = "height and width, and its square the channels," if scrambled else "height and width"
         raise section.error(f"it must divide the {needs} of {_shown(context.image)}", "stride")
-    return Plan(partial(layers.Reorg, stride, scrambled), (channels * stride**2, height // stride, width // stride))
+    return LayerSpec(
+        partial(layers.Reorg, stride, scrambled), (channels * stride**2, height // stride, width // stride)
+    )
 
 
-def _crop(context: Context) -> Plan:
+def _crop(context: SectionScope) -> LayerSpec:
     section, (channels, *image) = context.section, context.image
     height, width = section.integer("crop_height", 1), section.integer("crop_width", 1)
     if height > image[0] or width > image[1]:
         raise section.error(f"of {height} x {width} is larger than its input, {_shown(context.image)}")
-    return Plan(partial(layers.Crop, height, width, not section.flag("noadjust")), (channels, height, width))
+    return LayerSpec(partial(layers.Crop, height, width, not section.flag("noadjust")), (channels, height, width))
 
 
-def _anchors(context: Context, mask: Sequence[int]) -> tuple[heads.Anchors, int]:
+def _anchors(context: SectionScope, mask: Sequence[int]) -> tuple[heads.Anchors, int]:
     """The anchors in `mask`, and the number of classes."""
     section, channels = context.section, context.image[0]
     classes, sizes = section.integer("classes", 20), section.numbers("anchors")
@@ -228,7 +230,7 @@ def _anchors(context: Context, mask: Sequence[int]) -> tuple[heads.Anchors, int]
     return [(sizes[2 * index], sizes[2 * index + 1]) if sizes else (0.5, 0.5) for index in mask], classes
 
 
-def _yolo(context: Context) -> Plan:
+def _yolo(context: SectionScope) -> LayerSpec:
     section, total = context.section, context.section.integer("num", 1)
     if not all(0 <= index < total for index in section.integers("mask")):
         raise section.error(f"with num={total}, the anchors are numbered from 0 to {total - 1}", "mask")
@@ -236,44 +238,46 @@ def _yolo(context: Context) -> Plan:
     powers = {"default": None, "greedynms": 0.6, "diounms": section.number("beta_nms", 0.6, least=0)}
     power = powers[section.choice("nms_kind", "default", powers)]
     make = partial(heads.Yolo, anchors, classes, section.number("scale_x_y", 1), section.flag("new_coords"), power)
-    return Plan(make, context.image)
+    return LayerSpec(make, context.image)
 
 
-def _region(context: Context) -> Plan:
+def _region(context: SectionScope) -> LayerSpec:
     section = context.section
     section.refuse({"coords": 4, "tree": "", "background": 0})
     anchors, classes = _anchors(context, range(section.integer("num", 1)))
-    return Plan(partial(heads.Region, anchors, classes, section.flag("softmax")), context.image)
+    return LayerSpec(partial(heads.Region, anchors, classes, section.flag("softmax")), context.image)
 
 
-def _gated(context: Context) -> Plan:
+def _gated(context: SectionScope) -> LayerSpec:
     section, fork, inputs = context.section, context.fork, prod(context.shape)
     outputs, norm = section.integer("output", 1), section.flag("batch_normalize")
     per_gate = _floats(inputs, outputs, norm) + _floats(outputs, outputs, norm)
     if section.kind == "lstm":
-        return Plan(partial(recurrent.LSTM, inputs, outputs, norm, fork), (outputs,), 4 * per_gate, takes=1)
+        return LayerSpec(partial(recurrent.LSTMLayer, inputs, outputs, norm, fork), (outputs,), 4 * per_gate, takes=1)
     tanh = fork == "pjreddie" and section.flag("tanh")
-    return Plan(partial(recurrent.GRU, inputs, outputs, norm, tanh, fork), (outputs,), 3 * per_gate, takes=1)
+    return LayerSpec(partial(recurrent.GRULayer, inputs, outputs, norm, tanh, fork), (outputs,), 3 * per_gate, takes=1)
 
 
-def _rnn(context: Context) -> Plan:
+def _rnn(context: SectionScope) -> LayerSpec:
     section, inputs, activation = context.section, prod(context.shape), context.activation("logistic")
     outputs, norm = section.integer("output", 1), section.flag("batch_normalize")
     hidden, of_state = outputs, activation
     if context.fork == "alexeyab":
         hidden = section.integer("hidden", 1)
         of_state = {1: "logistic", 2: "loggy"}.get(section.integer("logistic", 0, -inf), activation)
-    make = partial(recurrent.RNN, inputs, hidden, outputs, norm, (activation, of_state), section.flag("shortcut"))
+    make = partial(recurrent.RNNLayer, inputs, hidden, outputs, norm, (activation, of_state), section.flag("shortcut"))
     floats = sum(_floats(*sides, norm) for sides in ((inputs, hidden), (hidden, hidden), (hidden, outputs)))
-    return Plan(make, (outputs,), floats, takes=1)
+    return LayerSpec(make, (outputs,), floats, takes=1)
 
 
-_PLANNERS: dict[str, Callable[[Context], Plan]] = {
-    "activation": lambda context: Plan(partial(Activation, context.activation("linear")), context.shape, takes=None),
-    "avgpool": lambda context: Plan(partial(nn.AdaptiveAvgPool2d, 1), (context.image[0], 1, 1)),
+_PLANNERS: dict[str, Callable[[SectionScope], LayerSpec]] = {
+    "activation": lambda context: LayerSpec(
+        partial(NamedActivation, context.activation("linear")), context.shape, takes=None
+    ),
+    "avgpool": lambda context: LayerSpec(partial(nn.AdaptiveAvgPool2d, 1), (context.image[0], 1, 1)),
     "connected": _connected,
     "convolutional": _convolutional,
-    "cost": lambda context: Plan(nn.Identity, context.shape, takes=None),
+    "cost": lambda context: LayerSpec(nn.Identity, context.shape, takes=None),
     "crop": _crop,
     "dropout": _dropout,
     "gru": _gated,
@@ -303,14 +307,14 @@ def input_shape(net: Section) -> Shape:
     return shape
 
 
-def plan_layers(sections: Sequence[Section], fork: str) -> list[Plan]:
-    plans: list[Plan] = []
+def plan_layers(sections: Sequence[Section], fork: str) -> list[LayerSpec]:
+    plans: list[LayerSpec] = []
     shape, floats = input_shape(sections[0]), 0
     for section in sections[1:]:
         if section.kind not in _PLANNERS:
             raise section.error(f"is not a supported layer. Those are {', '.join(_PLANNERS)}")
         section.refuse({"dontload": 0, "dontloadscales": 0, "dontsave": 0, "numload": 0})
-        plan = _PLANNERS[section.kind](Context(section, fork, plans, shape))
+        plan = _PLANNERS[section.kind](SectionScope(section, fork, plans, shape))
         shape, floats = plan.shape, floats + plan.floats
         _require_sane(section, "an output", shape)
         _require_sane(section, "weights, with those before it,", (floats,))

@@ -3,16 +3,16 @@
 from typing import NamedTuple
 
 from corundum import nn
-from corundum.darknet.layers import MOMENTUM, Block, Connected, Stored, initialize
+from corundum.darknet.layers import MOMENTUM, Connected, WeightedLayer, WeightsBlock, initialize
 from corundum.ir.errors import ShapeError
 from corundum.nn.modules.recurrent import rows_of
-from corundum.nn.modules.recurrent_batch_norm import StepNormLayers
+from corundum.nn.modules.recurrent_batch_norm import BatchNormRecurrentLayers
 from corundum.ops import concat, stack, unstack, zeros
 from corundum.primitives.nn.cells import LongShortTerm
 from corundum.tensor import Tensor
 
 
-class Recurrent(Stored):
+class StatefulLayer(WeightedLayer):
     def reset_state(self) -> None:
         raise NotImplementedError
 
@@ -24,8 +24,8 @@ class FileOrder(NamedTuple):
     gates: tuple[int, ...]
 
 
-class Gated(Recurrent):
-    def __init__(self, cells: StepNormLayers, order: FileOrder) -> None:
+class Gated(StatefulLayer):
+    def __init__(self, cells: BatchNormRecurrentLayers, order: FileOrder) -> None:
         super().__init__()
         self.cells, self.order = cells, order
 
@@ -36,18 +36,20 @@ class Gated(Recurrent):
     def reset_state(self) -> None:
         self.cells.reset_state()
 
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[WeightsBlock]:
         names = ("bias", "weight", "scale", "running_mean", "running_var")[: 5 if self.cells.batch_norm else 2]
         units = self.cells.hidden_size
         return [
-            Block(getattr(self.cells, f"{name}_{side}_l0"), slice(gate * units, (gate + 1) * units), name == "weight")
+            WeightsBlock(
+                getattr(self.cells, f"{name}_{side}_l0"), slice(gate * units, (gate + 1) * units), name == "weight"
+            )
             for side in self.order.sides
             for gate in self.order.gates
             for name in names
         ]
 
 
-class GRU(Gated):
+class GRULayer(Gated):
     def __init__(self, inputs: int, outputs: int, batch_norm: bool, tanh: bool, fork: str) -> None:
         cells = nn.GRU.darknet(inputs, outputs, batch_norm=batch_norm, candidate="tanh" if tanh else "sigmoid")
         for side in ("ih", "hh") if batch_norm else ():  # From Darknet's zero, an untrained layer would saturate.
@@ -55,9 +57,9 @@ class GRU(Gated):
         super().__init__(cells, FileOrder(("hh", "ih") if fork == "pjreddie" else ("ih", "hh"), (1, 0, 2)))
 
 
-class LSTM(Gated):
+class LSTMLayer(Gated):
     def __init__(self, inputs: int, outputs: int, batch_norm: bool, fork: str) -> None:
-        cells = StepNormLayers(
+        cells = BatchNormRecurrentLayers(
             LongShortTerm(), inputs, outputs, stateful=True, batch_norm=batch_norm, momentum=MOMENTUM
         )
         for side in ("ih", "hh"):
@@ -65,7 +67,7 @@ class LSTM(Gated):
         super().__init__(cells, FileOrder(("hh", "ih"), (0, 1, 3, 2) if fork == "pjreddie" else (1, 0, 2, 3)))
 
 
-class RNN(Recurrent):
+class RNNLayer(StatefulLayer):
     """`h = f(input(x)) + g(loop(h))`, plus the old `h` with `shortcut`. The result is `f(output(h))`.
 
     No native cell has an activation on each term, so a trace holds every step.
@@ -97,7 +99,7 @@ class RNN(Recurrent):
         return self._each_step(self.output, stack(states))
 
     def _each_step(self, layer: Connected, x: Tensor) -> Tensor:
-        """One product serves all steps, unless each is to be normalised by its own statistics."""
+        """One matrix multiplication serves all steps, unless each is to be normalised by its own statistics."""
         apart = layer.norm is not None and layer.training
         rows = concat([layer(step) for step in unstack(x)]) if apart else layer(rows_of(x))
         return rows.reshape((*x.shape[:2], rows.shape[1]))
@@ -105,5 +107,5 @@ class RNN(Recurrent):
     def reset_state(self) -> None:
         self._carried = None
 
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[WeightsBlock]:
         return [*self.input.blocks(), *self.loop.blocks(), *self.output.blocks()]

@@ -24,19 +24,19 @@ _MASKED = -1234
 """A target that the cost `masked` leaves out."""
 
 
-class Cost(NamedTuple):
+class CostFormula(NamedTuple):
     """Both are functions of the output less the target. Darknet passes back `slope`, not the derivative of `loss`."""
 
     loss: Callable[[Tensor], Tensor]
     slope: Callable[[Tensor], Tensor]
 
 
-_SQUARES = Cost(lambda miss: miss * miss, lambda miss: miss)
+_SQUARES = CostFormula(lambda miss: miss * miss, lambda miss: miss)
 _COSTS = {
     "sse": _SQUARES,
     "masked": _SQUARES,
-    "smooth": Cost(lambda miss: where(abs(miss) < 1, miss * miss, abs(miss) * 2 - 1), hardtanh),
-    "L1": Cost(abs, sign),
+    "smooth": CostFormula(lambda miss: where(abs(miss) < 1, miss * miss, abs(miss) * 2 - 1), hardtanh),
+    "L1": CostFormula(abs, sign),
 }
 
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from corundum import nn
 from corundum.darknet.cfg import Section
-from corundum.darknet.layers import Block, Stored
-from corundum.darknet.plans import Plan
+from corundum.darknet.layers import WeightedLayer, WeightsBlock
+from corundum.darknet.plans import LayerSpec
 from corundum.ir.dtypes import Array, float32
 from corundum.ir.errors import FormatError
 from corundum.storage.atomic import write_atomically
@@ -26,8 +26,8 @@ _SHORT_HEADER, _LONG_HEADER = 16, 20
 _FLOAT = np.dtype("<f4")
 
 
-def _blocks(layers: Sequence[nn.Module]) -> list[tuple[int, Block]]:
-    stored = [(index, layer) for index, layer in enumerate(layers) if isinstance(layer, Stored)]
+def _blocks(layers: Sequence[nn.Module]) -> list[tuple[int, WeightsBlock]]:
+    stored = [(index, layer) for index, layer in enumerate(layers) if isinstance(layer, WeightedLayer)]
     return [(index, block) for index, layer in stored for block in layer.blocks()]
 
 
@@ -47,7 +47,7 @@ class WeightsFile:
     def seen(self) -> int:
         return int.from_bytes(self._content[_VERSION.size : self._header], "little")
 
-    def fit(self, sections: Sequence[Section], plans: Sequence[Plan], partial: bool) -> int:
+    def fit(self, sections: Sequence[Section], plans: Sequence[LayerSpec], partial: bool) -> int:
         """How many layers the file holds. That must be all, or with `partial` some whole ones."""
         ends = list(accumulate(plan.floats * _FLOAT.itemsize for plan in plans))
         allowed = {end for end in ends if partial and end} | {ends[-1]}
@@ -96,7 +96,7 @@ class WeightsFile:
 
 
 def write_weights(path: Path, layers: Sequence[nn.Module], fork: str, seen: int) -> None:
-    def stored(block: Block) -> Array:
+    def stored(block: WeightsBlock) -> Array:
         return np.ascontiguousarray(np.asarray(block.tensor.detach())[block.rows], _FLOAT)
 
     header = _VERSION.pack(*_VERSIONS[fork]) + struct.pack("<Q", seen % 2**64)

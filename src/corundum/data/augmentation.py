@@ -1,4 +1,4 @@
-"""Changes to RGB pictures, `[height, width, channels]` in levels up to 255, that make more of a training set."""
+"""Changes to RGB images, `[height, width, channels]` in levels up to 255, that make more of a training set."""
 
 import numpy as np
 from PIL import Image
@@ -16,13 +16,13 @@ _WARPS = {"nearest": Image.Resampling.NEAREST, "bilinear": Image.Resampling.BILI
 
 
 def warp(image: Array, matrix: Array, size: tuple[int, int], method: Method, fill: int) -> Array:
-    """The picture, moved by a 2 x 2 matrix on (x, y) about its centre, in the middle of a ground of (height, width)."""
+    """The image, moved by a 2 x 2 matrix on (x, y) about its centre, in the middle of a ground of (height, width)."""
     inverse = np.linalg.inv(matrix)
     origin = (np.array(image.shape[1::-1]) - inverse @ size[::-1]) / 2
     channels, coefficients = image.shape[2], np.column_stack([inverse, origin]).ravel().tolist()
-    picture = Image.fromarray(image[..., 0] if channels == 1 else image)
+    source = Image.fromarray(image[..., 0] if channels == 1 else image)
     resample = _WARPS.get(method, Image.Resampling.BICUBIC)
-    warped = picture.transform(size[::-1], Image.Transform.AFFINE, coefficients, resample, fillcolor=(fill,) * channels)
+    warped = source.transform(size[::-1], Image.Transform.AFFINE, coefficients, resample, fillcolor=(fill,) * channels)
     return np.atleast_3d(np.asarray(warped))
 
 

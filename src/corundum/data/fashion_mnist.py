@@ -1,4 +1,4 @@
-"""Zalando Research's Fashion-MNIST: 28 x 28 grey pictures of clothes in ten classes, under the MIT licence."""
+"""Zalando Research's Fashion-MNIST: 28 x 28 grey images of clothes in ten classes, under the MIT licence."""
 
 import gzip
 import hashlib
@@ -16,7 +16,7 @@ import numpy as np
 from corundum.backends.common import disk_cache
 from corundum.data.idx import GZIP_ERRORS, parse_idx, read_idx
 from corundum.data.sources.arrays import Arrays, open_arrays
-from corundum.data.sources.splits import PICTURE_OPTIONS, Options, Splits
+from corundum.data.sources.splits import IMAGE_OPTIONS, Options, Splits
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import FormatError
 from corundum.storage.atomic import write_atomically
@@ -57,7 +57,7 @@ def _assemble(title: str, read: Callable[[str], Array], options: Options) -> Spl
     def arrays(split: str) -> Arrays:
         return Arrays(read(f"{split}-images-idx3-ubyte.gz")[:, np.newaxis], read(f"{split}-labels-idx1-ubyte.gz"))
 
-    options.allow(("task", *PICTURE_OPTIONS), title, "pictures")
+    options.allow(("task", *IMAGE_OPTIONS), title, "images")
     return open_arrays(title, arrays("train"), arrays("t10k"), options, CLASSES)
 
 

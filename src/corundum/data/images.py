@@ -1,4 +1,4 @@
-"""Reading and writing pictures, which are NumPy arrays of `[height, width, channels]`."""
+"""Reading and writing images, which are NumPy arrays of `[height, width, channels]`."""
 
 import io
 import os
@@ -12,7 +12,7 @@ from corundum.ir.dtypes import Array, int32, uint8
 from corundum.ir.errors import DTypeError, FormatError, ShapeError
 from corundum.storage.atomic import write_atomically
 
-Source: TypeAlias = str | os.PathLike[str] | bytes | Image.Image
+ImageSource: TypeAlias = str | os.PathLike[str] | bytes | Image.Image
 
 MOST_PIXELS = 1 << 27
 """A header that claims more is refused before anything is decoded."""
@@ -32,25 +32,27 @@ _TURNS = {
 """By EXIF orientation. Pillow's `exif_transpose` also writes the other tags anew, and fails on a damaged one."""
 
 
-def read_image(source: Source, *, grey: bool = False, upright: bool = True, background: int | None = 255) -> Array:
-    """The picture in a file, in a file's bytes or in a Pillow image, as uint8 RGB or with one `grey` channel.
+def read_image(source: ImageSource, *, grey: bool = False, upright: bool = True, background: int | None = 255) -> Array:
+    """The image in a file, in a file's bytes or in a Pillow image, as uint8 RGB or with one `grey` channel.
 
     `upright` turns it as its EXIF orientation says. Transparent pixels show the grey level `background`, or with None
     the colour that they are stored with. Of an animation, this is the first frame.
     """
-    picture = open_picture(source, grey=grey, upright=upright)
-    if picture.has_transparency_data:
-        picture = picture.convert("RGBA")
+    image = open_image(source, grey=grey, upright=upright)
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
         if background is not None:
-            picture = Image.alpha_composite(Image.new("RGBA", picture.size, (background,) * 3), picture)
-    if grey and picture.mode == "L":
-        return np.array(picture)[..., None]
-    colours = np.array(picture if picture.mode == "RGB" else picture.convert("RGB"))
+            image = Image.alpha_composite(Image.new("RGBA", image.size, (background,) * 3), image)
+    if grey and image.mode == "L":
+        return np.array(image)[..., None]
+    colours = np.array(image if image.mode == "RGB" else image.convert("RGB"))
     return (colours @ _GREY >> 15).astype(uint8)[..., None] if grey else colours
 
 
-def open_picture(source: Source, *, grey: bool = False, upright: bool = True, side: int | None = None) -> Image.Image:
-    """The decoded picture, with eight bits to a channel.
+def open_image(
+    source: ImageSource, *, grey: bool = False, upright: bool = True, side: int | None = None
+) -> Image.Image:
+    """The decoded image, with eight bits to a channel.
 
     `grey` says that its colours are not needed, and `side` that it may come smaller, down to so many pixels each way.
     """
@@ -65,42 +67,42 @@ def open_picture(source: Source, *, grey: bool = False, upright: bool = True, si
 def _decoded(file: BinaryIO, name: str, grey: bool, upright: bool, side: int | None) -> Image.Image:
     Image.init()
     try:
-        picture: Image.Image = Image.open(file, formats=[kind for kind in _FORMATS if kind in Image.OPEN])
-        if picture.width * picture.height > MOST_PIXELS:
-            raise ValueError(f"it claims {picture.width} x {picture.height} pixels, and the limit is {MOST_PIXELS:,}")
+        image: Image.Image = Image.open(file, formats=[kind for kind in _FORMATS if kind in Image.OPEN])
+        if image.width * image.height > MOST_PIXELS:
+            raise ValueError(f"it claims {image.width} x {image.height} pixels, and the limit is {MOST_PIXELS:,}")
         if grey or side:  # A JPEG file holds the brightness apart from the colours, and coarse detail apart from fine.
-            picture.draft("L" if grey else None, (side, side) if side else None)
-        picture.load()
-        return _plain(picture, upright)
+            image.draft("L" if grey else None, (side, side) if side else None)
+        image.load()
+        return _plain(image, upright)
     except UnidentifiedImageError:
-        raise FormatError(f"{name} is not a picture in any of the formats {', '.join(_FORMATS)}.") from None
+        raise FormatError(f"{name} is not an image in any of the formats {', '.join(_FORMATS)}.") from None
     except Exception as error:  # Pillow's decoders answer damage with errors of a dozen kinds.
-        raise FormatError(f"{name} cannot be read as a picture: {str(error).rstrip('.')}.") from error
+        raise FormatError(f"{name} cannot be read as an image: {str(error).rstrip('.')}.") from error
 
 
-def _plain(picture: Image.Image, upright: bool) -> Image.Image:
-    turn = _TURNS.get(picture.getexif().get(ExifTags.Base.Orientation, 1)) if upright else None
-    picture = _eight_bits(picture)
-    return picture if turn is None else picture.transpose(turn)
+def _plain(image: Image.Image, upright: bool) -> Image.Image:
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1)) if upright else None
+    image = _eight_bits(image)
+    return image if turn is None else image.transpose(turn)
 
 
-def _eight_bits(picture: Image.Image) -> Image.Image:
-    """Pillow's own conversion of deep grey pictures clips them at 255."""
-    if picture.mode.startswith("I"):
-        return Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(uint8))
-    if picture.mode == "F":  # White is 1 by one custom, and 255 by another.
-        levels = np.nan_to_num(np.asarray(picture))
+def _eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion of deep grey images clips them at 255."""
+    if image.mode.startswith("I"):
+        return Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(uint8))
+    if image.mode == "F":  # White is 1 by one custom, and 255 by another.
+        levels = np.nan_to_num(np.asarray(image))
         return Image.fromarray(np.rint(levels * 255 if levels.max() <= 1 else levels).clip(0, 255).astype(uint8))
-    return picture
+    return image
 
 
 def encode_image(image: Array, suffix: str, **options: Any) -> bytes:
     """The bytes of a file with this suffix, such as ".png". `options` are Pillow's, such as `quality`."""
     image = np.asarray(image)
     if image.dtype != uint8:
-        raise DTypeError(f"A picture is written from uint8, not {image.dtype}.")
+        raise DTypeError(f"An image is written from uint8, not {image.dtype}.")
     if image.ndim not in (2, 3) or image.shape[2:] not in ((), (1,), (3,), (4,)) or not image.size:
-        raise ShapeError(f"A picture is [height, width] or [height, width, 1, 3 or 4], not {list(image.shape)}.")
+        raise ShapeError(f"An image is [height, width] or [height, width, 1, 3 or 4], not {list(image.shape)}.")
     kind = Image.registered_extensions().get(suffix.lower())
     if kind not in _FORMATS:
         raise ValueError(f"{suffix!r} is not the suffix of any of the formats {', '.join(_FORMATS)}.")
@@ -110,5 +112,5 @@ def encode_image(image: Array, suffix: str, **options: Any) -> bytes:
 
 
 def write_image(path: str | os.PathLike[str], image: Array, **options: Any) -> None:
-    """Write a uint8 picture, in the format that the suffix names."""
+    """Write a uint8 image, in the format that the suffix names."""
     write_atomically(Path(path), encode_image(image, Path(path).suffix, **options))

@@ -11,7 +11,7 @@ import numpy as np
 from corundum.ir.dtypes import Array, DType
 
 BUDGET = 1 << 30
-"""The most bytes that one array of a dataset, or one dataset's decoded pictures, may take in memory."""
+"""The most bytes that one array of a dataset, or one dataset's decoded images, may take in memory."""
 _PART_ELEMENTS = 1 << 18
 
 

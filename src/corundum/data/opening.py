@@ -8,7 +8,7 @@ from pathlib import Path
 from corundum.data import fashion_mnist
 from corundum.data.pixels import Pixels
 from corundum.data.sources.idx_folder import has_idx_files, is_idx_file, open_idx
-from corundum.data.sources.image_folder import has_pictures, open_image_folder
+from corundum.data.sources.image_folder import has_images, open_image_folder
 from corundum.data.sources.numpy_data import is_array_file, open_numpy
 from corundum.data.sources.records import is_record_file, open_records
 from corundum.data.sources.splits import Options, Splits, Task
@@ -45,12 +45,12 @@ def open_data(
     decimal: str | None = None,
     context: int | None = None,
 ) -> Splits:
-    """Open a folder of pictures, a table, NumPy, IDX or RecordIO files, a text, or "fashion-mnist".
+    """Open a folder of images, a table, NumPy, IDX or RecordIO files, a text, or "fashion-mnist".
 
     Data that does not come split has the share `validation` held out, as `seed` decides. `target` names the column or
     the array to predict, and `task` overrides what its values suggest.
 
-    Pictures are scaled to `image_size`, or prepared as the `pixels` of a pretrained network say, and for training they
+    Images are scaled to `image_size`, or prepared as the `pixels` of a pretrained network say, and for training they
     get the changes in `augment`: "flip" and "crop". A table's columns in `categorical` are never numbers, those in
     `ignore` are left out, and `decimal` is its decimal mark. Text is cut into windows of `context` characters.
     """
@@ -87,14 +87,14 @@ def _folder_opener(folder: Path) -> _Opener:
         return open_idx
     if any(map(is_record_file, files)):
         return open_records
-    if has_pictures(folder):
+    if has_images(folder):
         return open_image_folder
     if any(map(is_array_file, files)):
         return open_numpy
-    if has_idx_files(folder):  # Last, as this searches the subfolders, where millions of pictures might be.
+    if has_idx_files(folder):  # Last, as this searches the subfolders, where millions of images might be.
         return open_idx
     usable = [file.name for file in files if file.suffix.lower() in _BY_SUFFIX]
     raise FormatError(
-        f"{folder} holds no subfolder of pictures for each class, and no IDX, RecordIO or .npy files."
+        f"{folder} holds no subfolder of images for each class, and no IDX, RecordIO or .npy files."
         + f" To use one of {listed(usable)}, give its path." * bool(usable)
     )

@@ -1,4 +1,4 @@
-"""Pictures as a network takes them: of one size, channels first, and shifted or flipped while it learns."""
+"""Images as a network takes them: of one size, channels first, and shifted or flipped while it learns."""
 
 import os
 from collections.abc import Collection
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
-from corundum.data.images import open_picture, read_image
+from corundum.data.images import open_image, read_image
 from corundum.data.resizing import rounded
 from corundum.ir.dtypes import Array, float32
 from corundum.ir.errors import ShapeError
@@ -16,14 +16,14 @@ from corundum.tensor import Tensor, asarray
 
 AUGMENTATIONS = ("flip", "crop")
 _SHIFT = 1 / 8
-"""How far "crop" moves a picture each way, as a share of its side: 4 pixels of 32."""
+"""How far "crop" moves an image each way, as a share of its side: 4 pixels of 32."""
 _DETAIL = 3
 """A large JPEG is decoded at no less than this many times its frame, from where shrinking gives much the same."""
 
 
 @dataclass(frozen=True)
 class Pixels:
-    """A picture is scaled to cover `zoom` times the height and width of `shape`, and its middle is cut out.
+    """An image is scaled to cover `zoom` times the height and width of `shape`, and its middle is cut out.
 
     `shape` is (channels, height, width). The network takes `(levels - mean) / std`, on levels from 0 to `white`.
     """
@@ -45,7 +45,7 @@ class Pixels:
 
     @property
     def frame(self) -> tuple[int, int, int]:
-        """Internal: the shape that pictures are kept in, of which a network sees a part."""
+        """Internal: the shape that images are kept in, of which a network sees a part."""
         channels, height, width = self.shape
         return channels, round(height * self.zoom), round(width * self.zoom)
 
@@ -55,7 +55,7 @@ class Pixels:
         return (inputs.astype(float32) - mean) / std
 
     def encode(self, source: str | os.PathLike[str] | bytes) -> Array:
-        """The picture in a file, or in a file's bytes, as a sample of `shape`."""
+        """The image in a file, or in a file's bytes, as a sample of `shape`."""
         levels: Array = self.view(read_frame(source, self.frame)[None])[0]
         return levels if self.white == 255 else levels * float32.type(self.white / 255)
 
@@ -78,16 +78,16 @@ class Pixels:
 
 
 def read_frame(source: str | os.PathLike[str] | bytes, frame: tuple[int, int, int]) -> Array:
-    """The picture in a file, as uint8 of the shape `frame`."""
+    """The image in a file, as uint8 of the shape `frame`."""
     if frame[0] not in (1, 3):
-        raise ShapeError(f"A picture file gives 1 or 3 channels, not {frame[0]}.")
+        raise ShapeError(f"An image file gives 1 or 3 channels, not {frame[0]}.")
     grey = frame[0] == 1
-    picture = open_picture(source, grey=grey, side=_DETAIL * max(frame[1:]))
-    return _fit(read_image(picture, grey=grey, upright=False), frame)
+    image = open_image(source, grey=grey, side=_DETAIL * max(frame[1:]))
+    return _fit(read_image(image, grey=grey, upright=False), frame)
 
 
 def reframe(levels: Array, white: float, frame: tuple[int, int, int]) -> Array:
-    """A picture of 1 or 3 channels, which come first, as `read_frame` would give it from a file."""
+    """An image of 1 or 3 channels, which come first, as `read_frame` would give it from a file."""
     return _fit(np.moveaxis(rounded(levels * (255 / white)), 0, 2), frame)
 
 
@@ -95,10 +95,10 @@ def _fit(image: Array, frame: tuple[int, int, int]) -> Array:
     """Pillow averages as it shrinks, as it did when torchvision's networks were trained, and releases the GIL."""
     channels, height, width = frame
     if image.shape != (height, width, channels):
-        picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
-        scale = min(picture.width / width, picture.height / height)
-        left, top = max(0, picture.width - scale * width) / 2, max(0, picture.height - scale * height) / 2
-        box = left, top, picture.width - left, picture.height - top
-        picture = picture.resize((width, height), Image.Resampling.BILINEAR, box)
-        image = np.atleast_3d(np.asarray(picture.convert("L" if channels == 1 else "RGB")))
+        fitted = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
+        scale = min(fitted.width / width, fitted.height / height)
+        left, top = max(0, fitted.width - scale * width) / 2, max(0, fitted.height - scale * height) / 2
+        box = left, top, fitted.width - left, fitted.height - top
+        fitted = fitted.resize((width, height), Image.Resampling.BILINEAR, box)
+        image = np.atleast_3d(np.asarray(fitted.convert("L" if channels == 1 else "RGB")))
     return np.ascontiguousarray(np.moveaxis(image, 2, 0))

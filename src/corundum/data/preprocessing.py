@@ -150,7 +150,7 @@ class Preprocessing:
         return len(self.target.names if isinstance(self.target, Classes) else self.target.mean)
 
     def normalize(self, inputs: Tensor) -> Tensor:
-        """A batch as the network takes it. Pictures travel as bytes, so that this can fuse into the compiled step."""
+        """A batch as the network takes it. Images travel as bytes, so that this can fuse into the compiled step."""
         return self.inputs.normalize(inputs) if isinstance(self.inputs, Pixels) else inputs
 
     def to_json(self) -> str:

@@ -144,7 +144,7 @@ def read_index(path: str | os.PathLike[str], key_type: Callable[[str], Any] = st
 
 
 def read_labels(path: str | os.PathLike[str], width: int) -> dict[int, list[float]]:
-    """The first `width` labels of each id in a `.lst` file, whose lines are an id, labels and a picture's path."""
+    """The first `width` labels of each id in a `.lst` file, whose lines are an id, labels and an image's path."""
     labels = {}
     for number, (key, *fields) in _rows(path):
         try:
@@ -156,12 +156,12 @@ def read_labels(path: str | os.PathLike[str], width: int) -> dict[int, list[floa
 
 
 def read_paths(path: str | os.PathLike[str]) -> dict[int, str]:
-    """The picture's path of each id in a `.lst` file that `read_labels` accepts."""
+    """The image's path of each id in a `.lst` file that `read_labels` accepts."""
     return {int(fields[0]): fields[-1] for _, fields in _rows(path)}
 
 
 class Labelled(NamedTuple):
-    """What the records of a data set hold. The payload is usually the bytes of a picture's file."""
+    """What the records of a data set hold. The payload is usually the bytes of an image's file."""
 
     label: float | Array
     payload: bytes

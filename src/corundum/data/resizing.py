@@ -1,6 +1,6 @@
-"""Resizing and cropping pictures, `[height, width, channels]`.
+"""Resizing and cropping images, `[height, width, channels]`.
 
-Resizing follows OpenCV, with which most published models were trained. Unlike Pillow it does not blur a picture that it
+Resizing follows OpenCV, with which most published models were trained. Unlike Pillow it does not blur an image that it
 shrinks, except by the method "area".
 """
 
@@ -22,7 +22,7 @@ _UNIT = 1 << 11
 """OpenCV rounds the weights for uint8 to so many parts."""
 
 
-class Taps(NamedTuple):
+class ResamplingWeights(NamedTuple):
     """The pixels that each new one along an axis is made of. Both arrays are `[taps, new length]`."""
 
     positions: Array
@@ -36,7 +36,7 @@ def _lanczos_weights(fraction: Array) -> dict[int, Array]:
 
 
 @lru_cache(256)
-def _taps(length: int, size: int, method: Method, shrinks: bool) -> Taps:
+def _taps(length: int, size: int, method: Method, shrinks: bool) -> ResamplingWeights:
     pixels, step = np.arange(size), 1 / (size / length)
     if method != "area":
         before, fraction = np.divmod(((pixels + 0.5) * step - 0.5).astype(float32), 1)
@@ -48,14 +48,16 @@ def _taps(length: int, size: int, method: Method, shrinks: bool) -> Taps:
     else:  # A new pixel blends two old ones only if their boundary runs through it.
         before = np.floor(pixels * step)
         weights = linear_weights((pixels + 1 - (before + 1) * (size / length)).astype(float32).clip(0) % 1)
-    return Taps(np.add.outer(list(weights), before.astype(int)).clip(0, length - 1), np.array(list(weights.values())))
+    return ResamplingWeights(
+        np.add.outer(list(weights), before.astype(int)).clip(0, length - 1), np.array(list(weights.values()))
+    )
 
 
 def resize(image: Array, size: tuple[int, int], method: Method = "bilinear") -> Array:
-    """The picture stretched to (height, width), in its own dtype."""
+    """The image stretched to (height, width), in its own dtype."""
     require_choice("resize", "method", method, METHODS)
     if image.ndim not in (2, 3) or not image.size or len(size) != 2 or min(size) < 1:
-        raise ShapeError(f"A picture of the shape {list(image.shape)} cannot be resized to {size}.")
+        raise ShapeError(f"An image of the shape {list(image.shape)} cannot be resized to {size}.")
     axes, channels = list(zip(image.shape[:2], size, strict=True)), np.atleast_3d(image).shape[2]
     if image.shape[:2] == tuple(size):
         return image.copy()
@@ -69,10 +71,12 @@ def resize(image: Array, size: tuple[int, int], method: Method = "bilinear") -> 
     # NumPy is several times as fast along whole lines as over pixels of three numbers.
     lines = image.reshape(len(image), -1)
     spots = (across.positions[..., None] * channels + np.arange(channels)).reshape(len(across.positions), -1)
-    across = Taps(spots, across.weights.repeat(channels, 1))
+    across = ResamplingWeights(spots, across.weights.repeat(channels, 1))
     blend = _blend
     if image.dtype == uint8 and not (method == "area" and shrinks):
-        down, across = (Taps(taps.positions, np.rint(taps.weights * _UNIT) / _UNIT) for taps in (down, across))
+        down, across = (
+            ResamplingWeights(taps.positions, np.rint(taps.weights * _UNIT) / _UNIT) for taps in (down, across)
+        )
         blend = _blend_bytes if len(down.weights) == 2 else _blend
     return blend(lines, down, across).reshape(*size, *image.shape[2:])
 
@@ -84,14 +88,14 @@ def _sum_across(lines: Array, positions: Array, weights: Array) -> Array:
     return total
 
 
-def _blend(lines: Array, down: Taps, across: Taps) -> Array:
+def _blend(lines: Array, down: ResamplingWeights, across: ResamplingWeights) -> Array:
     dtype = np.promote_types(lines.dtype, float32)
     wide = _sum_across(lines, across.positions, across.weights.astype(dtype))
     total = np.asarray(sum(wide[rows] * weight[:, None].astype(dtype) for rows, weight in zip(*down, strict=True)))
     return total.astype(lines.dtype, copy=False) if lines.dtype.kind == "f" else rounded(total, lines.dtype)
 
 
-def _blend_bytes(lines: Array, down: Taps, across: Taps) -> Array:
+def _blend_bytes(lines: Array, down: ResamplingWeights, across: ResamplingWeights) -> Array:
     """Two taps each way in OpenCV's fixed point, whose shifts decide the last bit."""
     used, rows = np.unique(down.positions, return_inverse=True)
     vertical, horizontal = ((taps.weights * _UNIT).astype(int32) for taps in (down, across))
@@ -114,7 +118,7 @@ def short_side_size(image: tuple[int, ...], length: int) -> tuple[int, int]:
 
 
 def resize_short(image: Array, length: int, method: Method = "bilinear") -> Array:
-    """The picture scaled so that its shorter side has this length."""
+    """The image scaled so that its shorter side has this length."""
     return resize(image, short_side_size(image.shape, length), method)
 
 
@@ -122,6 +126,6 @@ def crop(image: Array, size: tuple[int, int], generator: np.random.Generator | N
     """A view of (height, width) pixels: from the middle, or from a place that `generator` draws."""
     spare = [length - wanted for length, wanted in zip(image.shape[:2], size, strict=True)]
     if min(spare) < 0 or min(size) < 1:
-        raise ShapeError(f"A picture of the shape {list(image.shape)} cannot be cropped to {size}.")
+        raise ShapeError(f"An image of the shape {list(image.shape)} cannot be cropped to {size}.")
     top, left = (room // 2 if generator is None else int(generator.integers(room + 1)) for room in spare)
     return image[top : top + size[0], left : left + size[1]]

@@ -12,10 +12,10 @@ from corundum.primitives.collectives import AllReduce, Channel
 from corundum.tensor import Tensor
 
 BUCKET_BYTES = 1 << 20
-"""A tensor of this size is summed where it lies. Smaller ones are gathered until they make up as much."""
+"""A tensor of this size is summed in place. Smaller ones are gathered until they make up as much."""
 
 
-class Term(NamedTuple):
+class Summand(NamedTuple):
     """This rank's part of a sum."""
 
     name: str
@@ -24,7 +24,7 @@ class Term(NamedTuple):
     """Of the axes, as they travel. The values' own layout may follow the batch, and so differ between ranks."""
 
     def flattened(self) -> Tensor:
-        """Narrow floats are summed in float32."""
+        """Half precision is summed in float32."""
         return self.values.astype(compute_dtype(self.values.dtype)).transpose(self.order).reshape((-1,))
 
     def restored(self, vector: Tensor) -> Tensor:
@@ -33,7 +33,7 @@ class Term(NamedTuple):
         return laid_out.transpose(inverse_order(order)).astype(self.values.dtype)
 
 
-def summed(channel: Channel, terms: Sequence[Term]) -> list[Tensor]:
+def summed(channel: Channel, terms: Sequence[Summand]) -> list[Tensor]:
     """The sum of each. They leave in this order, so those that are ready first should come first."""
     totals = {}
     for numbers in _buckets(terms):
@@ -47,7 +47,7 @@ def summed(channel: Channel, terms: Sequence[Term]) -> list[Tensor]:
     return [totals[number] for number in range(len(terms))]
 
 
-def _buckets(terms: Sequence[Term]) -> Iterator[list[int]]:
+def _buckets(terms: Sequence[Summand]) -> Iterator[list[int]]:
     filling = defaultdict[tuple[DType, str], list[int]](list)
     for number, (_, values, _) in enumerate(terms):
         dtype = compute_dtype(values.dtype)
@@ -62,6 +62,6 @@ def _buckets(terms: Sequence[Term]) -> Iterator[list[int]]:
     yield from filling.values()
 
 
-def _label(terms: Sequence[Term]) -> str:
+def _label(terms: Sequence[Summand]) -> str:
     contents = zlib.crc32(repr([(term.name, term.values.shape, term.order) for term in terms]).encode())
     return f"{terms[0].name}{f' and {len(terms) - 1} more' if terms[1:] else ''}, layout {contents:08x}"

@@ -1,7 +1,7 @@
 """This rank's end of an MPI job.
 
 MPI moves data only while it is being called, so a thread does all the calling while kernels run. Within one host there
-is no wire to wait for, and threads that must take turns with kernels rarely meet: there the sums wait for `finish`.
+is no network to wait for, and an MPI thread would only take cores from the kernels: there the sums wait for `finish`.
 
 Before each collective the ranks tell each other what they are about to do. So one that has failed, ended or gone
 another way is an error on all the others, where MPI alone would hang or add up the wrong numbers.

@@ -1,6 +1,6 @@
 """Which rank this is, and what a script needs of the others. A process that is alone is rank 0 of 1."""
 
-from corundum.distributed.buckets import Term, summed
+from corundum.distributed.buckets import Summand, summed
 from corundum.distributed.launch import current_channel
 from corundum.distributed.replicas import require_outside_step
 from corundum.ir.dtypes import int64, is_floating, uint64
@@ -37,4 +37,4 @@ def sum_over_ranks(x: Tensor, /) -> Tensor:
         raise TypeError(f"sum_over_ranks takes a tensor, not a {type(x).__name__}. Make one with corundum.asarray.")
     x = x.detach() if is_floating(x.dtype) or x.dtype == uint64 else x.astype(int64)
     channel = current_channel()
-    return Tensor(summed(channel, [Term("a tensor", x, row_major(x.ndim))])[0] if channel else x)
+    return Tensor(summed(channel, [Summand("a tensor", x, row_major(x.ndim))])[0] if channel else x)

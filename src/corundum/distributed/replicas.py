@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from corundum import nn, random
-from corundum.distributed.buckets import Term, summed
+from corundum.distributed.buckets import Summand, summed
 from corundum.distributed.channel import MpiChannel
 from corundum.distributed.launch import current_channel
 from corundum.ir.dtypes import compute_dtype, int64, is_floating, uint64
@@ -80,11 +80,11 @@ def combine(channel: MpiChannel, parameters: Named, factor: float, statistics: N
         parameter.grad = Tensor(next(totals).astype(parameter.dtype))
 
 
-def _term(name: str, x: Tensor, weight: float, like: Tensor) -> Term:
+def _term(name: str, x: Tensor, weight: float, like: Tensor) -> Summand:
     x = x.astype(compute_dtype(x.dtype))
     if weight != 1:
         x = x * weight if weight else zeros_like(x)  # A product with zero would keep NaN.
-    return Term(name, x, like._order() or row_major(x.ndim))
+    return Summand(name, x, like._order() or row_major(x.ndim))
 
 
 def _fill_missing_gradients(channel: MpiChannel, parameters: Named) -> None:

@@ -10,7 +10,7 @@ from corundum.mxnet.idioms import as_list
 from corundum.mxnet.modes import entered, modes
 from corundum.mxnet.ndarray.array import NDArray
 from corundum.mxnet.ndarray.functions import Flat, apply
-from corundum.mxnet.ndarray.gradients import Variable, fill_gradients, gradients_of, mark
+from corundum.mxnet.ndarray.gradients import GradientLeaf, fill_gradients, gradients_of, mark
 from corundum.tensor import Tensor
 
 __all__ = [
@@ -105,7 +105,7 @@ def grad(
     found = gradients_of(*_with_gradients(heads, head_grads), retain, train_mode, create_graph)
     results = []
     for position, variable in enumerate(as_list(variables)):
-        if not isinstance(leaf := variable._edge, Variable) or leaf not in found:
+        if not isinstance(leaf := variable._edge, GradientLeaf) or leaf not in found:
             raise MXNetError(f"The heads were not computed from variable {position}, or it lacks attach_grad().")
         gradient = found[leaf]
         results.append(NDArray(ops.zeros_like(variable.tensor) if gradient is None else gradient, variable.context))

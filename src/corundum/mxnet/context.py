@@ -69,12 +69,12 @@ _entered = Nesting(lambda: Context("cpu"))
 
 
 def cpu(device_id: int = 0) -> Context:
-    """The context of the processor."""
+    """The context of the CPU."""
     return Context("cpu", device_id)
 
 
 def cpu_pinned(device_id: int = 0) -> Context:
-    """A context of the processor, under the name that MXNet gives to page-locked memory."""
+    """A context of the CPU, under the name that MXNet gives to page-locked memory."""
     return Context("cpu_pinned", device_id)
 
 

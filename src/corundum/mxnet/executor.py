@@ -9,8 +9,8 @@ from corundum.ir.spec import Shape, Spec
 from corundum.mxnet.base import MXNetError, require
 from corundum.mxnet.context import Context, current_context
 from corundum.mxnet.graph.inference import Inference
-from corundum.mxnet.graph.program import Program
-from corundum.mxnet.graph.runner import Pass, Runner
+from corundum.mxnet.graph.program import GraphFunction
+from corundum.mxnet.graph.runner import ForwardPass, Runner
 from corundum.mxnet.ndarray.array import NDArray
 from corundum.mxnet.ndarray.gradients import require_request
 from corundum.tensor import Tensor
@@ -75,7 +75,7 @@ class Executor:
 
     def __init__(
         self,
-        program: Program,
+        program: GraphFunction,
         context: Context,
         arguments: Arrays,
         gradients: Arrays,
@@ -96,7 +96,7 @@ class Executor:
         held = {name: array for name, array in arrays.items() if name in program.weights and array._is_whole}
         self._given = {name: array for name, array in arrays.items() if name not in held}
         self._runner = Runner(program, held)
-        self._latest: Pass | None = None
+        self._latest: ForwardPass | None = None
         self._training = False
 
     @property

@@ -1,4 +1,4 @@
-"""Two habits of MXNet's interface: blocks that nest within a thread, and one item in place of a list."""
+"""Two idioms of MXNet's interface: blocks that nest within a thread, and one item in place of a list."""
 
 import threading
 from collections.abc import Callable

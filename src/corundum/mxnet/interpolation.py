@@ -1,4 +1,4 @@
-"""OpenCV's numbers for the ways to resize a picture, which `image` and `io` both take."""
+"""OpenCV's numbers for the ways to resize an image, which `image` and `io` both take."""
 
 from collections.abc import Callable, Sequence
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 
-class Arithmetic(NamedTuple):
+class BinaryOperators(NamedTuple):
     """The operators behind one function of two operands."""
 
     broadcasting: str
@@ -17,17 +17,17 @@ class Arithmetic(NamedTuple):
 
 
 ARITHMETIC = {
-    "add": Arithmetic("broadcast_add", "_Plus", "_PlusScalar", "_PlusScalar"),
-    "subtract": Arithmetic("broadcast_sub", "_Minus", "_MinusScalar", "_RMinusScalar"),
-    "multiply": Arithmetic("broadcast_mul", "_Mul", "_MulScalar", "_MulScalar"),
-    "divide": Arithmetic("broadcast_div", "_Div", "_DivScalar", "_RDivScalar"),
-    "modulo": Arithmetic("broadcast_mod", "_Mod", "_ModScalar", "_RModScalar"),
-    "power": Arithmetic("broadcast_power", "_Power", "_PowerScalar", "_RPowerScalar"),
-    "maximum": Arithmetic("broadcast_maximum", "_Maximum", "_MaximumScalar", "_MaximumScalar"),
-    "minimum": Arithmetic("broadcast_minimum", "_Minimum", "_MinimumScalar", "_MinimumScalar"),
-    "hypot": Arithmetic("broadcast_hypot", "_Hypot", "_HypotScalar", "_HypotScalar"),
+    "add": BinaryOperators("broadcast_add", "_Plus", "_PlusScalar", "_PlusScalar"),
+    "subtract": BinaryOperators("broadcast_sub", "_Minus", "_MinusScalar", "_RMinusScalar"),
+    "multiply": BinaryOperators("broadcast_mul", "_Mul", "_MulScalar", "_MulScalar"),
+    "divide": BinaryOperators("broadcast_div", "_Div", "_DivScalar", "_RDivScalar"),
+    "modulo": BinaryOperators("broadcast_mod", "_Mod", "_ModScalar", "_RModScalar"),
+    "power": BinaryOperators("broadcast_power", "_Power", "_PowerScalar", "_RPowerScalar"),
+    "maximum": BinaryOperators("broadcast_maximum", "_Maximum", "_MaximumScalar", "_MaximumScalar"),
+    "minimum": BinaryOperators("broadcast_minimum", "_Minimum", "_MinimumScalar", "_MinimumScalar"),
+    "hypot": BinaryOperators("broadcast_hypot", "_Hypot", "_HypotScalar", "_HypotScalar"),
     **{
-        name: Arithmetic(f"broadcast_{name}", f"_{name}", f"_{name}_scalar", f"_{mirrored}_scalar")
+        name: BinaryOperators(f"broadcast_{name}", f"_{name}", f"_{name}_scalar", f"_{mirrored}_scalar")
         for name, mirrored in (
             ("equal", "equal"),
             ("not_equal", "not_equal"),

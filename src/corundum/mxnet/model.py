@@ -11,7 +11,7 @@ from corundum.ir.dtypes import Array
 from corundum.mxnet.base import MXNetFormatError, PathLike, require
 from corundum.mxnet.executor import Contexts, one_context
 from corundum.mxnet.files.checkpoints import require_graph_beside
-from corundum.mxnet.graph.program import Program
+from corundum.mxnet.graph.program import GraphFunction
 from corundum.mxnet.graph.runner import Runner
 from corundum.mxnet.io import DataIter
 from corundum.mxnet.ndarray import saving
@@ -98,7 +98,7 @@ class FeedForward:
         allow_extra_params: bool = False,
     ) -> None:
         self.symbol, self.arg_params, self.aux_params = symbol, arg_params, aux_params or {}
-        self.numpy_batch_size, self._context, program = numpy_batch_size, one_context(ctx), Program(symbol.heads)
+        self.numpy_batch_size, self._context, program = numpy_batch_size, one_context(ctx), GraphFunction(symbol.heads)
         given = {**self.arg_params, **self.aux_params}
         self._labels = program.labels
         names = [name for name in program.arguments + program.states if name not in ("data", *self._labels)]

@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from corundum.tensor import Tensor
 
 
-class Modes(threading.local):
+class AutogradState(threading.local):
     def __init__(self) -> None:
         self.recording = False
         self.training = False
         self.np_shape = False
 
 
-modes = Modes()
+modes = AutogradState()
 
 
 @contextmanager

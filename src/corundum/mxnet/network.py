@@ -16,8 +16,8 @@ from corundum.mxnet.files.arrays import read_arrays
 from corundum.mxnet.files.checkpoints import find_checkpoint, read_file
 from corundum.mxnet.graph.building import from_json
 from corundum.mxnet.graph.inference import Inference, declared_shape, is_known
-from corundum.mxnet.graph.nodes import Entry, Node, rewritten
-from corundum.mxnet.graph.program import Program
+from corundum.mxnet.graph.nodes import NodeEntry, SymbolNode, rewritten
+from corundum.mxnet.graph.program import GraphFunction
 from corundum.mxnet.graph.pruning import DETECTION, before_softmax, for_prediction
 from corundum.mxnet.ndarray.array import NDArray
 from corundum.mxnet.symbol.symbol import Symbol
@@ -42,7 +42,7 @@ class Network(Module):
         self, symbol: Symbol, weights: Mapping[str, Any], input_shapes: Mapping[str, Shape] | None = None
     ) -> None:
         super().__init__()
-        self._program = program = Program(symbol.heads)
+        self._program = program = GraphFunction(symbol.heads)
         variables = *program.arguments, *program.states
         if missing := [name for name in variables if name in program.weights and name not in weights]:
             raise MXNetFormatError(f"The weights do not go with the graph, which also needs {some_of(missing)}.")
@@ -58,7 +58,7 @@ class Network(Module):
     @classmethod
     def untrained(cls, path: PathLike, *input_shapes: Sequence[int]) -> Self:
         """The graph in a `-symbol.json`, pruned as by `load`, with random weights for inputs of these shapes."""
-        program = Program(for_prediction(from_json(read_file(path).content, str(path))))
+        program = GraphFunction(for_prediction(from_json(read_file(path).content, str(path))))
         free = [node for node in program.nodes if node.operator is None and node.name not in program.weights]
         inputs = list(dict.fromkeys(node.name for node in sorted(free, key=lambda node: "__init__" in node.attrs)))
         require(len(input_shapes) <= len(inputs), f"The inputs of {path} are only {', '.join(inputs)}.")
@@ -163,14 +163,14 @@ class Network(Module):
             raise MXNetError("This network is no classifier: it needs one output, from a dense or convolutional layer.")
         require(getattr(last.attributes, "num_group", 1) == 1, f"The last layer, {last.name!r}, has groups.")
 
-        def resized(node: Node) -> Sequence[Entry] | None:
+        def resized(node: SymbolNode) -> Sequence[NodeEntry] | None:
             if [entry.key for entry in node.inputs[1:]] == names:
                 node.attrs[_LAST_LAYERS[last.kind]] = str(classes)
             elif node.operator is None and node.name in names:
                 node.attrs.pop("__shape__", None)
             return None
 
-        self._program = Program(rewritten([head], resized))
+        self._program = GraphFunction(rewritten([head], resized))
         for name in names:
             old = weights[name]
             self._adopt(name, ops.zeros((classes, *old.shape[1:]), dtype=old.dtype, device=old.device))

@@ -1,4 +1,4 @@
-"""RecordIO files, and the headers of labelled records. Pictures here are NumPy arrays in OpenCV's order, BGR."""
+"""RecordIO files, and the headers of labelled records. Images here are NumPy arrays in OpenCV's order, BGR."""
 
 import os
 import weakref
@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 
-from corundum.data.images import encode_image, open_picture, read_image
+from corundum.data.images import encode_image, open_image, read_image
 from corundum.data.recordio import Labelled, RecordFile, read_index, write_record
 from corundum.data.resizing import rounded
 from corundum.ir.dtypes import Array
@@ -166,7 +166,7 @@ def _swap_red_and_blue(pixels: Array) -> Array:
 def pack_img(
     header: IRHeader | tuple[Any, ...] | list[Any], img: Any, quality: int = 95, img_fmt: str = ".jpg"
 ) -> bytes:
-    """A record of a grey, BGR or BGRA picture. `quality` is JPEG's, up to 100, or PNG's compression, up to 9."""
+    """A record of a grey, BGR or BGRA image. `quality` is JPEG's, up to 100, or PNG's compression, up to 9."""
     pixels, options = np.asarray(img), dict[str, int]()
     if img_fmt.lower() in (".jpg", ".jpeg"):
         pixels, options = pixels[..., :3] if pixels.ndim == 3 else pixels, {"quality": quality}
@@ -177,12 +177,12 @@ def pack_img(
 
 
 def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Array]:
-    """The header and the uint8 picture: BGR if `iscolor` is 1, grey if it is 0, and by default as it was stored."""
+    """The header and the uint8 image: BGR if `iscolor` is 1, grey if it is 0, and by default as it was stored."""
     header, payload = unpack(s)
     with reading():
         if iscolor >= 0:
             pixels = read_image(payload, grey=not iscolor, background=None)
             return header, _swap_red_and_blue(pixels) if iscolor else pixels[..., 0]
-        picture = open_picture(payload, upright=False)
-    mode = "L" if picture.mode in ("1", "L") else "RGBA" if picture.has_transparency_data else "RGB"
-    return header, _swap_red_and_blue(np.array(picture.convert(mode)))
+        image = open_image(payload, upright=False)
+    mode = "L" if image.mode in ("1", "L") else "RGBA" if image.has_transparency_data else "RGB"
+    return header, _swap_red_and_blue(np.array(image.convert(mode)))

@@ -6,7 +6,7 @@ from math import prod
 from corundum.compiler.report import table
 from corundum.ir.spec import Shape
 from corundum.mxnet.graph.inference import Inference
-from corundum.mxnet.graph.program import Program
+from corundum.mxnet.graph.program import GraphFunction
 from corundum.mxnet.symbol.symbol import Symbol
 
 __all__ = ["print_summary"]
@@ -14,7 +14,7 @@ __all__ = ["print_summary"]
 
 def print_summary(symbol: Symbol, shape: Mapping[str, Shape] | None = None) -> None:
     """Print each operator and its inputs. Given the `shape` of the graph's, add output shapes and parameter counts."""
-    program = Program(symbol.heads)
+    program = GraphFunction(symbol.heads)
     shapes = Inference(program.nodes, shape or {}, {}).shapes
     uncounted = {name: prod(shapes[name] or (0,)) for name in program.arguments if name in program.weights}
     total, rows = sum(uncounted.values()), [("Layer (type)", "Output Shape", "Param #", "Previous Layer")]

@@ -78,7 +78,7 @@ def promoted(*tensors: Tensor) -> list[Tensor]:
 
 
 def factors(x: Tensor, weight: Tensor) -> list[Tensor]:
-    """As `promoted`, for a product, whose dtypes may be autocast's to choose."""
+    """As `promoted`, for a matrix multiplication, whose dtypes may be autocast's to choose."""
     return [x, weight] if x.dtype == weight.dtype or is_converted(x.dtype, weight.dtype) else promoted(x, weight)
 
 

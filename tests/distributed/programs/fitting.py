@@ -10,7 +10,7 @@ import numpy as np
 import corundum as cr
 from corundum import distributed, nn, optim
 
-sys.modules["matplotlib"] = None  # The pictures would take longer than the training.
+sys.modules["matplotlib"] = None  # The images would take longer than the training.
 
 generator = np.random.default_rng(0)
 INPUTS = generator.standard_normal((39, 5), np.float32)

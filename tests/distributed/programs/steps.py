@@ -114,7 +114,7 @@ def check_running_statistics_are_averaged_unless_frozen():
     assert model[1].running_mean.tolist() == [np.float32(0.1 + RANK)] * 2
 
 
-def check_gradients_that_are_shared_narrow_or_missing():
+def check_gradients_that_are_shared_half_precision_or_missing():
     experts = [cr.ones(200).requires_grad_() for _ in range(SIZE + 1)]
     twins = [cr.ones(200, dtype=cr.bfloat16).requires_grad_() for _ in range(2)]
     ((twins[0] + twins[1] + experts[RANK]) * (RANK + 1)).sum().backward()

@@ -103,7 +103,7 @@ def test_the_clips_differ_at_the_upper_bound():
     assert value_and_slope(nn.Activation("clip-v2", 0, 2), x)[1].tolist() == [0, 1, 0]
 
 
-def test_a_narrow_float_is_rounded_once():
+def test_half_precision_is_rounded_once():
     x = np.linspace(-3, 30, 50).astype(np.float16)
     out = F.softplus(cr.asarray(x))
     assert out.dtype == cr.float16

@@ -63,7 +63,7 @@ def test_a_float32_loss_over_a_hundred_million_elements():
     assert float(loss) == pytest.approx(entropy(p.astype(float), y.astype(float)).mean(), rel=1e-6)
 
 
-def test_narrow_floats_are_summed_wide():
+def test_half_precision_is_summed_wide():
     loss = F.bce_loss(cr.full((200_000,), 0.5, dtype=cr.float16), cr.ones(200_000, dtype=cr.bool))
     assert (loss.dtype, float(loss)) == (cr.float16, np.float16(math.log(2)))
 

@@ -50,7 +50,7 @@ def test_cross_entropy_of_one_sample_with_extreme_logits():
     assert_close(F.cross_entropy(cr.asarray([1e4, -np.inf, 0]), cr.asarray(2, dtype=cr.uint8)), 1e4)
 
 
-def test_a_narrow_mean_does_not_overflow():
+def test_a_half_precision_mean_does_not_overflow():
     logits = cr.asarray(np.tile([200, 0], (1000, 1)), dtype=cr.float16)
     loss = F.cross_entropy(logits, cr.ones(1000, dtype=cr.int64))
     assert (loss.dtype, loss.item()) == (cr.float16, 200)

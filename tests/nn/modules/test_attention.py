@@ -111,7 +111,7 @@ def test_a_training_step_copies_no_heads_and_its_memory_is_linear():
     assert not [step for step in long._plan.steps if step.label == "copy" and step.writes[0].spec.size >= 2 * 2048 * 16]
 
 
-def test_narrow_floats_and_autocast():
+def test_half_precision_and_autocast():
     arrays = sequences((2, 5, 4), (2, 7, 4), (2, 7, 3))
     query, key, value = (cr.Tensor(array.astype(np.float32), requires_grad=True) for array in arrays)
     with cr.autocast(dtype=cr.float16):

@@ -87,7 +87,7 @@ def test_batch_norm_is_accurate_when_the_mean_dwarfs_the_deviation(compiled):
     assert_close((cr.compile(layer) if compiled else layer)(cr.asarray(x)), standard(x.astype(float), (0, 2, 3)), 1e-4)
 
 
-def test_a_narrow_input_stays_narrow():
+def test_a_half_precision_input_keeps_its_dtype():
     x = draw(4, 3).astype(np.float16)
     out = nn.BatchNorm1d(3)(cr.asarray(x))
     assert out.dtype == cr.float16

@@ -52,7 +52,7 @@ def test_dilated_maxima_and_their_indices():
     )
 
 
-def test_a_narrow_average_does_not_overflow():
+def test_a_half_precision_average_does_not_overflow():
     out = nn.AvgPool2d(2)(cr.full((1, 2, 2), 60000, dtype=cr.float16))
     assert (out.dtype, out.tolist()) == (cr.float16, [[[60000]]])
 

@@ -166,7 +166,7 @@ def test_a_compiled_layer_sees_new_weights():
 
 
 @pytest.mark.parametrize(("dtype", "autocast"), [(cr.float16, False), (cr.bfloat16, True)])
-def test_narrow_floats(dtype, autocast):
+def test_half_precision(dtype, autocast):
     exact, x = made(nn.GRU, 6, 5), draw(4, 3, 6)
     exact(cr.asarray(x))[0].sum().backward()
     layer = made(nn.GRU, 6, 5).to(cr.float32 if autocast else dtype)

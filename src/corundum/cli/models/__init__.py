@@ -1,4 +1,4 @@
-"""Any MODEL of the command line, with its weights, behind one face."""
+"""Any MODEL of the command line, with its weights, behind one interface."""
 
 from collections.abc import Sequence
 from importlib import import_module

@@ -31,7 +31,7 @@ class DarknetModel(Model):
         else:
             self.module = darknet.load(path, weights)
         if shapes and len(shapes[0]) == 4 and shapes[0][1] == self.module.input_shape[0]:
-            self.module.input_shape = shapes[0][1:]  # Pictures are fitted to this.
+            self.module.input_shape = shapes[0][1:]  # Images are fitted to this.
 
     def _own_shapes(self) -> Sequence[Shape]:
         leading = (1, 1) if self.module.kind == "recurrent" else (1,)
@@ -58,13 +58,11 @@ class DarknetModel(Model):
     def save_weights(self, path: Path) -> None:
         files.save(self.module.state_dict(), path, metadata={_FORK_KEY: self.module.fork})
 
-    def prepare(self, picture: Array, scaling: Scaling, fit: str | None) -> Array:
-        return self.module.prepare(scaling(picture), fit=fit)
+    def prepare(self, image: Array, scaling: Scaling, fit: str | None) -> Array:
+        return self.module.prepare(scaling(image), fit=fit)
 
-    def detect(
-        self, picture: Array, scaling: Scaling, fit: str | None, threshold: float, overlap: float | None
-    ) -> Boxes:
-        return self.module.detect(scaling(picture), threshold, _overlap(overlap), fit=fit)
+    def detect(self, image: Array, scaling: Scaling, fit: str | None, threshold: float, overlap: float | None) -> Boxes:
+        return self.module.detect(scaling(image), threshold, _overlap(overlap), fit=fit)
 
 
 def _overlap(given: float | None) -> float:

@@ -20,10 +20,10 @@ from corundum.tensor import Tensor, asarray, no_grad
 from corundum.wording import quantity
 
 Scaling = Callable[[Array], Array]
-"""From a picture's bytes, `[height, width, channels]`, to a network's numbers, `[channels, height, width]`."""
+"""From an image's bytes, `[height, width, channels]`, to a network's numbers, `[channels, height, width]`."""
 
 Boxes = tuple[Array, Array, Array]
-"""Corners in a picture's pixels, scores and classes, best first."""
+"""Corners in an image's pixels, scores and classes, best first."""
 
 THRESHOLD = 0.25
 _GREY = "rgb(128, 128, 128)"
@@ -111,8 +111,8 @@ class Model:
         """How many there are, if that can be told."""
         return None if self.detects or len(self._output_shapes[0]) < 2 else self._output_shapes[0][1]
 
-    def picture_shape(self, size: tuple[int, int] | None) -> tuple[int, int, int] | None:
-        """Channels, height and width, if the network takes pictures. `size` replaces the last two."""
+    def image_shape(self, size: tuple[int, int] | None) -> tuple[int, int, int] | None:
+        """Channels, height and width, if the network takes images. `size` replaces the last two."""
         shape = self.input_shapes[0]
         return (shape[1], *(size or (shape[2], shape[3]))) if len(shape) == 4 else None
 
@@ -139,20 +139,18 @@ class Model:
         """The outputs for a batch of one."""
         return outputs_of(self._compiled, [sample[None]], self.device)
 
-    def prepare(self, picture: Array, scaling: Scaling, fit: str | None) -> Array:
-        """A picture as one sample."""
-        image, size = Image.fromarray(picture.squeeze(2) if picture.shape[2] == 1 else picture), self._size
+    def prepare(self, image: Array, scaling: Scaling, fit: str | None) -> Array:
+        """An image as one sample."""
+        fitted, size = Image.fromarray(image.squeeze(2) if image.shape[2] == 1 else image), self._size
         if fit == "stretch":
-            image = image.resize(size, Image.Resampling.BILINEAR)
+            fitted = fitted.resize(size, Image.Resampling.BILINEAR)
         elif fit == "letterbox":
-            image = ImageOps.pad(image, size, Image.Resampling.BILINEAR, _GREY)
+            fitted = ImageOps.pad(fitted, size, Image.Resampling.BILINEAR, _GREY)
         else:
-            image = ImageOps.fit(image, size, Image.Resampling.BILINEAR)
-        return scaling(np.atleast_3d(np.asarray(image)))
+            fitted = ImageOps.fit(fitted, size, Image.Resampling.BILINEAR)
+        return scaling(np.atleast_3d(np.asarray(fitted)))
 
-    def detect(
-        self, picture: Array, scaling: Scaling, fit: str | None, threshold: float, overlap: float | None
-    ) -> Boxes:
+    def detect(self, image: Array, scaling: Scaling, fit: str | None, threshold: float, overlap: float | None) -> Boxes:
         raise CommandError(f"{self.path} finds no boxes.")
 
     @property

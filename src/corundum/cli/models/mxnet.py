@@ -15,8 +15,8 @@ from corundum.ir.spec import Shape
 from corundum.mxnet.base import MXNetFormatError
 from corundum.mxnet.files.checkpoints import find_checkpoint
 from corundum.mxnet.graph.building import from_json
-from corundum.mxnet.graph.nodes import Entry, Node, walk
-from corundum.mxnet.graph.program import Program
+from corundum.mxnet.graph.nodes import NodeEntry, SymbolNode, walk
+from corundum.mxnet.graph.program import GraphFunction
 from corundum.mxnet.graph.pruning import for_prediction
 from corundum.storage import files
 from corundum.tensor import Tensor
@@ -48,11 +48,11 @@ class MXNetModel(Model):
         stated = [self.module.input_shapes.get(name) for name in self.module.input_names]
         return [self._guessed_shape()] if stated == [None] else stated
 
-    def picture_shape(self, size: tuple[int, int] | None) -> tuple[int, int, int] | None:
+    def image_shape(self, size: tuple[int, int] | None) -> tuple[int, int, int] | None:
         channels = self.module.input_channels
         if size and channels:
             return channels, *size
-        return super().picture_shape(size) if channels or self.module.input_shapes else None
+        return super().image_shape(size) if channels or self.module.input_shapes else None
 
     @property
     def _gives_rows(self) -> bool:
@@ -76,13 +76,11 @@ class MXNetModel(Model):
     def as_it_is(self) -> Conversion:
         return Conversion(self.module, stages=_stages(self.module) if self._suppresses else None)
 
-    def detect(
-        self, picture: Array, scaling: Scaling, fit: str | None, threshold: float, overlap: float | None
-    ) -> Boxes:
+    def detect(self, image: Array, scaling: Scaling, fit: str | None, threshold: float, overlap: float | None) -> Boxes:
         if overlap is not None:
             raise CommandError(f"{self.path} has its own suppression in its graph, which --overlap cannot change.")
-        fit, size, original = fit or "stretch", np.array(self._size), np.array(picture.shape[1::-1])
-        outputs = self.run(self.prepare(picture, scaling, fit))
+        fit, size, original = fit or "stretch", np.array(self._size), np.array(image.shape[1::-1])
+        outputs = self.run(self.prepare(image, scaling, fit))
         rows = (outputs[0] * [1, 1, *size, *size] if self._gives_rows else np.concatenate(outputs, 2))[0]
         rows = rows[(rows[:, 0] >= 0) & (rows[:, 1] > threshold)]
         rows = rows[np.argsort(-rows[:, 1], kind="stable")]
@@ -94,20 +92,20 @@ class MXNetModel(Model):
 
 def _stages(network: mxnet.Network) -> Stages:
     heads, weights = network.symbol.heads, network.state_dict()
-    late: dict[Node, None] = {}
+    late: dict[SymbolNode, None] = {}
     for node in walk(heads):
         if node.kind in _SUPPRESSIONS or any(entry.node in late for entry in node.inputs):
             late[node] = None
     read = (*(entry for node in late for entry in node.inputs), *heads)
     # The inputs come first, which keeps them in their order.
-    inputs = (Entry(Node(None, name, {})) for name in network.input_names)
+    inputs = (NodeEntry(SymbolNode(None, name, {})) for name in network.input_names)
     cut = [*inputs, *dict.fromkeys(entry for entry in read if entry.node.operator and entry.node not in late)]
     names = [*network.input_names, *(f"cut {number}" for number in range(len(network.input_names), len(cut)))]
-    copies = {entry: Entry(Node(None, name, {})) for entry, name in zip(cut, names, strict=True)}
+    copies = {entry: NodeEntry(SymbolNode(None, name, {})) for entry, name in zip(cut, names, strict=True)}
     for node in late:
         copy = node.with_inputs([copies.get(entry, entry) for entry in node.inputs])
         copies.update(zip(node.outputs, copy.outputs, strict=True))
-    rest = Program([copies.get(head, head) for head in heads])
+    rest = GraphFunction([copies.get(head, head) for head in heads])
 
     def choosing(*values: Tensor) -> list[Tensor]:
         return rest({**weights, **dict(zip(names, values, strict=True))}, training=False)

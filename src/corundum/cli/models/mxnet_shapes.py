@@ -10,10 +10,10 @@ from corundum import mxnet
 from corundum.ir.errors import CorundumError
 from corundum.ir.spec import Shape
 from corundum.mxnet.graph.inference import Inference
-from corundum.mxnet.graph.nodes import Entry, Node, rewritten, walk
+from corundum.mxnet.graph.nodes import NodeEntry, SymbolNode, rewritten, walk
 
 _USUAL_SIDES = (300, 224, 299, 227, 256, 512, 112, 128, 100, 96, 64, 32, 28)
-"""Of square pictures. The first is for detectors only."""
+"""Of square images. The first is for detectors only."""
 _SIDES = range(1, 2048)
 
 
@@ -46,7 +46,7 @@ def guess_input_shape(network: mxnet.Network, detects: bool) -> Guess | None:
     return Guess(square(side), sides if side in sides else ()) if side and _fits(network, square(side)) else None
 
 
-def _weight(node: Node) -> str:
+def _weight(node: SymbolNode) -> str:
     """The name of a layer's matrix or filters, and nothing for other nodes."""
     return next((entry.name for role, entry in node.roles() if role == "weight"), "")
 
@@ -65,12 +65,12 @@ def _sides_for_dense_layers(
     """Those for which dense layers would need as many weights as they have. Strides round, so there may be many."""
     held: dict[str, int] = {}
 
-    def with_open_weight(node: Node) -> Sequence[Entry] | None:
+    def with_open_weight(node: SymbolNode) -> Sequence[NodeEntry] | None:
         if node.kind != "FullyConnected" or _weight(node) not in weights:
             return None
         name = f"open weight {len(held)}"
         held[name] = prod(weights[_weight(node)])
-        return node.with_inputs([node.inputs[0], Entry(Node(None, name, {})), *node.inputs[2:]]).outputs
+        return node.with_inputs([node.inputs[0], NodeEntry(SymbolNode(None, name, {})), *node.inputs[2:]]).outputs
 
     nodes = walk(rewritten(network.symbol.heads, with_open_weight))
 

@@ -45,14 +45,14 @@ class CorundumModel(Model):
             return len(self._inputs.vocabulary) - 1
         return self._inputs.white if isinstance(self._inputs, data.Pixels) else 1
 
-    def prepare(self, picture: Array, scaling: Scaling, fit: str | None) -> Array:
-        """By default, exactly as the held-out pictures were."""
+    def prepare(self, image: Array, scaling: Scaling, fit: str | None) -> Array:
+        """By default, exactly as the held-out images were."""
         own = self._inputs
         assert isinstance(own, data.Pixels)
         if fit or self._given_shapes:
-            levels = super().prepare(picture, scaling, fit)
+            levels = super().prepare(image, scaling, fit)
         else:
-            levels = scaling(np.moveaxis(own.view(reframe(np.moveaxis(picture, 2, 0), 255, own.frame)[None])[0], 0, 2))
+            levels = scaling(np.moveaxis(own.view(reframe(np.moveaxis(image, 2, 0), 255, own.frame)[None])[0], 0, 2))
         return levels * np.float32(own.white / 255)
 
     def save_weights(self, path: Path) -> None:

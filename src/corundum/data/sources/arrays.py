@@ -10,7 +10,7 @@ import numpy as np
 from corundum.data import memory
 from corundum.data.pixels import Pixels, reframe
 from corundum.data.preprocessing import Features, Preprocessing
-from corundum.data.sources.splits import PICTURE_OPTIONS, Examples, Options, Pairs, Splits
+from corundum.data.sources.splits import IMAGE_OPTIONS, Examples, Options, Pairs, Splits
 from corundum.data.sources.targets import learn_targets
 from corundum.data.statistics import moments
 from corundum.ir.dtypes import Array, float32, uint8
@@ -23,7 +23,7 @@ class Arrays(NamedTuple):
     targets: Array
 
 
-def as_pictures(array: Array) -> Array:
+def as_images(array: Array) -> Array:
     """A view with four axes, of which the second is the channels."""
     if array.ndim < 4:
         return np.expand_dims(array, tuple(range(1, 5 - array.ndim)))
@@ -50,15 +50,15 @@ def open_arrays(
     if values.dtype.kind in "SU":
         texts, values = np.unique(values, return_inverse=True)
         classes = [text.decode(errors="replace") if isinstance(text, bytes) else text for text in texts.tolist()]
-    are_pictures = training.inputs.ndim == 4
-    if are_pictures and values.ndim == 1 and values.dtype.kind in "iu":
+    are_images = training.inputs.ndim == 4
+    if are_images and values.ndim == 1 and values.dtype.kind in "iu":
         options = replace(options, task=options.task or "classification")
     count = None if validation is None else len(training.inputs)
     targets = learn_targets(values, options.target or "label", name, options, names=classes, training_count=count)
 
     inputs: Pixels | Features
-    if are_pictures:
-        options.allow(("target", "task", *PICTURE_OPTIONS), name, "pictures")
+    if are_images:
+        options.allow(("target", "task", *IMAGE_OPTIONS), name, "images")
         inputs, encode = _learn_pixels(name, training.inputs, targets.training, options)
     else:
         options.allow(("target", "task"), name, "rows of numbers")
@@ -86,28 +86,28 @@ class _Reframed:
     white: float
     frame: tuple[int, int, int]
 
-    def __call__(self, pictures: Array) -> Array:
-        return np.array([reframe(picture, self.white, self.frame) for picture in pictures])
+    def __call__(self, images: Array) -> Array:
+        return np.array([reframe(image, self.white, self.frame) for image in images])
 
 
-def _learn_pixels(name: str, pictures: Array, rows: Array, options: Options) -> tuple[Pixels, Callable[[Array], Array]]:
-    """With the function that makes its frames of a batch of `pictures`."""
-    shape: Any = pictures.shape[1:]
+def _learn_pixels(name: str, images: Array, rows: Array, options: Options) -> tuple[Pixels, Callable[[Array], Array]]:
+    """With the function that makes its frames of a batch of `images`."""
+    shape: Any = images.shape[1:]
     white = 255.0
-    if pictures.dtype != uint8:
-        brightest = max(float(pictures[part].max()) for part in memory.in_parts(rows, shape))
+    if images.dtype != uint8:
+        brightest = max(float(images[part].max()) for part in memory.in_parts(rows, shape))
         white = 1.0 if brightest <= 1 else max(brightest, white)
-    encode: Callable[[Array], Array] = partial(np.asarray, dtype=uint8 if pictures.dtype == uint8 else float32)
+    encode: Callable[[Array], Array] = partial(np.asarray, dtype=uint8 if images.dtype == uint8 else float32)
     if options.pixels or options.size:
         frame = options.pixels.frame if options.pixels else (shape[0], *(options.size or ()))
-        if frame != shape or pictures.dtype != uint8:
-            darkest = min(float(pictures[part].min()) for part in memory.in_parts(rows, shape))
+        if frame != shape or images.dtype != uint8:
+            darkest = min(float(images[part].min()) for part in memory.in_parts(rows, shape))
             if {shape[0], frame[0]} - {1, 3} or darkest < 0:
-                raise FormatError(f"{name}: only pictures of 1 or 3 channels, with levels from 0 up, can be resized.")
+                raise FormatError(f"{name}: only images of 1 or 3 channels, with levels from 0 up, can be resized.")
             encode, shape, white = _Reframed(white, frame), frame, 255.0
     if options.pixels:
         return options.pixels, encode
-    return measure_pixels(lambda part: encode(pictures[part]), rows, shape, white), encode
+    return measure_pixels(lambda part: encode(images[part]), rows, shape, white), encode
 
 
 def measure_pixels(read: Callable[[Array], Array], rows: Array, shape: tuple[int, int, int], white: float) -> Pixels:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from corundum.data.idx import read_idx
-from corundum.data.sources.arrays import Arrays, as_pictures, open_arrays, require_numbers
-from corundum.data.sources.splits import PICTURE_OPTIONS, Options, Splits
+from corundum.data.sources.arrays import Arrays, as_images, open_arrays, require_numbers
+from corundum.data.sources.splits import IMAGE_OPTIONS, Options, Splits
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import FormatError
 
@@ -45,7 +45,7 @@ def has_idx_files(folder: Path) -> bool:
 
 def open_idx(path: Path, options: Options) -> Splits:
     """`path` is the folder, or where that holds several datasets, any file of the one that is wanted."""
-    options.allow(("task", *PICTURE_OPTIONS), path, "IDX files")
+    options.allow(("task", *IMAGE_OPTIONS), path, "IDX files")
     folder = path if path.is_dir() else path.parent
     files = _find_files(folder)
     images = _choose_training_images(path, files)
@@ -130,7 +130,7 @@ def _as_images(array: Array, path: Path) -> Array:
     if not 2 <= array.ndim <= 4 or not array.size:
         raise FormatError(f"{path} holds no images: its shape is {list(array.shape)}, not [count, height, width].")
     require_numbers(array, f"{path}: image")
-    return as_pictures(array)
+    return as_images(array)
 
 
 def _as_labels(array: Array, path: Path) -> Array:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from corundum.data.numpy_files import array_names, read_array
-from corundum.data.sources.arrays import Arrays, as_pictures, open_arrays, require_numbers
+from corundum.data.sources.arrays import Arrays, as_images, open_arrays, require_numbers
 from corundum.data.sources.splits import SPLIT_NAMES, Options, Splits
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import FormatError
@@ -101,7 +101,7 @@ def _cut_column(path: Path, column: int) -> Arrays:
 def _checked(inputs: Array, targets: Array, inputs_name: str, targets_name: str) -> Arrays:
     if inputs.dtype.kind in "SU" or not 1 <= inputs.ndim <= 4 or not inputs.size:
         found = f"{inputs.dtype.name}{list(inputs.shape)}"
-        raise FormatError(f"{inputs_name} is {found}, but inputs are rows of numbers, or pictures.")
+        raise FormatError(f"{inputs_name} is {found}, but inputs are rows of numbers, or images.")
     targets = targets[:, 0] if targets.shape[1:] == (1,) else targets
     if (
         targets.shape[:1] != inputs.shape[:1]
@@ -114,4 +114,4 @@ def _checked(inputs: Array, targets: Array, inputs_name: str, targets_name: str)
     if targets.ndim == 2 and np.isin(targets, (0, 1)).all() and (targets.sum(1) == 1).all():
         targets = targets.argmax(1)
     targets = targets.astype(int) if targets.dtype == bool else targets
-    return Arrays(as_pictures(inputs) if inputs.ndim > 2 else inputs.reshape(len(inputs), -1), targets)
+    return Arrays(as_images(inputs) if inputs.ndim > 2 else inputs.reshape(len(inputs), -1), targets)

@@ -1,4 +1,4 @@
-"""Labelled pictures in RecordIO files, as MXNet's im2rec writes them."""
+"""Labelled images in RecordIO files, as MXNet's im2rec writes them."""
 
 import re
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ import numpy as np
 
 from corundum.data.recordio import Labelled, RecordFile
 from corundum.data.sources.arrays import require_numbers
-from corundum.data.sources.pictures import Catalogue, open_pictures
-from corundum.data.sources.splits import PICTURE_OPTIONS, SPLIT_NAMES, Options, Splits
+from corundum.data.sources.encoded_images import Catalogue, open_images
+from corundum.data.sources.splits import IMAGE_OPTIONS, SPLIT_NAMES, Options, Splits
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import FormatError
 from corundum.wording import listed
@@ -47,7 +47,7 @@ def is_record_file(path: Path) -> bool:
 
 def open_records(path: Path, options: Options) -> Splits:
     """`path` is the file for training, or its folder. The one for validation has val or test in place of train."""
-    options.allow(("task", *PICTURE_OPTIONS), path, "records of pictures")
+    options.allow(("task", *IMAGE_OPTIONS), path, "records of images")
     files = _find_files(path)
     offsets, labels = zip(*map(_scan, files), strict=True)
     if len({len(label) for part in labels for label in part}) > 1:
@@ -58,7 +58,7 @@ def open_records(path: Path, options: Options) -> Splits:
         values = values[:, 0]
         options = replace(options, task=options.task or ("regression" if (values % 1).any() else "classification"))
     training_count = len(offsets[0]) if len(files) > 1 else None
-    return open_pictures(str(path), Catalogue(_Records(files, offsets), values, None, training_count), options)
+    return open_images(str(path), Catalogue(_Records(files, offsets), values, None, training_count), options)
 
 
 def _find_files(path: Path) -> list[Path]:

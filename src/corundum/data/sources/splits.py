@@ -17,7 +17,7 @@ from corundum.ir.errors import FormatError
 
 Task = Literal["classification", "regression"]
 
-PICTURE_OPTIONS = ("augment", "image_size", "pixels")
+IMAGE_OPTIONS = ("augment", "image_size", "pixels")
 SPLIT_NAMES = {
     "training": ("train", "training"),
     "validation": ("val", "valid", "validation", "dev", "test", "testing"),
@@ -95,7 +95,7 @@ class Examples(Gathered):
 
 @dataclass(frozen=True)
 class Splits:
-    """Data to learn from and data to judge by, as datasets of (input, target)."""
+    """Training and validation data, as datasets of (input, target)."""
 
     name: str
     training: Examples
@@ -105,7 +105,7 @@ class Splits:
 
     @property
     def skipped(self) -> tuple[str, ...]:
-        """The pictures that have been found unreadable so far."""
+        """The images that have been found unreadable so far."""
         return tuple(sorted(self._unreadable))
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from corundum.data.tables.numbers import MARKS, decimal_mark, parse_number
-from corundum.data.tables.sheet import Block, Sheet, tidy
+from corundum.data.tables.sheet import RowBlock, Sheet, tidy
 from corundum.ir.dtypes import Array, float64
 from corundum.ir.errors import FormatError
 
@@ -45,11 +45,11 @@ class Cells:
         for number, block in enumerate(self._sheet.blocks()):
             if not number and self._starts_with_units(block):
                 _log.warning("%s, row %d: left out, as it holds units or notes.", self._sheet.path, block.numbers[0])
-                block = Block(block.numbers[1:], [column[1:] for column in block.columns])
+                block = RowBlock(block.numbers[1:], [column[1:] for column in block.columns])
             self._find_marks(block)
             yield block.numbers, np.column_stack([self._column(block, position) for position in self.kinds])
 
-    def _starts_with_units(self, block: Block) -> bool:
+    def _starts_with_units(self, block: RowBlock) -> bool:
         """Such a row has no number. It has words above two columns of numbers, or above one and nothing else."""
         if any(_is_number(column[0]) for column in block.columns):
             return False
@@ -57,7 +57,7 @@ class Cells:
         above_numbers = sum(_are_numbers(column[1:_EVIDENCE]) for column in worded)
         return above_numbers > 1 or above_numbers == len(worded) == 1
 
-    def _find_marks(self, block: Block) -> None:
+    def _find_marks(self, block: RowBlock) -> None:
         """A column's own cells show its mark, or else the other columns do, or else the separator suggests it."""
         marked = {
             position: list(islice(filter(_has_marks, block.columns[position]), _EVIDENCE))
@@ -71,7 +71,7 @@ class Cells:
             if self._marks[position] is None and doubtful is not None:
                 self._marks[position] = next(iter(shown)) if len(shown) == 1 else self._guess(block, position, doubtful)
 
-    def _guess(self, block: Block, position: int, cell: str) -> str:
+    def _guess(self, block: RowBlock, position: int, cell: str) -> str:
         separator = self._sheet.separator
         mark = "," if "," in cell and separator != "," else "."
         if "," in cell or separator == ";":
@@ -81,7 +81,7 @@ class Cells:
             )
         return mark
 
-    def _column(self, block: Block, position: int) -> Array:
+    def _column(self, block: RowBlock, position: int) -> Array:
         cells, mark = block.columns[position], self._marks[position] or "."
         if self.kinds[position] == "text":
             return self._codes(cells, position)
@@ -115,7 +115,7 @@ class Cells:
             codes[cell] = spellings.get(text, math.nan)
         return np.array([codes[cell] for cell in cells], float64)
 
-    def _where(self, block: Block, position: int, cell: str) -> str:
+    def _where(self, block: RowBlock, position: int, cell: str) -> str:
         row = block.numbers[block.columns[position].index(cell)]
         return f"{self._sheet.path}, row {row}, column {self._sheet.names[position]!r}"
 

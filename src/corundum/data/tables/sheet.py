@@ -35,7 +35,7 @@ def has_figures(cells: Iterable[str]) -> bool:
     return any(map(_FIGURES.fullmatch, cells))
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     """A run of rows."""
 
     numbers: list[int]
@@ -79,12 +79,12 @@ class Sheet:
             raise FormatError(f"{where}: several columns are called {listed(repeated)}. Give each a name of its own.")
         return [found[name][0] for name in names]
 
-    def blocks(self) -> Generator[Block, None, None]:
+    def blocks(self) -> Generator[RowBlock, None, None]:
         """The rows below the header that are not blank, a few at a time. They can be read once."""
         rows = self._rows()
         while block := list(islice(rows, max(1000, _BLOCK_CELLS // len(self.names)))):
             numbers, cells = zip(*block, strict=True)
-            yield Block(list(numbers), list(zip(*cells, strict=True)))
+            yield RowBlock(list(numbers), list(zip(*cells, strict=True)))
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each is held back until the next is seen, as the last may be a total."""

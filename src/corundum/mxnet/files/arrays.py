@@ -30,7 +30,7 @@ _MOST_AXES = 32
 _SMALLEST_ARRAY = 4
 
 
-class Stored(NamedTuple):
+class StoredArray(NamedTuple):
     """An array of a file. Its values are dense, whatever its storage type."""
 
     values: Array
@@ -39,7 +39,7 @@ class Stored(NamedTuple):
     """What a sparse array keeps: its rows, or for "csr" where each row starts and then the columns."""
 
 
-def read_arrays(content: bytes, source: str) -> tuple[list[Stored], list[str]]:
+def read_arrays(content: bytes, source: str) -> tuple[list[StoredArray], list[str]]:
     """The arrays and their names, of which there may be none. `source` is for messages."""
     return _Reader(content, source).everything()
 
@@ -49,7 +49,7 @@ class _Reader:
         self._content, self._source = content, source
         self._offset, self._part, self._room = 0, "the header", room_for(len(content))
 
-    def everything(self) -> tuple[list[Stored], list[str]]:
+    def everything(self) -> tuple[list[StoredArray], list[str]]:
         if self._content[:8] != struct.pack("<Q", _LIST_MAGIC):
             raise MXNetFormatError(f"{self._source} is not an MXNet array file: {_what_it_is(self._content)}.")
         self._take(16)
@@ -113,7 +113,7 @@ class _Reader:
             return np.frombuffer(self._content, np.uint8, prod(shape), start).reshape(shape).astype(bool)
         return np.frombuffer(self._content, dtype, prod(shape), start).reshape(shape)
 
-    def _array(self) -> Stored:
+    def _array(self) -> StoredArray:
         magic = self._number("I")
         storage = self._number("i") if magic in (_WITH_STORAGE, _NUMPY_SHAPES) else 0
         if storage not in range(len(STORAGE_TYPES)):
@@ -122,17 +122,17 @@ class _Reader:
         has_magic = magic in (_WIDE_LENGTHS, _WITH_STORAGE, _NUMPY_SHAPES)
         axes = self._number("i") if has_magic else magic
         if axes == (-1 if magic == _NUMPY_SHAPES else 0):  # An array that was never given a shape ends here.
-            return Stored(np.empty(0, np.float32))
+            return StoredArray(np.empty(0, np.float32))
         shape = self._lengths(axes, "q" if has_magic else "I")
         self._take(8)  # The device that it was on.
         dtype = self._dtype()
         if not storage:
-            return Stored(self._values(dtype, shape))
+            return StoredArray(self._values(dtype, shape))
         index_forms = [(self._dtype(), self._lengths(self._number("i"))) for _ in range(storage)]
         kept = self._values(dtype, kept_shape)
         return self._dense(STORAGE_TYPES[storage], shape, kept, [self._values(*form) for form in index_forms])
 
-    def _dense(self, stype: str, shape: Shape, kept: Array, indices: Sequence[Array]) -> Stored:
+    def _dense(self, stype: str, shape: Shape, kept: Array, indices: Sequence[Array]) -> StoredArray:
         self._room -= prod(shape) * kept.itemsize
         if self._room < 0:
             raise MXNetFormatError(
@@ -141,7 +141,7 @@ class _Reader:
             )
         if any(index.ndim != 1 or index.dtype not in INTEGER for index in indices):
             raise self._damaged("the indices of a sparse array must be vectors of integers")
-        stored = Stored(np.zeros(shape, kept.dtype), stype, tuple(index.astype(int64) for index in indices))
+        stored = StoredArray(np.zeros(shape, kept.dtype), stype, tuple(index.astype(int64) for index in indices))
         if (kept.size or indices[-1].size) and not _indices_fit(stored, kept):
             raise self._damaged(f"the indices do not fit a {stype} array of the shape {shape}")
         if kept.size:
@@ -149,7 +149,7 @@ class _Reader:
         return stored
 
 
-def _indices_fit(stored: Stored, kept: Array) -> bool:
+def _indices_fit(stored: StoredArray, kept: Array) -> bool:
     shape, last = stored.values.shape, stored.indices[-1]
     if stored.stype == "row_sparse":
         return bool(shape and kept.shape == (len(last), *shape[1:]) and last.min() >= 0 and last.max() < shape[0])
@@ -160,7 +160,7 @@ def _indices_fit(stored: Stored, kept: Array) -> bool:
     return bool(ordered and last.min() >= 0 and last.max() < shape[1])
 
 
-def _positions(stored: Stored) -> tuple[Array, ...]:
+def _positions(stored: StoredArray) -> tuple[Array, ...]:
     """The index of what a sparse array keeps, in its dense values."""
     if stored.stype == "row_sparse":
         return stored.indices
@@ -171,7 +171,9 @@ def _positions(stored: Stored) -> tuple[Array, ...]:
 
 def sparse_indices(values: Array, stype: str, earlier: tuple[Array, ...] | None) -> tuple[Array, ...]:
     """Indices that keep all that is not zero: the `earlier` ones, if they still do."""
-    if earlier and np.count_nonzero(values[_positions(Stored(values, stype, earlier))]) == np.count_nonzero(values):
+    if earlier and np.count_nonzero(values[_positions(StoredArray(values, stype, earlier))]) == np.count_nonzero(
+        values
+    ):
         return earlier
     if stype == "row_sparse":
         return (np.flatnonzero(values.any(tuple(range(1, values.ndim)))),)
@@ -206,7 +208,7 @@ def _what_it_is(content: bytes) -> str:
     return f"at offset 0 it has the bytes {content[:8].hex(' ')} in place of the magic number"
 
 
-def write_arrays(arrays: Sequence[Stored], names: Sequence[str], numpy_shapes: bool) -> bytes:
+def write_arrays(arrays: Sequence[StoredArray], names: Sequence[str], numpy_shapes: bool) -> bytes:
     """What MXNet 1.9.1 writes, with or without `np_shape`."""
     parts = [struct.pack("<QQQ", _LIST_MAGIC, 0, len(arrays))]
     for stored in arrays:
@@ -216,7 +218,7 @@ def write_arrays(arrays: Sequence[Stored], names: Sequence[str], numpy_shapes: b
     return b"".join(parts)
 
 
-def _encoded(stored: Stored, magic: int) -> list[bytes]:
+def _encoded(stored: StoredArray, magic: int) -> list[bytes]:
     def shape_of(array: Array) -> bytes:
         return struct.pack(f"<i{array.ndim}q", array.ndim, *array.shape)
 

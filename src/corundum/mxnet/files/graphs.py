@@ -24,14 +24,14 @@ class Reference(NamedTuple):
     """1 for a variable that the operator changes."""
 
 
-class Record(NamedTuple):
+class NodeRecord(NamedTuple):
     op: str
     name: str
     attrs: dict[str, str]
     inputs: list[Reference]
 
 
-def read_graph(content: str | bytes, source: str) -> tuple[list[Record], list[Reference]]:
+def read_graph(content: str | bytes, source: str) -> tuple[list[NodeRecord], list[Reference]]:
     """The nodes, each after those that it reads, and the outputs. Attributes have the meaning of MXNet 1.9.1."""
     try:
         graph = json.loads(content)
@@ -55,7 +55,7 @@ def _version(graph: dict[str, Any]) -> int:
     return _UNSTATED_VERSION
 
 
-def _record(node: Any, number: int, version: int, where: str) -> Record:
+def _record(node: Any, number: int, version: int, where: str) -> NodeRecord:
     if not (isinstance(node, dict) and isinstance(node.get("op"), str) and isinstance(node.get("name"), str)):
         raise MXNetFormatError(f'{where}: a node needs an "op" and a "name".')
     op, name = node["op"], node["name"]
@@ -76,7 +76,7 @@ def _record(node: Any, number: int, version: int, where: str) -> Record:
     inputs = _references(node.get("inputs", []), number, where)
     if op == VARIABLE and inputs:
         raise MXNetFormatError(f"{where}: a variable can have no inputs.")
-    return Record(op, name, attrs, inputs)
+    return NodeRecord(op, name, attrs, inputs)
 
 
 def _is_flat(value: Any) -> bool:
@@ -94,7 +94,7 @@ def _references(entries: Any, nodes: int, where: str) -> list[Reference]:
     return [Reference(*entry) for entry in entries]
 
 
-def write_graph(records: Sequence[Record], heads: Sequence[Reference]) -> str:
+def write_graph(records: Sequence[NodeRecord], heads: Sequence[Reference]) -> str:
     """JSON that MXNet 1.9.1 reads, a line to a node."""
     nodes = [
         json.dumps(

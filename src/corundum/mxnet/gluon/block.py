@@ -8,7 +8,7 @@ from corundum.mxnet import model
 from corundum.mxnet.base import MXNetError, PathLike, require
 from corundum.mxnet.context import Context
 from corundum.mxnet.executor import Contexts, copy_into, one_context, store
-from corundum.mxnet.graph.program import Program
+from corundum.mxnet.graph.program import GraphFunction
 from corundum.mxnet.graph.runner import Runner
 from corundum.mxnet.modes import entered, modes
 from corundum.mxnet.ndarray import saving
@@ -106,7 +106,7 @@ class SymbolBlock:
         inputs: Symbol | Sequence[Symbol],
         params: Mapping[str, Parameter] | None = None,
     ) -> None:
-        self._program = program = Program(Group(list(outputs)).heads)
+        self._program = program = GraphFunction(Group(list(outputs)).heads)
         self._inputs = Group(list(inputs)).list_outputs()
         unknown = [name for name in self._inputs if name not in program.arguments]
         require(not unknown, f"The graph has no variable {', '.join(unknown)}.")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from corundum.mxnet.base import MXNetError, MXNetFormatError, require
-from corundum.mxnet.files.graphs import VARIABLE, Record, Reference, read_graph, write_graph
-from corundum.mxnet.graph.nodes import Entry, Node, walk
+from corundum.mxnet.files.graphs import VARIABLE, NodeRecord, Reference, read_graph, write_graph
+from corundum.mxnet.graph.nodes import NodeEntry, SymbolNode, walk
 from corundum.mxnet.operator import is_registered
 from corundum.mxnet.registry import NOTES, OPERATORS
 
@@ -31,7 +31,7 @@ def with_marked_notes(attrs: dict[str, str]) -> dict[str, str]:
     return {f"__{key}__" if is_note(key) else key: value for key, value in attrs.items()}
 
 
-def connect(node: Node, inputs: Sequence[Entry | None]) -> Node:
+def connect(node: SymbolNode, inputs: Sequence[NodeEntry | None]) -> SymbolNode:
     """Give a new node its inputs. Each that is missing becomes a variable that is named after the node."""
     names, entries = node.input_names, []
     assert node.operator is not None
@@ -41,7 +41,7 @@ def connect(node: Node, inputs: Sequence[Entry | None]) -> Node:
     require(0 <= outputs <= _MOST_OUTPUTS, f"{node.kind} may have up to {_MOST_OUTPUTS:,} outputs, not {outputs}.")
     for position, entry in enumerate([*inputs, *[None] * (len(names) - len(inputs))]):
         role = names[position] if names else ""
-        entry = entry or Entry(Node(None, f"{node.name}_{role}" if node.name else role, dict(node.attrs)))
+        entry = entry or NodeEntry(SymbolNode(None, f"{node.name}_{role}" if node.name else role, dict(node.attrs)))
         if entry.node.operator is None:
             if initializer := _OWN_INITIALIZERS.get((node.kind, role), _INITIALIZERS.get(role)):
                 entry.node.attrs.setdefault("__init__", initializer)
@@ -53,23 +53,23 @@ def connect(node: Node, inputs: Sequence[Entry | None]) -> Node:
     return node
 
 
-def from_json(content: str | bytes, source: str) -> list[Entry]:
+def from_json(content: str | bytes, source: str) -> list[NodeEntry]:
     """The heads of the graph in a file. `source` is for messages."""
     records, heads = read_graph(content, source)
     _require_known(records, source)
-    nodes: list[Node] = []
+    nodes: list[SymbolNode] = []
 
-    def entries(references: Sequence[Reference]) -> list[Entry]:
+    def entries(references: Sequence[Reference]) -> list[NodeEntry]:
         for node, output, _ in references:
             count = len(nodes[node].output_names)
             require(output < count, f"it reads output {output} of {nodes[node].name!r}, which has {count}.")
-        return [Entry(nodes[node], output) for node, output, _ in references]
+        return [NodeEntry(nodes[node], output) for node, output, _ in references]
 
     where, room = "heads", _MOST_OUTPUTS + len(content)
     try:
         for number, (op, name, attrs, inputs) in enumerate(records):
             where = f"node {number} ({name!r})"
-            node = Node(None if op == VARIABLE else OPERATORS[op], name, with_marked_notes(attrs))
+            node = SymbolNode(None if op == VARIABLE else OPERATORS[op], name, with_marked_notes(attrs))
             if node.operator:
                 connect(node, entries(inputs))
                 _require_inputs(node, len(inputs))
@@ -82,14 +82,14 @@ def from_json(content: str | bytes, source: str) -> list[Entry]:
         raise MXNetFormatError(f"{source}, {where}: {error}") from None
 
 
-def _require_inputs(node: Node, listed: int) -> None:
+def _require_inputs(node: SymbolNode, listed: int) -> None:
     """Graphs before 0.9 list no auxiliary states, so only those may have been made."""
     count = len(node.inputs)
     require(set(range(listed, count)).issubset(node.states[:count]), f"{node.kind} takes {count} inputs, not {listed}.")
     require(all(position < count for position in node.states), f"{node.kind} has too few inputs.")
 
 
-def _require_known(records: Sequence[Record], source: str) -> None:
+def _require_known(records: Sequence[NodeRecord], source: str) -> None:
     unknown: dict[str, list[str]] = {}
     for op, name, attrs, _ in records:
         if op == "Custom" and not is_registered(op_type := attrs.get("op_type", "")):
@@ -104,13 +104,14 @@ def _require_known(records: Sequence[Record], source: str) -> None:
         raise MXNetFormatError(f"{source} uses operators that corundum does not have:{''.join(lines)}")
 
 
-def to_json(heads: Sequence[Entry]) -> str:
+def to_json(heads: Sequence[NodeEntry]) -> str:
     numbers = {node: number for number, node in enumerate(walk(heads))}
 
-    def references(entries: Sequence[Entry], states: Sequence[int] = ()) -> list[Reference]:
+    def references(entries: Sequence[NodeEntry], states: Sequence[int] = ()) -> list[Reference]:
         return [Reference(numbers[node], output, int(i in states)) for i, (node, output) in enumerate(entries)]
 
     records = [
-        Record(node.kind or VARIABLE, node.name, node.attrs, references(node.inputs, node.states)) for node in numbers
+        NodeRecord(node.kind or VARIABLE, node.name, node.attrs, references(node.inputs, node.states))
+        for node in numbers
     ]
     return write_graph(records, references(heads))

@@ -18,7 +18,7 @@ from corundum.modes import tracing
 from corundum.mxnet.base import MXNetError, MXNetFormatError, require
 from corundum.mxnet.context import cpu
 from corundum.mxnet.files.arrays import DTYPE_CODES
-from corundum.mxnet.graph.nodes import Entry, Node
+from corundum.mxnet.graph.nodes import NodeEntry, SymbolNode
 from corundum.mxnet.methods import ARITHMETIC
 from corundum.mxnet.parsing import parser_for
 from corundum.mxnet.registry import OPERATORS
@@ -46,7 +46,7 @@ def is_known(shape: Shape | None) -> bool:
     return bool(shape and all(shape))
 
 
-def declared_shape(node: Node) -> Shape:
+def declared_shape(node: SymbolNode) -> Shape:
     """What a variable says of its shape, or a node without inputs of its result's."""
     if node.operator:
         return () if node.inputs else getattr(node.attributes, "shape", None) or ()
@@ -58,12 +58,12 @@ def declared_shape(node: Node) -> Shape:
     return tuple(max(length, 0) for length in shape)
 
 
-def is_open(node: Node) -> bool:
+def is_open(node: SymbolNode) -> bool:
     """Whether it makes an array, such as a first recurrent state, whose shape is for its consumers to complete."""
     return node.operator is not None and 0 in declared_shape(node)
 
 
-def infer_dtypes(nodes: Sequence[Node], given: Mapping[str, DType]) -> dict[Hashable, DType]:
+def infer_dtypes(nodes: Sequence[SymbolNode], given: Mapping[str, DType]) -> dict[Hashable, DType]:
     """By the key of each entry. A variable takes the dtype of what it meets, or else float32."""
     codes = {str(code): dtype for code, dtype in DTYPE_CODES.items()}
     dtypes: dict[Hashable, DType] = {
@@ -94,15 +94,15 @@ def infer_dtypes(nodes: Sequence[Node], given: Mapping[str, DType]) -> dict[Hash
 class Inference:
     """`shapes` and `dtypes`, by the key of each entry. Of a shape that nothing is known about, the first has `()`."""
 
-    def __init__(self, nodes: Sequence[Node], shapes: Mapping[str, Shape], dtypes: Mapping[str, DType]) -> None:
+    def __init__(self, nodes: Sequence[SymbolNode], shapes: Mapping[str, Shape], dtypes: Mapping[str, DType]) -> None:
         self.dtypes = infer_dtypes(nodes, dtypes)
         self.shapes: defaultdict[Hashable, Shape] = defaultdict(tuple, shapes.items())
-        self.flops: dict[Node, int] = {}
+        self.flops: dict[SymbolNode, int] = {}
         """Of each operator whose inputs are all known."""
         self._neighbours = defaultdict[Hashable, list[int]](list)
         self._waiting, self._earliest_first = set(range(len(nodes))), list(range(len(nodes)))
         for number, node in enumerate(nodes):
-            self._learn(Entry(node), declared_shape(node))
+            self._learn(NodeEntry(node), declared_shape(node))
             for entry in (*node.inputs, *node.outputs):
                 self._neighbours[entry.key].append(number)
         while self._earliest_first:
@@ -121,23 +121,23 @@ class Inference:
         unknown = [name for name in names if not is_known(self.shapes[name])]
         require(not unknown, f"The shapes of {some_of(unknown)} cannot be inferred. Give the shape of every input.")
 
-    def _learn(self, entry: Entry, shape: Shape) -> None:
+    def _learn(self, entry: NodeEntry, shape: Shape) -> None:
         """Fill in what is unknown. A contradiction is left for the operator to report, as some take several shapes."""
         old = self.shapes[entry.key] or (0,) * len(shape)
         if len(old) == len(shape):
             self._set(entry, tuple(known or length for known, length in zip(old, shape, strict=True)))
 
-    def _set(self, entry: Entry, shape: Shape) -> None:
+    def _set(self, entry: NodeEntry, shape: Shape) -> None:
         if shape != self.shapes[entry.key]:
             self.shapes[entry.key] = shape
             for number in set(self._neighbours[entry.key]) - self._waiting:
                 self._waiting.add(number)
                 heappush(self._earliest_first, number)
 
-    def _inputs(self, node: Node) -> list[Shape]:
+    def _inputs(self, node: SymbolNode) -> list[Shape]:
         return [self.shapes[entry.key] for entry in node.inputs]
 
-    def _visit(self, node: Node) -> None:
+    def _visit(self, node: SymbolNode) -> None:
         if not all(map(is_known, self._inputs(node))):
             self._complete_inputs(node)
         shapes = self._inputs(node)
@@ -152,7 +152,7 @@ class Inference:
                 for entry, one, other in zip(node.outputs, *(self._traced(node, x)[0] for x in guesses), strict=True):
                     self._learn(entry, tuple(a * (a == b) for a, b in zip(one.shape, other.shape, strict=False)))
 
-    def _traced(self, node: Node, shapes: Sequence[Shape]) -> tuple[list[Spec], int]:
+    def _traced(self, node: SymbolNode, shapes: Sequence[Shape]) -> tuple[list[Spec], int]:
         """The outputs' specs, and the arithmetic that they take."""
         specs = [Spec(shape, self.dtypes[entry.key]) for entry, shape in zip(node.inputs, shapes, strict=True)]
         if node.user_operator:
@@ -161,9 +161,9 @@ class Inference:
             outputs = node.run([new_tensor(Value(spec), trace) for spec in specs], training=False)
             return [x.spec for x in outputs], flops_since(0)
 
-    def _complete_inputs(self, node: Node) -> None:
+    def _complete_inputs(self, node: SymbolNode) -> None:
         assert node.operator is not None
-        shapes, out = self._inputs(node), self.shapes[Entry(node)]
+        shapes, out = self._inputs(node), self.shapes[NodeEntry(node)]
         if node.kind in _ELEMENTWISE:
             for shape in (*shapes, out):
                 for entry in (*node.inputs, *node.outputs):
@@ -189,7 +189,7 @@ class Inference:
             for role, entry in node.roles():
                 self._learn(entry, wanted.get(role, ()))
 
-    def _complete_parts(self, node: Node, shapes: Sequence[Shape], out: Shape) -> None:
+    def _complete_parts(self, node: SymbolNode, shapes: Sequence[Shape], out: Shape) -> None:
         """The inputs of a concatenation agree in all lengths but one, which add up to the result's."""
         dim = node.attributes.dim
         for shape in (*shapes, out):

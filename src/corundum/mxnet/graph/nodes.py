@@ -17,10 +17,10 @@ _LOSS_HEADS = frozenset(
 )
 
 
-class Entry(NamedTuple):
+class NodeEntry(NamedTuple):
     """One output of a node."""
 
-    node: "Node"
+    node: "SymbolNode"
     output: int = 0
 
     @property
@@ -34,11 +34,11 @@ class Entry(NamedTuple):
         return self.node.name if self.node.operator is None else self
 
 
-class Node:
+class SymbolNode:
     """A call of an operator, or without one a variable. `attrs` are strings, as in a file."""
 
     def __init__(
-        self, operator: Operator | None, name: str, attrs: dict[str, str], inputs: Sequence[Entry] = ()
+        self, operator: Operator | None, name: str, attrs: dict[str, str], inputs: Sequence[NodeEntry] = ()
     ) -> None:
         self.operator, self.name, self.attrs, self.inputs = operator, name, attrs, tuple(inputs)
 
@@ -80,8 +80,8 @@ class Node:
         return ("output",) if count == 1 and self.kind != "SliceChannel" else tuple(f"output{i}" for i in range(count))
 
     @property
-    def outputs(self) -> list[Entry]:
-        return [Entry(self, output) for output in range(len(self.output_names))]
+    def outputs(self) -> list[NodeEntry]:
+        return [NodeEntry(self, output) for output in range(len(self.output_names))]
 
     @cached_property
     def states(self) -> Sequence[int]:
@@ -95,11 +95,11 @@ class Node:
             return not self.user_operator.properties.need_top_grad_
         return self.kind in _LOSS_HEADS
 
-    def roles(self) -> list[tuple[str, Entry]]:
+    def roles(self) -> list[tuple[str, NodeEntry]]:
         """Each input with its name, which may be empty."""
         return [(self.input_names[i] if self.input_names else "", entry) for i, entry in enumerate(self.inputs)]
 
-    def with_inputs(self, inputs: Sequence[Entry]) -> Self:
+    def with_inputs(self, inputs: Sequence[NodeEntry]) -> Self:
         return type(self)(self.operator, self.name, dict(self.attrs), inputs)
 
     def run(self, inputs: Sequence[Tensor], training: bool) -> Sequence[Tensor]:
@@ -109,15 +109,17 @@ class Node:
         return self.operator(inputs, self.attributes, training=training)
 
 
-def _all_inputs(node: Node) -> Iterable[Entry]:
+def _all_inputs(node: SymbolNode) -> Iterable[NodeEntry]:
     return node.inputs
 
 
-def walk(heads: Iterable[Entry], follow: Callable[[Node], Iterable[Entry]] = _all_inputs) -> list[Node]:
+def walk(
+    heads: Iterable[NodeEntry], follow: Callable[[SymbolNode], Iterable[NodeEntry]] = _all_inputs
+) -> list[SymbolNode]:
     """The nodes behind `heads`, each after its inputs, in the order of MXNet's lists."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    pending: list[tuple[Node, bool]] = [(head.node, False) for head in reversed(list(heads))]
+    order: list[SymbolNode] = []
+    seen: set[SymbolNode] = set()
+    pending: list[tuple[SymbolNode, bool]] = [(head.node, False) for head in reversed(list(heads))]
     while pending:
         node, finished = pending.pop()
         if finished:
@@ -128,23 +130,23 @@ def walk(heads: Iterable[Entry], follow: Callable[[Node], Iterable[Entry]] = _al
     return order
 
 
-def variables_in(nodes: Iterable[Node]) -> list[str]:
+def variables_in(nodes: Iterable[SymbolNode]) -> list[str]:
     return list(dict.fromkeys(node.name for node in nodes if node.operator is None))
 
 
-def states_in(nodes: Sequence[Node]) -> list[str]:
+def states_in(nodes: Sequence[SymbolNode]) -> list[str]:
     written = {node.inputs[position].key for node in nodes for position in node.states}
     return [name for name in variables_in(nodes) if name in written]
 
 
-def arguments_in(nodes: Sequence[Node]) -> list[str]:
+def arguments_in(nodes: Sequence[SymbolNode]) -> list[str]:
     states = set(states_in(nodes))
     return [name for name in variables_in(nodes) if name not in states]
 
 
-def rewritten(heads: Sequence[Entry], rule: Callable[[Node], Sequence[Entry] | None]) -> list[Entry]:
+def rewritten(heads: Sequence[NodeEntry], rule: Callable[[SymbolNode], Sequence[NodeEntry] | None]) -> list[NodeEntry]:
     """The heads of a copy of the graph. `rule` sees each copied node, and may give entries in place of its outputs."""
-    outputs: dict[Node, Sequence[Entry]] = {}
+    outputs: dict[SymbolNode, Sequence[NodeEntry]] = {}
     for node in walk(heads):
         copy = node.with_inputs([outputs[entry.node][entry.output] for entry in node.inputs])
         outputs[node] = rule(copy) or copy.outputs

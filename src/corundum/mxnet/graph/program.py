@@ -8,7 +8,7 @@ from corundum.mxnet.base import MXNetError, require
 from corundum.mxnet.context import context_of, current_context
 from corundum.mxnet.graph.building import from_json, to_json
 from corundum.mxnet.graph.inference import Inference, is_known, is_open
-from corundum.mxnet.graph.nodes import Entry, Node, arguments_in, states_in, variables_in, walk
+from corundum.mxnet.graph.nodes import NodeEntry, SymbolNode, arguments_in, states_in, variables_in, walk
 from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.tensor import Tensor
 
@@ -16,16 +16,16 @@ _WEIGHTS = frozenset(("weight", "bias", "gamma", "beta", "parameters", "moving_m
 """What operators call the inputs that are learned."""
 
 
-def _all_but_weights(node: Node) -> Iterable[Entry]:
+def _all_but_weights(node: SymbolNode) -> Iterable[NodeEntry]:
     return (entry for role, entry in node.roles() if role not in _WEIGHTS)
 
 
-class Program:
+class GraphFunction:
     """It never changes, and has slots, so that a compiled function guards it by identity and walks no graph."""
 
     __slots__ = ("__weakref__", "_closed", "_last_reads", "arguments", "heads", "nodes", "states", "weights")
 
-    def __init__(self, heads: Sequence[Entry]) -> None:
+    def __init__(self, heads: Sequence[NodeEntry]) -> None:
         self.heads, self.nodes = tuple(heads), walk(heads)
         self.arguments, self.states = arguments_in(self.nodes), states_in(self.nodes)
         self.weights = frozenset(variables_in(self.nodes)) - frozenset(variables_in(walk(heads, _all_but_weights)))
@@ -33,10 +33,10 @@ class Program:
         last_reader = {entry.key: node for node in self.nodes for entry in node.inputs}
         for head in heads:
             last_reader.pop(head.key, None)
-        self._last_reads: dict[Node, list[Hashable]] = {}
+        self._last_reads: dict[SymbolNode, list[Hashable]] = {}
         for key, node in last_reader.items():
             self._last_reads.setdefault(node, []).append(key)
-        self._closed: dict[tuple[Spec, ...], dict[Node, Node]] = {}
+        self._closed: dict[tuple[Spec, ...], dict[SymbolNode, SymbolNode]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (to_json(self.heads),)  # Copying the nodes themselves would recurse.
@@ -77,18 +77,18 @@ class Program:
                     del values[key]
         return [values[head.key] for head in self.heads]
 
-    def _with_shape(self, node: Node, variables: Mapping[str, Tensor]) -> Node:
+    def _with_shape(self, node: SymbolNode, variables: Mapping[str, Tensor]) -> SymbolNode:
         """An open node, with the shape that it has beside these variables."""
         specs = {name: variables[name].spec for name in self.arguments}
         if (key := tuple(specs.values())) not in self._closed:
             shapes, closed = self.infer(specs).shapes, {}
             for each in filter(is_open, self.nodes):
-                shape = shapes[Entry(each)]
+                shape = shapes[NodeEntry(each)]
                 require(is_known(shape), f"The shape {shape} of {each.name!r} cannot be completed from its uses.")
-                closed[each] = Node(each.operator, each.name, each.attrs | {"shape": str(shape)})
+                closed[each] = SymbolNode(each.operator, each.name, each.attrs | {"shape": str(shape)})
             self._closed[key] = closed
         return self._closed[key][node]
 
 
-def _restore(text: str) -> Program:
-    return Program(from_json(text, "A copied graph"))
+def _restore(text: str) -> GraphFunction:
+    return GraphFunction(from_json(text, "A copied graph"))

@@ -3,28 +3,28 @@
 from collections.abc import Sequence
 
 from corundum.mxnet.base import MXNetFormatError
-from corundum.mxnet.graph.nodes import Entry, Node, rewritten, walk
-from corundum.mxnet.graph.program import Program
+from corundum.mxnet.graph.nodes import NodeEntry, SymbolNode, rewritten, walk
+from corundum.mxnet.graph.program import GraphFunction
 from corundum.mxnet.registry import find
 
 DETECTION, _TARGET = "_contrib_MultiBoxDetection", "_contrib_MultiBoxTarget"
 
 
-def _call(operator: str, name: str, *inputs: Entry, **attrs: str) -> list[Entry]:
-    return Node(find(operator), name, attrs, inputs).outputs
+def _call(operator: str, name: str, *inputs: NodeEntry, **attrs: str) -> list[NodeEntry]:
+    return SymbolNode(find(operator), name, attrs, inputs).outputs
 
 
-def _is_matrix(node: Node) -> bool:
+def _is_matrix(node: SymbolNode) -> bool:
     return node.kind == "Flatten" or (node.kind == "FullyConnected" and node.attributes.flatten)
 
 
-def before_softmax(head: Entry) -> Entry | None:
+def before_softmax(head: NodeEntry) -> NodeEntry | None:
     """The scores that `head` is the softmax of, if it is one."""
     node = head.node.inputs[0].node if head.node.kind == "reshape_like" else head.node
     return node.inputs[0] if node.kind in ("softmax", "SoftmaxActivation") else None
 
 
-def _prediction(node: Node) -> Sequence[Entry] | None:
+def _prediction(node: SymbolNode) -> Sequence[NodeEntry] | None:
     """What a loss head computes in its forward pass, without its label."""
     if node.kind == "SoftmaxOutput":
         scores, settings = node.inputs[0], node.attributes
@@ -39,12 +39,12 @@ def _prediction(node: Node) -> Sequence[Entry] | None:
     return None
 
 
-def _detector(nodes: Sequence[Node], target: Node) -> list[Entry]:
+def _detector(nodes: Sequence[SymbolNode], target: SymbolNode) -> list[NodeEntry]:
     """The detections of an SSD that is being trained: its own, or else ones with MXNet's default settings."""
-    if found := [Entry(node) for node in nodes if node.kind == DETECTION]:
+    if found := [NodeEntry(node) for node in nodes if node.kind == DETECTION]:
         return found[-1:]
     anchors, _, scores = target.inputs
-    errors = [node for node in nodes if len(node.inputs) == 2 and Entry(target) in node.inputs]
+    errors = [node for node in nodes if len(node.inputs) == 2 and NodeEntry(target) in node.inputs]
     offsets = [entry for node in errors for entry in node.inputs if entry.node is not target]
     if not offsets:
         raise MXNetFormatError(f"The predicted boxes of {target.name!r} were not found. Choose `outputs` by name.")
@@ -53,7 +53,7 @@ def _detector(nodes: Sequence[Node], target: Node) -> list[Entry]:
     return _call(DETECTION, "detection", chances, offsets[0], anchors, nms_topk="400", **variances)
 
 
-def _labels(nodes: Sequence[Node]) -> set[str]:
+def _labels(nodes: Sequence[SymbolNode]) -> set[str]:
     """The variables that a graph with a loss calls labels, or that it uses as nothing else."""
     if not any(node.is_loss or "label" in node.input_names for node in nodes):
         return set()
@@ -62,7 +62,7 @@ def _labels(nodes: Sequence[Node]) -> set[str]:
     return {name for _, name in uses if name not in otherwise or "label" in name.lower().split("_")}
 
 
-def for_prediction(heads: Sequence[Entry]) -> list[Entry]:
+def for_prediction(heads: Sequence[NodeEntry]) -> list[NodeEntry]:
     """The heads of a graph without losses and labels.
 
     An output that needs a label is dropped. If all do, the last values before any label take their place.
@@ -72,8 +72,8 @@ def for_prediction(heads: Sequence[Entry]) -> list[Entry]:
     if target := next((node for node in nodes if node.kind == _TARGET), None):
         heads = _detector(nodes, target)
     heads = rewritten(heads, _prediction)
-    program = Program(heads)
-    labelled, predicted = set[Node](), set[Node]()
+    program = GraphFunction(heads)
+    labelled, predicted = set[SymbolNode](), set[SymbolNode]()
     for node in program.nodes:
         sources, name = {entry.node for entry in node.inputs}, None if node.operator else node.name
         if name in labels or sources & labelled:

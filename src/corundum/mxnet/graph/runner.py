@@ -10,8 +10,8 @@ from corundum.ir.dtypes import is_floating
 from corundum.jit import compile
 from corundum.modes import GradientMode
 from corundum.mxnet.base import require
-from corundum.mxnet.graph.nodes import Entry, Node, variables_in, walk
-from corundum.mxnet.graph.program import Program
+from corundum.mxnet.graph.nodes import NodeEntry, SymbolNode, variables_in, walk
+from corundum.mxnet.graph.program import GraphFunction
 from corundum.mxnet.modes import entered
 from corundum.mxnet.ndarray.array import NDArray
 from corundum.tensor import Tensor, enable_grad, no_grad
@@ -21,7 +21,7 @@ from corundum.tensor.autograd.tape import edge_of
 Tensors = Mapping[str, Tensor]
 
 
-class Pass(NamedTuple):
+class ForwardPass(NamedTuple):
     """A forward pass, which may be on the tape."""
 
     outputs: list[Tensor]
@@ -31,7 +31,7 @@ class Pass(NamedTuple):
 
 
 def _forward(
-    program: Program, held: Tensors, given: Tensors, training: bool, moves: bool
+    program: GraphFunction, held: Tensors, given: Tensors, training: bool, moves: bool
 ) -> tuple[list[Tensor], dict[str, Tensor]]:
     variables = {**held, **given}
     states = {name: Tensor(variables[name]) for name in program.states} if moves else {}
@@ -47,12 +47,12 @@ def _leaves(variables: Tensors, wanted: Iterable[str]) -> dict[str, Tensor]:
     }
 
 
-def _passes_gradient_on(node: Node) -> Iterable[Entry]:
+def _passes_gradient_on(node: SymbolNode) -> Iterable[NodeEntry]:
     return () if node.is_loss or node.kind == "BlockGrad" else node.inputs
 
 
 def _gradients(
-    program: Program, forward: Pass, head_gradients: Sequence[Tensor], checked: set[Entry]
+    program: GraphFunction, forward: ForwardPass, head_gradients: Sequence[Tensor], checked: set[NodeEntry]
 ) -> dict[str, Tensor]:
     seeds = []
     for position, (head, out) in enumerate(zip(program.heads, forward.outputs, strict=True)):
@@ -73,11 +73,11 @@ def _gradients(
 
 
 def _both_ways(
-    program: Program, held: Tensors, given: Tensors, wanted: frozenset[str]
+    program: GraphFunction, held: Tensors, given: Tensors, wanted: frozenset[str]
 ) -> tuple[list[Tensor], dict[str, Tensor], dict[str, Tensor]]:
     leaves = _leaves({**held, **given}, wanted)
     with enable_grad():
-        forward = Pass(*_forward(program, held, {**given, **leaves}, training=True, moves=True), leaves)
+        forward = ForwardPass(*_forward(program, held, {**given, **leaves}, training=True, moves=True), leaves)
     return [out.detach() for out in forward.outputs], forward.states, _gradients(program, forward, (), set())
 
 
@@ -87,13 +87,13 @@ class Runner:
     The methods take the other variables as `given`. A graph with a `Custom` operator runs eagerly.
     """
 
-    def __init__(self, program: Program, held: Mapping[str, NDArray]) -> None:
+    def __init__(self, program: GraphFunction, held: Mapping[str, NDArray]) -> None:
         self.program, self.arrays = program, dict(held)
         self._cells = cells = {name: array.cell for name, array in held.items()}
         compiled: Callable[..., Any] = compile if program.can_compile else lambda function: function
         self._compiled_forward = compiled(partial(_forward, program, cells))
         self._compiled_step = compiled(partial(_both_ways, program, cells))
-        self._latest, self._checked = self._compiled_forward, set[Entry]()
+        self._latest, self._checked = self._compiled_forward, set[NodeEntry]()
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         for array in self.arrays.values():
@@ -106,23 +106,23 @@ class Runner:
         """The outputs, which are on the tape if anything given is, and with `moves` the new auxiliary states."""
         return self._call(self._compiled_forward, given, training, moves or training)  # type: ignore[no-any-return]
 
-    def forward(self, given: Tensors, training: bool, wanted: Iterable[str] = ()) -> Pass:
+    def forward(self, given: Tensors, training: bool, wanted: Iterable[str] = ()) -> ForwardPass:
         """A pass from which `backward` can find the gradients of the `wanted` variables."""
         leaves = _leaves({**self._cells, **given}, wanted) if wanted else {}
         with GradientMode(bool(leaves)):
-            return Pass(*self.run({**given, **leaves}, training, bool(leaves)), leaves)
+            return ForwardPass(*self.run({**given, **leaves}, training, bool(leaves)), leaves)
 
-    def backward(self, forward: Pass, head_gradients: Sequence[Tensor]) -> dict[str, Tensor]:
+    def backward(self, forward: ForwardPass, head_gradients: Sequence[Tensor]) -> dict[str, Tensor]:
         """The gradients, where those of the outputs are given or are not needed."""
         count = len(forward.outputs)
         require(len(head_gradients) <= count, f"There are {len(head_gradients)} out_grads for {count} outputs.")
         return _gradients(self.program, forward, head_gradients, self._checked)
 
     @no_grad
-    def step(self, given: Tensors, wanted: frozenset[str]) -> tuple[Pass, dict[str, Tensor]]:
+    def step(self, given: Tensors, wanted: frozenset[str]) -> tuple[ForwardPass, dict[str, Tensor]]:
         """A training pass and its gradients, as one blueprint."""
         outputs, states, gradients = self._call(self._compiled_step, given, wanted)
-        return Pass(outputs, states, {}), gradients
+        return ForwardPass(outputs, states, {}), gradients
 
     def blueprint(self) -> Blueprint:
         require(self.program.can_compile, "A graph with a Custom operator runs eagerly, and has no blueprint.")

@@ -1,4 +1,4 @@
-"""Decoding, resizing, cropping and augmenting pictures, and an iterator over them."""
+"""Decoding, resizing, cropping and augmenting images, and an iterator over them."""
 
 from corundum.mxnet.image.augmenters import (
     Augmenter,

@@ -1,4 +1,4 @@
-"""The steps that `ImageIter` takes each picture through. As in MXNet, they draw from Python's `random`."""
+"""The steps that `ImageIter` takes each image through. As in MXNet, they draw from Python's `random`."""
 
 import random
 from collections.abc import Callable
@@ -21,7 +21,7 @@ _GREY = np.array([[0.21] * 3, [0.72] * 3, [0.07] * 3], np.float32)
 
 
 class Augmenter:
-    """A function from a picture to a picture. A subclass defines `__call__`."""
+    """A function from an image to an image. A subclass defines `__call__`."""
 
     def __init__(self, **kwargs: Any) -> None:
         self._kwargs = kwargs
@@ -222,7 +222,7 @@ def CreateAugmenter(  # noqa: N802
     rand_gray: float = 0,
     inter_method: int = 2,
 ) -> list[Augmenter]:
-    """The usual steps to a float32 picture of `data_shape`. A `mean` or `std` of True is ImageNet's."""
+    """The usual steps to a float32 image of `data_shape`. A `mean` or `std` of True is ImageNet's."""
     require(rand_crop or not rand_resize, "rand_resize needs rand_crop.")
     size = data_shape[2], data_shape[1]
     crop = (RandomCropAug if rand_crop else CenterCropAug)(size, inter_method)

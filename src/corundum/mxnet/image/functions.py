@@ -1,4 +1,4 @@
-"""Decoding, resizing and cropping pictures, which are arrays of `[height, width, channels]`.
+"""Decoding, resizing and cropping images, which are arrays of `[height, width, channels]`.
 
 Sizes are (width, height). `interp` is OpenCV's number: 0 nearest, 1 bilinear, 2 bicubic, 3 area or 4 Lanczos; 9 is
 bicubic to enlarge and area to shrink, and 10 is any of them at random.
@@ -22,7 +22,7 @@ from corundum.mxnet.ndarray.creation import array
 
 Size: TypeAlias = tuple[int, int]
 Cropped: TypeAlias = tuple[NDArray, tuple[int, int, int, int]]
-"""A picture, and the x, y, width and height that it had in its source."""
+"""An image, and the x, y, width and height that it had in its source."""
 
 _BORDERS: dict[int, Any] = {1: "edge", 2: "symmetric", 3: "wrap", 4: "reflect"}
 
@@ -40,7 +40,7 @@ def _decoded(source: str | os.PathLike[str] | bytes, flag: int, to_rgb: bool, ou
 
 
 def imread(filename: str | os.PathLike[str], flag: int = 1, to_rgb: bool = True, out: NDArray | None = None) -> NDArray:
-    """A file's picture as uint8: RGB, BGR without `to_rgb`, or grey with `flag=0`. As in MXNet, it ignores EXIF."""
+    """A file's image as uint8: RGB, BGR without `to_rgb`, or grey with `flag=0`. As in MXNet, it ignores EXIF."""
     return _decoded(filename, flag, to_rgb, out)
 
 
@@ -55,12 +55,12 @@ def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True, out: NDArray | None =
 
 
 def _size_of(src: NDArray) -> Size:
-    require(src.ndim == 3, f"A picture is [height, width, channels], not an array of the shape {src.shape}.")
+    require(src.ndim == 3, f"An image is [height, width, channels], not an array of the shape {src.shape}.")
     return src.shape[1], src.shape[0]
 
 
 def imresize(src: NDArray, w: int, h: int, interp: int = 1, out: NDArray | None = None) -> NDArray:
-    """The picture stretched to this width and height."""
+    """The image stretched to this width and height."""
     method = method_for(interp, _size_of(src)[::-1], (h, w), random.randrange)
     try:
         return _result(resizing.resize(src.asnumpy(), (h, w), method), out)
@@ -69,7 +69,7 @@ def imresize(src: NDArray, w: int, h: int, interp: int = 1, out: NDArray | None 
 
 
 def resize_short(src: NDArray, size: int, interp: int = 2) -> NDArray:
-    """The picture scaled so that its shorter side is `size` long."""
+    """The image scaled so that its shorter side is `size` long."""
     height, width = resizing.short_side_size(_size_of(src)[::-1], size)
     return imresize(src, width, height, interp)
 
@@ -96,7 +96,7 @@ def _crop_anywhere(src: NDArray, part: Size, size: Size, interp: int) -> Cropped
 
 
 def center_crop(src: NDArray, size: Size, interp: int = 2) -> Cropped:
-    """The middle of the picture, and where it was. A picture smaller than `size` is enlarged."""
+    """The middle of the image, and where it was. An image smaller than `size` is enlarged."""
     part = scale_down(_size_of(src), size)
     x, y = ((whole - length) // 2 for whole, length in zip(_size_of(src), part, strict=True))
     return fixed_crop(src, x, y, *part, size, interp), (x, y, *part)
@@ -110,7 +110,7 @@ def random_crop(src: NDArray, size: Size, interp: int = 2) -> Cropped:
 def random_size_crop(
     src: NDArray, size: Size, area: float | tuple[float, float], ratio: tuple[float, float], interp: int = 2
 ) -> Cropped:
-    """A random part, resized to `size`. `area` bounds its share of the picture, and `ratio` its width over height."""
+    """A random part, resized to `size`. `area` bounds its share of the image, and `ratio` its width over height."""
     (width, height), shares = _size_of(src), area if isinstance(area, tuple | list) else (area, 1.0)
     for _ in range(10):
         pixels, aspect = random.uniform(*shares) * width * height, math.exp(random.uniform(*map(math.log, ratio)))
@@ -123,7 +123,7 @@ def random_size_crop(
 def copyMakeBorder(  # noqa: N802
     src: NDArray, top: int, bot: int, left: int, right: int, type: int = 0, value: float = 0, values: Any = ()
 ) -> NDArray:
-    """The picture with a border. `type` 0 fills it with `value`, or with `values` for the channels.
+    """The image with a border. `type` 0 fills it with `value`, or with `values` for the channels.
 
     The other types are OpenCV's: 1 repeats the edge, 2 mirrors it, 3 wraps around, and 4 mirrors about its last pixel.
     """

@@ -1,4 +1,4 @@
-"""Batches of pictures from records or from files, through a list of augmenters."""
+"""Batches of images from records or from files, through a list of augmenters."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -13,13 +13,13 @@ from corundum.ir.spec import Shape
 from corundum.mxnet.base import PathLike, reading, require
 from corundum.mxnet.image.augmenters import Augmenter, CreateAugmenter
 from corundum.mxnet.image.functions import imdecode, imread
-from corundum.mxnet.io.batches import DataBatch, DataDesc, Samples, part_of
+from corundum.mxnet.io.batches import DataBatch, DataDesc, SampleIterator, part_of
 from corundum.mxnet.ndarray.array import NDArray
 from corundum.mxnet.ndarray.creation import array
 
 
-class ImageIter(Samples):
-    """Batches `[batch, *data_shape]` of pictures, each of which goes through `aug_list`.
+class ImageIter(SampleIterator):
+    """Batches `[batch, *data_shape]` of images, each of which goes through `aug_list`.
 
     They come from the records `path_imgrec`, or from the files under `path_root` that a list names: the `.lst` file
     `path_imglist`, or `imglist`, whose rows are labels and then a path. Without `aug_list`, `augmentation` goes to
@@ -64,7 +64,7 @@ class ImageIter(Samples):
                 keys = [offset for _, offset in read_index(path_imgidx)] if path_imgidx else list(self._file.offsets())
         self._order = np.array(keys)[part_of(len(keys) - len(keys) % max(num_parts, 1), part_index, num_parts)]
         self.num_image = len(self._order)
-        require(self.num_image, f"There are no pictures for part {part_index} of {num_parts}.")
+        require(self.num_image, f"There are no images for part {part_index} of {num_parts}.")
         self.hard_reset()
 
     def reset(self) -> None:
@@ -74,23 +74,23 @@ class ImageIter(Samples):
 
     def _epoch(self) -> Iterator[DataBatch]:
         for keys, pad, carried in self._plan(self._order):
-            pictures, labels = zip(*map(self._sample, keys.tolist()), strict=True)
+            images, labels = zip(*map(self._sample, keys.tolist()), strict=True)
             label = array(np.reshape(labels, self.provide_label[0].shape))
-            yield DataBatch([array(pictures)], [label], pad or -carried % self.batch_size)
+            yield DataBatch([array(images)], [label], pad or -carried % self.batch_size)
 
     def _sample(self, key: int) -> tuple[Array, Array]:
         """The planes and the labels of the record at an offset, or of the listed file with an id."""
         flag = int(self.data_shape[0] != 1)
         if self._file is None:
             where = str(self._root / self._paths[key])
-            label, picture = self._labels[key], imread(where, flag)
+            label, image = self._labels[key], imread(where, flag)
         else:
             where = f"{self._file.path}, the record at offset {key}"
             with reading(f"{where}: "):
                 record = Labelled.unpack(self._file.read(key)[0])
                 require(not self._labels or record.id in self._labels, f"{where}: its id {record.id} is not listed.")
-                label, picture = self._labels.get(record.id, record.label), imdecode(record.payload, flag)
-        planes = self.augmentation_transform(picture).asnumpy().transpose(2, 0, 1)
+                label, image = self._labels.get(record.id, record.label), imdecode(record.payload, flag)
+        planes = self.augmentation_transform(image).asnumpy().transpose(2, 0, 1)
         require(planes.shape == self.data_shape, f"{where}: the augmenters give {planes.shape}, not {self.data_shape}.")
         require(np.size(label) == self.label_width, f"{where}: it has {np.size(label)} labels, not {self.label_width}.")
         return planes, np.ravel(label)

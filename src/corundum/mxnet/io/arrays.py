@@ -14,7 +14,7 @@ from corundum.ir.dtypes import Array
 from corundum.ir.errors import FormatError
 from corundum.ir.spec import Shape
 from corundum.mxnet.base import reading, require
-from corundum.mxnet.io.batches import DataBatch, DataDesc, Samples, part_of
+from corundum.mxnet.io.batches import DataBatch, DataDesc, SampleIterator, part_of
 from corundum.mxnet.ndarray.array import NDArray
 from corundum.mxnet.ndarray.creation import array
 
@@ -29,7 +29,7 @@ def _named(arrays: Any, name: str) -> list[tuple[str, NDArray]]:
     return [(key, x if isinstance(x, NDArray) else array(x)) for key, x in sorted(arrays.items())]
 
 
-class NDArrayIter(Samples):
+class NDArrayIter(SampleIterator):
     """Batches of `data` and `label`, each an array, a list or a dict of them. NumPy's arrays become float32.
 
     A short last batch is filled up from the start ("pad"), dropped ("discard"), or kept for the next epoch

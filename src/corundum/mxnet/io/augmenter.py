@@ -1,4 +1,4 @@
-"""What `ImageRecordIter` does to each picture, in MXNet's order and under its names."""
+"""What `ImageRecordIter` does to each image, in MXNet's order and under its names."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,8 +17,8 @@ _UNLIMITED = 1e10
 
 
 @dataclass(frozen=True, kw_only=True)
-class Augmenter:
-    """Takes a uint8 picture of any size to one of `size`, (height, width)."""
+class RecordAugmenter:
+    """Takes a uint8 image of any size to one of `size`, (height, width)."""
 
     size: tuple[int, int]
     resize: int = -1

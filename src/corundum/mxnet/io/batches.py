@@ -150,7 +150,7 @@ class Epochs(DataIter):
         return self.current_batch.index
 
 
-class Samples(Epochs):
+class SampleIterator(Epochs):
     """An iterator whose short last batch is filled up from the start, dropped, or kept for the next epoch."""
 
     _order: Array

@@ -1,4 +1,4 @@
-"""Batches of pictures from a RecordIO file, decoded and augmented on threads ahead of their use."""
+"""Batches of images from a RecordIO file, decoded and augmented on threads ahead of their use."""
 
 import os
 from collections.abc import Iterator
@@ -17,8 +17,8 @@ from corundum.ir.errors import FormatError
 from corundum.ir.spec import Shape
 from corundum.mxnet.base import reading, require
 from corundum.mxnet.context import cpu
-from corundum.mxnet.files.arrays import Stored, read_arrays, write_arrays
-from corundum.mxnet.io.augmenter import Augmenter
+from corundum.mxnet.files.arrays import StoredArray, read_arrays, write_arrays
+from corundum.mxnet.io.augmenter import RecordAugmenter
 from corundum.mxnet.io.batches import DataBatch, DataDesc, Epochs, cut_into_batches, part_of
 from corundum.mxnet.ndarray.creation import array
 from corundum.storage.atomic import write_atomically
@@ -28,7 +28,7 @@ _TUNING = frozenset({"verbose", "ctx", "device_id", "shuffle_chunk_size", "shuff
 
 
 class ImageRecordIter(Epochs):
-    """Batches `[batch, *data_shape]` of RGB or grey pictures from `path_imgrec`, with their labels.
+    """Batches `[batch, *data_shape]` of RGB or grey images from `path_imgrec`, with their labels.
 
     A pixel becomes `(pixel - mean) * scale / std`, unless `dtype` is uint8. `augmentation` takes MXNet's arguments,
     such as `resize`, `rand_crop`, `rand_mirror`, `random_resized_crop`, `max_rotate_angle` and `brightness`. `seed`
@@ -73,10 +73,10 @@ class ImageRecordIter(Epochs):
         shaped = len(data_shape) == 3 and data_shape[0] in (1, 3) and min(data_shape) > 0
         require(shaped, f"data_shape must be 1 or 3 channels, a height and a width, not {data_shape}.")
         require(min(label_width, preprocess_threads) > 0, "label_width and preprocess_threads must be positive.")
-        unknown = augmentation.keys() - _TUNING - {field.name for field in fields(Augmenter)[1:]}
+        unknown = augmentation.keys() - _TUNING - {field.name for field in fields(RecordAugmenter)[1:]}
         require(not unknown, f"ImageRecordIter has no argument {', '.join(sorted(unknown))}.")
         settings = {name: value for name, value in augmentation.items() if name not in _TUNING}
-        self._augment = Augmenter(size=(data_shape[1], data_shape[2]), **settings)
+        self._augment = RecordAugmenter(size=(data_shape[1], data_shape[2]), **settings)
         self._shape, self._dtype, self._label_width = tuple(data_shape), np.dtype(dtype or float32), label_width
         self.provide_data = [DataDesc(data_name, (batch_size, *data_shape), self._dtype.type)]
         self.provide_label = [DataDesc(label_name, (batch_size, label_width) if label_width > 1 else (batch_size,))]
@@ -107,7 +107,7 @@ class ImageRecordIter(Epochs):
         if not path.exists():
             random = np.random.default_rng(0)
             total = sum(self._sample(offset, random)[1].astype(float) for offset in self._offsets.tolist())
-            mean = Stored(np.asarray(total / len(self._offsets), float32, order="C"))
+            mean = StoredArray(np.asarray(total / len(self._offsets), float32, order="C"))
             write_atomically(path, write_arrays([mean], ["mean_img"], numpy_shapes=False))
         means = [stored.values for stored in read_arrays(path.read_bytes(), str(path))[0]]
         require([x.shape for x in means] == [self._shape], f"{path} must hold one array of the shape {self._shape}.")
@@ -132,7 +132,7 @@ class ImageRecordIter(Epochs):
                 yield DataBatch([array(pixels, cpu(), pixels.dtype)], [array(labels, cpu())], pad, ids)
 
     def _sample(self, offset: int, random: np.random.Generator) -> tuple[Labelled, Array]:
-        """A record with its label for this iterator, and its augmented picture as uint8 planes."""
+        """A record with its label for this iterator, and its augmented image as uint8 planes."""
         with reading():
             content, _ = self._file.read(offset)
         with reading(f"{self._file.path}, the record at offset {offset}: "):

@@ -11,7 +11,7 @@ from corundum.ir.dtypes import as_dtype
 from corundum.ir.spec import Shape, Spec
 from corundum.mxnet.base import require
 from corundum.mxnet.graph.inference import Inference
-from corundum.mxnet.graph.program import Program
+from corundum.mxnet.graph.program import GraphFunction
 from corundum.mxnet.io import DataDesc
 from corundum.mxnet.ndarray.array import NDArray
 from corundum.tensor import Tensor, asarray
@@ -27,7 +27,7 @@ class Inputs:
     """A module's data and labels. `blanks` are the inputs that are zeros unless a batch has them."""
 
     def __init__(
-        self, program: Program, data: list[DataDesc], labels: list[DataDesc], blanks: Sequence[str], device: str
+        self, program: GraphFunction, data: list[DataDesc], labels: list[DataDesc], blanks: Sequence[str], device: str
     ) -> None:
         self._blanks, self._device = blanks, device
         self.data, self.labels = data, labels

@@ -21,8 +21,8 @@ from corundum.mxnet.executor import (
     tensors_of,
     zeros_of,
 )
-from corundum.mxnet.graph.program import Program
-from corundum.mxnet.graph.runner import Pass, Runner
+from corundum.mxnet.graph.program import GraphFunction
+from corundum.mxnet.graph.runner import ForwardPass, Runner
 from corundum.mxnet.initializer import InitDesc
 from corundum.mxnet.io import DataDesc
 from corundum.mxnet.kvstore import KVStore
@@ -56,7 +56,7 @@ class Module(BaseModule):
         fixed_param_names: Names = None,
     ) -> None:
         super().__init__(logger)
-        self.symbol, self._program, self._context = symbol, Program(symbol.heads), one_context(context)
+        self.symbol, self._program, self._context = symbol, GraphFunction(symbol.heads), one_context(context)
         self.data_names, self.label_names = list(data_names or ()), list(label_names or ())
         self.output_names, self._fixed = symbol.list_outputs(), set(fixed_param_names or ())
         arguments = self._program.arguments
@@ -67,7 +67,7 @@ class Module(BaseModule):
         self._blanks = [name for name in self.label_names if name in arguments] + self._undeclared
         self._param_names = [name for name in arguments if name not in self.data_names + self._blanks]
         self._arrays: dict[str, NDArray] = {}
-        self._latest: Pass | None = None
+        self._latest: ForwardPass | None = None
         self._states_file: str | None = None
 
     @classmethod
@@ -275,7 +275,7 @@ class Module(BaseModule):
         self._given, self._training = self._inputs.tensors(data_batch), training
         self._latest = self._runner.forward(self._given, training, self._requests if training else ())
 
-    def _finished(self) -> Pass:
+    def _finished(self) -> ForwardPass:
         if self._latest is None:
             raise MXNetError("Call forward first.")
         return self._latest
@@ -302,7 +302,7 @@ class Module(BaseModule):
         self._given, self._training, self._latest = self._inputs.tensors(data_batch), True, None
         return self._keep(*self._runner.step(self._given, frozenset(self._requests)))
 
-    def _keep(self, latest: Pass, gradients: Mapping[str, Tensor]) -> None:
+    def _keep(self, latest: ForwardPass, gradients: Mapping[str, Tensor]) -> None:
         self._latest = latest
         store(self._arrays, latest.states)
         for name, gradient in gradients.items():
@@ -313,7 +313,7 @@ class Module(BaseModule):
         """Take the optimizer's step. Gradients that `grad_req="add"` has summed begin again from zero."""
         self._require(parameters=True, optimizer=True)
         if self._latest is not None:  # The tape holds the old weights, which could then not be overwritten.
-            self._latest = Pass([out.detach() for out in self._latest.outputs], {}, {})
+            self._latest = ForwardPass([out.detach() for out in self._latest.outputs], {}, {})
         trained = {index: name for index, name in enumerate(self._param_names) if name in self._gradients}
         require(trained or not self._requests.keys() & self._arrays.keys(), "Call backward before each update.")
         gradients = [NDArray(self._gradients.pop(name), self._context) for name in trained.values()]

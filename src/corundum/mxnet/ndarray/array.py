@@ -14,7 +14,7 @@ from corundum.mxnet.context import Context, device_of
 from corundum.mxnet.methods import OperatorMethods
 from corundum.mxnet.modes import modes
 from corundum.mxnet.ndarray.functions import apply, invoke
-from corundum.mxnet.ndarray.gradients import Variable, fill_gradients, mark
+from corundum.mxnet.ndarray.gradients import GradientLeaf, fill_gradients, mark
 from corundum.mxnet.ndarray.handle import Handle
 from corundum.mxnet.registry import find
 from corundum.primitives.elementwise.arithmetic import Copy
@@ -215,7 +215,7 @@ class NDArray(Handle, OperatorMethods):
     @property
     def grad(self) -> Any:
         """The array that `backward` leaves the gradient in, or None if this is no variable."""
-        return self._edge.buffer if isinstance(self._edge, Variable) else None
+        return self._edge.buffer if isinstance(self._edge, GradientLeaf) else None
 
     def detach(self) -> "NDArray":
         """A view that is not on the tape."""

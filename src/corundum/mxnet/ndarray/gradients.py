@@ -14,7 +14,7 @@ from corundum.tensor.autograd.tape import Edge, edges_behind
 _REQUESTS = ("write", "add", "null")
 
 
-class Variable(Tensor):
+class GradientLeaf(Tensor):
     """The leaf that an array's gradients go to. It holds none of the array's values, so it pins no memory."""
 
     __slots__ = ("buffer", "request")
@@ -37,7 +37,7 @@ def require_request(request: str) -> None:
 def mark(array: Handle, buffer: Handle, request: str) -> None:
     require_request(request)
     require(array.shape == buffer.shape, f"{buffer._spec} cannot hold the gradient of {array._spec}.")
-    array._edge = Variable(buffer, request)
+    array._edge = GradientLeaf(buffer, request)
 
 
 def gradients_of(
@@ -71,7 +71,7 @@ def fill_gradients(heads: Sequence[Handle], head_grads: Sequence[Handle | None],
     found = gradients_of(heads, head_grads, retain, training)
     with entered(recording=False):
         for leaf, gradient in found.items():
-            if isinstance(leaf, Variable):
+            if isinstance(leaf, GradientLeaf):
                 leaf.receive(gradient)
             elif gradient is not None:  # A parameter of one of corundum's own modules.
                 leaf.grad = Tensor(gradient) if leaf.grad is None else leaf.grad + gradient

@@ -8,7 +8,7 @@ from corundum.ir.spec import Shape, Spec
 from corundum.mxnet.base import MXNetError
 from corundum.mxnet.context import Context, context_of
 from corundum.mxnet.modes import modes
-from corundum.mxnet.ndarray.memory import Memory, Window
+from corundum.mxnet.ndarray.memory import FlatView, Memory
 from corundum.tensor import Tensor
 from corundum.tensor.autograd.tape import Edge, edge_of
 
@@ -31,13 +31,13 @@ class Handle:
     def __init__(self, tensor: Tensor, ctx: Context | None = None) -> None:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"NDArray wraps a corundum tensor. Use mx.nd.array for a {type(tensor).__name__}.")
-        self._memory, self._window = Memory(tensor), Window(0, tensor.shape)
+        self._memory, self._window = Memory(tensor), FlatView(0, tensor.shape)
         self._context, self._edge = ctx or context_of(tensor.device), edge_of(tensor._live())
 
     def _view(self, shape: Shape, offset: int = 0) -> Any:
         """Another array over the elements from `offset` on. It is not on the tape."""
         view = object.__new__(self._classes["default"])
-        view._memory, view._window = self._memory, Window(self._window.start + offset, shape)
+        view._memory, view._window = self._memory, FlatView(self._window.start + offset, shape)
         view._context, view._edge = self._context, None
         return view
 

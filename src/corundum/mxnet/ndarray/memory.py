@@ -10,7 +10,7 @@ from corundum.mxnet.idioms import Nesting
 from corundum.tensor import Tensor
 
 
-class Window(NamedTuple):
+class FlatView(NamedTuple):
     """A run of a cell's elements in row-major order, and the shape that it is seen in."""
 
     start: int
@@ -52,7 +52,7 @@ class Memory:
     def dispose(self) -> None:
         self._cell = None
 
-    def read(self, window: Window) -> Tensor:
+    def read(self, window: FlatView) -> Tensor:
         cell, size = self.cell, prod(window.shape)
         if window.shape == cell.shape:
             return cell.detach()
@@ -62,7 +62,7 @@ class Memory:
         run = cell.flatten()[window.start : window.start + size] if index is None else cell[index]
         return run.reshape(window.shape)
 
-    def write(self, window: Window, values: Tensor) -> None:
+    def write(self, window: FlatView, values: Tensor) -> None:
         cell, size = self.cell, prod(window.shape)
         if size == cell.size:
             cell.data = values.reshape(cell.shape)

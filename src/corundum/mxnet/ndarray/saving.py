@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from corundum.ir.dtypes import Array
 from corundum.mxnet.context import cpu
-from corundum.mxnet.files.arrays import Stored, read_arrays, sparse_indices, write_arrays
+from corundum.mxnet.files.arrays import StoredArray, read_arrays, sparse_indices, write_arrays
 from corundum.mxnet.files.checkpoints import read_file
 from corundum.mxnet.modes import is_np_shape
 from corundum.mxnet.ndarray.array import NDArray
@@ -48,8 +48,8 @@ def save(fname: str | os.PathLike[str], data: NDArray | Sequence[NDArray] | Mapp
     write_atomically(Path(fname), write_arrays(list(map(_stored, arrays)), names, is_np_shape()))
 
 
-def _stored(array: NDArray) -> Stored:
+def _stored(array: NDArray) -> StoredArray:
     values = array.tensor.numpy()
     if array.stype == "default":
-        return Stored(values)
-    return Stored(values, array.stype, sparse_indices(values, array.stype, _indices_as_loaded.get(array._memory)))
+        return StoredArray(values)
+    return StoredArray(values, array.stype, sparse_indices(values, array.stype, _indices_as_loaded.get(array._memory)))

@@ -31,7 +31,7 @@ def result_stype(entry: Operator, stypes: Sequence[str], attributes: Attributes)
     if len(sparse) != 1:
         return "default"
     if name == "dot":
-        return _of_product(*stypes, attributes=attributes)
+        return _of_dot(*stypes, attributes=attributes)
     alike = "default" not in stypes
     keeps = (
         name in _KEEP_ZEROS
@@ -48,7 +48,7 @@ def result_stype(entry: Operator, stypes: Sequence[str], attributes: Attributes)
     return sparse.pop() if keeps else "default"
 
 
-def _of_product(*stypes: str, attributes: Attributes) -> str:
+def _of_dot(*stypes: str, attributes: Attributes) -> str:
     if attributes.forward_stype is not None:
         return str(attributes.forward_stype)
     if attributes.transpose_b:

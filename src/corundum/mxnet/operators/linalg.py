@@ -1,4 +1,4 @@
-"""Products and the operators of `mx.nd.linalg`. The last two axes hold matrices, and those before them a batch."""
+"""Matrix multiplication and `mx.nd.linalg`. The last two axes hold matrices, and those before them a batch."""
 
 # ruff: noqa: N803 - MXNet names these inputs A, B and C.
 
@@ -21,7 +21,7 @@ def _linalg(name: str, outputs: int = 1) -> Callable[[F], F]:
     return operator(f"linalg_{name}", graph_name=f"_linalg_{name}", outputs=outputs)
 
 
-def _product(left: Tensor, right: Tensor, transpose_left: bool = False, transpose_right: bool = False) -> Tensor:
+def _matmul(left: Tensor, right: Tensor, transpose_left: bool = False, transpose_right: bool = False) -> Tensor:
     require(is_floating(left.dtype), "the inputs must be floats.")
     require(min(left.ndim, right.ndim) >= 2, "the inputs must be matrices.")
     require(left.shape[:-2] == right.shape[:-2], "the inputs must have the same batch axes.")
@@ -49,7 +49,7 @@ def dot(
     """The sum of products over the last axis of `lhs` and the first of `rhs`. A transpose picks the opposite end."""
     left, right = ops.moveaxis(lhs, 0, -1) if transpose_a else lhs, ops.moveaxis(rhs, -1, 0) if transpose_b else rhs
     rows, columns = left.shape[:-1], right.shape[1:]
-    product = _product(left.reshape(prod(rows), left.shape[-1]), right.reshape(len(right), prod(columns)))
+    product = _matmul(left.reshape(prod(rows), left.shape[-1]), right.reshape(len(right), prod(columns)))
     return product.reshape(rows + columns)
 
 
@@ -63,7 +63,7 @@ def batch_dot(
     forward_stype: StorageName | None = None,
 ) -> Tensor:
     """The product of each pair of matrices, which lie in the last two axes."""
-    return _product(lhs, rhs, transpose_a, transpose_b)
+    return _matmul(lhs, rhs, transpose_a, transpose_b)
 
 
 @operator("khatri_rao")
@@ -77,7 +77,7 @@ def gemm2(
     A: Tensor, B: Tensor, *, transpose_a: bool = False, transpose_b: bool = False, alpha: float = 1.0, axis: int = -2
 ) -> Tensor:
     """`alpha * A @ B`, with either transposed if asked. `axis` is that of the matrices' rows."""
-    product = _product(A.swapaxes(axis, -2), B.swapaxes(axis, -2), transpose_a, transpose_b)
+    product = _matmul(A.swapaxes(axis, -2), B.swapaxes(axis, -2), transpose_a, transpose_b)
     return _scaled(product, alpha).swapaxes(axis, -2)
 
 
@@ -102,7 +102,7 @@ def gemm(
 @_linalg("syrk")
 def syrk(A: Tensor, *, transpose: bool = False, alpha: float = 1.0) -> Tensor:
     """`alpha * A @ A.T`, or with `transpose`, `alpha * A.T @ A`."""
-    return _scaled(_product(A, A, transpose, not transpose), alpha)
+    return _scaled(_matmul(A, A, transpose, not transpose), alpha)
 
 
 @_linalg("trmm")
@@ -111,7 +111,7 @@ def trmm(
 ) -> Tensor:
     """`alpha * A @ B` for a triangular `A`, which may be transposed, and may stand on the right."""
     triangle = (ops.tril if lower else ops.triu)(_square(A))
-    return _scaled(_product(B, triangle, False, transpose) if rightside else _product(triangle, B, transpose), alpha)
+    return _scaled(_matmul(B, triangle, False, transpose) if rightside else _matmul(triangle, B, transpose), alpha)
 
 
 @_linalg("trsm")

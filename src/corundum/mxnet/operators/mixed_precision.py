@@ -1,4 +1,4 @@
-"""The optimizers' steps that are named `mp_`. Each works on `weight32`, a float32 copy of a narrower weight."""
+"""The optimizers' steps that are named `mp_`. Each works on `weight32`, a float32 copy of a half-precision weight."""
 
 import inspect
 from collections.abc import Callable
@@ -11,17 +11,17 @@ from corundum.mxnet.operators.common import require_same_shapes
 from corundum.mxnet.registry import Attributes, find, operator
 from corundum.tensor import Tensor
 
-Step = Callable[..., Tensor]
+Update = Callable[..., Tensor]
 
 
-def _with_copy(plain: Step, writes_copy: bool = True) -> Callable[[Step], Step]:
+def _with_copy(plain: Update, writes_copy: bool = True) -> Callable[[Update], Update]:
     """Enter a function as the `mp_` form of `plain`, whose signature it takes, with `weight32` as the last input."""
     entry, signature = find(plain.__name__), inspect.signature(plain)
     weight, *others = (signature.parameters[name] for name in entry.inputs)
     parameters = [weight, *others, weight.replace(name="weight32"), *entry.attributes.values()]
     mutates = (*(entry.inputs[position] for position in entry.mutated(Attributes())), *["weight32"] * writes_copy)
 
-    def register(function: Any) -> Step:
+    def register(function: Any) -> Update:
         function.__signature__ = signature.replace(parameters=parameters)
         function.__doc__ = f"`{entry.name}` for `weight32`, a float32 copy of the weight."
         return operator(f"mp_{entry.name}", mutates=mutates, mixed_dtypes=True)(function)  # type: ignore[no-any-return]
@@ -37,7 +37,7 @@ def _widened(weight: Tensor, grad: Tensor, *states: Tensor) -> Tensor:
     return grad.astype(float32)
 
 
-def _register_descent(plain: Step) -> None:
+def _register_descent(plain: Update) -> None:
     @_with_copy(plain)
     def descend(weight: Tensor, grad: Tensor, *states: Tensor, **settings: Any) -> Tensor:
         *moments, weight32 = states

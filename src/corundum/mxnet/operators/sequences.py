@@ -1,4 +1,4 @@
-"""Operators on batches of sequences, and the products that exported transformers attend with."""
+"""Operators on batches of sequences, and the matrix multiplications of exported transformers' attention."""
 
 from math import sqrt
 

@@ -17,7 +17,7 @@ from corundum.mxnet.optimizer.base import Optimizer, register
 from corundum.tensor import Tensor, asarray, no_grad
 
 
-class Step(NamedTuple):
+class UpdateRule(NamedTuple):
     """`rule(weight, grad, *state, **settings, **rates)` gives the new weight. `rates` are fed at run time."""
 
     rule: Callable[..., Tensor]
@@ -39,7 +39,7 @@ class _Compiled(Optimizer):
     _moments = 0
     """How many arrays of zeros the state starts as."""
 
-    def _step(self, t: int, lr: float) -> Step:
+    def _step(self, t: int, lr: float) -> UpdateRule:
         """A parameter's step number `t`. Its rule is also given `lr`, `wd`, `rescale_grad` and `clip_gradient`."""
         raise AssertionError("a subclass has the rule")
 
@@ -69,11 +69,11 @@ class SGD(_Compiled):
         super().__init__(**kwargs)
         self.momentum, self.lazy_update, self._moments = momentum, lazy_update, int(momentum != 0)
 
-    def _step(self, t: int, lr: float) -> Step:
+    def _step(self, t: int, lr: float) -> UpdateRule:
         return (
-            Step(updates.sgd_mom_update, {}, {"momentum": self.momentum})
+            UpdateRule(updates.sgd_mom_update, {}, {"momentum": self.momentum})
             if self._moments
-            else Step(updates.sgd_update, {})
+            else UpdateRule(updates.sgd_update, {})
         )
 
 
@@ -84,7 +84,7 @@ class NAG(SGD):
     def __init__(self, momentum: float = 0.0, **kwargs: Any) -> None:
         super().__init__(momentum, False, **kwargs)
 
-    def _step(self, t: int, lr: float) -> Step:
+    def _step(self, t: int, lr: float) -> UpdateRule:
         step = super()._step(t, lr)
         return step._replace(rule=updates.nag_mom_update) if self._moments else step
 
@@ -98,10 +98,10 @@ class Signum(SGD):
         require(momentum or not wd_lh, "wd_lh needs a momentum. Without one, wd decays the weights directly.")
         self.wd_lh = wd_lh
 
-    def _step(self, t: int, lr: float) -> Step:
+    def _step(self, t: int, lr: float) -> UpdateRule:
         if not self._moments:
-            return Step(updates.signsgd_update, {})
-        return Step(updates.signum_update, {"wd_lh": self.wd_lh}, {"momentum": self.momentum})
+            return UpdateRule(updates.signsgd_update, {})
+        return UpdateRule(updates.signum_update, {"wd_lh": self.wd_lh}, {"momentum": self.momentum})
 
 
 class _TwoMoments(_Compiled):
@@ -132,8 +132,8 @@ class Adam(_TwoMoments):
         super().__init__(beta1, beta2, epsilon, learning_rate=learning_rate, **kwargs)
         self.lazy_update = lazy_update
 
-    def _step(self, t: int, lr: float) -> Step:
-        return Step(
+    def _step(self, t: int, lr: float) -> UpdateRule:
+        return UpdateRule(
             updates.adam_update, self._settings, {"lr": lr * math.sqrt(1 - self.beta2**t) / (1 - self.beta1**t)}
         )
 
@@ -149,8 +149,8 @@ class Adamax(_TwoMoments):
     def __init__(self, learning_rate: float = 0.002, beta1: float = 0.9, beta2: float = 0.999, **kwargs: Any) -> None:
         super().__init__(beta1, beta2, 0, learning_rate=learning_rate, **kwargs)
 
-    def _step(self, t: int, lr: float) -> Step:
-        return Step(self._rule, {"betas": (self.beta1, self.beta2)}, {"lr": lr / (1 - self.beta1**t)})
+    def _step(self, t: int, lr: float) -> UpdateRule:
+        return UpdateRule(self._rule, {"betas": (self.beta1, self.beta2)}, {"lr": lr / (1 - self.beta1**t)})
 
     @staticmethod
     def _rule(
@@ -176,11 +176,11 @@ class Nadam(_TwoMoments):
         super().__init__(beta1, beta2, epsilon, learning_rate=learning_rate, **kwargs)
         self.schedule_decay, self.m_schedule = schedule_decay, 1.0
 
-    def _step(self, t: int, lr: float) -> Step:
+    def _step(self, t: int, lr: float) -> UpdateRule:
         now, then = (self.beta1 * (1 - 0.96 ** (each * self.schedule_decay) / 2) for each in (t, t + 1))
         self.m_schedule *= now  # As in MXNet, all parameters share this product.
         shares = {"of_grad": (1 - now) / (1 - self.m_schedule), "of_mean": then / (1 - self.m_schedule * then)}
-        return Step(self._rule, {"settings": self._settings}, shares | {"correction": 1 - self.beta2**t})
+        return UpdateRule(self._rule, {"settings": self._settings}, shares | {"correction": 1 - self.beta2**t})
 
     @staticmethod
     def _rule(
@@ -212,8 +212,8 @@ class FTML(_TwoMoments):
     def __init__(self, beta1: float = 0.6, beta2: float = 0.999, epsilon: float = 1e-8, **kwargs: Any) -> None:
         super().__init__(beta1, beta2, epsilon, **kwargs)
 
-    def _step(self, t: int, lr: float) -> Step:
-        return Step(self._rule, self._settings, {"t": t})
+    def _step(self, t: int, lr: float) -> UpdateRule:
+        return UpdateRule(self._rule, self._settings, {"t": t})
 
     @staticmethod
     def _rule(*inputs: Tensor, clip_gradient: float, **settings: Any) -> Tensor:
@@ -238,9 +238,11 @@ class LAMB(_TwoMoments):
         super().__init__(beta1, beta2, epsilon, learning_rate=learning_rate, **kwargs)
         self.lower_bound, self.upper_bound, self.bias_correction = lower_bound, upper_bound, bias_correction
 
-    def _step(self, t: int, lr: float) -> Step:
+    def _step(self, t: int, lr: float) -> UpdateRule:
         bounds = {"lower_bound": self.lower_bound or -1.0, "upper_bound": self.upper_bound or -1.0}
-        return Step(self._rule, self._settings | {"bias_correction": self.bias_correction, "bounds": bounds}, {"t": t})
+        return UpdateRule(
+            self._rule, self._settings | {"bias_correction": self.bias_correction, "bounds": bounds}, {"t": t}
+        )
 
     @staticmethod
     def _rule(weight: Tensor, *others: Tensor, lr: Any, bounds: dict[str, float], **settings: Any) -> Tensor:
@@ -267,11 +269,11 @@ class RMSProp(_Compiled):
         self.gamma1, self.gamma2, self.epsilon = gamma1, gamma2, epsilon
         self.centered, self.clip_weights, self._moments = centered, clip_weights, 3 if centered else 1
 
-    def _step(self, t: int, lr: float) -> Step:
+    def _step(self, t: int, lr: float) -> UpdateRule:
         settings = {"gamma1": self.gamma1, "epsilon": self.epsilon, "clip_weights": self.clip_weights or -1.0}
         if self.centered:
-            return Step(updates.rmspropalex_update, settings | {"gamma2": self.gamma2})
-        return Step(updates.rmsprop_update, settings)
+            return UpdateRule(updates.rmspropalex_update, settings | {"gamma2": self.gamma2})
+        return UpdateRule(updates.rmsprop_update, settings)
 
 
 @register
@@ -284,8 +286,8 @@ class Ftrl(_Compiled):
         super().__init__(**kwargs)
         self.lamda1, self.lr, self.beta = lamda1, learning_rate, beta
 
-    def _step(self, t: int, lr: float) -> Step:
-        return Step(updates.ftrl_update, {"lamda1": self.lamda1, "beta": self.beta})
+    def _step(self, t: int, lr: float) -> UpdateRule:
+        return UpdateRule(updates.ftrl_update, {"lamda1": self.lamda1, "beta": self.beta})
 
 
 @register
@@ -298,8 +300,8 @@ class AdaGrad(_Compiled):
         super().__init__(**kwargs)
         self.float_stable_eps = eps
 
-    def _step(self, t: int, lr: float) -> Step:
-        return Step(self._rule, {"eps": self.float_stable_eps})
+    def _step(self, t: int, lr: float) -> UpdateRule:
+        return UpdateRule(self._rule, {"eps": self.float_stable_eps})
 
     @staticmethod
     def _rule(weight: Tensor, grad: Tensor, history: Tensor, *, eps: float, lr: Any, wd: Any, **bounds: Any) -> Any:
@@ -317,8 +319,8 @@ class AdaDelta(_Compiled):
         super().__init__(**kwargs)
         self.rho, self.epsilon = rho, epsilon
 
-    def _step(self, t: int, lr: float) -> Step:
-        return Step(self._rule, {"rho": self.rho, "epsilon": self.epsilon})
+    def _step(self, t: int, lr: float) -> UpdateRule:
+        return UpdateRule(self._rule, {"rho": self.rho, "epsilon": self.epsilon})
 
     @staticmethod
     def _rule(
@@ -343,8 +345,8 @@ class AdaDelta(_Compiled):
 class SGLD(_Compiled):
     """Stochastic gradient Langevin dynamics: half a step of SGD, plus normal noise with the variance `lr`."""
 
-    def _step(self, t: int, lr: float) -> Step:
-        return Step(self._rule, {})
+    def _step(self, t: int, lr: float) -> UpdateRule:
+        return UpdateRule(self._rule, {})
 
     @staticmethod
     def _rule(weight: Tensor, grad: Tensor, *, lr: Any, **settings: Any) -> Tensor:

@@ -10,7 +10,7 @@ from corundum.ir.dtypes import as_dtype
 from corundum.mxnet.attribute import in_scope
 from corundum.mxnet.files.arrays import CODES_OF_DTYPES, STORAGE_TYPES
 from corundum.mxnet.graph.building import with_marked_notes
-from corundum.mxnet.graph.nodes import Node
+from corundum.mxnet.graph.nodes import SymbolNode
 from corundum.mxnet.parsing import as_text
 from corundum.mxnet.registry import Operator, namespace
 from corundum.mxnet.signatures import public_function
@@ -43,7 +43,7 @@ def var(
         "__storage_type__": stype and STORAGE_TYPES.index(stype),
     }
     attrs = in_scope(attr) | {key: as_text(value) for key, value in notes.items() if value is not None}
-    return Symbol(Node(None, name, with_marked_notes(attrs)).outputs)
+    return Symbol(SymbolNode(None, name, with_marked_notes(attrs)).outputs)
 
 
 def Group(symbols: Sequence[Symbol]) -> Symbol:  # noqa: N802

@@ -17,8 +17,8 @@ from corundum.mxnet.executor import Executor, Requests, requests_for, zeros_of
 from corundum.mxnet.files.checkpoints import read_file
 from corundum.mxnet.graph.building import connect, from_json, is_note, to_json, with_marked_notes
 from corundum.mxnet.graph.inference import Inference, infer_dtypes, is_known
-from corundum.mxnet.graph.nodes import Entry, Node, arguments_in, rewritten, states_in, variables_in, walk
-from corundum.mxnet.graph.program import Program
+from corundum.mxnet.graph.nodes import NodeEntry, SymbolNode, arguments_in, rewritten, states_in, variables_in, walk
+from corundum.mxnet.graph.program import GraphFunction
 from corundum.mxnet.methods import OperatorMethods
 from corundum.mxnet.name import name_for
 from corundum.mxnet.ndarray.array import NDArray
@@ -39,7 +39,7 @@ class Symbol(OperatorMethods):
     __slots__ = ("heads",)
     _broadcasts = False
 
-    def __init__(self, heads: Sequence[Entry]) -> None:
+    def __init__(self, heads: Sequence[NodeEntry]) -> None:
         self.heads = tuple(heads)
 
     def _operate(self, name: str, /, *args: Any, **kwargs: Any) -> "Symbol":
@@ -110,7 +110,7 @@ class Symbol(OperatorMethods):
         """That of the last node, or None for a group of several."""
         return self.heads[0].node.name if len({head.node for head in self.heads}) == 1 else None
 
-    def _node(self, what: str) -> Node:
+    def _node(self, what: str) -> SymbolNode:
         require(self.name is not None, f"{what} belongs to one node, and this symbol is a group.")
         return self.heads[0].node
 
@@ -150,7 +150,7 @@ class Symbol(OperatorMethods):
         arguments = self.list_arguments()
         require(len(listed) <= len(arguments), f"The graph has {len(arguments)} arguments, not {len(listed)}.")
         if unknown := sorted(named.keys() - set(self.list_inputs())):
-            inputs = [name for name in arguments if name not in Program(self.heads).weights]
+            inputs = [name for name in arguments if name not in GraphFunction(self.heads).weights]
             raise MXNetError(f"The graph has no argument {', '.join(unknown)}. Its inputs are {', '.join(inputs)}.")
         given = {**dict(zip(arguments, listed, strict=False)), **named}
         return {name: value for name, value in given.items() if value is not None}
@@ -190,7 +190,7 @@ class Symbol(OperatorMethods):
     def tojson(self, remove_amp_cast: bool = True) -> str:
         """The graph as MXNet 1.9.1 reads it, by default without the casts of automatic mixed precision."""
 
-        def uncast(node: Node) -> Sequence[Entry] | None:
+        def uncast(node: SymbolNode) -> Sequence[NodeEntry] | None:
             return node.inputs if node.kind in ("amp_cast", "amp_multicast") else None
 
         return to_json(rewritten(self.heads, uncast) if remove_amp_cast else self.heads)
@@ -209,7 +209,7 @@ class Symbol(OperatorMethods):
         aux_states: Bound | None = None,
     ) -> Executor:
         """An executor on these arrays, each kind a list or a dict. Only arguments in `args_grad` get a gradient."""
-        program = Program(self.heads)
+        program = GraphFunction(self.heads)
         arguments = _named("args", args, program.arguments)
         gradients = _named("args_grad", args_grad or {}, program.arguments, optional=True)
         return Executor(
@@ -223,7 +223,7 @@ class Symbol(OperatorMethods):
 
         As in MXNet, the shape of a variable that the graph lacks is passed over, such as a label's once it is cut off.
         """
-        program, found = Program(self.heads), self._inferred(shapes, type_dict or {})
+        program, found = GraphFunction(self.heads), self._inferred(shapes, type_dict or {})
         found.require_known(program.arguments + program.states)
         requests = requests_for(program.arguments, grad_req)
         arguments, gradients, states = (
@@ -237,7 +237,7 @@ class Symbol(OperatorMethods):
         return self.bind(ctx or current_context(), arrays).forward()
 
 
-def _listed(node: Node) -> dict[str, str]:
+def _listed(node: SymbolNode) -> dict[str, str]:
     """A node's attributes, with its notes under their old names too."""
     return {key[2:-2]: value for key, value in node.attrs.items() if is_note(key[2:-2])} | node.attrs
 
@@ -267,7 +267,7 @@ def _named(what: str, given: Bound, names: Sequence[str], optional: bool = False
     return arrays
 
 
-def _only_output(symbol: Symbol, place: str) -> Entry:
+def _only_output(symbol: Symbol, place: str) -> NodeEntry:
     require(len(symbol) == 1, f"{place} takes one output, but {symbol} has {len(symbol)}. Choose one by indexing.")
     return symbol.heads[0]
 
@@ -281,7 +281,7 @@ def create(called: str, args: Sequence[Any], kwargs: dict[str, Any], hint: str |
         given["num_args"] = len(listed) + len(named)
     attrs |= {key: as_text(value) for key, value in given.items() if value is not None or key in entry.attributes}
     entry.parse(given)
-    node = Node(entry, name, with_marked_notes(attrs))
+    node = SymbolNode(entry, name, with_marked_notes(attrs))
     if not node.input_names:
         return Symbol(connect(node, [_only_output(x, called) for x in (*listed, *named.values())]).outputs)
     unused = named.keys() - set(node.input_names)

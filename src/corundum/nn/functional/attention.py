@@ -1,4 +1,4 @@
-"""Attention: the fused function, and the layer of several heads around it."""
+"""Scaled dot-product attention, and the masks that it takes."""
 
 import math
 from numbers import Real

@@ -1,4 +1,4 @@
-"""The fully connected layer."""
+"""The affine map of a fully connected layer."""
 
 from math import prod
 

@@ -1,4 +1,4 @@
-"""Noise that multiplies activations in training and keeps their mean. In evaluation these layers cost nothing."""
+"""Dropout: noise that multiplies activations in training and keeps their mean."""
 
 from corundum import random
 from corundum.checks import require_fraction

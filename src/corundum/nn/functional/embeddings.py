@@ -1,4 +1,4 @@
-"""A table of vectors, looked up by index."""
+"""Looking up the rows of a table by index."""
 
 from corundum import ops
 from corundum.checks import count

@@ -36,7 +36,7 @@ def touching(size: Shape) -> Window:
 
 
 def as_rows(x: Tensor) -> Tensor:
-    """A matrix with a row for each pixel, which is how images lie in memory between layers."""
+    """A matrix with a row for each pixel, which is the channels-last layout that images have between layers."""
     return Transpose(channels_last(x.ndim))(x).reshape((x.shape[0] * prod(x.shape[2:]), x.shape[1]))
 
 

@@ -1,4 +1,4 @@
-"""Pooling to a given size. From `n` pixels to `m`, output `i` sees `floor(i n / m)` up to `ceil((i + 1) n / m)`."""
+"""Layers that pool to a given output size, whatever the size of their input."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar

@@ -1,4 +1,4 @@
-"""Attention: the fused function, and the layer of several heads around it."""
+"""Multi-head attention: the projections and masks around the fused function."""
 
 import math
 from typing import Any

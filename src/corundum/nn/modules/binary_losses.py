@@ -1,4 +1,4 @@
-"""Losses for outcomes that are either true or false."""
+"""Binary cross-entropy as layers, from probabilities or from logits."""
 
 from corundum.nn.functional.binary_losses import binary_cross_entropy, binary_cross_entropy_with_logits
 from corundum.nn.modules.losses import Loss

@@ -1,4 +1,4 @@
-"""Convolution and transposed convolution, in one to three dimensions."""
+"""Layers that hold the filters of a convolution or a transposed convolution."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar

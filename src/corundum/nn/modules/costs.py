@@ -1,4 +1,4 @@
-"""Deep Diamond's costs: one number from a network's output, after its last activation, and a target of that shape."""
+"""Deep Diamond's costs as a layer, chosen by name."""
 
 from corundum.nn.functional.costs import Formula, cost, cost_formula
 from corundum.nn.module import Module

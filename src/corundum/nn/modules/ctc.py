@@ -1,4 +1,4 @@
-"""The loss for sequences whose labels are not aligned with their steps, as in speech and handwriting."""
+"""Connectionist temporal classification as a layer."""
 
 from corundum.checks import count
 from corundum.nn.functional.ctc import Lengths, ctc_loss

@@ -1,4 +1,4 @@
-"""The lengths of vectors, and the angles between them."""
+"""Cosine similarity as a layer."""
 
 from corundum.nn.functional.distances import cosine_similarity
 from corundum.nn.module import Module

@@ -1,4 +1,4 @@
-"""Noise that multiplies activations in training and keeps their mean. In evaluation these layers cost nothing."""
+"""Dropout layers, which follow their module's mode and cost nothing in evaluation."""
 
 from corundum.checks import require_fraction
 from corundum.nn.functional.dropouts import (

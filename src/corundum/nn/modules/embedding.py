@@ -1,4 +1,4 @@
-"""A table of vectors, looked up by index."""
+"""The layer that holds a table of embeddings."""
 
 from typing import Any, Self
 

@@ -1,4 +1,4 @@
-"""Embeddings that are pooled over bags of indices."""
+"""The layer that holds a table of embeddings and pools bags of its rows."""
 
 from typing import Any, Self
 

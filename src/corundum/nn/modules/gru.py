@@ -5,16 +5,16 @@ from typing import Any, Self
 
 from corundum.checks import require_choice
 from corundum.nn import init
-from corundum.nn.modules.recurrent_batch_norm import StepNormLayers
+from corundum.nn.modules.recurrent_batch_norm import BatchNormRecurrentLayers
 from corundum.primitives.nn.cells import ResetAfter, ResetBefore
 
 
-class GRU(StepNormLayers):
+class GRU(BatchNormRecurrentLayers):
     """A gated recurrent unit, with its gates in the order reset, update, candidate. The defaults are PyTorch's.
 
-    Without `reset_after`, the reset gate acts on the state before its product. `candidate` is "tanh" or "sigmoid".
-    `batch_norm` normalises each product before its bias is added: in training by the mean and the unbiased variance of
-    that step's batch, toward which the running statistics move by `momentum` at every step.
+    Without `reset_after`, the reset gate acts on the state before its projection. `candidate` is "tanh" or "sigmoid".
+    `batch_norm` normalises each projection before its bias is added: in training by the mean and the unbiased variance
+    of that step's batch, toward which the running statistics move by `momentum` at every step.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Losses. Each is worked out in at least float32, and returned in the dtype of the prediction."""
+"""Losses as layers, which keep their reduction, weights and other settings."""
 
 from typing import ClassVar
 

@@ -1,4 +1,4 @@
-"""Normalisation over the batch, an instance, a group, a layer or neighbouring channels."""
+"""Normalisation layers, with their affine parameters and running statistics."""
 
 from typing import Any, ClassVar
 

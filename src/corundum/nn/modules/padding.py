@@ -1,4 +1,4 @@
-"""Giving tensors a border."""
+"""Layers that pad with a constant, a reflection, the edge or the opposite side."""
 
 from collections.abc import Sequence
 from operator import index

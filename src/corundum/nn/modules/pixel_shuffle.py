@@ -1,4 +1,4 @@
-"""Moving channels into square blocks of pixels, and back."""
+"""Pixel shuffle and its inverse as layers."""
 
 from corundum.checks import count
 from corundum.nn.functional.pixel_shuffling import pixel_shuffle, pixel_unshuffle

@@ -1,4 +1,4 @@
-"""Maximum and average pooling with a window of a given size."""
+"""Max and average pooling as layers, in one to three dimensions."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -17,7 +17,7 @@ from corundum.nn.module import Module
 from corundum.tensor import Tensor
 
 
-class MaxPool(Module):
+class MaxPoolNd(Module):
     _axes: ClassVar[int]
     _function: ClassVar[Callable[..., Any]]
 
@@ -41,25 +41,25 @@ class MaxPool(Module):
         return type(self)._function(x, *window, self.ceil_mode, self.return_indices)
 
 
-class MaxPool1d(MaxPool):
+class MaxPool1d(MaxPoolNd):
     """Each window's maximum, over `[batch, channels, length]`."""
 
     _axes, _function = 1, max_pool1d
 
 
-class MaxPool2d(MaxPool):
+class MaxPool2d(MaxPoolNd):
     """Each window's maximum, over `[batch, channels, height, width]`."""
 
     _axes, _function = 2, max_pool2d
 
 
-class MaxPool3d(MaxPool):
+class MaxPool3d(MaxPoolNd):
     """Each window's maximum, over `[batch, channels, depth, height, width]`."""
 
     _axes, _function = 3, max_pool3d
 
 
-class AvgPool(Module):
+class AvgPoolNd(Module):
     _axes: ClassVar[int]
     _function: ClassVar[Callable[..., Tensor]]
 
@@ -83,19 +83,19 @@ class AvgPool(Module):
         return type(self)._function(x, *window, self.count_include_pad, self.divisor_override)
 
 
-class AvgPool1d(AvgPool):
+class AvgPool1d(AvgPoolNd):
     """Each window's mean, over `[batch, channels, length]`."""
 
     _axes, _function = 1, avg_pool1d
 
 
-class AvgPool2d(AvgPool):
+class AvgPool2d(AvgPoolNd):
     """Each window's mean, over `[batch, channels, height, width]`."""
 
     _axes, _function = 2, avg_pool2d
 
 
-class AvgPool3d(AvgPool):
+class AvgPool3d(AvgPoolNd):
     """Each window's mean, over `[batch, channels, depth, height, width]`."""
 
     _axes, _function = 3, avg_pool3d

@@ -1,4 +1,4 @@
-"""Recurrent layers. Each direction of each layer is one product for all its inputs, then one recurrence."""
+"""Recurrent layers. Each direction of each layer is one matrix multiplication for all steps, then one recurrence."""
 
 import warnings
 from collections.abc import Sequence

@@ -17,8 +17,8 @@ from corundum.primitives.nn.normalization import Normalize, Standardize
 from corundum.tensor import Tensor, asarray, no_grad
 
 
-class StepNormLayers(RecurrentLayers):
-    """Layers of any cell whose products, with `batch_norm`, are normalised at each step before their bias is added."""
+class BatchNormRecurrentLayers(RecurrentLayers):
+    """Layers of any cell whose projections, with `batch_norm`, are normalised at each step, before the bias."""
 
     def __init__(
         self,
@@ -67,16 +67,16 @@ class StepNormLayers(RecurrentLayers):
         """With running statistics the norm is a fixed scale and shift, so the recurrent weight and bias can take it."""
         if not self.batch_norm:
             return super()._operands(direction, x)
-        products = linear(rows_of(x), getattr(self, f"weight_ih_{direction}"))
+        projections = linear(rows_of(x), getattr(self, f"weight_ih_{direction}"))
 
         def norm(side: str) -> list[Tensor]:
-            own = [self._wide(f"{name}_{side}", products) for name in ("running_mean", "running_var", "scale")]
-            return [*own, self._bias(side, products)]
+            own = [self._wide(f"{name}_{side}", projections) for name in ("running_mean", "running_var", "scale")]
+            return [*own, self._bias(side, projections)]
 
         standardize, (mean, variance, scale, bias) = Standardize(self.eps), norm(f"hh_{direction}")
         gain = standardize.scale(variance) * scale
-        weight = self._wide(f"weight_hh_{direction}", products) * gain[:, None]
-        return standardize(products, *norm(f"ih_{direction}")), weight, bias - mean * gain
+        weight = self._wide(f"weight_hh_{direction}", projections) * gain[:, None]
+        return standardize(projections, *norm(f"ih_{direction}")), weight, bias - mean * gain
 
     def _recur(self, direction: str, x: Tensor, state: Tensor, lengths: Tensor | None) -> Sequence[Tensor]:
         if not (self.batch_norm and self.training):
@@ -90,15 +90,15 @@ class StepNormLayers(RecurrentLayers):
                 f"{type(self).__name__}: batch_norm takes no lengths in training, "
                 "as each step needs the whole batch's statistics."
             )
-        products = linear(rows_of(x), getattr(self, f"weight_{of_input}"))
-        rows, bessel = products.shape[1], batch / (batch - 1)
+        projections = linear(rows_of(x), getattr(self, f"weight_{of_input}"))
+        rows, bessel = projections.shape[1], batch / (batch - 1)
         # Normalize divides by the biased variance. Its epsilon and its scale make up for that.
-        affine = self._wide(f"scale_{of_input}", products) / sqrt(bessel), self._bias(of_input, products)
+        affine = self._wide(f"scale_{of_input}", projections) / sqrt(bessel), self._bias(of_input, projections)
         normalize = Normalize((batch_axis,), self.eps / bessel)
-        projected, mean, variance = normalize.outputs(products.reshape((*x.shape[:2], rows)), *affine)
-        weight, scale = (self._wide(f"{name}_{of_state}", products) for name in ("weight", "scale"))
+        projected, mean, variance = normalize.outputs(projections.reshape((*x.shape[:2], rows)), *affine)
+        weight, scale = (self._wide(f"{name}_{of_state}", projections) for name in ("weight", "scale"))
         recurrence = self._recurrence(direction, self.eps)
-        outputs = recur(recurrence, projected, state, weight, self._bias(of_state, products), scale)
+        outputs = recur(recurrence, projected, state, weight, self._bias(of_state, projections), scale)
         with no_grad():
             self._roll(of_input, mean.reshape((steps, rows)), variance.reshape((steps, rows)) * bessel)
             self._roll(of_state, *outputs[-2:])

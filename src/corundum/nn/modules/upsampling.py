@@ -1,4 +1,4 @@
-"""Resizing images."""
+"""The layer that resizes images to a size or by a factor."""
 
 from corundum.nn.arguments import Sizes
 from corundum.nn.functional.upsampling import Factors, check_resizing, interpolate

@@ -1,4 +1,4 @@
-"""Making a network's input of a picture, by Darknet's rules."""
+"""Making a network's input of an image, by Darknet's rules."""
 
 from itertools import cycle
 from os import PathLike
@@ -7,13 +7,13 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from PIL import Image
 
-from corundum.data.images import Source, read_image
+from corundum.data.images import ImageSource, read_image
 from corundum.ir.dtypes import Array, float32, uint8
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Shape
 from corundum.tensor import Tensor
 
-Picture: TypeAlias = Source | Array | Tensor
+ImageLike: TypeAlias = ImageSource | Array | Tensor
 """What `read_image` takes; bytes `[height, width, channels]`; or floats from 0 to 1, `[channels, height, width]`."""
 
 FITS = ("letterbox", "stretch", "crop")
@@ -24,27 +24,27 @@ class Fitted(NamedTuple):
     values: Array
     """The network's input, `[channels, height, width]`."""
     original: Shape
-    """The picture's height and width."""
+    """The image's height and width."""
     resized: Shape
     """Those in the input's pixels."""
 
 
-def _planes(picture: Picture, channels: int) -> Array:
-    """`[channels, height, width]`, of bytes or floats. A grey picture may have one channel."""
-    if isinstance(picture, str | PathLike | bytes | Image.Image):
-        picture = read_image(picture, grey=channels == 1)
-    given = np.asarray(picture)
+def _planes(image: ImageLike, channels: int) -> Array:
+    """`[channels, height, width]`, of bytes or floats. A grey image may have one channel."""
+    if isinstance(image, str | PathLike | bytes | Image.Image):
+        image = read_image(image, grey=channels == 1)
+    given = np.asarray(image)
     if given.dtype != uint8 and given.dtype.kind != "f":
-        raise DTypeError(f"A picture holds uint8, or floats from 0 to 1, not {given.dtype}.")
+        raise DTypeError(f"An image holds uint8, or floats from 0 to 1, not {given.dtype}.")
     planes = given[None] if given.ndim == 2 else given
     if given.ndim == 3 and given.shape[2] in (1, channels) and (given.dtype == uint8 or len(given) != channels):
         planes = given.transpose(2, 0, 1)
     if planes.ndim != 3 or len(planes) not in (1, channels) or not planes.size:
-        raise ShapeError(f"This network takes a picture of {channels} channels, not one of shape {list(given.shape)}.")
+        raise ShapeError(f"This network takes an image of {channels} channels, not one of shape {list(given.shape)}.")
     return planes
 
 
-class Samples(NamedTuple):
+class Interpolation(NamedTuple):
     """Along one axis, for a linear interpolation in which the first and the last pixel stay in place."""
 
     neighbours: tuple[Array, Array]
@@ -54,13 +54,13 @@ class Samples(NamedTuple):
     """In the input."""
 
 
-def _samples(length: int, resized: int, room: int) -> Samples:
+def _samples(length: int, resized: int, room: int) -> Interpolation:
     """The resized axis lies in the middle of the input's, or is cut to it."""
     cut, margin = max(resized - room, 0) // 2, max(room - resized, 0) // 2
     source = np.linspace(0, length - 1, resized)[cut : cut + room]
     below = source.astype(int)
     neighbours = below, np.minimum(below + 1, length - 1)
-    return Samples(neighbours, (source - below).astype(float32), slice(margin, margin + resized))
+    return Interpolation(neighbours, (source - below).astype(float32), slice(margin, margin + resized))
 
 
 def _between(first: Array, second: Array, share: Array) -> Array:
@@ -70,8 +70,8 @@ def _between(first: Array, second: Array, share: Array) -> Array:
     return values
 
 
-def fit_picture(picture: Picture, shape: Shape, fit: str) -> Fitted:
-    planes, (channels, height, width) = _planes(picture, shape[0]), shape
+def fit_image(image: ImageLike, shape: Shape, fit: str) -> Fitted:
+    planes, (channels, height, width) = _planes(image, shape[0]), shape
     rows, columns = original = planes.shape[1:]
     if fit == "stretch":
         resized = height, width

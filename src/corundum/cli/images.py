@@ -1,4 +1,4 @@
-"""Finding the pictures and the labels that `corundum predict` is given, and places for the pictures that it draws."""
+"""Finding the images and the labels that `corundum predict` is given, and places for the images that it draws."""
 
 from collections.abc import Sequence
 from itertools import count
@@ -7,24 +7,24 @@ from typing import NamedTuple, NoReturn
 
 from corundum.cli.terminal import CommandError
 from corundum.data.decoding import open_text
-from corundum.data.sources.image_folder import pictures_in
+from corundum.data.sources.image_folder import images_in
 from corundum.ir.errors import FormatError
 
 
-class Source(NamedTuple):
+class ImageFile(NamedTuple):
     path: Path
     name: Path
     """Within the folder that was given."""
 
 
-def find_pictures(paths: Sequence[Path], drawings: Path | None) -> list[Source]:
-    """Each file as it is, and for each folder the pictures anywhere in it, except those in `drawings`."""
+def find_images(paths: Sequence[Path], drawings: Path | None) -> list[ImageFile]:
+    """Each file as it is, and for each folder the images anywhere in it, except those in `drawings`."""
     sources = []
     for path in paths:
-        found = sorted(map(Path, pictures_in(path, _fail, drawings))) if path.is_dir() else [path]
+        found = sorted(map(Path, images_in(path, _fail, drawings))) if path.is_dir() else [path]
         if not found:
-            raise CommandError(f"{path} holds no pictures.")
-        sources += [Source(file, file.relative_to(path) if path.is_dir() else Path(file.name)) for file in found]
+            raise CommandError(f"{path} holds no images.")
+        sources += [ImageFile(file, file.relative_to(path) if path.is_dir() else Path(file.name)) for file in found]
     return sources
 
 
@@ -32,7 +32,7 @@ def _fail(error: OSError) -> NoReturn:
     raise error
 
 
-def place_drawings(sources: Sequence[Source], folder: Path, force: bool) -> list[Path]:
+def place_drawings(sources: Sequence[ImageFile], folder: Path, force: bool) -> list[Path]:
     """A path for each source's drawing, which differs from all the others, also where case does not count."""
     originals, taken, places = {source.path.resolve() for source in sources}, set[str](), []
     for _, name in sources:
@@ -40,7 +40,7 @@ def place_drawings(sources: Sequence[Source], folder: Path, force: bool) -> list
         choices = (folder / name.parent / f"{name.stem}{f'-{n}' * (n > 1)}{suffix}" for n in count(1))
         place = next(choice for choice in choices if str(choice).casefold() not in taken)
         if place.resolve() in originals:
-            raise CommandError(f"--draw would replace the picture {place} itself. Choose another folder.")
+            raise CommandError(f"--draw would replace the image {place} itself. Choose another folder.")
         if place.exists() and not force:
             raise CommandError(f"{place} exists. Give --force to replace it.")
         taken.add(str(place).casefold())

@@ -9,21 +9,21 @@ from corundum import FormatError
 from corundum.data import DataLoader, Labelled, Pixels, memory, open_data, write_image, write_record
 from corundum.data.images import encode_image
 
-PICTURES = np.random.default_rng(0).integers(256, size=(12, 16, 24, 3), dtype=np.uint8)
-PLANES, LABELS, CLASSES = PICTURES.transpose(0, 3, 1, 2), np.arange(12) // 4, ("ant", "bee", "café")
+IMAGES = np.random.default_rng(0).integers(256, size=(12, 16, 24, 3), dtype=np.uint8)
+PLANES, LABELS, CLASSES = IMAGES.transpose(0, 3, 1, 2), np.arange(12) // 4, ("ant", "bee", "café")
 
 
-def write_folder(folder, pictures=PICTURES, labels=LABELS):
-    for number, (picture, label) in enumerate(zip(pictures, labels, strict=True)):
+def write_folder(folder, images=IMAGES, labels=LABELS):
+    for number, (image, label) in enumerate(zip(images, labels, strict=True)):
         (folder / CLASSES[label]).mkdir(parents=True, exist_ok=True)
-        write_image(folder / CLASSES[label] / f"{number:02}.{'PNG' if number % 2 else 'bmp'}", picture)
+        write_image(folder / CLASSES[label] / f"{number:02}.{'PNG' if number % 2 else 'bmp'}", image)
     return folder
 
 
 def write_records(path, labels=LABELS, broken=None):
     with path.open("wb") as file:
         for number, label in enumerate(labels):
-            payload = b"junk" if number == broken else encode_image(PICTURES[number], ".png")
+            payload = b"junk" if number == broken else encode_image(IMAGES[number], ".png")
             write_record(file, Labelled(label, payload).packed())
     return path
 
@@ -52,20 +52,20 @@ def test_a_folder_with_strays(tmp_path, keeping):
 @pytest.mark.parametrize("names", [("train", "val"), ("Training", "Testing"), ("set/train", "set/valid")])
 def test_folders_that_come_split(tmp_path, names):
     write_folder(tmp_path / names[0])
-    write_folder(tmp_path / names[1], PICTURES[:2], [1, 2])
+    write_folder(tmp_path / names[1], IMAGES[:2], [1, 2])
     splits = open_data(tmp_path)
     assert len(splits.training) == 12
     np.testing.assert_equal(everything(splits.validation), (PLANES[:2], np.array([1, 2])))
 
 
-def test_the_plots_of_a_run_among_the_pictures_are_no_class(tmp_path):
+def test_the_plots_of_a_run_among_the_images_are_no_class(tmp_path):
     (write_folder(tmp_path) / "run").mkdir()
-    write_image(tmp_path / "run" / "curves.png", PICTURES[0])
+    write_image(tmp_path / "run" / "curves.png", IMAGES[0])
     (tmp_path / "run" / "metrics.jsonl").touch()
     assert open_data(tmp_path).preprocessing.classes == CLASSES
 
 
-def test_a_phone_s_picture_is_named_as_skipped(tmp_path):
+def test_a_phone_s_image_is_named_as_skipped(tmp_path):
     (photo := write_folder(tmp_path) / "ant" / "IMG_1.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
     assert open_data(tmp_path).skipped == (str(photo),)
 
@@ -73,7 +73,7 @@ def test_a_phone_s_picture_is_named_as_skipped(tmp_path):
 def test_a_large_jpeg_decoded_small_is_much_the_same(tmp_path):
     turned = Image.Exif()
     turned[0x0112] = 6
-    Image.fromarray(PICTURES[0]).resize((1200, 800), Image.Resampling.BICUBIC).save(tmp_path / "a.jpg", exif=turned)
+    Image.fromarray(IMAGES[0]).resize((1200, 800), Image.Resampling.BICUBIC).save(tmp_path / "a.jpg", exif=turned)
     whole = Image.open(tmp_path / "a.jpg").transpose(Image.Transpose.ROTATE_270)
     expected = np.asarray(whole.resize((32, 48), Image.Resampling.BILINEAR), int).transpose(2, 0, 1)
     np.testing.assert_allclose(Pixels((3, 48, 32), [0] * 3, [1] * 3).encode(tmp_path / "a.jpg"), expected, atol=4)
@@ -84,7 +84,7 @@ def test_a_class_may_be_called_train(tmp_path):
     assert open_data(tmp_path).preprocessing.classes == ("bee", "café", "train")
 
 
-def test_an_unreadable_picture_is_named_once_and_resuming_still_works(tmp_path, keeping, caplog):
+def test_an_unreadable_image_is_named_once_and_resuming_still_works(tmp_path, keeping, caplog):
     broken = write_folder(tmp_path) / "bee" / "05.PNG"
     broken.write_bytes(broken.read_bytes()[:200])
 
@@ -111,7 +111,7 @@ def test_sizes_and_colours_are_learned(tmp_path):
 
 
 def test_imposed_pixels_scale_and_cut_the_middle_for_files_arrays_and_predictions(tmp_path, keeping):
-    pixels, grey = Pixels((3, 24, 24), (1, 2, 3), (4, 5, 6), zoom=4 / 3), PICTURES[..., 0]
+    pixels, grey = Pixels((3, 24, 24), (1, 2, 3), (4, 5, 6), zoom=4 / 3), IMAGES[..., 0]
     scaled = np.array([Image.fromarray(each).resize((48, 32), Image.Resampling.BILINEAR) for each in grey])
     expected = scaled[:, None, 4:28, 12:36].repeat(3, 1)
     np.savez(tmp_path / "arrays.npz", x=grey / 255, y=LABELS)
@@ -122,7 +122,7 @@ def test_imposed_pixels_scale_and_cut_the_middle_for_files_arrays_and_prediction
     np.testing.assert_array_equal(pixels.encode(tmp_path / "files" / "ant" / "01.PNG"), expected[1])
 
 
-def test_augmentation_shifts_and_flips_training_pictures_only(tmp_path):
+def test_augmentation_shifts_and_flips_training_images_only(tmp_path):
     splits = open_data(write_folder(tmp_path), validation=0.25, augment=["flip", "crop"])
     plain = open_data(tmp_path, validation=0.25)
     np.testing.assert_equal(everything(splits.validation), everything(plain.validation))
@@ -130,7 +130,7 @@ def test_augmentation_shifts_and_flips_training_pictures_only(tmp_path):
     windows = [padded[:, top : top + 16, left : left + 24] for top in range(5) for left in range(7)]
     possible = {window[..., ::step].tobytes() for window in windows for step in (1, -1)}
     loader = DataLoader(splits.training, sampler=[0], seed=0)
-    assert {np.asarray(picture).tobytes() for _ in range(800) for picture, _ in loader} == possible
+    assert {np.asarray(image).tobytes() for _ in range(800) for image, _ in loader} == possible
     assert len({np.asarray(splits.training[0][0]).tobytes() for _ in range(20)} & possible) > 1
 
 
@@ -151,14 +151,14 @@ def test_records_with_several_labels_are_for_regression(tmp_path):
     np.testing.assert_allclose(splits.preprocessing.target.restore(everything(splits.training)[1]), labels, atol=1e-4)
 
 
-def test_what_is_no_set_of_pictures(tmp_path):
+def test_what_is_no_set_of_images(tmp_path):
     with pytest.raises(FormatError, match="at least two classes"):
         open_data(write_folder(tmp_path / "one", labels=LABELS * 0))
-    with pytest.raises(FormatError, match="no subfolder of pictures for each class"):
+    with pytest.raises(FormatError, match="no subfolder of images for each class"):
         open_data(tmp_path / "one" / "ant")
     for path in write_folder(tmp_path / "broken").glob("*/*"):
         path.write_text("junk")
-    with pytest.raises(FormatError, match="none of the training pictures can be read"):
+    with pytest.raises(FormatError, match="none of the training images can be read"):
         open_data(tmp_path / "broken")
     with pytest.raises(FormatError, match="augment must be among"):
         open_data(tmp_path, augment="rotate")

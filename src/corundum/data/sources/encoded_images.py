@@ -1,4 +1,4 @@
-"""Labelled pictures that must be decoded, whether they are files or records."""
+"""Labelled images that must be decoded, whether they are files or records."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -28,13 +28,13 @@ T = TypeVar("T")
 
 _LONGEST_SIDE = 224
 _LOOKED_AT, _MEASURED = 64, 1024
-"""How many training pictures decide the size, and how many the means where not all are decoded."""
+"""How many training images decide the size, and how many the means where not all are decoded."""
 _THREADS_FROM = 64 * 64
-"""Pixels. For smaller pictures, threads spend more time in passing the GIL around than they save."""
+"""Pixels. For smaller images, threads spend more time in passing the GIL around than they save."""
 
 
-class Album(Protocol):
-    """Numbered pictures, still encoded."""
+class EncodedImages(Protocol):
+    """Numbered images, still encoded."""
 
     def content(self, number: int) -> Path | bytes: ...
 
@@ -42,26 +42,26 @@ class Album(Protocol):
 
 
 class Catalogue(NamedTuple):
-    album: Album
+    encoded: EncodedImages
     labels: Array
     classes: Sequence[str] | None
     """The names that `labels` index, if they have any."""
     training_count: int | None
-    """If the pictures come split, with those for training first."""
+    """If the images come split, with those for training first."""
 
 
 class _Decoder:
-    """Names each unreadable picture, once."""
+    """Names each unreadable image, once."""
 
-    def __init__(self, album: Album) -> None:
-        self._album = album
+    def __init__(self, encoded: EncodedImages) -> None:
+        self._encoded = encoded
         self.unreadable: set[str] = set()
 
     def __call__(self, number: int, decode: Callable[[Path | bytes], T]) -> T | None:
-        if (name := self._album.name(number)) in self.unreadable:
+        if (name := self._encoded.name(number)) in self.unreadable:
             return None
         try:
-            return decode(self._album.content(number))
+            return decode(self._encoded.content(number))
         except (FormatError, FileNotFoundError, PermissionError) as error:  # Others, such as a timeout, may not recur.
             self.unreadable.add(name)
             cause = error.strerror if isinstance(error, OSError) else error.__cause__ or "it is in no readable format"
@@ -74,7 +74,7 @@ class _Decoder:
 
 @dataclass(frozen=True)
 class _Streamed:
-    """Decodes each picture when it is wanted.
+    """Decodes each image when it is wanted.
 
     The next readable one among `rows` takes the place of one that is not, so that a batch depends neither on what has
     been read before nor on which process reads it.
@@ -95,12 +95,12 @@ class _Streamed:
             row = int(self.rows[(start + step) % len(self.rows)])
             if (frame := self.decoder.frame(row, self.frame)) is not None:
                 return row, frame
-        raise FormatError(f"None of {len(self.rows):,} pictures can be read.")
+        raise FormatError(f"None of {len(self.rows):,} images can be read.")
 
 
-def open_pictures(name: str, catalogue: Catalogue, options: Options) -> Splits:
-    album, labels, classes, training_count = catalogue
-    decoder = _Decoder(album)
+def open_images(name: str, catalogue: Catalogue, options: Options) -> Splits:
+    encoded, labels, classes, training_count = catalogue
+    decoder = _Decoder(encoded)
     frame = options.pixels.frame if options.pixels else _usual_shape(name, decoder, catalogue, options)
     cache = None
     if len(labels) * prod(frame) <= memory.BUDGET:
@@ -108,7 +108,7 @@ def open_pictures(name: str, catalogue: Catalogue, options: Options) -> Splits:
         labels = labels[kept]
         training_count = training_count and int((kept < training_count).sum())
         if training_count == 0 or not len(kept):
-            raise FormatError(f"{name}: none of the training pictures can be read.")
+            raise FormatError(f"{name}: none of the training images can be read.")
     targets = learn_targets(labels, "label", name, options, names=classes, training_count=training_count)
 
     def examples(rows: Array) -> Examples:
@@ -128,13 +128,13 @@ def _some(rows: Array, count: int) -> Array:
 
 
 def _usual_shape(name: str, decoder: _Decoder, catalogue: Catalogue, options: Options) -> tuple[int, int, int]:
-    """Grey if the pictures looked at all are. Of their size if they share one, or else square. Never huge."""
+    """Grey if the images looked at all are. Of their size if they share one, or else square. Never huge."""
     count, labels = catalogue.training_count, catalogue.labels
     classes = labels if catalogue.classes or options.task == "classification" else None
     rows = np.arange(count) if count else hold_out(len(labels), classes, options)[0]
     looks: Iterator[tuple[int, int, int] | None] = (decoder(row, _look) for row in _some(rows, len(rows)))
     if not (shapes := list(islice(filter(None, looks), _LOOKED_AT))):
-        raise FormatError(f"{name}: none of the training pictures can be read.")
+        raise FormatError(f"{name}: none of the training images can be read.")
     channels, sizes = max(shape[0] for shape in shapes), [shape[1:] for shape in shapes]
     height, width = sizes[0] if len(set(sizes)) == 1 else [int(np.median([min(size) for size in sizes]))] * 2
     scale = min(1, _LONGEST_SIDE / max(height, width))
@@ -147,7 +147,7 @@ def _look(content: Path | bytes) -> tuple[int, int, int]:
 
 
 def _decode_all(decoder: _Decoder, count: int, frame: tuple[int, int, int]) -> tuple[Array, Array]:
-    """The frames of the readable pictures, and their numbers."""
+    """The frames of the readable images, and their numbers."""
     frames, kept = np.empty((count, *frame), uint8), list[int]()
     threads = get_num_threads() if prod(frame[1:]) >= _THREADS_FROM else 1
 
@@ -155,8 +155,8 @@ def _decode_all(decoder: _Decoder, count: int, frame: tuple[int, int, int]) -> t
         return [(number, decoder.frame(number, frame)) for number in numbers.tolist()]
 
     for decoded in run_ahead(decode, memory.in_parts(np.arange(count), frame), threads, 2 * threads):
-        for number, picture in decoded:
-            if picture is not None:
-                frames[len(kept)] = picture
+        for number, image in decoded:
+            if image is not None:
+                frames[len(kept)] = image
                 kept.append(number)
     return frames[: len(kept)], np.array(kept, int)
