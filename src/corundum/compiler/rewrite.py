@@ -33,23 +33,31 @@ class GraphValue(Operators):
 
 
 def rewrite(graph: Graph, rule: Callable[[Graph, Node, list[Value]], Sequence[Value] | None]) -> Graph:
-    """A new graph with the same inputs, and without the nodes that nothing needs.
+    """A new graph with the same inputs, and without dead code.
 
-    `rule(new graph, old node, new inputs)` gives the values that stand for a node's outputs, or None to copy it.
+    `rule(new graph, old node, new operands)` adds what it needs to the graph, and gives the node's new outputs.
     """
     new, renamed = Graph(graph.inputs), dict[Value, Value]()
     for node in graph.nodes:
-        inputs = [renamed.get(value, value) for value in node.inputs]
-        outputs = rule(new, node, inputs) or new.add_node(node.primitive, inputs)
-        renamed.update(zip(node.outputs, outputs, strict=True))
+        outputs = rule(new, node, [renamed.get(value, value) for value in node.inputs]) or copy_node(
+            new, node, [renamed.get(value, value) for value in node.inputs]
+        )
+        if outputs is not node.outputs:
+            renamed.update(zip(node.outputs, outputs, strict=True))
     new.outputs = [replace(output, value=renamed.get(output.value, output.value)) for output in graph.outputs]
     return eliminate_dead_code(new)
 
 
+def copy_node(graph: Graph, node: Node, inputs: Sequence[Value]) -> tuple[Value, ...]:
+    """Add `node` to `graph`, on `inputs`. This is quicker than `add_node`, as it infers no specs."""
+    graph.nodes.append(node.with_inputs(inputs))
+    return graph.nodes[-1].outputs
+
+
 def eliminate_dead_code(graph: Graph) -> Graph:
-    needed, nodes = {output.value for output in graph.outputs}, []
+    live, nodes = {output.value for output in graph.outputs}, []
     for node in reversed(graph.nodes):
-        if node.primitive.kind in (Kind.CHECK, Kind.COLLECTIVE) or not needed.isdisjoint(node.outputs):
-            needed.update(node.inputs)
+        if not live.isdisjoint(node.outputs) or node.primitive.kind in (Kind.CHECK, Kind.COLLECTIVE):
+            live.update(node.inputs)
             nodes.append(node)
     return Graph(graph.inputs, nodes[::-1], graph.outputs)

@@ -1,11 +1,14 @@
 """A traced step: nodes in the order in which they were applied."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from corundum.ir.dtypes import Array
-from corundum.ir.primitive import Primitive
+from corundum.ir.primitive import Kind, Primitive
 from corundum.ir.spec import Spec, StridedSpec, Strides
+
+_VIEW = Kind.VIEW  # Looking up an enum's member is slow.
 
 
 @dataclass(eq=False, slots=True)
@@ -15,13 +18,39 @@ class Value:
     spec: Spec
     node: "Node | None" = None
     constant: Array | None = None
+    base: "Value | None" = None
+    """For a view, the value that owns its memory."""
+
+    @property
+    def root(self) -> "Value":
+        """The value that owns this one's memory: its `base`, or else itself."""
+        return self.base or self
+
+    @property
+    def primitive(self) -> Primitive | None:
+        """The primitive whose first output this is."""
+        return self.node.primitive if self.node and self.node.outputs[0] is self else None
+
+    @property
+    def operands(self) -> "tuple[Value, ...]":
+        return self.node.inputs if self.node else ()
 
 
-@dataclass(eq=False, slots=True)
 class Node:
-    primitive: Primitive
-    inputs: tuple[Value, ...]
-    outputs: tuple[Value, ...] = ()
+    """A primitive applied to values. It never changes, so graphs may share it."""
+
+    __slots__ = ("inputs", "outputs", "primitive")
+
+    def __init__(self, primitive: Primitive, inputs: tuple[Value, ...], specs: Iterable[Spec]) -> None:
+        self.primitive, self.inputs = primitive, inputs
+        base = inputs[0].root if primitive.kind is _VIEW else None
+        self.outputs = tuple([Value(spec, self, None, base) for spec in specs])
+
+    def with_inputs(self, inputs: Sequence[Value]) -> "Node":
+        """This node on other values of the same specs: a copy, or itself if they are its own."""
+        if (inputs := tuple(inputs)) == self.inputs:
+            return self
+        return Node(self.primitive, inputs, [value.spec for value in self.outputs])
 
     @property
     def flops(self) -> int:
@@ -54,10 +83,13 @@ class Graph:
         return self.inputs[-1].value
 
     def add_node(self, primitive: Primitive, inputs: Sequence[Value]) -> tuple[Value, ...]:
-        node = Node(primitive, tuple(inputs))
-        node.outputs = tuple(Value(spec, node) for spec in primitive.specs([value.spec for value in inputs]))
+        node = Node(primitive, tuple(inputs), primitive.specs([value.spec for value in inputs]))
         self.nodes.append(node)
         return node.outputs
+
+    def use_counts(self) -> Counter[Value]:
+        """How often each value is an operand or an output."""
+        return Counter([value for node in self.nodes for value in node.inputs] + [out.value for out in self.outputs])
 
 
 def constant(array: Array, device: str = "cpu") -> Value:

@@ -13,7 +13,7 @@ from corundum.jit.printing import Print, PrintingBlueprint
 from corundum.jit.trace import Trace
 from corundum.modes import step_lock, tracing
 from corundum.tensor.autograd.engine import propagate
-from corundum.tensor.autograd.tape import AliasNode, Edge, OnceDifferentiable, freed_error, nodes_behind
+from corundum.tensor.autograd.tape import AliasNode, Edge, OnceDifferentiable, edges_behind, freed_error, nodes_of
 from corundum.tensor.tensor import Tensor, new_tensor
 
 
@@ -43,6 +43,26 @@ class _Pass(NamedTuple):
         return [value for value in used if value not in made and value.constant is None]
 
 
+def _relations(results: dict[int, Any]) -> tuple[dict[int, int], dict[int, int]]:
+    """Two bit sets for each result, given its edge.
+
+    They are the other results that were computed from it, and those whose eager tapes a backward from it would free.
+    """
+    tape = sorted(nodes_of(edges_behind(results.values())), key=lambda node: node.time)
+    feeds = dict.fromkeys(tape, 0)
+    for result, (node, _) in results.items():
+        feeds[node] |= 1 << result
+    for node in reversed(tape):
+        for earlier in nodes_of(node.edges):
+            feeds[earlier] |= feeds[node]
+    frees = {node: 0 if isinstance(node, AliasNode) else feeds[node] for node in tape}
+    for node in tape:
+        for earlier in nodes_of(node.edges):
+            frees[node] |= frees[earlier]
+    dependents = {result: feeds[node] & ~(1 << result) for result, (node, _) in results.items()}
+    return dependents, {result: frees[node] for result, (node, _) in results.items()}
+
+
 class CompiledBackward:
     """The gradients of a trace's `leaves` in terms of those of its `results`, the cells that leave it with a tape."""
 
@@ -55,21 +75,12 @@ class CompiledBackward:
         """For results that have no backward pass, such as a loss whose tape the step itself has used up."""
         everything = self._attempt(tuple(range(len(results))))
         if isinstance(everything, Exception):
-            attempts = {result: self._attempt((result,)) for result in range(len(results))}
-            self.errors = {result: found for result, found in attempts.items() if isinstance(found, Exception)}
-            everything = self._walk(tuple(result for result in attempts if result not in self.errors))
+            self.errors = self._failures(tuple(range(len(results))), everything)
+            everything = self._walk(tuple(result for result in range(len(results)) if result not in self.errors))
         self._passes = {tuple(result for result in range(len(results)) if result not in self.errors): everything}
         self.leaves = list(everything.gradients)
         self.saved = everything.reads()
-        tapes = {result: nodes_behind(edge) for result, edge in enumerate(self._edges) if result not in self.errors}
-        self.dependents = {i: {j for j in tapes if j != i and self._edges[i][0] in tapes[j]} for i in tapes}
-        """For each result, the others that were computed from it."""
-        cut = {
-            result: {grad_node for grad_node in tape if not isinstance(grad_node, AliasNode)}
-            for result, tape in tapes.items()
-        }
-        self.overlaps = {i: {j for j in cut if not cut[i].isdisjoint(cut[j])} for i in cut}
-        """For each result, those whose eager tapes a backward from it would have cut."""
+        self.dependents, self.overlaps = _relations({i: e for i, e in enumerate(self._edges) if i not in self.errors})
 
     @property
     def name(self) -> str:
@@ -80,6 +91,15 @@ class CompiledBackward:
             return self._walk(present)
         except Exception as error:  # Eager code would raise it in backward, which may never be called.
             return error.with_traceback(None)
+
+    def _failures(self, present: tuple[int, ...], outcome: _Pass | Exception) -> dict[int, Exception]:
+        """The results whose own backward pass fails. Bisection spares a walk of the tape for each of the others."""
+        if not isinstance(outcome, Exception):
+            return {}
+        if len(present) == 1:
+            return {present[0]: outcome}
+        left, right = present[: len(present) // 2], present[len(present) // 2 :]
+        return self._failures(left, self._attempt(left)) | self._failures(right, self._attempt(right))
 
     def _walk(self, present: tuple[int, ...]) -> _Pass:
         trace, cotangents = self._trace, [Value(self._specs[result]) for result in present]
@@ -133,23 +153,24 @@ class CompiledNode(OnceDifferentiable):
         self, edges: Sequence[Edge], specs: Sequence[Spec], backward: CompiledBackward, saved: Sequence[Storage]
     ) -> None:
         super().__init__(edges, specs, len(backward.overlaps) + len(backward.errors), (backward, saved))
-        self._spent: set[int] = set()
+        self._spent = 0  # A bit for each result.
         self.name, self._dependents = backward.name, backward.dependents
 
     def gradient_of(self, output: int, grads: Sequence[Tensor | None]) -> Tensor | None:
-        if any(grads[other] is not None for other in self._dependents[output]):
+        if any(grad is not None and self._dependents[output] >> other & 1 for other, grad in enumerate(grads)):
             raise GradientError(f"{self.name} hides the gradient of one of its results in another. {self.remedy}")
         return grads[output]
 
     def first_gradients(self, grads: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
         backward, saved = self.saved
         self._used = [result for result, grad in enumerate(grads) if grad is not None]
-        if not self._spent.isdisjoint(self._used):
+        if any(self._spent >> result & 1 for result in self._used):
             raise freed_error()
         return backward.run(saved, grads)  # type: ignore[no-any-return]
 
     def release(self) -> None:
         overlaps = self.saved[0].overlaps
-        self._spent.update(*(overlaps[result] for result in self._used))
-        if len(self._spent) == len(overlaps):
+        for result in self._used:
+            self._spent |= overlaps[result]
+        if self._spent.bit_count() == len(overlaps):
             super().release()

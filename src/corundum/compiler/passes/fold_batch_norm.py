@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from corundum.compiler.passes.layout import root
 from corundum.compiler.rewrite import GraphValue, rewrite
 from corundum.ir.dtypes import compute_dtype
 from corundum.ir.graph import Graph, Node, Value
@@ -17,7 +16,7 @@ def fold_batch_norm(graph: Graph) -> Graph:
     uses = Counter([value for node in graph.nodes for value in node.inputs] + [out.value for out in graph.outputs])
 
     def is_frozen(value: Value) -> bool:
-        return root(value) in frozen or root(value).constant is not None
+        return value.root in frozen or value.root.constant is not None
 
     def made_by(value: Value, kind: type) -> bool:
         return value.node is not None and isinstance(value.node.primitive, kind) and uses[value] == 1

@@ -1,15 +1,15 @@
-"""Gather nodes into groups that each make one pass over memory.
+"""Operator fusion: gather nodes into groups that each make one pass over memory.
 
 The walk goes from the last node to the first, and each node joins the groups of its users. So a value is computed as
-late as it can be, and one that only the backward pass needs is not made early and kept.
+late as it can be, and one that only the backward pass needs is not computed early and stored.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from itertools import combinations, pairwise
+from itertools import pairwise
 from math import prod
 
-from corundum.compiler.passes.layout import Layout, root
+from corundum.compiler.passes.dag import Dag
+from corundum.compiler.passes.layout import Layout
 from corundum.compiler.plan import FusionGroup, Phase
 from corundum.ir.graph import Graph, Node, Value
 from corundum.ir.primitive import Kind
@@ -21,23 +21,21 @@ MANY_ROWS = 64
 RECOMPUTED_ELEMENTS, RECOMPUTED_NODES = 1 << 16, 6
 GROUP_NODES = 128
 """The most in one kernel. LLVM's time grows faster than a loop's length, and a longer one saves next to no traffic."""
+SIBLINGS = 16
+"""How many of the next reductions of the same value a reduction tries to fuse with."""
 
-_LOOPS = (Kind.ELEMENTWISE, Kind.REDUCTION)
-_Inline = Callable[[Node, Value, Node], bool]
-
-
-def _through_registers(maker: Node, value: Value, user: Node) -> bool:
-    """Whether `user` can take `value` in the very iteration that makes it."""
-    domain = user.inputs[0] if user.primitive.kind is Kind.REDUCTION else user.outputs[0]
-    return (
-        _within_row(maker, value, user)
-        and maker.primitive.kind is not Kind.REDUCTION
-        and domain.spec.shape == value.spec.shape
-    )
+# The nearest way in which a value can get from its producer to a user: in the iteration that computes it, once the
+# row that it belongs to is done, or once the producer's whole kernel is.
+_REGISTER, _ROW, _MEMORY = range(3)
+_ELEMENTWISE, _REDUCTION = Kind.ELEMENTWISE, Kind.REDUCTION  # Looking up an enum's member is slow.
 
 
-def _within_row(maker: Node, value: Value, user: Node) -> bool:
-    return value.node is maker and user.primitive.kind in _LOOPS
+def _distance(value: Value, user: Node) -> int:
+    kind = user.primitive.kind
+    if value.base or not value.node or kind not in (_ELEMENTWISE, _REDUCTION):
+        return _MEMORY
+    domain = user.inputs[0] if kind is _REDUCTION else user.outputs[0]
+    return _ROW if value.node.primitive.kind is _REDUCTION or domain.spec.shape != value.spec.shape else _REGISTER
 
 
 class _Fuser:
@@ -45,18 +43,20 @@ class _Fuser:
         self.layout = layout
         self.nodes = [node for node in graph.nodes if node.primitive.kind is not Kind.VIEW]
         self.group: dict[Node, FusionGroup] = {}
+        self.dag = Dag[FusionGroup]()
         self.readers: dict[Value, list[Node]] = defaultdict(list)
-        self.users: dict[Node | None, list[tuple[Value, Node]]] = defaultdict(list)  # Through views too.
+        self.users: dict[Node | None, list[tuple[Node, int]]] = defaultdict(list)
+        """Each with its distance. Those that read through views count too."""
         for node in self.nodes:
             for value in node.inputs:
                 self.readers[value].append(node)
-                self.users[root(value).node].append((value, node))
+                self.users[value.root.node].append((node, _distance(value, node)))
         for earlier, later in pairwise(node for node in self.nodes if node.primitive.kind is Kind.COLLECTIVE):
-            self.users[earlier].append((earlier.outputs[0], later))  # They keep their order, whatever is fused.
-        self.outputs = {root(output.value) for output in graph.outputs}
-        self.results = {root(output.value) for output in graph.outputs if output.replaces is None}
+            self.users[earlier].append((later, _MEMORY))  # They keep their order, whatever is fused.
+        self.outputs = {output.value.root for output in graph.outputs}
+        self.results = {output.value.root for output in graph.outputs if output.replaces is None}
 
-    def start(self, node: Node) -> FusionGroup:
+    def new_group(self, node: Node) -> FusionGroup:
         primitive, shape = node.primitive, node.outputs[0].spec.shape
         if isinstance(primitive, Reduction):
             shape = node.inputs[0].spec.shape
@@ -66,40 +66,15 @@ class _Fuser:
         if primitive.kind is not Kind.ELEMENTWISE:
             group.main_op, group.layouts = node, self.layout.kernels.get(node)
         elif node.outputs[0] not in self.results and all(
-            self.group[user].phase is Phase.COMMIT for _, user in self.users[node]
+            self.group[user].phase is Phase.COMMIT for user, _ in self.users[node]
         ):
             group.phase = Phase.COMMIT  # It leads to nothing but new state.
         return group
 
-    def leaving(self, group: FusionGroup) -> Iterator[tuple[Node, Value, Node]]:
-        for maker in group.nodes:
-            for value, user in self.users[maker]:
-                if self.group[user] is not group:
-                    yield maker, value, user
-
-    def waits(self, later: FusionGroup, earlier: FusionGroup, inline: _Inline) -> bool:
-        """Whether `later` needs `earlier` to have finished, directly or through other groups."""
-        pending = set()
-        for maker, value, user in self.leaving(earlier):
-            if self.group[user] is not later:
-                pending.add(self.group[user])
-            elif not inline(maker, value, user):
-                return True
-        seen = set(pending)
-        while pending:
-            following = {self.group[user] for _, _, user in self.leaving(pending.pop())} - seen
-            if later in following:
-                return True
-            pending |= following
-            seen |= following
-        return False
-
-    def merge(self, into: FusionGroup, other: FusionGroup, inline: _Inline) -> bool:
+    def merge(self, into: FusionGroup, other: FusionGroup, max_distance: int) -> bool:
         if into is other or into.phase is not other.phase or len(into.nodes) + len(other.nodes) > GROUP_NODES:
             return False
-        # A node that the walk has only just reached comes before every other group, so it waits for none.
-        newest = len(into.nodes) == 1 and into.axes is None
-        if self.waits(other, into, inline) or (not newest and self.waits(into, other, inline)):
+        if not self.dag.merge(into, other, max_distance):
             return False
         self.group.update(dict.fromkeys(other.nodes, into))
         into.nodes += other.nodes
@@ -109,63 +84,68 @@ class _Fuser:
         return True
 
     def join_users(self, node: Node) -> None:
-        group = self.group[node] = self.start(node)
-        for value, user in self.users[node]:
-            if _through_registers(node, value, user) and _fits(group, self.group[user]):
-                self.merge(group, self.group[user], _through_registers)
+        group = self.group[node] = self.new_group(node)
+        self.dag.prepend(group)
+        for user, distance in self.users[node]:
+            self.dag.connect(group, self.group[user], distance)
+        for user, distance in self.users[node]:
+            if distance == _REGISTER and _compatible(group, self.group[user]):
+                self.merge(group, self.group[user], _REGISTER)
 
-    def join_siblings(self, readers: list[Node]) -> None:
+    def join_siblings(self, value: Value) -> None:
         """Let reductions that read the same large value read it once."""
-        for first, second in combinations([node for node in readers if self.group[node].axes], 2):
-            if _fits(self.group[first], self.group[second]):
-                self.merge(self.group[first], self.group[second], _through_registers)
+        group = self.group
+        siblings = [node for node in self.readers[value] if group[node].axes and group[node].shape == value.spec.shape]
+        for after, first in enumerate(siblings, 1):
+            for second in siblings[after : after + SIBLINGS]:
+                if _compatible(group[first], group[second]):
+                    self.merge(group[first], group[second], _REGISTER)
 
     def join_row(self, group: FusionGroup) -> None:
-        """Let a group that reduces short rows go on with what follows, while each row is still in the cache."""
+        """Let a group that reduces short rows absorb its users, which then find each row in the cache."""
         group.rowwise = True
         reduced = tuple(1 if axis in (group.axes or ()) else length for axis, length in enumerate(group.shape))
 
         def follows(other: FusionGroup) -> bool:
-            return not other.main_op and (other.axes is None if other.shape == reduced else _fits(group, other))
+            return not other.main_op and (other.axes is None if other.shape == reduced else _compatible(group, other))
 
         while any(
-            follows(other) and self.merge(group, other, _within_row)
-            for other in dict.fromkeys(self.group[user] for _, _, user in self.leaving(group))
+            follows(other) and self.merge(group, other, _ROW)
+            for other in dict.fromkeys(self.group[user] for node in group.nodes for user, _ in self.users[node])
         ):
             pass
 
     def recompute(self, group: FusionGroup) -> None:
-        """Compute again, instead of reading, what follows in a few steps from values that the group reads anyway.
+        """Rematerialise, instead of reading, what a few nodes compute from values that the group reads anyway.
 
-        So the gradient of a rectifier after a batch norm reads one large array, where it would read two.
+        So the gradient of a ReLU after a batch norm reads one large array, where it would read two.
         """
-        size = prod(group.shape)
-        large = [value for value in group.inputs if value.spec.shape == group.shape and value.node]
-        if group.main_op:
-            large = [value for value in large if value not in group.main_op.inputs]
-        for value in large if size >= RECOMPUTED_ELEMENTS else ():
+        if (size := prod(group.shape)) < RECOMPUTED_ELEMENTS:
+            return
+        operands = set(group.main_op.inputs if group.main_op else ())
+        for value in [x for x in group.inputs if x.spec.shape == group.shape and x.node and x not in operands]:
             read, nodes, pending = set(group.inputs) - {value}, list[Node](), [value]
             while pending and len(nodes) < RECOMPUTED_NODES:
-                maker = pending[-1].node
-                if not maker or maker.primitive.kind is not Kind.ELEMENTWISE or maker in nodes + group.nodes:
+                producer = pending[-1].node
+                if not producer or producer.primitive.kind is not Kind.ELEMENTWISE or producer in nodes + group.nodes:
                     break
-                if self.group[maker].rowwise or pending.pop().spec.shape != group.shape:
+                if self.group[producer].rowwise or pending.pop().spec.shape != group.shape:
                     nodes.clear()
                     break
-                nodes.append(maker)
-                pending += [x for x in maker.inputs if x not in read and x.spec.size * 16 > size]
+                nodes.append(producer)
+                pending += [x for x in producer.inputs if x not in read and x.spec.size * 16 > size]
             if nodes and not pending:
                 group.nodes = nodes[::-1] + group.nodes
 
-    def settle(self, node: Node, group: FusionGroup) -> None:
-        """Lay a value that does not mind its layout, and that only loops read, as the loop that makes it runs."""
+    def adopt_layout(self, node: Node, group: FusionGroup) -> None:
+        """Give a value with no layout preference, which only loops read, the strides of the loop that produces it."""
         value = node.outputs[0]
-        free = value in self.layout.indifferent and value not in self.outputs and value.spec.shape == group.shape
-        if free and group.strides and all(_within_row(node, used, user) for used, user in self.users[node]):
+        free = value in self.layout.flexible and value not in self.outputs and value.spec.shape == group.shape
+        if free and group.strides and all(distance < _MEMORY for _, distance in self.users[node]):
             self.layout.strides[value] = group.strides
 
 
-def _fits(group: FusionGroup, other: FusionGroup) -> bool:
+def _compatible(group: FusionGroup, other: FusionGroup) -> bool:
     """Whether one loop can serve both groups."""
     axes = other.axes if group.axes is None else group.axes
     if other.main_op or group.shape != other.shape or other.axes not in (None, axes):
@@ -193,8 +173,8 @@ def fuse(graph: Graph, layout: Layout) -> list[FusionGroup]:
     fuser = _Fuser(graph, layout)
     for node in reversed(fuser.nodes):
         fuser.join_users(node)
-    for value, readers in fuser.readers.items():
-        fuser.join_siblings([node for node in readers if fuser.group[node].shape == value.spec.shape])
+    for value in fuser.readers:
+        fuser.join_siblings(value)
     for node in fuser.nodes:
         if not fuser.group[node].rowwise and _reduces_rows(fuser.group[node]):
             fuser.join_row(fuser.group[node])
@@ -206,11 +186,10 @@ def fuse(graph: Graph, layout: Layout) -> list[FusionGroup]:
         fuser.group[node].nodes.append(node)
     for group in groups:
         fuser.recompute(group)
-    needed = {root(output.value) for output in graph.outputs}
-    needed.update(root(value) for group in groups for value in group.inputs)
+    needed = fuser.outputs | {value.root for group in groups for value in group.inputs}
     for node in fuser.nodes:
         group = fuser.group[node]
-        carries = group.main_op is None or (group.layouts is not None and group.layouts.channel is not None)
-        group.stored += [value for value in node.outputs if value in needed or not carries]
-        fuser.settle(node, group)
+        has_epilogue = group.main_op is None or (group.layouts is not None and group.layouts.channel is not None)
+        group.stored += [value for value in node.outputs if value in needed or not has_epilogue]
+        fuser.adopt_layout(node, group)
     return [group for group in groups if group.stored]

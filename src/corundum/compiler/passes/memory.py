@@ -1,6 +1,6 @@
-"""Give each buffer its offset. In the arena, buffers whose lives do not overlap share space."""
+"""Give each buffer its offset. In the arena, buffers whose lifetimes do not overlap share space."""
 
-from bisect import insort
+from bisect import bisect_left, insort
 from collections import Counter
 
 from corundum.compiler.plan import Buffer, BufferView, Instruction, Phase, Role
@@ -12,18 +12,49 @@ ALIGNMENT = 64
 
 
 class _OffsetAllocator:
+    """Best fit, over a free list whose adjacent blocks are coalesced."""
+
     def __init__(self) -> None:
         self.size = 0
-        self.taken: list[tuple[int, int]] = []  # Start and end, sorted.
+        self._top = 0  # The end of the highest block in use. The free list holds the gaps below it.
+        self._gaps: list[tuple[int, int]] = []  # Size and start, sorted.
+        self._end_of: dict[int, int] = {}
+        self._start_of: dict[int, int] = {}
 
-    def take(self, room: int) -> int:
+    def allocate(self, nbytes: int) -> int:
         """The start of the smallest gap that is large enough, or else of the space above everything."""
-        ends, starts = [0] + [end for _, end in self.taken], [start for start, _ in self.taken]
-        gaps = [(start - end, end) for end, start in zip(ends, starts, strict=False) if start - end >= room]
-        start = min(gaps)[1] if gaps else ends[-1]
-        insort(self.taken, (start, start + room))
-        self.size = max(self.size, start + room)
-        return start
+        if not nbytes:
+            return 0
+        if (index := bisect_left(self._gaps, (nbytes, 0))) < len(self._gaps):
+            start = self._gaps[index][1]
+            self._add_gap(start + nbytes, self._remove_gap(start))
+            return start
+        self._top += nbytes
+        self.size = max(self.size, self._top)
+        return self._top - nbytes
+
+    def free(self, start: int, nbytes: int) -> None:
+        if not nbytes:
+            return
+        end = start + nbytes
+        if start in self._start_of:
+            start = self._start_of[start]
+            self._remove_gap(start)
+        if end == self._top:
+            self._top = start
+        else:
+            self._add_gap(start, self._remove_gap(end) if end in self._end_of else end)
+
+    def _add_gap(self, start: int, end: int) -> None:
+        if start < end:
+            self._end_of[start], self._start_of[end] = end, start
+            insort(self._gaps, (end - start, start))
+
+    def _remove_gap(self, start: int) -> int:
+        """Returns its end."""
+        end = self._end_of.pop(start)
+        del self._start_of[end], self._gaps[bisect_left(self._gaps, (end - start, start))]
+        return end
 
 
 def _last_uses(steps: list[Instruction]) -> dict[Buffer, int]:
@@ -45,17 +76,17 @@ def plan_memory(steps: list[Instruction], alignment: int = ALIGNMENT) -> dict[Ro
             if new.role is not Role.ARENA or new in live:
                 continue
             # Writing over what has just been read spares the cache from fetching the destination.
-            heirs = (old for old in dying if old in live and old.nbytes == new.nbytes == view.spec.nbytes)
-            if old := next((old for old in heirs if step.may_overwrite(old, view)), None):
+            candidates = (old for old in dying if old in live and old.nbytes == new.nbytes == view.spec.nbytes)
+            if old := next((old for old in candidates if step.may_overwrite(old, view)), None):
                 new.position = old.position
                 live.remove(old)
             else:
-                new.position = arena.take(room(new))
+                new.position = arena.allocate(room(new))
             live.add(new)
         for buffer in {view.buffer for view in (*step.reads, *step.writes)} & live:
             if last[buffer] == number:
                 live.remove(buffer)
-                arena.taken.remove((buffer.position, buffer.position + room(buffer)))
+                arena.free(buffer.position, room(buffer))
 
     nbytes = {Role.ARENA: arena.size, Role.PREPACKED: 0, Role.CONSTANT: 0}
     for buffer in last:

@@ -1,11 +1,11 @@
-"""Put the groups in order, give each value its place, and have the back end turn the groups into steps."""
+"""Order the fusion groups, give each value a buffer, and have the back end lower the groups to instructions."""
 
 import heapq
 from collections import defaultdict
 from itertools import pairwise
 
 from corundum.compiler.backend import Backend
-from corundum.compiler.passes.layout import Layout, root
+from corundum.compiler.passes.layout import Layout
 from corundum.compiler.plan import Buffer, BufferView, FusionGroup, Instruction, Phase, Role
 from corundum.ir.graph import Graph, Value
 from corundum.ir.primitive import Kind
@@ -15,38 +15,38 @@ from corundum.primitives.shape.views import View
 def schedule(groups: list[FusionGroup]) -> list[FusionGroup]:
     """Phase by phase, and within a phase as near to the order of the user's code as the data allows.
 
-    A check comes as soon as it can, as a GPU's caller waits for the checks and for nothing after them. So does an
-    exchange, to travel meanwhile; but those keep their order, which must be the same on every rank.
+    A check comes as soon as it can, as a GPU's caller waits for the checks and for nothing after them. So does a
+    collective, to overlap with compute; but those keep their order, which must be the same on every rank.
     """
 
-    def rank(number: int) -> tuple[Phase, bool, int, int]:
-        return groups[number].phase, not _is(groups[number], Kind.CHECK), served.get(number, len(groups)), number
+    def priority(number: int) -> tuple[Phase, bool, int, int]:
+        return groups[number].phase, not _is(groups[number], Kind.CHECK), feeds.get(number, len(groups)), number
 
-    maker = {value: number for number, group in enumerate(groups) for value in group.stored}
-    followers, waiting = defaultdict(list), []
+    producer = {value: number for number, group in enumerate(groups) for value in group.stored}
+    successors, in_degree = defaultdict(list), []
     for number, group in enumerate(groups):
-        needs = {maker.get(root(value), number) for value in group.inputs} - {number}
-        waiting.append(len(needs))
+        needs = {producer.get(value.root, number) for value in group.inputs} - {number}
+        in_degree.append(len(needs))
         for need in needs:
-            followers[need].append(number)
-    exchanges = [number for number, group in enumerate(groups) if _is(group, Kind.COLLECTIVE)]
-    served = _served(exchanges, followers)
-    for number in exchanges:
-        for follower in followers[number]:
-            groups[follower].phase = max(groups[follower].phase, Phase.COLLECTIVE)
-    for earlier, later in pairwise(exchanges):
-        followers[earlier].append(later)
-        waiting[later] += 1
-    ready = sorted(rank(number) for number in range(len(groups)) if not waiting[number])
+            successors[need].append(number)
+    collectives = [number for number, group in enumerate(groups) if _is(group, Kind.COLLECTIVE)]
+    feeds = _collectives_fed(collectives, successors)
+    for number in collectives:
+        for successor in successors[number]:
+            groups[successor].phase = max(groups[successor].phase, Phase.COLLECTIVE)
+    for earlier, later in pairwise(collectives):
+        successors[earlier].append(later)
+        in_degree[later] += 1
+    ready = sorted(priority(number) for number in range(len(groups)) if not in_degree[number])
     ordered = []
     while ready:
         phase, *_, number = heapq.heappop(ready)
         ordered.append(groups[number])
-        for follower in followers[number]:
-            groups[follower].phase = max(groups[follower].phase, phase)
-            waiting[follower] -= 1
-            if not waiting[follower]:
-                heapq.heappush(ready, rank(follower))
+        for successor in successors[number]:
+            groups[successor].phase = max(groups[successor].phase, phase)
+            in_degree[successor] -= 1
+            if not in_degree[successor]:
+                heapq.heappush(ready, priority(successor))
     assert len(ordered) == len(groups), "fusion made a cycle"
     return ordered
 
@@ -55,14 +55,14 @@ def _is(group: FusionGroup, kind: Kind) -> bool:
     return group.main_op is not None and group.main_op.primitive.kind is kind
 
 
-def _served(exchanges: list[int], followers: dict[int, list[int]]) -> dict[int, int]:
-    """For each group that is an exchange, or leads to one and to nothing else, that exchange."""
-    served = {number: number for number in exchanges}
-    for number in sorted(followers.keys() - served.keys(), reverse=True):
-        first, *others = {served.get(follower) for follower in followers[number]}
+def _collectives_fed(collectives: list[int], successors: dict[int, list[int]]) -> dict[int, int]:
+    """For each group that is a collective, or feeds one and nothing else, that collective."""
+    feeds = {number: number for number in collectives}
+    for number in sorted(successors.keys() - feeds.keys(), reverse=True):
+        first, *others = {feeds.get(successor) for successor in successors[number]}
         if first is not None and not others:
-            served[number] = first
-    return served
+            feeds[number] = first
+    return feeds
 
 
 def assign_buffers(graph: Graph, layout: Layout) -> dict[Value, BufferView]:
@@ -72,9 +72,9 @@ def assign_buffers(graph: Graph, layout: Layout) -> dict[Value, BufferView]:
         buffer = Buffer(entry.value.spec.nbytes, Role.INPUT, number, frozen=entry.frozen)
         views[entry.value] = BufferView(buffer, *layout.strided(entry.value))
     for value in [value for node in graph.nodes for value in node.inputs] + [out.value for out in graph.outputs]:
-        if value.constant is not None:
+        if value.constant is not None and value not in views:
             buffer = Buffer(value.spec.nbytes, Role.CONSTANT, constant=value.constant, frozen=True)
-            views.setdefault(value, BufferView(buffer, *layout.strided(value)))
+            views[value] = BufferView(buffer, *layout.strided(value))
     for node in graph.nodes:
         frozen = all(views[value].buffer.frozen for value in node.inputs)
         for value in node.outputs:
@@ -91,9 +91,11 @@ def lower(group: FusionGroup, backend: Backend) -> list[Instruction]:
     main_op = group.main_op
     if main_op and group.layouts is None:
         reads, writes = (tuple(group.views[value] for value in values) for values in (main_op.inputs, main_op.outputs))
-        steps = [Instruction(main_op.primitive.name, reads, writes, primitive=main_op.primitive, flops=main_op.flops)]
+        instructions = [
+            Instruction(main_op.primitive.name, reads, writes, primitive=main_op.primitive, flops=main_op.flops)
+        ]
     else:
-        steps = backend.lower(group)
-    for step in steps:
-        step.phase = group.phase
-    return steps
+        instructions = backend.lower(group)
+    for instruction in instructions:
+        instruction.phase = group.phase
+    return instructions

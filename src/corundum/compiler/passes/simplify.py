@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from corundum.compiler.rewrite import eliminate_dead_code, rewrite
+from corundum.compiler.rewrite import copy_node, eliminate_dead_code, rewrite
 from corundum.ir.graph import Graph, Node, Value, constant
 from corundum.ir.primitive import Kind
 from corundum.primitives.reductions import Reduction
@@ -26,7 +26,7 @@ def eliminate_common_subexpressions(graph: Graph) -> Graph:
             return None
         key = (node.primitive, *map(identity, inputs))
         if key not in seen:
-            seen[key] = new.add_node(node.primitive, inputs)
+            seen[key] = copy_node(new, node, inputs)
         return seen[key]
 
     return rewrite(eliminate_dead_code(graph), rule)

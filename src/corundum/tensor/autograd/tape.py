@@ -140,9 +140,5 @@ def edges_behind(starts: Iterable[Edge]) -> set[Edge]:
     return found
 
 
-def nodes_of(edges: Iterable[Edge]) -> set[GradNode]:
+def nodes_of(edges: Iterable["Edge | None"]) -> set[GradNode]:
     return {edge[0] for edge in edges if isinstance(edge, tuple)}
-
-
-def nodes_behind(edge: Edge) -> set[GradNode]:
-    return nodes_of(edges_behind([edge]))
