@@ -8,7 +8,7 @@ from corundum.ir.errors import ShapeError
 from corundum.nn.modules.recurrent import rows_of
 from corundum.nn.modules.recurrent_batch_norm import BatchNormRecurrentLayers
 from corundum.ops import concat, stack, unstack, zeros
-from corundum.primitives.nn.cells import LongShortTerm
+from corundum.primitives.nn.cells import Lstm
 from corundum.tensor import Tensor
 
 
@@ -60,7 +60,7 @@ class GRULayer(Gated):
 class LSTMLayer(Gated):
     def __init__(self, inputs: int, outputs: int, batch_norm: bool, fork: str) -> None:
         cells = BatchNormRecurrentLayers(
-            LongShortTerm(), inputs, outputs, stateful=True, batch_norm=batch_norm, momentum=MOMENTUM
+            Lstm(), inputs, outputs, stateful=True, batch_norm=batch_norm, momentum=MOMENTUM
         )
         for side in ("ih", "hh"):
             initialize(getattr(cells, f"weight_{side}_l0"), getattr(cells, f"bias_{side}_l0"))

@@ -51,7 +51,7 @@ def is_floating(dtype: DType) -> bool:
 
 @cache
 def compute_dtype(dtype: DType) -> DType:
-    """The dtype that arithmetic on `dtype` is done in: narrow floats are only a way to store."""
+    """The dtype that arithmetic on `dtype` is done in: half precision is only a storage format."""
     return float32 if dtype in HALF_PRECISION else dtype
 
 

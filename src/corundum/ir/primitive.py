@@ -14,7 +14,7 @@ from corundum.ir.errors import DeviceError, DTypeError, GradientError, ShapeErro
 from corundum.ir.operand import Operand
 from corundum.ir.spec import Shape, Spec
 
-_NARROW = frozenset(HALF_PRECISION)  # Hashing a dtype is quicker than comparing it.
+_HALF_PRECISION = frozenset(HALF_PRECISION)  # Hashing a dtype is quicker than comparing it.
 _dtype_of = attrgetter("dtype")
 
 T = TypeVar("T", bound=Operand)
@@ -48,7 +48,7 @@ class Precision(Enum):
 
     GIVEN = auto()  # Nothing.
     HALF = auto()  # The 16-bit float.
-    MIXED = auto()  # The same, except for float32 after the first operand: weights need no narrow copy.
+    MIXED = auto()  # The same, except for float32 after the first operand: weights need no half-precision copy.
     WIDE = auto()  # float32, for its range.
 
 
@@ -148,9 +148,9 @@ class Primitive:
 
     @np.errstate(all="ignore")
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Spec]) -> list[Array]:
-        """The reference's outputs as arrays of the right dtypes, with narrow floats summed in float32."""
-        if not _NARROW.isdisjoint(map(_dtype_of, inputs)) and self.kind is not Kind.VIEW:
-            inputs = [array.astype(float32) if array.dtype in _NARROW else array for array in inputs]
+        """The reference's outputs as arrays of the right dtypes, with half-precision floats summed in float32."""
+        if not _HALF_PRECISION.isdisjoint(map(_dtype_of, inputs)) and self.kind is not Kind.VIEW:
+            inputs = [array.astype(float32) if array.dtype in _HALF_PRECISION else array for array in inputs]
         result = self.reference(*inputs)
         if not isinstance(result, tuple):
             return [np.asarray(result, outputs[0].dtype)]
@@ -179,7 +179,7 @@ class Primitive:
             raise ShapeError(f"{self.name} of {' and '.join(map(str, operands))}: {problem}.")
 
     def require_factors(self, x: Spec, weight: Spec) -> None:
-        """As `require_dtype`, but a narrow `x` may have a float32 weight. The product has the dtype of `x`."""
+        """As `require_dtype`, but a half-precision `x` may have a float32 weight. The result has the dtype of `x`."""
         self.require_dtype(*((x,) if x.dtype in HALF_PRECISION and weight.dtype == float32 else (x, weight)))
 
     def require_dtype(self, *operands: Spec) -> None:

@@ -1,4 +1,4 @@
-"""What is known of an array before it has values: its spec, and where its elements lie."""
+"""What is known of an array before it has values: its shape, dtype, device and strides."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -53,12 +53,12 @@ def row_major(ndim: int) -> Order:
 
 
 def channels_last(ndim: int) -> Order:
-    """How convolutions like their activations, `[batch, channels, *image]`."""
+    """The layout that convolutions prefer for activations, `[batch, channels, *image]`: NHWC."""
     return (0, *range(2, ndim), 1)
 
 
 def filters_last(ndim: int) -> Order:
-    """How convolutions like their weights, `[filters, channels, *window]`."""
+    """The layout that convolutions prefer for weights, `[filters, channels, *window]`: HWIO."""
     return (*range(2, ndim), 1, 0)
 
 

@@ -1,4 +1,4 @@
-"""Primitives that hand on their operand, and exist for what else they do."""
+"""Primitives that return their operand, and exist for their side effects."""
 
 from typing import ClassVar
 
@@ -36,7 +36,7 @@ class CheckArgument(Assert):
 
 
 class OptimizationBarrier(Primitive):
-    """`x` under another name: what is computed from it is computed again, instead of being kept from an equal node."""
+    """`x`, hidden from common-subexpression elimination, so that what follows from it is recomputed and not kept."""
 
     kind, saves = Kind.COMPOSITE, Saves.NOTHING
     samples = (Sample((3, 19)),)

@@ -83,7 +83,7 @@ def _comparison(primitive: Primitive, compare: Any, *, swapped: bool = False) ->
 
 
 class Operators:
-    """Fulfils `Operand`, given `spec`, `_apply` and `_constant`."""
+    """Implements `Operand`, given `spec`, `_apply` and `_constant`."""
 
     __slots__ = ()
 

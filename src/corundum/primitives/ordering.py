@@ -95,7 +95,7 @@ class SearchSorted(Primitive):
 
 
 class Cumulative(Primitive):
-    """What a reduction has reached at each element."""
+    """A scan: the reduction of all elements up to each one."""
 
     reduction: ClassVar[Reduction]
     kind, dtypes = Kind.OPAQUE, NUMERIC

@@ -29,7 +29,7 @@ class Scramble(Elementwise):
 
 def unit_interval(bits: Any, dtype: DType) -> Any:
     """A random uint64 as a float32 or float64 in [0, 1)."""
-    # As many bits as the float holds exactly, through a signed integer, which processors convert the fastest.
+    # As many bits as the float holds exactly, through a signed integer, which CPUs convert the fastest.
     digits, signed = (24, int32) if dtype == float32 else (53, int64)
     return (bits >> (64 - digits)).astype(signed).astype(dtype) * 2.0**-digits
 

@@ -50,7 +50,7 @@ def test_exp_overflows_where_numpy_does(dtype, edge):
 
 @pytest.mark.parametrize("target", [TARGETS[0], TARGETS[-1]], ids=["hardware", "software"])
 @pytest.mark.parametrize("dtype", [float16, bfloat16])
-def test_narrow_floats_convert_as_numpy_does(dtype, target):
+def test_half_precision_converts_as_numpy_does(dtype, target):
     every = np.arange(1 << 16, dtype=np.uint16).view(dtype)
     with np.errstate(all="ignore"):
         exact = every.astype(float32)

@@ -1,4 +1,4 @@
-"""Code for processors that this machine is not. Their tile shapes run on the host in the kernels' tests."""
+"""Code for CPUs that this machine is not. Their microkernel shapes run on the host in the kernels' tests."""
 
 import re
 
@@ -26,7 +26,10 @@ MULTIPLY = [r"vfmadd\w+.*ymm", r"vfmadd\w+.*zmm", r"fmla\s+v\d+\.4s", r"mulps"]
 
 def test_features_decide_the_target():
     assert NAMES == ["AVX2", "AVX-512", "NEON", "plain"]
-    assert [(tile.rows, tile.columns) for tile in (Microkernel.for_columns(t, float32, 768) for t in TARGETS)] == [
+    assert [
+        (microkernel.rows, microkernel.columns)
+        for microkernel in (Microkernel.for_columns(t, float32, 768) for t in TARGETS)
+    ] == [
         (6, 16),
         (8, 32),
         (8, 12),
@@ -34,16 +37,16 @@ def test_features_decide_the_target():
     ]
 
 
-@pytest.mark.parametrize("shallow", [False, True], ids=["shared", "shallow"])
+@pytest.mark.parametrize("small_k", [False, True], ids=["shared", "small_k"])
 @pytest.mark.parametrize(("target", "multiply"), list(zip(TARGETS, MULTIPLY, strict=True)), ids=NAMES)
-def test_the_tile_keeps_its_totals_in_registers(target, multiply, shallow):
+def test_the_microkernel_keeps_its_accumulators_in_registers(target, multiply, small_k):
     launch = planned(MatMul(), normal(301, 64), normal(64, 64), backend=CpuBackend(target))[0]._plan.steps[-1].launch
-    tile = launch.kernel.tile
-    source = generate(launch.entry if shallow else tile, target)
+    microkernel = launch.kernel.microkernel
+    source = generate(launch.entry if small_k else microkernel, target)
     blocks = re.split(r"^\.LBB\w+:", llvm.assembly(source, target), flags=re.MULTILINE)
     hottest = max(blocks, key=lambda block: len(re.findall(multiply, block)))
-    assert len(re.findall(multiply, hottest)) >= 4 * tile.rows * tile.vectors
-    if target.name != "plain":  # Without multiply-add, a product needs one more register.
+    assert len(re.findall(multiply, hottest)) >= 4 * microkernel.rows * microkernel.vectors
+    if target.name != "plain":  # Without FMA, a multiplication needs one more register.
         assert not re.search(r"mm\d+, -?\d*\(%rsp\)|st[rp]\s+q\d+.*\[sp", hottest)
 
 

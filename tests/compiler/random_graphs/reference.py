@@ -11,7 +11,7 @@ from corundum.primitives.elementwise.arithmetic import Clamp, Maximum, Minimum, 
 from corundum.primitives.elementwise.transcendental import Sqrt
 from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.nn.attention import Attention
-from corundum.primitives.nn.convolution import Windowed
+from corundum.primitives.nn.convolution import ConvolutionBase
 from corundum.primitives.nn.normalization import Normalize, Standardize
 from corundum.primitives.nn.pooling import MaxPool
 from corundum.primitives.nn.softmax import CrossEntropy, LogSoftmax
@@ -67,7 +67,7 @@ class Reference(CpuBackend):
 
     def evaluate(self, primitive, inputs, outputs):
         arrays = [storage.array for storage in inputs]
-        if isinstance(primitive, Windowed):
+        if isinstance(primitive, ConvolutionBase):
             self.convolved_finite &= all(np.isfinite(array).all() for array in arrays)
         results = self.compute(primitive, arrays, outputs)
         return [CpuStorage.of(array, spec) for array, spec in zip(results, outputs, strict=True)]
@@ -126,7 +126,7 @@ class Perturbed(Reference):
         if isinstance(primitive, Normalize) and dtype == float64:  # No wider type holds its statistics' long sums.
             terms = specs[0].size / max(specs[1].size, 1)
             results[1:] = [self._shaken(array, terms**0.5 * np.finfo(dtype).eps) for array in results[1:]]
-        if isinstance(primitive, Windowed) and not np.isfinite(arrays[1]).all():
+        if isinstance(primitive, ConvolutionBase) and not np.isfinite(arrays[1]).all():
             # Padding times an infinite weight is NaN, or nothing if a kernel skips the padding.
             results = [np.full(x.shape, np.nan if self.sign > 0 else 0.0) for x in results]
         elif isinstance(primitive, Standardize):
@@ -135,7 +135,7 @@ class Perturbed(Reference):
         elif isinstance(primitive, MatMul) and self.picked and any(np.isinf(array).any() for array in arrays):
             # The gradients of a row's picks are added before they meet its infinity, so none cancels another.
             results[0] = np.where(np.isnan(results[0]), np.inf, results[0])
-        elif self.winograd and isinstance(primitive, Windowed) and dtype != float64:
+        elif self.winograd and isinstance(primitive, ConvolutionBase) and dtype != float64:
             results[0] += WINOGRAD_ERROR * np.abs(results[0]).max(initial=0) * self._noise(specs[0].shape)
         if isinstance(primitive, Attention):  # A weight that is flushed takes its share of the values with it.
             results[0] += UNDERFLOW * np.finfo(dtype).tiny * self._noise(specs[0].shape)

@@ -1,1 +1,1 @@
-"""A small language for kernels: Python that emits LLVM IR. The only importer of llvmlite."""
+"""A small DSL for kernels: Python that emits LLVM IR. The only importer of llvmlite."""

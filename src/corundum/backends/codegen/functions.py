@@ -13,13 +13,13 @@ from corundum.ir.dtypes import float32, float64, int32, int64, uint32, uint64
 # ln 2 in two parts, the first so short that its product with any exponent is exact.
 _LN2_HIGH = 0.693145751953125
 _LN2_LOW = 1.4286068203094173e-06
-_BELL_END = math.sqrt(2 * 127 * math.log(2))  # Where the normal density runs out of float32's exponents.
+_GAUSSIAN_END = math.sqrt(2 * 127 * math.log(2))  # Where the normal density runs out of float32's exponents.
 _KNEE = 4.25  # With this, the normal tail beyond `d` needs the shortest polynomial in `1 / (d + _KNEE)`.
 _TURNS_PER_RADIAN = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041FE5163AB  # Times 2**226.
 _LARGEST_SQUARE = (2 * (math.sqrt(2) - 1) / (math.sqrt(2) + 1)) ** 2  # Of the logarithm's reduced argument.
 
 
-class _Format:
+class _FloatFormat:
     def __init__(self, x: Register) -> None:
         self.single = x.dtype == float32
         self.integer = int32 if self.single else int64
@@ -39,38 +39,38 @@ def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     return total
 
 
-def _paired(x: Register, coefficients: Sequence[float]) -> Register:
-    """`_polynomial` in two chains half as long, for functions that would otherwise wait more than they compute."""
+def _estrin(x: Register, coefficients: Sequence[float]) -> Register:
+    """`_polynomial` as two independent halves (Estrin's scheme), for code that is bound by latency."""
     square = x * x
     return _polynomial(square, coefficients[1::2]).multiply_add(x, _polynomial(square, coefficients[::2]))
 
 
 def _split_exponential(x: Register) -> tuple[Register, Register]:
     """`n` and `p` such that `exp(x) = 2**n * (1 + p)`, with `p` accurate however small it is."""
-    strided = _Format(x)
-    shifter = 1.5 * 2.0**strided.fraction_bits  # Adding it rounds to an integer, which the low bits then hold.
+    fmt = _FloatFormat(x)
+    shifter = 1.5 * 2.0**fmt.fraction_bits  # Adding it rounds to an integer, which the low bits then hold.
     shifted = x.multiply_add(1 / math.log(2), shifter)
     n = shifted - shifter
     rest = n.multiply_add(-_LN2_LOW, n.multiply_add(-_LN2_HIGH, x))
-    series = _polynomial(rest, [1 / math.factorial(power) for power in range(2, 8 if strided.single else 14)])
-    return shifted.bits_as(strided.integer) - strided.bits(shifter), series.multiply_add(rest * rest, rest)
+    series = _polynomial(rest, [1 / math.factorial(power) for power in range(2, 8 if fmt.single else 14)])
+    return shifted.bits_as(fmt.integer) - fmt.bits(shifter), series.multiply_add(rest * rest, rest)
 
 
 def _power_of_two(n: Register, like: Register) -> Any:
-    strided = _Format(like)
-    return ((n + strided.bias) << strided.fraction_bits).bits_as(like.dtype)
+    fmt = _FloatFormat(like)
+    return ((n + fmt.bias) << fmt.fraction_bits).bits_as(like.dtype)
 
 
 def _exp(x: Register) -> Any:
-    limit = (_Format(x).bias + 30) * math.log(2)
+    limit = (_FloatFormat(x).bias + 30) * math.log(2)
     n, p = _split_exponential(x.minimum(limit).maximum(-limit))
     # Two factors, so that overflow and underflow happen in the product and not in the exponent's bits.
     return (p + 1) * _power_of_two(n >> 1, x) * _power_of_two(n - (n >> 1), x)
 
 
-def decay(x: Register) -> Register:
+def exp_nonpositive(x: Register) -> Register:
     """`exp` for arguments that are not positive, which is cheaper. Minus infinity gives exactly zero."""
-    n, p = _split_exponential(x.maximum(-_Format(x).bias * math.log(2)))
+    n, p = _split_exponential(x.maximum(-_FloatFormat(x).bias * math.log(2)))
     scale = _power_of_two(n, x)
     return p.multiply_add(scale, scale)
 
@@ -103,13 +103,13 @@ def split_logarithm(
     `excess` is `x - 1`, if the caller knows that more precisely than `x` can tell. Without `special_cases`, the
     result means nothing unless `x` is positive, normal and finite.
     """
-    strided = _Format(x)
-    root, shifter = strided.bits(math.sqrt(0.5)), 2**strided.fraction_bits
-    moved = x.bits_as(strided.integer) + (strided.bits(1) - root)
+    fmt = _FloatFormat(x)
+    root, shifter = fmt.bits(math.sqrt(0.5)), 2**fmt.fraction_bits
+    moved = x.bits_as(fmt.integer) + (fmt.bits(1) - root)
     fraction = ((moved & (shifter - 1)) + root).bits_as(x.dtype)  # Between the roots of 1/2 and of 2.
-    # The exponent becomes a float by way of the shifter's low bits, as few processors convert vectors of int64.
-    exponent = (moved.bits_as(strided.unsigned) >> strided.fraction_bits) | strided.bits(shifter)
-    n = (shifter + strided.bias) - exponent.bits_as(x.dtype)
+    # The exponent becomes a float through the shifter's low bits, as few CPUs convert vectors of int64.
+    exponent = (moved.bits_as(fmt.unsigned) >> fmt.fraction_bits) | fmt.bits(shifter)
+    n = (shifter + fmt.bias) - exponent.bits_as(x.dtype)
     if special_cases:  # They go in here, where nothing has to wait for them.
         n = (x == 0).select(math.inf, (x == math.inf).select(-math.inf, (x >= 0).select(n, math.nan)))
     rest = fraction - 1 if excess is None else (fraction == x).select(excess, fraction - 1)
@@ -118,7 +118,7 @@ def split_logarithm(
 
 def join_logarithm(n: Register, s: Register) -> Register:
     square = s * s
-    series = _polynomial(square, _fit(_atanh_tail, 0, _LARGEST_SQUARE, 2 if _Format(s).single else 6))
+    series = _polynomial(square, _fit(_atanh_tail, 0, _LARGEST_SQUARE, 2 if _FloatFormat(s).single else 6))
     return series.multiply_add(s * square, n.multiply_add(-math.log(2), s))
 
 
@@ -158,20 +158,20 @@ def _erf(x: Register) -> Any:
     return (abs(x) > 1).select(far.intrinsic("copysign", x), near)
 
 
-def _bell(x: Register) -> Any:
+def _gaussian(x: Register) -> Any:
     """`exp(-x * x / 2)` in float32. The square enters unrounded, as the tail would magnify its error a hundredfold."""
-    distance, shifter = abs(x).minimum(_BELL_END), 1.5 * 2.0**23
+    distance, shifter = abs(x).minimum(_GAUSSIAN_END), 1.5 * 2.0**23
     slope = distance * -0.5
     shifted = (distance * distance).multiply_add(-0.5 / math.log(2), shifter + 127)  # With the exponent's bias.
     n = shifted - (shifter + 127)
     rest = n.multiply_add(-_LN2_LOW, distance.multiply_add(slope, n * -_LN2_HIGH))
-    return _paired(rest, [1 / math.factorial(power) for power in range(7)]) * (shifted.bits_as(int32) << 23).bits_as(
+    return _estrin(rest, [1 / math.factorial(power) for power in range(7)]) * (shifted.bits_as(int32) << 23).bits_as(
         float32
     )
 
 
-def _tail_over_bell(inverse: float) -> float:
-    """The normal distribution's mass beyond `d`, over `inverse * _bell(d)`, where `inverse = 1 / (d + _KNEE)`."""
+def _tail_over_gaussian(inverse: float) -> float:
+    """The normal distribution's mass beyond `d`, over `inverse * _gaussian(d)`, where `inverse = 1 / (d + _KNEE)`."""
     distance = 1 / inverse - _KNEE
     return math.erfc(distance * math.sqrt(0.5)) / 2 * math.exp(distance * distance / 2) / inverse
 
@@ -179,15 +179,15 @@ def _tail_over_bell(inverse: float) -> float:
 def _normcdf(x: Register) -> Any:
     if x.dtype != float32:
         return _from_library("erfc", x * -math.sqrt(0.5)) * 0.5
-    inverse, least = 1 / (abs(x).minimum(_BELL_END) + _KNEE), 1 / (_BELL_END + _KNEE)
-    series = _paired(inverse - least, _fit(_tail_over_bell, least, 1 / _KNEE, 7))
-    tail = series * (inverse * _bell(x))
+    inverse, least = 1 / (abs(x).minimum(_GAUSSIAN_END) + _KNEE), 1 / (_GAUSSIAN_END + _KNEE)
+    series = _estrin(inverse - least, _fit(_tail_over_gaussian, least, 1 / _KNEE, 7))
+    tail = series * (inverse * _gaussian(x))
     return (x > 0).select(1 - tail, tail)
 
 
 def _normpdf(x: Register) -> Any:
-    """Beside `normcdf` it costs one product, as LLVM computes their bell once."""
-    return (_bell(x) if x.dtype == float32 else decay(x * x * -0.5)) * (1 / math.sqrt(math.tau))
+    """Beside `normcdf` it costs one multiplication, as LLVM computes their common Gaussian once."""
+    return (_gaussian(x) if x.dtype == float32 else exp_nonpositive(x * x * -0.5)) * (1 / math.sqrt(math.tau))
 
 
 def _turns(x: Register) -> Register:
@@ -228,10 +228,10 @@ def _fmod(x: Register, y: Register) -> Register:
 
 
 def _nextafter(x: Register, y: Register) -> Register:
-    integer = _Format(x).integer
+    integer = _FloatFormat(x).integer
     bits = x.bits_as(integer)
     stepped = ((x < y) == (x > 0)).select(bits + 1, bits - 1)
-    least = (y.bits_as(integer) & _Format(x).bits(-0.0)) | 1
+    least = (y.bits_as(integer) & _FloatFormat(x).bits(-0.0)) | 1
     neighbour = (x == 0).select(least, stepped).bits_as(x.dtype)
     return ((x != x) | (y != y)).select(math.nan, (x == y).select(y, neighbour))
 

@@ -7,7 +7,7 @@ from math import prod
 from typing import Protocol
 
 from corundum.backends.codegen import functions
-from corundum.backends.codegen.narrow import narrow, widen
+from corundum.backends.codegen.half_precision import from_half_bits, to_half_bits
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.target import CACHE_LINE, Target
 from corundum.backends.codegen.value import Index, Register, constant
@@ -42,7 +42,7 @@ class Kernel:
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._declarations: dict[str, str] = {}
-        self._undrained = False
+        self._needs_fence = False
 
     def source(self, name: str) -> str:
         parameters = ", ".join(map(str, self._parameters))
@@ -80,7 +80,7 @@ class Kernel:
         return functions.function(name, x, *others)
 
     def rounded(self, x: Register, dtype: DType) -> Register:
-        return widen(narrow(x, dtype), dtype)
+        return from_half_bits(to_half_bits(x, dtype), dtype)
 
     def constant(self, number: Number, dtype: DType, lanes: int = 1) -> Register:
         return constant(self, number, dtype, lanes)
@@ -146,9 +146,9 @@ class Kernel:
     def vectors(
         self, start: Index, stop: Index, lanes: int, length: int | None = None
     ) -> Iterator[tuple[Register, int]]:
-        """Cover a range with vectors: the caller's loop body is emitted for whole ones, then for what is left.
+        """Cover a range with vectors: the caller's loop body is emitted for whole vectors, then for the remainder.
 
-        If the range is a piece of a known `length`, cut at multiples of `lanes`, what is left is one shorter vector.
+        If the range is part of a known `length`, cut at multiples of `lanes`, the remainder is one shorter vector.
         """
         end = self.index(stop) - (self.index(stop) - start) % lanes
         if length is None or length >= lanes:
@@ -169,29 +169,29 @@ class Kernel:
             with ExitStack() as loops:
                 yield tuple(loops.enter_context(self.loop(length)) for length in shape)
 
-    def store_uncached(self, start: Pointer, value: Register) -> None:
-        """Store past the caches, if the target gains by it and the value fills whole lines. A `drain` must follow."""
+    def store_nontemporal(self, start: Pointer, value: Register) -> None:
+        """A non-temporal store, if the target gains by it and the value fills whole lines. A `drain` must follow."""
         if (
-            not self.target.writes_uncached
+            not self.target.prefers_nontemporal_stores
             or start.dtype in HALF_PRECISION
             or value.lanes * start.dtype.itemsize % CACHE_LINE
         ):
             start.store(0, value)
             return
         assert value.dtype == start.dtype != bool_, f"cannot store {value} as {start.dtype}"
-        misalignment, self._undrained = start.address % CACHE_LINE, True
+        misalignment, self._needs_fence = start.address % CACHE_LINE, True
         with self.when(misalignment == 0):
             self.perform(f"store {value}, ptr {start.text}, align {CACHE_LINE}, !nontemporal !{{i32 1}}")
         with self.when(misalignment != 0):
             start.store(0, value)
 
     def drain(self) -> None:
-        """Wait for any uncached stores, which other threads might otherwise see after later ones."""
-        if self._undrained:
+        """A store fence after non-temporal stores, which other threads might otherwise see after later ones."""
+        if self._needs_fence:
             self.invoke("void", "llvm.x86.sse.sfence", [])
 
     def pause(self) -> None:
-        """Rest for some tens of nanoseconds while waiting for another thread."""
+        """A spin-wait hint, for a loop that waits for another thread."""
         if self.target.is_x86:
             self.invoke("void", "llvm.x86.sse2.pause", [])
         elif self.target.is_arm:
@@ -199,7 +199,7 @@ class Kernel:
 
     @contextmanager
     def flushing_subnormals(self) -> Iterator[None]:
-        """Treat subnormal floats as zero in this thread, as some processors are a hundred times slower on them."""
+        """Treat subnormal floats as zero in this thread, as some CPUs are a hundred times slower on them."""
         if self.target.is_x86:
             mode = self.variable(self.constant(0, int32))
             self.invoke("void", "llvm.x86.sse.stmxcsr", [f"ptr {mode.slot}"])

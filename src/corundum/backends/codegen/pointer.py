@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from corundum.backends.codegen.narrow import narrow, widen
+from corundum.backends.codegen.half_precision import from_half_bits, to_half_bits
 from corundum.backends.codegen.value import Index, Register, Writer, join, type_name
 from corundum.ir.dtypes import HALF_PRECISION, DType, bool_, compute_dtype, int64, uint8, uint16
 
@@ -54,7 +54,7 @@ class Pointer:
             raw = join([(start + lane * step)._read(1) for lane in range(lanes)])
         else:
             raw = start._read(lanes if step else 1)
-        return widen(raw, self.dtype) if self.dtype in HALF_PRECISION else raw.astype(self.dtype)
+        return from_half_bits(raw, self.dtype) if self.dtype in HALF_PRECISION else raw.astype(self.dtype)
 
     def _read(self, lanes: int) -> Register:
         kind = type_name(self._stored, lanes)
@@ -64,7 +64,7 @@ class Pointer:
     def store(self, offset: Index, value: Register, step: int = 1) -> None:
         assert value.dtype == compute_dtype(self.dtype), f"cannot store {value} as {self.dtype}"
         start = self + offset
-        raw = narrow(value, self.dtype) if self.dtype in HALF_PRECISION else value.astype(self._stored)
+        raw = to_half_bits(value, self.dtype) if self.dtype in HALF_PRECISION else value.astype(self._stored)
         for lane, part in enumerate([raw] if step == 1 else raw.split()):
             self.writer.perform(f"store {part}, ptr {(start + lane * step).text}, align {self._alignment(part.lanes)}")
 

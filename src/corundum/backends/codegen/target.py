@@ -1,4 +1,4 @@
-"""The processor that code is generated for."""
+"""The CPU that code is generated for."""
 
 from dataclasses import dataclass, replace
 
@@ -9,7 +9,7 @@ CACHE_LINE = 64
 
 @dataclass(frozen=True)
 class Target:
-    """Kernels take their tile shapes from the vector registers; LLVM takes its instructions from the last three."""
+    """Microkernels take their shape from the vector registers. The last three fields select LLVM's instructions."""
 
     name: str
     vector_bytes: int
@@ -46,11 +46,11 @@ class Target:
         return self.is_arm or self.is_gpu or "+f16c" in self.features.split(",")
 
     @property
-    def writes_uncached(self) -> bool:
-        """Whether to write past the caches what other cores will read.
+    def prefers_nontemporal_stores(self) -> bool:
+        """Whether outputs that other cores will read should use non-temporal stores.
 
-        AMD's Zen is slow to take back a line that another core has read, and no prefetch helps. On a Zen 4 that costs
-        8 ns, or 37 between two dies, where a line written straight to memory costs 3. A Zen 3 only loses by it.
+        From Zen 4 on, AMD's cores are slow to regain ownership of a cache line that another core has read, and no
+        prefetch helps. Writing straight to memory is several times cheaper there. Earlier cores only lose by it.
         """
         return self.cpu.startswith("znver") and self.cpu not in ("znver1", "znver2", "znver3")
 
@@ -58,5 +58,5 @@ class Target:
         return self.vector_bytes // dtype.itemsize
 
     def running_on(self, host: "Target") -> "Target":
-        """This target's tile shapes in the host's instructions."""
+        """This target's microkernel shapes in the host's instructions."""
         return replace(self, triple=host.triple, cpu=host.cpu, features=host.features)

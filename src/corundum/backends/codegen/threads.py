@@ -23,7 +23,7 @@ _SHARED_WITH_CPU = ("erf", "exp", "expm1", "nextafter", "normcdf", "normpdf", "t
 
 
 class Threads(Kernel):
-    """Its one parameter is an array of so many `words`.
+    """The builder of a GPU kernel, whose one parameter is an array of `words` int64s.
 
     Contiguous vectors must be aligned. All the threads of a block must reach each `barrier` and `combine`.
     """
@@ -74,7 +74,7 @@ class Threads(Kernel):
         )
 
     def shared(self, dtype: DType, count: int) -> Pointer:
-        """The start of the block's own memory."""
+        """The start of the block's shared memory."""
         self._shared_bytes = max(self._shared_bytes, count * dtype.itemsize)
         return Pointer(self, dtype, self.emit("addrspacecast ptr addrspace(3) @shared to ptr"))
 
@@ -86,8 +86,8 @@ class Threads(Kernel):
         # LLVM 21 renamed this, and reads the old name as the new.
         self.invoke("void", "llvm.nvvm.barrier0", [])
 
-    def _swapped(self, x: Register, mask: int) -> Register:
-        """What the thread of this warp has whose number differs in the bits of `mask`."""
+    def _shuffle_xor(self, x: Register, mask: int) -> Register:
+        """A butterfly shuffle: `x` from the lane of this warp whose number differs in the bits of `mask`."""
 
         def swap(word: Register) -> Register:
             arguments = ["i32 -1", str(word), f"i32 {mask}", f"i32 {WARP - 1}"]
@@ -104,20 +104,20 @@ class Threads(Kernel):
         return (high << 32 | low).bits_as(x.dtype)
 
     def combine(self, x: Register, formula: Callable[[Any, Any], Any], team: int, spacing: int = 1) -> Register:
-        """Give each thread the combination of `x` over its team, in a fixed order.
+        """All-reduce `x` over a team of threads, in a fixed order.
 
-        A team is so many threads, `spacing` apart. Both are powers of two.
+        A team is `team` threads, `spacing` apart. Both are powers of two.
         """
         while team > 1 and spacing < WARP:
-            x = formula(x, join([self._swapped(lane, spacing) for lane in x.split()]))
+            x = formula(x, join([self._shuffle_xor(lane, spacing) for lane in x.split()]))
             team, spacing = team // 2, spacing * 2
         if team == 1:
             return x
-        board, first = self.shared(x.dtype, THREADS * x.lanes), self.thread & ~((team - 1) * spacing)
-        board.store(self.thread * x.lanes, x)
+        shared_memory, first = self.shared(x.dtype, THREADS * x.lanes), self.thread & ~((team - 1) * spacing)
+        shared_memory.store(self.thread * x.lanes, x)
         self.barrier()
-        x = board.load(first * x.lanes, x.lanes)
+        x = shared_memory.load(first * x.lanes, x.lanes)
         for member in range(1, team):
-            x = formula(x, board.load((first + member * spacing) * x.lanes, x.lanes))
-        self.barrier()  # Before the board is used again.
+            x = formula(x, shared_memory.load((first + member * spacing) * x.lanes, x.lanes))
+        self.barrier()  # Before the shared memory is used again.
         return x

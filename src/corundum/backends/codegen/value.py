@@ -68,16 +68,16 @@ def _comparison(floating: str, integer: str) -> "_Operator":
 
 
 class Register:
-    """A scalar or a vector; fulfils `Element`. Scalars and Python numbers spread over the lanes that they meet.
+    """A scalar or a vector; implements `Element`. Scalars and Python numbers broadcast over the lanes.
 
-    Arithmetic is exactly IEEE's, and only `multiply_add` fuses. So a formula gives the same bits wherever it is
+    Arithmetic is exactly IEEE's, and only `multiply_add` fuses. So an expression gives the same bits wherever it is
     computed, which recomputing one, as in `x == max(x)`, relies on.
     """
 
     __slots__ = ("dtype", "lanes", "text", "writer")
 
     def __init__(self, writer: Writer, dtype: DType, lanes: int, text: str) -> None:
-        assert dtype not in HALF_PRECISION, "narrow floats are float32 while in registers"
+        assert dtype not in HALF_PRECISION, "half precision is float32 while in registers"
         self.writer, self.dtype, self.lanes, self.text = writer, dtype, lanes, text
 
     @property
@@ -183,7 +183,7 @@ class Register:
         return self.like(f"bitcast {self} to {type_name(dtype, self.lanes)}", dtype)
 
     def astype(self, dtype: DType) -> "Register":
-        """Convert as `Cast` says. A narrow float is rounded to, and stays in float32."""
+        """Convert as `Cast` says. For a half-precision dtype the value is rounded, and stays in float32."""
         old, wanted = self.dtype, type_name(dtype, self.lanes)
         if dtype in HALF_PRECISION:
             # As in NumPy, a float64 is rounded once to float16, and by way of float32 to bfloat16.

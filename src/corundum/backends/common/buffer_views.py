@@ -1,4 +1,4 @@
-"""Small tools for the sizes and places that a kernel is given."""
+"""Helpers for the sizes and buffer views that a kernel is given."""
 
 import numpy as np
 
@@ -21,17 +21,17 @@ def filled(number: Number, dtype: DType, shape: Shape = ()) -> BufferView:
     return BufferView(Buffer(array.nbytes, Role.CONSTANT, constant=array), Spec(shape, dtype), dense_strides(shape))
 
 
-def restride(place: BufferView, *axes: tuple[int, int], offset: int = 0) -> BufferView:
+def restride(view: BufferView, *axes: tuple[int, int], offset: int = 0) -> BufferView:
     """The same memory under other axes, each a length and a stride."""
     shape, strides = tuple(length for length, _ in axes), tuple(step if length > 1 else 0 for length, step in axes)
-    return BufferView(place.buffer, place.spec.with_shape(shape), strides, place.offset + offset)
+    return BufferView(view.buffer, view.spec.with_shape(shape), strides, view.offset + offset)
 
 
 def joined_layouts(_: Primitive, *parts: StridedSpec) -> LayoutConstraints:
-    """In the order of the part that has the most to say: zeros that are broadcast have nothing."""
+    """The layout of the operand with the most strided axes. Broadcast zeros have no preference."""
     largest = max(parts, key=lambda part: (sum(map(bool, part.strides)), part.spec.size))
     return LayoutConstraints((None,) * len(parts), (order_of(largest.strides),))
 
 
-def axes_of(place: BufferView) -> list[tuple[int, int]]:
-    return list(zip(place.shape, place.strides, strict=True))
+def axes_of(view: BufferView) -> list[tuple[int, int]]:
+    return list(zip(view.shape, view.strides, strict=True))

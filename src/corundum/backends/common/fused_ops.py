@@ -1,4 +1,4 @@
-"""The fused nodes of a group, with the places that they read and write, before a kernel has chosen its loops."""
+"""A fusion group's operations, with the views that they read and write, before a kernel has chosen its loops."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -26,18 +26,19 @@ class Operation(NamedTuple):
 
     def apply(self, registers: Sequence[Any]) -> Register:
         result: Register = self.primitive.formula(*(registers[argument] for argument in self.arguments))
-        return result.astype(self.dtype)  # Rounds a narrow float, as storing it between two kernels would.
+        return result.astype(self.dtype)  # Rounds half precision, as a store between two kernels would.
 
 
 @dataclass(frozen=True)
 class FusedOps:
-    """Every place has the chain's shape, by broadcasting.
+    """Straight-line code over numbered registers. Every view is broadcast to `shape`.
 
-    Registers are numbered through the seeds, which are a kernel's own results, then the loads, then the operations.
+    The first registers are the `accumulators`, which are the results of the group's main operation, such as a GEMM. The
+    loads follow, and then the operations.
     """
 
     shape: Shape
-    seeds: tuple[DType, ...]
+    accumulators: tuple[DType, ...]
     loads: tuple[BufferView, ...]
     operations: tuple[Operation, ...]
     stores: tuple[tuple[int, BufferView], ...]
@@ -46,15 +47,15 @@ class FusedOps:
 
     @classmethod
     def of(cls, group: FusionGroup) -> Self:
-        seeds = group.main_op.outputs if group.main_op else ()
+        accumulators = group.main_op.outputs if group.main_op else ()
         nodes = [node for node in group.nodes if node is not group.main_op]
-        made = {*seeds, *(node.outputs[0] for node in nodes)}
+        made = {*accumulators, *(node.outputs[0] for node in nodes)}
         loads: dict[Any, BufferView] = {}
         for node in nodes:
             loads |= {value: group.views[value] for value in node.inputs if value not in made}
             if isinstance(node.primitive, Iota):
                 loads[node] = BufferView(COUNTER, node.outputs[0].spec, dense_strides(node.primitive.shape))
-        registers = {key: number for number, key in enumerate((*seeds, *loads, *(n.outputs[0] for n in nodes)))}
+        registers = {key: number for number, key in enumerate((*accumulators, *loads, *(n.outputs[0] for n in nodes)))}
         operations = [
             Operation(
                 _without_shapes(node.primitive), tuple(registers[x] for x in node.inputs or [node]), out.spec.dtype
@@ -63,23 +64,23 @@ class FusedOps:
             for out in node.outputs
         ]
         spread = BroadcastTo(group.shape)
-        # A kernel's own results keep their shapes, which may differ from each other.
-        stored = {x: group.views[x] if x in seeds else group.views[x].through(spread) for x in group.stored}
+        # The main operation's results keep their shapes, which may differ from each other.
+        stored = {x: group.views[x] if x in accumulators else group.views[x].through(spread) for x in group.stored}
         names = [(name, len(list(run))) for name, run in groupby(node.primitive.name for node in nodes)]
         names[:0] = [(group.main_op.primitive.name, 1)] if group.main_op else []
         return cls(
             group.shape,
-            tuple(seed.spec.dtype for seed in seeds),
-            tuple(place.through(spread) for place in loads.values()),
+            tuple(accumulator.spec.dtype for accumulator in accumulators),
+            tuple(view.through(spread) for view in loads.values()),
             tuple(operations),
-            tuple((registers[value], place) for value, place in stored.items()),
+            tuple((registers[value], view) for value, view in stored.items()),
             " + ".join(name if times == 1 else f"{name} x{times}" for name, times in names),
             sum(node.flops for node in group.nodes),
         )
 
     @classmethod
     def storing(cls, destination: BufferView, label: str, source: BufferView | None = None, flops: int = 0) -> Self:
-        """A chain that converts `source`, or else a kernel's own result, into `destination`."""
+        """One conversion of `source`, or else of the main operation's result, into `destination`."""
         dtype, loads = destination.spec.dtype, (source.through(BroadcastTo(destination.shape)),) if source else ()
         convert = (Operation(Cast(dtype), (0,), dtype),)
         return cls(destination.shape, () if source else (dtype,), loads, convert, ((1, destination),), label, flops)
@@ -90,25 +91,28 @@ class FusedOps:
 
     @property
     def written(self) -> list[BufferView]:
-        return [place for _, place in self.stores]
+        return [view for _, view in self.stores]
 
     def reduction(self, register: int) -> Reduction | None:
-        number = register - len(self.seeds) - len(self.loads)
+        number = register - len(self.accumulators) - len(self.loads)
         primitive = self.operations[number].primitive if number >= 0 else None
         return primitive if isinstance(primitive, Reduction) else None
 
-    def through(self, view: View) -> Self:
-        """The same chain on a part of its shape."""
-        stores = tuple((register, place.through(view)) for register, place in self.stores)
+    def through(self, primitive: View) -> Self:
+        """The same operations on a part of their shape."""
+        stores = tuple((register, view.through(primitive)) for register, view in self.stores)
         shape = stores[0][1].shape
-        loads, flops = tuple(place.through(view) for place in self.loads), self.flops * prod(shape) // prod(self.shape)
+        loads, flops = (
+            tuple(view.through(primitive) for view in self.loads),
+            self.flops * prod(shape) // prod(self.shape),
+        )
         return replace(self, shape=shape, loads=loads, stores=stores, flops=flops)
 
-    def seeded(self, place: BufferView) -> Self:
-        """The same chain, loading its seed."""
-        return replace(self, seeds=(), loads=(place.through(BroadcastTo(self.shape)), *self.loads))
+    def with_loaded_accumulator(self, view: BufferView) -> Self:
+        """The same operations, with the accumulator loaded from memory."""
+        return replace(self, accumulators=(), loads=(view.through(BroadcastTo(self.shape)), *self.loads))
 
 
 def _without_shapes(primitive: Any) -> Any:
-    """An equal formula that does not name the batch size, which would make its code depend on it."""
+    """An equivalent primitive that does not name the batch size, which would make its code depend on it."""
     return Iota(()) if isinstance(primitive, Iota) else primitive

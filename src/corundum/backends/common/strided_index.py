@@ -27,16 +27,16 @@ def dot(position: Sequence[Index], strides: Sequence[int]) -> Index:
 
 
 class StridedIndex(NamedTuple):
-    """Several axes, visited as one. The outermost has no length here, so a new batch size needs no new code."""
+    """Maps a flat index over several axes to an offset. It omits the outermost length, so code suits any batch."""
 
     lengths: Shape
     strides: Strides
 
     @classmethod
-    def along(cls, place: BufferView, axes: Sequence[int]) -> "StridedIndex":
+    def along(cls, view: BufferView, axes: Sequence[int]) -> "StridedIndex":
         lengths: list[int] = []
         strides: list[int] = []
-        for length, step in ((place.shape[axis], place.strides[axis]) for axis in axes if place.shape[axis] > 1):
+        for length, step in ((view.shape[axis], view.strides[axis]) for axis in axes if view.shape[axis] > 1):
             if strides and strides[-1] == length * step:
                 lengths[-1], strides[-1] = lengths[-1] * length, step
             else:
@@ -50,7 +50,7 @@ class StridedIndex(NamedTuple):
 
 @dataclass(frozen=True)
 class Taps:
-    """Where in an image each output position, numbered as a row, finds the taps of its window.
+    """Maps an output position, numbered as a row, and a tap of its window to an offset in the image.
 
     `window.before` may be negative, and `window.after` plays no part: `positions` says where the output ends.
     """
@@ -89,9 +89,9 @@ class Taps:
 
     @property
     def rows(self) -> StridedIndex | None:
-        """The walk that these taps are, if they are those of a matrix."""
-        walk = StridedIndex(self.positions, self.strides)
-        return walk if self == Taps.single(walk) else None
+        """The index of the rows, if these are the taps of a plain matrix."""
+        index = StridedIndex(self.positions, self.strides)
+        return index if self == Taps.single(index) else None
 
     def corner(self, row: Index) -> list[Any]:
         """The batch entry of a row, and the image position of its first tap."""
@@ -106,7 +106,7 @@ class Taps:
         return dot(corner, self.strides) + dot(moves, self.strides[1:]), reduce(and_, checks) if checks else True
 
     def reader(self, row: Index, tap: Sequence[Index]) -> tuple[Index, Any]:
-        """`tap` for the adjoint, whose image is the window's output: the window that has this tap on this row."""
+        """`tap` for the transposed operation: the offset of the output whose window has this tap on this pixel."""
         batch, *pixel = unravel(row, self.positions)
         window, position, inside = self.window, [batch], True
         for axis, (stride, length) in enumerate(zip(window.stride, self.image, strict=True)):

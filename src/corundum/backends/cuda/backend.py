@@ -6,7 +6,7 @@ from typing import Any
 
 from corundum.backends import cuda
 from corundum.backends.cuda import kernels
-from corundum.backends.cuda.kernels.multi_tensor import bundle
+from corundum.backends.cuda.kernels.multi_tensor import merge_launches
 from corundum.backends.cuda.runtime.device import Device
 from corundum.backends.cuda.runtime.executable import CudaExecutable
 from corundum.backends.cuda.runtime.memory import ALIGNMENT
@@ -59,7 +59,7 @@ class CudaBackend:
         return kernels.lower(group, self.device, cuda.is_tf32_enabled())
 
     def arrange(self, steps: list[Instruction]) -> list[Instruction]:
-        return bundle(steps)
+        return merge_launches(steps)
 
     def load(self, plan: Plan) -> CudaExecutable:
         return CudaExecutable(plan, self.gpu)

@@ -11,13 +11,13 @@ from corundum.mxnet.base import require
 from corundum.mxnet.registry import Attributes, operator
 from corundum.nn import functional as F
 from corundum.nn.modules.recurrent import joined, recur, rows_of
-from corundum.primitives.nn.cells import Cell, Elman, LongShortTerm, ResetAfter
+from corundum.primitives.nn.cells import Cell, Elman, GruResetAfter, Lstm
 from corundum.primitives.nn.recurrence import CheckLengths, Recurrence
 from corundum.tensor import Tensor
 
 _CELLS: dict[str, Cell] = {
-    "gru": ResetAfter(),
-    "lstm": LongShortTerm(),
+    "gru": GruResetAfter(),
+    "lstm": Lstm(),
     "rnn_relu": Elman("relu"),
     "rnn_tanh": Elman("tanh"),
 }

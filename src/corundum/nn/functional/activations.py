@@ -29,7 +29,7 @@ def delivered(input: Tensor, out: Tensor, inplace: bool) -> Tensor:
 
 
 def _rounded_once(function: Callable[Concatenate[Tensor, P], Tensor]) -> Callable[Concatenate[Tensor, P], Tensor]:
-    """For formulas of several steps, between which a narrow float would lose its digits or overflow."""
+    """For formulas of several steps, between which a half-precision float would lose its digits or overflow."""
 
     @wraps(function)
     def widened(x: Tensor, /, *arguments: P.args, **keywords: P.kwargs) -> Tensor:
@@ -81,7 +81,7 @@ def _gelu_tanh(x: Tensor) -> Tensor:
 
 
 @_rounded_once
-def _line(x: Tensor, alpha: float, beta: float) -> Tensor:
+def _linear(x: Tensor, alpha: float, beta: float) -> Tensor:
     return _times(x, alpha) + beta if beta else _times(x, alpha)
 
 
@@ -214,46 +214,46 @@ def log_softmax(input: Tensor, dim: int | None = None, *, dtype: object = None) 
     return _along(LogSoftmax, input, dim, dtype)
 
 
-class Curve(NamedTuple):
+class _Activation(NamedTuple):
     function: Callable[..., Tensor]
     defaults: tuple[float, ...] = ()
     """Of alpha and beta, as far as the function takes them."""
 
 
-_CURVES = {
-    "identity": Curve(lambda x: x),
-    "softmax": Curve(lambda x: softmax(x, 1)),
-    "relu": Curve(leaky_relu, (0.0,)),
-    "elu": Curve(_elu, (1.0,)),
-    "linear": Curve(_line, (1.0, 0.0)),
-    "soft-relu": Curve(_softplus, (1.0,)),
-    "swish": Curve(_silu, (1.0,)),
-    "pow": Curve(_power, (1.0, 1.0)),
-    "hardswish": Curve(_hardswish, (1 / 6, 0.5)),
-    "clip": Curve(_clip, (0.0, 1.0)),
-    "clip-v2": Curve(hardtanh, (0.0, 1.0)),
-    "mish": Curve(_mish),
-    "gelu": Curve(_gelu_tanh),
-    "gelu-tanh": Curve(_gelu_tanh),
-    "gelu-erf": Curve(gelu),
-    "logistic": Curve(sigmoid),
-    "sigmoid": Curve(sigmoid),
-    "tanh": Curve(tanh),
-    "square": Curve(lambda x: x * x),
-    "abs": Curve(abs),
-    "sqrt": Curve(Sqrt()),
-    "exp": Curve(Exp()),
-    "log": Curve(Log()),
-    "round": Curve(Round()),
+_ACTIVATIONS = {
+    "identity": _Activation(lambda x: x),
+    "softmax": _Activation(lambda x: softmax(x, 1)),
+    "relu": _Activation(leaky_relu, (0.0,)),
+    "elu": _Activation(_elu, (1.0,)),
+    "linear": _Activation(_linear, (1.0, 0.0)),
+    "soft-relu": _Activation(_softplus, (1.0,)),
+    "swish": _Activation(_silu, (1.0,)),
+    "pow": _Activation(_power, (1.0, 1.0)),
+    "hardswish": _Activation(_hardswish, (1 / 6, 0.5)),
+    "clip": _Activation(_clip, (0.0, 1.0)),
+    "clip-v2": _Activation(hardtanh, (0.0, 1.0)),
+    "mish": _Activation(_mish),
+    "gelu": _Activation(_gelu_tanh),
+    "gelu-tanh": _Activation(_gelu_tanh),
+    "gelu-erf": _Activation(gelu),
+    "logistic": _Activation(sigmoid),
+    "sigmoid": _Activation(sigmoid),
+    "tanh": _Activation(tanh),
+    "square": _Activation(lambda x: x * x),
+    "abs": _Activation(abs),
+    "sqrt": _Activation(Sqrt()),
+    "exp": _Activation(Exp()),
+    "log": _Activation(Log()),
+    "round": _Activation(Round()),
 }
 
 
-def curve(who: str, kind: str, alpha: float | None, beta: float | None) -> Callable[[Tensor], Tensor]:
+def named_activation(who: str, kind: str, alpha: float | None, beta: float | None) -> Callable[[Tensor], Tensor]:
     """The function that `kind` names, with its parameters checked and bound."""
     # oneDNN's suffix asks for the same derivative by another route. Here each gradient rule chooses its own.
     name = kind.removesuffix("-dst-bwd") if isinstance(kind, str) else kind
-    require_choice(who, "kind", name, _CURVES)
-    function, defaults = _CURVES[name]
+    require_choice(who, "kind", name, _ACTIVATIONS)
+    function, defaults = _ACTIVATIONS[name]
     for parameter, value in [("alpha", alpha), ("beta", beta)][len(defaults) :]:
         if value is not None:
             raise ValueError(f"{who}: the kind {kind!r} has no {parameter}, but was given {value}.")
@@ -266,4 +266,4 @@ def curve(who: str, kind: str, alpha: float | None, beta: float | None) -> Calla
 def activation(input: Tensor, kind: str, alpha: float | None = None, beta: float | None = None) -> Tensor:
     """The activation that oneDNN and Deep Diamond call `kind`. `alpha` and `beta` default to its usual values."""
     require_floating("activation", input)
-    return curve("activation", kind, alpha, beta)(input)
+    return named_activation("activation", kind, alpha, beta)(input)

@@ -27,7 +27,7 @@ def bound(
     primitive = Attention(float(scale), bool(causal), mask is not None, float(dropout))
     operands = [query, key, value] if mask is None else [query, key, value, mask]
     if dropout:
-        rows = primitive.stack(query.spec, key.spec, value.spec) + query.shape[-2:-1]
+        rows = primitive.batch_shape(query.spec, key.spec, value.spec) + query.shape[-2:-1]
         operands.append(draw((*rows, 1), uint64, query.device).astype(uint32))
     return primitive, operands
 

@@ -15,7 +15,7 @@ class Activation(Module):
 
     def __init__(self, kind: str, alpha: float | None = None, beta: float | None = None) -> None:
         super().__init__()
-        activations.curve("Activation", kind, alpha, beta)
+        activations.named_activation("Activation", kind, alpha, beta)
         self.kind, self.alpha, self.beta = kind, alpha, beta
 
     def forward(self, x: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any, Self
 from corundum.checks import require_choice
 from corundum.nn import init
 from corundum.nn.modules.recurrent_batch_norm import BatchNormRecurrentLayers
-from corundum.primitives.nn.cells import ResetAfter, ResetBefore
+from corundum.primitives.nn.cells import GruResetAfter, GruResetBefore
 
 
 class GRU(BatchNormRecurrentLayers):
@@ -37,7 +37,7 @@ class GRU(BatchNormRecurrentLayers):
         dtype: Any = None,
     ) -> None:
         require_choice("GRU", "candidate", candidate, ("tanh", "sigmoid"))
-        cell = ResetAfter(candidate) if reset_after else ResetBefore(candidate)
+        cell = GruResetAfter(candidate) if reset_after else GruResetBefore(candidate)
         shared = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, stateful
         super().__init__(cell, *shared, device, dtype, batch_norm=batch_norm, momentum=momentum, eps=eps)
         self.reset_after, self.candidate = bool(reset_after), candidate

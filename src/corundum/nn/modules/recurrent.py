@@ -19,7 +19,7 @@ from corundum.nn.module import Module
 from corundum.nn.parameter import blank
 from corundum.ops import concat, where, zeros
 from corundum.primitives.elementwise.arithmetic import Iota
-from corundum.primitives.nn.cells import Cell, Elman, LongShortTerm
+from corundum.primitives.nn.cells import Cell, Elman, Lstm
 from corundum.primitives.nn.recurrence import CheckLengths, Recurrence
 from corundum.primitives.shape.indexing import Take
 from corundum.tensor import Tensor, asarray, is_grad_enabled
@@ -177,8 +177,8 @@ class RecurrentLayers(Module):
 
 def recur(recurrence: Recurrence, projected: Tensor, state: Tensor, *others: Tensor) -> Sequence[Tensor]:
     """The outputs of `recurrence`, which keeps a record only if a gradient may be asked for."""
-    records = is_grad_enabled() and any(operand.requires_grad for operand in (projected, state, *others))
-    return replace(recurrence, records=records).outputs(projected, state.astype(projected.dtype), *others)
+    saves_gates = is_grad_enabled() and any(operand.requires_grad for operand in (projected, state, *others))
+    return replace(recurrence, saves_gates=saves_gates).outputs(projected, state.astype(projected.dtype), *others)
 
 
 def rows_of(sequence: Tensor) -> Tensor:
@@ -233,5 +233,5 @@ class LSTM(RecurrentLayers):
         dtype: Any = None,
     ) -> None:
         shared = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, stateful
-        super().__init__(LongShortTerm(), *shared, device, dtype)
+        super().__init__(Lstm(), *shared, device, dtype)
         self.reset_parameters()

@@ -10,7 +10,7 @@ from corundum.onnx.terms import ExportedValue, constant, emit, emit_several, mat
 from corundum.onnx.wires import ExportError
 from corundum.primitives.elementwise.arithmetic import Add, Copy
 from corundum.primitives.linalg.matmul import MatMul
-from corundum.primitives.nn.cells import Cell, Elman, LongShortTerm, ResetAfter, ResetBefore
+from corundum.primitives.nn.cells import Cell, Elman, GruResetAfter, GruResetBefore, Lstm
 from corundum.primitives.nn.normalization import Standardize
 from corundum.primitives.nn.recurrence import Recurrence
 from corundum.primitives.shape.indexing import Concat
@@ -21,10 +21,10 @@ def _operator(cell: Cell) -> tuple[str, tuple[int, ...], dict[str, Any]]:
     """The operator, which of the cell's gates stands in each of its places, and its attributes."""
     if isinstance(cell, Elman):
         return "RNN", (0,), {"activations": [cell.activation.title()]}
-    if isinstance(cell, LongShortTerm):
+    if isinstance(cell, Lstm):
         return "LSTM", (0, 3, 1, 2), {}
-    if isinstance(cell, ResetAfter | ResetBefore):
-        late = int(isinstance(cell, ResetAfter))
+    if isinstance(cell, GruResetAfter | GruResetBefore):
+        late = int(isinstance(cell, GruResetAfter))
         return "GRU", (1, 0, 2), {"activations": ["Sigmoid", cell.activation.title()], "linear_before_reset": late}
     raise ExportError(f"ONNX has no operator for {cell}")
 
@@ -71,7 +71,7 @@ def recurrence(
     bias: ExportedValue,
     *extras: ExportedValue,
 ) -> list[ExportedValue]:
-    if primitive.epsilon is not None or primitive.records:
+    if primitive.epsilon is not None or primitive.saves_gates:
         raise ExportError("this is its form for training")
     kind, order, attributes = _operator(primitive.cell)
     lengths, (states, batch, units), dtype = primitive.extras(*extras).lengths, state.shape, projected.dtype

@@ -156,7 +156,7 @@ class Abs(Elementwise):
         return (grad * Sign()(x),)
 
 
-class Step(Elementwise):
+class PiecewiseConstant(Elementwise):
     """Constant between its jumps, so the gradient is zero."""
 
     saves = Saves.NOTHING
@@ -165,28 +165,28 @@ class Step(Elementwise):
         return (where(grad._constant(False, bool_), grad, 0),)
 
 
-class Sign(Step):
+class Sign(PiecewiseConstant):
     function, dtypes = np.sign, NUMERIC
 
     def formula(self, x: Element) -> Element:
         return (x == x).select((x > 0).astype(x.dtype) - (x < 0).astype(x.dtype), x)
 
 
-class Floor(Step):
+class Floor(PiecewiseConstant):
     function = np.floor
 
     def formula(self, x: Element) -> Element:
         return x.call("floor")
 
 
-class Ceil(Step):
+class Ceil(PiecewiseConstant):
     function = np.ceil
 
     def formula(self, x: Element) -> Element:
         return x.call("ceil")
 
 
-class Round(Step):
+class Round(PiecewiseConstant):
     """To the nearest integer, and halves to the even one."""
 
     function = np.rint
@@ -195,7 +195,7 @@ class Round(Step):
         return x.call("rint")
 
 
-def _share(grad: Operand, wins: Operand, ties: Operand) -> Operand:
+def _split_ties(grad: Operand, wins: Operand, ties: Operand) -> Operand:
     return where(wins, grad, where(ties, grad * 0.5, 0))
 
 
@@ -208,7 +208,7 @@ class Maximum(Binary):
         return ((x > y) | (x != x)).select(x, y)
 
     def gradient(self, grad: Operand, out: Operand, x: Operand, y: Operand) -> Gradients:
-        return lambda: _share(grad, x > y, x == y), lambda: _share(grad, x < y, x == y)
+        return lambda: _split_ties(grad, x > y, x == y), lambda: _split_ties(grad, x < y, x == y)
 
 
 class Minimum(Binary):
@@ -218,7 +218,7 @@ class Minimum(Binary):
         return ((x < y) | (x != x)).select(x, y)
 
     def gradient(self, grad: Operand, out: Operand, x: Operand, y: Operand) -> Gradients:
-        return lambda: _share(grad, x < y, x == y), lambda: _share(grad, x > y, x == y)
+        return lambda: _split_ties(grad, x < y, x == y), lambda: _split_ties(grad, x > y, x == y)
 
 
 class Relu(Elementwise):
@@ -262,14 +262,14 @@ class Gate(Elementwise):
     saves = Saves.INPUTS
     samples = (Sample((5, 19), (5, 19), low=-1, high=1), Sample((5, 19), (19,), low=0, high=np.inf))
 
-    def _shut(self, level: Any) -> Any:
+    def _saturated(self, level: Any) -> Any:
         return level <= self.low if self.high == np.inf else (level <= self.low) | (level >= self.high)
 
     def reference(self, x: Array, level: Array) -> Array:
-        return np.where(self._shut(level), 0, x)
+        return np.where(self._saturated(level), 0, x)
 
     def formula(self, x: Element, level: Element) -> Any:
-        return self._shut(level).select(0, x)
+        return self._saturated(level).select(0, x)
 
     def gradient(self, grad: Operand, out: Operand, x: Operand, level: Operand) -> Gradients:
         return lambda: self(grad, level), None

@@ -25,7 +25,7 @@ def sine_of_half_turns(x: Element) -> Element:
 
 
 class _Elements(np.ndarray[Any, Any]):
-    """An array that fulfils `Element`."""
+    """An array that implements `Element`."""
 
     def select(self, when_true: Any, when_false: Any) -> Any:
         return np.where(self, when_true, when_false).view(_Elements)

@@ -16,7 +16,7 @@ def _in_float64(primitive: Elementwise, x: Array) -> Any:
     return type(primitive).function(x, dtype=float64)
 
 
-class Library(Elementwise):
+class LibmFunction(Elementwise):
     """A function that C's mathematics library has under the same name."""
 
     saves, costly = Saves.INPUTS, True
@@ -25,7 +25,7 @@ class Library(Elementwise):
         return x.call(self.name)
 
 
-class Sqrt(Library):
+class Sqrt(LibmFunction):
     function, saves, samples = np.sqrt, Saves.OUTPUTS, (Sample(POSITIVE),)
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
@@ -50,7 +50,7 @@ class Cbrt(Elementwise):
         return (grad / (out * out * 3),)
 
 
-class Exp(Library):
+class Exp(LibmFunction):
     function, saves = np.exp, Saves.OUTPUTS
     precision = Precision.WIDE
 
@@ -58,7 +58,7 @@ class Exp(Library):
         return (grad * out,)
 
 
-class Expm1(Library):
+class Expm1(LibmFunction):
     function = np.expm1
     precision = Precision.WIDE
 
@@ -66,7 +66,7 @@ class Expm1(Library):
         return (grad * Exp()(x),)
 
 
-class Log(Library):
+class Log(LibmFunction):
     function, samples = np.log, Sqrt.samples
     precision = Precision.WIDE
 
@@ -74,7 +74,7 @@ class Log(Library):
         return (grad / x,)
 
 
-class _LogToBase(Library):
+class _LogToBase(LibmFunction):
     """Exact at the powers of its base, which a quotient of logarithms is only with digits to spare."""
 
     base: ClassVar[int]
@@ -98,7 +98,7 @@ class Log10(_LogToBase):
     function, base = np.log10, 10
 
 
-class Log1p(Library):
+class Log1p(LibmFunction):
     function, samples = np.log1p, (Sample(Draw((5, 19), -0.75, 4)),)
     precision = Precision.WIDE
 
@@ -106,14 +106,14 @@ class Log1p(Library):
         return (grad / (x + 1),)
 
 
-class Tanh(Library):
+class Tanh(LibmFunction):
     function, saves = np.tanh, Saves.OUTPUTS
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
         return (grad * (1 - out * out),)
 
 
-class Erf(Library):
+class Erf(LibmFunction):
     slowness = 32
 
     def reference(self, x: Array) -> Array:
@@ -123,14 +123,14 @@ class Erf(Library):
         return (grad * Exp()(-(x * x)) * (2 / math.sqrt(math.pi)),)
 
 
-class Sin(Library):
+class Sin(LibmFunction):
     function = np.sin
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
         return (grad * Cos()(x),)
 
 
-class Cos(Library):
+class Cos(LibmFunction):
     function = np.cos
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:

@@ -16,7 +16,7 @@ _HUGE = 2.0**28  # Beside its square, one is lost in either float.
 _STEEP = 40  # Beyond this, `exp(-x)` is lost beside `exp(x)`.
 
 
-class _Curve(Elementwise):
+class _Trigonometric(Elementwise):
     saves, costly = Saves.INPUTS, True
 
 
@@ -44,7 +44,7 @@ def _other_side(x: Element) -> Element:
     return ((1 - x) * (1 + x)).call("sqrt")
 
 
-class Atan2(_Curve):
+class Atan2(_Trigonometric):
     function, samples = np.arctan2, (Sample((5, 19), (5, 19)), Sample((3, 1), (19,)))
 
     def formula(self, y: Element, x: Element) -> Element:
@@ -55,7 +55,7 @@ class Atan2(_Curve):
         return lambda: grad * (x / radius / radius), lambda: -grad * (y / radius / radius)
 
 
-class Atan(_Curve):
+class Atan(_Trigonometric):
     function = np.arctan
 
     def formula(self, x: Element) -> Element:
@@ -65,7 +65,7 @@ class Atan(_Curve):
         return (grad / (x * x + 1),)
 
 
-class Asin(_Curve):
+class Asin(_Trigonometric):
     function, samples = np.arcsin, _WITHIN_ONE
 
     def formula(self, x: Element) -> Element:
@@ -75,7 +75,7 @@ class Asin(_Curve):
         return (grad / Sqrt()((1 - x) * (1 + x)),)
 
 
-class Acos(_Curve):
+class Acos(_Trigonometric):
     function, samples = np.arccos, _WITHIN_ONE
 
     def formula(self, x: Element) -> Element:
@@ -85,7 +85,7 @@ class Acos(_Curve):
         return (-grad / Sqrt()((1 - x) * (1 + x)),)
 
 
-class Hypot(_Curve):
+class Hypot(_Trigonometric):
     """At the origin the gradient is zero."""
 
     function, saves, samples = np.hypot, Saves.BOTH, Atan2.samples
@@ -108,7 +108,7 @@ def _divisor(radius: Operand) -> Operand:
     return where(radius == 0, 1, radius)
 
 
-class Sinh(_Curve):
+class Sinh(_Trigonometric):
     function, precision = np.sinh, Precision.WIDE
 
     def formula(self, x: Element) -> Element:
@@ -121,7 +121,7 @@ class Sinh(_Curve):
         return (grad * Cosh()(x),)
 
 
-class Cosh(_Curve):
+class Cosh(_Trigonometric):
     function, precision = np.cosh, Precision.WIDE
 
     def formula(self, x: Element) -> Element:
@@ -139,7 +139,7 @@ def _area(x: Element, excess: Element) -> Element:
     return (x > _HUGE).select(logarithm + math.log(2), logarithm)
 
 
-class Asinh(_Curve):
+class Asinh(_Trigonometric):
     function = np.arcsinh
 
     def formula(self, x: Element) -> Element:
@@ -149,7 +149,7 @@ class Asinh(_Curve):
         return (grad / Hypot()(x, x._constant(1, x.dtype)),)
 
 
-class Acosh(_Curve):
+class Acosh(_Trigonometric):
     function, samples = np.arccosh, (Sample(Draw((5, 19), 1.1, 6)),)
 
     def formula(self, x: Element) -> Element:
@@ -159,7 +159,7 @@ class Acosh(_Curve):
         return (grad / (Sqrt()(x - 1) * Sqrt()(x + 1)),)
 
 
-class Atanh(_Curve):
+class Atanh(_Trigonometric):
     function, samples = np.arctanh, _WITHIN_ONE
 
     def formula(self, x: Element) -> Element:

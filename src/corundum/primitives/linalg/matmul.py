@@ -1,4 +1,4 @@
-"""The matrix product."""
+"""Matrix multiplication."""
 
 from collections.abc import Sequence
 from math import prod
@@ -16,7 +16,7 @@ from corundum.primitives.shape.views import transpose_matrices
 class MatMul(Primitive):
     """`a @ b` for stacks of matrices, which broadcast.
 
-    With `transposed`, `b` is `[columns, depth]`, as a linear layer keeps it, and its gradient comes in that layout.
+    With `transposed`, `b` is `[N, K]`, as a linear layer keeps it, and its gradient comes in that layout.
     """
 
     transposed: bool = False
@@ -47,7 +47,7 @@ class MatMul(Primitive):
     def gradient(self, grad: Operand, out: Operand, a: Operand, b: Operand) -> Gradients:
         def of_b() -> Operand:
             left, right = (grad, a) if self.transposed else (a, grad)
-            if b.ndim == 2:  # One long product, instead of a stack of them and its sum.
+            if b.ndim == 2:  # One GEMM with a long K, instead of a batch of them and its sum.
                 left, right = (x.reshape((prod(x.shape[:-1]), x.shape[-1])) for x in (left, right))
             return MatMul()(transpose_matrices(left), right).astype(b.dtype)
 

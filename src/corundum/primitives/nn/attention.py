@@ -21,7 +21,7 @@ from corundum.primitives.shape.views import BroadcastTo, transpose_matrices
 X = TypeVar("X")
 
 
-class Attending(Primitive):
+class AttentionBase(Primitive):
     """What attention and its gradient share: their parameters, and the operands that both take.
 
     Those are a query `[..., queries, width]`, a key `[..., keys, width]`, a value `[..., keys, value width]`; if
@@ -40,7 +40,7 @@ class Attending(Primitive):
         """The mask and the seeds, among the operands that follow the value."""
         return extras[0] if self.masked else None, extras[-1] if self.dropout else None
 
-    def stack(self, query: Spec, key: Spec, value: Spec) -> Shape:
+    def batch_shape(self, query: Spec, key: Spec, value: Spec) -> Shape:
         """The leading axes of the result."""
         operands = query, key, value
         self.require_dtype(*operands)
@@ -52,7 +52,7 @@ class Attending(Primitive):
         return tuple(max(found, default=1) for found in stacks)
 
     def scores_shape(self, query: Spec, key: Spec, value: Spec, *extras: Spec) -> Shape:
-        shape = (*self.stack(query, key, value), query.shape[-2], key.shape[-2])
+        shape = (*self.batch_shape(query, key, value), query.shape[-2], key.shape[-2])
         assert len(extras) == self.masked + bool(self.dropout)
         if mask := self.optional(extras)[0]:
             if mask.dtype != bool_ and not is_floating(mask.dtype):
@@ -63,19 +63,19 @@ class Attending(Primitive):
             self.require(fits, f"the mask {mask} does not broadcast to the scores, {list(shape)}", query, key)
         return shape
 
-    def spares(self, seeds: Any, keys: Any) -> Any:
-        """Whether dropout spares a weight: a hash of its query's seed and its key's position, both uint32.
+    def keep_mask(self, seeds: Any, keys: Any) -> Any:
+        """Whether dropout keeps a weight: a hash of its query's seed and its key's position, both uint32.
 
-        Arrays, tensors and a kernel's values all go through this, so they agree.
+        Arrays, tensors and a kernel's registers all go through this, so they agree.
         """
         bits = seeds + keys * 0x9E3779B9
-        bits = (bits ^ (bits >> 16)) * 0x85EBCA6B  # MurmurHash3's finaliser, whose last step spares the high bits.
+        bits = (bits ^ (bits >> 16)) * 0x85EBCA6B  # MurmurHash3's finaliser, less the step for the low bits.
         bits = (bits ^ (bits >> 13)) * 0xC2B2AE35
         return (bits >> 8) >= round(self.dropout * 2**24)
 
     @property
-    def gain(self) -> float:
-        """What dropout multiplies the weights that it spares by."""
+    def dropout_scale(self) -> float:
+        """What dropout multiplies the weights that it keeps by."""
         return 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
 
     def _scores(self, query: Array, key: Array, mask: Array | None) -> Any:
@@ -87,10 +87,12 @@ class Attending(Primitive):
     def _dropped(self, weights: Array, seeds: Array | None) -> Any:
         if seeds is None:
             return weights
-        return np.where(self.spares(seeds, np.arange(weights.shape[-1], dtype=uint32)), weights * self.gain, 0)
+        return np.where(
+            self.keep_mask(seeds, np.arange(weights.shape[-1], dtype=uint32)), weights * self.dropout_scale, 0
+        )
 
     def scores(self, query: Operand, key: Operand, mask: Operand | None) -> Operand:
-        """The whole matrix, in the working dtype, as a narrow one could overflow."""
+        """The whole matrix, in the compute dtype, as half precision could overflow."""
         dtype, last = compute_dtype(query.dtype), query.ndim - 1
         scores = MatMul(transposed=True)(query.astype(dtype), key.astype(dtype)).astype(dtype) * self.scale
         if mask is not None:
@@ -103,19 +105,19 @@ class Attending(Primitive):
         if seeds is None:
             return weights
         keys = positions_along(weights, weights.ndim - 1).astype(uint32)
-        return where(self.spares(seeds, keys), weights * self.gain, 0)
+        return where(self.keep_mask(seeds, keys), weights * self.dropout_scale, 0)
 
     def _flops(self, widths: int, *operands: Spec) -> int:
-        *stack, queries, keys = self.scores_shape(*operands)
+        *batch_shape, queries, keys = self.scores_shape(*operands)
         hidden = min(queries, keys) * (2 * keys - min(queries, keys) - 1) // 2 if self.causal else 0
-        return 2 * math.prod(stack) * (queries * keys - hidden) * widths
+        return 2 * math.prod(batch_shape) * (queries * keys - hidden) * widths
 
 
-class Attention(Attending):
+class Attention(AttentionBase):
     """`softmax(scale * query @ key.T + mask) @ value`, then each row's log-sum-exp, which passes no gradient.
 
-    That comes in two parts, the `peak` of the scores and the `share` of a key at the peak, as their sum would lose the
-    second under a mask of -1e9. A row that sees no key has zeros in all three.
+    That comes in two parts, the `row_max` of the scores and the `inverse_sum` of their exponentials, as one float would
+    lose the second under a mask of -1e9. A row that sees no key has zeros in all three.
     """
 
     precision = Precision.HALF
@@ -143,46 +145,46 @@ class Attention(Attending):
     def reference(self, query: Array, key: Array, value: Array, *extras: Array) -> tuple[Any, Any, Any]:
         mask, seeds = self.optional(extras)
         scores = self._scores(query, key, mask)
-        peak = scores.max(-1, keepdims=True, initial=-np.inf)
-        peak = np.where(peak == -np.inf, 0, peak)
-        powers = np.exp(scores - peak)
-        total = powers.sum(-1, keepdims=True)
-        share = np.where(total == 0, 0, 1 / total)
-        out = self._dropped(powers * share, seeds) @ value
-        return out, *(np.broadcast_to(x, (*out.shape[:-1], 1)).copy() for x in (peak, share))  # type: ignore[return-value]
+        row_max = scores.max(-1, keepdims=True, initial=-np.inf)
+        row_max = np.where(row_max == -np.inf, 0, row_max)
+        exponentials = np.exp(scores - row_max)
+        total = exponentials.sum(-1, keepdims=True)
+        inverse_sum = np.where(total == 0, 0, 1 / total)
+        out = self._dropped(exponentials * inverse_sum, seeds) @ value
+        return out, *(np.broadcast_to(x, (*out.shape[:-1], 1)).copy() for x in (row_max, inverse_sum))  # type: ignore[return-value]
 
     def decompose(self, query: Operand, key: Operand, value: Operand, *extras: Operand) -> tuple[Operand, ...]:
         (mask, seeds), last = self.optional(extras), query.ndim - 1
         scores = self.scores(query, key, mask)
-        peak = scores.max(last, keepdims=True) if key.shape[-2] else scores.sum(last, keepdims=True)
-        peak = where(peak == -math.inf, 0, peak)
-        powers = Exp()(scores - peak)
-        total = powers.sum(last, keepdims=True)
-        share = where(total == 0, 0, 1 / total)
-        out = MatMul()(self.dropped(powers * share, seeds).astype(value.dtype), value)
-        return out, *(BroadcastTo((*out.shape[:-1], 1))(statistic) for statistic in (peak, share))
+        row_max = scores.max(last, keepdims=True) if key.shape[-2] else scores.sum(last, keepdims=True)
+        row_max = where(row_max == -math.inf, 0, row_max)
+        exponentials = Exp()(scores - row_max)
+        total = exponentials.sum(last, keepdims=True)
+        inverse_sum = where(total == 0, 0, 1 / total)
+        out = MatMul()(self.dropped(exponentials * inverse_sum, seeds).astype(value.dtype), value)
+        return out, *(BroadcastTo((*out.shape[:-1], 1))(statistic) for statistic in (row_max, inverse_sum))
 
     def weights(self, query: Operand, key: Operand, mask: Operand | None) -> Operand:
-        """The whole matrix of weights before dropout, in the working dtype, for those who ask for it."""
+        """The whole matrix of weights before dropout, in the compute dtype, for those who ask for it."""
         scores, last = self.scores(query, key, mask), query.ndim - 1
-        sighted = (scores != -math.inf).sum(last, keepdims=True) > 0
-        return where(sighted, Softmax(last)(where(sighted, scores, 0)), 0)
+        has_keys = (scores != -math.inf).sum(last, keepdims=True) > 0
+        return where(has_keys, Softmax(last)(where(has_keys, scores, 0)), 0)
 
     def gradient(self, grads: Sequence[Operand | None], outs: Sequence[Operand], *operands: Operand) -> Gradients:
-        (grad, *_), (out, peak, share), (query, key, value, *extras) = grads, outs, operands
+        (grad, *_), (out, row_max, inverse_sum), (query, key, value, *extras) = grads, outs, operands
         if grad is None:
             return (None,) * len(operands)
         mask, seeds = self.optional(extras)
-        drift = (grad.astype(peak.dtype) * out.astype(peak.dtype)).sum(out.ndim - 1, keepdims=True)
+        delta = (grad.astype(row_max.dtype) * out.astype(row_max.dtype)).sum(out.ndim - 1, keepdims=True)
         backward = AttentionGradient(self.scale, self.causal, self.masked, self.dropout)
 
         def of_mask() -> Operand:
             assert mask is not None
-            pull = MatMul(transposed=True)(grad.astype(peak.dtype), value.astype(peak.dtype))
-            return (self.weights(query, key, mask) * (self.dropped(pull, seeds) - drift)).astype(mask.dtype)
+            of_weights = MatMul(transposed=True)(grad.astype(row_max.dtype), value.astype(row_max.dtype))
+            return (self.weights(query, key, mask) * (self.dropped(of_weights, seeds) - delta)).astype(mask.dtype)
 
         of_extras = [of_mask if extra is mask else None for extra in extras]
-        return *backward.outputs(grad, *operands, peak, share, drift), *of_extras
+        return *backward.outputs(grad, *operands, row_max, inverse_sum, delta), *of_extras
 
     def taped_gradient(self, grads: Sequence[Operand | None], outs: Sequence[Operand], *operands: Operand) -> Gradients:
         """From the whole matrix of weights."""
@@ -190,10 +192,10 @@ class Attention(Attending):
             return (None,) * len(operands)
         mask, seeds = self.optional(operands[3:])
         grad, query, key, value = (x.astype(outs[1].dtype) for x in (grads[0], *operands[:3]))
-        weights, pull = self.weights(query, key, mask), self.dropped(MatMul(transposed=True)(grad, value), seeds)
-        of_scores = weights * (pull - (weights * pull).sum(pull.ndim - 1, keepdims=True))
-        scaled, spared = of_scores * self.scale, self.dropped(weights, seeds)
-        factors = (scaled, key), (transpose_matrices(scaled), query), (transpose_matrices(spared), grad)
+        weights, of_weights = self.weights(query, key, mask), self.dropped(MatMul(transposed=True)(grad, value), seeds)
+        of_scores = weights * (of_weights - (weights * of_weights).sum(of_weights.ndim - 1, keepdims=True))
+        scaled, kept = of_scores * self.scale, self.dropped(weights, seeds)
+        factors = (scaled, key), (transpose_matrices(scaled), query), (transpose_matrices(kept), grad)
         of_extras = [of_scores.astype(x.dtype) if is_floating(x.dtype) else None for x in operands[3:]]
         return *(MatMul()(*pair).astype(outs[0].dtype) for pair in factors), *of_extras
 
@@ -201,11 +203,11 @@ class Attention(Attending):
         return self._flops(inputs[0].shape[-1] + inputs[2].shape[-1], *inputs)
 
 
-class AttentionGradient(Attending):
+class AttentionGradient(AttentionBase):
     """The gradients of `Attention` in its query, key and value, with all the leading axes of its result.
 
-    It takes the result's gradient, the operands of `Attention`, the peak, the share, and the drift, which is each row's
-    sum of the result times its gradient.
+    It takes the result's gradient, the operands of `Attention`, `row_max`, `inverse_sum`, and `delta`, which is each
+    row's sum of the result times its gradient.
     """
 
     samples = (
@@ -213,28 +215,28 @@ class AttentionGradient(Attending):
     )
 
     def infer(self, grad: Spec, *others: Spec) -> tuple[Spec, ...]:
-        *operands, peak, share, drift = others
+        *operands, row_max, inverse_sum, delta = others
         self.require_dtype(grad, operands[0])
-        self.require_dtype(grad.with_dtype(compute_dtype(grad.dtype)), peak, share, drift)
-        stack = self.scores_shape(*operands)[:-2]
-        return tuple(x.with_shape(stack + x.shape[-2:]) for x in operands[:3])
+        self.require_dtype(grad.with_dtype(compute_dtype(grad.dtype)), row_max, inverse_sum, delta)
+        batch_shape = self.scores_shape(*operands)[:-2]
+        return tuple(x.with_shape(batch_shape + x.shape[-2:]) for x in operands[:3])
 
     def reference(self, grad: Array, *others: Array) -> tuple[Any, Any, Any]:
-        query, key, value, *extras, peak, share, drift = others
+        query, key, value, *extras, row_max, inverse_sum, delta = others
         mask, seeds = self.optional(extras)
-        # A kernel may have found the peak, and rounded a huge score otherwise.
-        weights = np.exp(np.minimum(self._scores(query, key, mask) - peak, 0)) * share
-        of_scores = weights * (self._dropped(grad @ value.mT, seeds) - drift) * self.scale
+        # A kernel may have found the maximum, and rounded a huge score otherwise.
+        weights = np.exp(np.minimum(self._scores(query, key, mask) - row_max, 0)) * inverse_sum
+        of_scores = weights * (self._dropped(grad @ value.mT, seeds) - delta) * self.scale
         return of_scores @ key, of_scores.mT @ query, self._dropped(weights, seeds).mT @ grad
 
     def decompose(self, grad: Operand, *others: Operand) -> tuple[Operand, ...]:
-        query, key, value, *extras, peak, share, drift = others
+        query, key, value, *extras, row_max, inverse_sum, delta = others
         mask, seeds = self.optional(extras)
-        weights = Exp()(Clamp(-math.inf, 0)(self.scores(query, key, mask) - peak)) * share
-        pull = MatMul(transposed=True)(grad.astype(peak.dtype), value.astype(peak.dtype))
-        of_scores = (weights * (self.dropped(pull, seeds) - drift) * self.scale).astype(grad.dtype)
-        spared = self.dropped(weights, seeds).astype(grad.dtype)
-        factors = (of_scores, key), (transpose_matrices(of_scores), query), (transpose_matrices(spared), grad)
+        weights = Exp()(Clamp(-math.inf, 0)(self.scores(query, key, mask) - row_max)) * inverse_sum
+        of_weights = MatMul(transposed=True)(grad.astype(row_max.dtype), value.astype(row_max.dtype))
+        of_scores = (weights * (self.dropped(of_weights, seeds) - delta) * self.scale).astype(grad.dtype)
+        kept = self.dropped(weights, seeds).astype(grad.dtype)
+        factors = (of_scores, key), (transpose_matrices(of_scores), query), (transpose_matrices(kept), grad)
         return tuple(MatMul()(*pair) for pair in factors)
 
     def flops(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> int:

@@ -1,6 +1,6 @@
 """Binary cross-entropy, of probabilities and of logits.
 
-Labels may have any dtype. Results are in at least float32, so that a sum of narrow floats cannot overflow.
+Labels may have any dtype. Results are in at least float32, so that a sum of half-precision floats cannot overflow.
 """
 
 from functools import partial
@@ -129,15 +129,15 @@ def _odds(logits: Operand) -> Operand:
     return where(exponent <= LOWEST_LOG, 0, Exp()(exponent))
 
 
-def _surprises(logits: Operand) -> tuple[Operand, Operand]:
+def _negative_logs(logits: Operand) -> tuple[Operand, Operand]:
     """`-ln sigmoid(logits)` and `-ln(1 - sigmoid(logits))`."""
     shared = Log1p()(_odds(logits))
     return shared + Relu()(-logits), shared + where(logits < 0, 0, logits)
 
 
-def _weighted(weight: Operand, surprise: Operand) -> Operand:
+def _weighted(weight: Operand, negative_log: Operand) -> Operand:
     """An outcome that has no weight costs nothing, even if it is infinitely unlikely."""
-    return where((weight == 0) & (surprise == np.inf), 0, weight * surprise)
+    return where((weight == 0) & (negative_log == np.inf), 0, weight * negative_log)
 
 
 class BinaryCrossEntropyWithLogits(Primitive):
@@ -167,7 +167,7 @@ class BinaryCrossEntropyWithLogits(Primitive):
 
     def decompose(self, logits: Operand, y: Operand, positive: Operand) -> Operand:
         logits, y, positive = _widened(logits, y, positive)
-        at_one, at_zero = _surprises(logits)
+        at_one, at_zero = _negative_logs(logits)
         return _weighted(positive * y, at_one) + _weighted(1 - y, at_zero)
 
     def gradient(self, grad: Operand, out: Operand, *inputs: Operand) -> Gradients:
@@ -178,11 +178,11 @@ class BinaryCrossEntropyWithLogits(Primitive):
             return grad * where(logits < 0, zeros * odds - ones, zeros - ones * odds) / (1 + odds)
 
         def by_label() -> Operand:
-            at_one, at_zero = _surprises(logits)
+            at_one, at_zero = _negative_logs(logits)
             return grad * (positive * at_one - at_zero)
 
         return (
             lambda: by_logit().astype(inputs[0].dtype),
             lambda: by_label().astype(inputs[1].dtype),
-            lambda: (grad * _weighted(y, _surprises(logits)[0])).astype(inputs[2].dtype),
+            lambda: (grad * _weighted(y, _negative_logs(logits)[0])).astype(inputs[2].dtype),
         )

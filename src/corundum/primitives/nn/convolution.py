@@ -29,7 +29,7 @@ def _output(image: Shape, weight: Shape, window: Window) -> Shape:
     return (image[0], weight[0], *window.positions(image[2:]))
 
 
-class Windowed(Primitive):
+class ConvolutionBase(Primitive):
     window: Window
     groups: int
     kind, saves = Kind.OPAQUE, Saves.INPUTS
@@ -39,7 +39,7 @@ class Windowed(Primitive):
         return x.reshape(*x.shape[:axis], self.groups, x.shape[axis] // self.groups, *x.shape[axis + 1 :])
 
 
-class Convolution(Windowed):
+class Convolution(ConvolutionBase):
     """Cross-correlation, with zeros for padding."""
 
     precision = Precision.MIXED
@@ -73,7 +73,7 @@ class Convolution(Windowed):
         return 2 * outputs[0].size * inputs[1].shape[1] * self.window.taps
 
 
-class TransposedConvolution(Windowed):
+class TransposedConvolution(ConvolutionBase):
     """The adjoint of `Convolution` in its input, whose image has the shape `image`: also that input's gradient."""
 
     image: Shape
@@ -108,7 +108,7 @@ class TransposedConvolution(Windowed):
         return 2 * inputs[0].size * inputs[1].shape[1] * self.window.taps
 
 
-class ConvolutionWeightGradient(Windowed):
+class ConvolutionWeightGradient(ConvolutionBase):
     """The adjoint of `Convolution` in its weight, given its input `x` and the gradient `y` of its output."""
 
     precision = Precision.HALF

@@ -82,7 +82,7 @@ def _arrivals(scores: Array, states: Array) -> Array:
     return arrivals
 
 
-class Alignments(Primitive):
+class CtcBase(Primitive):
     blank: int
     kind, saves, dtypes = Kind.OPAQUE, Saves.INPUTS, (float32, float64)
     samples = tuple(
@@ -96,7 +96,7 @@ class Alignments(Primitive):
         self.require(fits, f"it needs [steps, batch, classes] with the class {self.blank}", log_probs, *alignment)
         return log_probs.with_shape(alignment[1].shape)
 
-    def _lattices(self, log_probs: Array, targets: Array, steps: Array, lengths: Array) -> list[tuple[Array, Array]]:
+    def _trellises(self, log_probs: Array, targets: Array, steps: Array, lengths: Array) -> list[tuple[Array, Array]]:
         """For each sample, the score of each state at each step, and the class of each state."""
         rows = [np.insert(row, range(len(row) + 1), self.blank) for row in _rows(targets, lengths)]
         return [(log_probs[: steps[n], n, states].astype(float64), states) for n, states in enumerate(rows)]
@@ -106,7 +106,7 @@ class Alignments(Primitive):
         return _STATE_FLOPS * steps * (2 * inputs[1].size + batch)
 
 
-class CtcLoss(Alignments):
+class CtcLoss(CtcBase):
     """The negative log-likelihood of each checked target: infinite if no path spells it."""
 
     def infer(self, *inputs: Spec) -> Spec:
@@ -114,19 +114,19 @@ class CtcLoss(Alignments):
 
     def reference(self, *inputs: Array) -> Any:
         # The paths that end well are those that could go on into the last blank.
-        return np.array([0 - _arrivals(*lattice)[-1, -1] for lattice in self._lattices(*inputs)])
+        return np.array([0 - _arrivals(*trellis)[-1, -1] for trellis in self._trellises(*inputs)])
 
     def gradient(self, grad: Operand, out: Operand, *inputs: Operand) -> Gradients:
         return CtcGradient(self.blank)(*inputs, grad), None, None, None
 
 
-class CtcGradient(Alignments):
+class CtcGradient(CtcBase):
     """The gradient of `CtcLoss`, given its inputs and then a factor for each loss. An infinite loss has zeros.
 
     It is minus the share of the paths that emit each class at each step.
     """
 
-    samples = tuple(Sample(*sample.operands, (3,), **sample.parameters) for sample in Alignments.samples)
+    samples = tuple(Sample(*sample.operands, (3,), **sample.parameters) for sample in CtcBase.samples)
 
     def infer(self, *inputs: Spec) -> Spec:
         self.require(inputs[-1] == self._losses(*inputs[:-1]), "each loss needs one factor", *inputs)
@@ -134,9 +134,9 @@ class CtcGradient(Alignments):
 
     def reference(self, *inputs: Array) -> Array:
         out = np.zeros(inputs[0].shape)
-        for sample, (scores, states) in enumerate(self._lattices(*inputs[:-1])):
+        for sample, (scores, states) in enumerate(self._trellises(*inputs[:-1])):
             before, after = _arrivals(scores, states), _arrivals(scores[::-1, ::-1], states[::-1])
             if (likelihood := before[-1, -1]) != -np.inf:
-                shares = np.exp(before[:-1] + scores + after[:-1][::-1, ::-1] - likelihood)
-                np.subtract.at(out[: len(scores), sample].T, states, shares.T * inputs[-1][sample])
+                posteriors = np.exp(before[:-1] + scores + after[:-1][::-1, ::-1] - likelihood)
+                np.subtract.at(out[: len(scores), sample].T, states, posteriors.T * inputs[-1][sample])
         return out

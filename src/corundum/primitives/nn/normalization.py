@@ -45,7 +45,7 @@ def _mean(terms: Array, axes: tuple[int, ...], group: int) -> Any:
 class Normalize(Primitive):
     """`(x - mean) / sqrt(variance + epsilon) * weight + bias`, then the mean and the biased variance over `axes`.
 
-    The weight and the bias broadcast to `x`. They and the statistics have the working dtype of `x`. The statistics
+    The weight and the bias broadcast to `x`. They and the statistics have the compute dtype of `x`. The statistics
     are for running averages, and pass no gradient.
     """
 
@@ -85,7 +85,7 @@ class Normalize(Primitive):
             centred = x - mean
             variance = self._average(centred * centred)
         else:
-            # One pass, which can ride on the kernel that makes x. float64 has the digits that the difference costs.
+            # One pass, which fuses with the kernel that makes x. float64 has the digits that the difference costs.
             variance = abs(self._average(wide * wide) - mean * mean)
         mean, variance = mean.astype(weight.dtype), variance.astype(weight.dtype)
         out = Standardize(self.epsilon).decompose(x, mean, variance, weight, bias)
@@ -135,9 +135,11 @@ class NormalizeGradient(Primitive):
             return terms.sum(tuple(axes), float64).reshape(shape)
 
         scale = 1 / np.sqrt(variance + self.epsilon)
-        unit, pull = (x - mean) * scale, grad * weight
-        drift = _mean(pull, self.axes, self.group) + unit * _mean(pull * unit, self.axes, self.group)
-        return (pull - drift) * scale, total(grad * unit, weight.shape), total(grad, self.bias)
+        standardized, weighted = (x - mean) * scale, grad * weight
+        correction = _mean(weighted, self.axes, self.group) + standardized * _mean(
+            weighted * standardized, self.axes, self.group
+        )
+        return (weighted - correction) * scale, total(grad * standardized, weight.shape), total(grad, self.bias)
 
     def decompose(self, grad: Operand, x: Operand, mean: Operand, variance: Operand, weight: Operand) -> Any:
         dtype, count = x.dtype, prod(x.shape[axis] for axis in self.axes) * self.group
@@ -153,23 +155,23 @@ class NormalizeGradient(Primitive):
         def total(terms: Operand, shape: Shape) -> Operand:
             return terms.sum(_broadcast_axes(shape, terms.ndim), keepdims=True).reshape(shape)
 
-        def of_input(plain: Operand, tilted: Operand) -> Operand:
+        def of_input(grad_sum: Operand, grad_dot: Operand) -> Operand:
             """From the two sums of the weighted gradient."""
-            plain, tilted = _sum_groups(plain, self.group), _sum_groups(tilted, self.group)
-            return (wide() * weight - plain / count - centred() * (tilted * scale / count)) * scale
+            grad_sum, grad_dot = _sum_groups(grad_sum, self.group), _sum_groups(grad_dot, self.group)
+            return (wide() * weight - grad_sum / count - centred() * (grad_dot * scale / count)) * scale
 
         if set(self.axes) <= set(_broadcast_axes(weight.shape, x.ndim)) & set(_broadcast_axes(self.bias, x.ndim)):
             # The parameters are constant within each sum, so two sums serve all three gradients.
-            plain = wide().sum(self.axes, keepdims=True)
-            tilted = (wide() * centred()).sum(self.axes, keepdims=True) * scale
+            grad_sum = wide().sum(self.axes, keepdims=True)
+            grad_dot = (wide() * centred()).sum(self.axes, keepdims=True) * scale
             if self.group == 1:
-                of_x = (wide() - plain / count - centred() * (tilted * scale / count)) * (weight * scale)
+                of_x = (wide() - grad_sum / count - centred() * (grad_dot * scale / count)) * (weight * scale)
             else:
-                of_x = of_input(plain * weight, tilted * weight)
-            return of_x.astype(dtype), total(tilted, weight.shape), total(plain, self.bias)
-        plain = (wide() * weight).sum(self.axes, keepdims=True)
-        tilted = (wide() * weight * centred()).sum(self.axes, keepdims=True) * scale
-        of_x = of_input(plain, tilted)
+                of_x = of_input(grad_sum * weight, grad_dot * weight)
+            return of_x.astype(dtype), total(grad_dot, weight.shape), total(grad_sum, self.bias)
+        grad_sum = (wide() * weight).sum(self.axes, keepdims=True)
+        grad_dot = (wide() * weight * centred()).sum(self.axes, keepdims=True) * scale
+        of_x = of_input(grad_sum, grad_dot)
         return of_x.astype(dtype), total(wide() * centred() * scale, weight.shape), total(wide(), self.bias)
 
 

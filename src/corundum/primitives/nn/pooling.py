@@ -27,7 +27,7 @@ def _output(x: Shape, window: Window) -> Shape:
     return (*x[:2], *window.positions(x[2:]))
 
 
-class Pool(Primitive):
+class PoolBase(Primitive):
     window: Window
     kind = Kind.OPAQUE
     slowness = 16
@@ -41,7 +41,7 @@ class Pool(Primitive):
         return min(inputs[0].size, outputs[0].size) * self.window.taps
 
 
-class MaxPool(Pool):
+class MaxPool(PoolBase):
     """Each window's maximum, and the number of the tap that won: the first of equals, or the last NaN.
 
     Padding counts as minus infinity, and never wins against an element of the image.
@@ -66,7 +66,7 @@ class MaxPool(Pool):
         return (MaxUnpool(self.window, x.shape[2:])(grads[0], outs[1]),)
 
 
-class SumPool(Pool):
+class SumPool(PoolBase):
     saves = Saves.NOTHING
 
     def infer(self, x: Spec) -> Spec:
@@ -79,7 +79,7 @@ class SumPool(Pool):
         return (SumUnpool(self.window, x.shape[2:])(grad),)
 
 
-class Unpool(Pool):
+class Unpool(PoolBase):
     """Sends each pooled value back to an image of the shape `image`, and sums where windows overlap."""
 
     image: Shape

@@ -11,7 +11,7 @@ from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample
 from corundum.ir.spec import Spec
 from corundum.primitives.linalg.matmul import MatMul
-from corundum.primitives.nn.cells import Cell, Elman, LongShortTerm, ResetAfter, ResetBefore
+from corundum.primitives.nn.cells import Cell, Elman, GruResetAfter, GruResetBefore, Lstm
 from corundum.primitives.shape.indexing import Concat
 from corundum.primitives.shape.views import slice_along, transpose_matrices, zeros
 
@@ -57,14 +57,14 @@ class Extras(NamedTuple):
     variance: Any = None
 
 
-class Recurrent(Primitive):
+class RecurrenceBase(Primitive):
     """What a recurrence and its gradient share.
 
-    Sequences are `[steps, batch, width]`, or `[batch, steps, width]` with `batch_first`. A state is
-    `[cell.states, batch, units]`, and the weight `[cell.gates * units, units]`.
+    Sequences are `[steps, batch, width]`, or `[batch, steps, width]` with `batch_first`. A state is `[cell.states,
+    batch, units]`, and the weight `[cell.gates * units, units]`.
 
-    There may be one extra operand. With an `epsilon` it is a `scale`: each product is normalised over the batch, by
-    its unbiased variance in that step, and multiplied by the scale. Otherwise it is `lengths`: past its length, a
+    There may be one extra operand. With an `epsilon` it is a `scale`: `state @ weight.T` is normalised over the batch,
+    by its unbiased variance in that step, and multiplied by the scale. Otherwise it is `lengths`: past its length, a
     sample keeps its state and outputs zeros.
     """
 
@@ -83,9 +83,9 @@ class Recurrent(Primitive):
         return (pair[1], pair[0]) if self.batch_first else (pair[0], pair[1])
 
     @property
-    def notes(self) -> int:
-        """The values per unit in a step's record: the cell's, then any normalised products."""
-        return self.cell.notes + (0 if self.epsilon is None else self.cell.gates)
+    def saved_count(self) -> int:
+        """The values per unit that a step saves: the cell's, then any normalised GEMM results."""
+        return self.cell.saved_count + (0 if self.epsilon is None else self.cell.gates)
 
     def _require_operands(self, sequence: Spec, width: int, state: Spec, weight: Spec, extras: Extras) -> None:
         self.require_factors(sequence, weight)
@@ -114,21 +114,26 @@ class Recurrent(Primitive):
         return 2 * inputs[0].shape[0] * inputs[0].shape[1] * inputs[2].size
 
 
-class Recurrence(Recurrent):
+class Recurrence(RecurrenceBase):
     """Runs a cell over `projected`, the input's term for every gate and step, from an initial state.
 
-    The outputs are the hidden state of every step and the final state; with `records`, what the gradient reads; and
-    with an `epsilon`, the mean and the variance of the products, `[steps, gates * units]`, which pass no gradient.
+    The outputs are the hidden state of every step and the final state; with `saves_gates`, what the gradient reads; and
+    with an `epsilon`, batch norm's mean and variance, `[steps, gates * units]`, which pass no gradient.
     """
 
-    records: bool = False
+    saves_gates: bool = False
     samples = (
-        Sample((4, 3, 15), (1, 3, 5), _small(15, 5), (15,), cell=ResetAfter(), records=True),
+        Sample((4, 3, 15), (1, 3, 5), _small(15, 5), (15,), cell=GruResetAfter(), saves_gates=True),
+        Sample((3, 4, 20), (2, 3, 5), _small(20, 5), (20,), Draw((3,), 0, 5, int64), cell=Lstm(), batch_first=True),
         Sample(
-            (3, 4, 20), (2, 3, 5), _small(20, 5), (20,), Draw((3,), 0, 5, int64), cell=LongShortTerm(), batch_first=True
-        ),
-        Sample(
-            (3, 4, 15), (1, 4, 5), _small(15, 5), (15,), (15,), cell=ResetBefore("sigmoid"), epsilon=0.1, records=True
+            (3, 4, 15),
+            (1, 4, 5),
+            _small(15, 5),
+            (15,),
+            (15,),
+            cell=GruResetBefore("sigmoid"),
+            epsilon=0.1,
+            saves_gates=True,
         ),
         Sample((3, 1, 5), (1, 1, 5), _small(5, 5), (5,), cell=Elman("relu"), reverse=True),
     )
@@ -137,16 +142,20 @@ class Recurrence(Recurrent):
         self._require_operands(projected, self.cell.gates, state, weight, self.extras(*extras))
         self.require(bias == weight.with_shape(weight.shape[:1]), "each row needs a bias of its dtype", weight, bias)
         (steps, _), units = self.time_major(projected.shape), state.shape[2]
-        hidden, record = (projected.with_shape((*projected.shape[:2], parts * units)) for parts in (1, self.notes))
+        hidden, saved_gates = (
+            projected.with_shape((*projected.shape[:2], parts * units)) for parts in (1, self.saved_count)
+        )
         statistic = Spec((steps, bias.size), compute_dtype(projected.dtype), projected.device)
-        return hidden, state, *[record] * self.records, *[statistic] * (0 if self.epsilon is None else 2)
+        return hidden, state, *[saved_gates] * self.saves_gates, *[statistic] * (0 if self.epsilon is None else 2)
 
     def reference(
         self, projected: Array, state: Array, weight: Array, bias: Array, *extras: Array
     ) -> tuple[Array, ...]:
         cell, units, (lengths, scale, _) = self.cell, state.shape[2], self.extras(*extras)
-        hidden, record = (np.empty((*projected.shape[:2], parts * units), state.dtype) for parts in (1, self.notes))
-        inputs, notes = self._by_step(projected, cell.gates), self._by_step(record, self.notes)
+        hidden, saved_gates = (
+            np.empty((*projected.shape[:2], parts * units), state.dtype) for parts in (1, self.saved_count)
+        )
+        inputs, saved = self._by_step(projected, cell.gates), self._by_step(saved_gates, self.saved_count)
         mean, variance = np.empty((2, len(inputs), cell.gates, 1, units), state.dtype)
         matrices, carry = weight.reshape((cell.gates, units, units)).mT, list(state)
         for step in self._order(len(inputs)):
@@ -157,22 +166,22 @@ class Recurrence(Recurrent):
                 if self.epsilon is not None:
                     mean[step, gates], variance[step, gates] = y.mean(1, keepdims=True), y.var(1, ddof=1, keepdims=True)
                     y = (y - mean[step, gates]) / np.sqrt(variance[step, gates] + self.epsilon)
-                    notes[step, cell.notes :][gates] = y
+                    saved[step, cell.saved_count :][gates] = y
                     y = y * scale.reshape((cell.gates, 1, units))[gates]
                 y = y + bias.reshape((cell.gates, 1, units))[gates]
-                carry, notes[step, stage.notes] = cell.forward(
+                carry, saved[step, stage.saved_slots] = cell.forward(
                     _reference, stage, [*inputs[step, gates]], y, carry, active
                 )
             self._by_step(hidden, 1)[step] = carry[0] if active is None else np.where(active, carry[0], 0)
         statistics = () if self.epsilon is None else (x.reshape((len(inputs), bias.size)) for x in (mean, variance))
-        return hidden, np.stack(carry), *[record] * self.records, *statistics
+        return hidden, np.stack(carry), *[saved_gates] * self.saves_gates, *statistics
 
     def gradient(self, grads: Sequence[Operand | None], outs: Sequence[Operand], *inputs: Operand) -> Gradients:
         cell, shared = self.cell, (self.cell, self.batch_first, self.reverse, self.epsilon)
         _, state, weight, _, *extras = inputs
         units, rows = state.shape[2], outs[0].shape[0] * outs[0].shape[1]
-        if not self.records:
-            outs = Recurrence(*shared, records=True).outputs(*inputs)
+        if not self.saves_gates:
+            outs = Recurrence(*shared, saves_gates=True).outputs(*inputs)
         given = [zeros(state, out.shape) if grad is None else grad for grad, out in zip(grads, outs[:2], strict=False)]
         found = RecurrenceGradient(*shared).outputs(given[0], given[1], weight, outs[2], *extras, *outs[4:])
         of_state, of_projected, of_recurrent, of_products = RecurrenceGradient(*shared).named(found)
@@ -182,7 +191,9 @@ class Recurrence(Recurrent):
             return slice_along(matrix.shape, 1, range(parts.start * units, parts.stop * units))(matrix)
 
         def of_weight() -> Operand:
-            pairs = ((columns(of_products, stage.gates), columns(outs[2], stage.notes[:1])) for stage in cell.stages)
+            pairs = (
+                (columns(of_products, stage.gates), columns(outs[2], stage.saved_slots[:1])) for stage in cell.stages
+            )
             parts = [MatMul()(transpose_matrices(products), operands) for products, operands in pairs]
             return (Concat(0)(*parts) if len(parts) > 1 else parts[0]).astype(weight.dtype)
 
@@ -190,7 +201,9 @@ class Recurrence(Recurrent):
             return terms.astype(weight.dtype).sum(0, keepdims=True).reshape(weight.shape[:1])
 
         def of_scale() -> Operand:
-            return total(columns(of_recurrent, range(cell.gates)) * columns(outs[2], range(cell.notes, self.notes)))
+            return total(
+                columns(of_recurrent, range(cell.gates)) * columns(outs[2], range(cell.saved_count, self.saved_count))
+            )
 
         of_extras = [None] * len(extras) if self.epsilon is None else [of_scale]
         return (
@@ -202,67 +215,71 @@ class Recurrence(Recurrent):
         )
 
 
-class RecurrenceGradient(Recurrent):
+class RecurrenceGradient(RecurrenceBase):
     """The loop of a recurrence's backward pass, from the gradients of its hidden states and of its final state.
 
-    `named` says what the outputs are. With an `epsilon`, the products' variance is a last operand.
+    `named` says what the outputs are. With an `epsilon`, batch norm's variance is a last operand.
     """
 
     samples = (
-        Sample((4, 3, 5), (1, 3, 5), _small(15, 5), Draw((4, 3, 25), 0, 1), cell=ResetAfter()),
+        Sample((4, 3, 5), (1, 3, 5), _small(15, 5), Draw((4, 3, 25), 0, 1), cell=GruResetAfter()),
         Sample(
             (3, 4, 5),
             (2, 3, 5),
             _small(20, 5),
             Draw((3, 4, 30), 0, 1),
             Draw((3,), 0, 5, int64),
-            cell=LongShortTerm(),
+            cell=Lstm(),
             batch_first=True,
         ),
     )
 
     def named(self, outputs: Sequence[T]) -> tuple[T, T, T, T]:
-        """The gradients of the initial state, of the cell's `x` and `y`, and of the products. Equal ones come once."""
+        """The gradients of the initial state, the cell's `x` and `y`, and the GEMM results. Equal ones come once."""
         return outputs[0], outputs[1], outputs[1 if self.cell.additive else 2], outputs[-1]
 
     @property
     def _sequences(self) -> int:
         return 1 + (not self.cell.additive) + (self.epsilon is not None)
 
-    def infer(self, of_hidden: Spec, of_final: Spec, weight: Spec, record: Spec, *extras: Spec) -> tuple[Spec, ...]:
+    def infer(
+        self, of_hidden: Spec, of_final: Spec, weight: Spec, saved_gates: Spec, *extras: Spec
+    ) -> tuple[Spec, ...]:
         self._require_operands(of_hidden, 1, of_final, weight, self.extras(*extras))
         (steps, _), leading, units = self.time_major(of_hidden.shape), of_hidden.shape[:2], of_final.shape[2]
-        fits = record == of_hidden.with_shape((*leading, self.notes * units))
+        fits = saved_gates == of_hidden.with_shape((*leading, self.saved_count * units))
         if self.epsilon is not None:
             fits &= self.extras(*extras).variance == Spec(
-                (steps, weight.shape[0]), compute_dtype(record.dtype), record.device
+                (steps, weight.shape[0]), compute_dtype(saved_gates.dtype), saved_gates.device
             )
-        self.require(fits, "this is not the record of that recurrence", of_hidden, record, *extras)
+        self.require(fits, "these are not its saved gates", of_hidden, saved_gates, *extras)
         return of_final, *[of_hidden.with_shape((*leading, weight.shape[0]))] * self._sequences
 
     def reference(
-        self, of_hidden: Array, of_final: Array, weight: Array, record: Array, *extras: Array
+        self, of_hidden: Array, of_final: Array, weight: Array, saved_gates: Array, *extras: Array
     ) -> tuple[Array, ...]:
         cell, (_, batch, units), (lengths, scale, variance) = self.cell, of_final.shape, self.extras(*extras)
-        sequences = [np.empty((*record.shape[:2], len(weight)), record.dtype) for _ in range(self._sequences)]
+        sequences = [np.empty((*saved_gates.shape[:2], len(weight)), saved_gates.dtype) for _ in range(self._sequences)]
         _, of_x, of_y, of_products = (self._by_step(x, cell.gates) for x in self.named([sequences[0], *sequences]))
-        matrices, notes, grads = (
+        matrices, saved, grads = (
             weight.reshape((cell.gates, units, units)),
-            self._by_step(record, self.notes),
+            self._by_step(saved_gates, self.saved_count),
             [*of_final],
         )
-        for step in reversed(self._order(len(notes))):
+        for step in reversed(self._order(len(saved))):
             active = None if lengths is None else step < lengths[:, None]
-            arriving = self._by_step(of_hidden, 1)[step, 0]
-            grads[0] = grads[0] + (arriving if active is None else np.where(active, arriving, 0))
+            of_output = self._by_step(of_hidden, 1)[step, 0]
+            grads[0] = grads[0] + (of_output if active is None else np.where(active, of_output, 0))
             for stage in reversed(cell.stages):
                 gates = slice(stage.gates.start, stage.gates.stop)
-                found = cell.backward(_reference, stage, grads, [*notes[step, : cell.notes]], active)
+                found = cell.backward(_reference, stage, grads, [*saved[step, : cell.saved_count]], active)
                 of_x[step, gates], of_y[step, gates], grads = found
                 if self.epsilon is not None:
-                    pull, unit = of_y[step, gates], notes[step, cell.notes :][gates]
-                    drift = pull.mean(1, keepdims=True) + unit * (pull * unit).sum(1, keepdims=True) / (batch - 1)
+                    of_normalized, unit = of_y[step, gates], saved[step, cell.saved_count :][gates]
+                    correction = of_normalized.mean(1, keepdims=True) + unit * (of_normalized * unit).sum(
+                        1, keepdims=True
+                    ) / (batch - 1)
                     gain = (scale / np.sqrt(variance[step] + self.epsilon)).reshape((cell.gates, 1, units))
-                    of_products[step, gates] = (pull - drift) * gain[gates]
+                    of_products[step, gates] = (of_normalized - correction) * gain[gates]
                 grads[0] = grads[0] + (of_products[step, gates] @ matrices[gates]).sum(0)
         return np.stack(grads), *sequences

@@ -14,7 +14,7 @@ from corundum.primitives.reductions import positions_along, reduced
 
 
 def _shifted(x: Operand, axis: int) -> Operand:
-    """`x` in its working dtype, with its maximum at zero so that exp cannot overflow."""
+    """`x` in its compute dtype, with its maximum at zero so that exp cannot overflow."""
     x = x.astype(compute_dtype(x.dtype))
     return x - x.max(axis, keepdims=True)
 

@@ -1,4 +1,4 @@
-"""Primitives that pick, place and join elements."""
+"""Index checks, gather, scatter and concatenation."""
 
 from functools import partial
 from itertools import accumulate, pairwise
@@ -97,9 +97,9 @@ class Scatter(Primitive):
             return grad, None, lambda: Take()(grad, positions)
 
         def of_rows() -> Operand:
-            turn = Iota((rows.shape[0], 1)).like(grad)
-            last = self(BroadcastTo((x.shape[0], 1))(grad._constant(0, int64)), positions, turn)
-            return where(Take()(last, positions) == turn, Take()(grad, positions), 0)
+            order = Iota((rows.shape[0], 1)).like(grad)
+            last = self(BroadcastTo((x.shape[0], 1))(grad._constant(0, int64)), positions, order)
+            return where(Take()(last, positions) == order, Take()(grad, positions), 0)
 
         return lambda: self(grad, positions, zeros(grad, rows.shape)), None, of_rows
 

@@ -29,7 +29,7 @@ def test_scatter_over_many_chunks(add):
     assert_matches_float64(Scatter(add), normal(90, 70), positions, normal(3000, 70, order=(1, 0)))
 
 
-def test_scatter_sums_narrow_floats_in_float32():
+def test_scatter_sums_half_precision_in_float32():
     (out,) = compiled(Scatter(True), np.zeros((2, 3), bfloat16), np.ones(1024, int64), np.ones((1024, 3), bfloat16))
     np.testing.assert_array_equal(out.astype(float), [[0] * 3, [1024] * 3])
 

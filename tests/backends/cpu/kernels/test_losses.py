@@ -32,7 +32,7 @@ def test_ctc_stays_accurate_over_thousands_of_steps():
     assert_matches_float64(loss_and_gradient, *inputs, tolerance=2e-5)
 
 
-def test_ctc_hands_on_nan():
+def test_ctc_propagates_nan():
     log_probs = normal(6, 2, 4)
     log_probs[2, 0, 1] = np.nan
     (losses,) = compiled(CtcLoss(0), log_probs, np.array([[1, 2], [1, 2]]), np.array([6, 6]), np.array([2, 2]))

@@ -28,5 +28,5 @@ def test_rankings_are_stable(primitive, dtype):
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 1, 0)], ids=str)
 @pytest.mark.parametrize("shape", [(5, 70, 90), (3, 2, 1), (1, 1, 40)], ids=str)
-def test_running_totals_in_any_layout(shape, order):
+def test_scans_in_any_layout(shape, order):
     assert_matches_float64(lambda x: (CumulativeSum()(x), CumulativeProduct()(x)), normal(*shape, order=order))

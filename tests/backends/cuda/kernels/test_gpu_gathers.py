@@ -5,7 +5,7 @@ import pytest
 
 from corundum.ir.dtypes import bfloat16, float32, float64, int64
 from corundum.primitives.elementwise.arithmetic import Relu
-from corundum.primitives.nn.cells import Elman, LongShortTerm, ResetAfter, ResetBefore
+from corundum.primitives.nn.cells import Elman, GruResetAfter, GruResetBefore, Lstm
 from corundum.primitives.nn.pooling import MaxPool, MaxUnpool, SumPool
 from corundum.primitives.nn.recurrence import Recurrence, RecurrenceGradient
 from corundum.primitives.nn.window import window
@@ -21,7 +21,7 @@ def positions(count, length):
     return np.random.default_rng(count).integers(length, size=count, dtype=int64)
 
 
-def test_pooling_by_vectors_carries_a_chain_and_its_sums(gpu):
+def test_pooling_by_vectors_carries_an_epilogue_with_sums(gpu):
     overlapping = window((3, 3), stride=2, before=1, after=1)
 
     def function(x):
@@ -43,7 +43,7 @@ def test_sorting_is_stable_and_puts_nan_at_the_top(gpu, descending):
 
 
 @pytest.mark.parametrize("shape", [(300, 9), (3, 1001)], ids=str)
-def test_running_sums(gpu, shape):
+def test_scans(gpu, shape):
     check_on(gpu, CumulativeSum(), normal(*shape))
 
 
@@ -72,10 +72,10 @@ def test_scattering_many_rows_to_few_places(gpu, add, count, columns, dtype):
     ("settings", "extra"),
     [
         pytest.param((Elman("tanh"), False, True, None), None, id="elman"),
-        pytest.param((LongShortTerm(), True, False, None), "lengths", id="lstm"),
-        pytest.param((ResetAfter(), True, True, None), "lengths", id="gru"),
-        pytest.param((ResetBefore(), False, False, None), "lengths", id="darknet"),
-        pytest.param((ResetBefore("sigmoid"), False, False, 1e-3), "scale", id="normalized"),
+        pytest.param((Lstm(), True, False, None), "lengths", id="lstm"),
+        pytest.param((GruResetAfter(), True, True, None), "lengths", id="gru"),
+        pytest.param((GruResetBefore(), False, False, None), "lengths", id="darknet"),
+        pytest.param((GruResetBefore("sigmoid"), False, False, 1e-3), "scale", id="normalized"),
     ],
 )
 def test_both_directions_of_each_cell(gpu, settings, extra):
@@ -87,7 +87,10 @@ def test_both_directions_of_each_cell(gpu, settings, extra):
 
     extras = {None: [], "lengths": [np.array([0, 3, 1, 2, 3, 2])], "scale": [draw(rows) + 2]}[extra]
     state, weight = draw(cell.states, batch, units), draw(rows, units)
-    forward, operands = Recurrence(*settings, records=True).outputs, [draw(*leading, rows), state, weight, draw(rows)]
+    forward, operands = (
+        Recurrence(*settings, saves_gates=True).outputs,
+        [draw(*leading, rows), state, weight, draw(rows)],
+    )
     check_on(gpu, forward, *operands, *extras)
     _, _, record, *statistics = referenced(forward, *operands, *extras)
     check_on(

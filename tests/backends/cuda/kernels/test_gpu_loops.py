@@ -1,10 +1,10 @@
-"""Fused chains, copies and reductions, at sizes that need vectors, many blocks and parts."""
+"""Fused operations, copies and reductions, at sizes that need vectors, many blocks and splits."""
 
 import numpy as np
 import pytest
 
 import corundum as cr
-from corundum.backends.cuda.kernels.reduction import MOST_TERMS, TERMS_PER_PART, Geometry
+from corundum.backends.cuda.kernels.reduction import MOST_TERMS, TERMS_PER_SPLIT, Geometry
 from corundum.backends.cuda.runtime.modules import ptx_of
 from corundum.ir.dtypes import bfloat16, float16, float32, float64, int64, uint8
 from corundum.primitives.elementwise.arithmetic import Copy, Iota
@@ -32,7 +32,7 @@ def ptx(blueprint):
         pytest.param((normal(40, 66, dtype=float64), normal(66, dtype=float64)), id="pairs"),
     ],
 )
-def test_a_chain_over_any_layout(gpu, arrays):
+def test_fused_operations_over_any_layout(gpu, arrays):
     check_on(gpu, lambda x, y: (x * y + x, Iota(x.shape).like(x) * 3 + (x > y)), *arrays)
 
 
@@ -40,7 +40,7 @@ def test_a_slice_that_is_not_aligned_takes_no_vector_loads(gpu):
     check_on(gpu, lambda x: Slice((range(40), range(1, 65)))(x) * 2, normal(40, 68))
 
 
-def test_contiguous_chains_move_16_bytes_and_round_each_operation(gpu):
+def test_contiguous_fused_operations_move_16_bytes_and_round_each_operation(gpu):
     arrays = normal(64, 64), normal(64, 64, seed=1)
 
     def function(x, y):
@@ -66,10 +66,10 @@ def test_a_transposing_copy(gpu, dtype):
 @pytest.mark.parametrize(
     ("x", "axes", "launches"),
     [
-        pytest.param(normal(70_000), (0,), 2, id="everything in parts"),
+        pytest.param(normal(70_000), (0,), 2, id="everything, split"),
         pytest.param(normal(37, 1028), (1,), 1, id="a block for each row"),
         pytest.param(normal(300, 9), (1,), 1, id="short rows"),
-        pytest.param(normal(3001, 132), (0,), 2, id="columns in parts"),
+        pytest.param(normal(3001, 132), (0,), 2, id="columns, split"),
         pytest.param(normal(9000, 3), (0,), 2, id="few columns"),
         pytest.param(normal(4, 8, 31, 33, order=NHWC, dtype=float16), (0, 2, 3), 1, id="channels last"),
         pytest.param(normal(40, 3, 32, 33), (0, 2, 3), 2, id="channels first"),
@@ -90,8 +90,8 @@ def test_reductions(gpu, x, axes, launches):
 
 @pytest.mark.parametrize(("results", "along_rows"), [(1, True), (16, False), (100_000, False)])
 def test_a_long_reduction_is_cut_into_short_blocks(results, along_rows):
-    team, _, parts = Geometry.of(results, 1 << 25, along_rows, divisible=True)
-    assert TERMS_PER_PART <= (1 << 25) / (team * parts) <= MOST_TERMS
+    team, _, splits = Geometry.of(results, 1 << 25, along_rows, divisible=True)
+    assert TERMS_PER_SPLIT <= (1 << 25) / (team * splits) <= MOST_TERMS
 
 
 def test_a_nan_or_a_large_integer_survives_the_shuffles(gpu):
@@ -117,7 +117,7 @@ def test_binary_loss_and_error_share_one_pass(gpu, dtype, step):
     assert second == f"finish {first}"
 
 
-def test_random_numbers_are_the_processors(gpu):
+def test_random_numbers_are_the_cpus(gpu):
     def draws(device):
         cr.manual_seed(5)
         return [cr.random.uniform(size=(33, 40), device=device), cr.random.integers(9, size=7, device=device)]

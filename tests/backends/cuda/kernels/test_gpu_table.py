@@ -33,7 +33,7 @@ def test_values(gpu, primitive, arrays):
 
 
 def elementwise_cases(dtype):
-    """The first sample of each, and every conversion. Narrow floats differ only in their loads and stores."""
+    """The first sample of each, and every conversion. Half-precision floats differ only in their loads and stores."""
     chosen = [case for case in cases([dtype]) if is_elementwise(case) and ("-0-" in case.id or "cast" in case.id)]
     return [case for case in chosen if dtype not in HALF_PRECISION or not case.values[0].costly]
 

@@ -48,7 +48,7 @@ def run(gpu, function, *arrays):
 
 
 def check(gpu, function, *arrays, tolerance=None):
-    """The labels of the steps, sorted."""
+    """The labels of the instructions, sorted."""
     results, labels = run(gpu, function, *arrays)
     for actual, expected in zip(results, referenced(function, *widened(arrays)), strict=True):
         assert actual.dtype == arrays[0].dtype
@@ -67,7 +67,7 @@ def test_other_layouts_are_copied_once_for_all_passes(gpu):
 
 
 @pytest.mark.parametrize("dtype", HALF_PRECISION, ids=str)
-def test_a_float32_weight_is_narrowed_and_put_in_order_by_one_copy(gpu, dtype):
+def test_a_float32_weight_is_cast_and_laid_out_by_one_copy(gpu, dtype):
     _, x, weight, _ = three_passes("plain")
     convolve = Convolution(GEOMETRIES["plain"][2], 1)
     assert len(check(gpu, lambda x, w: [convolve(x, w)], x.astype(dtype), weight.copy(order="C"))) == 2

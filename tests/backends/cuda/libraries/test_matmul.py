@@ -1,4 +1,4 @@
-"""Products through cuBLASLt, against NumPy in float64."""
+"""GEMMs through cuBLASLt, against NumPy in float64."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ PRODUCT = "cuBLASLt product"
 
 
 def check(gpu, function, *arrays):
-    """The labels of the steps. `function` must suit arrays and tensors alike."""
+    """The labels of the instructions. `function` must suit arrays and tensors alike."""
     compiled, tensors = cr.compile(function), [cr.asarray(array, device=gpu) for array in arrays]
     expected = function(*(array.astype(float64) for array in arrays))
     assert_close(np.asarray(compiled(*tensors).to("cpu")), expected)
@@ -76,14 +76,14 @@ def test_rows_that_overlap_are_copied(gpu):
 
 
 @pytest.mark.parametrize("dtype", HALF_PRECISION, ids=str)
-def test_a_narrow_input_takes_a_float32_weight(gpu, dtype):
+def test_a_half_precision_input_takes_a_float32_weight(gpu, dtype):
     x, weight = normal(2, 5, 9, dtype=dtype), normal(7, 9)
     actual = MatMul(transposed=True)(cr.asarray(x, device=gpu), cr.asarray(weight, device=gpu))
     assert actual.dtype == dtype
     assert_close(np.asarray(actual.to("cpu")), x.astype(float64) @ weight.T)
 
 
-def test_narrow_floats_are_summed_in_float32(gpu):
+def test_half_precision_is_summed_in_float32(gpu):
     # Beyond 2048, float16 cannot count in ones; and the total is small again.
     a = np.concatenate([np.full(2048, 64), np.ones(2048), np.full(2048, -64)]).astype(float16)
     actual = cr.asarray(a[None], device=gpu) @ cr.ones((len(a), 8), dtype=float16, device=gpu)
@@ -102,12 +102,12 @@ def test_tf32_is_used_only_when_allowed(gpu):
     check(gpu, lambda a, b: a @ b, a.astype(float64), b.astype(float64))
 
 
-def test_a_long_stack_takes_several_calls(gpu):
+def test_a_long_batch_takes_several_calls(gpu):
     count = 2 * matmul.MOST_MATRICES + 3
     assert check(gpu, lambda a, b: a @ b, normal(count, 1, 3), normal(count, 3, 1)) == [PRODUCT] * 3
 
 
-def test_a_stack_with_one_b_is_one_tall_product(gpu):
+def test_a_batch_with_one_b_is_one_tall_gemm(gpu):
     assert check(gpu, lambda a, b: a @ b, normal(matmul.MOST_MATRICES + 1, 1, 3), normal(3, 2)) == [PRODUCT]
 
 

@@ -9,9 +9,14 @@ from corundum.backends.common.buffer_views import joined_layouts
 from corundum.backends.cpu.kernels import binary_cross_entropy, checks, indexing, losses, ordering, rejection
 from corundum.backends.cpu.kernels.attention import lowering as attention
 from corundum.backends.cpu.kernels.convolution import lowering
-from corundum.backends.cpu.kernels.fusion.elementwise import copy, reducing, split_axes, sweep
+from corundum.backends.cpu.kernels.fusion.elementwise import (
+    copy,
+    lower_elementwise,
+    split_axes,
+    with_partial_reductions,
+)
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
-from corundum.backends.cpu.kernels.fusion.row_reduction import along_rows
+from corundum.backends.cpu.kernels.fusion.row_reduction import lower_row_reduction
 from corundum.backends.cpu.kernels.gemm import matmul
 from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
 from corundum.backends.cpu.kernels.instructions import InstructionList
@@ -43,9 +48,9 @@ __all__ = ["Microkernel", "layouts", "lower"]
 
 class Family(NamedTuple):
     layouts: Callable[..., LayoutConstraints | None]
-    """Takes the primitive and the form of each input."""
+    """Takes the primitive and the strided spec of each input."""
     lower: Callable[..., None]
-    """Takes the steps to add to, the primitive, the chain that it seeds and the place of each input."""
+    """Takes the instruction list, the primitive, the operations fused with it and the view of each input."""
 
 
 _FAMILIES: dict[type[Primitive], Family] = {
@@ -100,19 +105,19 @@ def layouts(node: Node, inputs: Sequence[StridedSpec]) -> LayoutConstraints | No
 
 
 def lower(group: FusionGroup, target: Target, winograd: bool) -> InstructionList:
-    steps, chain = InstructionList(target, winograd), CpuFusedOps.of(group)
+    instructions, fused = InstructionList(target, winograd), CpuFusedOps.of(group)
     order = row_major(len(group.shape)) if group.strides is None else order_of(group.strides)
     if group.rowwise and group.axes:
-        along_rows(steps, chain, order, group.axes[0])
+        lower_row_reduction(instructions, fused, order, group.axes[0])
     elif len(group.nodes) == 1 and isinstance(group.nodes[0].primitive, Copy):
-        copy(steps, chain.loads[0], chain.written[0])
+        copy(instructions, fused.loads[0], fused.written[0])
     else:
-        with reducing(steps, chain) as chain:
+        with with_partial_reductions(instructions, fused) as fused:
             if main_op := group.main_op:
                 inputs = [group.views[value] for value in main_op.inputs]
-                _FAMILIES[type(main_op.primitive)].lower(steps, main_op.primitive, chain, *inputs)
+                _FAMILIES[type(main_op.primitive)].lower(instructions, main_op.primitive, fused, *inputs)
             else:
                 if group.phase is Phase.COMMIT:  # An update ends in a weight, which all threads read in the next run.
-                    chain = chain.for_other_threads(target, [max(chain.stores, key=itemgetter(0))[1]])
-                sweep(steps, chain, *split_axes(chain, order))
-    return steps
+                    fused = fused.for_other_threads(target, [max(fused.stores, key=itemgetter(0))[1]])
+                lower_elementwise(instructions, fused, *split_axes(fused, order))
+    return instructions

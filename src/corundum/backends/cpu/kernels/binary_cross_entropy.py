@@ -19,8 +19,8 @@ from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import restride
 from corundum.backends.common.fused_ops import Operation
 from corundum.backends.common.strided_index import StridedIndex
-from corundum.backends.cpu.kernels.fusion.elementwise import combine_parts, split_axes
-from corundum.backends.cpu.kernels.fusion.epilogue import Access, Total
+from corundum.backends.cpu.kernels.fusion.elementwise import reduce_partials, split_axes
+from corundum.backends.cpu.kernels.fusion.epilogue import Access, RowReducer
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.instructions import InstructionList, chunks_for, cut
 from corundum.backends.cpu.kernels.prefetch import prefetch_lines
@@ -32,24 +32,24 @@ from corundum.primitives.nn.binary_losses import LOWEST_LOG, BinaryScores
 from corundum.primitives.reductions import Sum
 
 _BLOCK_VECTORS = 8  # Even if all their roundings go one way, so few terms stay within a millionth in float32.
-_AHEAD = 1024  # Elements. Loads come in bursts here, which the processor does not foresee.
+_AHEAD = 1024  # Prefetch distance in elements. Loads come in bursts, which the hardware prefetcher misses.
 
 
 @dataclass(frozen=True)
-class Scores:
-    """A chunk takes a range of the elements, which may begin and end within a row, and gives one part of each sum."""
+class BinaryLossSums:
+    """A chunk takes a range of the elements, which may begin and end within a row, and stores its partial sums."""
 
     wanted: BinaryScores
     dtype: DType
     p: Access
     y: Access
 
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        lanes, first = _lanes(k.target, self.dtype), given.chunk * given.piece
-        last = (first + given.piece).minimum(given.count)
-        totals = [Total(k, Operation(Sum(()), (), self.dtype), lanes) for _ in given.parts]
-        with k.loop(first // given.width, (last - 1) // given.width + 1) as row:
-            operands = [(start + at.rows.offset(row), at.step) for start, at in ((given.p, self.p), (given.y, self.y))]
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        lanes, first = _lanes(k.target, self.dtype), args.chunk * args.piece
+        last = (first + args.piece).minimum(args.count)
+        totals = [RowReducer(k, Operation(Sum(()), (), self.dtype), lanes) for _ in args.partials]
+        with k.loop(first // args.width, (last - 1) // args.width + 1) as row:
+            operands = [(start + at.rows.offset(row), at.step) for start, at in ((args.p, self.p), (args.y, self.y))]
 
             def load(column: Register, count: int, ahead: int = 0) -> list[Register]:
                 for start in (start for start, step in operands if ahead and step == 1):
@@ -57,11 +57,11 @@ class Scores:
                 loaded = (start.load(column * step, count, step) for start, step in operands)
                 return [values.astype(self.dtype).broadcast(count) for values in loaded]
 
-            left, right = (first - row * given.width).maximum(0), (last - row * given.width).minimum(given.width)
+            left, right = (first - row * args.width).maximum(0), (last - row * args.width).minimum(args.width)
             with k.loop(left, right, _BLOCK_VECTORS * lanes) as start:
                 stop = (start + _BLOCK_VECTORS * lanes).minimum(right)
                 whole = stop - (stop - start) % lanes
-                sums, again = self._hurry(k, given.scratch.cast(self.dtype), load, start, whole)
+                sums, again = self._fast_sums(k, args.scratch.cast(self.dtype), load, start, whole)
                 with k.when(~again):
                     for total, value in zip(totals, sums, strict=True):
                         total.add(value)
@@ -70,17 +70,17 @@ class Scores:
                     loss = _entropy(y, *(log.maximum(LOWEST_LOG) for log in (p.call("log"), (-p).call("log1p"))))
                     for total, term in zip(totals, self._wanted(loss, abs(y - p)), strict=True):
                         total.add(term)
-        for parts, total in zip(given.parts, totals, strict=True):
-            parts.store(given.chunk, total.value)
+        for partials, total in zip(args.partials, totals, strict=True):
+            partials.store(args.chunk, total.value)
 
-    def _hurry(
+    def _fast_sums(
         self, k: Kernel, scratch: Pointer, load: Callable[..., list[Register]], start: Register, stop: Register
     ) -> tuple[list[Register], Register]:
-        """The sums over whole vectors, and whether a special case has spoilt them."""
+        """The fast path: the sums over whole vectors, and whether a special case has made them invalid."""
         lanes = _lanes(k.target, self.dtype)
         loss, error = (k.variable(k.constant(0, self.dtype, lanes)) for _ in range(2))
         unusual = k.variable(self._bits(k.constant(0, self.dtype, lanes)))
-        # Two loops, as the processor cannot look far enough ahead to overlap the turns of one so long.
+        # Two loops, as the iterations of a single one would be too long for out-of-order execution to overlap.
         with k.loop(start, stop, lanes) as column:
             p, y = load(column, lanes, _AHEAD)
             error.value += abs(y - p)
@@ -120,18 +120,18 @@ def layouts(primitive: BinaryScores, p: StridedSpec, y: StridedSpec) -> LayoutCo
     return LayoutConstraints((None, None), ((),) * (primitive.loss + primitive.error))
 
 
-def scores(steps: InstructionList, primitive: BinaryScores, chain: CpuFusedOps, p: BufferView, y: BufferView) -> None:
-    rows, columns = split_axes(replace(chain, shape=p.shape, loads=(p, y), stores=()), order_of(p.strides))
-    accesses = (
-        Access(StridedIndex.along(place, rows), *StridedIndex.along(place, columns).strides) for place in (p, y)
-    )
-    kernel = Scores(primitive, chain.seeds[0], *accesses)
-    piece, chunks = cut(p.spec.size, chunks_for(p.spec.size), _lanes(steps.target, kernel.dtype))
-    parts = [BufferView.new(Spec((chunks, 1), float64)) for _ in chain.written]
-    arguments: dict[str, Any] = {"p": p, "y": y, "parts": parts, "count": p.spec.size, "piece": piece}
+def scores(
+    instructions: InstructionList, primitive: BinaryScores, fused: CpuFusedOps, p: BufferView, y: BufferView
+) -> None:
+    rows, columns = split_axes(replace(fused, shape=p.shape, loads=(p, y), stores=()), order_of(p.strides))
+    accesses = (Access(StridedIndex.along(view, rows), *StridedIndex.along(view, columns).strides) for view in (p, y))
+    kernel = BinaryLossSums(primitive, fused.accumulators[0], *accesses)
+    piece, chunks = cut(p.spec.size, chunks_for(p.spec.size), _lanes(instructions.target, kernel.dtype))
+    partials = [BufferView.new(Spec((chunks, 1), float64)) for _ in fused.written]
+    arguments: dict[str, Any] = {"p": p, "y": y, "partials": partials, "count": p.spec.size, "piece": piece}
     arguments["width"] = math.prod(p.shape[axis] for axis in columns)
-    steps.launch(chain.label, kernel, arguments, chunks, parts)
-    for partial, out in zip(parts, chain.written, strict=True):
-        combine_parts(
-            steps, CpuFusedOps.storing(restride(out, (1, 1)), f"finish {chain.label}"), [], [0], partial, Sum(())
+    instructions.launch(fused.label, kernel, arguments, chunks, partials)
+    for partial, out in zip(partials, fused.written, strict=True):
+        reduce_partials(
+            instructions, CpuFusedOps.storing(restride(out, (1, 1)), f"finish {fused.label}"), [], [0], partial, Sum(())
         )

@@ -13,17 +13,17 @@ from corundum.primitives.checks import Assert
 
 @dataclass(frozen=True)
 class FaultIfSet:
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        flag = given.flag.load()
-        given.out.store(0, flag)
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        flag = args.flag.load()
+        args.out.store(0, flag)
         with k.when(flag):
-            given.fault.store_release(0, k.index(1))
+            args.fault.store_release(0, k.index(1))
 
 
 def layouts(_: Assert, flag: StridedSpec) -> LayoutConstraints:
     return LayoutConstraints((None,), ((),))
 
 
-def check(steps: InstructionList, primitive: Assert, chain: CpuFusedOps, flag: BufferView) -> None:
-    (out,) = chain.written
-    steps.launch(chain.label, FaultIfSet(), {"flag": flag, "out": out}, 1, [out], primitive=primitive)
+def check(instructions: InstructionList, primitive: Assert, fused: CpuFusedOps, flag: BufferView) -> None:
+    (out,) = fused.written
+    instructions.launch(fused.label, FaultIfSet(), {"flag": flag, "out": out}, 1, [out], primitive=primitive)

@@ -1,4 +1,4 @@
-"""The list of steps that a group of nodes is lowered into."""
+"""The list of instructions that a fusion group is lowered into, and how work is cut into chunks."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,11 +9,11 @@ from corundum.backends.cpu.runtime.launch import Arguments, Chunked, Launch
 from corundum.compiler.plan import BufferView, Instruction
 
 CHUNKS = 64
-"""What a large kernel is cut into, however many threads there are, so that its sums are always the same."""
+"""The chunks of a large kernel. It is independent of the thread count, so that results are too."""
 CHUNK_ELEMENTS = 8192
-"""The least that is worth handing to another thread, for a kernel that is bound by memory."""
+"""The least work that is worth handing to another thread, for a memory-bound kernel."""
 CHUNK_FLOPS = 600_000
-"""The same, for one that is bound by arithmetic."""
+"""The same, for a compute-bound kernel."""
 
 
 def chunks_for(work: int, least: int = CHUNK_ELEMENTS) -> int:
@@ -42,7 +42,7 @@ class InstructionList(list[Instruction]):
         rounds: int = 1,
         **details: Any,
     ) -> None:
-        """Every place among the arguments is read, unless it is in `writes`."""
+        """Every view among the arguments is read, unless it is in `writes`."""
         launch, written = Launch(kernel, arguments, rounds), tuple(writes)
-        reads = tuple(place for place in launch.flat() if isinstance(place, BufferView) and place not in written)
+        reads = tuple(view for view in launch.flat() if isinstance(view, BufferView) and view not in written)
         self.append(Instruction(label, reads, written, launch, chunks=chunks, **details))

@@ -1,4 +1,4 @@
-"""The kernels of losses that are more than a fused formula: CTC's recursion, and the checks of their inputs."""
+"""The kernels of losses that fusion cannot give: CTC's forward-backward recursion, and checks of inputs."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.value import Index, Register, join
 from corundum.backends.common.buffer_views import filled
-from corundum.backends.cpu.kernels.fusion.elementwise import copy, sweep_lanes
+from corundum.backends.cpu.kernels.fusion.elementwise import copy, elementwise_lanes
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, InstructionList, chunks_for, cut
 from corundum.backends.cpu.runtime.launch import KernelArguments
@@ -16,21 +16,21 @@ from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import DType, bool_, float64, int64
 from corundum.ir.spec import Spec, StridedSpec, order_of, row_major
 from corundum.primitives.nn.binary_losses import CheckProbabilities
-from corundum.primitives.nn.ctc import Alignments, CheckAlignment, CtcGradient, CtcLoss
+from corundum.primitives.nn.ctc import CheckAlignment, CtcBase, CtcGradient, CtcLoss
 
 _MARGIN = 2  # The furthest that a path moves in one step.
 
 
 @dataclass(frozen=True)
 class ProbabilityCheck:
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        first = given.chunk * given.piece
-        for position, lanes in k.vectors(first, (first + given.piece).minimum(given.count), sweep_lanes(k.target)):
-            x = given.x.load(position, lanes)
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        first = args.chunk * args.piece
+        for position, lanes in k.vectors(first, (first + args.piece).minimum(args.count), elementwise_lanes(k.target)):
+            x = args.x.load(position, lanes)
             with k.when(((x < 0) | (x > 1)).any()):
-                given.fault.store_release(0, k.index(1))
-        with k.when(given.chunk == 0):
-            given.passed.store(0, k.constant(True, bool_))
+                args.fault.store_release(0, k.index(1))
+        with k.when(args.chunk == 0):
+            args.passed.store(0, k.constant(True, bool_))
 
 
 def probability_layouts(_: CheckProbabilities, x: StridedSpec) -> LayoutConstraints:
@@ -38,84 +38,88 @@ def probability_layouts(_: CheckProbabilities, x: StridedSpec) -> LayoutConstrai
 
 
 def check_probabilities(
-    steps: InstructionList, primitive: CheckProbabilities, chain: CpuFusedOps, x: BufferView
+    instructions: InstructionList, primitive: CheckProbabilities, fused: CpuFusedOps, x: BufferView
 ) -> None:
-    piece, chunks = cut(x.spec.size, chunks_for(x.spec.size), sweep_lanes(steps.target))
-    arguments = {"x": x, "passed": chain.written[0], "count": x.spec.size, "piece": piece}
-    steps.launch(chain.label, ProbabilityCheck(), arguments, chunks, chain.written, primitive=primitive)
+    piece, chunks = cut(x.spec.size, chunks_for(x.spec.size), elementwise_lanes(instructions.target))
+    arguments = {"x": x, "passed": fused.written[0], "count": x.spec.size, "piece": piece}
+    instructions.launch(fused.label, ProbabilityCheck(), arguments, chunks, fused.written, primitive=primitive)
 
 
 @dataclass(frozen=True)
 class AlignmentCheck:
-    """It hands on zeros in place of whatever is out of range."""
+    """Checks CTC's targets and lengths. It outputs zeros in place of whatever is out of range."""
 
     padded: bool
 
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        targets, input_lengths, target_lengths = given.inputs
-        steps, lengths, labels = (given.out + given.batch * number for number in range(3))
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        targets, input_lengths, target_lengths = args.inputs
+        steps, lengths, labels = (args.out + args.batch * number for number in range(3))
 
         def require(condition: Register) -> None:
             with k.when(~condition):
-                given.fault.store_release(0, k.index(1))
+                args.fault.store_release(0, k.index(1))
 
-        def hand_on(source: Pointer, sink: Pointer, sample: Register, most: Register) -> Register:
+        def check_length(source: Pointer, sink: Pointer, sample: Register, most: Register) -> Register:
             length = source.load(sample)
             require(valid := length.within(most + 1))
             sink.store(sample, length := valid.select(length, 0))
             return length
 
-        with k.loop(given.count) as number:
+        with k.loop(args.count) as number:
             label = targets.load(number)
-            labels.store(number, label.within(given.classes).select(label, 0))
+            labels.store(number, label.within(args.classes).select(label, 0))
         start = k.variable(0)
-        with k.loop(given.batch) as sample:
-            hand_on(input_lengths, steps, sample, given.steps)
-            length = hand_on(
-                target_lengths, lengths, sample, given.longest if self.padded else given.count - start.value
+        with k.loop(args.batch) as sample:
+            check_length(input_lengths, steps, sample, args.steps)
+            length = check_length(
+                target_lengths, lengths, sample, args.longest if self.padded else args.count - start.value
             )
             with k.loop(start.value, start.value + length) as number:
                 label = targets.load(number)
-                require(label.within(given.classes) & (label != given.blank))
-            start.value += given.longest if self.padded else length
-        require(start.value == given.count)
+                require(label.within(args.classes) & (label != args.blank))
+            start.value += args.longest if self.padded else length
+        require(start.value == args.count)
 
 
 def alignment_layouts(_: CheckAlignment, *inputs: StridedSpec) -> LayoutConstraints:
     return LayoutConstraints(tuple(row_major(strided.spec.ndim) for strided in inputs), (row_major(1),))
 
 
-def check_alignment(steps: InstructionList, primitive: CheckAlignment, chain: CpuFusedOps, *inputs: BufferView) -> None:
+def check_alignment(
+    instructions: InstructionList, primitive: CheckAlignment, fused: CpuFusedOps, *inputs: BufferView
+) -> None:
     targets = inputs[0].spec
-    arguments: dict[str, Any] = {"inputs": list(inputs), "out": chain.written[0]}
+    arguments: dict[str, Any] = {"inputs": list(inputs), "out": fused.written[0]}
     arguments |= {"count": targets.size, "longest": targets.shape[-1], "batch": inputs[1].spec.size}
     arguments |= {"steps": primitive.steps, "classes": primitive.classes, "blank": primitive.blank}
-    steps.launch(chain.label, AlignmentCheck(targets.ndim == 2), arguments, 1, chain.written, primitive=primitive)
+    instructions.launch(
+        fused.label, AlignmentCheck(targets.ndim == 2), arguments, 1, fused.written, primitive=primitive
+    )
 
 
-class Lattice:
-    """One sample's states, in its own part of the work space. Each row has room for margins and a last whole vector.
+class Trellis:
+    """One sample's CTC trellis, in its own part of the workspace. Rows are padded for margins and a whole last vector.
 
-    Log-probabilities grow with the steps, so they are float64. Their differences are small, and the exponentials of
-    those are taken in the input's dtype.
+    Log-probabilities grow with the time steps, so they are float64. Their differences are small, and the exponentials
+    of those are taken in the input's dtype.
     """
 
-    def __init__(self, k: Kernel, given: KernelArguments, sample: Register, start: Register) -> None:
-        self.k, self.dtype, self.lanes = k, given.log_probs.dtype, k.target.lanes(given.log_probs.dtype)
-        self.steps, self.length = given.input_lengths.load(sample), given.target_lengths.load(sample)
-        self.states, self.log_probs = self.length * 2 + 1, given.log_probs + sample * given.strides[1]
-        self.strides, spare = given.strides, self.spare(self.lanes)
-        self.pitch, work = self.length * 2 + spare, given.work + (start * 2 + sample * spare) * given.work_rows
-        classes, self.skips, self.current, self.shares, self.history = (
+    def __init__(self, k: Kernel, args: KernelArguments, sample: Register, start: Register) -> None:
+        self.k, self.dtype, self.lanes = k, args.log_probs.dtype, k.target.lanes(args.log_probs.dtype)
+        self.steps, self.length = args.input_lengths.load(sample), args.target_lengths.load(sample)
+        self.states, self.log_probs = self.length * 2 + 1, args.log_probs + sample * args.strides[1]
+        self.strides, spare = args.strides, self.spare(self.lanes)
+        self.pitch, work = self.length * 2 + spare, args.work + (start * 2 + sample * spare) * args.work_rows
+        classes, self.skips, self.current, self.posteriors, self.history = (
             work + (self.pitch * row + _MARGIN) for row in range(5)
         )
         self.classes = classes.cast(int64)
         with k.loop(-_MARGIN, self.pitch - _MARGIN) as state:
-            self.classes.store(state, given.blank)
+            self.classes.store(state, args.blank)
             for row in (self.skips, self.current):
                 row.store(state, k.constant(-math.inf, float64))
         with k.loop(self.length) as number:
-            label, state = given.targets.load(start + number), number * 2 + 1
+            label, state = args.targets.load(start + number), number * 2 + 1
             self.classes.store(state, label)
             with k.when((number > 0) & (label != self.classes.load(state - 2))):
                 self.skips.store(state, k.constant(0, float64))
@@ -135,9 +139,9 @@ class Lattice:
     def move(self, arrivals: Pointer, direction: int) -> None:
         """Let the paths in `current` take a step, toward the last state or, if `direction` is -1, the first."""
         with self.k.loop(0, self.states, self.lanes) as state:
-            stay, walk, skip = (self.current.load(state - direction * distance, self.lanes) for distance in range(3))
+            stay, advance, skip = (self.current.load(state - direction * distance, self.lanes) for distance in range(3))
             allowed = self.skips.load(state + (1 - direction), self.lanes) == 0
-            arrivals.store(state, _log_sum(self.dtype, stay, walk, allowed.select(skip, -math.inf)))
+            arrivals.store(state, _log_sum(self.dtype, stay, advance, allowed.select(skip, -math.inf)))
 
     def begin(self, arrivals: Pointer, first: Index) -> None:
         """Paths begin in the two states from `first`."""
@@ -154,19 +158,19 @@ class Lattice:
         return self.history.load(self.steps * pitch + self.states - 1)
 
     def backward(self, likelihood: Register, factor: Register, out: Pointer, stride: Register) -> None:
-        k, arrivals, shares = self.k, self.history + self.steps * self.pitch, self.shares.cast(self.dtype)
+        k, arrivals, posteriors = self.k, self.history + self.steps * self.pitch, self.posteriors.cast(self.dtype)
         self.begin(arrivals, self.states - 2)
         with k.loop(self.steps) as back:
             step = self.steps - 1 - back
             self.emit_scores(step, arrivals)
             with k.loop(0, self.states, self.lanes) as state:
                 paths = self.history.load(step * self.pitch + state, self.lanes) + self.current.load(state, self.lanes)
-                shares.store(state, (paths - likelihood).astype(self.dtype).call("exp") * factor)
-            row, blanks = out + step * stride, k.variable(-shares.load(0))
+                posteriors.store(state, (paths - likelihood).astype(self.dtype).call("exp") * factor)
+            row, blanks = out + step * stride, k.variable(-posteriors.load(0))
             with k.loop(1, self.states, 2) as state:
                 label = self.classes.load(state)
-                row.store(label, row.load(label) - shares.load(state))
-                blanks.value -= shares.load(state + 1)
+                row.store(label, row.load(label) - posteriors.load(state))
+                blanks.value -= posteriors.load(state + 1)
             row.store(self.classes.load(0), blanks.value)
             self.move(arrivals, -1)
 
@@ -190,43 +194,45 @@ class Ctc:
     padded: bool
     gradient: bool
 
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        first = given.chunk * given.piece
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        first = args.chunk * args.piece
         start = k.variable(0)  # Of the sample's labels.
-        with k.loop((first + given.piece).minimum(given.batch)) as sample:
+        with k.loop((first + args.piece).minimum(args.batch)) as sample:
             with k.when(sample >= first):
-                lattice = Lattice(k, given, sample, start.value)
-                likelihood = lattice.forward(keep=self.gradient)
+                trellis = Trellis(k, args, sample, start.value)
+                likelihood = trellis.forward(keep=self.gradient)
                 if self.gradient:
                     with k.when(likelihood != -math.inf):
-                        out = given.out + sample * given.classes
-                        lattice.backward(likelihood, given.factors[0].load(sample), out, given.batch * given.classes)
+                        out = args.out + sample * args.classes
+                        trellis.backward(likelihood, args.factors[0].load(sample), out, args.batch * args.classes)
                 else:
-                    given.out.store(sample, (0 - likelihood).astype(given.out.dtype))
-            start.value += given.longest if self.padded else given.target_lengths.load(sample)
+                    args.out.store(sample, (0 - likelihood).astype(args.out.dtype))
+            start.value += args.longest if self.padded else args.target_lengths.load(sample)
 
 
-def ctc_layouts(primitive: Alignments, log_probs: StridedSpec, *others: StridedSpec) -> LayoutConstraints:
+def ctc_layouts(primitive: CtcBase, log_probs: StridedSpec, *others: StridedSpec) -> LayoutConstraints:
     orders = (row_major(strided.spec.ndim) for strided in others)
     return LayoutConstraints((None, *orders), (row_major(1 if isinstance(primitive, CtcLoss) else 3),))
 
 
 def ctc(
-    steps: InstructionList,
-    primitive: Alignments,
-    chain: CpuFusedOps,
+    instructions: InstructionList,
+    primitive: CtcBase,
+    fused: CpuFusedOps,
     log_probs: BufferView,
     targets: BufferView,
     *others: BufferView,
 ) -> None:
-    (out,), (length, batch, classes), gradient = chain.written, log_probs.shape, isinstance(primitive, CtcGradient)
+    (out,), (length, batch, classes), gradient = fused.written, log_probs.shape, isinstance(primitive, CtcGradient)
     if gradient:
-        copy(steps, filled(0, out.spec.dtype), out, "clear gradient")
-    rows, spare = 5 + (length if gradient else 0), Lattice.spare(steps.target.lanes(out.spec.dtype))
+        copy(instructions, filled(0, out.spec.dtype), out, "clear gradient")
+    rows, spare = 5 + (length if gradient else 0), Trellis.spare(instructions.target.lanes(out.spec.dtype))
     work = BufferView.new(Spec((rows * (2 * targets.spec.size + batch * spare),), float64))
-    piece, chunks = cut(batch, chunks_for(chain.flops, CHUNK_FLOPS))
+    piece, chunks = cut(batch, chunks_for(fused.flops, CHUNK_FLOPS))
     arguments: dict[str, Any] = {"log_probs": log_probs, "strides": list(log_probs.strides), "out": out}
     arguments |= {"targets": targets, "longest": targets.shape[-1], "blank": primitive.blank}
     arguments |= {"input_lengths": others[0], "target_lengths": others[1], "factors": list(others[2:])}
     arguments |= {"work": work, "work_rows": rows, "batch": batch, "classes": classes, "piece": piece}
-    steps.launch(chain.label, Ctc(targets.spec.ndim == 2, gradient), arguments, chunks, [out, work], flops=chain.flops)
+    instructions.launch(
+        fused.label, Ctc(targets.spec.ndim == 2, gradient), arguments, chunks, [out, work], flops=fused.flops
+    )

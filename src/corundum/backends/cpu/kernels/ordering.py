@@ -1,4 +1,4 @@
-"""Kernels that sort rows, and that keep a running total along them."""
+"""Sorting, top-k and cumulative sums and products along rows."""
 
 from dataclasses import dataclass
 from math import prod
@@ -9,7 +9,7 @@ from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide
 from corundum.backends.common.strided_index import StridedIndex
-from corundum.backends.cpu.kernels.fusion.elementwise import sweep_lanes
+from corundum.backends.cpu.kernels.fusion.elementwise import elementwise_lanes
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.instructions import CHUNK_ELEMENTS, InstructionList, chunks_for, cut
 from corundum.backends.cpu.runtime.launch import KernelArguments
@@ -20,12 +20,12 @@ from corundum.primitives.ordering import Cumulative, Ranking
 from corundum.primitives.reductions import Reduction
 
 _MOST_INSERTED = 64
-"""Up to this many results, moving elements aside costs less than counting digits."""
+"""Up to this many results, insertion sort is cheaper than radix sort."""
 _DIGITS = 256
 
 
 @dataclass(frozen=True)
-class _Ranks:
+class _SortKernel:
     """Each chunk takes whole rows. Elements are ranked by unsigned keys, so one code serves all dtypes and orders."""
 
     descending: bool
@@ -40,55 +40,55 @@ class _Ranks:
         key = x.astype(uint64) + (middle if x.dtype.kind == "i" else 0)
         return 2 * middle - 1 - key if self.descending else key
 
-    def rank(self, k: Kernel, given: KernelArguments, row: Pointer) -> Pointer:
-        """Where the positions of the row's first `given.count` elements are."""
+    def rank(self, k: Kernel, args: KernelArguments, row: Pointer) -> Pointer:
+        """Where the positions of the row's first `args.count` elements are."""
         raise AssertionError("a subclass has the method")
 
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        first = given.chunk * given.piece
-        with k.loop(first, (first + given.piece).minimum(given.rows)) as number:
-            row = given.x + self.rows.offset(number)
-            ranked = self.rank(k, given, row)
-            with k.loop(given.count) as place:
-                position = ranked.load(place)
-                given.values.store(number * given.count + place, row.load(position * self.step))
-                given.positions.store(number * given.count + place, position)
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        first = args.chunk * args.piece
+        with k.loop(first, (first + args.piece).minimum(args.rows)) as number:
+            row = args.x + self.rows.offset(number)
+            ranked = self.rank(k, args, row)
+            with k.loop(args.count) as slot:
+                position = ranked.load(slot)
+                args.values.store(number * args.count + slot, row.load(position * self.step))
+                args.positions.store(number * args.count + slot, position)
 
 
-class Inserting(_Ranks):
+class InsertionSort(_SortKernel):
     """Keeps the best so far in order. Most elements of a long row lose to the last of those, in one comparison."""
 
-    def rank(self, k: Kernel, given: KernelArguments, row: Pointer) -> Pointer:
-        keys, positions = given.scratch.cast(uint64), given.scratch.cast(int64) + (_MOST_INSERTED + 1)
-        with k.loop(given.length) as position:
-            key, place = self.key(row.load(position * self.step)), k.variable(position.minimum(given.count))
+    def rank(self, k: Kernel, args: KernelArguments, row: Pointer) -> Pointer:
+        keys, positions = args.scratch.cast(uint64), args.scratch.cast(int64) + (_MOST_INSERTED + 1)
+        with k.loop(args.length) as position:
+            key, slot = self.key(row.load(position * self.step)), k.variable(position.minimum(args.count))
             with k.repeat() as loop:
-                loop.until(place.value == 0)
-                rival = keys.load(place.value - 1)
+                loop.until(slot.value == 0)
+                rival = keys.load(slot.value - 1)
                 loop.until(rival <= key)
-                keys.store(place.value, rival)
-                positions.store(place.value, positions.load(place.value - 1))
-                place.value -= 1
-            keys.store(place.value, key)  # A loser lands in the one spare place.
-            positions.store(place.value, position)
+                keys.store(slot.value, rival)
+                positions.store(slot.value, positions.load(slot.value - 1))
+                slot.value -= 1
+            keys.store(slot.value, key)  # An element that is not among the best lands in the spare slot.
+            positions.store(slot.value, position)
         return positions  # type: ignore[no-any-return]
 
 
-class Counting(_Ranks):
+class RadixSort(_SortKernel):
     """A radix sort: a stable pass for each byte of the keys, from the lowest, between two pairs of lists."""
 
-    def rank(self, k: Kernel, given: KernelArguments, row: Pointer) -> Pointer:
-        length, places = given.length, given.scratch.cast(int64)
+    def rank(self, k: Kernel, args: KernelArguments, row: Pointer) -> Pointer:
+        length, offsets = args.length, args.scratch.cast(int64)
 
-        def lists(turn: Any) -> tuple[Pointer, Pointer]:
-            keys = given.lists + (given.chunk * 2 + turn % 2) * 2 * length
+        def lists(parity: Any) -> tuple[Pointer, Pointer]:
+            keys = args.lists + (args.chunk * 2 + parity % 2) * 2 * length
             return keys, (keys + length).cast(int64)
 
         def claim(key: Register, byte: Register) -> Any:
             digit = (key >> (byte * 8).astype(uint64)).astype(int64) & _DIGITS - 1
-            place = places.load(digit)
-            places.store(digit, place + 1)
-            return place
+            slot = offsets.load(digit)
+            offsets.store(digit, slot + 1)
+            return slot
 
         keys, positions = lists(0)
         with k.loop(length) as position:
@@ -98,19 +98,19 @@ class Counting(_Ranks):
         with k.loop(passes) as byte:
             (keys, positions), (next_keys, next_positions) = lists(byte), lists(byte + 1)
             with k.loop(_DIGITS) as digit:
-                places.store(digit, k.index(0))
+                offsets.store(digit, k.index(0))
             with k.loop(length) as number:
                 claim(keys.load(number), byte)
             start = k.variable(0)
-            with k.loop(_DIGITS) as digit:  # Counts become the places where each digit's run starts.
-                count = places.load(digit)
-                places.store(digit, start.value)
+            with k.loop(_DIGITS) as digit:  # Counts become the offsets where each digit's run starts.
+                count = offsets.load(digit)
+                offsets.store(digit, start.value)
                 start.value += count
             with k.loop(length) as number:
                 key = keys.load(number)
-                place = claim(key, byte)
-                next_keys.store(place, key)
-                next_positions.store(place, positions.load(number))
+                slot = claim(key, byte)
+                next_keys.store(slot, key)
+                next_positions.store(slot, positions.load(number))
         return lists(passes)[1]
 
 
@@ -118,47 +118,52 @@ def ranking_layouts(_: Ranking, x: StridedSpec) -> LayoutConstraints:
     return LayoutConstraints((None,), (row_major(x.spec.ndim),) * 2)
 
 
-def rank(steps: InstructionList, primitive: Ranking, chain: CpuFusedOps, x: BufferView) -> None:
-    values, positions = chain.written
+def rank(instructions: InstructionList, primitive: Ranking, fused: CpuFusedOps, x: BufferView) -> None:
+    values, positions = fused.written
     rows, length, count = prod(x.shape[:-1]), x.shape[-1], values.shape[-1]
     piece, chunks = cut(rows, chunks_for(x.spec.size, CHUNK_ELEMENTS // 8))
     sizes = {"rows": rows, "length": length, "count": count, "piece": piece}
     written = {"values": values, "positions": positions}
     if count > _MOST_INSERTED:
         written["lists"] = BufferView.new(Spec((chunks, 4, length), uint64))
-    method = Counting if count > _MOST_INSERTED else Inserting
+    method = RadixSort if count > _MOST_INSERTED else InsertionSort
     kernel = method(primitive.descending, StridedIndex.along(x, range(x.spec.ndim - 1)), x.strides[-1])
-    steps.launch(chain.label, kernel, {"x": x, **written, **sizes}, chunks, written.values())
+    instructions.launch(fused.label, kernel, {"x": x, **written, **sizes}, chunks, written.values())
 
 
 @dataclass(frozen=True)
-class Running:
-    """Over dense `[outer, length, inner]`. A task takes one vector of the inner axis through the whole length."""
+class Scan:
+    """A scan over dense `[outer, length, inner]`. A task is one vector of the inner axis, for the whole length."""
 
     reduction: Reduction
     inner: int
     lanes: int
 
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        dtype, vectors, first = given.x.dtype, ceil_divide(self.inner, self.lanes), given.chunk * given.piece
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        dtype, vectors, first = args.x.dtype, ceil_divide(self.inner, self.lanes), args.chunk * args.piece
         wide = self.reduction.accumulator(dtype)
-        with k.loop(first, (first + given.piece).minimum(given.tasks)) as task:
-            corner, start = task // vectors * given.length * self.inner, task % vectors * self.lanes
+        with k.loop(first, (first + args.piece).minimum(args.tasks)) as task:
+            corner, start = task // vectors * args.length * self.inner, task % vectors * self.lanes
             for column, lanes in k.vectors(start, (start + self.lanes).minimum(self.inner), self.lanes, self.inner):
                 total = k.variable(k.constant(self.reduction.identity(dtype), wide, lanes))
-                with k.loop(given.length) as position:
+                with k.loop(args.length) as position:
                     offset = corner + position * self.inner + column
-                    total.value = self.reduction.formula(total.value, given.x.load(offset, lanes).astype(wide))
-                    given.out.store(offset, total.value.astype(dtype))
+                    total.value = self.reduction.formula(total.value, args.x.load(offset, lanes).astype(wide))
+                    args.out.store(offset, total.value.astype(dtype))
 
 
 def cumulative_layouts(_: Cumulative, x: StridedSpec) -> LayoutConstraints:
     return LayoutConstraints((order_of(x.strides),), (order_of(x.strides),))
 
 
-def accumulate(steps: InstructionList, primitive: Cumulative, chain: CpuFusedOps, x: BufferView) -> None:
-    (out,), length, inner, lanes = chain.written, x.shape[-1], x.strides[-1] or 1, sweep_lanes(steps.target)
+def accumulate(instructions: InstructionList, primitive: Cumulative, fused: CpuFusedOps, x: BufferView) -> None:
+    (out,), length, inner, lanes = (
+        fused.written,
+        x.shape[-1],
+        x.strides[-1] or 1,
+        elementwise_lanes(instructions.target),
+    )
     tasks = x.spec.size // (length * inner) * ceil_divide(inner, lanes)
     piece, chunks = cut(tasks, chunks_for(x.spec.size))
     arguments = {"x": x, "out": out, "length": length, "tasks": tasks, "piece": piece}
-    steps.launch(chain.label, Running(primitive.reduction, inner, lanes), arguments, chunks, [out])
+    instructions.launch(fused.label, Scan(primitive.reduction, inner, lanes), arguments, chunks, [out])

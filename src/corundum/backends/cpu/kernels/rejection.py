@@ -13,22 +13,22 @@ from corundum.primitives.rejection import Rejection
 
 
 @dataclass(frozen=True)
-class Attempting:
+class RejectionSampler:
     """A vector makes attempts until its last lane has a sample."""
 
     primitive: Rejection
 
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        first = given.chunk * given.piece
-        for start, lanes in k.vectors(first, (first + given.piece).minimum(given.count), k.target.lanes(float64)):
-            parameter, key = given.parameters.load(start, lanes), k.variable(given.keys.load(start, lanes))
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        first = args.chunk * args.piece
+        for start, lanes in k.vectors(first, (first + args.piece).minimum(args.count), k.target.lanes(float64)):
+            parameter, key = args.parameters.load(start, lanes), k.variable(args.keys.load(start, lanes))
             sample, waiting = k.variable(parameter), k.variable(k.constant(True, bool_, lanes))
             with k.repeat() as loop:
                 candidate, rejected, key.value = self.primitive.attempt(key.value, parameter)
                 sample.value = waiting.value.select(candidate, sample.value)
                 waiting.value &= rejected
                 loop.until(~waiting.value.any())
-            given.out.store(start, sample.value)
+            args.out.store(start, sample.value)
 
 
 def layouts(_: Rejection, keys: StridedSpec, parameters: StridedSpec) -> LayoutConstraints:
@@ -37,9 +37,9 @@ def layouts(_: Rejection, keys: StridedSpec, parameters: StridedSpec) -> LayoutC
 
 
 def sample(
-    steps: InstructionList, primitive: Rejection, chain: CpuFusedOps, keys: BufferView, parameters: BufferView
+    instructions: InstructionList, primitive: Rejection, fused: CpuFusedOps, keys: BufferView, parameters: BufferView
 ) -> None:
-    (out,), count = chain.written, keys.spec.size
-    piece, chunks = cut(count, chunks_for(count, CHUNK_ELEMENTS // 8), steps.target.lanes(float64))
+    (out,), count = fused.written, keys.spec.size
+    piece, chunks = cut(count, chunks_for(count, CHUNK_ELEMENTS // 8), instructions.target.lanes(float64))
     arguments = {"keys": keys, "parameters": parameters, "out": out, "count": count, "piece": piece}
-    steps.launch(chain.label, Attempting(primitive), arguments, chunks, [out])
+    instructions.launch(fused.label, RejectionSampler(primitive), arguments, chunks, [out])

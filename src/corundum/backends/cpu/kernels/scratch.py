@@ -9,8 +9,8 @@ from corundum.ir.dtypes import DType, float32, int64
 class Scratch:
     """Hands out pieces that start on cache lines. A kernel's blocking must keep their sum to a few megabytes."""
 
-    def __init__(self, given: KernelArguments, dtype: DType = float32) -> None:
-        self._next: Pointer = given.scratch.cast(dtype)
+    def __init__(self, args: KernelArguments, dtype: DType = float32) -> None:
+        self._next: Pointer = args.scratch.cast(dtype)
 
     def floats(self, count: Index) -> Pointer:
         start = self._next

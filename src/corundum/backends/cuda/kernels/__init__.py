@@ -7,7 +7,7 @@ from corundum.backends.common.buffer_views import joined_layouts
 from corundum.backends.common.fused_ops import FusedOps
 from corundum.backends.cuda import libraries
 from corundum.backends.cuda.kernels import checks, indexing, matmul, ordering, pooling, recurrence
-from corundum.backends.cuda.kernels.instructions import Steps
+from corundum.backends.cuda.kernels.instructions import InstructionList
 from corundum.compiler.plan import FusionGroup, Instruction, LayoutConstraints
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Primitive
@@ -27,9 +27,9 @@ __all__ = ["layouts", "lower"]
 
 class Family(NamedTuple):
     layouts: Callable[..., LayoutConstraints | None]
-    """Takes the primitive and the form of each input."""
+    """Takes the primitive and the strided spec of each input."""
     lower: Callable[..., None]
-    """Takes the steps to add to, the primitive, the chain that it seeds and the place of each input."""
+    """Takes the instruction list, the primitive, the operations fused with it and the view of each input."""
 
 
 _FAMILIES: dict[type[Primitive], Family] = {
@@ -42,8 +42,8 @@ _FAMILIES: dict[type[Primitive], Family] = {
     RecurrenceGradient: Family(recurrence.layouts, recurrence.backward),
     CheckIndices: Family(checks.layouts, checks.indices),
     CheckLengths: Family(checks.layouts, checks.lengths),
-    CheckOverflow: Family(checks.layouts, checks.alarm),
-    CheckArgument: Family(checks.layouts, checks.alarm),
+    CheckOverflow: Family(checks.layouts, checks.assertion),
+    CheckArgument: Family(checks.layouts, checks.assertion),
     CheckProbabilities: Family(checks.layouts, checks.probabilities),
     Sort: Family(ordering.ranking_layouts, ordering.rank),
     TopK: Family(ordering.ranking_layouts, ordering.rank),
@@ -58,21 +58,23 @@ _FAMILIES: dict[type[Primitive], Family] = {
 
 def layouts(node: Node, inputs: Sequence[StridedSpec]) -> LayoutConstraints | None:
     family = _FAMILIES.get(type(node.primitive))
-    if not all(value.spec.size for value in (*node.inputs, *node.outputs)):  # Only joining can do with nothing.
+    if not all(value.spec.size for value in (*node.inputs, *node.outputs)):  # Only concatenation takes empty operands.
         return joined_layouts(node.primitive, *inputs) if family and family.layouts is joined_layouts else None
     return libraries.layouts(node.primitive, inputs) or (family.layouts(node.primitive, *inputs) if family else None)
 
 
 def lower(group: FusionGroup, device: str, tf32: bool) -> list[Instruction]:
-    steps, chain = Steps(device, tf32), FusedOps.of(group)
+    instructions, fused = InstructionList(device, tf32), FusedOps.of(group)
     if main_op := group.main_op:
         primitive, inputs = main_op.primitive, [group.views[value] for value in main_op.inputs]
-        if libraries.layouts(primitive, [place.strided for place in inputs]):
-            libraries.lower(steps, primitive, inputs, chain.written)
+        if libraries.layouts(primitive, [view.strided for view in inputs]):
+            libraries.lower(instructions, primitive, inputs, fused.written)
         else:
-            _FAMILIES[type(primitive)].lower(steps, primitive, chain, *inputs)
+            _FAMILIES[type(primitive)].lower(instructions, primitive, fused, *inputs)
     elif len(group.nodes) == 1 and isinstance(group.nodes[0].primitive, Copy):
-        steps.copy(chain.loads[0], chain.written[0])
+        instructions.copy(fused.loads[0], fused.written[0])
     else:
-        steps.sweep(chain, row_major(len(group.shape)) if group.strides is None else order_of(group.strides))
-    return steps.added
+        instructions.elementwise(
+            fused, row_major(len(group.shape)) if group.strides is None else order_of(group.strides)
+        )
+    return instructions.added

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from corundum.backends.common.fused_ops import FusedOps
-from corundum.backends.cuda.kernels.instructions import Steps
+from corundum.backends.cuda.kernels.instructions import InstructionList
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import int64, uint64
 from corundum.ir.primitive import Primitive
@@ -21,44 +21,44 @@ def layouts(primitive: Primitive, x: StridedSpec) -> LayoutConstraints:
 
 
 def _check(
-    steps: Steps,
+    instructions: InstructionList,
     primitive: Primitive,
     test: Callable[[Any], Sequence[Any]],
     x: BufferView,
     outputs: Sequence[BufferView],
 ) -> None:
-    steps.map(primitive.name, test, [x], outputs, alarm=True)
-    step = steps.added[-1]
-    step.primitive, step.reads = primitive, (x, *step.reads)  # The reference takes the first.
+    instructions.map(primitive.name, test, [x], outputs, asserts=True)
+    instruction = instructions.added[-1]
+    instruction.primitive, instruction.reads = primitive, (x, *instruction.reads)  # The reference takes the first.
 
 
-def indices(steps: Steps, primitive: CheckIndices, chain: FusedOps, x: BufferView) -> None:
-    def test(given: Any) -> Sequence[Any]:
-        index = given.astype(int64)
+def indices(instructions: InstructionList, primitive: CheckIndices, fused: FusedOps, x: BufferView) -> None:
+    def test(x: Any) -> Sequence[Any]:
+        index = x.astype(int64)
         position = where(index < 0, index + primitive.length, index) if primitive.wraps else index
         valid = (position >= 0) & (position < primitive.length)
         if primitive.ignore is not None:
             valid |= index == primitive.ignore
-        if given.dtype == uint64:  # The largest of these look negative.
+        if x.dtype == uint64:  # The largest of these look negative.
             valid &= index >= 0
         return where(valid, position, 0), ~valid
 
-    _check(steps, primitive, test, x, chain.written)
+    _check(instructions, primitive, test, x, fused.written)
 
 
-def lengths(steps: Steps, primitive: CheckLengths, chain: FusedOps, x: BufferView) -> None:
-    def test(given: Any) -> Sequence[Any]:
-        length = given.astype(int64)
+def lengths(instructions: InstructionList, primitive: CheckLengths, fused: FusedOps, x: BufferView) -> None:
+    def test(x: Any) -> Sequence[Any]:
+        length = x.astype(int64)
         return length, (length < 0) | (length > primitive.steps)
 
-    _check(steps, primitive, test, x, chain.written)
+    _check(instructions, primitive, test, x, fused.written)
 
 
-def alarm(steps: Steps, primitive: Assert, chain: FusedOps, flag: BufferView) -> None:
-    _check(steps, primitive, lambda raised: (raised, raised), flag, chain.written)
+def assertion(instructions: InstructionList, primitive: Assert, fused: FusedOps, flag: BufferView) -> None:
+    _check(instructions, primitive, lambda raised: (raised, raised), flag, fused.written)
 
 
-def probabilities(steps: Steps, primitive: CheckProbabilities, chain: FusedOps, x: BufferView) -> None:
-    steps.fill(chain.written[0], True)
-    _check(steps, primitive, lambda p: [(p < 0) | (p > 1)], x, [])
-    steps.added[-1].writes = tuple(chain.written)
+def probabilities(instructions: InstructionList, primitive: CheckProbabilities, fused: FusedOps, x: BufferView) -> None:
+    instructions.fill(fused.written[0], True)
+    _check(instructions, primitive, lambda p: [(p < 0) | (p > 1)], x, [])
+    instructions.added[-1].writes = tuple(fused.written)

@@ -1,4 +1,4 @@
-"""A fused chain as a thread runs it: on a few neighbouring elements, at a row and a column."""
+"""Fused operations as a GPU thread runs them: on a few neighbouring elements, at a row and a column."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ VECTORED_ELEMENTS = 1024
 
 
 class Access(NamedTuple):
-    """How a place is read or written. The lanes of a vector are neighbours along the columns."""
+    """How a view is read or written. The lanes of a vector are neighbours along the columns."""
 
     rows: StridedIndex
     columns: StridedIndex
@@ -29,9 +29,9 @@ class Access(NamedTuple):
     """The lanes lie side by side, and every vector starts on a multiple of its size."""
 
     @classmethod
-    def of(cls, place: BufferView, rows: Sequence[int], columns: Sequence[int], lanes: int) -> "Access":
-        down, across = StridedIndex.along(place, rows), StridedIndex.along(place, columns)
-        starts = (place.offset, *down.strides, *across.strides[:-1])
+    def of(cls, view: BufferView, rows: Sequence[int], columns: Sequence[int], lanes: int) -> "Access":
+        down, across = StridedIndex.along(view, rows), StridedIndex.along(view, columns)
+        starts = (view.offset, *down.strides, *across.strides[:-1])
         return cls(down, across, across.strides[-1] == 1 and not any(start % lanes for start in starts))
 
     def offset(self, row: Index, column: Index) -> Any:
@@ -51,19 +51,21 @@ class Access(NamedTuple):
             base.store(offset + lane * self.columns.strides[-1], part)
 
 
-class Source(Protocol):
-    """Gathers the seeds of a chain whose columns are its channels: a frozen dataclass."""
+class Producer(Protocol):
+    """A main operation, such as pooling, that gathers its results inside the fused kernel: a frozen dataclass."""
 
     def __hash__(self) -> int: ...
-    def seeds(self, k: Threads, given: Given, row: Register, column: Register, lanes: int) -> Sequence[Register]: ...
+    def accumulators(
+        self, k: Threads, args: Given, row: Register, column: Register, lanes: int
+    ) -> Sequence[Register]: ...
 
 
 @dataclass(frozen=True)
 class Epilogue:
-    """Its arguments are `loads` and `stores`, and those of its source. Registers are numbered as in `FusedOps`."""
+    """Its arguments are `loads` and `stores`, and those of its producer. Registers are numbered as in `FusedOps`."""
 
-    source: Source | None
-    seeds: tuple[DType, ...]
+    producer: Producer | None
+    accumulators: tuple[DType, ...]
     loads: tuple[Access, ...]
     operations: tuple[Operation, ...]
     stores: tuple[tuple[int, Access], ...]
@@ -71,19 +73,19 @@ class Epilogue:
 
     @classmethod
     def of(
-        cls, chain: FusedOps, rows: Sequence[int], columns: Sequence[int], lanes: int, source: Source | None = None
+        cls, fused: FusedOps, rows: Sequence[int], columns: Sequence[int], lanes: int, producer: Producer | None = None
     ) -> tuple["Epilogue", dict[str, Any]]:
-        loads = tuple(Access.of(place, rows, columns, lanes) for place in chain.loads)
-        stores = tuple((register, Access.of(place, rows, columns, lanes)) for register, place in chain.stores)
-        given = [place.offset if place.buffer is COUNTER else place for place in chain.loads]
-        return cls(source, chain.seeds, loads, chain.operations, stores, lanes), {
-            "loads": given,
-            "stores": chain.written,
+        loads = tuple(Access.of(view, rows, columns, lanes) for view in fused.loads)
+        stores = tuple((register, Access.of(view, rows, columns, lanes)) for register, view in fused.stores)
+        bases = [view.offset if view.buffer is COUNTER else view for view in fused.loads]
+        return cls(producer, fused.accumulators, loads, fused.operations, stores, lanes), {
+            "loads": bases,
+            "stores": fused.written,
         }
 
     @property
     def numbered(self) -> dict[int, Operation]:
-        return dict(enumerate(self.operations, len(self.seeds) + len(self.loads)))
+        return dict(enumerate(self.operations, len(self.accumulators) + len(self.loads)))
 
     def evaluate(self, known: dict[int, Register]) -> dict[int, Register]:
         """Add all that follows from the `known` registers without a reduction. LLVM drops what is not used."""
@@ -93,27 +95,29 @@ class Epilogue:
                 known[register] = operation.apply(known)  # type: ignore[arg-type]
         return known
 
-    def read(self, k: Threads, given: Given, row: Register, column: Register) -> dict[int, Register]:
-        """The seeds and the loads."""
-        found = self.source.seeds(k, given, row, column, self.lanes) if self.source else ()
-        seeds = (seed.astype(dtype) for seed, dtype in zip(found, self.seeds, strict=True))
-        pairs = zip(given.loads, self.loads, strict=True)
-        return dict(enumerate([*seeds, *(at.load(base, at.offset(row, column), self.lanes) for base, at in pairs)]))
+    def read(self, k: Threads, args: Given, row: Register, column: Register) -> dict[int, Register]:
+        """The accumulators and the loads."""
+        found = self.producer.accumulators(k, args, row, column, self.lanes) if self.producer else ()
+        accumulators = (accumulator.astype(dtype) for accumulator, dtype in zip(found, self.accumulators, strict=True))
+        pairs = zip(args.loads, self.loads, strict=True)
+        return dict(
+            enumerate([*accumulators, *(at.load(base, at.offset(row, column), self.lanes) for base, at in pairs)])
+        )
 
-    def write(self, given: Given, registers: dict[int, Register], row: Index, column: Index, lanes: int) -> None:
+    def write(self, args: Given, registers: dict[int, Register], row: Index, column: Index, lanes: int) -> None:
         """Store those of these registers that are to be stored."""
-        for base, (register, access) in zip(given.stores, self.stores, strict=True):
+        for base, (register, access) in zip(args.stores, self.stores, strict=True):
             if register in registers:
                 access.store(base, access.offset(row, column), registers[register].broadcast(lanes))
 
 
-def lanes_for(chain: FusedOps, columns: Sequence[int]) -> int:
-    """As many as fill a load of the chain's narrowest float, and divide every place's innermost run of columns."""
-    if prod(chain.shape) < VECTORED_ELEMENTS:
+def lanes_for(fused: FusedOps, columns: Sequence[int]) -> int:
+    """As many lanes as fill a load of the narrowest float, and divide every view's innermost run of columns."""
+    if prod(fused.shape) < VECTORED_ELEMENTS:
         return 1
-    count = prod(chain.shape[axis] for axis in columns)
-    runs = [count, *(length for place in chain.views for length in StridedIndex.along(place, columns).lengths[-1:])]
-    lanes = MOST_LANES if any(place.spec.dtype.itemsize == 2 for place in chain.views) else MOST_LANES // 2
+    count = prod(fused.shape[axis] for axis in columns)
+    runs = [count, *(length for view in fused.views for length in StridedIndex.along(view, columns).lengths[-1:])]
+    lanes = MOST_LANES if any(view.spec.dtype.itemsize == 2 for view in fused.views) else MOST_LANES // 2
     while any(run % lanes for run in runs):
         lanes //= 2
     return lanes

@@ -1,6 +1,6 @@
-"""An optimizer has a kernel or two for each parameter, most of which take less time than their launch.
+"""Multi-tensor launches: independent kernels of the commit phase that have the same code run as one.
 
-So the kernels of the commit phase that are the same code, and do not depend on each other, are launched as one.
+An optimizer has a kernel or two for each parameter, most of which take less time than their launch.
 """
 
 from collections import defaultdict
@@ -15,57 +15,62 @@ MOST_WORDS = 480
 
 
 @dataclass(eq=False)
-class Bundle(Instruction):
+class MultiTensorInstruction(Instruction):
     members: Sequence[Instruction] = ()
 
     def may_overwrite(self, old: Buffer, new: BufferView) -> bool:
         return all(
-            step.may_overwrite(old, new) if new in step.writes else all(read.buffer is not old for read in step.reads)
-            for step in self.members
+            instruction.may_overwrite(old, new)
+            if new in instruction.writes
+            else all(read.buffer is not old for read in instruction.reads)
+            for instruction in self.members
         )
 
 
-def bundle(steps: list[Instruction]) -> list[Instruction]:
-    earlier, commit = ([step for step in steps if (step.phase is Phase.COMMIT) == side] for side in (False, True))
-    if not all(isinstance(step.launch, Launch) for step in commit):
-        return steps
+def merge_launches(instructions: list[Instruction]) -> list[Instruction]:
+    earlier, commit = (
+        [instruction for instruction in instructions if (instruction.phase is Phase.COMMIT) == side]
+        for side in (False, True)
+    )
+    if not all(isinstance(instruction.launch, Launch) for instruction in commit):
+        return instructions
     alike = defaultdict(list)
-    for level, step in sorted(zip(_levels(commit), commit, strict=True), key=lambda pair: pair[0]):
-        alike[level, step.launch.entry].append(step)
+    for level, instruction in sorted(zip(_levels(commit), commit, strict=True), key=lambda pair: pair[0]):
+        alike[level, instruction.launch.entry].append(instruction)
     for members in alike.values():
         most = max(MOST_WORDS // len(list(members[0].launch.flat())), 1)
         earlier += [_joined(members[start : start + most]) for start in range(0, len(members), most)]
     return earlier
 
 
-def _levels(steps: Sequence[Instruction]) -> Iterator[int]:
-    """Each step's is above those that it needs, and those that read an input that it could update in place."""
+def _levels(instructions: Sequence[Instruction]) -> Iterator[int]:
+    """Each instruction's level: above those that it needs, and those that read an input that it may overwrite."""
     written: dict[Buffer, int] = {}
     read: dict[Buffer, int] = {}
-    for step in steps:
-        states = {place.spec for place in step.writes if place.buffer.role is Role.RESULT}
-        below = [written.get(place.buffer, 0) for place in (*step.reads, *step.writes)]
+    for instruction in instructions:
+        states = {view.spec for view in instruction.writes if view.buffer.role is Role.RESULT}
+        below = [written.get(view.buffer, 0) for view in (*instruction.reads, *instruction.writes)]
         below += [
             read.get(x.buffer, 0)
-            for x in step.reads
+            for x in instruction.reads
             if x.buffer.role is Role.INPUT and x.spec in states and x.buffer.nbytes == x.spec.nbytes
         ]
         yield (level := 1 + max(below))
-        written |= {place.buffer: level for place in step.writes}
-        read |= {place.buffer: max(level, read.get(place.buffer, 0)) for place in step.reads}
+        written |= {view.buffer: level for view in instruction.writes}
+        read |= {view.buffer: max(level, read.get(view.buffer, 0)) for view in instruction.reads}
 
 
 def _joined(members: Sequence[Instruction]) -> Instruction:
     first, *others = members
     if not others:
         return first
-    launch = first.launch._replace(companions=tuple(step.launch for step in others))
-    return Bundle(
+    launch = first.launch._replace(companions=tuple(instruction.launch for instruction in others))
+    return MultiTensorInstruction(
         f"{len(members)} of {first.label}",
-        tuple(place for step in members for place in step.reads),
-        tuple(place for step in members for place in step.writes),
+        tuple(view for instruction in members for view in instruction.reads),
+        tuple(view for instruction in members for view in instruction.writes),
         launch,
-        flops=sum(step.flops for step in members),
+        flops=sum(instruction.flops for instruction in members),
         chunks=launch.all_blocks,
         phase=Phase.COMMIT,
         members=members,

@@ -1,4 +1,4 @@
-"""The kernels in which each element of the result is one thread's: fused chains, and copies that transpose."""
+"""The kernels in which each element of the result is one thread's: fused operations, and transposing copies."""
 
 from dataclasses import dataclass
 
@@ -14,51 +14,49 @@ from corundum.ir.dtypes import compute_dtype, int64
 class Pointwise:
     """Neighbouring threads take neighbouring vectors. Its argument `count` is that of the elements."""
 
-    formula: Epilogue
+    epilogue: Epilogue
     columns: int | None
     """The length of a row, or None if there is only one."""
-    alarm: int | None = None
+    failure_register: int | None = None
     """The register that says that a check has failed."""
 
-    def emit(self, k: Threads, given: Given) -> None:
-        formula = self.formula
-        number = (k.block * THREADS + k.thread) * formula.lanes
-        with k.when(number < given.count):
+    def emit(self, k: Threads, args: Given) -> None:
+        epilogue = self.epilogue
+        number = (k.block * THREADS + k.thread) * epilogue.lanes
+        with k.when(number < args.count):
             number = k.counter(number)
             row, column = (number // self.columns, number % self.columns) if self.columns else (k.index(0), number)
-            registers = formula.evaluate(formula.read(k, given, row, column))
-            formula.write(given, registers, row, column, formula.lanes)
-            if self.alarm is not None:
-                with k.when(registers[self.alarm].any()):
-                    given.fault.store(0, k.index(1))
-                    Pointer.at(given.fault.load(1), int64).store(0, k.index(1))
+            registers = epilogue.evaluate(epilogue.read(k, args, row, column))
+            epilogue.write(args, registers, row, column, epilogue.lanes)
+            if self.failure_register is not None:
+                with k.when(registers[self.failure_register].any()):
+                    args.fault.store(0, k.index(1))
+                    Pointer.at(args.fault.load(1), int64).store(0, k.index(1))
 
 
 @dataclass(frozen=True)
-class Transposing:
-    """A block turns a square tile in its own memory, so that both its loads and its stores are coalesced.
+class Transposition:
+    """A block transposes a square tile in shared memory, so that both its loads and its stores are coalesced.
 
     The source is contiguous along the `height` of the tiles, and the destination along their `width`.
     """
 
     source: tuple[StridedIndex, int]
     destination: tuple[StridedIndex, int]
-    """Each has the walk along the other axes, and the stride in the direction in which it is not contiguous."""
+    """Each has the index over the other axes, and the stride in the direction in which it is not contiguous."""
 
-    def emit(self, k: Threads, given: Given) -> None:
-        tile = k.shared(
-            compute_dtype(given.source.dtype), WARP * (WARP + 1)
-        )  # The gap spreads a column over the banks.
-        rest = k.counter(k.block // k.counter(given.across))
-        left, top = (k.block - rest * given.across) * WARP, rest % k.counter(given.down) * WARP
-        source = given.source + self.source[0].offset(rest // k.counter(given.down))
-        destination = given.destination + self.destination[0].offset(rest // k.counter(given.down))
+    def emit(self, k: Threads, args: Given) -> None:
+        tile = k.shared(compute_dtype(args.source.dtype), WARP * (WARP + 1))  # The padding avoids bank conflicts.
+        rest = k.counter(k.block // k.counter(args.across))
+        left, top = (k.block - rest * args.across) * WARP, rest % k.counter(args.down) * WARP
+        source = args.source + self.source[0].offset(rest // k.counter(args.down))
+        destination = args.destination + self.destination[0].offset(rest // k.counter(args.down))
         lane, lines = k.thread % WARP, [k.thread // WARP + line for line in range(0, WARP, THREADS // WARP)]
         for line in lines:
-            with k.when((top + lane < given.height) & (left + line < given.width)):
+            with k.when((top + lane < args.height) & (left + line < args.width)):
                 tile.store(line * (WARP + 1) + lane, source.load(top + lane + (left + line) * self.source[1]))
         k.barrier()
         for line in lines:
-            with k.when((top + line < given.height) & (left + lane < given.width)):
+            with k.when((top + line < args.height) & (left + lane < args.width)):
                 element = tile.load(lane * (WARP + 1) + line).astype(destination.dtype)
                 destination.store((top + line) * self.destination[1] + left + lane, element)

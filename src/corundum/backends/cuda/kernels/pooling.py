@@ -10,12 +10,12 @@ from corundum.backends.codegen.value import Index, Register, join
 from corundum.backends.common.fused_ops import FusedOps
 from corundum.backends.common.strided_index import Taps, dot
 from corundum.backends.cuda.kernels.epilogue import MOST_LANES
-from corundum.backends.cuda.kernels.instructions import Steps
+from corundum.backends.cuda.kernels.instructions import InstructionList
 from corundum.backends.cuda.runtime.launch import Given
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import compute_dtype, int32
 from corundum.ir.spec import StridedSpec, channels_last, dense_strides
-from corundum.primitives.nn.pooling import MaxPool, Pool
+from corundum.primitives.nn.pooling import MaxPool, PoolBase
 from corundum.primitives.nn.window import Window
 
 
@@ -24,7 +24,7 @@ def _number(window: Window, k: Threads, tap: Sequence[Index]) -> Register:
 
 
 @dataclass(frozen=True)
-class _Gathering:
+class _PoolingBase:
     """Its operands are dense, with their channels last."""
 
     taps: Taps
@@ -36,15 +36,15 @@ class _Gathering:
 
 
 @dataclass(frozen=True)
-class Pooled(_Gathering):
-    def seeds(self, k: Threads, given: Given, row: Register, column: Register, lanes: int) -> Sequence[Register]:
+class Pooling(_PoolingBase):
+    def accumulators(self, k: Threads, args: Given, row: Register, column: Register, lanes: int) -> Sequence[Register]:
         window, corner = self.taps.window, self.taps.corner(row)
-        best = k.variable(k.constant(-math.inf if self.maximum else 0, compute_dtype(given.x.dtype), lanes))
+        best = k.variable(k.constant(-math.inf if self.maximum else 0, compute_dtype(args.x.dtype), lanes))
         winner = k.variable(k.constant(-1, int32, lanes))
         for tap in k.grid(window.size):
             offset, inside = self.taps.tap(corner, tap)
             with k.when(inside):
-                seen = self._load(given.x + (offset + column), lanes)
+                seen = self._load(args.x + (offset + column), lanes)
                 if self.maximum:
                     wins = (seen > best.value) | (seen != seen) | (winner.value < 0)
                     best.value = wins.select(seen, best.value)
@@ -55,36 +55,38 @@ class Pooled(_Gathering):
 
 
 @dataclass(frozen=True)
-class Unpooled(_Gathering):
-    def seeds(self, k: Threads, given: Given, row: Register, column: Register, lanes: int) -> Sequence[Register]:
-        window, total = self.taps.window, k.variable(k.constant(0, compute_dtype(given.x.dtype), lanes))
+class Unpooling(_PoolingBase):
+    def accumulators(self, k: Threads, args: Given, row: Register, column: Register, lanes: int) -> Sequence[Register]:
+        window, total = self.taps.window, k.variable(k.constant(0, compute_dtype(args.x.dtype), lanes))
         for tap in k.grid(window.size):
             offset, inside = self.taps.reader(row, tap)
             with k.when(inside):
-                share = self._load(given.x + (offset + column), lanes)
+                share = self._load(args.x + (offset + column), lanes)
                 if self.maximum:
-                    winner = self._load(given.winner + (offset + column), lanes)
+                    winner = self._load(args.winner + (offset + column), lanes)
                     share = (winner.astype(int32) == _number(window, k, tap)).select(share, 0)
                 total.value += share
         return [total.value]
 
 
-def layouts(primitive: Pool, *inputs: StridedSpec) -> LayoutConstraints:
+def layouts(primitive: PoolBase, *inputs: StridedSpec) -> LayoutConstraints:
     order = channels_last(inputs[0].spec.ndim)
     return LayoutConstraints((order,) * len(inputs), (order,) * (2 if isinstance(primitive, MaxPool) else 1), channel=1)
 
 
-def _taps(primitive: Pool, chain: FusedOps, x: BufferView) -> Taps:
-    return Taps(primitive.window, x.shape[2:], chain.shape[2:], (x.strides[0], *x.strides[2:]))
+def _taps(primitive: PoolBase, fused: FusedOps, x: BufferView) -> Taps:
+    return Taps(primitive.window, x.shape[2:], fused.shape[2:], (x.strides[0], *x.strides[2:]))
 
 
-def pool(steps: Steps, primitive: Pool, chain: FusedOps, x: BufferView) -> None:
-    source = Pooled(_taps(primitive, chain, x), isinstance(primitive, MaxPool), not x.offset % MOST_LANES)
-    steps.sweep(chain, channels_last(x.spec.ndim), source, {"x": x})
+def pool(instructions: InstructionList, primitive: PoolBase, fused: FusedOps, x: BufferView) -> None:
+    producer = Pooling(_taps(primitive, fused, x), isinstance(primitive, MaxPool), not x.offset % MOST_LANES)
+    instructions.elementwise(fused, channels_last(x.spec.ndim), producer, {"x": x})
 
 
-def unpool(steps: Steps, primitive: Pool, chain: FusedOps, y: BufferView, winner: BufferView | None = None) -> None:
+def unpool(
+    instructions: InstructionList, primitive: PoolBase, fused: FusedOps, y: BufferView, winner: BufferView | None = None
+) -> None:
     arguments = {"x": y} if winner is None else {"x": y, "winner": winner}
-    aligned = not any(place.offset % MOST_LANES for place in arguments.values())
-    source = Unpooled(_taps(primitive, chain, y), winner is not None, aligned)
-    steps.sweep(chain, channels_last(y.spec.ndim), source, arguments)
+    aligned = not any(view.offset % MOST_LANES for view in arguments.values())
+    producer = Unpooling(_taps(primitive, fused, y), winner is not None, aligned)
+    instructions.elementwise(fused, channels_last(y.spec.ndim), producer, arguments)

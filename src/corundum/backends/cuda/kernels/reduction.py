@@ -1,7 +1,8 @@
 """The kernel for reductions, and for softmax, layer norm and their like, which go on with the results.
 
-Each result has a *team* of threads in one block. If that leaves the GPU short of work, the terms are cut into *parts*,
-which a second launch combines. The shapes alone fix who adds what, so the results are the same on every run and GPU.
+Each result has a *team* of threads in one block. If that leaves the GPU short of work, the terms are cut into *splits*,
+whose partial results a second launch combines. The shapes alone fix the order of the sums, so the results are the same
+on every run and GPU.
 """
 
 from collections.abc import Iterator
@@ -20,10 +21,10 @@ from corundum.primitives.reductions import Reduction
 
 BLOCKS = 1024
 """Enough to fill the largest GPUs."""
-TERMS_PER_THREAD, TERMS_PER_PART = 4, 8
-"""The fewest turns of its loop that a thread is worth, and the fewest that a second launch is."""
+TERMS_PER_THREAD, TERMS_PER_SPLIT = 4, 8
+"""The fewest loop iterations that a thread is worth, and the fewest that a second launch is."""
 MOST_TERMS = 32
-"""In a part. Longer blocks would leave much of the GPU idle while the last of them finish."""
+"""In a split. Longer blocks would leave much of the GPU idle while the last of them finish."""
 LINE_THREADS, CACHED_VECTORS = 8, 1 << 16
 """So many vectors fill a cache line. But so few are summed soonest by the most threads, wherever each one reads."""
 
@@ -31,8 +32,8 @@ LINE_THREADS, CACHED_VECTORS = 8, 1 << 16
 class Geometry(NamedTuple):
     team: int
     tiles: int
-    """The blocks in each part."""
-    parts: int
+    """The blocks in each split."""
+    splits: int
 
     @classmethod
     def of(cls, results: int, terms: int, along_rows: bool, divisible: bool) -> "Geometry":
@@ -43,9 +44,9 @@ class Geometry(NamedTuple):
             neighbours = 1 if results * terms <= CACHED_VECTORS else min(_power_of_two(results), LINE_THREADS)
             team = min(THREADS // neighbours, _power_of_two(terms // TERMS_PER_THREAD))
         tiles = ceil_divide(results, THREADS // team)
-        turns = terms // team
-        parts = max(min(BLOCKS // tiles, turns // TERMS_PER_PART), turns // MOST_TERMS, 1)
-        return cls(team, tiles, parts if divisible else 1)
+        iterations = terms // team
+        splits = max(min(BLOCKS // tiles, iterations // TERMS_PER_SPLIT), iterations // MOST_TERMS, 1)
+        return cls(team, tiles, splits if divisible else 1)
 
 
 def _power_of_two(count: int) -> int:
@@ -58,67 +59,67 @@ def accumulator(operation: Operation) -> DType:
 
 
 @dataclass(frozen=True)
-class Reducing:
-    """Its arguments count the `results`, their `terms`, the `tiles` and the `parts`.
+class ReductionKernel:
+    """Its arguments count the `results`, their `terms`, the `tiles` and the `splits`.
 
-    With several parts, each stores its own totals, unrounded, `results` elements after those of the part before.
+    With several splits, each stores its partial results, unrounded, `results` elements after the previous one's.
     """
 
-    formula: Epilogue
+    epilogue: Epilogue
     along_rows: bool
     """Each row gives a result. Otherwise each column does, and a thread has a vector of them."""
     team: int
-    parted: bool
+    is_split: bool
     finishes_rows: bool
     """Some stores need the totals. Each pass computes again whatever it needs of the row, which is in the cache."""
 
-    def emit(self, k: Threads, given: Given) -> None:
-        formula, teams = self.formula, THREADS // self.team
-        part = k.block // k.counter(given.tiles) if self.parted else k.index(0)
+    def emit(self, k: Threads, args: Given) -> None:
+        epilogue, teams = self.epilogue, THREADS // self.team
+        split = k.block // k.counter(args.tiles) if self.is_split else k.index(0)
         member, own = (
             (k.thread % self.team, k.thread // self.team) if self.along_rows else (k.thread // teams, k.thread % teams)
         )
-        result_lanes, term_lanes = (1, formula.lanes) if self.along_rows else (formula.lanes, 1)
-        result = ((k.block - part * given.tiles) * teams + own) * result_lanes
-        # A thread without a result has no terms, but it meets the others at their barriers.
-        wanted = result < given.results
+        result_lanes, term_lanes = (1, epilogue.lanes) if self.along_rows else (epilogue.lanes, 1)
+        result = ((k.block - split * args.tiles) * teams + own) * result_lanes
+        # A thread without a result has no terms, but it must still reach the barriers.
+        wanted = result < args.results
         result = k.counter(wanted.select(result, 0))
-        start, stop = (part * self.team + member) * term_lanes, wanted.select(given.terms, 0)
+        start, stop = (split * self.team + member) * term_lanes, wanted.select(args.terms, 0)
         totals: dict[int, Register] = {}
 
         def position(term: Register) -> tuple[Register, Register]:
             return (result, term) if self.along_rows else (term, result)
 
         def terms() -> Iterator[tuple[tuple[Register, Register], dict[int, Register]]]:
-            with k.loop(start, stop, given.parts * (self.team * term_lanes)) as term:
+            with k.loop(start, stop, args.splits * (self.team * term_lanes)) as term:
                 at = position(k.counter(term))
-                yield at, formula.evaluate(formula.read(k, given, *at) | totals)
+                yield at, epilogue.evaluate(epilogue.read(k, args, *at) | totals)
 
-        waiting = {r: each for r, each in formula.numbered.items() if isinstance(each.primitive, Reduction)}
+        waiting = {r: each for r, each in epilogue.numbered.items() if isinstance(each.primitive, Reduction)}
         while waiting:
             running = {register: k.variable(self._identity(k, each)) for register, each in waiting.items()}
             for at, registers in terms():
                 ready = {register: each for register, each in waiting.items() if each.arguments[0] in registers}
                 for register, each in ready.items():
-                    term = registers[each.arguments[0]].astype(accumulator(each)).broadcast(formula.lanes)
+                    term = registers[each.arguments[0]].astype(accumulator(each)).broadcast(epilogue.lanes)
                     running[register].value = each.primitive.formula(running[register].value, term)
                 if not self.finishes_rows:
-                    formula.write(given, registers, *at, formula.lanes)
+                    epilogue.write(args, registers, *at, epilogue.lanes)
             for register in ready:
                 totals[register] = self._total(k, waiting.pop(register), running[register].value)
 
         if self.finishes_rows:
-            whole = {register for register, access in formula.stores if any(access.columns.strides)}
+            whole = {register for register, access in epilogue.stores if any(access.columns.strides)}
             for at, registers in terms() if whole else ():
-                formula.write(given, {register: registers[register] for register in whole}, *at, formula.lanes)
-            totals = formula.evaluate(self._constant_along_row(given, result) | totals)
+                epilogue.write(args, {register: registers[register] for register in whole}, *at, epilogue.lanes)
+            totals = epilogue.evaluate(self._constant_along_row(args, result) | totals)
             totals = {register: total for register, total in totals.items() if register not in whole}
         with k.when(wanted & (member == 0)):
-            sinks = Given(stores=[base + part * given.results for base in given.stores])
-            formula.write(sinks, totals, *position(k.index(0)), result_lanes)
+            sinks = Given(stores=[base + split * args.results for base in args.stores])
+            epilogue.write(sinks, totals, *position(k.index(0)), result_lanes)
 
     def _identity(self, k: Threads, operation: Any) -> Register:
-        return k.constant(operation.primitive.identity(operation.dtype), accumulator(operation), self.formula.lanes)
+        return k.constant(operation.primitive.identity(operation.dtype), accumulator(operation), self.epilogue.lanes)
 
     def _total(self, k: Threads, operation: Operation, own: Register) -> Register:
         combine = operation.primitive.formula
@@ -126,8 +127,8 @@ class Reducing:
             total = k.combine(reduce(combine, own.split()), combine, self.team)
         else:
             total = k.combine(own, combine, self.team, THREADS // self.team)
-        return total if self.parted else total.astype(operation.dtype)
+        return total if self.is_split else total.astype(operation.dtype)
 
-    def _constant_along_row(self, given: Given, row: Register) -> dict[int, Register]:
-        loads = enumerate(zip(given.loads, self.formula.loads, strict=True))
+    def _constant_along_row(self, args: Given, row: Register) -> dict[int, Register]:
+        loads = enumerate(zip(args.loads, self.epilogue.loads, strict=True))
         return {i: at.load(base, at.rows.offset(row), 1) for i, (base, at) in loads if not any(at.columns.strides)}

@@ -1,4 +1,4 @@
-"""The primitives that NVIDIA's libraries compute: products in cuBLASLt, and convolutions in cuDNN.
+"""The primitives that NVIDIA's libraries compute: GEMMs in cuBLASLt, and convolutions in cuDNN.
 
 Planning needs neither library. Each is loaded when the first of its calls is prepared.
 """
@@ -19,14 +19,16 @@ def layouts(primitive: Primitive, inputs: Sequence[StridedSpec]) -> LayoutConstr
     """None if no library computes this."""
     if isinstance(primitive, MatMul):
         return matmul.layouts(primitive, *inputs)
-    if isinstance(primitive, convolutions.Pass):
+    if isinstance(primitive, convolutions.ConvolutionPrimitive):
         return convolutions.layouts(*inputs)
     return None
 
 
-def lower(steps: Steps, primitive: Primitive, inputs: Sequence[BufferView], outputs: Sequence[BufferView]) -> None:
+def lower(
+    instructions: Steps, primitive: Primitive, inputs: Sequence[BufferView], outputs: Sequence[BufferView]
+) -> None:
     if isinstance(primitive, MatMul):
-        matmul.lower(steps, primitive, *inputs, *outputs)
+        matmul.lower(instructions, primitive, *inputs, *outputs)
     else:
-        assert isinstance(primitive, convolutions.Pass)
-        convolutions.lower(steps, primitive, *inputs, *outputs)
+        assert isinstance(primitive, convolutions.ConvolutionPrimitive)
+        convolutions.lower(instructions, primitive, *inputs, *outputs)

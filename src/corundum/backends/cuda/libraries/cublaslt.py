@@ -1,7 +1,7 @@
-"""One product of two stacks of matrices in cuBLASLt.
+"""One strided batched GEMM in cuBLASLt.
 
-cuBLASLt's matrices are column-major, so it sees each of ours as its transpose. It is asked for `out.T = b.T @ a.T`:
-the operands change places, and nothing moves in memory.
+cuBLASLt's matrices are column-major, so it sees each of ours as its transpose. It is asked for `out.T = b.T @ a.T`: the
+operands are swapped, and nothing moves in memory.
 """
 
 import weakref
@@ -24,8 +24,8 @@ WORKSPACE_BYTES = 32 << 20
 _TYPES = {float16: "CUDA_R_16F", bfloat16: "CUDA_R_16BF", float32: "CUDA_R_32F", float64: "CUDA_R_64F"}
 
 
-class Matrices(NamedTuple):
-    """How a stack of matrices lies in memory: each is made of lines, whose elements are adjacent."""
+class MatrixLayout(NamedTuple):
+    """The layout of a batch of matrices: each is made of lines, whose elements are adjacent."""
 
     transposed: bool
     """The lines are columns, not rows."""
@@ -36,28 +36,28 @@ class Matrices(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Product:
-    """`out = a @ b`, `count` times. Narrow floats are summed in float32."""
+class Gemm:
+    """`out = a @ b`, `count` times. Half precision is summed in float32."""
 
     count: int
     rows: int
-    depth: int
+    k_size: int
     columns: int
     dtype: DType
     tf32: bool
-    a: Matrices
-    b: Matrices
-    out: Matrices
+    a: MatrixLayout
+    b: MatrixLayout
+    out: MatrixLayout
 
-    def prepare(self, device: Device) -> "PreparedProduct":
+    def prepare(self, device: Device) -> "PreparedGemm":
         library = _library(device)
         try:
-            return PreparedProduct(self, library)
+            return PreparedGemm(self, library)
         except library.lt.cuBLASLtError as error:
             raise DeviceError(f"cuBLASLt cannot compute {self} on {device.name}: {error}") from error
 
     def __str__(self) -> str:
-        shapes = [self.count, self.rows, self.depth], [self.count, self.depth, self.columns]
+        shapes = [self.count, self.rows, self.k_size], [self.count, self.k_size, self.columns]
         return f"the product of {self.dtype}{shapes[0]} and {self.dtype}{shapes[1]}"
 
 
@@ -78,18 +78,18 @@ def _library(device: Device) -> _Library:
     return _Library()
 
 
-class PreparedProduct:
-    """The descriptors of a product, and the algorithm that cuBLASLt's heuristic puts first."""
+class PreparedGemm:
+    """The descriptors of a GEMM, and the algorithm that cuBLASLt's heuristic puts first."""
 
-    def __init__(self, product: Product, library: _Library) -> None:
-        self._product, self._library, self._lt = product, library, library.lt
+    def __init__(self, gemm: Gemm, library: _Library) -> None:
+        self._gemm, self._library, self._lt = gemm, library, library.lt
         self._descriptors = ExitStack()
         weakref.finalize(self, self._descriptors.close)
         self._operation = self._describe_operation()
-        self._left = self._describe(product.b, product.depth, product.columns)
-        self._right = self._describe(product.a, product.rows, product.depth)
-        self._out = self._describe(product.out, product.rows, product.columns)
-        self._one, self._zero = np.ones((), compute_dtype(product.dtype)), np.zeros((), compute_dtype(product.dtype))
+        self._left = self._describe(gemm.b, gemm.k_size, gemm.columns)
+        self._right = self._describe(gemm.a, gemm.rows, gemm.k_size)
+        self._out = self._describe(gemm.out, gemm.rows, gemm.columns)
+        self._one, self._zero = np.ones((), compute_dtype(gemm.dtype)), np.zeros((), compute_dtype(gemm.dtype))
         self._choice = self._choose()
         self.workspace = int(self._choice.workspace_size)
 
@@ -104,49 +104,47 @@ class PreparedProduct:
             getattr(self._lt, f"{kind}_set_attribute")(descriptor, names[name], cell.ctypes.data, cell.nbytes)
 
     def _describe_operation(self) -> int:
-        lt, blas, product = self._lt, self._library.blas, self._product
-        if product.dtype == float64:
+        lt, blas, gemm = self._lt, self._library.blas, self._gemm
+        if gemm.dtype == float64:
             compute = blas.ComputeType.COMPUTE_64F
-        elif product.dtype == float32 and product.tf32:
+        elif gemm.dtype == float32 and gemm.tf32:
             compute = blas.ComputeType.COMPUTE_32F_FAST_TF32
         else:
             compute = blas.ComputeType.COMPUTE_32F
-        scale = self._library.types[_TYPES[compute_dtype(product.dtype)]]
+        scale = self._library.types[_TYPES[compute_dtype(gemm.dtype)]]
         operation = self._own(lt.matmul_desc_create(compute, scale), lt.matmul_desc_destroy)
-        left, right = (blas.Operation.T if x.transposed else blas.Operation.N for x in (product.b, product.a))
+        left, right = (blas.Operation.T if x.transposed else blas.Operation.N for x in (gemm.b, gemm.a))
         self._set("matmul_desc", operation, lt.MatmulDescAttribute, TRANSA=left, TRANSB=right)
         return operation
 
-    def _describe(self, matrices: Matrices, rows: int, columns: int) -> int:
-        """A layout describes memory as it lies, before any transposition: its columns are our lines."""
-        lt, product = self._lt, self._product
+    def _describe(self, matrices: MatrixLayout, rows: int, columns: int) -> int:
+        """A layout describes memory before any transposition: its columns are our lines."""
+        lt, gemm = self._lt, self._gemm
         lines, length = (columns, rows) if matrices.transposed else (rows, columns)
-        layout = lt.matrix_layout_create(
-            self._library.types[_TYPES[product.dtype]], length, lines, matrices.line_stride
-        )
+        layout = lt.matrix_layout_create(self._library.types[_TYPES[gemm.dtype]], length, lines, matrices.line_stride)
         self._set(
             "matrix_layout",
             self._own(layout, lt.matrix_layout_destroy),
             lt.MatrixLayoutAttribute,
-            BATCH_COUNT=product.count,
+            BATCH_COUNT=gemm.count,
             STRIDED_BATCH_OFFSET=matrices.matrix_stride,
         )
         return int(layout)
 
     def _choose(self) -> Any:
-        lt, product = self._lt, self._product
+        lt, gemm = self._lt, self._gemm
         preference = self._own(lt.matmul_preference_create(), lt.matmul_preference_destroy)
         self._set(
             "matmul_preference",
             preference,
             lt.MatmulPreferenceAttribute,
             MAX_WORKSPACE_BYTES=WORKSPACE_BYTES,
-            # The other schemes round the partial sums of a long product to the narrow type.
+            # The other schemes round split-K's partial sums to half precision.
             REDUCTION_SCHEME_MASK=lt.ReductionScheme.COMPUTE_TYPE,
-            MIN_ALIGNMENT_A_BYTES=product.b.alignment,
-            MIN_ALIGNMENT_B_BYTES=product.a.alignment,
-            MIN_ALIGNMENT_C_BYTES=product.out.alignment,
-            MIN_ALIGNMENT_D_BYTES=product.out.alignment,
+            MIN_ALIGNMENT_A_BYTES=gemm.b.alignment,
+            MIN_ALIGNMENT_B_BYTES=gemm.a.alignment,
+            MIN_ALIGNMENT_C_BYTES=gemm.out.alignment,
+            MIN_ALIGNMENT_D_BYTES=gemm.out.alignment,
         )
         choice, found = lt.MatmulHeuristicResult(1), np.zeros((), np.int32)
         layouts = self._left, self._right, self._out, self._out
@@ -154,7 +152,7 @@ class PreparedProduct:
             self._library.handle, self._operation, *layouts, preference, 1, choice.ptr, found.ctypes.data
         )
         if not found:
-            raise DeviceError(f"cuBLASLt has no algorithm for {product}. Try float32, or smaller matrices.")
+            raise DeviceError(f"cuBLASLt has no algorithm for {gemm}. Try float32, or smaller matrices.")
         return choice
 
     def enqueue(self, addresses: Sequence[int], workspace: int, stream: int) -> None:
@@ -165,4 +163,4 @@ class PreparedProduct:
         try:
             self._lt.matmul(self._library.handle, self._operation, *terms, out, self._out, *means)
         except self._lt.cuBLASLtError as error:
-            raise DeviceError(f"cuBLASLt failed in {self._product}: {error}") from error
+            raise DeviceError(f"cuBLASLt failed in {self._gemm}: {error}") from error

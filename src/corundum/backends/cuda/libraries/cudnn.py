@@ -23,23 +23,23 @@ WORKSPACE_PER_OPERAND_BYTE = 4
 _TYPES = {float16: "HALF", bfloat16: "BFLOAT16", float32: "FLOAT", float64: "DOUBLE"}
 
 
-class Operation(NamedTuple):
+class GraphMethod(NamedTuple):
     """A method of cuDNN's graph, and what it calls its two operands."""
 
     method: str
     operands: tuple[str, str]
 
 
-FORWARD = Operation("conv_fprop", ("image", "weight"))
-INPUT_GRADIENT = Operation("conv_dgrad", ("loss", "filter"))
-WEIGHT_GRADIENT = Operation("conv_wgrad", ("image", "loss"))
+FORWARD = GraphMethod("conv_fprop", ("image", "weight"))
+INPUT_GRADIENT = GraphMethod("conv_dgrad", ("loss", "filter"))
+WEIGHT_GRADIENT = GraphMethod("conv_wgrad", ("image", "loss"))
 
 
 @dataclass(frozen=True)
 class Convolve:
     """Over two or three image axes, with dense, channels-last arrays. cuDNN finds the groups from the shapes."""
 
-    operation: Operation
+    operation: GraphMethod
     shapes: tuple[Shape, ...]
     """Of the two operands and the result."""
     window: Window

@@ -29,7 +29,7 @@ def seeds(*shape):
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
-def test_every_option_on_each_targets_tiles(target):
+def test_every_option_on_each_targets_microkernel(target):
     arrays = [*operands((2, 2), 150, 141, 32, order=HEADS_INSIDE), normal(2, 1, 150, 141) > -0.5, seeds(2, 2, 150)]
     assert_matches_float64(both_passes(Attention(0.3, True, True, 0.25)), *arrays, target=on_host(target))
 
@@ -38,7 +38,7 @@ def test_every_option_on_each_targets_tiles(target):
 @pytest.mark.parametrize(
     ("heads", "queries", "keys"), [(3, 17, 1), (1, 33, 400), (1, 400, 33), (1, 530, 515), (40, 130, 260), (2, 1, 140)]
 )
-def test_lengths_around_the_blocks_and_the_turns(heads, queries, keys, causal):
+def test_lengths_around_the_blocks_and_the_groups(heads, queries, keys, causal):
     grad, query, key, value = operands((heads,), queries, keys)
     if keys == 1 or (causal and queries == 1):  # A lone key has the weight one, and the scores only rounding errors.
         assert_matches_float64(lambda *x: both_passes(Attention(0.3, causal))(*x)[::3], grad, query, key, value)

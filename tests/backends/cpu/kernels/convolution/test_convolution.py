@@ -1,4 +1,4 @@
-"""Seeded property tests: any geometry, on every target's tiles, between fences, against float64."""
+"""Seeded property tests: any geometry, on every target's microkernel, between fences, against float64."""
 
 import numpy as np
 import pytest
@@ -61,7 +61,7 @@ def test_any_geometry(seed):
 @pytest.mark.parametrize(
     ("image", "filters", "window", "groups"),
     [
-        ((2, 400, 5, 5), 20, window((3, 3), before=1, after=1), 1),  # The depth of one tap is cut.
+        ((2, 400, 5, 5), 20, window((3, 3), before=1, after=1), 1),  # One tap's K is cut into segments.
         ((1, 40, 3, 4), 250, window((1, 1)), 1),  # More columns than a block has.
         ((9, 3, 30, 31), 24, window((7, 7), stride=2, before=3, after=3), 1),
         ((3, 300, 9, 21), 300, window((3, 3), before=1, after=1), 300),
@@ -76,13 +76,13 @@ def test_large_enough_for_many_chunks(image, filters, window, groups):
 
 
 @pytest.mark.parametrize(("dtype", "groups"), [(float16, 1), (bfloat16, 1), (bfloat16, 24)])
-def test_narrow_floats_are_summed_in_float32(dtype, groups):
+def test_half_precision_is_summed_in_float32(dtype, groups):
     geometry = window((3, 3), before=1, after=1)
     assert_matches_float64(three_passes(geometry, groups), *operands((4, 24, 20, 20), 24, geometry, groups, dtype))
 
 
 @pytest.mark.parametrize(("stride", "groups"), [(1, 1), (2, 1), (3, 1), (2, 20), (1, 2)])
-def test_bias_activation_and_channel_sums_ride_on_the_kernel(stride, groups):
+def test_bias_activation_and_channel_sums_run_in_the_epilogue(stride, groups):
     geometry = window((2, 2) if stride == 3 else (3, 3), stride=stride, before=1, after=1)
     x, weight, grad = operands((8, 60, 15, 14), 60, geometry, groups)
 

@@ -47,12 +47,16 @@ def test_every_scheme_on_any_geometry(seed):
     own_tiles, own_weights = seed % 2 == 0, seed % 3 == 0
 
     def forward_scheme(problem):
-        return Scheme(0, block, problem.tile.columns * 2, own_tiles, own_weights)
+        return Scheme(0, block, problem.microkernel.columns * 2, own_tiles, own_weights)
 
     def gradient_scheme(problem, _):
         blocks = -(-problem.tiles // block)
         return Scheme(
-            0, block, problem.tile.columns * 2, own_tiles, parts=blocks if own_tiles else min(blocks, 1 + seed % 3)
+            0,
+            block,
+            problem.microkernel.columns * 2,
+            own_tiles,
+            splits=blocks if own_tiles else min(blocks, 1 + seed % 3),
         )
 
     arrays, target = operands(batch, channels, filters, image, geometry), on_host(TARGETS[seed // 3])
@@ -90,7 +94,7 @@ def test_error_against_float64_with_positive_inputs(batch, channels, side, size)
         (window((4, 4), 2, before=1, after=1), (30, 40), 4),
     ],
 )
-def test_dilated_and_transposed_windows_are_dense_on_lattices(geometry, image, kernels):
+def test_dilated_and_transposed_windows_are_dense_on_polyphase_components(geometry, image, kernels):
     arrays = operands(2, 64, 80, image, geometry)
     assert winograd_kernels(three_passes(geometry), arrays) == kernels
     assert_matches_float64(three_passes(geometry), *arrays, tolerance=LIMIT)

@@ -10,7 +10,7 @@ from graphs import TARGETS, assert_close, assert_matches_float64, compiled, norm
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_chains_and_reductions_in_any_layout(seed):
+def test_fused_operations_and_reductions_in_any_layout(seed):
     generator = np.random.default_rng(seed)
     shape = generator.choice([1, 3, 16, 37, 130], 3).tolist()
     axes = [axis for axis in range(3) if generator.integers(2)]
@@ -39,7 +39,7 @@ def test_a_long_sum_loses_nothing():
     assert compiled(lambda x: x.sum(), x)[0] == float32.type(3_000_001 * float(x[0]))
 
 
-def test_a_narrow_chain_rounds_as_its_separate_operations_do():
+def test_fused_half_precision_rounds_as_its_separate_operations_do():
     def chain(x, y):
         return (x * y + x) / (y - x * 3)
 
@@ -55,7 +55,7 @@ def test_positions_are_computed_in_any_layout():
     assert_matches_float64(lambda x: x + Iota(x.shape).like(x).astype(x.dtype), x)
 
 
-def test_softmax_of_a_huge_fused_product_is_finite():
+def test_softmax_of_a_huge_fused_multiplication_is_finite():
     (weights,) = compiled(lambda x, y: Softmax(1)(x * y), normal(9, 33) * 1e15, normal(33) * 1e15)
     np.testing.assert_array_equal(np.sort(weights)[:, -2:], [[0, 1]] * 9)
 

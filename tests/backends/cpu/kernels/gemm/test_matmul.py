@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from corundum.backends.cpu.backend import CpuBackend
-from corundum.backends.cpu.kernels.gemm.small_k import Shallow
+from corundum.backends.cpu.kernels.gemm.small_k import SmallKGemm
 from corundum.ir.dtypes import bfloat16, float16, float32, float64
 from corundum.primitives.elementwise.arithmetic import Relu
 from corundum.primitives.linalg.matmul import MatMul
@@ -23,24 +23,24 @@ def test_any_shape_and_layout(seed):
 
 
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
-def test_a_long_depth_is_cut_into_parts_before_the_chain_runs(order):
+def test_a_long_k_is_split_and_summed_before_the_epilogue(order):
     def layer(a, b, bias):
         out = Relu()(MatMul()(a, b) + bias)
         return out, out.sum(0)
 
     arrays = normal(40, 9000, order=order), normal(9000, 30), normal(30)
-    assert "mat_mul in parts" in labels(planned(layer, *arrays)[0])
+    assert "mat_mul split-K" in labels(planned(layer, *arrays)[0])
     assert_matches_float64(layer, *arrays)
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=[target.name for target in TARGETS])
 @pytest.mark.parametrize(("depth", "columns"), [(3, 5), (22, 77), (64, 96)])
-def test_a_short_chain_runs_on_the_registers_of_a_shallow_product(depth, columns, target):
+def test_a_short_epilogue_runs_in_registers_when_k_is_small(depth, columns, target):
     def layer(a, b, bias, residual):
         return Relu()(MatMul()(a, b) + bias + residual)
 
     arrays = normal(301, depth), normal(depth, columns), normal(columns), normal(301, columns, seed=1)
-    assert isinstance(planned(layer, *arrays)[0]._plan.steps[-1].launch.kernel, Shallow)
+    assert isinstance(planned(layer, *arrays)[0]._plan.steps[-1].launch.kernel, SmallKGemm)
     assert_matches_float64(layer, *arrays, target=on_host(target))
 
 
@@ -63,7 +63,7 @@ def test_nan_stays_in_its_row_and_column():
 
 @pytest.mark.parametrize("target", TARGETS, ids=[target.name for target in TARGETS])
 @pytest.mark.parametrize("shapes", [((1, 2048), (2048, 4096)), ((49, 512), (512, 2048)), ((128, 9216), (9216, 128))])
-def test_a_large_product_has_chunks_for_64_cores(shapes, target):
+def test_a_large_gemm_has_chunks_for_64_cores(shapes, target):
     blueprint, _ = planned(MatMul(), *(np.empty(shape, float32) for shape in shapes), backend=CpuBackend(target))
     assert max(step.chunks for step in blueprint._plan.steps if step.flops) >= 55
 

@@ -5,7 +5,7 @@ from corundum.backends.cpu import get_num_threads, set_num_threads
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.runtime import functions
 from corundum.ir.dtypes import bfloat16, compute_dtype, float32, float64
-from corundum.primitives.nn.cells import Elman, LongShortTerm, ResetAfter, ResetBefore
+from corundum.primitives.nn.cells import Elman, GruResetAfter, GruResetBefore, Lstm
 from corundum.primitives.nn.recurrence import CheckLengths, Recurrence, RecurrenceGradient
 from graphs import TARGETS, assert_matches_float64, compiled, normal, on_host, planned
 
@@ -15,7 +15,7 @@ def case(cell, steps, batch, units, extra=None, dtype=float32, **options):
     options["epsilon"] = 0.1 if extra == "scale" else None
 
     def both(of_hidden, of_final, projected, state, weight, bias, *extras):
-        outs = Recurrence(cell, records=True, **options).outputs(projected, state, weight, bias, *extras)
+        outs = Recurrence(cell, saves_gates=True, **options).outputs(projected, state, weight, bias, *extras)
         return *outs, *RecurrenceGradient(cell, **options).outputs(
             of_hidden, of_final, weight, outs[2], *extras, *outs[4:]
         )
@@ -38,19 +38,19 @@ def loops(blueprint):
 @pytest.mark.parametrize(
     ("target", "function_and_arrays", "rounds"),
     [
-        (0, case(ResetAfter(), 4, 53, 300, "lengths", batch_first=True), 4),
+        (0, case(GruResetAfter(), 4, 53, 300, "lengths", batch_first=True), 4),
         (0, case(Elman("relu"), 3, 2, 403, reverse=True), 3),
-        (0, case(LongShortTerm(), 3, 1, 200, dtype=float64), 3),
-        (0, case(ResetAfter(), 3, 1, 270, "lengths"), 3),
-        (1, case(ResetAfter(), 3, 2, 270, "lengths"), 3),
-        (0, case(LongShortTerm(), 3, 35, 203, "lengths", batch_first=True), 1),
-        (3, case(LongShortTerm(), 2, 33, 112), 1),
-        (1, case(LongShortTerm(), 5, 61, 37, "lengths", reverse=True), 1),
-        (1, case(ResetBefore("sigmoid"), 3, 21, 130, "scale"), 6),
-        (2, case(ResetBefore(), 3, 7, 190, "lengths", batch_first=True, reverse=True), 6),
+        (0, case(Lstm(), 3, 1, 200, dtype=float64), 3),
+        (0, case(GruResetAfter(), 3, 1, 270, "lengths"), 3),
+        (1, case(GruResetAfter(), 3, 2, 270, "lengths"), 3),
+        (0, case(Lstm(), 3, 35, 203, "lengths", batch_first=True), 1),
+        (3, case(Lstm(), 2, 33, 112), 1),
+        (1, case(Lstm(), 5, 61, 37, "lengths", reverse=True), 1),
+        (1, case(GruResetBefore("sigmoid"), 3, 21, 130, "scale"), 6),
+        (2, case(GruResetBefore(), 3, 7, 190, "lengths", batch_first=True, reverse=True), 6),
         (2, case(Elman(), 2, 1, 1), 1),
-        (3, case(ResetAfter("sigmoid"), 4, 9, 11, "scale", batch_first=True), 1),
-        (0, case(ResetAfter(), 3, 5, 40, dtype=bfloat16), 1),
+        (3, case(GruResetAfter("sigmoid"), 4, 9, 11, "scale", batch_first=True), 1),
+        (0, case(GruResetAfter(), 3, 5, 40, dtype=bfloat16), 1),
     ],
 )
 def test_both_loops_however_they_are_cut(target, function_and_arrays, rounds):
@@ -62,9 +62,9 @@ def test_both_loops_however_they_are_cut(target, function_and_arrays, rounds):
 @pytest.mark.parametrize(
     ("target", "function_and_arrays"),
     [
-        (1, case(LongShortTerm(), 3, 37, 200, "lengths", batch_first=True)),
-        (1, case(ResetBefore(), 3, 17, 190, reverse=True)),
-        (0, case(ResetAfter(), 3, 27, 210, "lengths")),
+        (1, case(Lstm(), 3, 37, 200, "lengths", batch_first=True)),
+        (1, case(GruResetBefore(), 3, 17, 190, reverse=True)),
+        (0, case(GruResetAfter(), 3, 27, 210, "lengths")),
     ],
 )
 def test_a_middling_batch_with_cached_weights_is_cut_by_samples_and_then_by_units(target, function_and_arrays):
@@ -76,7 +76,7 @@ def test_a_middling_batch_with_cached_weights_is_cut_by_samples_and_then_by_unit
 
 
 def test_results_do_not_depend_on_the_threads():
-    blueprint, inputs = planned(*case(ResetAfter(), 40, 5, 150, "lengths"))
+    blueprint, inputs = planned(*case(GruResetAfter(), 40, 5, 150, "lengths"))
     assert all(step.launch.rounds >= 40 and step.chunks > 1 for step in loops(blueprint))
     before, found = get_num_threads(), set()
     try:
@@ -89,10 +89,10 @@ def test_results_do_not_depend_on_the_threads():
 
 
 def test_other_steps_batches_and_directions_need_no_new_code():
-    compiled(*case(ResetAfter(), 4, 13, 150, "lengths"))
+    compiled(*case(GruResetAfter(), 4, 13, 150, "lengths"))
     known = set(functions._loaded)
-    compiled(*case(ResetAfter(), 9, 2, 150, "lengths", batch_first=True))
-    compiled(*case(ResetAfter(), 1, 800, 150, "lengths", reverse=True))
+    compiled(*case(GruResetAfter(), 9, 2, 150, "lengths", batch_first=True))
+    compiled(*case(GruResetAfter(), 1, 800, 150, "lengths", reverse=True))
     assert set(functions._loaded) == known
 
 
@@ -101,7 +101,7 @@ def test_other_steps_batches_and_directions_need_no_new_code():
 def test_a_large_recurrence_has_chunks_for_64_cores(batch, units, target):
     shapes = (2, batch, 3 * units), (1, batch, units), (3 * units, units), (3 * units,)
     arrays = (np.zeros(shape, float32) for shape in shapes)
-    blueprint, _ = planned(Recurrence(ResetAfter()), *arrays, backend=CpuBackend(target))
+    blueprint, _ = planned(Recurrence(GruResetAfter()), *arrays, backend=CpuBackend(target))
     assert loops(blueprint)[0].chunks >= 55
 
 

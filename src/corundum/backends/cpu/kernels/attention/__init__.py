@@ -1,1 +1,1 @@
-"""Attention and its gradients by blocks, in memory that grows only linearly with the sequences."""
+"""Flash attention and its gradients: blocked, in memory that grows only linearly with the sequence length."""

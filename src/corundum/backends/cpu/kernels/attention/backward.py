@@ -1,49 +1,51 @@
-"""The gradients of attention, from weights that are computed again a panel at a time.
+"""Flash attention's backward pass, which recomputes the attention weights a panel at a time.
 
-Each block of queries adds to the gradients of all keys, and each block of keys to those of all queries. So that a few
-long heads still make many chunks, the blocks of both kinds are dealt into `parts`, and there are as many launches. In
-each turn, part `i` of the queries meets part `i + turn` of the keys: no two chunks write one row, nothing is computed
-or stored twice, and the order of every sum is fixed.
+Each block of queries adds to the gradients of all keys, and each block of keys to those of all queries. With few heads,
+the blocks of both are each split into `groups`, and there are as many launches. Launch `rotation` pairs group `i` of
+the queries with group `i + rotation` of the keys. So no two chunks write one row, nothing is computed twice, and the
+order of every sum is fixed.
 """
 
 from dataclasses import dataclass
 
-from corundum.backends.codegen.functions import decay
+from corundum.backends.codegen.functions import exp_nonpositive
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.value import Register
-from corundum.backends.cpu.kernels.attention.scores import Head, Pass, Scores, Span
-from corundum.backends.cpu.kernels.gemm.blocks import Blocks, Matrix
+from corundum.backends.cpu.kernels.attention.scores import FlashAttention, Head, RowRange, ScoreBlock
+from corundum.backends.cpu.kernels.gemm.blocks import Matrix, ScratchBlocks
 from corundum.backends.cpu.runtime.launch import KernelArguments
 
 
 @dataclass(frozen=True)
-class Backward(Pass):
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        block, width, value_width, columns = self.block, self.width, self.value_width, self.tile.columns
-        blocks = Blocks(k, given, self.tile)
-        scores = Scores(k, given, blocks, self)
-        pulls, values = blocks.matrix(block, columns), blocks.matrix(block, value_width)
+class FlashBackward(FlashAttention):
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        block, width, value_width, columns = self.block, self.width, self.value_width, self.microkernel.columns
+        blocks = ScratchBlocks(k, args, self.microkernel)
+        scores = ScoreBlock(k, args, blocks, self)
+        score_grads, values = blocks.matrix(block, columns), blocks.matrix(block, value_width)
         query_panels, key_panels = blocks.panels(block, width), blocks.panels(block, width)
         grad_panels, transposed_grads = blocks.panels(block, value_width), blocks.panels(value_width, block)
         of_queries, of_keys, of_values = (blocks.matrix(block, length) for length in (width, width, value_width))
-        statistics = {name: blocks.scratch.floats(block) for name in ("peak", "share", "drift")}
-        value_rows, weight_rows, pull_rows = (blocks.left(matrix, block) for matrix in (values, scores.panel, pulls))
-        pull_columns = blocks.left(pulls, columns, transposed=True)
+        statistics = {name: blocks.scratch.floats(block) for name in ("row_max", "inverse_sum", "delta")}
+        value_rows, weight_rows, score_grad_rows = (
+            blocks.as_a_operand(matrix, block) for matrix in (values, scores.panel, score_grads)
+        )
+        score_grad_columns = blocks.as_a_operand(score_grads, columns, transposed=True)
 
-        (head, start, first_key), stride = self._task(given, given.chunk), given.parts * block
-        with k.when(given.turn == 0):
+        (head, start, first_key), stride = self._task(args, args.chunk), args.groups * block
+        with k.when(args.rotation == 0):
             for name, length, total in (
-                ("of_query", width, given.queries),
-                ("of_key", width, given.keys),
-                ("of_value", value_width, given.keys),
+                ("of_query", width, args.queries),
+                ("of_key", width, args.keys),
+                ("of_value", value_width, args.keys),
             ):
                 with k.loop(start, total, stride) as first:
                     blocks.clear((total - first).minimum(block), length, head[name].at(first))
 
-        with k.loop(start, given.queries, stride) as first_query:
-            queries = Span.within(first_query, block, given.queries)
-            with k.when(first_key < scores.reach(queries)):
+        with k.loop(start, args.queries, stride) as first_query:
+            queries = RowRange.within(first_query, block, args.queries)
+            with k.when(first_key < scores.visible_keys(queries)):
                 scores.take_queries(head, queries)
                 blocks.pack(head["query"].at(first_query), queries.length, query_panels)
                 blocks.pack(head["grad"].at(first_query), queries.length, grad_panels)
@@ -53,50 +55,67 @@ class Backward(Pass):
                     for name, copy in statistics.items():
                         copy.store(row, head[name].load(first_query + row, 0))
 
-                with k.loop(first_key, scores.reach(queries), stride) as first:
-                    keys = Span.within(first, block, scores.reach(queries))
+                with k.loop(first_key, scores.visible_keys(queries), stride) as first:
+                    keys = RowRange.within(first, block, scores.visible_keys(queries))
                     scores.take_keys(head, keys)
                     blocks.pack(scores.keys, keys.length, key_panels)
                     blocks.copy(keys.length, value_width, head["value"].at(first), values)
                     blocks.clear(keys.length, width, of_keys)
                     blocks.clear(keys.length, value_width, of_values)
-                    self._wish(k, given, scores, head, queries, keys)
+                    self._enqueue_prefetches(k, args, scores, head, queries, keys)
                     for own, seen in scores.panels(head, queries, keys):
-                        blocks.product(value_rows, seen, value_width, blocks.panel(transposed_grads, own.first), pulls)
-                        self._differentiate(k, scores, own.first, Span(first, seen), pulls, statistics)
+                        blocks.gemm(
+                            value_rows, seen, value_width, blocks.panel(transposed_grads, own.first), score_grads
+                        )
+                        self._differentiate(k, scores, own.first, RowRange(first, seen), score_grads, statistics)
                         blocks.accumulate(weight_rows, seen, own.length, grad_panels, of_values, own.first)
-                        blocks.accumulate(pull_rows, seen, own.length, query_panels, of_keys, own.first)
-                        blocks.accumulate(pull_columns, own.length, seen, key_panels, of_queries.at(own.first))
+                        blocks.accumulate(score_grad_rows, seen, own.length, query_panels, of_keys, own.first)
+                        blocks.accumulate(score_grad_columns, own.length, seen, key_panels, of_queries.at(own.first))
                     blocks.add(keys.length, width, of_keys, head["of_key"].at(first))
                     blocks.add(keys.length, value_width, of_values, head["of_value"].at(first))
                 blocks.add(queries.length, width, of_queries, head["of_query"].at(first_query))
 
-    def _task(self, given: KernelArguments, chunk: Register) -> tuple[Head, Register, Register]:
+    def _task(self, args: KernelArguments, chunk: Register) -> tuple[Head, Register, Register]:
         """A chunk's head, its first query and its first key."""
-        part = chunk % given.parts
-        return self.head(given, chunk // given.parts), part * self.block, (part + given.turn) % given.parts * self.block
+        group = chunk % args.groups
+        return (
+            self.head(args, chunk // args.groups),
+            group * self.block,
+            (group + args.rotation) % args.groups * self.block,
+        )
 
-    def _wish(self, k: Kernel, given: KernelArguments, scores: Scores, head: Head, queries: Span, keys: Span) -> None:
-        """For the next block of keys; or after the last for the next chunk, which this thread is likely to get."""
-        stride, by_key = given.parts * self.block, ("key", "value", "of_key", "of_value")
-        more_keys = keys.first + stride < scores.reach(queries)
-        scores.blocks.wishes.clear()
+    def _enqueue_prefetches(
+        self, k: Kernel, args: KernelArguments, scores: ScoreBlock, head: Head, queries: RowRange, keys: RowRange
+    ) -> None:
+        """Prefetch the next block of keys, or after the last the next chunk, which this thread is likely to get."""
+        stride, by_key = args.groups * self.block, ("key", "value", "of_key", "of_value")
+        more_keys = keys.first + stride < scores.visible_keys(queries)
+        scores.blocks.prefetches.clear()
         with k.when(more_keys):
-            scores.wish(head, Span.within(keys.first + stride, self.block, given.keys), *by_key)
-        finished = ~more_keys & (queries.first + stride >= given.queries)
-        with k.when(finished & (given.chunk + 1 < given.heads * given.parts)):
-            head, first_query, first_key = self._task(given, given.chunk + 1)
-            scores.wish(head, Span.within(first_query, self.block, given.queries), "query", "grad", "of_query")
-            scores.wish(head, Span.within(first_key, self.block, given.keys), *by_key)
+            scores.enqueue_prefetches(head, RowRange.within(keys.first + stride, self.block, args.keys), *by_key)
+        finished = ~more_keys & (queries.first + stride >= args.queries)
+        with k.when(finished & (args.chunk + 1 < args.heads * args.groups)):
+            head, first_query, first_key = self._task(args, args.chunk + 1)
+            scores.enqueue_prefetches(
+                head, RowRange.within(first_query, self.block, args.queries), "query", "grad", "of_query"
+            )
+            scores.enqueue_prefetches(head, RowRange.within(first_key, self.block, args.keys), *by_key)
 
     def _differentiate(
-        self, k: Kernel, scores: Scores, first: Register, keys: Span, pulls: Matrix, statistics: dict[str, Pointer]
+        self,
+        k: Kernel,
+        scores: ScoreBlock,
+        first: Register,
+        keys: RowRange,
+        score_grads: Matrix,
+        statistics: dict[str, Pointer],
     ) -> None:
-        """Turn a panel's scores into weights, and `pulls` from the gradients of those into those of `query @ key.T`."""
-        peak, share, drift = (copy.load(first, self.tile.columns) for copy in statistics.values())
+        """Turn a panel's scores into weights, and `score_grads` from their gradients into those of `query @ key.T`."""
+        row_max, inverse_sum, delta = (copy.load(first, self.microkernel.columns) for copy in statistics.values())
         with k.loop(keys.length) as key:
-            score, pull = (matrix.load(key, 0, self.tile.columns) for matrix in (scores.panel, pulls))
-            weight = decay((score - peak).minimum(0)) * share  # NumPy may have found the peak, with other roundings.
-            spared, pull = scores.dropped(keys.first + key, first, weight, pull)
-            scores.panel.store(key, 0, spared)
-            pulls.store(key, 0, weight * (pull - drift) * self.primitive.scale)
+            score, grad = (matrix.load(key, 0, self.microkernel.columns) for matrix in (scores.panel, score_grads))
+            # NumPy may have rounded the maximum otherwise.
+            weight = exp_nonpositive((score - row_max).minimum(0)) * inverse_sum
+            kept, grad = scores.dropped(keys.first + key, first, weight, grad)
+            scores.panel.store(key, 0, kept)
+            score_grads.store(key, 0, weight * (grad - delta) * self.primitive.scale)

@@ -1,85 +1,99 @@
-"""Attention with a running softmax: a chunk takes one block of a head's queries past each block of its keys."""
+"""Flash attention's forward pass: a chunk takes one block of queries over all keys, with an online softmax."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from corundum.backends.codegen.functions import decay
+from corundum.backends.codegen.functions import exp_nonpositive
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.value import Register
-from corundum.backends.cpu.kernels.attention.scores import Head, Pass, Scores, Span
-from corundum.backends.cpu.kernels.gemm.blocks import Blocks
+from corundum.backends.cpu.kernels.attention.scores import FlashAttention, Head, RowRange, ScoreBlock
+from corundum.backends.cpu.kernels.gemm.blocks import ScratchBlocks
 from corundum.backends.cpu.runtime.launch import KernelArguments
 
 
 @dataclass(frozen=True)
-class Forward(Pass):
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        blocks = Blocks(k, given, self.tile)
-        scores = Scores(k, given, blocks, self)
+class FlashForward(FlashAttention):
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        blocks = ScratchBlocks(k, args, self.microkernel)
+        scores = ScoreBlock(k, args, blocks, self)
         values, sums = blocks.panels(self.block, self.value_width), blocks.matrix(self.block, self.value_width)
-        peaks, totals, fades = (blocks.scratch.floats(self.block) for _ in range(3))
-        weights = blocks.left(scores.panel, self.tile.columns, transposed=True)
+        maxima, denominators, rescales = (blocks.scratch.floats(self.block) for _ in range(3))
+        weights = blocks.as_a_operand(scores.panel, self.microkernel.columns, transposed=True)
 
-        head, queries = self._task(given, given.chunk)
+        head, queries = self._task(args, args.chunk)
         scores.take_queries(head, queries)
         blocks.clear(queries.length, self.value_width, sums)
-        with k.loop(0, self.block, self.tile.lanes) as query:
-            # A finite peak, so that a masked score lies infinitely far below it and no difference is NaN.
-            peaks.store(query, k.constant(float(np.finfo(self.tile.dtype).min), self.tile.dtype, self.tile.lanes))
-            totals.store(query, k.constant(0, self.tile.dtype, self.tile.lanes))
+        with k.loop(0, self.block, self.microkernel.lanes) as query:
+            # A finite maximum, so that a masked score lies infinitely far below it and no difference is NaN.
+            maxima.store(
+                query,
+                k.constant(float(np.finfo(self.microkernel.dtype).min), self.microkernel.dtype, self.microkernel.lanes),
+            )
+            denominators.store(query, k.constant(0, self.microkernel.dtype, self.microkernel.lanes))
 
-        with k.loop(0, scores.reach(queries), self.block) as first:
-            keys = Span.within(first, self.block, scores.reach(queries))
+        with k.loop(0, scores.visible_keys(queries), self.block) as first:
+            keys = RowRange.within(first, self.block, scores.visible_keys(queries))
             scores.take_keys(head, keys)
             blocks.pack(head["value"].at(first), keys.length, values)
-            self._wish(k, given, scores, head, queries, keys)
+            self._enqueue_prefetches(k, args, scores, head, queries, keys)
             for own, seen in scores.panels(head, queries, keys):
-                self._exponentiate(k, scores, own.first, Span(first, seen), peaks, totals, fades)
+                self._online_softmax(k, scores, own.first, RowRange(first, seen), maxima, denominators, rescales)
                 earlier = sums.at(own.first)
                 with k.when(first > 0):
-                    blocks.scale(own.length, self.value_width, earlier, fades, earlier)
+                    blocks.scale(own.length, self.value_width, earlier, rescales, earlier)
                 blocks.accumulate(weights, own.length, seen, values, earlier)
 
-        out, peak, share = (head[name].at(queries.first) for name in ("out", "peak", "share"))
+        out, row_max, inverse_sum = (head[name].at(queries.first) for name in ("out", "row_max", "inverse_sum"))
         with k.loop(queries.length) as row:
-            total = totals.load(row)
-            peak.store(row, 0, (total == 0).select(0, peaks.load(row)))
-            fades.store(row, (total == 0).select(0, 1 / total))
-            share.store(row, 0, fades.load(row))
-        blocks.scale(queries.length, self.value_width, sums, fades, out)
+            total = denominators.load(row)
+            row_max.store(row, 0, (total == 0).select(0, maxima.load(row)))
+            rescales.store(row, (total == 0).select(0, 1 / total))
+            inverse_sum.store(row, 0, rescales.load(row))
+        blocks.scale(queries.length, self.value_width, sums, rescales, out)
 
-    def _task(self, given: KernelArguments, chunk: Register) -> tuple[Head, Span]:
-        first = chunk % given.pieces * given.piece
-        return self.head(given, chunk // given.pieces), Span.within(first, given.piece, given.queries)
+    def _task(self, args: KernelArguments, chunk: Register) -> tuple[Head, RowRange]:
+        first = chunk % args.pieces * args.piece
+        return self.head(args, chunk // args.pieces), RowRange.within(first, args.piece, args.queries)
 
-    def _wish(self, k: Kernel, given: KernelArguments, scores: Scores, head: Head, queries: Span, keys: Span) -> None:
-        """For the next block of keys; or after the last for the next chunk, which this thread is likely to get."""
-        following = keys.first + self.block
-        scores.blocks.wishes.clear()
-        with k.when(following < scores.reach(queries)):
-            scores.wish(head, Span.within(following, self.block, given.keys), "key", "value")
-        with k.when(following >= scores.reach(queries)):
-            scores.wish(head, queries, "out")
-            with k.when(given.chunk + 1 < given.heads * given.pieces):
-                head, queries = self._task(given, given.chunk + 1)
-                scores.wish(head, queries, "query")
-                scores.wish(head, Span.within(k.index(0), self.block, scores.reach(queries)), "key", "value")
-
-    def _exponentiate(
-        self, k: Kernel, scores: Scores, first: Register, keys: Span, peaks: Pointer, totals: Pointer, fades: Pointer
+    def _enqueue_prefetches(
+        self, k: Kernel, args: KernelArguments, scores: ScoreBlock, head: Head, queries: RowRange, keys: RowRange
     ) -> None:
-        """Turn a panel's scores into powers below each query's new peak. `fades` takes the earlier ones down to it."""
-        lanes, panel = self.tile.columns, scores.panel
-        peak, total = k.variable(peaks.load(first, lanes)), k.variable(k.constant(0, self.tile.dtype, lanes))
+        """Prefetch the next block of keys, or after the last the next chunk, which this thread is likely to get."""
+        following = keys.first + self.block
+        scores.blocks.prefetches.clear()
+        with k.when(following < scores.visible_keys(queries)):
+            scores.enqueue_prefetches(head, RowRange.within(following, self.block, args.keys), "key", "value")
+        with k.when(following >= scores.visible_keys(queries)):
+            scores.enqueue_prefetches(head, queries, "out")
+            with k.when(args.chunk + 1 < args.heads * args.pieces):
+                head, queries = self._task(args, args.chunk + 1)
+                scores.enqueue_prefetches(head, queries, "query")
+                scores.enqueue_prefetches(
+                    head, RowRange.within(k.index(0), self.block, scores.visible_keys(queries)), "key", "value"
+                )
+
+    def _online_softmax(
+        self,
+        k: Kernel,
+        scores: ScoreBlock,
+        first: Register,
+        keys: RowRange,
+        maxima: Pointer,
+        denominators: Pointer,
+        rescales: Pointer,
+    ) -> None:
+        """Online softmax: store `exp(score - new_max)`, and `exp(old_max - new_max)` to rescale the running sums."""
+        lanes, panel = self.microkernel.columns, scores.panel
+        row_max, total = k.variable(maxima.load(first, lanes)), k.variable(k.constant(0, self.microkernel.dtype, lanes))
         with k.loop(keys.length) as key:
-            peak.value = peak.value.maximum(panel.load(key, 0, lanes))
+            row_max.value = row_max.value.maximum(panel.load(key, 0, lanes))
         with k.loop(keys.length) as key:
-            power = decay(panel.load(key, 0, lanes) - peak.value)
+            power = exp_nonpositive(panel.load(key, 0, lanes) - row_max.value)
             total.value += power
             panel.store(key, 0, *scores.dropped(keys.first + key, first, power))
-        fade = decay(peaks.load(first, lanes) - peak.value)
-        totals.store(first, fade.multiply_add(totals.load(first, lanes), total.value))
-        peaks.store(first, peak.value)
-        fades.store(0, fade)
+        rescale = exp_nonpositive(maxima.load(first, lanes) - row_max.value)
+        denominators.store(first, rescale.multiply_add(denominators.load(first, lanes), total.value))
+        maxima.store(first, row_max.value)
+        rescales.store(0, rescale)

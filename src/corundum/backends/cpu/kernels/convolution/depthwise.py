@@ -1,6 +1,6 @@
-"""Convolutions whose groups are no wider than a vector, depthwise ones above all. Each lane is a filter.
+"""Depthwise convolution, and others whose groups are no wider than a vector. Each lane is a filter.
 
-A kernel walks along a line of the image, a few pixels at a time, so that each loaded pixel serves several taps.
+A kernel moves along a line of the image, a few pixels at a time, so that each loaded pixel serves several taps.
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from corundum.backends.codegen.target import Target
 from corundum.backends.codegen.value import Index, Register
 from corundum.backends.common.buffer_views import axes_of, ceil_divide, restride, round_up
 from corundum.backends.common.strided_index import StridedIndex, Taps, dot, unravel
-from corundum.backends.cpu.kernels.fusion.elementwise import combine_parts, copy, sweep_lanes
+from corundum.backends.cpu.kernels.fusion.elementwise import copy, elementwise_lanes, reduce_partials
 from corundum.backends.cpu.kernels.fusion.epilogue import Epilogue
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, InstructionList, chunks_for, cut
@@ -30,13 +30,13 @@ from corundum.primitives.reductions import Sum
 
 _PIXELS = 8
 _MOST_FILTERS, _LEAST_FILTERS = 256, 64  # Of a chunk.
-_MOST_UNROLLED = 1200  # Multiply-adds for one line of taps, in all the variants together.
-_PART_PIXELS = 64
+_MOST_UNROLLED = 1200  # FMAs for one line of taps, in all the variants together.
+_SPLIT_PIXELS = 64
 _NEAR_BYTES = 2 << 20  # Up to here, an image is likely to be in some core's cache.
 
 
 @dataclass(frozen=True)
-class Lines:
+class DepthwiseGeometry:
     """The geometry. `taps` covers every image axis but the last, along which the code is unrolled."""
 
     taps: Taps
@@ -51,12 +51,12 @@ class Lines:
     groups: int
     lanes: int
     transposed: bool
-    """Whether this is the adjoint: then the output takes the image's part in the window's formula."""
+    """Whether this is the transposed convolution, in which the image and the output swap roles."""
 
     @classmethod
     def of(
         cls, target: Target, x: BufferView, window: Window, output: Shape, groups: int, transposed: bool = False
-    ) -> "Lines | None":
+    ) -> "DepthwiseGeometry | None":
         channels, filters, lanes = x.shape[1] // groups, output[1] // groups, target.lanes(compute_dtype(x.spec.dtype))
         if groups == 1 or max(channels, filters) > lanes:
             return None
@@ -64,8 +64,8 @@ class Lines:
         leading, last = Window(*(field[:-1] for field in fields)), Window(*(field[-1:] for field in fields))
         taps = Taps(leading, x.shape[2:-1], output[2:-1], (x.strides[0], *x.strides[2:-1]))
         lanes -= lanes % filters
-        lines = cls(taps, last, x.shape[-1], output[-1], x.strides[-1], channels, filters, groups, lanes, transposed)
-        return lines if sum(len(uses) for _, uses in lines.variants()) <= _MOST_UNROLLED else None
+        geometry = cls(taps, last, x.shape[-1], output[-1], x.strides[-1], channels, filters, groups, lanes, transposed)
+        return geometry if sum(len(uses) for _, uses in geometry.variants()) <= _MOST_UNROLLED else None
 
     @property
     def pixels(self) -> int:
@@ -83,7 +83,7 @@ class Lines:
         return self.pixels // self.last.stride[0] if self.transposed else self.pixels * self.last.stride[0]
 
     def variants(self) -> list[tuple[range, tuple[tuple[int, int, int], ...]]]:
-        """Runs of steps along a line that meet its ends alike, with each use: image pixel, output pixel and tap."""
+        """Runs of steps that overlap the padding alike, each with its FMAs: (image pixel, output pixel, tap)."""
         size, stride, dilation, before, _ = (setting for (setting,) in astuple(self.last))
         overrun = max(self.steps * self.advance - self.length, 0)
         edge = (size * dilation + abs(before) + overrun) // self.advance + 2  # No step further in meets an end.
@@ -114,19 +114,19 @@ class Lines:
                     yield uses, column, lanes
 
     def reads(
-        self, k: Kernel, given: KernelArguments, line: Register, step: Register, column: Register, lanes: int
+        self, k: Kernel, args: KernelArguments, line: Register, step: Register, column: Register, lanes: int
     ) -> Iterator[tuple[tuple[Index, ...], Index, Any]]:
         """Each line of taps that is inside the image and each channel of a group, with a loader of its pixels."""
-        start = given.x + (step * (self.advance * self.pixel_step) + column // self.filters * self.channels)
+        start = args.x + (step * (self.advance * self.pixel_step) + column // self.filters * self.channels)
         for tap in k.grid(self.taps.window.size, unroll=3 if self.channels == 1 else 1):
             offset, inside = (
                 self.taps.reader(line, tap) if self.transposed else self.taps.tap(self.taps.corner(line), tap)
             )
             with k.when(inside):
-                # The processor does not foresee these jumps. Lines that the window has met before are in the cache.
+                # The hardware prefetcher misses these jumps. Lines that the window has covered before are in the cache.
                 window = self.taps.window
                 new = not tap or self.transposed or tap[-1] + window.stride[-1] >= window.size[-1]
-                with k.when(new), k.when(given.far != 0):
+                with k.when(new), k.when(args.far != 0):
                     for pixel in range(self.advance):
                         start.prefetch(offset + (self.advance + pixel + self.last.span[0] // 2) * self.pixel_step)
                 for (channel,) in k.grid([self.channels], unroll=1 if lanes == self.filters else 4):
@@ -151,77 +151,79 @@ class Lines:
         far = int(x.spec.nbytes > _NEAR_BYTES)
         return {"steps": count, "far": far, "pieces": [piece, column_piece], "blocks": [blocks, column_blocks]}
 
-    def chunk(self, given: KernelArguments) -> tuple[Register, tuple[Register, Register], tuple[Register, Register]]:
+    def chunk(self, args: KernelArguments) -> tuple[Register, tuple[Register, Register], tuple[Register, Register]]:
         """The number of a chunk's block, its steps as counted through all lines, and its filters."""
-        block, strip = unravel(given.chunk, given.blocks[1:])
-        first, left = block * given.pieces[0], strip * given.pieces[1]
+        block, strip = unravel(args.chunk, args.blocks[1:])
+        first, left = block * args.pieces[0], strip * args.pieces[1]
         last, right = (
-            (first + given.pieces[0]).minimum(given.steps),
-            (left + given.pieces[1]).minimum(self.groups * self.filters),
+            (first + args.pieces[0]).minimum(args.steps),
+            (left + args.pieces[1]).minimum(self.groups * self.filters),
         )
         return block, (first, last), (left, right)
 
 
 @dataclass(frozen=True)
 class Depthwise:
-    lines: Lines
+    geometry: DepthwiseGeometry
     weight_strides: Strides
     """Of each axis of the window, then of the channels in a group."""
-    formula: Epilogue
+    epilogue: Epilogue
     in_registers: bool
-    """Whether the formula runs on the totals at once, or later on whole pixels."""
+    """Whether the epilogue runs on the accumulators at once, or later on whole pixels."""
 
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        lines, dtype = self.lines, compute_dtype(given.x.dtype)
-        block, steps, columns = lines.chunk(given)
-        out, stride = given.scratch.cast(dtype) + -columns[0], given.pieces[1] + 16
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        geometry, dtype = self.geometry, compute_dtype(args.x.dtype)
+        block, steps, columns = geometry.chunk(args)
+        out, stride = args.scratch.cast(dtype) + -columns[0], args.pieces[1] + 16
         with k.loop(*steps) as number:
-            line, step = unravel(number, [lines.steps])
-            first = line * lines.width + step * lines.pixels
-            for uses, column, lanes in lines.vectors(k, step, columns):
-                totals = [k.variable(k.constant(0, dtype, lanes)) for _ in range(lines.pixels)]
-                for leading, channel, load in lines.reads(k, given, line, step, column, lanes):
-                    weights = given.weights + (column + dot((*leading, 0, channel), self.weight_strides))
-                    factors = [weights.load(tap * self.weight_strides[-2], lanes) for tap in range(lines.last.taps)]
+            line, step = unravel(number, [geometry.steps])
+            first = line * geometry.width + step * geometry.pixels
+            for uses, column, lanes in geometry.vectors(k, step, columns):
+                totals = [k.variable(k.constant(0, dtype, lanes)) for _ in range(geometry.pixels)]
+                for leading, channel, load in geometry.reads(k, args, line, step, column, lanes):
+                    weights = args.weights + (column + dot((*leading, 0, channel), self.weight_strides))
+                    factors = [weights.load(tap * self.weight_strides[-2], lanes) for tap in range(geometry.last.taps)]
                     for source, pixel, tap in uses:
                         totals[pixel].value = load(source).multiply_add(factors[tap], totals[pixel].value)
                 for pixel, total in enumerate(totals):
                     if not self.in_registers:
                         out.store(stride * pixel + column, total.value)
                         continue
-                    with k.when(lines.width % lines.pixels == 0 or step * lines.pixels + pixel < lines.width):
-                        self.formula.vectors(k, given, first + pixel, [(column, total.value)])
+                    with k.when(
+                        geometry.width % geometry.pixels == 0 or step * geometry.pixels + pixel < geometry.width
+                    ):
+                        self.epilogue.vectors(k, args, first + pixel, [(column, total.value)])
             if not self.in_registers:
-                with k.loop((lines.width - step * lines.pixels).minimum(lines.pixels)) as pixel:
-                    self.formula.row(
-                        k, given, first + pixel, columns, out + stride * pixel, block, ahead=(lines.pixels, 0)
+                with k.loop((geometry.width - step * geometry.pixels).minimum(geometry.pixels)) as pixel:
+                    self.epilogue.row(
+                        k, args, first + pixel, columns, out + stride * pixel, block, ahead=(geometry.pixels, 0)
                     )
 
 
 @dataclass(frozen=True)
 class DepthwiseGradient:
-    """Each block of steps sums into its own part, `[*window, channels, filters]`."""
+    """Each block of steps sums into its own partial result, `[*window, channels, filters]`."""
 
-    lines: Lines
+    geometry: DepthwiseGeometry
     y_lines: StridedIndex
     y_step: int
 
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        lines, filters = self.lines, self.lines.groups * self.lines.filters
-        block, steps, columns = lines.chunk(given)
-        shape = (*lines.taps.window.size, lines.last.taps, lines.channels, filters)
-        sums, strides = given.parts + block * prod(shape), dense_strides(shape)[:-1]
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        geometry, filters = self.geometry, self.geometry.groups * self.geometry.filters
+        block, steps, columns = geometry.chunk(args)
+        shape = (*geometry.taps.window.size, geometry.last.taps, geometry.channels, filters)
+        sums, strides = args.partials + block * prod(shape), dense_strides(shape)[:-1]
         with k.loop(prod(shape[:-1])) as row:
-            for column, lanes in k.vectors(*columns, lines.lanes, filters):
+            for column, lanes in k.vectors(*columns, geometry.lanes, filters):
                 sums.store(row * filters + column, k.constant(0, sums.dtype, lanes))
         with k.loop(*steps) as number:
-            line, step = unravel(number, [lines.steps])
-            y = given.y + (self.y_lines.offset(line) + step * (lines.pixels * self.y_step))
-            for uses, column, lanes in lines.vectors(k, step, columns):
-                for pixel in range(lines.pixels, 2 * lines.pixels):
+            line, step = unravel(number, [geometry.steps])
+            y = args.y + (self.y_lines.offset(line) + step * (geometry.pixels * self.y_step))
+            for uses, column, lanes in geometry.vectors(k, step, columns):
+                for pixel in range(geometry.pixels, 2 * geometry.pixels):
                     y.prefetch(column + pixel * self.y_step)
                 gradients = {pixel: y.load(column + pixel * self.y_step, lanes) for _, pixel, _ in uses}
-                for leading, channel, load in lines.reads(k, given, line, step, column, lanes):
+                for leading, channel, load in geometry.reads(k, args, line, step, column, lanes):
                     start = sums + (column + dot((*leading, 0, channel), strides))
                     totals = {tap: start.load(tap * strides[-2], lanes) for _, _, tap in uses}
                     for source, pixel, tap in uses:
@@ -230,26 +232,34 @@ class DepthwiseGradient:
                         start.store(tap * strides[-2], total)
 
 
-def depthwise(steps: InstructionList, chain: CpuFusedOps, x: BufferView, matrices: BufferView, lines: Lines) -> None:
+def depthwise(
+    instructions: InstructionList, fused: CpuFusedOps, x: BufferView, matrices: BufferView, geometry: DepthwiseGeometry
+) -> None:
     """`matrices` are `[groups, *window, channels, filters]`."""
-    groups, *depth, filters = axes_of(matrices)
-    weights = restride(matrices, *depth, groups, filters)
+    groups, *k_axes, filters = axes_of(matrices)
+    weights = restride(matrices, *k_axes, groups, filters)
     if StridedIndex.along(weights, [-2, -1]) != StridedIndex((), (1,)):
-        copy(steps, weights, weights := BufferView.new(weights.spec), "pack")
-    lanes = sweep_lanes(steps.target)
-    sizes = lines.partition(x, lanes)
-    formula, arguments = chain.bind(pixel_axes(x.spec.ndim), [1], lanes, chain.shape[1], sizes["blocks"][0])
+        copy(instructions, weights, weights := BufferView.new(weights.spec), "pack")
+    lanes = elementwise_lanes(instructions.target)
+    sizes = geometry.partition(x, lanes)
+    epilogue, arguments = fused.bind(pixel_axes(x.spec.ndim), [1], lanes, fused.shape[1], sizes["blocks"][0])
     arguments |= sizes | {"x": x, "weights": weights}
-    kernel = Depthwise(lines, weights.strides[:-2], formula, chain.is_short)
-    steps.launch(f"depthwise {chain.label}", kernel, arguments, prod(sizes["blocks"]), chain.written, flops=chain.flops)
+    kernel = Depthwise(geometry, weights.strides[:-2], epilogue, fused.is_short)
+    instructions.launch(
+        f"depthwise {fused.label}", kernel, arguments, prod(sizes["blocks"]), fused.written, flops=fused.flops
+    )
 
 
-def depthwise_gradient(steps: InstructionList, chain: CpuFusedOps, x: BufferView, y: BufferView, lines: Lines) -> None:
+def depthwise_gradient(
+    instructions: InstructionList, fused: CpuFusedOps, x: BufferView, y: BufferView, geometry: DepthwiseGeometry
+) -> None:
     axes = pixel_axes(x.spec.ndim)
-    sizes = lines.partition(x, 1, ceil_divide(y.spec.size // y.shape[1], _PART_PIXELS))
-    parts = BufferView.new(Spec((sizes["blocks"][0], prod(chain.shape)), compute_dtype(x.spec.dtype)))
-    kernel = DepthwiseGradient(lines, StridedIndex.along(y, axes[:-1]), y.strides[-1])
-    arguments = {"x": x, "y": y, "parts": parts}
-    label = f"depthwise {chain.label.split(' + ')[0]} in parts"
-    steps.launch(label, kernel, arguments | sizes, prod(sizes["blocks"]), [parts], flops=chain.flops)
-    combine_parts(steps, replace(chain, label=f"finish {chain.label}", flops=0), [*axes[1:], 1], [0], parts, Sum(()))
+    sizes = geometry.partition(x, 1, ceil_divide(y.spec.size // y.shape[1], _SPLIT_PIXELS))
+    partials = BufferView.new(Spec((sizes["blocks"][0], prod(fused.shape)), compute_dtype(x.spec.dtype)))
+    kernel = DepthwiseGradient(geometry, StridedIndex.along(y, axes[:-1]), y.strides[-1])
+    arguments = {"x": x, "y": y, "partials": partials}
+    label = f"depthwise {fused.label.split(' + ')[0]} split-K"
+    instructions.launch(label, kernel, arguments | sizes, prod(sizes["blocks"]), [partials], flops=fused.flops)
+    reduce_partials(
+        instructions, replace(fused, label=f"finish {fused.label}", flops=0), [*axes[1:], 1], [0], partials, Sum(())
+    )

@@ -1,4 +1,4 @@
-"""Fused elementwise nodes and reductions as code, for any kernel to run over a row of its results."""
+"""The epilogue: fused elementwise operations and reductions, which any kernel can run over a row of its results."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,10 +17,10 @@ from corundum.primitives.reductions import Reduction
 
 _MOST_STREAMS = 4
 ROWS_AHEAD = 8
-"""For a product's results. A line that was wished for may still be in another core's cache, which a write waits for."""
+"""A GEMM epilogue's prefetch distance. A queued line may still be in another core's cache, which stalls a store."""
 
-Seeds: TypeAlias = Callable[[Register, int], Sequence[Register]]
-"""Gives a kernel's own results at a column, for a number of lanes."""
+Accumulators: TypeAlias = Callable[[Register, int], Sequence[Register]]
+"""Gives the main operation's results at a column, for a number of lanes."""
 
 
 class Access(NamedTuple):
@@ -40,7 +40,7 @@ class Stream(NamedTuple):
         prefetch_lines(self.base + (self.rows.offset(row) + column), elements, write=self.written)
 
 
-class Total:
+class RowReducer:
     """A reduction along a row, in registers."""
 
     def __init__(self, k: Kernel, operation: Operation, lanes: int) -> None:
@@ -73,19 +73,19 @@ class Total:
 
 
 class Operands:
-    """What a formula loads and stores in one row. A load that is a number, not a pointer, yields its own offset."""
+    """What an epilogue loads and stores in one row. A load that is a number, not a pointer, yields its own offset."""
 
-    def __init__(self, k: Kernel, formula: "Epilogue", given: KernelArguments, row: Index, first: Index = 0) -> None:
-        self.k, self.formula = k, formula
-        loads = zip(given.loads, formula.loads, strict=True)
+    def __init__(self, k: Kernel, epilogue: "Epilogue", args: KernelArguments, row: Index, first: Index = 0) -> None:
+        self.k, self.epilogue = k, epilogue
+        loads = zip(args.loads, epilogue.loads, strict=True)
         self.sources = [base + access.rows.offset(row) + first * access.step for base, access in loads]
-        stores = zip(given.stores, formula.stores, strict=True)
+        stores = zip(args.stores, epilogue.stores, strict=True)
         self.sinks = [base + access.rows.offset(row) + first * access.step for base, (_, access) in stores]
         # Loaded before any loop: LLVM cannot know that the stores leave them alone.
-        self.fixed = {i: self._load(i, 0, 1) for i, access in enumerate(formula.loads) if not access.step}
+        self.fixed = {i: self._load(i, 0, 1) for i, access in enumerate(epilogue.loads) if not access.step}
 
     def _load(self, number: int, column: Index, lanes: int) -> Any:
-        source, step = self.sources[number], self.formula.loads[number].step
+        source, step = self.sources[number], self.epilogue.loads[number].step
         if isinstance(source, Pointer):
             return source.load(column * step, lanes, step)
         return source + column * step + join([self.k.index(lane * step) for lane in range(lanes)])
@@ -96,63 +96,66 @@ class Operands:
 
 @dataclass(frozen=True)
 class Epilogue:
-    """Registers are numbered through the kernel's seeds, then the loads, then the operations.
+    """`FusedOps` bound to a kernel's rows and columns, with the same numbering of registers.
 
-    Its arguments are `loads`, `stores` and `part_size`. The store of a reduction is a running total, which the row
-    joins; chunks that run at once must name different parts of it, `part_size` apart.
+    Its arguments are `loads`, `stores` and `partial_stride`. A reduction's store accumulates into a partial result.
+    Chunks that run at once must use different ones, which lie `partial_stride` apart.
     """
 
-    seeds: tuple[DType, ...]
+    accumulators: tuple[DType, ...]
     loads: tuple[Access, ...]
     operations: tuple[Operation, ...]
     stores: tuple[tuple[int, Access], ...]
     lanes: int
     columns: int | None
     """The length of a row, unless that is given at run time."""
-    uncached: tuple[int, ...] = ()
-    """The numbers of the stores that go past the caches."""
+    nontemporal: tuple[int, ...] = ()
+    """Which of the stores are non-temporal."""
 
     def operation(self, register: int) -> Operation | None:
-        number = register - len(self.seeds) - len(self.loads)
+        number = register - len(self.accumulators) - len(self.loads)
         return self.operations[number] if number >= 0 else None
 
-    def _streams(self, given: KernelArguments) -> list[Stream]:
-        """The first few. A length that is given at run time is that of a single row."""
+    def _streams(self, args: KernelArguments) -> list[Stream]:
+        """The first few operands that are worth prefetching. If `columns` is None, there is a single row."""
         accesses = *self.loads, *(access for _, access in self.stores)
         return [
             Stream(base, access.rows, written=number >= len(self.loads))
-            for number, (base, access) in enumerate(zip((*given.loads, *given.stores), accesses, strict=True))
+            for number, (base, access) in enumerate(zip((*args.loads, *args.stores), accesses, strict=True))
             if isinstance(base, Pointer) and access.step == 1 and (self.columns is None or all(access.rows.strides))
-            if number - len(self.loads) not in self.uncached
+            if number - len(self.loads) not in self.nontemporal
         ][:_MOST_STREAMS]
 
-    def wish(
+    def enqueue_prefetches(
         self,
-        given: KernelArguments,
-        wishes: PrefetchQueue,
+        args: KernelArguments,
+        prefetches: PrefetchQueue,
         row: Index,
         count: Index,
         columns: tuple[Register, Register],
         first: Index = 0,
     ) -> None:
-        """Ask for the operands of `count` rows."""
-        for base, walk, _ in self._streams(given):
-            wishes.add_rows(base + (columns[0] + first), walk, (row, row + count), columns[1] - columns[0])
+        """Enqueue prefetches for the operands of `count` rows."""
+        for base, index, _ in self._streams(args):
+            prefetches.enqueue_rows(base + (columns[0] + first), index, (row, row + count), columns[1] - columns[0])
 
     def _registers(self, results: Sequence[Register], loaded: Sequence[Register]) -> list[Register]:
-        """That of a reduction holds its terms."""
-        registers = [*(seed.astype(dtype) for seed, dtype in zip(results, self.seeds, strict=True)), *loaded]
+        """Evaluate every register. That of a reduction holds its terms."""
+        registers = [
+            *(accumulator.astype(dtype) for accumulator, dtype in zip(results, self.accumulators, strict=True)),
+            *loaded,
+        ]
         for operation in self.operations:
             reduces = isinstance(operation.primitive, Reduction)
             registers.append(registers[operation.arguments[0]] if reduces else operation.apply(registers))
         return registers
 
     def vectors(
-        self, k: Kernel, given: KernelArguments, row: Index, results: Sequence[tuple[Index, Register]], ahead: int = 0
+        self, k: Kernel, args: KernelArguments, row: Index, results: Sequence[tuple[Index, Register]], ahead: int = 0
     ) -> None:
-        """Run a formula without reductions on a few results that are in registers, each with its column."""
-        operands = Operands(k, self, given, row)
-        for stream in self._streams(given) if ahead else ():
+        """Run an epilogue without reductions on a few accumulators that are in registers, each with its column."""
+        operands = Operands(k, self, args, row)
+        for stream in self._streams(args) if ahead else ():
             stream.prefetch(row + ahead, results[0][0], sum(result.lanes for _, result in results))
         for column, result in results:
             registers = self._registers([result], operands.load(column, result.lanes))
@@ -162,38 +165,42 @@ class Epilogue:
     def row(
         self,
         k: Kernel,
-        given: KernelArguments,
+        args: KernelArguments,
         row: Index,
         columns: tuple[Index, Index],
-        seeds: Seeds | Pointer | None = None,
-        part: Index = 0,
+        accumulators: Accumulators | Pointer | None = None,
+        split: Index = 0,
         first: Index = 0,
         ahead: tuple[int, int] = (0, 0),
     ) -> None:
         """Emit the loop over a range of a row's columns, counted from `first`. It starts at a multiple of `lanes`.
 
-        `seeds` may be a pointer to the row of results that a kernel has left in its scratch memory. The operands
-        that lie so many rows and columns `ahead` are fetched meanwhile.
+        `accumulators` may be a pointer to the row of results that a kernel has left in its scratch memory. `ahead` is
+        the prefetch distance, in rows and columns.
         """
-        operands, totals, along_row = Operands(k, self, given, row, first), {}, {}
+        operands, totals, along_row = Operands(k, self, args, row, first), {}, {}
         for number, (register, access) in enumerate(self.stores):
             operation = self.operation(register)
             if operation and isinstance(operation.primitive, Reduction):
                 totals[number] = operation
-                operands.sinks[number] += part * given.part_size
+                operands.sinks[number] += split * args.partial_stride
                 if not access.step:
-                    along_row[number] = Total(k, operation, self.lanes)
+                    along_row[number] = RowReducer(k, operation, self.lanes)
 
-        def join_total(number: int, offset: Index, terms: Register, step: int) -> None:
+        def accumulate(number: int, offset: Index, terms: Register, step: int) -> None:
             sink = operands.sinks[number]
             before = sink.load(offset, terms.lanes, step)
             sink.store(offset, totals[number].primitive.formula(before, terms.astype(before.dtype)), step)
 
         for column, lanes in k.vectors(*columns, self.lanes, self.columns):
-            for stream in self._streams(given) if any(ahead) else ():
+            for stream in self._streams(args) if any(ahead) else ():
                 stream.prefetch(row + ahead[0], first + column + ahead[1], lanes)
             results = (
-                [seeds.load(column, lanes)] if isinstance(seeds, Pointer) else seeds(column, lanes) if seeds else ()
+                [accumulators.load(column, lanes)]
+                if isinstance(accumulators, Pointer)
+                else accumulators(column, lanes)
+                if accumulators
+                else ()
             )
             registers = self._registers(results, operands.load(column, lanes))
             for number, (register, (_, step)) in enumerate(self.stores):
@@ -201,10 +208,10 @@ class Epilogue:
                 if number in along_row:
                     along_row[number].add(value)
                 elif number in totals:
-                    join_total(number, column * step, value, step)
-                elif number in self.uncached:
-                    k.store_uncached(operands.sinks[number] + column, value)
+                    accumulate(number, column * step, value, step)
+                elif number in self.nontemporal:
+                    k.store_nontemporal(operands.sinks[number] + column, value)
                 else:
                     operands.sinks[number].store(column * step, value, step)
         for number, total in along_row.items():
-            join_total(number, 0, total.value, 1)
+            accumulate(number, 0, total.value, 1)

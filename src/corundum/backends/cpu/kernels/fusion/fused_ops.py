@@ -1,4 +1,4 @@
-"""A fused chain as the processor runs it: along rows, a vector at a time."""
+"""Fused operations as the CPU runs them: along rows, a vector at a time."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -13,49 +13,51 @@ from corundum.ir.dtypes import HALF_PRECISION, float32, float64
 from corundum.primitives.elementwise.arithmetic import Elementwise
 
 _SHORT = 5
-_LEAST_UNCACHED_BYTES = 32 << 10  # The readers of less would feel the latency of memory.
+_LEAST_NONTEMPORAL_BYTES = 32 << 10  # The readers of less would feel the latency of memory.
 
 
 @dataclass(frozen=True)
 class CpuFusedOps(fused_ops.FusedOps):
-    part_size: int = 0
-    """The elements in one part of a running total, once `reducing` has made those."""
-    uncached: frozenset[BufferView] = frozenset()
+    partial_stride: int = 0
+    """The elements in one partial result of a reduction. `with_partial_reductions` sets it."""
+    nontemporal: frozenset[BufferView] = frozenset()
 
     @property
     def is_short(self) -> bool:
-        """Whether its code is little enough to repeat for each register of a tile."""
-        narrow = any(place.spec.dtype in HALF_PRECISION for place in self.views)
+        """Whether its code is small enough to repeat for each accumulator of a microkernel."""
+        half_precision = any(view.spec.dtype in HALF_PRECISION for view in self.views)
         simple = all(isinstance(primitive, Elementwise) and not primitive.costly for primitive, _, _ in self.operations)
-        return len(self.operations) <= _SHORT and simple and not narrow
+        return len(self.operations) <= _SHORT and simple and not half_precision
 
-    def for_other_threads(self, target: Target, places: Iterable[BufferView]) -> "CpuFusedOps":
-        """The chain, knowing that what it stores in these places will be read by threads that did not write it."""
-        wanted = {place for place in places if place.spec.dtype in (float32, float64)}
-        totals = {place for register, place in self.stores if self.reduction(register)}
-        large = frozenset(place for place in wanted - totals if place.spec.nbytes >= _LEAST_UNCACHED_BYTES)
-        return replace(self, uncached=large) if target.writes_uncached else self
+    def for_other_threads(self, target: Target, views: Iterable[BufferView]) -> "CpuFusedOps":
+        """The same operations, with non-temporal stores, where they pay, to views that other threads will read."""
+        wanted = {view for view in views if view.spec.dtype in (float32, float64)}
+        totals = {view for register, view in self.stores if self.reduction(register)}
+        large = frozenset(view for view in wanted - totals if view.spec.nbytes >= _LEAST_NONTEMPORAL_BYTES)
+        return replace(self, nontemporal=large) if target.prefers_nontemporal_stores else self
 
     def bind(
-        self, rows: Sequence[int], columns: Sequence[int], lanes: int, length: int | None, parts: int = 0
+        self, rows: Sequence[int], columns: Sequence[int], lanes: int, length: int | None, splits: int = 0
     ) -> tuple[Epilogue, dict[str, Any]]:
-        """The formula that sees these axes as rows and columns, and its arguments. Running totals grow to `parts`."""
+        """The epilogue with these row and column axes, and its arguments. Reductions get `splits` partial results."""
 
-        def access(place: BufferView) -> Access:
-            (step,) = StridedIndex.along(place, columns).strides
-            return Access(StridedIndex.along(place, rows), step)
+        def access(view: BufferView) -> Access:
+            (step,) = StridedIndex.along(view, columns).strides
+            return Access(StridedIndex.along(view, rows), step)
 
-        stores = tuple((register, access(place)) for register, place in self.stores)
-        for total in (place for register, place in self.stores if self.reduction(register) and parts):
-            total.buffer.nbytes = max(total.buffer.nbytes, parts * self.part_size * total.spec.dtype.itemsize)
+        stores = tuple((register, access(view)) for register, view in self.stores)
+        for total in (view for register, view in self.stores if self.reduction(register) and splits):
+            total.buffer.nbytes = max(total.buffer.nbytes, splits * self.partial_stride * total.spec.dtype.itemsize)
 
-        def fills_lines(place: BufferView) -> bool:
-            walk, step = access(place)
-            return step == 1 and not any(n * place.spec.dtype.itemsize % CACHE_LINE for n in (lanes, *walk.strides))
+        def fills_lines(view: BufferView) -> bool:
+            index, step = access(view)
+            return step == 1 and not any(n * view.spec.dtype.itemsize % CACHE_LINE for n in (lanes, *index.strides))
 
-        uncached = tuple(i for i, place in enumerate(self.written) if place in self.uncached and fills_lines(place))
-        return Epilogue(self.seeds, tuple(map(access, self.loads)), self.operations, stores, lanes, length, uncached), {
-            "loads": [place.offset if place.buffer is fused_ops.COUNTER else place for place in self.loads],
+        nontemporal = tuple(i for i, view in enumerate(self.written) if view in self.nontemporal and fills_lines(view))
+        return Epilogue(
+            self.accumulators, tuple(map(access, self.loads)), self.operations, stores, lanes, length, nontemporal
+        ), {
+            "loads": [view.offset if view.buffer is fused_ops.COUNTER else view for view in self.loads],
             "stores": self.written,
-            "part_size": self.part_size,
+            "partial_stride": self.partial_stride,
         }

@@ -6,8 +6,8 @@ from typing import Any
 
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.value import Register
-from corundum.backends.cpu.kernels.fusion.elementwise import sweep_lanes
-from corundum.backends.cpu.kernels.fusion.epilogue import Epilogue, Operands, Total
+from corundum.backends.cpu.kernels.fusion.elementwise import elementwise_lanes
+from corundum.backends.cpu.kernels.fusion.epilogue import Epilogue, Operands, RowReducer
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.instructions import CHUNK_ELEMENTS, InstructionList, chunks_for, cut
 from corundum.backends.cpu.runtime.launch import KernelArguments
@@ -16,19 +16,19 @@ from corundum.ir.spec import Order
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowReduction:
     """Each pass computes again whatever it needs of the row, which costs less than keeping it."""
 
-    formula: Epilogue
+    epilogue: Epilogue
 
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        first = given.chunk * given.piece
-        with k.loop(first, (first + given.piece).minimum(given.rows)) as row:
-            self._row(k, Operands(k, self.formula, given, row), given.columns)
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        first = args.chunk * args.piece
+        with k.loop(first, (first + args.piece).minimum(args.rows)) as row:
+            self._row(k, Operands(k, self.epilogue, args, row), args.columns)
 
     def _row(self, k: Kernel, operands: Operands, columns: Register) -> None:
-        formula = self.formula
-        operations = dict(enumerate(formula.operations, len(formula.loads)))
+        epilogue = self.epilogue
+        operations = dict(enumerate(epilogue.operations, len(epilogue.loads)))
         scalars = dict(operands.fixed)  # The registers that are known, and the same all along the row.
 
         def evaluate(known: dict[int, Register]) -> dict[int, Register]:
@@ -40,11 +40,11 @@ class Rows:
             return known
 
         def vectors() -> Any:
-            for column, lanes in k.vectors(0, formula.columns or columns, formula.lanes, formula.columns):
+            for column, lanes in k.vectors(0, epilogue.columns or columns, epilogue.lanes, epilogue.columns):
                 yield column, lanes, evaluate(dict(enumerate(operands.load(column, lanes))) | scalars)
 
         waiting = {
-            r: Total(k, op, formula.lanes) for r, op in operations.items() if op.primitive.kind is Kind.REDUCTION
+            r: RowReducer(k, op, epilogue.lanes) for r, op in operations.items() if op.primitive.kind is Kind.REDUCTION
         }
         while waiting:
             evaluate(scalars)
@@ -56,7 +56,7 @@ class Rows:
         evaluate(scalars)
         stores = [
             (sink, register, access.step)
-            for sink, (register, access) in zip(operands.sinks, formula.stores, strict=True)
+            for sink, (register, access) in zip(operands.sinks, epilogue.stores, strict=True)
         ]
         if any(step for _, _, step in stores):
             for column, lanes, registers in vectors():
@@ -68,18 +68,20 @@ class Rows:
                 sink.store(0, scalars[register])
 
 
-def along_rows(steps: InstructionList, chain: CpuFusedOps, order: Order, axis: int) -> None:
+def lower_row_reduction(instructions: InstructionList, fused: CpuFusedOps, order: Order, axis: int) -> None:
     others = [other for other in order if other != axis]
-    rows, columns = prod(chain.shape) // chain.shape[axis], chain.shape[axis]
-    formula, arguments = chain.bind(others, [axis], sweep_lanes(steps.target), columns if rows > 1 else None)
+    rows, columns = prod(fused.shape) // fused.shape[axis], fused.shape[axis]
+    epilogue, arguments = fused.bind(
+        others, [axis], elementwise_lanes(instructions.target), columns if rows > 1 else None
+    )
     piece, chunks = cut(rows, chunks_for(rows * columns, CHUNK_ELEMENTS // 2))
     arguments |= {"rows": rows, "columns": columns, "piece": piece}
-    steps.launch(
-        chain.label,
-        Rows(formula),
+    instructions.launch(
+        fused.label,
+        RowReduction(epilogue),
         arguments,
         chunks,
-        chain.written,
-        flops=chain.flops,
-        pointwise=frozenset(chain.views),
+        fused.written,
+        flops=fused.flops,
+        pointwise=frozenset(fused.views),
     )

@@ -1,4 +1,4 @@
-"""Copies between two layouts whose innermost axes differ, through square blocks that turn in registers."""
+"""Copies between two layouts whose innermost axes differ, by transposing square blocks in registers."""
 
 from dataclasses import dataclass
 from math import prod
@@ -28,14 +28,14 @@ class Transposition:
     source_rest: StridedIndex
     destination_rest: StridedIndex
 
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        size = k.target.lanes(compute_dtype(given.source.dtype))
-        first = given.chunk * given.piece
-        with k.loop(first, (first + given.piece).minimum(given.tiles)) as tile:
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        size = k.target.lanes(compute_dtype(args.source.dtype))
+        first = args.chunk * args.piece
+        with k.loop(first, (first + args.piece).minimum(args.tiles)) as tile:
             counts = [ceil_divide(self.read, _TILE_READ), ceil_divide(self.written, _TILE_WRITTEN)]
             rest, across, down = unravel(tile, counts)
-            source = given.source + self.source_rest.offset(rest)
-            destination = given.destination + self.destination_rest.offset(rest)
+            source = args.source + self.source_rest.offset(rest)
+            destination = args.destination + self.destination_rest.offset(rest)
             left, top = across * _TILE_READ, down * _TILE_WRITTEN
             for i, width in k.vectors(left, (left + _TILE_READ).minimum(self.read), size, self.read):
                 for j, height in k.vectors(top, (top + _TILE_WRITTEN).minimum(self.written), size, self.written):
@@ -46,19 +46,19 @@ class Transposition:
                         corner.store(column * self.destination_step, values.astype(destination.dtype))
 
 
-def _contiguous_axes(place: BufferView, other: BufferView) -> list[int]:
-    """The innermost axes of `place`, as far as they are contiguous there and have one stride in `other`."""
+def _contiguous_axes(view: BufferView, other: BufferView) -> list[int]:
+    """The innermost axes of `view`, as far as they are contiguous there and have one stride in `other`."""
     axes: list[int] = []
     for axis in sorted(
-        (axis for axis, step in enumerate(place.strides) if step), key=lambda axis: abs(place.strides[axis])
+        (axis for axis, step in enumerate(view.strides) if step), key=lambda axis: abs(view.strides[axis])
     ):
-        if StridedIndex.along(place, [axis, *axes]).strides != (1,) or StridedIndex.along(other, [axis, *axes]).lengths:
+        if StridedIndex.along(view, [axis, *axes]).strides != (1,) or StridedIndex.along(other, [axis, *axes]).lengths:
             break
         axes.insert(0, axis)
     return axes
 
 
-def transposing_copy(steps: InstructionList, source: BufferView, destination: BufferView, label: str) -> bool:
+def transposing_copy(instructions: InstructionList, source: BufferView, destination: BufferView, label: str) -> bool:
     """Add the copy and return True, if it is of this kind."""
     read, written = _contiguous_axes(source, destination), _contiguous_axes(destination, source)
     if not read or not written or set(read) & set(written) or not is_floating(source.spec.dtype):
@@ -72,5 +72,5 @@ def transposing_copy(steps: InstructionList, source: BufferView, destination: Bu
     tiles = others * ceil_divide(width, _TILE_READ) * ceil_divide(height, _TILE_WRITTEN)
     piece, chunks = cut(tiles, chunks_for(source.spec.size))
     arguments = {"source": source, "destination": destination, "piece": piece, "tiles": tiles}
-    steps.launch(label, kernel, arguments, chunks, [destination])
+    instructions.launch(label, kernel, arguments, chunks, [destination])
     return True

@@ -1,4 +1,4 @@
-"""Blocks of an operand's rows in a thread's scratch memory, in the three forms that a product may want them in."""
+"""Small matrices in a thread's scratch memory, and GEMMs on them: the building blocks of fused kernels."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.target import CACHE_LINE
 from corundum.backends.codegen.value import Index, Register, transpose
 from corundum.backends.common.buffer_views import round_up
-from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel, MicrokernelArguments, multiply_block
+from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel, MicrokernelArguments, call_microkernel
 from corundum.backends.cpu.kernels.prefetch import PrefetchQueue
 from corundum.backends.cpu.kernels.scratch import Scratch
 from corundum.backends.cpu.runtime.launch import KernelArguments
@@ -31,57 +31,57 @@ class Matrix(NamedTuple):
         self.at(row, column).start.store(0, values)
 
 
-class Left(NamedTuple):
-    """The first factor of a product: a table of its rows' addresses, and the step along each."""
+class IndirectRows(NamedTuple):
+    """A GEMM's A operand: an indirection buffer of its rows' addresses, and the stride along K."""
 
-    table: Pointer
+    indirection: Pointer
     step: Index
 
 
 class Panels(NamedTuple):
-    """The second factor of a product: `width` columns, as panels one tile wide and at most `depth` deep."""
+    """A GEMM's packed B operand: `width` columns, as panels with room for `k_size` rows."""
 
     start: Pointer
-    depth: int
+    k_size: int
     width: int
 
 
-class Blocks:
-    """Makes, fills and multiplies blocks. They hold the tile's dtype, whichever the operands have."""
+class ScratchBlocks:
+    """Allocates, packs and multiplies blocks. They hold the microkernel's dtype, whichever the operands have."""
 
-    def __init__(self, k: Kernel, given: KernelArguments, tile: Microkernel) -> None:
-        self.k, self.given, self.tile = k, given, tile
-        self.scratch, self.wishes = Scratch(given, tile.dtype), PrefetchQueue(k, given)
+    def __init__(self, k: Kernel, args: KernelArguments, microkernel: Microkernel) -> None:
+        self.k, self.args, self.microkernel = k, args, microkernel
+        self.scratch, self.prefetches = Scratch(args, microkernel.dtype), PrefetchQueue(k, args)
 
     def matrix(self, rows: int, width: int) -> Matrix:
-        stride = round_up(width, self.tile.columns)
+        stride = round_up(width, self.microkernel.columns)
         return Matrix(self.scratch.floats(rows * stride), stride)
 
-    def panels(self, depth: int, width: int) -> Panels:
-        return Panels(self.scratch.floats(depth * round_up(width, self.tile.columns)), depth, width)
+    def panels(self, k_size: int, width: int) -> Panels:
+        return Panels(self.scratch.floats(k_size * round_up(width, self.microkernel.columns)), k_size, width)
 
     def panel(self, panels: Panels, column: Index) -> Matrix:
         """The panel that starts at this column."""
-        return Matrix(panels.start + column * panels.depth, self.tile.columns)
+        return Matrix(panels.start + column * panels.k_size, self.microkernel.columns)
 
-    def left(self, matrix: Matrix, rows: int, *, transposed: bool = False) -> Left:
-        """The first rows of `matrix`, or of its transpose, as a factor."""
-        table = self.scratch.addresses(rows)
+    def as_a_operand(self, matrix: Matrix, rows: int, *, transposed: bool = False) -> IndirectRows:
+        """The first rows of `matrix`, or of its transpose, as an A operand."""
+        indirection = self.scratch.addresses(rows)
         with self.k.loop(rows) as row:
-            table.store(row, (matrix.at(0, row) if transposed else matrix.at(row)).start.address)
-        return Left(table, matrix.stride if transposed else 1)
+            indirection.store(row, (matrix.at(0, row) if transposed else matrix.at(row)).start.address)
+        return IndirectRows(indirection, matrix.stride if transposed else 1)
 
-    def wish(self, source: Matrix, rows: Register, width: int) -> None:
-        """Have the next products fetch these rows: a head's lie too far apart for the processor to guess them."""
+    def enqueue_prefetches(self, source: Matrix, rows: Register, width: int) -> None:
+        """Prefetch these rows during the next GEMMs. They lie too far apart for the hardware prefetcher."""
         with self.k.loop(0, width * source.step, CACHE_LINE // source.start.dtype.itemsize) as column:
-            self.wishes.add_column(source.start + column, rows, source.stride)
+            self.prefetches.enqueue_column(source.start + column, rows, source.stride)
 
     def _each(
         self, rows: Index, width: int, out: Matrix, values: Callable[[Register, Register, int], Register]
     ) -> None:
         """Store what `values` gives for a row, a column and a number of lanes."""
         with self.k.loop(rows) as row:
-            for column, lanes in self.k.vectors(0, width, 2 * self.tile.lanes, width):
+            for column, lanes in self.k.vectors(0, width, 2 * self.microkernel.lanes, width):
                 out.store(row, column, values(row, column, lanes))
 
     def copy(self, rows: Index, width: int, source: Matrix, out: Matrix) -> None:
@@ -92,14 +92,14 @@ class Blocks:
         self._each(rows, width, out, lambda row, *rest: source.load(row, *rest) * factors.load(row))
 
     def clear(self, rows: Index, width: int, out: Matrix) -> None:
-        self._each(rows, width, out, lambda row, column, lanes: self.k.constant(0, self.tile.dtype, lanes))
+        self._each(rows, width, out, lambda row, column, lanes: self.k.constant(0, self.microkernel.dtype, lanes))
 
     def add(self, rows: Index, width: int, source: Matrix, out: Matrix) -> None:
-        self._each(rows, width, out, lambda *place: out.load(*place) + source.load(*place))
+        self._each(rows, width, out, lambda *at: out.load(*at) + source.load(*at))
 
     def pack(self, source: Matrix, rows: Index, out: Panels) -> None:
         with self.k.loop(rows) as row:
-            for column, lanes in self.k.vectors(0, out.width, self.tile.columns, out.width):
+            for column, lanes in self.k.vectors(0, out.width, self.microkernel.columns, out.width):
                 self.panel(out, column).store(row, 0, source.load(row, column, lanes))
 
     def transpose(
@@ -111,8 +111,8 @@ class Blocks:
         convert: Callable[[Register], Register] | None = None,
     ) -> None:
         """Make the first rows of `source` the columns of the panel `out`. The last also fills any spare ones."""
-        k, size = self.k, self.tile.lanes
-        with k.loop(0, self.tile.columns, size) as first:
+        k, size = self.k, self.microkernel.lanes
+        with k.loop(0, self.microkernel.columns, size) as first:
             starts = [source.at((first + number).minimum(rows - 1)) for number in range(size)]
             for column, lanes in k.vectors(0, width, size, width if isinstance(width, int) else None):
                 square = [start.load(0, column, lanes) for start in starts]
@@ -122,16 +122,18 @@ class Blocks:
     def pack_transposed(
         self, source: Matrix, rows: Register, out: Panels, convert: Callable[[Register], Register] | None = None
     ) -> None:
-        with self.k.loop(0, rows, self.tile.columns) as first:
-            self.transpose(source.at(first), rows - first, out.depth, self.panel(out, first), convert)
+        with self.k.loop(0, rows, self.microkernel.columns) as first:
+            self.transpose(source.at(first), rows - first, out.k_size, self.panel(out, first), convert)
 
-    def product(self, a: Left, rows: Index, depth: Index, panel: Matrix, out: Matrix, accumulate: Index = 0) -> None:
+    def gemm(
+        self, a: IndirectRows, rows: Index, k_size: Index, panel: Matrix, out: Matrix, accumulate: Index = 0
+    ) -> None:
         block = MicrokernelArguments(
-            rows, a.table, panel.start, out.start, out.stride, depth, panel.start, accumulate, step=a.step
+            rows, a.indirection, panel.start, out.start, out.stride, k_size, panel.start, accumulate, step=a.step
         )
-        multiply_block(self.k, self.given, self.wishes, block)
+        call_microkernel(self.k, self.args, self.prefetches, block)
 
-    def accumulate(self, a: Left, rows: Index, depth: Index, b: Panels, out: Matrix, first: Index = 0) -> None:
-        """`out += a @ b[first : first + depth]`."""
-        with self.k.loop(0, b.width, self.tile.columns) as column:
-            self.product(a, rows, depth, self.panel(b, column).at(first), out.at(0, column), 1)
+    def accumulate(self, a: IndirectRows, rows: Index, k_size: Index, b: Panels, out: Matrix, first: Index = 0) -> None:
+        """`out += a @ b[first : first + k_size]`."""
+        with self.k.loop(0, b.width, self.microkernel.columns) as column:
+            self.gemm(a, rows, k_size, self.panel(b, column).at(first), out.at(0, column), 1)

@@ -1,4 +1,4 @@
-"""Which kernel multiplies two stacks of matrices."""
+"""Chooses the GEMM kernel for a matrix multiplication, batched or not."""
 
 from math import prod
 
@@ -6,10 +6,10 @@ from corundum.backends.common.buffer_views import axes_of, restride
 from corundum.backends.common.strided_index import StridedIndex, Taps
 from corundum.backends.cpu.kernels.fusion.epilogue import Access
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
-from corundum.backends.cpu.kernels.gemm.blocked import Batch, as_rows, multiply
-from corundum.backends.cpu.kernels.gemm.fused_packing import Unpacked
+from corundum.backends.cpu.kernels.gemm.blocked import GemmBatch, as_rows, lower_gemm
+from corundum.backends.cpu.kernels.gemm.fused_packing import FusedPacking
 from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
-from corundum.backends.cpu.kernels.gemm.weight_gradient import sum_outer_products
+from corundum.backends.cpu.kernels.gemm.weight_gradient import lower_weight_gradient
 from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import compute_dtype, is_floating
@@ -30,40 +30,51 @@ def layouts(_: MatMul, a: StridedSpec, b: StridedSpec) -> LayoutConstraints | No
     return LayoutConstraints((None if usable else row_major(a.spec.ndim), None), (row_major(ndim),), channel=ndim - 1)
 
 
-def matmul(steps: InstructionList, primitive: MatMul, chain: CpuFusedOps, a: BufferView, b: BufferView) -> None:
+def matmul(instructions: InstructionList, primitive: MatMul, fused: CpuFusedOps, a: BufferView, b: BufferView) -> None:
     if primitive.transposed:
         b = restride(b, *axes_of(b)[:-2], *axes_of(b)[:-3:-1])
-    stacked, column = range(len(chain.shape) - 2), len(chain.shape) - 1
-    rows, size = range(column), prod(chain.shape[:-2])
+    batch_axes, column = range(len(fused.shape) - 2), len(fused.shape) - 1
+    rows, size = range(column), prod(fused.shape[:-2])
 
-    def spread(place: BufferView, own_axes: int = 2) -> BufferView:
-        return place.through(BroadcastTo((*chain.shape[:-2], *place.shape[-own_axes:])))
+    def spread(view: BufferView, own_axes: int = 2) -> BufferView:
+        return view.through(BroadcastTo((*fused.shape[:-2], *view.shape[-own_axes:])))
 
     if not _rows_are_contiguous(a.strided):
         a, b = spread(a), spread(b)
-        stack = Batch(size, StridedIndex.along(a, stacked), StridedIndex.along(b, stacked))
+        batch = GemmBatch(size, StridedIndex.along(a, batch_axes), StridedIndex.along(b, batch_axes))
         access = Access(StridedIndex.along(b, [column - 1]), b.strides[-1])
-        sum_outer_products(
-            steps, chain, rows, column, a, Taps.single(StridedIndex.along(a, [column])), b, access, a.shape[-1], stack
+        lower_weight_gradient(
+            instructions,
+            fused,
+            rows,
+            column,
+            a,
+            Taps.single(StridedIndex.along(a, [column])),
+            b,
+            access,
+            a.shape[-1],
+            batch,
         )
         return
-    tile = Microkernel.for_columns(steps.target, compute_dtype(a.spec.dtype), b.shape[-1])
+    microkernel = Microkernel.for_columns(instructions.target, compute_dtype(a.spec.dtype), b.shape[-1])
     single = prod(b.shape[:-2]) == 1
     own_rows = rows if single else [column - 1]
-    unpacked = Unpacked.of(b, prod(chain.shape[axis] for axis in own_rows))
-    a = spread(as_rows(steps, a, a.spec.ndim - 1))
-    b = spread(b) if unpacked else spread(tile.pack(steps, b, b.spec.ndim - 2), 3)
-    stack = Batch() if single else Batch(size, StridedIndex.along(a, stacked), StridedIndex.along(b, stacked))
-    multiply(
-        steps,
-        chain,
+    packing = FusedPacking.of(b, prod(fused.shape[axis] for axis in own_rows))
+    a = spread(as_rows(instructions, a, a.spec.ndim - 1))
+    b = spread(b) if packing else spread(microkernel.pack(instructions, b, b.spec.ndim - 2), 3)
+    batch = (
+        GemmBatch() if single else GemmBatch(size, StridedIndex.along(a, batch_axes), StridedIndex.along(b, batch_axes))
+    )
+    lower_gemm(
+        instructions,
+        fused,
         rows,
         column,
         a,
         Taps.single(StridedIndex.along(a, own_rows)),
         a.shape[-1],
         b,
-        tile,
-        stack,
-        unpacked,
+        microkernel,
+        batch,
+        packing,
     )

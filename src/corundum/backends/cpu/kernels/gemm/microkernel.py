@@ -1,4 +1,4 @@
-"""The innermost loops of every product, compiled once for each shape of tile and shared by all kernels."""
+"""The GEMM microkernel: the register-blocked inner loops, compiled once for each shape and shared by all kernels."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,20 +13,20 @@ from corundum.backends.codegen.value import Index, Register
 from corundum.backends.common.buffer_views import axes_of, ceil_divide, restride, round_up
 from corundum.backends.cpu.kernels.fusion.elementwise import copy
 from corundum.backends.cpu.kernels.instructions import InstructionList
-from corundum.backends.cpu.kernels.prefetch import PrefetchQueue, grant, turns_to_grant
+from corundum.backends.cpu.kernels.prefetch import PrefetchQueue, issue_prefetches, issues_left
 from corundum.backends.cpu.runtime.launch import KernelArguments
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import DType, int64
 from corundum.ir.spec import Spec
 
-TABLE_ROWS = 144
-"""The distance between two taps in a table of row addresses."""
+INDIRECTION_ROWS = 144
+"""The stride from one tap to the next in an indirection buffer, and so the most rows in one."""
 
-BUSY_TOTALS = 8
-"""Two multiply-adds start in each cycle, and each takes four."""
+SATURATING_ACCUMULATORS = 8
+"""The accumulators that saturate the FMA units: two FMAs start in each cycle, and each takes four."""
 
-NARROW_BYTES = 2 * CACHE_LINE
-"""Of a panel's row. Less of a wider panel's depth fits the first cache, and there are fewer panels to share out."""
+PANEL_ROW_BYTES = 2 * CACHE_LINE
+"""The preferred width of a panel. Less of a wider one's K fits L1, and there are fewer panels to share out."""
 
 _MOST_ROWS = 8  # Each has its address in a general register.
 UNROLL = 4
@@ -35,27 +35,27 @@ UNROLL = 4
 class MicrokernelArguments(NamedTuple):
     """The arguments of `Microkernel`: `out (+)= a @ b`, for any number of rows and one panel of columns.
 
-    The depth is `taps` runs of `depth` elements. In tap `t`, row `r` of `a` starts `shift` elements after the address
-    `table[t * TABLE_ROWS + r]`, and its elements lie `step` apart. `b` is a packed panel.
+    K is `taps` runs of `k_size` elements. In tap `t`, row `r` of `a` starts `shift` elements after the address
+    `indirection[t * INDIRECTION_ROWS + r]`, and its elements lie `step` apart. `b` is a packed panel.
     """
 
     rows: Index
-    table: Any
+    indirection: Any
     b: Any
     out: Any
     out_stride: Index
-    depth: Index
+    k_size: Index
     ahead: Any
-    """The panel that comes next, which is fetched into the cache meanwhile; or `b`, if there is none to fetch."""
+    """The next panel, which is prefetched meanwhile; or `b`, if there is none."""
     accumulate: Index = 0
     taps: Index = 1
     shift: Index = 0
     step: Index = 1
 
 
-def multiply_block(k: Kernel, given: KernelArguments, wishes: PrefetchQueue, block: MicrokernelArguments) -> None:
-    """Call the launch's `tile`, which fetches what is wished for as it goes."""
-    wishes.next.value = k.call(given.tile, *block, wishes.next.value, wishes.end.value)
+def call_microkernel(k: Kernel, args: KernelArguments, prefetches: PrefetchQueue, block: MicrokernelArguments) -> None:
+    """Call the launch's microkernel, which issues the queued prefetches as it goes."""
+    prefetches.next.value = k.call(args.microkernel, *block, prefetches.next.value, prefetches.end.value)
 
 
 @dataclass(frozen=True)
@@ -64,18 +64,18 @@ class Microkernel:
     rows: int
     vectors: int
     lanes: int
-    chains: int = 1
-    """The independent totals to keep going. Where too few rows are left for that, they interleave over the depth."""
+    in_flight: int = 1
+    """The independent accumulators to keep in flight. With too few rows for that, sets of them interleave over K."""
 
     @classmethod
     def for_columns(cls, target: Target, dtype: DType, columns: int) -> "Microkernel":
-        """The tile that fills the registers and wastes the least on a matrix of this width."""
-        tiles = []
+        """The shape that fills the registers and wastes the least on a matrix of this width."""
+        shapes = []
         for vectors in range(1, 5):
-            # The totals, one row of b and one broadcast of a must all stay in registers.
+            # The accumulators, one row of b and one broadcast of a must all stay in registers.
             rows = min((target.vector_registers - vectors - 1) // vectors, _MOST_ROWS)
-            tiles.append(cls(dtype, rows, vectors, target.lanes(dtype)))
-        return min(tiles, key=lambda tile: tile.cost * round_up(columns, tile.columns))
+            shapes.append(cls(dtype, rows, vectors, target.lanes(dtype)))
+        return min(shapes, key=lambda microkernel: microkernel.cost * round_up(columns, microkernel.columns))
 
     @property
     def columns(self) -> int:
@@ -83,32 +83,32 @@ class Microkernel:
 
     @property
     def cost(self) -> float:
-        """The time of one multiply-add, relative to the peak: loads compete with them, and too few cannot overlap."""
-        totals = self.rows * self.vectors
-        wide = self.columns * self.dtype.itemsize > NARROW_BYTES
-        return max(1, 10 / totals) + 0.1 * (self.rows + 2 * self.vectors) / totals + 0.03 * wide
+        """The time of one FMA, relative to the peak: loads compete with FMAs, and too few cannot hide their latency."""
+        accumulators = self.rows * self.vectors
+        wide = self.columns * self.dtype.itemsize > PANEL_ROW_BYTES
+        return max(1, 10 / accumulators) + 0.1 * (self.rows + 2 * self.vectors) / accumulators + 0.03 * wide
 
     def emit(self, k: Kernel) -> None:
-        *fields, wish, last_wish = k.parameters(len(MicrokernelArguments._fields) + 2)
+        *fields, queue, queue_end = k.parameters(len(MicrokernelArguments._fields) + 2)
         block = MicrokernelArguments(*fields)
-        rows, ahead, position = k.index(block.rows), k.variable(block.ahead), k.variable(wish)
+        rows, ahead, position = k.index(block.rows), k.variable(block.ahead), k.variable(queue)
 
-        # The turns that have something to fetch. Others would only be slowed, by a tenth on a core that is shared.
-        panel_turns = (block.ahead == block.b).select(k.index(0), block.depth * block.taps)
-        fetching = k.variable(panel_turns.maximum(turns_to_grant(wish, last_wish)))
+        # The iterations that have something to prefetch. The others would only be slowed by the instructions.
+        panel_iterations = (block.ahead == block.b).select(k.index(0), block.k_size * block.taps)
+        fetching = k.variable(panel_iterations.maximum(issues_left(queue, queue_end)))
 
         def fetch() -> None:
             for _ in range(ceil_divide(self.columns * self.dtype.itemsize, CACHE_LINE)):
                 Pointer.at(ahead.value, int64).prefetch()
                 ahead.value += CACHE_LINE
-            position.value = grant(k, position.value, last_wish)
+            position.value = issue_prefetches(k, position.value, queue_end)
 
-        done, enough = k.variable(0), self.rows + ceil_divide(BUSY_TOTALS, self.vectors)
+        done, enough = k.variable(0), self.rows + ceil_divide(SATURATING_ACCUMULATORS, self.vectors)
         with k.repeat() as loop:
             first = done.value
             left = rows - first
             loop.until(left <= 0)
-            # A short last tile could not keep the multipliers busy, so the last two share their rows.
+            # A short last register tile could not keep the FMA units busy, so the last two share their rows evenly.
             height = (left <= self.rows).select(left, (left < enough).select((left + 1) // 2, self.rows))
             for candidate in range(self.rows, 0, -1):
                 with k.when(height == candidate):
@@ -127,65 +127,73 @@ class Microkernel:
     ) -> None:
         cells = list(product(range(height), range(0, self.columns, self.lanes)))
         out = Pointer.at(block.out, self.dtype) + first * block.out_stride
-        totals = {cell: k.variable(k.constant(0, self.dtype, self.lanes)) for cell in cells}
+        accumulators = {cell: k.variable(k.constant(0, self.dtype, self.lanes)) for cell in cells}
         with k.when(k.index(block.accumulate) != 0):
-            for (i, j), total in totals.items():
-                total.value = out.load(k.index(block.out_stride) * i + j, self.lanes)
-        b, depth = k.variable(block.b), k.index(block.depth)
-        others = range(1, min(self.chains // len(cells), UNROLL))
-        ways = [totals, *({cell: k.variable(k.constant(0, self.dtype, self.lanes)) for cell in cells} for _ in others)]
+            for (i, j), accumulator in accumulators.items():
+                accumulator.value = out.load(k.index(block.out_stride) * i + j, self.lanes)
+        b, k_size = k.variable(block.b), k.index(block.k_size)
+        others = range(1, min(self.in_flight // len(cells), UNROLL))
+        sets = [
+            accumulators,
+            *({cell: k.variable(k.constant(0, self.dtype, self.lanes)) for cell in cells} for _ in others),
+        ]
         with k.loop(block.taps) as tap:
-            table = Pointer.at(block.table, int64) + (tap * TABLE_ROWS + first)
-            a = [Pointer.at(table.load(i), self.dtype) for i in range(height)]
+            indirection = Pointer.at(block.indirection, int64) + (tap * INDIRECTION_ROWS + first)
+            a = [Pointer.at(indirection.load(i), self.dtype) for i in range(height)]
             offset = k.variable(block.shift)
 
             def advance(count: int) -> None:
                 panel = Pointer.at(b.value, self.dtype)
                 for number in range(count):
-                    self.add_outer_product(k, ways[number % len(ways)], a, offset.value, panel + number * self.columns)
+                    self.add_outer_product(k, sets[number % len(sets)], a, offset.value, panel + number * self.columns)
                     offset.value = k.opaque(offset.value + block.step)
                 b.value = (panel + count * self.columns).address
 
-            left = depth
-            if len(ways) == 1:  # Otherwise it is bound by its own loads.
-                turns = (depth // UNROLL).minimum(fetching.value)
-                fetching.value, left = fetching.value - turns, depth - turns * UNROLL
-                with k.loop(turns):
+            left = k_size
+            if len(sets) == 1:  # Otherwise it is bound by its own loads.
+                iterations = (k_size // UNROLL).minimum(fetching.value)
+                fetching.value, left = fetching.value - iterations, k_size - iterations * UNROLL
+                with k.loop(iterations):
                     advance(UNROLL)
                     fetch()
             with k.loop(left // UNROLL):
                 advance(UNROLL)
             with k.loop(left % UNROLL):
                 advance(1)
-        for (i, j), total in totals.items():
-            out.store(k.index(block.out_stride) * i + j, sum((way[i, j].value for way in ways[1:]), total.value))
+        for (i, j), accumulator in accumulators.items():
+            out.store(
+                k.index(block.out_stride) * i + j, sum((each[i, j].value for each in sets[1:]), accumulator.value)
+            )
 
     def add_outer_product(
-        self, k: Kernel, totals: dict[tuple[int, int], Variable], a: Sequence[Pointer], offset: Index, b: Pointer
+        self, k: Kernel, accumulators: dict[tuple[int, int], Variable], a: Sequence[Pointer], offset: Index, b: Pointer
     ) -> None:
-        """One step of the depth: an element of each row of `a`, times a row of a panel."""
-        row = {j: b.load(j, self.lanes) for i, j in totals if not i}
+        """One step along K, a rank-1 update: an element of each row of `a`, times a row of a panel."""
+        row = {j: b.load(j, self.lanes) for i, j in accumulators if not i}
         for i, start in enumerate(a):
             factor = start.load(offset)
             for j, vector in row.items():
-                totals[i, j].value = k.in_order(vector.multiply_add(factor, totals[i, j].value))
+                accumulators[i, j].value = k.in_order(vector.multiply_add(factor, accumulators[i, j].value))
 
-    def pack(self, steps: InstructionList, b: BufferView, stacked: int = 0) -> BufferView:
-        """`b`, which is `[*stack, *depth, columns]`, as `[*stack, panels, *depth, self.columns]` in this tile's dtype.
+    def pack(self, instructions: InstructionList, b: BufferView, batch_axes: int = 0) -> BufferView:
+        """Pack `b`, `[*batch, *K, columns]`, as `[*batch, panels, *K, self.columns]` in the microkernel's dtype.
 
         The last panel's spare columns hold anything: nothing reads what is computed from them.
         """
         *outer, (columns, step) = axes_of(b)
-        stack, depth = outer[:stacked], outer[stacked:]
-        shape = (*b.shape[:stacked], ceil_divide(columns, self.columns), *b.shape[stacked:-1], self.columns)
+        batch, k_axes = outer[:batch_axes], outer[batch_axes:]
+        shape = (*b.shape[:batch_axes], ceil_divide(columns, self.columns), *b.shape[batch_axes:-1], self.columns)
         packed = BufferView.new(Spec(shape, self.dtype))
         whole, spare = divmod(columns, self.columns)
         for first, panels, width in ((0, whole, self.columns), (whole, 1, spare)):
             source = restride(
-                b, *stack, (panels, self.columns * step), *depth, (width, step), offset=first * self.columns * step
+                b, *batch, (panels, self.columns * step), *k_axes, (width, step), offset=first * self.columns * step
             )
-            offset = first * prod(shape[stacked + 1 :])
+            offset = first * prod(shape[batch_axes + 1 :])
             copy(
-                steps, source, restride(packed, *zip(source.shape, packed.strides, strict=True), offset=offset), "pack"
+                instructions,
+                source,
+                restride(packed, *zip(source.shape, packed.strides, strict=True), offset=offset),
+                "pack",
             )
         return packed

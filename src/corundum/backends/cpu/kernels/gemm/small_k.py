@@ -1,6 +1,6 @@
-"""Products of little depth, whose short chain runs on the totals while they are still in registers.
+"""The GEMM for a small K, whose short epilogue runs on the accumulators while they are still in registers.
 
-Here a detour through scratch memory would cost a good part of what the multiplications do.
+With so few FMAs for each result, a detour through scratch memory would be a large part of the time.
 """
 
 from collections.abc import Sequence
@@ -20,68 +20,82 @@ from corundum.backends.cpu.runtime.launch import KernelArguments
 from corundum.compiler.plan import BufferView
 from corundum.ir.spec import dense_strides
 
-_MOST_DEPTH = 384
-_MOST_BYTES = 256 << 10  # All the panels pass for each tile of rows, so they must stay in the second cache.
-_LEAST_TILES = 8  # The last tile is computed whole, however few of its rows exist.
+_MOST_K = 384
+_MOST_BYTES = 256 << 10  # All the panels are read for each register tile of rows, so they must stay in L2.
+_LEAST_TILES = 8  # The last register tile is computed whole, however few of its rows exist.
 
 
 @dataclass(frozen=True)
-class Shallow:
-    tile: Microkernel
+class SmallKGemm:
+    microkernel: Microkernel
     taps: Taps
     length: int
-    formula: Epilogue
+    epilogue: Epilogue
 
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        tile, columns = self.tile, self.formula.columns or 0
-        row_block, column_block = unravel(given.chunk, [given.column_blocks])
-        top, left = row_block * given.pieces[0], column_block * given.pieces[1]
-        bottom, right = (top + given.pieces[0]).minimum(given.rows), (left + given.pieces[1]).minimum(columns)
-        with k.loop(top, bottom, tile.rows) as first:
-            corners = [self.taps.corner((first + i).minimum(bottom - 1)) for i in range(tile.rows)]
-            for column, width in k.vectors(left, right, tile.columns, columns):
-                starts = range(0, width, tile.lanes)
-                totals = self._multiply(k, given, corners, column, starts)
-                for i in range(tile.rows):
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        microkernel, columns = self.microkernel, self.epilogue.columns or 0
+        row_block, column_block = unravel(args.chunk, [args.column_blocks])
+        top, left = row_block * args.pieces[0], column_block * args.pieces[1]
+        bottom, right = (top + args.pieces[0]).minimum(args.rows), (left + args.pieces[1]).minimum(columns)
+        with k.loop(top, bottom, microkernel.rows) as first:
+            corners = [self.taps.corner((first + i).minimum(bottom - 1)) for i in range(microkernel.rows)]
+            for column, width in k.vectors(left, right, microkernel.columns, columns):
+                starts = range(0, width, microkernel.lanes)
+                accumulators = self._multiply(k, args, corners, column, starts)
+                for i in range(microkernel.rows):
                     with k.when(i == 0 or first + i < bottom):
-                        sums = [(column + j, totals[i, j].shuffle(range(min(tile.lanes, width - j)))) for j in starts]
-                        self.formula.vectors(k, given, first + i, sums, ahead=tile.rows)
+                        sums = [
+                            (column + j, accumulators[i, j].shuffle(range(min(microkernel.lanes, width - j))))
+                            for j in starts
+                        ]
+                        self.epilogue.vectors(k, args, first + i, sums, ahead=microkernel.rows)
 
     def _multiply(
-        self, k: Kernel, given: KernelArguments, corners: list[list[Register]], column: Register, starts: range
+        self, k: Kernel, args: KernelArguments, corners: list[list[Register]], column: Register, starts: range
     ) -> dict[tuple[int, int], Register]:
-        tile, size = self.tile, self.taps.window.size
-        totals = {(i, j): k.variable(k.constant(0, tile.dtype, tile.lanes)) for i in range(tile.rows) for j in starts}
+        microkernel, size = self.microkernel, self.taps.window.size
+        accumulators = {
+            (i, j): k.variable(k.constant(0, microkernel.dtype, microkernel.lanes))
+            for i in range(microkernel.rows)
+            for j in starts
+        }
         whole = self.length - self.length % UNROLL
         for tap in k.grid(size, unroll=1):
-            a = [self.taps.address(given.a, given.zeros, corner, tap) for corner in corners]
-            b = given.b + (column * prod(size) + dot(tap, dense_strides(size)) * tile.columns) * self.length
-            with k.loop(0, whole, UNROLL) as level:
-                level = k.opaque(level)
+            a = [self.taps.address(args.a, args.zeros, corner, tap) for corner in corners]
+            b = args.b + (column * prod(size) + dot(tap, dense_strides(size)) * microkernel.columns) * self.length
+            with k.loop(0, whole, UNROLL) as k_index:
+                k_index = k.opaque(k_index)
                 for number in range(UNROLL):
-                    tile.add_outer_product(k, totals, a, level + number, b + (level + number) * tile.columns)
+                    microkernel.add_outer_product(
+                        k, accumulators, a, k_index + number, b + (k_index + number) * microkernel.columns
+                    )
             for number in range(whole, self.length):
-                tile.add_outer_product(k, totals, a, number, b + number * tile.columns)
-        return {cell: total.value for cell, total in totals.items()}
+                microkernel.add_outer_product(k, accumulators, a, number, b + number * microkernel.columns)
+        return {cell: accumulator.value for cell, accumulator in accumulators.items()}
 
 
-def multiply_shallow(
-    steps: InstructionList,
-    chain: CpuFusedOps,
+def lower_small_k(
+    instructions: InstructionList,
+    fused: CpuFusedOps,
     rows: Sequence[int],
     column: int,
     a: BufferView,
     taps: Taps,
     length: int,
     b: BufferView,
-    tile: Microkernel,
+    microkernel: Microkernel,
 ) -> bool:
-    """Add the product and return True, if it is of this kind."""
-    height, width, depth = prod(chain.shape[axis] for axis in rows), chain.shape[column], taps.window.taps * length
-    if depth > _MOST_DEPTH or b.spec.nbytes > _MOST_BYTES or height < _LEAST_TILES * tile.rows or not chain.is_short:
+    """Lower the GEMM and return True, if it is of this kind."""
+    height, width, k_size = prod(fused.shape[axis] for axis in rows), fused.shape[column], taps.window.taps * length
+    if (
+        k_size > _MOST_K
+        or b.spec.nbytes > _MOST_BYTES
+        or height < _LEAST_TILES * microkernel.rows
+        or not fused.is_short
+    ):
         return False
-    (row_piece, row_blocks), (column_piece, column_blocks), _ = partition(tile, 1, height, width, depth, 1)
-    formula, arguments = chain.bind(rows, [column], tile.lanes, width)
+    (row_piece, row_blocks), (column_piece, column_blocks), _ = partition(microkernel, 1, height, width, k_size, 1)
+    epilogue, arguments = fused.bind(rows, [column], microkernel.lanes, width)
     arguments |= {
         "a": a,
         "b": b,
@@ -90,6 +104,6 @@ def multiply_shallow(
         "pieces": [row_piece, column_piece],
         "column_blocks": column_blocks,
     }
-    kernel = Shallow(tile, taps, length, formula)
-    steps.launch(chain.label, kernel, arguments, row_blocks * column_blocks, chain.written, flops=chain.flops)
+    kernel = SmallKGemm(microkernel, taps, length, epilogue)
+    instructions.launch(fused.label, kernel, arguments, row_blocks * column_blocks, fused.written, flops=fused.flops)
     return True

@@ -1,7 +1,7 @@
-"""Sums of outer products, `a.T @ b`: the gradient of a linear layer's or a convolution's weights.
+"""The GEMM `a.T @ b`, a sum of outer products: the gradient of a linear layer's or a convolution's weights.
 
-The depth is the batch, so it is long and known only at run time. The operands are copied in blocks of it: by each
-chunk as it goes, or beforehand if many chunks need the same block.
+K is the batch, so it is long and known only at run time. Both operands are packed in blocks of K: by each chunk as it
+goes, or beforehand if many chunks need the same block.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,11 +14,11 @@ from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide, filled
 from corundum.backends.common.strided_index import StridedIndex, Taps, unravel
-from corundum.backends.cpu.kernels.fusion.elementwise import in_parts, sweep_lanes
+from corundum.backends.cpu.kernels.fusion.elementwise import elementwise_lanes, split_k
 from corundum.backends.cpu.kernels.fusion.epilogue import ROWS_AHEAD, Access, Epilogue
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
-from corundum.backends.cpu.kernels.gemm.blocked import Batch
-from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel, MicrokernelArguments, multiply_block
+from corundum.backends.cpu.kernels.gemm.blocked import GemmBatch
+from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel, MicrokernelArguments, call_microkernel
 from corundum.backends.cpu.kernels.gemm.partition import SHARED_BY, Segments, partition
 from corundum.backends.cpu.kernels.instructions import InstructionList, chunks_for, cut
 from corundum.backends.cpu.kernels.prefetch import PrefetchQueue
@@ -28,255 +28,263 @@ from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import compute_dtype, int64
 from corundum.ir.spec import Spec
 
-_DEPTH = 128
-_LARGEST = (288, 192)  # The rows and columns of a chunk, whose blocks then share the second cache.
+_K_BLOCK = 128
+_LARGEST = (288, 192)  # The rows and columns of a chunk, whose blocks then share L2.
 
 Store: TypeAlias = Callable[[Pointer, Register], None]
 
 
-def _levels(given: KernelArguments, block: Register) -> tuple[Register, Register]:
-    """The first level of a block of the depth, and their count."""
-    start = block * given.block
-    return start, (given.depth - start).minimum(given.block)
+def _k_block(args: KernelArguments, block: Register) -> tuple[Register, Register]:
+    """Where a block of K starts, and its length."""
+    start = block * args.block
+    return start, (args.k_size - start).minimum(args.block)
 
 
 @dataclass(frozen=True)
-class Left:
-    """The result's rows are the taps times the `length` of each. A strip is one segment of those, `[depth, step]`."""
+class APacker:
+    """Packs A. M is the taps times the `length` of each, and a strip is one segment of M, packed as `[K, step]`."""
 
     taps: Taps
     length: int
-    members: StridedIndex
+    batch: StridedIndex
 
-    def piece(self, given: KernelArguments, strip: Register) -> tuple[Register, Register, Register, Register]:
-        return Segments(self.taps.window.taps, self.length, *given.segment).piece(strip)
+    def piece(self, args: KernelArguments, strip: Register) -> tuple[Register, Register, Register, Register]:
+        return Segments(self.taps.window.taps, self.length, *args.segment).piece(strip)
 
     def copy(
         self,
         k: Kernel,
-        given: KernelArguments,
-        member: Register,
+        args: KernelArguments,
+        batch_index: Register,
         strip: Register,
         block: Register,
         out: Pointer,
         store: Store,
     ) -> None:
-        (first_tap, taps, shift, length), (start, count) = self.piece(given, strip), _levels(given, block)
-        a = given.a + self.members.offset(member)
+        (first_tap, taps, shift, length), (start, count) = self.piece(args, strip), _k_block(args, block)
+        a = args.a + self.batch.offset(batch_index)
         with k.loop(taps) as number:
             tap = unravel(first_tap + number, self.taps.window.size[1:])[: len(self.taps.image)]
-            with k.loop(count) as level:
-                source = self.taps.address(a, given.zeros, self.taps.corner(start + level), tap) + shift
-                destination = out + (level * given.step + number * length)
-                for element, lanes in k.vectors(0, length, sweep_lanes(k.target), self.length):
+            with k.loop(count) as k_index:
+                source = self.taps.address(a, args.zeros, self.taps.corner(start + k_index), tap) + shift
+                destination = out + (k_index * args.step + number * length)
+                for element, lanes in k.vectors(0, length, elementwise_lanes(k.target), self.length):
                     store(destination + element, source.load(element, lanes))
 
-    def wish(
+    def enqueue_prefetches(
         self,
-        given: KernelArguments,
-        wishes: PrefetchQueue,
-        member: Register,
+        args: KernelArguments,
+        prefetches: PrefetchQueue,
+        batch_index: Register,
         strip: Register,
-        levels: tuple[Register, Register],
+        k_range: tuple[Register, Register],
     ) -> None:
         if rows := self.taps.rows:  # Overlapping taps come mostly from the cache.
-            _, _, shift, length = self.piece(given, strip)
-            wishes.add_rows(given.a + (shift + self.members.offset(member)), rows, levels, length)
+            _, _, shift, length = self.piece(args, strip)
+            prefetches.enqueue_rows(args.a + (shift + self.batch.offset(batch_index)), rows, k_range, length)
 
 
 @dataclass(frozen=True)
-class Right:
-    """A strip is `width` of the result's columns, as panels."""
+class BPacker:
+    """Packs B. A strip is `width` of the result's columns, as panels."""
 
     access: Access
     columns: int
     panel: int
-    members: StridedIndex
+    batch: StridedIndex
 
-    def piece(self, given: KernelArguments, strip: Register) -> tuple[Register, Register]:
-        return strip * given.width, (strip * given.width + given.width).minimum(self.columns)
+    def piece(self, args: KernelArguments, strip: Register) -> tuple[Register, Register]:
+        return strip * args.width, (strip * args.width + args.width).minimum(self.columns)
 
     def copy(
         self,
         k: Kernel,
-        given: KernelArguments,
-        member: Register,
+        args: KernelArguments,
+        batch_index: Register,
         strip: Register,
         block: Register,
         out: Pointer,
         store: Store,
     ) -> None:
-        (left, right), (start, count), step = self.piece(given, strip), _levels(given, block), self.access.step
-        with k.loop(count) as level:
-            source = given.b + self.members.offset(member) + self.access.rows.offset(start + level)
-            destination = k.variable((out + level * self.panel).address)
+        (left, right), (start, count), step = self.piece(args, strip), _k_block(args, block), self.access.step
+        with k.loop(count) as k_index:
+            source = args.b + self.batch.offset(batch_index) + self.access.rows.offset(start + k_index)
+            destination = k.variable((out + k_index * self.panel).address)
             for column, lanes in k.vectors(left, right, self.panel, self.columns):
                 panel = Pointer.at(destination.value, out.dtype)
                 store(panel, source.load(column * step, lanes, step).broadcast(lanes))
                 destination.value = (panel + count * self.panel).address
 
-    def wish(
+    def enqueue_prefetches(
         self,
-        given: KernelArguments,
-        wishes: PrefetchQueue,
-        member: Register,
+        args: KernelArguments,
+        prefetches: PrefetchQueue,
+        batch_index: Register,
         strip: Register,
-        levels: tuple[Register, Register],
+        k_range: tuple[Register, Register],
     ) -> None:
         if self.access.step == 1:
-            left, right = self.piece(given, strip)
-            wishes.add_rows(given.b + (left + self.members.offset(member)), self.access.rows, levels, right - left)
-
-
-@dataclass(frozen=True)
-class CopyAll:
-    """Copies one operand into `[members, strips, blocks]` of `size` elements each."""
-
-    operand: Left | Right
-
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        first = given.chunk * given.piece
-        with k.loop(first, (first + given.piece).minimum(given.count)) as number:
-            member, block, strip = unravel(number, [given.depth_blocks, given.strips])
-            out = given.out + ((member * given.strips + strip) * given.depth_blocks + block) * given.size
-            self.operand.copy(k, given, member, strip, block, out, k.store_uncached)
-
-
-@dataclass(frozen=True)
-class OuterProducts:
-    """A chunk has a strip of each operand, and a part of the blocks of the depth."""
-
-    tile: Microkernel
-    operands: tuple[Left, Right]
-    shared: tuple[bool, bool]
-    stack: Batch
-    formula: Epilogue
-
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        tile, (a, b) = self.tile, self.operands
-        member, part, *strips = unravel(given.chunk, [given.parts, *given.strips])
-        (first_tap, taps, shift, length), (left, right) = a.piece(given, strips[0]), b.piece(given, strips[1])
-        first_row, first_column = self.stack.origin(member, a.taps.window.taps * a.length, b.columns)
-        first_row += part * given.part_rows + first_tap * a.length + shift
-        first, last = part * given.depth_blocks // given.parts, (part + 1) * given.depth_blocks // given.parts
-
-        scratch, wishes, rows = Scratch(given, tile.dtype), PrefetchQueue(k, given), taps * length
-        out, table = scratch.floats(rows * given.width), scratch.addresses(rows)
-        rooms = [scratch.floats(given.block * width) for width in (given.step, given.width)]
-        with k.loop(first, last) as block:
-            (_, count), ends = _levels(given, block), block + 1 == last
-            wishes.clear()
-            with k.when(ends):
-                self.formula.wish(given, wishes, first_row, rows, (left, right), first_column)
-            # After its last block, this thread is likely to begin the next chunk.
-            next_member, next_part, *next_strips = unravel(
-                (given.chunk + ends.astype(int64)).minimum(given.chunks - 1), [given.parts, *given.strips]
+            left, right = self.piece(args, strip)
+            prefetches.enqueue_rows(
+                args.b + (left + self.batch.offset(batch_index)), self.access.rows, k_range, right - left
             )
-            next_block = ends.select(next_part * given.depth_blocks // given.parts, block + 1)
+
+
+@dataclass(frozen=True)
+class PackAll:
+    """Packs a whole operand into `[batch, strips, blocks]` of `size` elements each."""
+
+    operand: APacker | BPacker
+
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        first = args.chunk * args.piece
+        with k.loop(first, (first + args.piece).minimum(args.count)) as number:
+            batch_index, block, strip = unravel(number, [args.k_blocks, args.strips])
+            out = args.out + ((batch_index * args.strips + strip) * args.k_blocks + block) * args.size
+            self.operand.copy(k, args, batch_index, strip, block, out, k.store_nontemporal)
+
+
+@dataclass(frozen=True)
+class WeightGradientGemm:
+    """A chunk has a strip of each operand, and one split of the blocks of K."""
+
+    microkernel: Microkernel
+    operands: tuple[APacker, BPacker]
+    shared: tuple[bool, bool]
+    batch: GemmBatch
+    epilogue: Epilogue
+
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        microkernel, (a, b) = self.microkernel, self.operands
+        batch_index, split, *strips = unravel(args.chunk, [args.splits, *args.strips])
+        (first_tap, taps, shift, length), (left, right) = a.piece(args, strips[0]), b.piece(args, strips[1])
+        first_row, first_column = self.batch.origin(batch_index, a.taps.window.taps * a.length, b.columns)
+        first_row += split * args.split_rows + first_tap * a.length + shift
+        first, last = split * args.k_blocks // args.splits, (split + 1) * args.k_blocks // args.splits
+
+        scratch, prefetches, rows = Scratch(args, microkernel.dtype), PrefetchQueue(k, args), taps * length
+        out, indirection = scratch.floats(rows * args.width), scratch.addresses(rows)
+        buffers = [scratch.floats(args.block * width) for width in (args.step, args.width)]
+        with k.loop(first, last) as block:
+            (_, count), ends = _k_block(args, block), block + 1 == last
+            prefetches.clear()
+            with k.when(ends):
+                self.epilogue.enqueue_prefetches(args, prefetches, first_row, rows, (left, right), first_column)
+            # After its last block, this thread is likely to begin the next chunk.
+            next_batch_index, next_split, *next_strips = unravel(
+                (args.chunk + ends.astype(int64)).minimum(args.chunks - 1), [args.splits, *args.strips]
+            )
+            next_block = ends.select(next_split * args.k_blocks // args.splits, block + 1)
             blocks = []
             for side in range(2):
-                blocks.append(self._supply(k, given, side, member, strips[side], block, rooms[side]))
-                with k.when((next_strips[side] != strips[side]) | (next_block != block) | (next_member != member)):
-                    self._wish(given, wishes, side, next_member, next_strips[side], next_block)
+                blocks.append(self._supply(k, args, side, batch_index, strips[side], block, buffers[side]))
+                with k.when(
+                    (next_strips[side] != strips[side]) | (next_block != block) | (next_batch_index != batch_index)
+                ):
+                    self._enqueue_prefetches(args, prefetches, side, next_batch_index, next_strips[side], next_block)
             with k.loop(rows) as row:
-                table.store(row, (blocks[0] + row).address)
-            with k.loop(0, right - left, tile.columns) as column:
+                indirection.store(row, (blocks[0] + row).address)
+            with k.loop(0, right - left, microkernel.columns) as column:
                 panel = blocks[1] + column * count
-                work = MicrokernelArguments(rows, table, panel, out + column, given.width, count, panel)
-                multiply_block(k, given, wishes, work._replace(accumulate=block - first, step=given.step))
-        total = strips[0] if self.stack.in_columns else member * given.strips[0] + strips[0]
+                work = MicrokernelArguments(rows, indirection, panel, out + column, args.width, count, panel)
+                call_microkernel(k, args, prefetches, work._replace(accumulate=block - first, step=args.step))
+        partial_index = strips[0] if self.batch.in_columns else batch_index * args.strips[0] + strips[0]
         with k.loop(rows) as row:
-            sums = out + (row * given.width - left)
-            self.formula.row(k, given, first_row + row, (left, right), sums, total, first_column, (ROWS_AHEAD, 0))
+            sums = out + (row * args.width - left)
+            self.epilogue.row(
+                k, args, first_row + row, (left, right), sums, partial_index, first_column, (ROWS_AHEAD, 0)
+            )
 
     def _shared(
-        self, given: KernelArguments, side: int, member: Register, strip: Register, block: Register
+        self, args: KernelArguments, side: int, batch_index: Register, strip: Register, block: Register
     ) -> tuple[Pointer, Register]:
-        """Where `CopyAll` has left a block, and its size."""
-        size = given.block * (given.step, given.width)[side]
-        number = (member * given.strips[side] + strip) * given.depth_blocks + block
-        return (given.a, given.b)[side] + number * size, size
+        """Where `PackAll` has left a block, and its size."""
+        size = args.block * (args.step, args.width)[side]
+        number = (batch_index * args.strips[side] + strip) * args.k_blocks + block
+        return (args.a, args.b)[side] + number * size, size
 
     def _supply(
         self,
         k: Kernel,
-        given: KernelArguments,
+        args: KernelArguments,
         side: int,
-        member: Register,
+        batch_index: Register,
         strip: Register,
         block: Register,
-        room: Pointer,
+        buffer: Pointer,
     ) -> Pointer:
         if self.shared[side]:
-            return self._shared(given, side, member, strip, block)[0]
-        self.operands[side].copy(k, given, member, strip, block, room, lambda start, value: start.store(0, value))
-        return room
+            return self._shared(args, side, batch_index, strip, block)[0]
+        self.operands[side].copy(k, args, batch_index, strip, block, buffer, lambda start, value: start.store(0, value))
+        return buffer
 
-    def _wish(
+    def _enqueue_prefetches(
         self,
-        given: KernelArguments,
-        wishes: PrefetchQueue,
+        args: KernelArguments,
+        prefetches: PrefetchQueue,
         side: int,
-        member: Register,
+        batch_index: Register,
         strip: Register,
         block: Register,
     ) -> None:
         if self.shared[side]:
-            wishes.add(*self._shared(given, side, member, strip, block))
+            prefetches.enqueue(*self._shared(args, side, batch_index, strip, block))
         else:
-            levels = block * given.block, ((block + 1) * given.block).minimum(given.depth)
-            self.operands[side].wish(given, wishes, member, strip, levels)
+            k_range = block * args.block, ((block + 1) * args.block).minimum(args.k_size)
+            self.operands[side].enqueue_prefetches(args, prefetches, batch_index, strip, k_range)
 
 
-def sum_outer_products(
-    steps: InstructionList,
-    chain: CpuFusedOps,
+def lower_weight_gradient(
+    instructions: InstructionList,
+    fused: CpuFusedOps,
     rows: Sequence[int],
     column: int,
     a: BufferView,
     taps: Taps,
     b: BufferView,
     access: Access,
-    depth: int,
-    stack: Batch,
+    k_size: int,
+    batch: GemmBatch,
 ) -> None:
-    """Seed `chain` with the sum over `depth` rows of `a`, each with its taps, times the same row of `b`."""
-    part_rows, lanes = prod(chain.shape[axis] for axis in rows), sweep_lanes(steps.target)
-    height, width = stack.shape_of_each(part_rows, chain.shape[column])
-    tile = Microkernel.for_columns(steps.target, compute_dtype(a.spec.dtype), width)
-    plan = partition(tile, stack.size, height, width, depth, depth // _DEPTH, copied=_LARGEST)
-    (row_piece, _), (column_piece, column_blocks), parts = plan
+    """Sum the outer products of `k_size` rows of `a`, with their taps, and of `b`, with `fused` as the epilogue."""
+    split_rows, lanes = prod(fused.shape[axis] for axis in rows), elementwise_lanes(instructions.target)
+    height, width = batch.shape_of_each(split_rows, fused.shape[column])
+    microkernel = Microkernel.for_columns(instructions.target, compute_dtype(a.spec.dtype), width)
+    plan = partition(microkernel, batch.size, height, width, k_size, k_size // _K_BLOCK, copied=_LARGEST)
+    (row_piece, _), (column_piece, column_blocks), splits = plan
     segments = Segments.of(taps.window.taps, height // taps.window.taps, row_piece, lanes)
-    block = ceil_divide(depth, parts * ceil_divide(depth, parts * _DEPTH))
-    blocks, strips = ceil_divide(depth, block), [segments.total, column_blocks]
-    parts = min(parts, blocks)
-    # An odd count of cache lines, so that a walk down the copied rows uses every set of the cache.
+    block = ceil_divide(k_size, splits * ceil_divide(k_size, splits * _K_BLOCK))
+    blocks, strips = ceil_divide(k_size, block), [segments.total, column_blocks]
+    splits = min(splits, blocks)
+    # An odd count of cache lines, so that a column of the packed rows uses every set of the cache.
     step = (ceil_divide(segments.taps_each * segments.length_each, 16) | 1) * 16
     common: dict[str, Any] = {
         "a": a,
         "b": b,
         "zeros": filled(0, a.spec.dtype, (segments.length if taps.padded else 1,)),
-        "depth": depth,
+        "k_size": k_size,
         "block": block,
-        "depth_blocks": blocks,
+        "k_blocks": blocks,
         "segment": [segments.taps_each, segments.length_each],
         "width": column_piece,
         "step": step,
     }
-    operands = Left(taps, segments.length, stack.a), Right(access, width, tile.columns, stack.b)
+    operands = APacker(taps, segments.length, batch.a), BPacker(access, width, microkernel.columns, batch.b)
     shared = column_blocks >= SHARED_BY and taps.window.taps == 1, segments.total >= SHARED_BY
-    either: Sequence[Left | Right] = operands
+    either: Sequence[APacker | BPacker] = operands
     for name, operand, count, size, wanted in zip("ab", either, strips, (step, column_piece), shared, strict=True):
         if wanted:
-            out = BufferView.new(Spec((stack.size * count * blocks, block * size), tile.dtype))
+            out = BufferView.new(Spec((batch.size * count * blocks, block * size), microkernel.dtype))
             piece, chunks = cut(out.shape[0], chunks_for(out.spec.size))
             own = {"out": out, "count": out.shape[0], "piece": piece, "strips": count, "size": block * size}
-            steps.launch("pack", CopyAll(operand), {**common, "a": 0, "b": 0, name: common[name], **own}, chunks, [out])
+            instructions.launch(
+                "pack", PackAll(operand), {**common, "a": 0, "b": 0, name: common[name], **own}, chunks, [out]
+            )
             common[name] = out
-    totals = segments.total * (1 if stack.in_columns else stack.size)
-    with in_parts(steps, chain, rows, column, parts) as (chain, rows, column):
-        formula, arguments = chain.bind(rows, [column], gcd(lanes, tile.columns), width, totals)
-        arguments |= common | {"tile": tile, "parts": parts, "part_rows": part_rows, "strips": strips}
-        kernel = OuterProducts(tile, operands, shared, stack._replace(size=0), formula)
-        arguments["chunks"] = chunks = stack.size * parts * prod(strips)
-        steps.launch(chain.label, kernel, arguments, chunks, chain.written, flops=chain.flops)
+    partials = segments.total * (1 if batch.in_columns else batch.size)
+    with split_k(instructions, fused, rows, column, splits) as (fused, rows, column):
+        epilogue, arguments = fused.bind(rows, [column], gcd(lanes, microkernel.columns), width, partials)
+        arguments |= common | {"microkernel": microkernel, "splits": splits, "split_rows": split_rows, "strips": strips}
+        kernel = WeightGradientGemm(microkernel, operands, shared, batch._replace(size=0), epilogue)
+        arguments["chunks"] = chunks = batch.size * splits * prod(strips)
+        instructions.launch(fused.label, kernel, arguments, chunks, fused.written, flops=fused.flops)

@@ -1,4 +1,4 @@
-"""Pooling and its gradients, as sources for a sweep whose rows are pixels and whose columns are channels."""
+"""Pooling and its gradients, as producers for an elementwise loop whose rows are pixels and columns channels."""
 
 import math
 from collections.abc import Iterator
@@ -10,15 +10,15 @@ from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.value import Index, Register
 from corundum.backends.common.buffer_views import ceil_divide
 from corundum.backends.common.strided_index import Taps, dot, unravel
-from corundum.backends.cpu.kernels.fusion.elementwise import sweep
-from corundum.backends.cpu.kernels.fusion.epilogue import Seeds
+from corundum.backends.cpu.kernels.fusion.elementwise import lower_elementwise
+from corundum.backends.cpu.kernels.fusion.epilogue import Accumulators
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.backends.cpu.runtime.launch import KernelArguments
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import compute_dtype, float64, int32
 from corundum.ir.spec import Order, Shape, StridedSpec, Strides, channels_last, dense_strides
-from corundum.primitives.nn.pooling import MaxPool, Pool, Unpool
+from corundum.primitives.nn.pooling import MaxPool, PoolBase, Unpool
 from corundum.primitives.nn.window import Window
 
 _LONG_SUM = 256
@@ -34,18 +34,18 @@ def with_adjacent_channels(image: StridedSpec) -> Order | None:
 
 
 @dataclass(frozen=True)
-class Pooled:
+class Pooling:
     taps: Taps
     maximum: bool
 
-    def seeds(self, k: Kernel, given: KernelArguments, row: Register) -> Seeds:
-        corner, window, dtype = self.taps.corner(row), self.taps.window, compute_dtype(given.x.dtype)
+    def accumulators(self, k: Kernel, args: KernelArguments, row: Register) -> Accumulators:
+        corner, window, dtype = self.taps.corner(row), self.taps.window, compute_dtype(args.x.dtype)
 
         def inside(column: Register, lanes: int) -> Iterator[tuple[Index, Register]]:
             for tap in k.grid(window.size):
                 offset, valid = self.taps.tap(corner, tap)
                 with k.when(valid):
-                    yield dot(tap, dense_strides(window.size)), given.x.load(column + offset, lanes)
+                    yield dot(tap, dense_strides(window.size)), args.x.load(column + offset, lanes)
 
         def total(column: Register, lanes: int) -> list[Register]:
             wide = float64 if window.taps > _LONG_SUM else dtype
@@ -68,8 +68,8 @@ class Pooled:
 
 
 @dataclass(frozen=True)
-class Unpooled:
-    """Each pixel gathers from the windows that cover it, so no two chunks write one place."""
+class Unpooling:
+    """Each pixel gathers from the windows that cover it, so no two chunks write one element."""
 
     window: Window
     image: Shape
@@ -77,13 +77,13 @@ class Unpooled:
     strides: tuple[Strides, ...]
     """Of the pooled values and perhaps of the winners, without the channel axis."""
 
-    def seeds(self, k: Kernel, given: KernelArguments, row: Register) -> Seeds:
+    def accumulators(self, k: Kernel, args: KernelArguments, row: Register) -> Accumulators:
         window = self.window
         batch, *pixel = unravel(row, self.image)
         pixel = [index + before for index, before in zip(pixel, window.before, strict=True)]
 
         def gathered(column: Register, lanes: int) -> list[Register]:
-            total = k.variable(k.constant(0, compute_dtype(given.pooled[0].dtype), lanes))
+            total = k.variable(k.constant(0, compute_dtype(args.pooled[0].dtype), lanes))
             for back in k.grid([ceil_divide(span, s) for span, s in zip(window.span, window.stride, strict=True)]):
                 position, tap, checks = [batch], [], []
                 for axis, (stride, dilation) in enumerate(zip(window.stride, window.dilation, strict=True)):
@@ -96,8 +96,10 @@ class Unpooled:
                         reach % dilation == 0,
                     ]
                 with k.when(reduce(and_, checks)):
-                    places = zip(given.pooled, self.strides, strict=True)
-                    values, *winner = (start.load(dot(position, strides) + column, lanes) for start, strides in places)
+                    operands = zip(args.pooled, self.strides, strict=True)
+                    values, *winner = (
+                        start.load(dot(position, strides) + column, lanes) for start, strides in operands
+                    )
                     if winner:
                         number = k.index(dot(tap, dense_strides(window.size))).astype(int32)
                         values = (winner[0].astype(int32) == number).select(values, 0)
@@ -107,17 +109,19 @@ class Unpooled:
         return gathered
 
 
-def layouts(primitive: Pool, *images: StridedSpec) -> LayoutConstraints:
+def layouts(primitive: PoolBase, *images: StridedSpec) -> LayoutConstraints:
     outputs = (channels_last(images[0].spec.ndim),) * (2 if isinstance(primitive, MaxPool) else 1)
     return LayoutConstraints(tuple(map(with_adjacent_channels, images)), outputs, channel=1)
 
 
-def pool(steps: InstructionList, primitive: Pool, chain: CpuFusedOps, x: BufferView) -> None:
-    source = Pooled(Taps.over(x, primitive.window, chain.shape[2:]), isinstance(primitive, MaxPool))
-    sweep(steps, chain, pixel_axes(x.spec.ndim), [1], source, {"x": x}, effort=primitive.window.taps)
+def pool(instructions: InstructionList, primitive: PoolBase, fused: CpuFusedOps, x: BufferView) -> None:
+    producer = Pooling(Taps.over(x, primitive.window, fused.shape[2:]), isinstance(primitive, MaxPool))
+    lower_elementwise(
+        instructions, fused, pixel_axes(x.spec.ndim), [1], producer, {"x": x}, effort=primitive.window.taps
+    )
 
 
-def unpool(steps: InstructionList, primitive: Unpool, chain: CpuFusedOps, *pooled: BufferView) -> None:
-    strides = tuple((place.strides[0], *place.strides[2:]) for place in pooled)
-    source = Unpooled(primitive.window, primitive.image, pooled[0].shape[2:], strides)
-    sweep(steps, chain, pixel_axes(len(chain.shape)), [1], source, {"pooled": list(pooled)})
+def unpool(instructions: InstructionList, primitive: Unpool, fused: CpuFusedOps, *pooled: BufferView) -> None:
+    strides = tuple((view.strides[0], *view.strides[2:]) for view in pooled)
+    producer = Unpooling(primitive.window, primitive.image, pooled[0].shape[2:], strides)
+    lower_elementwise(instructions, fused, pixel_axes(len(fused.shape)), [1], producer, {"pooled": list(pooled)})

@@ -18,32 +18,32 @@ from corundum.primitives.vision.regions import RegionMax, Regions, RegionSpread
 
 
 @dataclass(frozen=True)
-class Visiting:
+class RegionPooling:
     """Visits each pair of a bin and a pixel with weight. A chunk owns regions, or image rows if it `spreads`."""
 
     spreads: bool
     maximum: bool
     channels: int
 
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        first = given.chunk * given.piece
-        own = (first, (first + given.piece).minimum(given.height if self.spreads else given.regions))
-        regions, heights = ((0, given.regions), own) if self.spreads else (own, (0, given.height))
-        with k.loop(*regions) as region, k.loop(given.down) as down, k.loop(*heights) as y:
-            line = region * given.down + down
-            row_weight = given.rows.load(line * given.height + y).astype(given.bins.dtype)
-            with k.when(row_weight != 0), k.loop(given.across) as across, k.loop(given.width) as x:
-                weight = given.columns.load((region * given.across + across) * given.width + x).astype(given.bins.dtype)
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        first = args.chunk * args.piece
+        own = (first, (first + args.piece).minimum(args.height if self.spreads else args.regions))
+        regions, heights = ((0, args.regions), own) if self.spreads else (own, (0, args.height))
+        with k.loop(*regions) as region, k.loop(args.down) as down, k.loop(*heights) as y:
+            line = region * args.down + down
+            row_weight = args.rows.load(line * args.height + y).astype(args.bins.dtype)
+            with k.when(row_weight != 0), k.loop(args.across) as across, k.loop(args.width) as x:
+                weight = args.columns.load((region * args.across + across) * args.width + x).astype(args.bins.dtype)
                 with k.when(weight != 0):
-                    number, start = y * given.width + x, (line * given.across + across) * self.channels
-                    image = given.images.load(region) * given.height * given.width
-                    pixel = given.pixels + (image + number) * self.channels
+                    number, start = y * args.width + x, (line * args.across + across) * self.channels
+                    image = args.images.load(region) * args.height * args.width
+                    pixel = args.pixels + (image + number) * self.channels
                     if self.maximum:
-                        self._compare(k, pixel, number, given.bins + start, given.winners[0] + start)
+                        self._compare(k, pixel, number, args.bins + start, args.winners[0] + start)
                     elif self.spreads:
-                        self._add(k, given.bins + start, row_weight * weight, pixel)
+                        self._add(k, args.bins + start, row_weight * weight, pixel)
                     else:
-                        self._add(k, pixel, row_weight * weight, given.bins + start)
+                        self._add(k, pixel, row_weight * weight, args.bins + start)
 
     def _add(self, k: Kernel, source: Pointer, weight: Register, total: Pointer) -> None:
         for channel, lanes in k.vectors(0, self.channels, k.target.lanes(total.dtype), self.channels):
@@ -63,24 +63,26 @@ def layouts(primitive: Regions, *_: StridedSpec) -> LayoutConstraints:
 
 
 def visit(
-    steps: InstructionList,
+    instructions: InstructionList,
     primitive: Regions,
-    chain: CpuFusedOps,
+    fused: CpuFusedOps,
     x: BufferView,
     images: BufferView,
     rows: BufferView,
     columns: BufferView,
 ) -> None:
-    (out, *winners), spreads = chain.written, isinstance(primitive, RegionSpread)
-    dtype = compute_dtype(out.spec.dtype)  # Narrow floats are summed in float32.
+    (out, *winners), spreads = fused.written, isinstance(primitive, RegionSpread)
+    dtype = compute_dtype(out.spec.dtype)  # Half precision is summed in float32.
     total = out if dtype == out.spec.dtype else BufferView.new(out.spec.with_dtype(dtype), channels_last(4))
-    for place, start in zip((total, *winners), (0, -1), strict=False):
-        copy(steps, filled(start, place.spec.dtype), place, "clear")
+    for view, start in zip((total, *winners), (0, -1), strict=False):
+        copy(instructions, filled(start, view.spec.dtype), view, "clear")
     (regions, down, height), (_, across, width) = rows.shape, columns.shape
-    piece, chunks = cut(height if spreads else regions, chunks_for(chain.flops, CHUNK_FLOPS))
+    piece, chunks = cut(height if spreads else regions, chunks_for(fused.flops, CHUNK_FLOPS))
     arguments: dict[str, Any] = {"pixels": total, "bins": x} if spreads else {"pixels": x, "bins": total}
     arguments |= {"images": images, "rows": rows, "columns": columns, "winners": winners, "piece": piece}
     arguments |= {"regions": regions, "down": down, "across": across, "height": height, "width": width}
-    steps.launch(chain.label, Visiting(spreads, bool(winners), x.shape[1]), arguments, chunks, [total, *winners])
+    instructions.launch(
+        fused.label, RegionPooling(spreads, bool(winners), x.shape[1]), arguments, chunks, [total, *winners]
+    )
     if total is not out:
-        copy(steps, total, out)
+        copy(instructions, total, out)

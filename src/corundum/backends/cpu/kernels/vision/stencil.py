@@ -1,4 +1,4 @@
-"""The innermost loops of single-channel filtering, compiled once for each shape of block and for any size of kernel."""
+"""The microkernel of single-channel filtering, compiled once for each shape of block and for any filter size."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -21,7 +21,7 @@ PITCH_BYTES = LONG_BYTES + SHORT_BYTES + _CACHE_LINE
 """From row to row: an odd number of cache lines, so that rows do not evict each other as those of an image may."""
 
 
-class Patch(NamedTuple):
+class StencilArguments(NamedTuple):
     """The arguments of `Stencil`: `totals[i, j] += sum(image[i + u, j + v] * weights[u, v])`.
 
     All three lie `PITCH_BYTES` from row to row. Whole blocks are computed, so `image` and `totals` need room to spare.
@@ -47,7 +47,7 @@ class Patch(NamedTuple):
 class Stencil:
     """A block of `rows` by `columns` registers of totals, which meets up to `height` rows of weights at a time.
 
-    One load from the image so serves `height` multiply-adds. The lanes are neighbouring totals; or, if `dotted`,
+    One load from the image so serves `height` FMAs. The lanes are neighbouring totals; or, if `dotted`,
     neighbouring terms of one total, which suits a few totals of many terms.
     """
 
@@ -79,7 +79,7 @@ class Stencil:
         return self.columns * (1 if self.dotted else self.lanes)
 
     def emit(self, k: Kernel) -> None:
-        parameters = k.parameters(len(Patch._fields))
+        parameters = k.parameters(len(StencilArguments._fields))
         image, weights, totals = (Pointer.at(address, self.dtype) for address in parameters[:3])
         rows, columns, weight_rows, weight_columns = parameters[3:7]
         destination, destination_stride, *upcoming, final = parameters[7:]
@@ -89,7 +89,9 @@ class Stencil:
         with k.loop(0, rows, self.rows) as top, k.loop(0, columns, self.width) as left:
             corner = top * self.pitch + left
             if not self.dotted:
-                self._fetch(k, [[destination + _AHEAD, destination_stride], upcoming], top, left * self.dtype.itemsize)
+                self._prefetch(
+                    k, [[destination + _AHEAD, destination_stride], upcoming], top, left * self.dtype.itemsize
+                )
             sums = {cell: k.variable(k.constant(0, self.dtype, self.lanes)) for cell in cells}
             with k.loop(0, weight_rows, height) as first:
                 down = first * self.pitch
@@ -99,15 +101,15 @@ class Stencil:
             values = {cell: _across(total.value) if self.dotted else total.value for cell, total in sums.items()}
             with k.when(final == 0):
                 for (i, j), value in values.items():
-                    place = totals + corner + (i * self.pitch + j)
-                    place.store(0, place.load(0, value.lanes) + value)
+                    address = totals + corner + (i * self.pitch + j)
+                    address.store(0, address.load(0, value.lanes) + value)
             with k.when(final != 0):
                 line = destination + top * destination_stride
                 for (i, j), value in values.items():
                     line = k.opaque(line + destination_stride) if i and not j else line
                     Pointer.at(line, self.dtype).store(left + j, value)
 
-    def _fetch(self, k: Kernel, areas: list[list[Register]], top: Register, left: Register) -> None:
+    def _prefetch(self, k: Kernel, areas: list[list[Register]], top: Register, left: Register) -> None:
         """The cache lines that lie under a block, which starts `left` bytes into its rows."""
         width = self.width * self.dtype.itemsize
         with k.when(left % _CACHE_LINE < width):

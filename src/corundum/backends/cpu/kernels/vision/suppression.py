@@ -1,4 +1,4 @@
-"""Box suppression. Candidates leave a heap best first, and each meets the survivors so far, a vector at a time."""
+"""Non-maximum suppression. Candidates leave a heap best first, and each is compared with the survivors so far."""
 
 import math
 from dataclasses import dataclass
@@ -78,49 +78,49 @@ class Heap:
 
 
 @dataclass(frozen=True)
-class Suppressing:
+class NonMaximumSuppression:
     """A chunk takes some rows of scores. Every size and stride is an argument, so one kernel serves all shapes."""
 
     labelled: bool
     distance_power: float | None
 
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        first = given.chunk * given.piece
-        with k.loop(first, (first + given.piece).minimum(given.rows)) as row:
-            self._row(k, given, row)
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        first = args.chunk * args.piece
+        with k.loop(first, (first + args.piece).minimum(args.rows)) as row:
+            self._row(k, args, row)
 
-    def _row(self, k: Kernel, given: KernelArguments, row: Register) -> None:
-        image, count, limit = row // given.classes, given.count, given.limit
-        kept, survivors, candidates = given.kept + row * count, *(out + row * limit for out in given.lists)
+    def _row(self, k: Kernel, args: KernelArguments, row: Register) -> None:
+        image, count, limit = row // args.classes, args.count, args.limit
+        kept, survivors, candidates = args.kept + row * count, *(out + row * limit for out in args.lists)
         with k.loop(count) as position:
             kept.store(position, k.constant(0, bool_))
         with k.loop(limit) as rank:
             survivors.store(rank, k.index(-1))
             candidates.store(rank, k.index(-1))
 
-        scores = given.scores + image * given.score_strides[0] + row % given.classes * given.score_strides[1]
-        heap = Heap(k, given.heaps + given.chunk * count, scores, given.score_strides[2], count)
-        edges = [given.edges + (given.chunk * 4 + edge) * limit for edge in range(4)]
-        labels, found = given.seen_labels + given.chunk * limit, k.variable(0)
+        scores = args.scores + image * args.score_strides[0] + row % args.classes * args.score_strides[1]
+        heap = Heap(k, args.heaps + args.chunk * count, scores, args.score_strides[2], count)
+        edges = [args.edges + (args.chunk * 4 + edge) * limit for edge in range(4)]
+        labels, found = args.seen_labels + args.chunk * limit, k.variable(0)
         with k.loop(heap.size.value.minimum(limit)) as rank:
             position = heap.pop()
             candidates.store(rank, position)
-            corners = given.boxes + image * given.box_strides[0] + position * given.box_strides[1]
-            box = Box(*(corners.load(given.box_strides[2] * edge) for edge in range(4)))
-            label = given.labels[0].load(image * count + position) if self.labelled else k.index(0)
+            corners = args.boxes + image * args.box_strides[0] + position * args.box_strides[1]
+            box = Box(*(corners.load(args.box_strides[2] * edge) for edge in range(4)))
+            label = args.labels[0].load(image * count + position) if self.labelled else k.index(0)
 
             beaten = k.variable(k.constant(0, bool_))
             for start, lanes in k.vectors(0, found.value, k.target.lanes(box.left.dtype)):
                 with k.when(~beaten.value):
                     earlier = Box(*(edge.load(start, lanes) for edge in edges))
                     overlap = earlier.iou(box)
-                    beats = overlap > given.threshold.load()
+                    beats = overlap > args.threshold.load()
                     if self.labelled:
                         beats &= labels.load(start, lanes) == label
                     with k.when(beats.any()):  # The distance only lowers an overlap, so it is seldom needed.
                         if self.distance_power is not None:
                             overlap -= earlier.distance(box).call("pow", self.distance_power)
-                        beaten.value = (beats & (overlap > given.threshold.load())).any()
+                        beaten.value = (beats & (overlap > args.threshold.load())).any()
 
             with k.when(~beaten.value):
                 for column, value in zip((*edges, labels, survivors), (*box, label, position), strict=True):
@@ -134,9 +134,9 @@ def layouts(_: Suppress, boxes: StridedSpec, scores: StridedSpec, *labels: Strid
 
 
 def suppress(
-    steps: InstructionList,
+    instructions: InstructionList,
     primitive: Suppress,
-    chain: CpuFusedOps,
+    fused: CpuFusedOps,
     boxes: BufferView,
     scores: BufferView,
     *labels: BufferView,
@@ -148,10 +148,10 @@ def suppress(
         "edges": BufferView.new(Spec((chunks, 4, limit), dtype)),
         "seen_labels": BufferView.new(Spec((chunks, limit), int64)),
     }
-    kept, *lists = chain.written
+    kept, *lists = fused.written
     arguments: dict[str, Any] = {"boxes": boxes, "scores": scores, "labels": list(labels), "kept": kept, "lists": lists}
     arguments |= {"box_strides": list(boxes.strides), "score_strides": list(scores.strides)}
     arguments |= {"rows": batch * classes, "classes": classes, "count": count, "limit": limit, "piece": piece}
     arguments |= {"threshold": filled(primitive.threshold, dtype), **work}
-    kernel = Suppressing(bool(labels), primitive.distance_power)
-    steps.launch(chain.label, kernel, arguments, chunks, [*chain.written, *work.values()])
+    kernel = NonMaximumSuppression(bool(labels), primitive.distance_power)
+    instructions.launch(fused.label, kernel, arguments, chunks, [*fused.written, *work.values()])

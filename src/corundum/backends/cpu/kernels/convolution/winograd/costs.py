@@ -1,4 +1,4 @@
-"""How to cut Winograd's method into chunks, and whether it beats the direct one. Costs are a core's cycles."""
+"""The cost model that blocks a Winograd convolution, or prefers the direct one. Costs are a core's cycles."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -7,20 +7,20 @@ from typing import NamedTuple
 
 from corundum.backends.common.buffer_views import ceil_divide, round_up
 from corundum.backends.cpu.kernels.convolution.winograd.transforms import PLANES, outputs_for
-from corundum.backends.cpu.kernels.gemm.microkernel import BUSY_TOTALS, Microkernel
+from corundum.backends.cpu.kernels.gemm.microkernel import SATURATING_ACCUMULATORS, Microkernel
 from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, chunks_for, cut
 from corundum.ir.spec import Shape
 
-# For one vector's square.
+# To transform one tile of vectors.
 _IMAGE, _OUTPUT, _WEIGHT = 100, 75, 55
-_CALL = 25  # For each tile of registers, to begin and to end.
-_SECOND_CACHE, _THIRD_CACHE = 400 << 10, 8 << 20
+_CALL = 25  # The overhead of each register tile.
+_L2_BYTES, _L3_BYTES = 400 << 10, 8 << 20
 _MOST_SCRATCH = 4 << 20
 _FEW_CHUNKS = 0.1  # What each halving of the chunks is taken to cost, as fewer cannot keep many cores busy.
 
 
 class Problem(NamedTuple):
-    tile: Microkernel
+    microkernel: Microkernel
     size: int
     """Of the window."""
     batch: int
@@ -42,20 +42,20 @@ class Problem(NamedTuple):
 
     @property
     def panels(self) -> int:
-        return ceil_divide(self.filters, self.tile.columns)
+        return ceil_divide(self.filters, self.microkernel.columns)
 
-    def products(self, rows: int, depth: int) -> float:
-        """One call of the tile on every panel."""
-        cycles = max(rows * self.tile.vectors, BUSY_TOTALS) / 2
-        return self.panels * (cycles * depth + ceil_divide(rows, self.tile.rows) * _CALL)
+    def gemm_cycles(self, rows: int, k_size: int) -> float:
+        """The cycles of one microkernel call on every panel."""
+        cycles = max(rows * self.microkernel.vectors, SATURATING_ACCUMULATORS) / 2
+        return self.panels * (cycles * k_size + ceil_divide(rows, self.microkernel.rows) * _CALL)
 
     @property
     def direct(self) -> float:
-        depth = self.size**2 * self.channels
-        return self.products(self.batch * prod(self.positions), depth) + _traffic(depth * self.filters * 4)
+        k_size = self.size**2 * self.channels
+        return self.gemm_cycles(self.batch * prod(self.positions), k_size) + _traffic(k_size * self.filters * 4)
 
     def vectors(self, channels: int) -> int:
-        return ceil_divide(channels, self.tile.lanes)
+        return ceil_divide(channels, self.microkernel.lanes)
 
     def parallel(self, cycles: float, chunks: int) -> float:
         wanted = chunks_for(PLANES * 2 * self.tiles * self.channels * self.filters, CHUNK_FLOPS)
@@ -63,8 +63,8 @@ class Problem(NamedTuple):
 
 
 def _traffic(nbytes: int) -> float:
-    """One pass over data that was made too long ago to be in the first cache."""
-    return nbytes / (64 if nbytes < _SECOND_CACHE else 16 if nbytes < _THIRD_CACHE else 6)
+    """One pass over data that was made too long ago to be in L1."""
+    return nbytes / (64 if nbytes < _L2_BYTES else 16 if nbytes < _L3_BYTES else 6)
 
 
 class Scheme(NamedTuple):
@@ -76,7 +76,7 @@ class Scheme(NamedTuple):
     own_tiles: bool
     """Whether each chunk transforms the tiles that it needs, instead of reading them."""
     own_weights: bool = False
-    parts: int = 1
+    splits: int = 1
 
 
 def _blocks(problem: Problem, most: int) -> set[int]:
@@ -85,16 +85,18 @@ def _blocks(problem: Problem, most: int) -> set[int]:
 
 
 def _forward_schemes(problem: Problem) -> Iterator[Scheme]:
-    tile, tiles, channels, filters = problem.tile, problem.tiles, problem.channels, problem.filters
-    padded = problem.panels * tile.columns
+    microkernel, tiles, channels, filters = problem.microkernel, problem.tiles, problem.channels, problem.filters
+    padded = problem.panels * microkernel.columns
     weights, image = PLANES * channels * padded * 4, PLANES * tiles * channels * 4
     of_weights, of_image = _WEIGHT * channels * problem.vectors(padded), _IMAGE * tiles * problem.vectors(channels)
-    for block in {min(round_up(block, tile.rows), tiles) for block in _blocks(problem, 64)} | _blocks(problem, 64):
+    for block in {min(round_up(block, microkernel.rows), tiles) for block in _blocks(problem, 64)} | _blocks(
+        problem, 64
+    ):
         blocks = ceil_divide(tiles, block)
-        common = blocks * PLANES * problem.products(block, channels) + _OUTPUT * tiles * problem.vectors(padded)
+        common = blocks * PLANES * problem.gemm_cycles(block, channels) + _OUTPUT * tiles * problem.vectors(padded)
         block_bytes = image // blocks
-        common += 0.3 * blocks * problem.panels * _traffic(block_bytes)  # Mostly hidden behind the products.
-        for columns, strips in {cut(filters, count, tile.columns) for count in (1, 2, 4, 8, 16, 32, 64)}:
+        common += 0.3 * blocks * problem.panels * _traffic(block_bytes)  # Mostly hidden behind the GEMMs.
+        for columns, strips in {cut(filters, count, microkernel.columns) for count in (1, 2, 4, 8, 16, 32, 64)}:
             for own_tiles in (True, False):
                 for own_weights in (True, False):
                     if block * (PLANES * channels * own_tiles + problem.outputs**2 * columns) * 4 > _MOST_SCRATCH:
@@ -108,23 +110,23 @@ def _forward_schemes(problem: Problem) -> Iterator[Scheme]:
 
 
 def _gradient_schemes(problem: Problem, strip: int) -> Iterator[Scheme]:
-    tile, tiles, channels, filters = problem.tile, problem.tiles, problem.channels, problem.filters
-    padded, strips = problem.panels * tile.columns, ceil_divide(channels, strip)
+    microkernel, tiles, channels, filters = problem.microkernel, problem.tiles, problem.channels, problem.filters
+    padded, strips = problem.panels * microkernel.columns, ceil_divide(channels, strip)
     transformed, result = PLANES * tiles * (strips * strip + padded) * 4, problem.size**2 * channels * filters * 4
     transforms = tiles * (_IMAGE * problem.vectors(channels) + _OUTPUT * problem.vectors(filters))
     for block in _blocks(problem, 128):
         blocks = ceil_divide(tiles, block)
-        common = transforms + blocks * PLANES * problem.products(channels, block)
+        common = transforms + blocks * PLANES * problem.gemm_cycles(channels, block)
         inverse = _OUTPUT * channels * problem.vectors(padded)
         if transformed // blocks < _MOST_SCRATCH and blocks * result < transformed:
             cycles = common + blocks * (inverse + _traffic(transformed // blocks)) + 2 * _traffic(blocks * result)
-            yield Scheme(problem.parallel(cycles, blocks), block, padded, own_tiles=True, parts=blocks)
-        for columns, count in {cut(filters, max(n, filters // 256), tile.columns) for n in (1, 2, 4, 8, 16, 32)}:
-            for parts in {min(parts, blocks) for parts in (1, 2, 4, 8, 16, 32, 64)}:
-                cycles = common + parts * inverse + (1.5 + 0.1 * (count + strips)) * _traffic(transformed)
-                cycles += 2 * _traffic(parts * result) if parts > 1 else 0
+            yield Scheme(problem.parallel(cycles, blocks), block, padded, own_tiles=True, splits=blocks)
+        for columns, count in {cut(filters, max(n, filters // 256), microkernel.columns) for n in (1, 2, 4, 8, 16, 32)}:
+            for splits in {min(splits, blocks) for splits in (1, 2, 4, 8, 16, 32, 64)}:
+                cycles = common + splits * inverse + (1.5 + 0.1 * (count + strips)) * _traffic(transformed)
+                cycles += 2 * _traffic(splits * result) if splits > 1 else 0
                 yield Scheme(
-                    problem.parallel(cycles, strips * count * parts), block, columns, own_tiles=False, parts=parts
+                    problem.parallel(cycles, strips * count * splits), block, columns, own_tiles=False, splits=splits
                 )
 
 

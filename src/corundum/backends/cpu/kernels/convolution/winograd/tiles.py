@@ -9,7 +9,7 @@ from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide, filled
 from corundum.backends.common.strided_index import Taps, unravel
 from corundum.backends.cpu.kernels.convolution.winograd.costs import Problem
-from corundum.backends.cpu.kernels.convolution.winograd.transforms import PLANES, POINTS, Squares, Transform
+from corundum.backends.cpu.kernels.convolution.winograd.transforms import PLANES, POINTS, Transform, TransformArguments
 from corundum.backends.cpu.kernels.instructions import CHUNKS, InstructionList, cut
 from corundum.backends.cpu.kernels.prefetch import PrefetchQueue
 from corundum.backends.cpu.kernels.scratch import Scratch
@@ -22,8 +22,8 @@ from corundum.primitives.nn.window import Window
 _BATCH = 8  # Tiles whose addresses are listed at once.
 
 
-def spread_plane(elements: Any) -> Any:
-    """The room for a plane: an odd count of cache lines, so that the 36 do not collide in the cache."""
+def plane_stride(elements: Any) -> Any:
+    """The stride of a plane: an odd count of cache lines, so that the 36 do not conflict in the cache."""
     return ((elements + 15) // 16 | 1) * 16
 
 
@@ -42,7 +42,7 @@ class Tiles:
     @classmethod
     def of(cls, x: BufferView, size: int, before: Shape, problem: Problem, width: int) -> "Tiles":
         window = Window((size, size), (problem.outputs,) * 2, (1, 1), before, (0, 0))
-        return cls(Taps.over(x, window, problem.grid), x.shape[1], width, problem.tile.lanes)
+        return cls(Taps.over(x, window, problem.grid), x.shape[1], width, problem.microkernel.lanes)
 
     @property
     def size(self) -> int:
@@ -62,17 +62,19 @@ class Tiles:
         return ceil_divide(self.channels, self.width)
 
     def plane(self, block: Any) -> Any:
-        return spread_plane(block * self.width)
+        return plane_stride(block * self.width)
 
     def block_size(self, block: Any) -> Any:
         return self.plane(block) * (self.strips * PLANES)
 
-    def wish(self, k: Kernel, argument: list[Any], wishes: PrefetchQueue, tiles: tuple[Register, Register]) -> None:
-        """The pixels that each of these tiles has and the one before it has not."""
+    def enqueue_prefetches(
+        self, k: Kernel, argument: list[Any], prefetches: PrefetchQueue, tiles: tuple[Register, Register]
+    ) -> None:
+        """Enqueue the pixels of each of these tiles that the tile before it does not cover."""
         with k.loop(*tiles) as tile, k.loop(self.size) as i:
             offset, inside = self.taps.tap(self.taps.corner(tile), (i, (self.size - self.outputs) // 2))
             with k.when(inside):
-                wishes.add(argument[0] + offset, (self.outputs - 1) * self.taps.strides[-1] + self.channels)
+                prefetches.enqueue(argument[0] + offset, (self.outputs - 1) * self.taps.strides[-1] + self.channels)
 
     def transform(
         self,
@@ -97,7 +99,7 @@ class Tiles:
                 start, row = strip * self.width, out + (strip * PLANES * plane + (first - tiles[0] + tile) * self.width)
                 channels = (self.channels - start).minimum(self.width)
                 vectors = channels // self.lanes
-                squares = Squares(
+                squares = TransformArguments(
                     (table + tile * cells).address, start, self.lanes, row.address, plane, self.lanes, vectors
                 )
                 k.call(whole, *squares)
@@ -107,20 +109,20 @@ class Tiles:
 
 
 @dataclass(frozen=True)
-class AllTiles:
+class TileTransform:
     """Transforms a whole image, for when each block is needed by several chunks."""
 
     tiles: Tiles
 
-    def emit(self, k: Kernel, given: KernelArguments) -> None:
-        block, piece = unravel(given.chunk, [given.pieces])
-        first = block * given.block + piece * given.piece
-        last = (first + given.piece).minimum((block + 1) * given.block).minimum(given.count)
-        out = given.out + (block * self.tiles.block_size(given.block) + piece * given.piece * self.tiles.width)
-        self.tiles.transform(k, given.image, Scratch(given), (first, last), out, self.tiles.plane(given.block))
+    def emit(self, k: Kernel, args: KernelArguments) -> None:
+        block, piece = unravel(args.chunk, [args.pieces])
+        first = block * args.block + piece * args.piece
+        last = (first + args.piece).minimum((block + 1) * args.block).minimum(args.count)
+        out = args.out + (block * self.tiles.block_size(args.block) + piece * args.piece * self.tiles.width)
+        self.tiles.transform(k, args.image, Scratch(args), (first, last), out, self.tiles.plane(args.block))
 
 
-def transform_all(steps: InstructionList, tiles: Tiles, x: BufferView, count: int, block: int) -> BufferView:
+def transform_all(instructions: InstructionList, tiles: Tiles, x: BufferView, count: int, block: int) -> BufferView:
     blocks = ceil_divide(count, block)
     out = BufferView.new(Spec((blocks, tiles.block_size(block)), float32))
     piece, pieces = cut(block, ceil_divide(CHUNKS, blocks))
@@ -132,5 +134,5 @@ def transform_all(steps: InstructionList, tiles: Tiles, x: BufferView, count: in
         "piece": piece,
         "pieces": pieces,
     }
-    steps.launch("winograd tiles", AllTiles(tiles), arguments, blocks * pieces, [out])
+    instructions.launch("winograd tiles", TileTransform(tiles), arguments, blocks * pieces, [out])
     return out

@@ -1,6 +1,6 @@
-"""The changes of basis. A polynomial product is evaluated at 0, ±5/8, ±3/2 and infinity.
+"""The Winograd transforms, with the interpolation points 0, ±5/8, ±3/2 and infinity.
 
-These points round less than half as much as the usual ±1 and ±2, and cost no more on a machine with multiply-add.
+These points round less than half as much as the usual ±1 and ±2, and cost no more on a CPU with FMA.
 """
 
 from collections.abc import Callable, Sequence
@@ -79,7 +79,7 @@ def _rule(name: str, size: int) -> tuple[int, Callable[[Sequence[Register]], lis
     return rules[name]  # type: ignore[no-any-return]
 
 
-class Squares(NamedTuple):
+class TransformArguments(NamedTuple):
     """The arguments of `Transform`: `squares` of vectors, each `step` and `out_step` elements after the last.
 
     `table` has the address of each cell of the first square, less `shift` elements. The results lie `plane` apart.
@@ -105,19 +105,22 @@ class Transform:
     source: DType = float32
 
     def emit(self, k: Kernel) -> None:
-        given, (size, rule) = Squares(*k.parameters(len(Squares._fields))), _rule(self.rule, self.size)
-        table = Pointer.at(k.index(given.table), int64)
-        with k.loop(given.squares) as number:
-            offset = k.opaque(number * given.step + given.shift)
+        args, (size, rule) = (
+            TransformArguments(*k.parameters(len(TransformArguments._fields))),
+            _rule(self.rule, self.size),
+        )
+        table = Pointer.at(k.index(args.table), int64)
+        with k.loop(args.squares) as number:
+            offset = k.opaque(number * args.step + args.shift)
             columns = [
                 rule([Pointer.at(table.load(i * size + j), self.source).load(offset, self.lanes) for i in range(size)])
                 for j in range(size)
             ]
-            out = (Pointer.at(k.index(given.out), float32) + number * given.out_step).address
+            out = (Pointer.at(k.index(args.out), float32) + number * args.out_step).address
             for row in zip(*columns, strict=True):
                 for value in rule(row):
                     Pointer.at(out, float32).store(0, value)
-                    out = k.opaque(out + given.plane * float32.itemsize)
+                    out = k.opaque(out + args.plane * float32.itemsize)
 
 
 def list_planes(k: Kernel, table: Pointer, start: Pointer, plane: Index, count: Index = PLANES) -> None:

@@ -10,7 +10,7 @@ def _half(x: Register) -> str:
     return "half" if x.lanes == 1 else f"<{x.lanes} x half>"
 
 
-def widen(bits: Register, dtype: DType) -> Register:
+def from_half_bits(bits: Register, dtype: DType) -> Register:
     if dtype == bfloat16:
         return (bits.astype(uint32) << 16).bits_as(float32)
     if bits.writer.target.converts_float16:
@@ -24,7 +24,7 @@ def widen(bits: Register, dtype: DType) -> Register:
     return ((size < 0x400).select(subnormal, normal) | ((wide & 0x8000) << 16)).bits_as(float32)
 
 
-def narrow(x: Register, dtype: DType) -> Register:
+def to_half_bits(x: Register, dtype: DType) -> Register:
     """The bits of the nearest value, or of the even one in a tie."""
     bits = x.bits_as(uint32)
     if dtype == bfloat16:

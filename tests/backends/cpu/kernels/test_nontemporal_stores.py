@@ -1,4 +1,4 @@
-"""Results that go past the caches, on the processors that gain by it."""
+"""Non-temporal stores, on the CPUs that gain by them."""
 
 from dataclasses import replace
 
@@ -37,8 +37,8 @@ def update(weight, velocity, gradient):
     return weight - velocity * 0.25, velocity
 
 
-def uncached(target, function, *arrays, **roles):
-    """The labels of the steps that store past the caches. Each must wait for those stores."""
+def nontemporal(target, function, *arrays, **roles):
+    """The labels of the instructions with non-temporal stores. Each must end in a store fence."""
     found = set()
     for step in planned(function, *arrays, backend=CpuBackend(target), **roles)[0]._plan.steps:
         code = llvm.assembly(generate(step.launch.entry, target), target)
@@ -47,21 +47,21 @@ def uncached(target, function, *arrays, **roles):
     return found
 
 
-def test_only_what_other_threads_will_read_goes_past_the_caches():
+def test_only_what_other_threads_will_read_is_stored_non_temporally():
     state = [normal(20_000, seed=seed) for seed in range(3)]
-    assert uncached(ZEN, *few_rows()) == {"mat_mul"}
-    assert uncached(ZEN, *weight_gradient()) == {"pack"}
-    assert uncached(ZEN, update, *state, replaces=(0, 1)) == {"multiply"}
-    assert not uncached(ZEN, update, *state)
-    assert not uncached(ZEN, layer, normal(4000, 400), normal(400, 64), normal(64))
-    assert not uncached(TARGETS[0], *few_rows())
-    assert not uncached(replace(ZEN, cpu="znver3"), *few_rows())
+    assert nontemporal(ZEN, *few_rows()) == {"mat_mul"}
+    assert nontemporal(ZEN, *weight_gradient()) == {"pack"}
+    assert nontemporal(ZEN, update, *state, replaces=(0, 1)) == {"multiply"}
+    assert not nontemporal(ZEN, update, *state)
+    assert not nontemporal(ZEN, layer, normal(4000, 400), normal(400, 64), normal(64))
+    assert not nontemporal(TARGETS[0], *few_rows())
+    assert not nontemporal(replace(ZEN, cpu="znver3"), *few_rows())
 
 
 @pytest.mark.parametrize("dtype", [float32, float64, bfloat16])
 @pytest.mark.parametrize("size", [256, 272, 261])
 @pytest.mark.parametrize("case", [few_rows, weight_gradient])
-def test_products(case, size, dtype):
+def test_gemms(case, size, dtype):
     assert_matches_float64(*case(size, dtype), target=HOST_AS_ZEN)
 
 

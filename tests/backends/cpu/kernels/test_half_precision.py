@@ -1,4 +1,4 @@
-"""Narrow activations with float32 weights, as autocast gives them to each method of a product."""
+"""Half-precision activations with float32 weights, as autocast gives them to each GEMM and convolution kernel."""
 
 import numpy as np
 import pytest
