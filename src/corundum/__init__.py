@@ -10,7 +10,7 @@ from os import environ
 from types import FunctionType
 from typing import TYPE_CHECKING
 
-from corundum import torch_names
+from corundum import llvm_lock, torch_names  # noqa: F401 - the first registers its fork hooks before any others.
 from corundum.version import __version__ as __version__
 
 if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type checkers take for exports.
@@ -93,5 +93,6 @@ else:
         return sorted(["__version__", *_MODULES.split(), *_HOMES, *import_module(f"{__name__}.ops").__all__])
 
 
-if "PMI_SIZE" in environ:  # Under MPICH's launcher, an exception must end the job even before MPI is loaded.
+# Under MPICH's launcher, an exception must end the job even before MPI is loaded.
+if "PMI_SIZE" in environ or "PMI_PORT" in environ:
     import_module("corundum.distributed")

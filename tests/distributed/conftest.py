@@ -35,11 +35,16 @@ class Job(subprocess.Popen):
 
 
 @pytest.fixture
-def launch(tmp_path):
-    """Starts a program of `programs/`, or a module, on real ranks. One rank is a plain process."""
-    mpiexec = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
-    if mpiexec is None and sys.platform == "win32":
+def mpiexec():
+    found = shutil.which("mpiexec", path=sysconfig.get_path("scripts")) or shutil.which("mpiexec")
+    if found is None and sys.platform == "win32":
         pytest.skip("The mpi extra brings no mpiexec on Windows.")
+    return found
+
+
+@pytest.fixture
+def launch(tmp_path, mpiexec):
+    """Starts a program of `programs/`, or a module, on real ranks. One rank is a plain process."""
 
     def start(ranks, program, *arguments):
         launcher = [mpiexec, "-n", ranks] if ranks > 1 else []

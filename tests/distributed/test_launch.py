@@ -23,6 +23,16 @@ from corundum.distributed.launch import launched_size
         ({"SLURM_NTASKS": "3", "SLURM_PROCID": "0"}, 1),  # The script of sbatch itself.
         ({"PMI_SIZE": "4", "CORUNDUM_MPI": "0"}, 1),
         ({"PMI_SIZE": ""}, 1),
+        ({"PMI_PORT": "host:1", "PMI_ID": "0"}, None),
+        ({"PMI_PORT": "host:1", "PMI_ID": "0", "SLURM_STEP_NUM_TASKS": "1"}, None),
+        ({"PMIX_RANK": "0"}, None),
+        ({"PMIX_RANK": "0", "SLURM_STEP_NUM_TASKS": "1"}, 1),
+        ({"PMIX_RANK": "1", "SLURM_STEP_NUM_TASKS": "1"}, None),
+        ({"PALS_RANKID": "3"}, None),
+        ({"PMIX_MCA_gds": "hash"}, 1),
+        ({"CORUNDUM_MPI": "1"}, None),
+        ({"WORLD_SIZE": "2", "RANK": "0", "SLURM_STEP_NUM_TASKS": "1"}, 2),
+        ({"WORLD_SIZE": "2"}, 1),
     ],
 )
 def test_launchers_are_known_by_their_variables(monkeypatch, variables, size):
@@ -55,6 +65,21 @@ from corundum.cli import main; main(["train", "--out", {str(tmp_path / "run")!r}
 def test_a_launcher_that_the_library_does_not_know_is_an_error():
     result = python("import corundum; corundum.distributed.get_rank()", MV2_COMM_WORLD_SIZE="2")
     assert "RankError: The launcher started 2 processes, but" in result.stderr
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="The mpi extra brings no MPI library on Windows.")
+@pytest.mark.parametrize("rank", ["0", "1"])
+def test_no_rank_of_a_launcher_that_gives_no_size_goes_on_alone(rank):
+    result = python("import corundum; corundum.distributed.get_rank()", PALS_RANKID=rank)
+    assert "RankError: The launcher started this process as a rank, but" in result.stderr
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_launcher_that_gives_no_size_is_joined(mpiexec, ranks):
+    code = "import corundum as cr; print(f'{cr.distributed.sum_over_ranks(cr.ones(())).item()} ranks')"
+    command = [mpiexec, "-pmi-port", "-n", str(ranks), sys.executable, "-c", code]
+    output = subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True, timeout=240)
+    assert output.count(f"{ranks}.0 ranks") == ranks
 
 
 def test_alone_nothing_changes_and_a_step_stays_one_native_call():

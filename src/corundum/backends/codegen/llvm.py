@@ -1,15 +1,33 @@
-"""From IR to object code, and from object code to an address. LLVM loads on first use, to keep imports quick."""
+"""From IR to object code, and from object code to an address. LLVM loads on first use, to keep imports quick.
 
-from collections.abc import Collection
+Any thread may call these functions. They take turns, which costs nothing, as llvmlite runs one call at a time anyway.
+"""
+
+import os
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
 from weakref import WeakSet
 
 from corundum.backends.codegen.target import Target
+from corundum.ir.errors import DeviceError
+from corundum.llvm_lock import LLVM_LOCK, also_hold_across_forks
 
 FUNCTIONS_PER_ENGINE = 32
 """LLVM frees code only with the engine that loaded it, and an engine takes the memory and time of several kernels."""
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def _exclusive(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    @wraps(function)
+    def call(*arguments: _P.args, **keywords: _P.kwargs) -> _R:
+        with LLVM_LOCK:
+            return function(*arguments, **keywords)
+
+    return call
 
 
 @cache
@@ -19,19 +37,23 @@ def _binding() -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     binding.initialize_native_asmparser()
+    also_hold_across_forks(binding.ffi.lib._lock)
     return binding
 
 
+@cache
+@_exclusive
 def version() -> str:
     return ".".join(map(str, _binding().llvm_version_info))
 
 
 @cache
+@_exclusive
 def host() -> Target:
     binding = _binding()
     try:
         features = binding.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot ask every system; the processor's name then implies its features.
+    except RuntimeError:  # LLVM cannot ask every system; the CPU's name then implies its features.
         features = ""
     return Target.of(binding.get_process_triple(), binding.get_host_cpu_name(), features)
 
@@ -65,6 +87,7 @@ def _parsed(source: str, target: Target) -> tuple[Any, Any]:
     return module, context
 
 
+@_exclusive
 def excerpt(library: bytes, names: Collection[str], target: Target) -> bytes:
     """Bitcode with only these functions and what they need."""
     module, context = _parsed("", target)
@@ -89,10 +112,12 @@ def _optimized(source: str, target: Target, library: bytes | None = None) -> Any
     return module
 
 
+@_exclusive
 def object_code(source: str, target: Target) -> bytes:
     return bytes(_machine(target).emit_object(_optimized(source, target)))
 
 
+@_exclusive
 def assembly(source: str, target: Target, library: bytes | None = None) -> str:
     """`library` is bitcode that defines the functions that the source calls."""
     return str(_machine(target).emit_assembly(_optimized(source, target, library)))
@@ -124,9 +149,17 @@ class _Engine:
 _engines: list[_Engine] = []
 
 
+@_exclusive
 def load(code: bytes, name: str) -> Function:
-    """The function `name` of this object code. Callers take turns."""
+    """The function `name` of this object code."""
+    try:
+        _binding().check_jit_execution()  # The engine would not report this, and the first call would crash.
+    except OSError as error:
+        raise DeviceError(
+            f"This process may not make memory executable ({os.strerror(error.errno or 0)}), and corundum runs code "
+            "that it generates. Lift the rule that forbids it, such as systemd's MemoryDenyWriteExecute, SELinux's "
+            "execmem or macOS's hardened runtime."
+        ) from None
     if not (_engines and _engines[-1].room):
-        # Unused engines go here, and not in a finalizer, which might hold llvmlite's lock while another thread forks.
         _engines[:] = [*(engine for engine in _engines if engine.functions), _Engine()]
     return _engines[-1].load(code, name)

@@ -2,20 +2,24 @@
 
 import hashlib
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
+from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
 from corundum.backends.codegen import llvm
+from corundum.version import __version__
 
 LIMIT_BYTES = 256 << 20
 WRITES_PER_TRIM = 1024
 """Listing a full cache takes as long as compiling some tens of kernels."""
 _SUFFIX = ".kernel"
 _CHECKSUM_BYTES = 32
+_SHARED_PACKAGES = ("ir", "primitives", "backends/codegen", "backends/common")
 
 
 def folder() -> Path:
@@ -31,20 +35,43 @@ def entries() -> list[tuple[Path, os.stat_result]]:
     return found
 
 
+def _modules(package: Traversable) -> Iterator[Traversable]:
+    """The source files, or the byte code that stands in their place, in a folder or in a zip archive."""
+    for entry in sorted(package.iterdir() if package.is_dir() else (), key=lambda entry: entry.name):
+        if entry.name.endswith((".py", ".pyc")):
+            yield entry
+        elif entry.name != "__pycache__":
+            yield from _modules(entry)
+
+
+@cache
+def _digest(package: str) -> str | None:
+    """A hash of a package's code, or None where that cannot be read, as in a frozen program."""
+    with suppress(OSError):
+        modules = list(_modules(files("corundum").joinpath(package)))
+        if any(module.name.startswith("__init__.") for module in modules):
+            return hashlib.sha256(b"".join(module.read_bytes() for module in modules)).hexdigest()
+    return None
+
+
 @cache
 def _generators(backend: str) -> str:
-    """A hash of all the source that decides what code a description stands for."""
-    package, digest = Path(__file__).parents[2], hashlib.sha256(llvm.version().encode())
-    for part in ("ir", "primitives", "backends/codegen", "backends/common", f"backends/{backend}"):
-        for path in sorted((package / part).rglob("*.py")):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
+    """All that decides what code a description stands for. An upgrade may replace the files of a running program."""
+    return str([__version__, llvm.version(), *map(_digest, (*_SHARED_PACKAGES, f"backends/{backend}"))])
 
 
-def _is_private(path: Path) -> bool:
-    """Whether nobody else could have put code in this folder for us to run."""
-    status = path.stat()
-    return not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+def _distrust() -> str | None:
+    """Why code in the folder must not be run: it may be another release's, or somebody else's."""
+    if None in map(_digest, _SHARED_PACKAGES):
+        return "corundum's own files cannot be read, so its kernels cannot be told from another release's"
+    folder().mkdir(0o700, parents=True, exist_ok=True)
+    status = folder().stat()
+    if hasattr(os, "geteuid"):
+        if status.st_uid != os.geteuid():
+            return "it belongs to another user"
+        if status.st_mode & 0o022:
+            return "other users can write to it"
+    return None
 
 
 def _checksum(name: str, code: bytes) -> bytes:
@@ -53,25 +80,31 @@ def _checksum(name: str, code: bytes) -> bytes:
 
 def _read(name: str) -> bytes | None:
     with suppress(OSError):
-        if _is_private(folder()):
+        if not _distrust():
             entry = (folder() / f"{name}{_SUFFIX}").read_bytes()
             if entry[:_CHECKSUM_BYTES] == _checksum(name, entry[_CHECKSUM_BYTES:]):
                 return entry[_CHECKSUM_BYTES:]
     return None
 
 
-def _write(name: str, code: bytes) -> None:
-    draft = folder() / f"{name}.{os.urandom(8).hex()}{_SUFFIX}"
+@contextmanager
+def _draft(content: bytes) -> Iterator[Path]:
+    """A new file, which is deleted unless it has been moved. It has the suffix, so a killed process's is trimmed."""
+    path = folder() / f"{os.urandom(16).hex()}{_SUFFIX}"
     try:
-        folder().mkdir(0o700, parents=True, exist_ok=True)
-        if _is_private(folder()):
+        path.write_bytes(content)
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def _write(name: str, code: bytes) -> None:
+    with suppress(OSError):  # A read-only or full disk only costs time.
+        if not _distrust():
             if int(name[-4:], 16) % WRITES_PER_TRIM == 0:  # A name is a hash, so this needs no counter.
                 _trim()
-            draft.write_bytes(_checksum(name, code) + code)
-            draft.replace(folder() / f"{name}{_SUFFIX}")
-    except OSError:  # A read-only or full disk only costs time.
-        with suppress(OSError):
-            draft.unlink()
+            with _draft(_checksum(name, code) + code) as draft:
+                draft.replace(folder() / f"{name}{_SUFFIX}")
 
 
 def _trim() -> None:
@@ -94,3 +127,17 @@ def fetch(name: str, make: Callable[[], bytes]) -> bytes:
         code = make()
         _write(name, code)
     return code
+
+
+def problem() -> str | None:
+    """Why the cache does not work, if it does not."""
+    try:
+        if reason := _distrust():
+            return f"not in use: {reason}"
+    except OSError as error:
+        return f"not in use: it cannot be made ({error.strerror})"
+    try:
+        with _draft(b"probe"):
+            return None
+    except OSError as error:
+        return f"not in use for new kernels: it cannot be written ({error.strerror})"

@@ -1,4 +1,4 @@
-"""The CPU back end: kernels that are generated for this very processor, and the threads that run them."""
+"""The CPU back end: kernels that are generated for this very CPU, and the threads that run them."""
 
 import os
 
@@ -24,13 +24,13 @@ set_winograd(os.environ.get("CORUNDUM_WINOGRAD") != "0")
 
 
 def describe() -> dict[str, str]:
-    target, entries = BACKEND.target, disk_cache.entries()
+    target, entries, problem = BACKEND.target, disk_cache.entries(), disk_cache.problem()
     return {
         "processor": f"{target.cpu} ({target.triple})",
         "target": f"{target.name}, {target.vector_registers} registers of {8 * target.vector_bytes} bits",
         "tile": BACKEND.tile,
         "threads": str(get_num_threads()),
         "llvm": llvm.version(),
-        "cache": str(disk_cache.folder()),
+        "cache": f"{disk_cache.folder()} is {problem}" if problem else str(disk_cache.folder()),
         "cache size": f"{len(entries)} kernels, {sum(status.st_size for _, status in entries) / 1e6:.1f} MB",
     }

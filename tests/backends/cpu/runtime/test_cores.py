@@ -1,7 +1,10 @@
 import os
+import sys
+from types import SimpleNamespace
 
 import pytest
 
+from corundum.backends.cpu.runtime import cores
 from corundum.backends.cpu.runtime.cores import default_threads
 
 
@@ -9,6 +12,7 @@ from corundum.backends.cpu.runtime.cores import default_threads
 def machine(tmp_path, monkeypatch):
     """Sixteen hardware threads on eight cores, and a way to add files to its file system."""
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(cores, "sys", SimpleNamespace(platform="linux"))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
 
     def write(name, text):
@@ -24,6 +28,14 @@ def test_physical_cores_within_the_affinity(machine, tmp_path, monkeypatch):
     assert default_threads(tmp_path) == 8
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 8})
     assert default_threads(tmp_path) == 3
+
+
+@pytest.mark.parametrize("platform", ["win32", "darwin"])
+@pytest.mark.parametrize(("counted", "threads"), [(6, 6), (None, 16)])
+def test_other_systems_ask_psutil(machine, tmp_path, monkeypatch, platform, counted, threads):
+    monkeypatch.setattr(cores, "sys", SimpleNamespace(platform=platform))
+    monkeypatch.setitem(sys.modules, "psutil", SimpleNamespace(cpu_count=lambda logical: 16 if logical else counted))
+    assert default_threads(tmp_path) == threads
 
 
 @pytest.mark.parametrize(
