@@ -18,8 +18,8 @@ class Activation(Module):
         activations.named_activation("Activation", kind, alpha, beta)
         self.kind, self.alpha, self.beta = kind, alpha, beta
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.activation(x, self.kind, self.alpha, self.beta)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.activation(input, self.kind, self.alpha, self.beta)
 
 
 class InPlace(Module):
@@ -33,15 +33,15 @@ class InPlace(Module):
 class ReLU(InPlace):
     """`max(x, 0)`."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.relu(x, self.inplace)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.relu(input, self.inplace)
 
 
 class ReLU6(InPlace):
     """`min(max(x, 0), 6)`."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.relu6(x, self.inplace)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.relu6(input, self.inplace)
 
 
 class LeakyReLU(InPlace):
@@ -51,8 +51,8 @@ class LeakyReLU(InPlace):
         super().__init__(inplace)
         self.negative_slope = negative_slope
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.leaky_relu(x, self.negative_slope, self.inplace)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.leaky_relu(input, self.negative_slope, self.inplace)
 
 
 class PReLU(Module):
@@ -70,8 +70,8 @@ class PReLU(Module):
         """Give the parameters new first values."""
         init.constant_(self.weight, self.init)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.prelu(x, self.weight)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.prelu(input, self.weight)
 
 
 class Hardtanh(InPlace):
@@ -82,8 +82,8 @@ class Hardtanh(InPlace):
         activations.require_ordered("Hardtanh", min_val, max_val)
         self.min_val, self.max_val = min_val, max_val
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.hardtanh(x, self.min_val, self.max_val, self.inplace)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.hardtanh(input, self.min_val, self.max_val, self.inplace)
 
 
 class ELU(InPlace):
@@ -93,8 +93,8 @@ class ELU(InPlace):
         super().__init__(inplace)
         self.alpha = alpha
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.elu(x, self.alpha, self.inplace)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.elu(input, self.alpha, self.inplace)
 
 
 class Softplus(Module):
@@ -104,8 +104,8 @@ class Softplus(Module):
         super().__init__()
         self.beta, self.threshold = beta, threshold
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.softplus(x, self.beta, self.threshold)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.softplus(input, self.beta, self.threshold)
 
 
 class SiLU(InPlace):
@@ -115,15 +115,15 @@ class SiLU(InPlace):
         super().__init__(inplace)
         self.alpha = alpha
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.silu(x, self.inplace, alpha=self.alpha)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.silu(input, self.inplace, alpha=self.alpha)
 
 
 class Mish(InPlace):
     """`x * tanh(softplus(x))`."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.mish(x, self.inplace)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.mish(input, self.inplace)
 
 
 class Hardswish(InPlace):
@@ -133,29 +133,29 @@ class Hardswish(InPlace):
         super().__init__(inplace)
         self.alpha, self.beta = alpha, beta
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.hardswish(x, self.inplace, alpha=self.alpha, beta=self.beta)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.hardswish(input, self.inplace, alpha=self.alpha, beta=self.beta)
 
 
 class Hardsigmoid(InPlace):
     """`clamp(x + 3, 0, 6) / 6`."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.hardsigmoid(x, self.inplace)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.hardsigmoid(input, self.inplace)
 
 
 class SELU(InPlace):
     """`ELU`, with the factors that keep a mean of 0 and a variance of 1."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.selu(x, self.inplace)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.selu(input, self.inplace)
 
 
 class LogSigmoid(Module):
     """The logarithm of `Sigmoid`, without its underflow."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.logsigmoid(x)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.logsigmoid(input)
 
 
 class GELU(Module):
@@ -166,22 +166,22 @@ class GELU(Module):
         require_choice("GELU", "approximate", approximate, ("none", "tanh"))
         self.approximate = approximate
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.gelu(x, self.approximate)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.gelu(input, self.approximate)
 
 
 class Sigmoid(Module):
     """`1 / (1 + exp(-x))`."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.sigmoid(x)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.sigmoid(input)
 
 
 class Tanh(Module):
     """The hyperbolic tangent."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.tanh(x)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.tanh(input)
 
 
 class Softmax(Module):
@@ -191,8 +191,8 @@ class Softmax(Module):
         super().__init__()
         self.dim = dim
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.softmax(x, self.dim)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.softmax(input, self.dim)
 
 
 class LogSoftmax(Module):
@@ -202,5 +202,5 @@ class LogSoftmax(Module):
         super().__init__()
         self.dim = dim
 
-    def forward(self, x: Tensor) -> Tensor:
-        return activations.log_softmax(x, self.dim)
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.log_softmax(input, self.dim)

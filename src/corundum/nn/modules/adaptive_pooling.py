@@ -29,8 +29,8 @@ class AdaptivePool(Module):
 class AdaptiveAvgPool(AdaptivePool):
     _function: ClassVar[Callable[..., Tensor]]
 
-    def forward(self, x: Tensor) -> Tensor:
-        return type(self)._function(x, self.output_size)
+    def forward(self, input: Tensor) -> Tensor:
+        return type(self)._function(input, self.output_size)
 
 
 class AdaptiveAvgPool1d(AdaptiveAvgPool):
@@ -58,8 +58,8 @@ class AdaptiveMaxPool(AdaptivePool):
         super().__init__(output_size)
         self.return_indices = return_indices
 
-    def forward(self, x: Tensor) -> Any:
-        return type(self)._function(x, self.output_size, self.return_indices)
+    def forward(self, input: Tensor) -> Any:
+        return type(self)._function(input, self.output_size, self.return_indices)
 
 
 class AdaptiveMaxPool1d(AdaptiveMaxPool):

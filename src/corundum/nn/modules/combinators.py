@@ -38,8 +38,8 @@ class Identity(Module):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__()
 
-    def forward(self, x: Any) -> Any:
-        return x
+    def forward(self, input: Any) -> Any:
+        return input
 
 
 class Flatten(Module):
@@ -49,9 +49,9 @@ class Flatten(Module):
         super().__init__()
         self.start_dim, self.end_dim = start_dim, end_dim
 
-    def forward(self, x: Tensor) -> Tensor:
-        require_tensor("Flatten", x)
-        return x.flatten(self.start_dim, self.end_dim)
+    def forward(self, input: Tensor) -> Tensor:
+        require_tensor("Flatten", input)
+        return input.flatten(self.start_dim, self.end_dim)
 
 
 class Unflatten(Module):
@@ -61,10 +61,10 @@ class Unflatten(Module):
         super().__init__()
         self.dim, self.unflattened_size = dim, lengths("Unflatten", "unflattened_size", unflattened_size, least=-1)
 
-    def forward(self, x: Tensor) -> Tensor:
-        require_tensor("Unflatten", x)
-        axis = normalize_axis(self.dim, x.ndim)
-        return x.reshape((*x.shape[:axis], *self.unflattened_size, *x.shape[axis + 1 :]))
+    def forward(self, input: Tensor) -> Tensor:
+        require_tensor("Unflatten", input)
+        axis = normalize_axis(self.dim, input.ndim)
+        return input.reshape((*input.shape[:axis], *self.unflattened_size, *input.shape[axis + 1 :]))
 
 
 class Branch(Module):
@@ -76,15 +76,15 @@ class Branch(Module):
             raise ValueError(f"Branch: sizes lists the length of each piece, and cannot be {sizes!r}.")
         self.sizes, self.dim = lengths("Branch", "sizes", sizes), dim
 
-    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
-        require_tensor("Branch", x)
-        axis = normalize_axis(self.dim, x.ndim)
-        if sum(self.sizes) != x.shape[axis]:
+    def forward(self, input: Tensor) -> tuple[Tensor, ...]:
+        require_tensor("Branch", input)
+        axis = normalize_axis(self.dim, input.ndim)
+        if sum(self.sizes) != input.shape[axis]:
             raise ShapeError(
-                f"The pieces add up to {sum(self.sizes)}, but axis {axis} of {x.spec} has {x.shape[axis]}."
+                f"The pieces add up to {sum(self.sizes)}, but axis {axis} of {input.spec} has {input.shape[axis]}."
             )
         edges = pairwise(accumulate(self.sizes, initial=0))
-        return tuple(slice_along(x.shape, axis, range(start, stop))(x) for start, stop in edges)
+        return tuple(slice_along(input.shape, axis, range(start, stop))(input) for start, stop in edges)
 
 
 class Split(Module):
@@ -94,8 +94,8 @@ class Split(Module):
         super().__init__()
         self.n = count("Split", "n", n)
 
-    def forward(self, x: Any) -> tuple[Any, ...]:
-        return (x,) * self.n
+    def forward(self, input: Any) -> tuple[Any, ...]:
+        return (input,) * self.n
 
 
 class Concat(Module):

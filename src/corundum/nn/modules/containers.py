@@ -145,9 +145,9 @@ class Sequential(Ordered):
     def _part(self, index: slice) -> "Sequential":
         return Sequential(dict(self._own(Module)[index]))
 
-    def forward(self, *inputs: Any) -> Any:
+    def forward(self, input: Any, *others: Any) -> Any:
         """Several inputs go to the first module as one tuple, as they travel between the graph layers."""
-        x = inputs[0] if len(inputs) == 1 else inputs
+        x = (input, *others) if others else input
         for layer in self._entries():
             x = layer(x)
         return x

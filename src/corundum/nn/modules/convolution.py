@@ -95,9 +95,9 @@ class Conv(Filters):
         self.padding_mode = padding_mode
         self._add_parameters(self.out_channels, self.in_channels, bias, device, dtype)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, input: Tensor) -> Tensor:
         settings = self.stride, self.padding, self.dilation, self.groups
-        return type(self)._function(x, self.weight, self.bias, *settings, padding_mode=self.padding_mode)
+        return type(self)._function(input, self.weight, self.bias, *settings, padding_mode=self.padding_mode)
 
 
 class Conv1d(Conv):
@@ -144,11 +144,11 @@ class ConvTranspose(Filters):
         self.output_padding = checked_output_padding(who, output_padding, window)
         self._add_parameters(self.in_channels, self.out_channels, bias, device, dtype)
 
-    def forward(self, x: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         """`output_size`, in place of `output_padding`, chooses among the sizes that a stride above one leaves open."""
-        extra = self.output_padding if output_size is None else self._padding_to_reach(x, output_size)
+        extra = self.output_padding if output_size is None else self._padding_to_reach(input, output_size)
         return type(self)._function(
-            x, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
+            input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
         )
 
     def _padding_to_reach(self, x: Tensor, output_size: Sequence[int]) -> Shape:

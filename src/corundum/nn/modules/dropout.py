@@ -21,29 +21,29 @@ class Dropout(Module):
         require_fraction(type(self).__name__, "p", p)
         self.p, self.inplace = p, inplace
 
-    def forward(self, x: Tensor) -> Tensor:
-        return dropout(x, self.p, self.training, self.inplace)
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout(input, self.p, self.training, self.inplace)
 
 
 class Dropout1d(Dropout):
     """`Dropout` of whole channels of `[batch, channels, length]`."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return dropout1d(x, self.p, self.training, self.inplace)
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout1d(input, self.p, self.training, self.inplace)
 
 
 class Dropout2d(Dropout):
     """`Dropout` of whole channels of `[batch, channels, height, width]`."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return dropout2d(x, self.p, self.training, self.inplace)
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout2d(input, self.p, self.training, self.inplace)
 
 
 class Dropout3d(Dropout):
     """`Dropout` of whole channels of `[batch, channels, depth, height, width]`."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return dropout3d(x, self.p, self.training, self.inplace)
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout3d(input, self.p, self.training, self.inplace)
 
 
 class GaussianDropout(Module):
@@ -54,5 +54,5 @@ class GaussianDropout(Module):
         require_deviation("GaussianDropout", sd)
         self.sd = sd
 
-    def forward(self, x: Tensor) -> Tensor:
-        return gaussian_dropout(x, self.sd, self.training)
+    def forward(self, input: Tensor) -> Tensor:
+        return gaussian_dropout(input, self.sd, self.training)

@@ -53,5 +53,5 @@ class Embedding(Table):
         """A layer with these vectors, the one at `padding_idx` included. With `freeze`, they are not trained."""
         return cls(0, 0)._filled(embeddings, freeze, padding_idx)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return embedding(x, self.weight, self.padding_idx)
+    def forward(self, input: Tensor) -> Tensor:
+        return embedding(input, self.weight, self.padding_idx)

@@ -33,5 +33,5 @@ class Linear(Module):
         """Give the parameters new first values."""
         reset_weight_and_bias(self.weight, self.bias)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)

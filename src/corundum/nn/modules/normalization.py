@@ -91,15 +91,15 @@ class RunningNorm(Norm):
 
 
 class BatchNorm(RunningNorm):
-    def forward(self, x: Tensor) -> Tensor:
-        self._require_rank(x)
+    def forward(self, input: Tensor) -> Tensor:
+        self._require_rank(input)
         if not self.training and self.running_mean is not None:
-            return batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+            return batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
         if not self.track_running_stats or self.num_batches_tracked is None:
-            return batch_norm(x, None, None, self.weight, self.bias, training=True, eps=self.eps)
+            return batch_norm(input, None, None, self.weight, self.bias, training=True, eps=self.eps)
         batches = self.num_batches_tracked + 1
         momentum = 1 / batches.astype(float64) if self.momentum is None else self.momentum
-        out = batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, True, momentum, self.eps)
+        out = batch_norm(input, self.running_mean, self.running_var, self.weight, self.bias, True, momentum, self.eps)
         self.num_batches_tracked.copy_(batches)
         return out
 
@@ -141,12 +141,12 @@ class InstanceNorm(RunningNorm):
             raise ValueError(f"{type(self).__name__} counts no batches, so its momentum cannot be None.")
         super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
 
-    def forward(self, x: Tensor) -> Tensor:
-        self._require_rank(x)
-        batch = x if x.ndim == max(self._ranks) else x.reshape((1, *x.shape))
+    def forward(self, input: Tensor) -> Tensor:
+        self._require_rank(input)
+        batch = input if input.ndim == max(self._ranks) else input.reshape((1, *input.shape))
         own = self.training or not self.track_running_stats
         running = self.running_mean, self.running_var
-        return instance_norm(batch, *running, self.weight, self.bias, own, self.momentum, self.eps).reshape(x.shape)
+        return instance_norm(batch, *running, self.weight, self.bias, own, self.momentum, self.eps).reshape(input.shape)
 
 
 class InstanceNorm1d(InstanceNorm):
@@ -186,8 +186,8 @@ class GroupNorm(Norm):
         super().__init__((num_channels,), eps, affine, bias, device, dtype)
         self.num_groups, self.num_channels, self.affine = num_groups, num_channels, affine
 
-    def forward(self, x: Tensor) -> Tensor:
-        return group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
+    def forward(self, input: Tensor) -> Tensor:
+        return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
 class LayerNorm(Norm):
@@ -206,8 +206,8 @@ class LayerNorm(Norm):
         super().__init__(shape, eps, elementwise_affine, bias, device, dtype)
         self.normalized_shape, self.elementwise_affine = shape, elementwise_affine
 
-    def forward(self, x: Tensor) -> Tensor:
-        return layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+    def forward(self, input: Tensor) -> Tensor:
+        return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
 class RMSNorm(Module):
@@ -234,7 +234,7 @@ class RMSNorm(Module):
         if self.weight is not None:
             init.ones_(self.weight)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:  # PyTorch names it so in this layer alone.
         return rms_norm(x, self.normalized_shape, self.weight, self.eps)
 
 
@@ -245,5 +245,5 @@ class LocalResponseNorm(Module):
         super().__init__()
         self.size, self.alpha, self.beta, self.k = count("LocalResponseNorm", "size", size), alpha, beta, k
 
-    def forward(self, x: Tensor) -> Tensor:
-        return local_response_norm(x, self.size, self.alpha, self.beta, self.k)
+    def forward(self, input: Tensor) -> Tensor:
+        return local_response_norm(input, self.size, self.alpha, self.beta, self.k)

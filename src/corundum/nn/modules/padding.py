@@ -24,8 +24,8 @@ class Pad(Module):
         if len(self.padding) != sides:
             raise ValueError(f"{type(self).__name__} takes one number or {sides} as its padding, not {padding}.")
 
-    def forward(self, x: Tensor) -> Tensor:
-        return pad(x, self.padding, self._mode, self.value)
+    def forward(self, input: Tensor) -> Tensor:
+        return pad(input, self.padding, self._mode, self.value)
 
 
 class ConstantPad(Pad):

@@ -13,8 +13,8 @@ class PixelShuffle(Module):
         super().__init__()
         self.upscale_factor = count("PixelShuffle", "upscale_factor", upscale_factor)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return pixel_shuffle(x, self.upscale_factor)
+    def forward(self, input: Tensor) -> Tensor:
+        return pixel_shuffle(input, self.upscale_factor)
 
 
 class PixelUnshuffle(Module):
@@ -24,5 +24,5 @@ class PixelUnshuffle(Module):
         super().__init__()
         self.downscale_factor = count("PixelUnshuffle", "downscale_factor", downscale_factor)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return pixel_unshuffle(x, self.downscale_factor)
+    def forward(self, input: Tensor) -> Tensor:
+        return pixel_unshuffle(input, self.downscale_factor)

@@ -36,9 +36,9 @@ class MaxPoolNd(Module):
         self.padding, self.dilation = padding, dilation
         self.return_indices, self.ceil_mode = return_indices, ceil_mode
 
-    def forward(self, x: Tensor) -> Any:
+    def forward(self, input: Tensor) -> Any:
         window = self.kernel_size, self.stride, self.padding, self.dilation
-        return type(self)._function(x, *window, self.ceil_mode, self.return_indices)
+        return type(self)._function(input, *window, self.ceil_mode, self.return_indices)
 
 
 class MaxPool1d(MaxPoolNd):
@@ -78,9 +78,9 @@ class AvgPoolNd(Module):
         self.padding, self.ceil_mode = padding, ceil_mode
         self.count_include_pad, self.divisor_override = count_include_pad, divisor_override
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, input: Tensor) -> Tensor:
         window = self.kernel_size, self.stride, self.padding, self.ceil_mode
-        return type(self)._function(x, *window, self.count_include_pad, self.divisor_override)
+        return type(self)._function(input, *window, self.count_include_pad, self.divisor_override)
 
 
 class AvgPool1d(AvgPoolNd):
