@@ -1,5 +1,8 @@
 import os
 from pathlib import Path
 
+from corundum.compiler import pipeline
+
 # The tests compile thousands of kernels, which should not crowd the user's cache.
 os.environ.setdefault("CORUNDUM_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "corundum"))
+pipeline.always_verify = True

@@ -130,6 +130,10 @@ def trace(function, storages, frozen=(), replaces=()):
     return graph
 
 
+def traced(function, *arrays, **roles):
+    return trace(function, [CpuBackend().from_numpy(array) for array in arrays], **roles)
+
+
 def planned(function, *arrays, backend=None, **roles):
     """A blueprint, and the inputs to run it on."""
     backend = backend or CpuBackend()

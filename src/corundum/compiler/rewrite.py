@@ -1,4 +1,4 @@
-"""Copying a graph node by node, which is how every pass changes one."""
+"""Building a new graph from an old one. A pass never changes the graph that it is given."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from corundum.primitives.operators import Operators
 
 
 class GraphValue(Operators):
-    """A value of a graph under construction, as the operand of a decomposition."""
+    """A value of a graph under construction, as the operand of a decomposition or of a rewrite rule."""
 
     __slots__ = ("graph", "value")
 
@@ -25,6 +25,15 @@ class GraphValue(Operators):
     def spec(self) -> Spec:
         return self.value.spec
 
+    @property
+    def primitive(self) -> Primitive:
+        assert self.value.primitive is not None, "only the first output of a node has a primitive"
+        return self.value.primitive
+
+    @property
+    def operands(self) -> list["GraphValue"]:
+        return [GraphValue(self.graph, value) for value in self.value.operands]
+
     def _apply(self, primitive: Primitive, operands: Sequence[Any]) -> list["GraphValue"]:
         return [GraphValue(self.graph, value) for value in self.graph.add_node(primitive, [x.value for x in operands])]
 
@@ -32,16 +41,14 @@ class GraphValue(Operators):
         return GraphValue(self.graph, constant(np.asarray(number, dtype), self.spec.device))
 
 
-def rewrite(graph: Graph, rule: Callable[[Graph, Node, list[Value]], Sequence[Value] | None]) -> Graph:
-    """A new graph with the same inputs, and without dead code.
+def rewrite(graph: Graph, rule: Callable[[Graph, Node, list[Value]], Sequence[Value]]) -> Graph:
+    """Map each node in turn, for a pass that keeps state as it goes. Local rewrites are rules of `patterns.py`.
 
-    `rule(new graph, old node, new operands)` adds what it needs to the graph, and gives the node's new outputs.
+    `rule(new graph, old node, new operands)` adds nodes, and gives the old one's new outputs. Dead code is dropped.
     """
     new, renamed = Graph(graph.inputs), dict[Value, Value]()
     for node in graph.nodes:
-        outputs = rule(new, node, [renamed.get(value, value) for value in node.inputs]) or copy_node(
-            new, node, [renamed.get(value, value) for value in node.inputs]
-        )
+        outputs = rule(new, node, [renamed.get(value, value) for value in node.inputs])
         if outputs is not node.outputs:
             renamed.update(zip(node.outputs, outputs, strict=True))
     new.outputs = [replace(output, value=renamed.get(output.value, output.value)) for output in graph.outputs]

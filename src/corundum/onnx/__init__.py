@@ -1,6 +1,6 @@
 """Writing modules as ONNX models."""
 
 from corundum.onnx.exporting import FixedBatchWarning, export
-from corundum.onnx.wires import ExportError
+from corundum.onnx.graph import ExportError
 
 __all__ = ["ExportError", "FixedBatchWarning", "export"]

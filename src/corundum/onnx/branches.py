@@ -15,18 +15,18 @@ from corundum.primitives.elementwise.arithmetic import Copy
 
 
 class _Computation(NamedTuple):
-    wiring: list[object]
+    structure: list[object]
     """The kind of each node and where its operands come from, and then where the outputs do."""
-    settings: list[Any]
+    parameters: list[Any]
     """The primitives, with their parameters, and the constants."""
 
 
-def computes_alike(probe: Traced, traces: Sequence[Traced]) -> bool:
-    """Whether `probe` is wired as `traces` are, and has each setting on which they agree."""
+def same_computation(probe: Traced, traces: Sequence[Traced]) -> bool:
+    """Whether `probe` has the structure of `traces`, and each parameter on which they agree."""
     own, others = _computation(probe), [_computation(traced) for traced in traces]
-    return all(other.wiring == own.wiring for other in others) and all(
-        _agree([setting, usual[0]]) or not _agree(usual)
-        for setting, *usual in zip(own.settings, *(other.settings for other in others), strict=True)
+    return all(other.structure == own.structure for other in others) and all(
+        _agree([parameter, usual[0]]) or not _agree(usual)
+        for parameter, *usual in zip(own.parameters, *(other.parameters for other in others), strict=True)
     )
 
 
@@ -39,19 +39,21 @@ def _computation(traced: Traced) -> _Computation:
     def origin(value: Value) -> Hashable:
         if (value := viewed.get(value, value)).constant is None:
             return origins[value]
-        found.settings.append(value.constant)
+        found.parameters.append(value.constant)
         return "constant"
 
     for node in traced.graph.nodes:
         if node.primitive.kind is Kind.VIEW or isinstance(node.primitive, Copy):
             viewed[node.outputs[0]] = viewed.get(node.inputs[0], node.inputs[0])
         else:
-            origins |= {value: (len(found.wiring), i) for i, value in enumerate(node.outputs)}
-            found.wiring.append((type(node.primitive), tuple(map(origin, node.inputs))))
-            found.settings.append(node.primitive)
-    found.wiring.extend(origin(output.value) for output in traced.graph.outputs)
+            origins |= {value: (len(found.structure), i) for i, value in enumerate(node.outputs)}
+            found.structure.append((type(node.primitive), tuple(map(origin, node.inputs))))
+            found.parameters.append(node.primitive)
+    found.structure.extend(origin(output.value) for output in traced.graph.outputs)
     return found
 
 
-def _agree(settings: Sequence[Any]) -> bool:
-    return same(settings) if isinstance(settings[0], np.ndarray) else all(each == settings[0] for each in settings)
+def _agree(parameters: Sequence[Any]) -> bool:
+    return (
+        same(parameters) if isinstance(parameters[0], np.ndarray) else all(each == parameters[0] for each in parameters)
+    )

@@ -1,7 +1,7 @@
 """Axes of any length.
 
 Rules know only concrete shapes. So a module is traced and translated at several lengths of its dynamic axes, and the
-graphs are laid over each other. They must have the same operators; each constant in which they differ is fitted as a
+graphs are compared node by node. They must have the same operators; each constant in which they differ is fitted as a
 function of the lengths, and computed from the inputs' shapes at run time.
 """
 
@@ -14,9 +14,9 @@ import numpy as np
 
 from corundum.ir.dtypes import Array, bool_, float64, int64
 from corundum.ir.spec import Shape, Spec
-from corundum.onnx.terms import emit
+from corundum.onnx.graph import ExportError, OnnxValue, topological_order
+from corundum.onnx.lowering import emit
 from corundum.onnx.tracing import Traced, same
-from corundum.onnx.wires import ExportError, OnnxValue, in_order
 
 Axes: TypeAlias = Sequence[Mapping[int, str]]
 """For each input, the names of its dynamic axes."""
@@ -42,14 +42,14 @@ def unused_primes(example: Traced, least: int) -> Iterator[int]:
     return (n for n in count(least) if n not in used and all(n % divisor for divisor in range(2, n)))
 
 
-class Trials:
-    """The lengths to trace at: every corner of a box, which decide a fit, and one far from it, which tests the fit."""
+class LengthSamples:
+    """Picks the lengths to trace at: the corners of a box, which decide a fit, and a far point, which tests it."""
 
     def __init__(self, axes: Axes, inputs: Sequence[OnnxValue], example: Traced) -> None:
         self._lengths: dict[tuple[str, ...], OnnxValue] = {}
-        for wire, named in zip(inputs, axes, strict=True):
+        for value, named in zip(inputs, axes, strict=True):
             for axis, name in named.items():
-                self._lengths.setdefault((name,), emit("Shape", wire, start=axis, end=axis + 1))
+                self._lengths.setdefault((name,), emit("Shape", value, start=axis, end=axis + 1))
         names = [name for (name,) in self._lengths]
         near, far = unused_primes(example, 5), unused_primes(example, 67)
         corners = product(*[(next(near), next(near)) for _ in names])
@@ -57,7 +57,7 @@ class Trials:
         self._products = [each for size in range(len(names) + 1) for each in combinations(names, size)]
 
     def fit(self, arrays: Sequence[Array]) -> Polynomial:
-        """The polynomial with whole coefficients that gives these arrays, one for each trial."""
+        """The polynomial with whole coefficients that gives these arrays, one for each sample."""
         basis = np.array([[prod(point[name] for name in each) for each in self._products] for point in self.lengths])
         values = np.stack(arrays).reshape(len(arrays), -1)
         changes, corners = (values - values[0]).astype(float64), len(self._products)
@@ -73,9 +73,9 @@ class Trials:
         fitted = self.fit([np.array(shape, int64) for shape in shapes])
         described: list[int | str] = []
         for axis in range(len(shapes[0])):
-            terms = [(int(row[axis]), names) for names, row in reversed(fitted.items()) if row[axis]]
-            texts = ["*".join([str(factor)] * (factor != 1 or not names) + [*names]) for factor, names in terms]
-            dynamic = any(names for _, names in terms)
+            monomials = [(int(row[axis]), names) for names, row in reversed(fitted.items()) if row[axis]]
+            texts = ["*".join([str(factor)] * (factor != 1 or not names) + [*names]) for factor, names in monomials]
+            dynamic = any(names for _, names in monomials)
             described.append("+".join(texts).replace("+-", "-") if dynamic else shapes[0][axis])
         return described
 
@@ -85,28 +85,28 @@ class Trials:
         return tuple(np.sum([row * prod(lengths[name] for name in names) for names, row in fitted.items()], 0).tolist())
 
     def merge(self, outputs: Sequence[Sequence[OnnxValue]]) -> Sequence[OnnxValue]:
-        """The first trial's graph, changed so that it serves any lengths."""
-        graphs = [in_order(wires) for wires in outputs]
-        outlines = [[(each.kind, each.attributes, len(each.inputs)) for each in graph] for graph in graphs]
-        if any(outline != outlines[0] for outline in outlines):
+        """The first sample's graph, changed so that it serves any lengths."""
+        graphs = [topological_order(values) for values in outputs]
+        structures = [[(each.op_type, each.attributes, len(each.inputs)) for each in graph] for graph in graphs]
+        if any(structure != structures[0] for structure in structures):
             raise FixedLengthError("its operations change with the length")
-        for operations in zip(*graphs, strict=True):
-            first, columns = operations[0], zip(*(operation.inputs for operation in operations), strict=True)
-            infers = first.kind == "Reshape" and not first.attributes
+        for nodes in zip(*graphs, strict=True):
+            first, columns = nodes[0], zip(*(node.inputs for node in nodes), strict=True)
+            infers = first.op_type == "Reshape" and not first.attributes
             first.inputs = [
-                wires[0] and self._merged(wires, may_infer=infers and position == 1)
-                for position, wires in enumerate(columns)
+                values[0] and self._merged(values, may_infer=infers and position == 1)
+                for position, values in enumerate(columns)
             ]
-        return [self._merged(wires) for wires in zip(*outputs, strict=True)]
+        return [self._merged(values) for values in zip(*outputs, strict=True)]
 
-    def _merged(self, wires: Sequence[OnnxValue], *, may_infer: bool = False) -> OnnxValue:
-        if same([wire.array for wire in wires]):
-            return wires[0]
-        arrays = [wire.array for wire in wires if wire.array is not None]
-        if len(arrays) < len(wires) or any(array.ndim != arrays[0].ndim for array in arrays):
+    def _merged(self, values: Sequence[OnnxValue], *, may_infer: bool = False) -> OnnxValue:
+        if same([value.array for value in values]):
+            return values[0]
+        arrays = [value.array for value in values if value.array is not None]
+        if len(arrays) < len(values) or any(array.ndim != arrays[0].ndim for array in arrays):
             raise FixedLengthError("its operations change with the length")
         if any(array.shape != arrays[0].shape for array in arrays):
-            return self._grown(arrays)
+            return self._dynamic_constant(arrays)
         if arrays[0].dtype == bool_:
             raise FixedLengthError("a condition in it depends on the length")
         changing = (np.stack(arrays) != arrays[0]).any(0)
@@ -114,16 +114,16 @@ class Trials:
             return OnnxValue(array=np.where(changing, -1, arrays[0]))
         return self._computed(self.fit(arrays))
 
-    def _grown(self, arrays: Sequence[Array]) -> OnnxValue:
+    def _dynamic_constant(self, arrays: Sequence[Array]) -> OnnxValue:
         """A constant with a dynamic axis, along which it repeats itself or counts."""
         shapes = [np.array(array.shape, int64) for array in arrays]
         changing, shape = (np.stack(shapes) != shapes[0]).any(0), self._computed(self.fit(shapes))
-        seed = arrays[0][tuple(slice(1 if changes else None) for changes in changing)]
-        if all(same([array, np.broadcast_to(seed, array.shape)]) for array in arrays):
-            return emit("Expand", seed, shape)
+        tile = arrays[0][tuple(slice(1 if changes else None) for changes in changing)]
+        if all(same([array, np.broadcast_to(tile, array.shape)]) for array in arrays):
+            return emit("Expand", tile, shape)
         if all(np.array_equal(array.ravel(), np.arange(array.size)) for array in arrays):
             positions = emit("Range", 0, emit("ReduceProd", shape, keepdims=0), 1)
-            return emit("Cast", emit("Reshape", positions, shape), to=seed.dtype)
+            return emit("Cast", emit("Reshape", positions, shape), to=tile.dtype)
         raise FixedLengthError("it makes a table whose size depends on the length")
 
     def _computed(self, polynomial: Polynomial) -> OnnxValue:

@@ -15,11 +15,11 @@ from corundum.ir.errors import CorundumError, DTypeError
 from corundum.jit import Compiled
 from corundum.modes import step_lock
 from corundum.nn import Module
-from corundum.onnx.branches import computes_alike
-from corundum.onnx.dynamic import Axes, FixedLengthError, Trials, resized, unused_primes
+from corundum.onnx.branches import same_computation
+from corundum.onnx.dynamic import Axes, FixedLengthError, LengthSamples, resized, unused_primes
+from corundum.onnx.graph import ExportError, OnnxValue
+from corundum.onnx.serialization import ValueInfo, library, serialize
 from corundum.onnx.tracing import Traced, trace_inference, translate, varying
-from corundum.onnx.wires import ExportError, OnnxValue
-from corundum.onnx.writing import Port, library, serialize
 from corundum.primitives.nn.attention import Attention
 from corundum.primitives.nn.recurrence import Recurrence
 from corundum.primitives.nn.softmax import Softmax
@@ -28,7 +28,7 @@ from corundum.storage.atomic import write_atomically
 from corundum.tensor import Tensor, asarray
 
 _GUESSES = 32  # At which axis of each further input is the batch's.
-_EXTREMES = (1, 2, 1009)  # Lengths on either side of the trials'.
+_EXTREMES = (1, 2, 1009)  # Lengths on either side of the sampled ones.
 
 
 class FixedBatchWarning(UserWarning):
@@ -54,7 +54,7 @@ def export(
     library()
     with step_lock:
         exporter = _Exporter(module, example_inputs, input_names, output_names)
-        content = exporter.guess() if dynamic_axes is None else exporter.obey(dynamic_axes)
+        content = exporter.with_inferred_axes() if dynamic_axes is None else exporter.with_axes(dynamic_axes)
     write_atomically(Path(path), content)
 
 
@@ -85,7 +85,7 @@ class _Exporter:
         if len({*self._inputs, *self._outputs}) < len(self._inputs) + len(self._outputs):
             raise ValueError(f"export: the names {self._inputs} and {self._outputs} must all differ.")
 
-    def obey(self, dynamic_axes: Mapping[str, Mapping[int, str]]) -> bytes:
+    def with_axes(self, dynamic_axes: Mapping[str, Mapping[int, str]]) -> bytes:
         if unknown := [name for name in dynamic_axes if name not in self._inputs]:
             raise ValueError(
                 f"export: dynamic_axes names {unknown}, but the inputs are {self._inputs}. "
@@ -101,7 +101,7 @@ class _Exporter:
         except FixedLengthError as reason:
             raise ExportError(f"{self._title} cannot have the dynamic axes {dict(dynamic_axes)}: {reason}.") from None
 
-    def guess(self) -> bytes:
+    def with_inferred_axes(self) -> bytes:
         reasons = []
         for axes in self._candidates():
             try:
@@ -146,44 +146,46 @@ class _Exporter:
             raise FixedLengthError(f"it refuses {shapes} ({str(error).rstrip('.')})") from None
 
     def _require_no_branch(self, axes: Axes, traces: Sequence[Traced], given: Mapping[str, int]) -> None:
-        """Python code may treat some lengths apart, a batch of one above all, and the trials have none of those."""
+        """Python code may treat some lengths apart, a batch of one above all, and the samples have none of those."""
         for lengths in [given, *({**given, name: length} for name in given for length in _EXTREMES)]:
             try:
                 probe = self._trace(axes, lengths)
             except FixedLengthError:  # The file then takes more than the module does, which gives no wrong number.
                 continue
-            if not computes_alike(probe, traces):
+            if not same_computation(probe, traces):
                 where = " and ".join(f"{name} is {length}" for name, length in lengths.items())
                 raise FixedLengthError(f"it computes something else where {where}")
 
     def _serialized(self, axes: Axes) -> bytes:
-        wires = [OnnxValue(name=name) for name in self._inputs]
-        trials, traces = Trials(axes, wires, self._example), list[Traced]()
-        for lengths in trials.lengths:
+        sources = [OnnxValue(name=name) for name in self._inputs]
+        samples, traces = LengthSamples(axes, sources, self._example), list[Traced]()
+        for lengths in samples.lengths:
             traces.append(self._trace(axes, lengths))
-            if _outline(traces[-1]) != _outline(traces[0]):
+            if _structure(traces[-1]) != _structure(traces[0]):
                 raise FixedLengthError("its operations change with the length")
         weights = (*self._module.named_parameters(), *self._module.named_buffers())
         names, varies = {id(weight): name for name, weight in weights}, varying(traces)
-        results = [translate(traced, wires, names, varies) for traced in traces]
-        shapes = [[term.shape for term in terms] for terms in zip(*results, strict=True)]
+        results = [translate(traced, sources, names, varies) for traced in traces]
+        shapes = [[value.shape for value in values] for values in zip(*results, strict=True)]
 
         given = {
             name: spec.shape[i] for spec, named in zip(self._specs, axes, strict=True) for i, name in named.items()
         }
         expected = [output.value.spec.shape for output in self._example.graph.outputs]
-        if [trials.predict(each, given) for each in shapes] != expected:
+        if [samples.predict(each, given) for each in shapes] != expected:
             raise FixedLengthError("the shapes of its results are not in proportion to the length")
         self._require_no_branch(axes, traces, given)
 
-        merged = trials.merge([[term.wire for term in terms] for terms in results])
+        merged = samples.merge([[value.onnx for value in values] for values in results])
         inputs = [
-            Port(wire.name, wire, spec.dtype, [named.get(axis, length) for axis, length in enumerate(spec.shape)])
-            for wire, spec, named in zip(wires, self._specs, axes, strict=True)
+            ValueInfo(
+                value.name, value, spec.dtype, [named.get(axis, length) for axis, length in enumerate(spec.shape)]
+            )
+            for value, spec, named in zip(sources, self._specs, axes, strict=True)
         ]
         outputs = [
-            Port(name, wire, term.dtype, trials.describe(each))
-            for name, wire, term, each in zip(self._outputs, merged, results[0], shapes, strict=True)
+            ValueInfo(name, value, output.dtype, samples.describe(each))
+            for name, value, output, each in zip(self._outputs, merged, results[0], shapes, strict=True)
         ]
         return serialize(self._title, inputs, outputs)
 
@@ -202,7 +204,7 @@ def _names(side: str, given: Sequence[str] | None, count: int) -> list[str]:
     return list(given)
 
 
-def _outline(traced: Traced) -> list[Any]:
+def _structure(traced: Traced) -> list[Any]:
     nodes = [(type(node.primitive), [x.spec.ndim for x in node.inputs]) for node in traced.graph.nodes]
     return [nodes, [output.value.spec.ndim for output in traced.graph.outputs]]
 

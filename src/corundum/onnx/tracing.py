@@ -1,12 +1,11 @@
 """From a module to its graph of primitives, and from several such graphs to ONNX's operators."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-import corundum.onnx.rules  # noqa: F401  Fills the table of rules.
+import corundum.onnx.rules  # noqa: F401  Registers the rules.
 from corundum.compiler.rewrite import eliminate_dead_code
 from corundum.ir.dtypes import Array
 from corundum.ir.graph import Graph, Input, Node, Output, Value
@@ -16,8 +15,8 @@ from corundum.jit.pytree import flatten
 from corundum.jit.trace import Trace
 from corundum.modes import tracing
 from corundum.nn import Module
-from corundum.onnx.terms import ExportedValue, apply, constant
-from corundum.onnx.wires import ExportError, OnnxValue
+from corundum.onnx.graph import ExportError, OnnxValue
+from corundum.onnx.lowering import ExportedValue, apply, constant
 from corundum.source_location import SourceLocation
 from corundum.tensor import Tensor, no_grad
 from corundum.tensor.tensor import new_tensor
@@ -31,7 +30,7 @@ class Traced(NamedTuple):
 
 
 def trace_inference(module: Module, function: Callable[..., Any], inputs: Sequence[Spec]) -> Traced:
-    """Trace `function` with `module` in evaluation mode and no carried state. The trace's journal undoes all that."""
+    """Trace `function` with `module` in evaluation mode and no carried state. The mutation log undoes all that."""
     trace, builder = Trace(type(module).__name__), GuardBuilder(function, [module, *module.modules()])
     values = [Value(spec) for spec in inputs]
     trace.mutations.watch(builder.sources, builder.opaque)
@@ -78,28 +77,28 @@ def translate(
 ) -> list[ExportedValue]:
     """The outputs, in ONNX's operators. `names` are the weights', by their ids. What `varies` is not folded."""
     graph = traced.graph
-    terms = {
-        entry.value: ExportedValue(entry.value.spec, wire) for entry, wire in zip(graph.inputs, inputs, strict=True)
+    exported = {
+        entry.value: ExportedValue(entry.value.spec, given) for entry, given in zip(graph.inputs, inputs, strict=True)
     }
-    terms |= {value: constant(weight.numpy(), names.get(id(weight), "")) for value, weight in traced.weights.items()}
-    readers = Counter([value for node in graph.nodes for value in node.inputs] + [out.value for out in graph.outputs])
+    exported |= {value: constant(weight.numpy(), names.get(id(weight), "")) for value, weight in traced.weights.items()}
+    uses = graph.use_counts()
 
-    def term(value: Value, settled: bool = True) -> ExportedValue:
+    def lookup(value: Value, static: bool = True) -> ExportedValue:
         if value.constant is not None:
-            terms.setdefault(value, constant(value.constant)).settled &= settled
-        return terms[value]
+            exported.setdefault(value, constant(value.constant)).static &= static
+        return exported[value]
 
     for node, differs in zip(graph.nodes, varies, strict=True):
         try:
-            results = apply(node.primitive, [term(value, not differs) for value in node.inputs], foldable=not differs)
+            results = apply(node.primitive, [lookup(value, not differs) for value in node.inputs], foldable=not differs)
         except ExportError as reason:
-            refused = OnnxValue(refusal=_refusal(node, str(reason), traced.locations.get(node.outputs[0])))
-            results = [ExportedValue(value.spec, refused) for value in node.outputs]
+            failed = OnnxValue(error=_error_message(node, str(reason), traced.locations.get(node.outputs[0])))
+            results = [ExportedValue(value.spec, failed) for value in node.outputs]
         for value, result in zip(node.outputs, results, strict=True):
-            terms[value], result.shared = result, readers[value] > 1
-    return [term(output.value) for output in graph.outputs]
+            exported[value], result.shared = result, uses[value] > 1
+    return [lookup(output.value) for output in graph.outputs]
 
 
-def _refusal(node: Node, reason: str, line: SourceLocation | None) -> str:
+def _error_message(node: Node, reason: str, line: SourceLocation | None) -> str:
     problem = f"The primitive {node.primitive.name} cannot be exported: {reason}."
     return problem if line is None else f"{problem}\n{line}"

@@ -9,6 +9,7 @@ from collections import Counter
 
 from compiler.random_graphs.comparison import check
 from compiler.random_graphs.programs import program
+from corundum.compiler import pipeline
 
 SEEDS_PER_PROCESS = 250
 """So that no leak can add up over a long run."""
@@ -18,6 +19,7 @@ MOST_SECONDS = 120
 
 def _work(seeds, stretch, pipe):
     """Send two messages for each seed: its program, so that a crash can show it, and then its outcome."""
+    pipeline.always_verify = True
     for seed in seeds:
         signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
         pipe.send(source := program(seed, stretch))

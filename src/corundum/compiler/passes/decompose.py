@@ -1,24 +1,23 @@
 """Replace composite primitives by the simpler ones that they stand for."""
 
 from collections.abc import Callable
+from typing import Any
 
-from corundum.compiler.rewrite import GraphValue, rewrite
-from corundum.ir.graph import Graph, Node, Value
+from corundum.compiler.patterns import Op, RuleSet, apply_rules
+from corundum.compiler.rewrite import GraphValue
+from corundum.ir.graph import Graph
 from corundum.ir.primitive import Kind, Primitive
 
 
 def decompose(graph: Graph, opaque: Callable[[Primitive], bool] = lambda _: False) -> Graph:
-    """Replace each named node, and each of the `opaque` ones chosen, by the simpler ones that it stands for."""
+    """Decompose each composite node, and each opaque one that `opaque` selects."""
+    rules = RuleSet()
 
-    def chosen(node: Node) -> bool:
-        return node.primitive.kind is Kind.COMPOSITE or (node.primitive.kind is Kind.OPAQUE and opaque(node.primitive))
+    def selected(primitive: Primitive) -> bool:
+        return primitive.kind is Kind.COMPOSITE or (primitive.kind is Kind.OPAQUE and opaque(primitive))
 
-    def rule(new: Graph, node: Node, inputs: list[Value]) -> list[Value] | None:
-        if not chosen(node):
-            return None
-        result = node.primitive.decompose(*(GraphValue(new, value) for value in inputs))
-        return [symbol.value for symbol in (result if isinstance(result, tuple) else (result,))]
+    @rules.on(Op(Primitive, name="out", when=lambda value: selected(value.primitive)))
+    def expand(out: GraphValue) -> Any:
+        return out.primitive.decompose(*out.operands)
 
-    while any(map(chosen, graph.nodes)):
-        graph = rewrite(graph, rule)
-    return graph
+    return apply_rules(graph, rules)

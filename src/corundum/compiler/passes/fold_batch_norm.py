@@ -1,47 +1,46 @@
 """Fold a batch norm with fixed statistics into the convolution before it."""
 
-from collections import Counter
+from typing import cast
 
-from corundum.compiler.rewrite import GraphValue, rewrite
+from corundum.compiler.patterns import Capture, Op, RuleSet, ZeroOrOne, apply_rules
+from corundum.compiler.rewrite import GraphValue
 from corundum.ir.dtypes import compute_dtype
-from corundum.ir.graph import Graph, Node, Value
+from corundum.ir.graph import Graph
 from corundum.primitives.elementwise.arithmetic import Add
 from corundum.primitives.nn.convolution import Convolution
 from corundum.primitives.nn.normalization import Standardize
 
 
 def fold_batch_norm(graph: Graph) -> Graph:
-    """Move a normalisation with fixed statistics into the stable weights of the convolution before it."""
-    frozen = {entry.value for entry in graph.inputs if entry.frozen}
-    uses = Counter([value for node in graph.nodes for value in node.inputs] + [out.value for out in graph.outputs])
+    """The filters and all the parameters must be frozen, so that the folded filters are computed only once."""
+    inputs, rules = {entry.value for entry in graph.inputs if entry.frozen}, RuleSet()
 
-    def is_frozen(value: Value) -> bool:
-        return value.root in frozen or value.root.constant is not None
+    def frozen(name: str) -> Capture:
+        return Capture(name, lambda value: value.root in inputs or value.root.constant is not None)
 
-    def made_by(value: Value, kind: type) -> bool:
-        return value.node is not None and isinstance(value.node.primitive, kind) and uses[value] == 1
+    convolution = Op(Convolution, "image", frozen("filters"), name="convolution", single_use=True)
+    shifted = ZeroOrOne(Op(Add, convolution, frozen("shift"), single_use=True))
+    rules.on(Op(Standardize, shifted, *map(frozen, ("mean", "variance", "weight", "bias")), name="out"))(_fold)
+    return apply_rules(graph, rules) if inputs else graph
 
-    def rule(new: Graph, node: Node, inputs: list[Value]) -> list[Value] | None:
-        if not isinstance(node.primitive, Standardize):
-            return None
-        # The old graph knows who else uses a value; the new one has the same nodes above this one.
-        old, source, shifts = node.inputs[0], inputs[0], list[Value]()
-        if made_by(old, Add) and old.node and source.node and old.node.inputs[0].spec == old.spec:
-            old, (source, *shifts) = old.node.inputs[0], source.node.inputs
-        convolution = source.node
-        if not convolution or not made_by(old, Convolution) or old.spec.dtype != compute_dtype(old.spec.dtype):
-            return None
-        image, filters = convolution.inputs
-        per_channel = (filters.spec.shape[0], *(1,) * (filters.spec.ndim - 2))
-        parameters = (*inputs[1:], *shifts)
-        if not all(map(is_frozen, (filters, *parameters))):
-            return None
-        if any(value.spec.shape not in ((), per_channel, (1, *per_channel)) for value in parameters):
-            return None
-        mean, variance, weight, bias, *shift = (GraphValue(new, value) for value in parameters)
-        scale = node.primitive.scale(variance) * weight
-        scaled = GraphValue(new, filters) * scale.reshape((-1, *(1,) * (filters.spec.ndim - 1)))
-        offset = (shift[0] - mean if shift else -mean) * scale + bias
-        return [(convolution.primitive(GraphValue(new, image), scaled) + offset).value]
 
-    return rewrite(graph, rule) if frozen else graph
+def _fold(
+    *,
+    out: GraphValue,
+    convolution: GraphValue,
+    image: GraphValue,
+    filters: GraphValue,
+    mean: GraphValue,
+    variance: GraphValue,
+    weight: GraphValue,
+    bias: GraphValue,
+    shift: GraphValue | None = None,
+) -> GraphValue | None:
+    per_channel = (filters.shape[0], *(1,) * (filters.ndim - 2))
+    shapes = {each.shape for each in (mean, variance, weight, bias, shift) if each is not None}
+    if convolution.dtype != compute_dtype(convolution.dtype) or not shapes <= {(), per_channel, (1, *per_channel)}:
+        return None
+    scale = cast(Standardize, out.primitive).scale(variance) * weight
+    scaled = filters * scale.reshape((-1, *(1,) * (filters.ndim - 1)))
+    offset = (-mean if shift is None else shift - mean) * scale + bias
+    return convolution.primitive(image, scaled) + offset

@@ -57,33 +57,37 @@ class _OffsetAllocator:
         return end
 
 
-def _last_uses(steps: list[Instruction]) -> dict[Buffer, int]:
-    return {view.buffer: number for number, step in enumerate(steps) for view in (*step.reads, *step.writes)}
+def _last_uses(instructions: list[Instruction]) -> dict[Buffer, int]:
+    return {
+        view.buffer: number
+        for number, instruction in enumerate(instructions)
+        for view in (*instruction.reads, *instruction.writes)
+    }
 
 
-def plan_memory(steps: list[Instruction], alignment: int = ALIGNMENT) -> dict[Role, int]:
+def plan_memory(instructions: list[Instruction], alignment: int = ALIGNMENT) -> dict[Role, int]:
     """Set the buffers' positions, and return the bytes that each role needs."""
 
     def room(buffer: Buffer) -> int:
         return -(-buffer.nbytes // alignment) * alignment
 
-    last, arena = _last_uses(steps), _OffsetAllocator()
+    last, arena = _last_uses(instructions), _OffsetAllocator()
     live: set[Buffer] = set()
-    for number, step in enumerate(steps):
-        dying = [view.buffer for view in step.reads if view.buffer in live and last[view.buffer] == number]
-        for view in step.writes:
+    for number, instruction in enumerate(instructions):
+        dying = [view.buffer for view in instruction.reads if view.buffer in live and last[view.buffer] == number]
+        for view in instruction.writes:
             new = view.buffer
             if new.role is not Role.ARENA or new in live:
                 continue
             # Writing over what has just been read spares the cache from fetching the destination.
             candidates = (old for old in dying if old in live and old.nbytes == new.nbytes == view.spec.nbytes)
-            if old := next((old for old in candidates if step.may_overwrite(old, view)), None):
+            if old := next((old for old in candidates if instruction.may_overwrite(old, view)), None):
                 new.position = old.position
                 live.remove(old)
             else:
                 new.position = arena.allocate(room(new))
             live.add(new)
-        for buffer in {view.buffer for view in (*step.reads, *step.writes)} & live:
+        for buffer in {view.buffer for view in (*instruction.reads, *instruction.writes)} & live:
             if last[buffer] == number:
                 live.remove(buffer)
                 arena.free(buffer.position, room(buffer))
@@ -96,25 +100,25 @@ def plan_memory(steps: list[Instruction], alignment: int = ALIGNMENT) -> dict[Ro
     return nbytes
 
 
-def find_late(outputs: list[BufferView], steps: list[Instruction]) -> dict[int, StridedSpec]:
-    fallible = max((number for number, step in enumerate(steps) if step.primitive), default=-1)
-    early = {view.buffer for step in steps[: fallible + 1] for view in step.writes}
+def find_late(outputs: list[BufferView], instructions: list[Instruction]) -> dict[int, StridedSpec]:
+    fallible = max((number for number, instruction in enumerate(instructions) if instruction.primitive), default=-1)
+    early = {view.buffer for instruction in instructions[: fallible + 1] for view in instruction.writes}
     sharers = Counter(view.buffer for view in outputs)
     return {i: view.strided for i, view in enumerate(outputs) if view.buffer not in early and sharers[view.buffer] == 1}
 
 
 def find_aliases(
-    graph: Graph, inputs: list[BufferView], outputs: list[BufferView], steps: list[Instruction]
+    graph: Graph, inputs: list[BufferView], outputs: list[BufferView], instructions: list[Instruction]
 ) -> dict[int, int]:
     """The inputs whose next state can be written over them, in the commit phase and after every other use."""
-    last = _last_uses(steps)
-    writers = {view.buffer: number for number, step in enumerate(steps) for view in step.writes}
+    last = _last_uses(instructions)
+    writers = {view.buffer: number for number, instruction in enumerate(instructions) for view in instruction.writes}
     aliases = {}
     for number, (output, new) in enumerate(zip(graph.outputs, outputs, strict=True)):
         if output.replaces is None or new.buffer not in writers:
             continue
         old, writer = inputs[output.replaces], writers[new.buffer]
-        in_time = steps[writer].phase is Phase.COMMIT and last.get(old.buffer, 0) <= writer
-        if in_time and old.strided == new.strided and steps[writer].may_overwrite(old.buffer, new):
+        in_time = instructions[writer].phase is Phase.COMMIT and last.get(old.buffer, 0) <= writer
+        if in_time and old.strided == new.strided and instructions[writer].may_overwrite(old.buffer, new):
             aliases[output.replaces] = number
     return aliases

@@ -1,17 +1,20 @@
-"""Passes that leave less to compute."""
+"""Common-subexpression elimination, constant folding and peepholes."""
 
 from collections.abc import Hashable, Sequence
+from typing import cast
 
 import numpy as np
 
-from corundum.compiler.rewrite import copy_node, eliminate_dead_code, rewrite
+from corundum.compiler.patterns import Op, RuleSet, apply_rules
+from corundum.compiler.rewrite import GraphValue, copy_node, eliminate_dead_code, rewrite
 from corundum.ir.graph import Graph, Node, Value, constant
-from corundum.ir.primitive import Kind
+from corundum.ir.primitive import Kind, Primitive
 from corundum.primitives.reductions import Reduction
 from corundum.primitives.shape.views import Reshape, Transpose
 
 FOLDED_ELEMENTS = 4096
 """Up to this size, a result that depends on constants alone is computed at once, to save compiling a kernel."""
+_RULES = RuleSet()
 
 
 def eliminate_common_subexpressions(graph: Graph) -> Graph:
@@ -21,49 +24,56 @@ def eliminate_common_subexpressions(graph: Graph) -> Graph:
     def identity(value: Value) -> Hashable:
         return (value.spec, value.constant.tobytes()) if value.constant is not None and not value.spec.ndim else value
 
-    def rule(new: Graph, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
+    def rule(new: Graph, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node.primitive.kind is Kind.COLLECTIVE:
-            return None
+            return copy_node(new, node, inputs)
         key = (node.primitive, *map(identity, inputs))
-        if key not in seen:
-            seen[key] = copy_node(new, node, inputs)
-        return seen[key]
+        if (outputs := seen.get(key)) is None:
+            outputs = seen[key] = copy_node(new, node, inputs)
+        return outputs
 
     return rewrite(eliminate_dead_code(graph), rule)
 
 
 def simplify(graph: Graph) -> Graph:
     """Fold constants and empty arrays, and drop nodes that change nothing, as they would stand in fusion's way."""
-
-    def rule(new: Graph, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
-        return _folded(node, inputs) or _shortened(new, node, inputs)
-
-    return rewrite(graph, rule)
+    return apply_rules(graph, _RULES)
 
 
-def _folded(node: Node, inputs: list[Value]) -> list[Value] | None:
-    specs = [value.spec for value in node.outputs]
-    if node.primitive.kind is Kind.COLLECTIVE:
-        return None
+def _is_foldable(value: Value) -> bool:
+    """Whether its node has no elements to compute, or only operands that are known."""
+    node = cast(Node, value.node)
+    known = all(x.constant is not None or 0 in x.spec.shape for x in node.inputs)
+    empty = 0 in value.spec.shape and not any(x.spec.size for x in node.outputs)
+    return (known or empty) and node.primitive.kind is not Kind.COLLECTIVE
+
+
+@_RULES.on(Op(Primitive, name="out", when=_is_foldable))
+def _fold(out: GraphValue) -> list[GraphValue] | None:
+    node = cast(Node, out.value.node)
+    specs, sizes = [x.spec for x in node.outputs], [x.spec.size for x in node.inputs]
     if not any(spec.size for spec in specs):
-        return [constant(np.empty(spec.shape, spec.dtype), spec.device) for spec in specs]
-    known = [value.constant if value.spec.size else np.empty(value.spec.shape, value.spec.dtype) for value in inputs]
-    arrays = [array for array in known if array is not None]
-    small = all(value.spec.size <= FOLDED_ELEMENTS for value in (*inputs, *node.outputs))
-    if len(arrays) < len(known) or not (small or any(array.size == 0 for array in arrays)):
+        arrays = [np.empty(spec.shape, spec.dtype) for spec in specs]
+    elif 0 in sizes or max(sizes + [spec.size for spec in specs]) <= FOLDED_ELEMENTS:
+        operands = [np.empty(x.spec.shape, x.spec.dtype) if x.constant is None else x.constant for x in node.inputs]
+        arrays = node.primitive.compute(operands, specs)
+    else:
         return None
-    return [constant(array, specs[0].device) for array in node.primitive.compute(arrays, specs)]
+    return [GraphValue(out.graph, constant(array, spec.device)) for array, spec in zip(arrays, specs, strict=True)]
 
 
-def _shortened(new: Graph, node: Node, inputs: list[Value]) -> Sequence[Value] | None:
-    primitive = node.primitive
-    if not isinstance(primitive, Reshape | Transpose | Reduction):
-        return None
-    x, spec = inputs[0], node.outputs[0].spec
-    earlier = x.node.primitive if x.node else None
-    if x.node and isinstance(primitive, Reshape) and isinstance(earlier, Reshape):
-        x = x.node.inputs[0]
-    elif x.node and isinstance(primitive, Transpose) and isinstance(earlier, Transpose):
-        x, primitive = x.node.inputs[0], Transpose(tuple(earlier.axes[axis] for axis in primitive.axes))
-    idle = primitive.axes == tuple(range(spec.ndim)) if isinstance(primitive, Transpose) else x.spec == spec
-    return [x] if idle else new.add_node(primitive, [x])
+@_RULES.on(Op(Reshape, Op(Reshape, "x"), name="out"))
+def _merge_reshapes(out: GraphValue, x: GraphValue) -> GraphValue:
+    return out.primitive(x)
+
+
+@_RULES.on(Op(Transpose, Op(Transpose, "x", name="inner"), name="out"))
+def _merge_transposes(out: GraphValue, inner: GraphValue, x: GraphValue) -> GraphValue:
+    first, second = cast(Transpose, inner.primitive), cast(Transpose, out.primitive)
+    return Transpose(tuple(first.axes[axis] for axis in second.axes))(x)
+
+
+@_RULES.on(Op(Reshape | Reduction, "x", when=lambda out: out.spec == out.operands[0].spec))
+@_RULES.on(Op(Transpose, "x", when=lambda out: out.primitive.axes == tuple(range(out.spec.ndim))))
+def _drop_identity(x: GraphValue) -> GraphValue:
+    return x

@@ -1,4 +1,4 @@
-"""The rules and patterns, a file to a family of primitives. Importing them enters them in the table."""
+"""The rules and patterns, a file for each family of primitives. Importing them registers them."""
 
 from corundum.onnx.rules import (  # noqa: F401
     activations,
@@ -6,8 +6,8 @@ from corundum.onnx.rules import (  # noqa: F401
     elementwise,
     images,
     indexing,
+    matmul,
     norms,
-    products,
     recurrent,
     reductions,
     resizing,

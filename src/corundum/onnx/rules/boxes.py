@@ -7,8 +7,8 @@ import numpy as np
 
 from corundum.ir.dtypes import bool_, float32, int32, int64
 from corundum.ir.spec import Spec
-from corundum.onnx.terms import ExportedValue, emit, emit_several, rule
-from corundum.onnx.wires import Body, ExportError, OnnxValue
+from corundum.onnx.graph import ExportError, OnnxValue, Subgraph
+from corundum.onnx.lowering import ExportedValue, emit, emit_several, rule
 from corundum.primitives.elementwise.arithmetic import Maximum, Minimum
 from corundum.primitives.ordering import TopK
 from corundum.primitives.reductions import Product
@@ -16,7 +16,7 @@ from corundum.primitives.shape.indexing import Concat
 from corundum.primitives.shape.views import slice_along
 from corundum.primitives.vision.suppression import Suppress
 
-_OUT = -math.inf  # The score of a box that is out of the running.
+_OUT = -math.inf  # The score of a box that is suppressed.
 
 
 @rule(Suppress)
@@ -36,7 +36,7 @@ def suppress(
     if primitive.limit < scores.shape[2]:
         values, positions = ranking.outputs(scores)
         none = scores._constant(_OUT, float32).broadcast(scores.shape)
-        running = none.then("ScatterElements", positions, values, axis=2)
+        running = none.emit_like("ScatterElements", positions, values, axis=2)
     plain = primitive.distance_power is None and 0 <= primitive.threshold <= 1
     kept = ExportedValue(
         scores.spec.with_dtype(bool_), (_by_operator if plain else _by_loop)(primitive, boxes, running, labels)
@@ -54,7 +54,7 @@ def _by_operator(
 ) -> OnnxValue:
     low, high = _corners(boxes)
     boxes = Concat(2)(low, Maximum()(low, high))  # ONNX would turn a box that is inside out, which overlaps nothing.
-    rows, (batch, classes, count) = scores.wire, scores.shape
+    rows, (batch, classes, count) = scores.onnx, scores.shape
     if labels:  # A row for each class and each label that occurs, in which the boxes of other labels are out.
         occurring = emit("Reshape", emit("Unique", labels[0]), (-1, 1))
         own = emit("Equal", labels[0].reshape((batch, 1, 1, count)), occurring)
@@ -73,10 +73,10 @@ def _by_operator(
 def _by_loop(
     primitive: Suppress, boxes: ExportedValue, scores: ExportedValue, labels: Sequence[ExportedValue]
 ) -> OnnxValue:
-    """In each turn, every class keeps its best box and drops those that it overlaps. It ends when none is left."""
+    """In each iteration, every class keeps its best box and drops those that it overlaps. It ends when none is left."""
     state = [scores._constant(0, int32).broadcast(scores.shape), scores, boxes, *labels]
     inputs = [ExportedValue(spec, OnnxValue()) for spec in (Spec((), int64), Spec((), bool_), *(x.spec for x in state))]
-    marks, scores, boxes, *labels = inputs[2:]  # After the number of the turn, and whether to go on.
+    marks, scores, boxes, *labels = inputs[2:]  # After the number of the iteration, and whether to go on.
     batch, classes, count = scores.shape
     best = ExportedValue(Spec((batch, classes, 1), int64), emit("ArgMax", scores, axis=2))
 
@@ -85,26 +85,26 @@ def _by_loop(
         specs = (x.spec.with_shape((batch, *pair, *x.shape[2:])) for pair in ((classes, 1), (1, count)))
         return ExportedValue(next(specs), chosen), ExportedValue(next(specs), emit("Unsqueeze", x, [1]))
 
-    beaten = (
+    suppressed = (
         ExportedValue(scores.spec, emit("Squeeze", _overlaps(primitive, *best_and_all(boxes)), [3]))
         > primitive.threshold
     )
     for each in labels:
         own, others = best_and_all(each)
-        beaten &= own == others
-    peak = scores.max(2, keepdims=True)
-    marks = marks.then("ScatterElements", best, (peak > _OUT).astype(int32), axis=2, reduction="max")
-    out = Minimum()(peak, peak._constant(_OUT, float32))
-    scores = beaten.select(_OUT, scores).then("ScatterElements", best, out, axis=2)
+        suppressed &= own == others
+    best_score = scores.max(2, keepdims=True)
+    marks = marks.emit_like("ScatterElements", best, (best_score > _OUT).astype(int32), axis=2, reduction="max")
+    out = Minimum()(best_score, best_score._constant(_OUT, float32))
+    scores = suppressed.select(_OUT, scores).emit_like("ScatterElements", best, out, axis=2)
     outputs = [scores.max() > _OUT, marks, scores, boxes, *labels]
-    body = Body(*([(x.wire, x.spec) for x in side] for side in (inputs, outputs)))
+    body = Subgraph(*([(x.onnx, x.spec) for x in side] for side in (inputs, outputs)))
     return emit("Cast", emit_several("Loop", len(state), primitive.limit, np.True_, *state, body=body)[0], to=bool_)
 
 
 def _overlaps(primitive: Suppress, best: ExportedValue, others: ExportedValue) -> ExportedValue:
     (low, high), (lows, highs), area = _corners(best), _corners(others), Product((3,))
-    shared = area(Maximum()(Minimum()(high, highs) - Maximum()(low, lows), low._constant(0, float32)))
-    overlaps = shared / (area(high - low) + area(highs - lows) - shared)
+    intersection = area(Maximum()(Minimum()(high, highs) - Maximum()(low, lows), low._constant(0, float32)))
+    overlaps = intersection / (area(high - low) + area(highs - lows) - intersection)
     if primitive.distance_power is None:
         return overlaps
     apart, around = ((lows + highs) - (low + high)) / 2, Maximum()(high, highs) - Minimum()(low, lows)

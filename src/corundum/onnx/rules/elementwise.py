@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from corundum.compiler.patterns import Op
 from corundum.ir.dtypes import INTEGER, DType, bool_, int32, int64, is_floating, uint32, uint64
 from corundum.ir.primitive import Primitive
-from corundum.onnx.terms import Call, ExportedValue, emit, pattern, rule
-from corundum.onnx.wires import ExportError, OnnxValue
+from corundum.onnx.graph import ExportError, OnnxValue
+from corundum.onnx.lowering import ExportedValue, MathCall, emit, pattern, rule
 from corundum.primitives.elementwise import arithmetic as e
 from corundum.primitives.elementwise import logic
 from corundum.primitives.elementwise.transcendental import Sigmoid
@@ -73,8 +74,8 @@ def computable(x: ExportedValue) -> ExportedValue:
     return x.astype(int64 if x.dtype == uint32 else int32)
 
 
-def converted(wire: OnnxValue, dtype: DType, wanted: DType) -> OnnxValue:
-    return wire if dtype == wanted else emit("Cast", wire, to=wanted)
+def converted(value: OnnxValue, dtype: DType, wanted: DType) -> OnnxValue:
+    return value if dtype == wanted else emit("Cast", value, to=wanted)
 
 
 @rule(*_OPERATORS)
@@ -84,8 +85,8 @@ def operator(primitive: Primitive, *operands: ExportedValue) -> OnnxValue:
     return out if isinstance(primitive, logic.Comparison) else converted(out, wide[0].dtype, operands[0].dtype)
 
 
-@rule(Call)
-def call(primitive: Call, *operands: ExportedValue) -> OnnxValue | ExportedValue:
+@rule(MathCall)
+def call(primitive: MathCall, *operands: ExportedValue) -> OnnxValue | ExportedValue:
     if primitive.routine in _COMPOSED:
         return _COMPOSED[primitive.routine](*operands)
     if primitive.routine == "fmod":
@@ -125,23 +126,23 @@ def shift(primitive: Primitive, x: ExportedValue, count: ExportedValue) -> Expor
 def where(
     primitive: e.Where, condition: ExportedValue, x: ExportedValue, y: ExportedValue
 ) -> OnnxValue | ExportedValue:
-    if condition.settled and condition.number is not None:
+    if condition.static and condition.number is not None:
         return (x if condition.number else y).broadcast(primitive.infer(condition.spec, x.spec, y.spec).shape)
     wide = [each.astype(int64) if x.dtype == uint64 else computable(each) for each in (x, y)]
     return converted(emit("Where", condition, *wide), wide[0].dtype, x.dtype)
 
 
-@pattern(e.Where, (logic.Or, (logic.Less, "x", "limit"), "undefined"), "limit", "x")
+@pattern(Op(e.Where, Op(logic.Or, Op(logic.Less, "x", "limit"), "undefined"), "limit", "x"))
 def clip_below(x: ExportedValue, limit: ExportedValue, undefined: ExportedValue) -> ExportedValue | None:
     return e.Maximum()(x, limit) if undefined.number == 0 else None
 
 
-@pattern(e.Where, (logic.Or, (logic.Less, "limit", "x"), "undefined"), "limit", "x")
+@pattern(Op(e.Where, Op(logic.Or, Op(logic.Less, "limit", "x"), "undefined"), "limit", "x"))
 def clip_above(x: ExportedValue, limit: ExportedValue, undefined: ExportedValue) -> ExportedValue | None:
     return e.Minimum()(x, limit) if undefined.number == 0 else None
 
 
-@pattern(e.Where, (logic.Less, "high", "x"), "top", (e.Where, (logic.Less, "x", "low"), "bottom", "x"))
+@pattern(Op(e.Where, Op(logic.Less, "high", "x"), "top", Op(e.Where, Op(logic.Less, "x", "low"), "bottom", "x")))
 def clip(
     x: ExportedValue, low: ExportedValue, high: ExportedValue, bottom: ExportedValue, top: ExportedValue
 ) -> ExportedValue | None:
@@ -150,12 +151,12 @@ def clip(
     return e.Clamp(low.number, high.number)(x) if bottom.number == low.number <= high.number == top.number else None
 
 
-@pattern(e.Where, (logic.Or, (logic.LessEqual, "y", "x"), (logic.NotEqual, "x", "x")), "x", "y")
+@pattern(Op(e.Where, Op(logic.Or, Op(logic.LessEqual, "y", "x"), Op(logic.NotEqual, "x", "x")), "x", "y"))
 def maximum(x: ExportedValue, y: ExportedValue) -> ExportedValue:
     return e.Maximum()(x, y)
 
 
-@pattern(e.Where, (logic.Or, (logic.LessEqual, "x", "y"), (logic.NotEqual, "x", "x")), "x", "y")
+@pattern(Op(e.Where, Op(logic.Or, Op(logic.LessEqual, "x", "y"), Op(logic.NotEqual, "x", "x")), "x", "y"))
 def minimum(x: ExportedValue, y: ExportedValue) -> ExportedValue:
     return e.Minimum()(x, y)
 

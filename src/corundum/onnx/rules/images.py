@@ -6,12 +6,13 @@ from typing import Any, cast
 
 import numpy as np
 
+from corundum.compiler.patterns import Op
 from corundum.ir.dtypes import float64, int64
 from corundum.ir.spec import Shape
+from corundum.onnx.graph import OnnxValue
+from corundum.onnx.lowering import ExportedValue, constant, emit, emit_several, pattern, rule
 from corundum.onnx.rules.norms import by_channel
 from corundum.onnx.rules.resizing import padded, resized
-from corundum.onnx.terms import ExportedValue, constant, emit, emit_several, pattern, rule
-from corundum.onnx.wires import OnnxValue
 from corundum.primitives.elementwise.arithmetic import Add, Multiply
 from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.nn.convolution import Convolution, TransposedConvolution
@@ -42,10 +43,9 @@ def transposed_convolution(
     return emit("ConvTranspose", x, weight.astype(x.dtype), *bias, group=primitive.groups, **attributes)
 
 
-@pattern(Add, ("filtered", Convolution, "x", "weight"), "bias")
-@pattern(Add, ("filtered", TransposedConvolution, "x", "weight"), "bias")
+@pattern(Op(Add, Op(Convolution | TransposedConvolution, "x", "weight", name="filtered", single_use=True), "bias"))
 def biased(filtered: ExportedValue, x: ExportedValue, weight: ExportedValue, bias: ExportedValue) -> OnnxValue | None:
-    if filtered.shared or not bias.settled or (vector := by_channel(bias, filtered)) is None:
+    if not bias.static or (vector := by_channel(bias, filtered)) is None:
         return None
     if isinstance(filtered.primitive, Convolution):
         return convolution(filtered.primitive, x, weight, vector)
@@ -64,14 +64,14 @@ def _with_narrow_padding(x: ExportedValue, window: Window, fill: float) -> tuple
 def max_pool(primitive: MaxPool, x: ExportedValue) -> tuple[OnnxValue, ExportedValue]:
     spec = primitive.infer(x.spec)[1]
     x, window = _with_narrow_padding(x, primitive.window, -math.inf)
-    # A node of its own gives the winners, as asking for them slows a runtime down.
+    # A node of its own gives the indices, as asking for them slows a runtime down.
     flat = ExportedValue(spec.with_dtype(int64), emit_several("MaxPool", 2, x, **_attributes(window))[1])
-    winner, taps = flat._constant(0, int64), 1
+    argmax, taps = flat._constant(0, int64), 1
     for axis in reversed(range(len(window.size))):
         start = positions_along(flat, axis + 2) * window.stride[axis] - window.before[axis]
-        winner = winner + (flat % x.shape[axis + 2] - start) // window.dilation[axis] * taps
+        argmax = argmax + (flat % x.shape[axis + 2] - start) // window.dilation[axis] * taps
         flat, taps = flat // x.shape[axis + 2], taps * window.size[axis]
-    return emit("MaxPool", x, **_attributes(window)), winner.astype(spec.dtype)
+    return emit("MaxPool", x, **_attributes(window)), argmax.astype(spec.dtype)
 
 
 def _average(x: ExportedValue, window: Window, *, counts_padding: bool = True) -> ExportedValue:
@@ -88,7 +88,7 @@ def sum_pool(primitive: SumPool, x: ExportedValue) -> ExportedValue:
     return _average(x, window) * window.taps
 
 
-@pattern("out", Multiply, ("sums", SumPool, "x"), "scale")
+@pattern(Op(Multiply, Op(SumPool, "x", name="sums"), "scale", name="out"))
 def average_pool(
     out: ExportedValue, sums: ExportedValue, x: ExportedValue, scale: ExportedValue
 ) -> ExportedValue | None:

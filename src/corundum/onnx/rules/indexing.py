@@ -1,14 +1,15 @@
-"""Views, and primitives that pick, place, join and order elements."""
+"""Views, and primitives that gather, scatter, concatenate and sort."""
 
 from typing import cast
 
 import numpy as np
 
+from corundum.compiler.patterns import Op
 from corundum.ir.dtypes import int64
 from corundum.ir.primitive import Primitive
+from corundum.onnx.graph import OnnxValue
+from corundum.onnx.lowering import ExportedValue, emit, emit_several, pattern, rule
 from corundum.onnx.rules.elementwise import computable, converted
-from corundum.onnx.terms import ExportedValue, emit, emit_several, pattern, rule
-from corundum.onnx.wires import OnnxValue
 from corundum.primitives.elementwise.arithmetic import Iota
 from corundum.primitives.nn.recurrence import CheckLengths
 from corundum.primitives.ordering import Ranking, Sort, TopK
@@ -20,7 +21,7 @@ _END = np.iinfo(int64).max
 
 @rule(Reshape)
 def reshape(primitive: Reshape, x: ExportedValue) -> OnnxValue | ExportedValue:
-    x = x.unshaped
+    x = x.unreshaped
     if x.shape == primitive.shape:
         return x
     return emit("Reshape", x, primitive.shape, **({"allowzero": 1} if 0 in primitive.shape else {}))
@@ -61,7 +62,7 @@ def slice_(primitive: Slice, x: ExportedValue) -> OnnxValue | ExportedValue:
     return emit("Slice", x, *zip(*cuts, strict=True)) if cuts else x
 
 
-@pattern("out", UpdateSlice, (BroadcastTo, "fill"), "x")
+@pattern(Op(UpdateSlice, Op(BroadcastTo, "fill"), "x", name="out"))
 def pad(out: ExportedValue, fill: ExportedValue, x: ExportedValue) -> OnnxValue | None:
     ranges = cast(UpdateSlice, out.primitive).ranges
     if fill.ndim or not ranges or any(positions.step != 1 or not positions for positions in ranges):
@@ -85,9 +86,9 @@ def update_slice(primitive: UpdateSlice, x: ExportedValue, values: ExportedValue
             slice_along(x.shape, axis, r)(x) for r in (range(positions[0]), range(positions[-1] + 1, x.shape[axis]))
         )
         return Concat(axis)(before, values, after)
-    places = Iota(tuple(len(positions) if i == axis else 1 for i in range(x.ndim))).like(x)
-    indices = BroadcastTo(values.shape)(places * positions.step + positions.start)
-    return x.then("ScatterElements", indices, values, axis=axis)
+    counter = Iota(tuple(len(positions) if i == axis else 1 for i in range(x.ndim))).like(x)
+    indices = BroadcastTo(values.shape)(counter * positions.step + positions.start)
+    return x.emit_like("ScatterElements", indices, values, axis=axis)
 
 
 @rule(Concat)
@@ -114,13 +115,13 @@ def take(_: Primitive, x: ExportedValue, positions: ExportedValue) -> OnnxValue:
 
 @rule(Scatter)
 def scatter(primitive: Scatter, x: ExportedValue, positions: ExportedValue, rows: ExportedValue) -> ExportedValue:
-    places = positions.reshape((positions.shape[0], 1))
+    indices = positions.reshape((positions.shape[0], 1))
     if primitive.add:
-        return computable(x).then("ScatterND", places, computable(rows), reduction="add").astype(x.dtype)
-    # ONNX leaves open which of two rows for one place wins, so each is replaced by the last one for its place.
+        return computable(x).emit_like("ScatterND", indices, computable(rows), reduction="add").astype(x.dtype)
+    # ONNX leaves open which of two rows for one index wins, so each is replaced by the last one for its index.
     blank = x._constant(0, int64).broadcast((x.shape[0], 1))
-    last = blank.then("ScatterND", places, Iota(places.shape).like(x), reduction="max")
-    return x.then("ScatterND", places, Take()(rows, Take()(last, positions).reshape(positions.shape)))
+    last = blank.emit_like("ScatterND", indices, Iota(indices.shape).like(x), reduction="max")
+    return x.emit_like("ScatterND", indices, Take()(rows, Take()(last, positions).reshape(positions.shape)))
 
 
 @rule(Sort, TopK)

@@ -2,10 +2,11 @@
 
 from math import prod
 
+from corundum.compiler.patterns import Op
 from corundum.ir.dtypes import compute_dtype, float32
+from corundum.onnx.graph import OnnxValue
+from corundum.onnx.lowering import ExportedValue, emit, pattern, reshaped, rule
 from corundum.onnx.rules.reductions import mean_along
-from corundum.onnx.terms import ExportedValue, emit, match, pattern, rule
-from corundum.onnx.wires import OnnxValue
 from corundum.primitives.elementwise.arithmetic import Add, Multiply
 from corundum.primitives.elementwise.transcendental import Power
 from corundum.primitives.nn.normalization import Normalize, Standardize
@@ -34,7 +35,7 @@ def standardize(
     vectors = [by_channel(parameter, x) for parameter in (weight, bias, mean, variance)]
     if any(vector is None for vector in vectors):
         return None
-    return x.astype(weight.dtype).then("BatchNormalization", *vectors, epsilon=primitive.epsilon).astype(x.dtype)
+    return x.astype(weight.dtype).emit_like("BatchNormalization", *vectors, epsilon=primitive.epsilon).astype(x.dtype)
 
 
 @rule(Normalize)
@@ -43,12 +44,12 @@ def normalize(
 ) -> tuple[ExportedValue, ExportedValue, ExportedValue]:
     wide = x.astype(compute_dtype(x.dtype))
 
-    def average(terms: ExportedValue) -> ExportedValue:
-        means = mean_along(terms, primitive.axes)
+    def average(values: ExportedValue) -> ExportedValue:
+        means = mean_along(values, primitive.axes)
         if primitive.group == 1:
             return means
-        runs = means.reshape((means.shape[0], -1, primitive.group, *means.shape[2:]))
-        return mean_along(runs, (2,)).broadcast(runs.shape).reshape(means.shape)
+        groups = means.reshape((means.shape[0], -1, primitive.group, *means.shape[2:]))
+        return mean_along(groups, (2,)).broadcast(groups.shape).reshape(means.shape)
 
     mean = average(wide)
     centred = wide - mean
@@ -67,7 +68,7 @@ def _layer_norm(
     if not trailing or max(weight.ndim, bias.ndim) > len(primitive.axes):
         return None
     affine = (parameter.broadcast(x.shape[first:]) for parameter in (weight, bias))
-    return x.then("LayerNormalization", *affine, axis=first, epsilon=primitive.epsilon)
+    return x.emit_like("LayerNormalization", *affine, axis=first, epsilon=primitive.epsilon)
 
 
 def _instance_norm(
@@ -78,25 +79,27 @@ def _instance_norm(
         return None
     vectors = [by_channel(parameter, x) for parameter in (weight, bias)]
     if primitive.group == 1 and all(vector is not None for vector in vectors):
-        return x.then("InstanceNormalization", *vectors, epsilon=primitive.epsilon)
+        return x.emit_like("InstanceNormalization", *vectors, epsilon=primitive.epsilon)
     groups = x.reshape((x.shape[0], x.shape[1] // primitive.group, -1))
     neutral = (x._constant(number, x.dtype).broadcast(groups.shape[1:2]) for number in (1, 0))
-    return groups.then("InstanceNormalization", *neutral, epsilon=primitive.epsilon).reshape(x.shape) * weight + bias
+    return (
+        groups.emit_like("InstanceNormalization", *neutral, epsilon=primitive.epsilon).reshape(x.shape) * weight + bias
+    )
 
 
-@pattern(Multiply, "x", (Power, (Add, (Multiply, "sums", "scale"), "offset"), "exponent"))
+_SWAP = Transpose((0, 2, 1))
+_WINDOW_SUMS = reshaped(Op(_SWAP, Op(SumPool, Op(_SWAP, reshaped(Op(Multiply, "x", "x"))), name="pooled")))
+
+
+@pattern(Op(Multiply, "x", Op(Power, Op(Add, Op(Multiply, _WINDOW_SUMS, "scale"), "offset"), "exponent")))
 def local_response_norm(
-    x: ExportedValue, sums: ExportedValue, scale: ExportedValue, offset: ExportedValue, exponent: ExportedValue
+    x: ExportedValue, pooled: ExportedValue, scale: ExportedValue, offset: ExportedValue, exponent: ExportedValue
 ) -> OnnxValue | None:
-    swap = Transpose((0, 2, 1))
-    found = match((swap, ("pooled", SumPool, (swap, "squares"))), sums.unshaped, {})
-    if not found or not match((Multiply, "x", "x"), found["squares"].unshaped, {"x": x}):
-        return None
-    pool = found["pooled"].primitive
+    pool, squares = pooled.primitive, pooled.operands[0].operands[0]
     assert isinstance(pool, SumPool)
     size = pool.window.taps
     centred = size % 2 == 1 and pool.window == window((size,), before=size // 2, after=size // 2)
-    if not (centred and x.ndim == 4 and x.dtype == float32 and found["squares"].shape[:2] == x.shape[:2]):
+    if not (centred and x.ndim == 4 and x.dtype == float32 and squares.shape[:2] == x.shape[:2]):
         return None
     if not (scale.number and offset.number and exponent.number) or scale.number < 0 or exponent.number > 0:
         return None

@@ -1,4 +1,4 @@
-"""Recurrences as `RNN`, `LSTM` and `GRU`, which take in the product of the inputs that comes before the loop."""
+"""Recurrences as `RNN`, `LSTM` and `GRU`, which absorb the projection of the inputs that precedes the loop."""
 
 from typing import Any
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from corundum.ir.dtypes import int32
 from corundum.ir.spec import Spec
-from corundum.onnx.terms import ExportedValue, constant, emit, emit_several, match, rule
-from corundum.onnx.wires import ExportError
+from corundum.onnx.graph import ExportError
+from corundum.onnx.lowering import ExportedValue, constant, emit, emit_several, rule
 from corundum.primitives.elementwise.arithmetic import Add, Copy
 from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.nn.cells import Cell, Elman, GruResetAfter, GruResetBefore, Lstm
@@ -18,7 +18,7 @@ from corundum.primitives.shape.views import Reshape, View, slice_along
 
 
 def _operator(cell: Cell) -> tuple[str, tuple[int, ...], dict[str, Any]]:
-    """The operator, which of the cell's gates stands in each of its places, and its attributes."""
+    """The operator, the cell's gates in the operator's order, and its attributes."""
     if isinstance(cell, Elman):
         return "RNN", (0,), {"activations": [cell.activation.title()]}
     if isinstance(cell, Lstm):
@@ -34,7 +34,7 @@ def _affine(projected: ExportedValue) -> tuple[ExportedValue, ExportedValue, Exp
     width, (first, *others) = projected.shape[-1], projected.operands or [projected]
     if isinstance(projected.primitive, Reshape):
         return _affine(first) if first.shape[-1:] == (width,) else None
-    if match((MatMul(transposed=True), "x", "weight"), projected, {}) and others[0].ndim == 2:
+    if projected.primitive == MatMul(transposed=True) and others[0].ndim == 2:
         return first, others[0].astype(first.dtype), first._constant(0, first.dtype).broadcast((width,))
     if not isinstance(projected.primitive, Add | Standardize) or first.shape != projected.shape:
         return None
@@ -73,7 +73,7 @@ def recurrence(
 ) -> list[ExportedValue]:
     if primitive.epsilon is not None or primitive.saves_gates:
         raise ExportError("this is its form for training")
-    kind, order, attributes = _operator(primitive.cell)
+    op_type, order, attributes = _operator(primitive.cell)
     lengths, (states, batch, units), dtype = primitive.extras(*extras).lengths, state.shape, projected.dtype
     x, input_weight, input_bias = _affine(projected) or _identity(projected)
     x = x.reshape((*projected.shape[:2], x.shape[-1]))
@@ -87,9 +87,9 @@ def recurrence(
     inputs = [x, packed(input_weight), packed(weight), packed(input_bias, bias), ends]
     inputs += [] if _is_zero(state) else [_part(state, number) for number in range(states)]
     direction = "reverse" if primitive.reverse else "forward"
-    sequence, *finals = emit_several(kind, 1 + states, *inputs, hidden_size=units, direction=direction, **attributes)
+    sequence, *finals = emit_several(op_type, 1 + states, *inputs, hidden_size=units, direction=direction, **attributes)
     hidden = ExportedValue(Spec((x.shape[0], batch, units), dtype), emit("Squeeze", sequence, [1]))
-    final = Concat(0)(*(ExportedValue(Spec((1, batch, units), dtype), wire) for wire in finals))
+    final = Concat(0)(*(ExportedValue(Spec((1, batch, units), dtype), value) for value in finals))
     if lengths is not None:  # ONNX does not say what a sequence of no steps leaves.
         final = (lengths.reshape((batch, 1)) > 0).select(final, state)
     return [hidden.transpose(1, 0, 2) if primitive.batch_first else hidden, final]

@@ -1,12 +1,14 @@
 """Sums, means, extremes and running sums."""
 
 from math import prod
+from typing import cast
 
+from corundum.compiler.patterns import Op
 from corundum.ir.dtypes import is_floating
 from corundum.ir.primitive import Primitive
+from corundum.onnx.graph import OnnxValue
+from corundum.onnx.lowering import ExportedValue, emit, pattern, reshaped, rule
 from corundum.onnx.rules.elementwise import computable, converted
-from corundum.onnx.terms import ExportedValue, emit, pattern, rule
-from corundum.onnx.wires import OnnxValue
 from corundum.primitives.elementwise.arithmetic import Divide
 from corundum.primitives.ordering import CumulativeSum
 from corundum.primitives.reductions import ArgExtreme, Max, Min, Product, Reduction, Sum, reduced
@@ -31,13 +33,12 @@ def mean_along(x: ExportedValue, axes: tuple[int, ...]) -> ExportedValue:
     )
 
 
-@pattern(Divide, "total", "count")
-def mean(total: ExportedValue, count: ExportedValue) -> ExportedValue | None:
-    summed = total.unshaped
-    if not isinstance(summed.primitive, Sum) or not is_floating(total.dtype) or not count.number:
+@pattern(Op(Divide, reshaped(Op(Sum, "x", name="total")), "count", name="out"))
+def mean(out: ExportedValue, total: ExportedValue, x: ExportedValue, count: ExportedValue) -> ExportedValue | None:
+    axes = cast(Sum, total.primitive).axes
+    if not is_floating(x.dtype) or not count.number or count.number != prod(x.shape[axis] for axis in axes):
         return None
-    x, axes = summed.operands[0], summed.primitive.axes
-    return mean_along(x, axes).reshape(total.shape) if count.number == prod(x.shape[axis] for axis in axes) else None
+    return mean_along(x, axes).reshape(out.shape)
 
 
 @rule(ArgExtreme)

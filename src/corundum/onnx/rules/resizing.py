@@ -1,4 +1,4 @@
-"""Padding and resizing. `nn` does both by tables of pixels, so the operator is found by comparing the tables."""
+"""Padding and resizing. `nn` does both by gathering pixels, so the operator is found from the index tables."""
 
 from collections.abc import Iterable, Iterator
 from itertools import product
@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from corundum.compiler.patterns import Op, match
 from corundum.ir.dtypes import Array, float32, float64, is_floating
 from corundum.ir.spec import Shape, channels_last
-from corundum.onnx.terms import ExportedValue, emit, match, pattern
+from corundum.onnx.lowering import ExportedValue, emit, pattern, reshaped
 from corundum.primitives.elementwise.arithmetic import Add, Iota, Multiply
 from corundum.primitives.shape.indexing import Take
 from corundum.primitives.shape.views import Transpose
@@ -35,14 +36,14 @@ def resized(x: ExportedValue, image: Shape, mode: str, coordinates: str) -> Expo
     return ExportedValue(spec, emit("Resize", x, None, None, spec.shape, **attributes))
 
 
-def _picked(out: ExportedValue) -> tuple[ExportedValue, list[Array]] | None:
-    """If `out` is `nn.pixels.pick` of an image, that image and the positions along each of its axes."""
+def _gathered(out: ExportedValue) -> tuple[ExportedValue, list[Array]] | None:
+    """If `out` is a separable gather from an image, that image and the positions along each of its axes."""
     if out.ndim < 3 or out.primitive != Transpose((0, out.ndim - 1, *range(1, out.ndim - 1))):
         return None
-    found = match((Take, "rows", "chosen"), out.operands[0].unshaped, {})
-    found = found and match((Transpose(channels_last(out.ndim)), "x"), found["rows"].unshaped, found)
-    found = found and match((Add, (Multiply, "samples", "area"), "pixels"), found["chosen"].unshaped, found)
-    if not found or not isinstance(found["samples"].unshaped.primitive, Iota):
+    rows = reshaped(Op(Transpose(channels_last(out.ndim)), "x"))
+    indices = reshaped(Op(Add, Op(Multiply, "samples", "area"), "pixels"))
+    found = match(reshaped(Op(Take, rows, indices)), out.operands[0])
+    if not found or not isinstance(found["samples"].unreshaped.primitive, Iota):
         return None
     x, pixels = found["x"], found["pixels"].constant
     fits = found["samples"].shape == (x.shape[0], *(1,) * (x.ndim - 2)) and found["area"].number == prod(x.shape[2:])
@@ -54,9 +55,9 @@ def _picked(out: ExportedValue) -> tuple[ExportedValue, list[Array]] | None:
     return (x, positions) if separable else None
 
 
-@pattern("out", Transpose, "_")
-def pick(out: ExportedValue, _: ExportedValue) -> ExportedValue | None:
-    if (found := _picked(out)) is None:
+@pattern(Op(Transpose, name="out"))
+def gather_pixels(out: ExportedValue) -> ExportedValue | None:
+    if (found := _gathered(out)) is None:
         return None
     x, positions = found
     axes = list(zip(x.shape[2:], positions, strict=True))
@@ -89,23 +90,25 @@ def _nearest(length: int, size: int) -> Array:
     return sources.astype(int).clip(0, length - 1)
 
 
-def _weighted_picks(total: ExportedValue, most: int = 4) -> list[tuple[ExportedValue, list[Array], Array]] | None:
-    """If `total` is a sum of picks times tables: each one's image, positions and table."""
+def _weighted_gathers(total: ExportedValue, most: int = 4) -> list[tuple[ExportedValue, list[Array], Array]] | None:
+    """If `total` is a sum of gathers times tables: each one's image, positions and table."""
     if isinstance(total.primitive, Add) and most > 1:
-        earlier, last = _weighted_picks(total.operands[0], most - 1), _weighted_picks(total.operands[1], 1)
+        earlier, last = _weighted_gathers(total.operands[0], most - 1), _weighted_gathers(total.operands[1], 1)
         return earlier and last and earlier + last
     if not isinstance(total.primitive, Multiply) or (table := total.operands[1].constant) is None:
         return None
-    return None if (picked := _picked(total.operands[0])) is None else [(*picked, table)]
+    return None if (gathered := _gathered(total.operands[0])) is None else [(*gathered, table)]
 
 
 def _matrix(length: int, taps: Iterable[tuple[Array, Array]]) -> Array:
     """What each new pixel takes of each old one, from pairs of positions and weights."""
-    parts: list[Array] = [(positions[:, None] == np.arange(length)) * share.reshape(-1, 1) for positions, share in taps]
+    parts: list[Array] = [
+        (positions[:, None] == np.arange(length)) * weight.reshape(-1, 1) for positions, weight in taps
+    ]
     return sum(parts[1:], parts[0])
 
 
-def _ways(length: int, size: int) -> Iterator[tuple[tuple[str, str], Array]]:
+def _resize_modes(length: int, size: int) -> Iterator[tuple[tuple[str, str], Array]]:
     """The modes and coordinates of `Resize`, each with its matrix."""
     sources = {
         "half_pixel": (np.arange(size) + 0.5) * length / size - 0.5,
@@ -117,29 +120,29 @@ def _ways(length: int, size: int) -> Iterator[tuple[tuple[str, str], Array]]:
         yield (mode, coordinates), _matrix(length, taps)
 
 
-def _stretched(out: ExportedValue) -> tuple[ExportedValue, set[tuple[str, str]]] | None:
-    """If `out` interpolates an image along one axis, that image and the ways of `Resize` that do the same."""
-    if not isinstance(out.primitive, Add) or not (picks := _weighted_picks(out)):
+def _interpolated(out: ExportedValue) -> tuple[ExportedValue, set[tuple[str, str]]] | None:
+    """If `out` interpolates an image along one axis, that image and the modes of `Resize` that do the same."""
+    if not isinstance(out.primitive, Add) or not (gathers := _weighted_gathers(out)):
         return None
-    x = picks[0][0]
+    x = gathers[0][0]
     changed = [axis for axis in range(x.ndim - 2) if out.ndim == x.ndim and out.shape[axis + 2] != x.shape[axis + 2]]
     if len(changed) != 1:
         return None
     axis, length, size = changed[0], x.shape[changed[0] + 2], out.shape[changed[0] + 2]
-    for image, positions, table in picks:
-        idle = all(np.array_equal(each, np.arange(len(each))) for i, each in enumerate(positions) if i != axis)
-        if image.wire is not x.wire or not idle or table.shape != (size, *(1,) * (x.ndim - axis - 3)):
+    for image, positions, table in gathers:
+        unchanged = all(np.array_equal(each, np.arange(len(each))) for i, each in enumerate(positions) if i != axis)
+        if image.onnx is not x.onnx or not unchanged or table.shape != (size, *(1,) * (x.ndim - axis - 3)):
             return None
-    matrix = _matrix(length, ((positions[axis], table.astype(float64)) for _, positions, table in picks))
-    return x, {way for way, theirs in _ways(length, size) if np.allclose(matrix, theirs, rtol=0, atol=1e-6)}
+    matrix = _matrix(length, ((positions[axis], table.astype(float64)) for _, positions, table in gathers))
+    return x, {mode for mode, theirs in _resize_modes(length, size) if np.allclose(matrix, theirs, rtol=0, atol=1e-6)}
 
 
-@pattern("out", Add, "_", "__")
-def interpolation(out: ExportedValue, **_: ExportedValue) -> ExportedValue | None:
+@pattern(Op(Add, name="out"))
+def interpolation(out: ExportedValue) -> ExportedValue | None:
     """One `Resize` stands for the passes along all the axes."""
-    x, ways = out, None
-    while (found := _stretched(x)) and (common := found[1] & (ways or found[1])):
+    x, modes = out, None
+    while (found := _interpolated(x)) and (common := found[1] & (modes or found[1])):
         if any(old != now != new for old, now, new in zip(found[0].shape, x.shape, out.shape, strict=True)):
-            break  # That axis is stretched twice.
-        x, ways = found[0], common
-    return resized(x, out.shape[2:], *max(ways)) if ways else None
+            break  # That axis is resized twice.
+        x, modes = found[0], common
+    return resized(x, out.shape[2:], *max(modes)) if modes else None

@@ -1,4 +1,4 @@
-"""An ONNX graph before it has names: operations, and the wires between them. What no output needs drops out of it."""
+"""An ONNX graph before its nodes and values have names. It is whatever its outputs depend on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,19 +15,19 @@ class ExportError(CorundumError, RuntimeError):
 
 @dataclass(eq=False)
 class OnnxValue:
-    """An input, a constant or an output of an operation."""
+    """An input, a constant or an output of a node."""
 
-    operation: "Operation | None" = None
+    node: "OnnxNode | None" = None
     array: Array | None = None
     name: str = ""
     """Of an input, or of the weight that a constant is or was made from."""
-    refusal: str = ""
+    error: str = ""
     """Why it cannot be computed, which matters only if an output needs it."""
 
 
 @dataclass(eq=False)
-class Operation:
-    kind: str
+class OnnxNode:
+    op_type: str
     inputs: Sequence[OnnxValue | None]
     """None leaves out an optional input."""
     attributes: dict[str, Any]
@@ -35,25 +35,25 @@ class Operation:
 
 
 @dataclass
-class Body:
-    """The graph inside a loop. It reads only its inputs, and no constant in it may depend on a dynamic axis."""
+class Subgraph:
+    """The body of a loop. It reads only its inputs, and no constant in it may depend on a dynamic axis."""
 
     inputs: Sequence[tuple[OnnxValue, Spec]] = field(compare=False)
     outputs: Sequence[tuple[OnnxValue, Spec]] = field(compare=False)
 
 
-def in_order(outputs: Sequence[OnnxValue]) -> list[Operation]:
-    """The operations that `outputs` need, each after those that it reads. Deep graphs rule out recursion."""
-    ordered: dict[Operation, None] = {}
-    pending = [(wire, False) for wire in reversed(outputs)]
+def topological_order(outputs: Sequence[OnnxValue]) -> list[OnnxNode]:
+    """The nodes that `outputs` need, each after those that it reads. Deep graphs rule out recursion."""
+    ordered: dict[OnnxNode, None] = {}
+    pending = [(value, False) for value in reversed(outputs)]
     while pending:
-        wire, ready = pending.pop()
-        if wire.refusal:
-            raise ExportError(wire.refusal)
-        if wire.operation is None or wire.operation in ordered:
+        value, ready = pending.pop()
+        if value.error:
+            raise ExportError(value.error)
+        if value.node is None or value.node in ordered:
             continue
         if ready:
-            ordered[wire.operation] = None
+            ordered[value.node] = None
         else:
-            pending += [(wire, True), *((each, False) for each in reversed(wire.operation.inputs) if each)]
+            pending += [(value, True), *((each, False) for each in reversed(value.node.inputs) if each)]
     return list(ordered)

@@ -1,4 +1,4 @@
-"""Naming a graph's wires, and writing it as ONNX's protocol buffer."""
+"""Naming a graph's values, and writing it as ONNX's protocol buffer."""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -9,8 +9,8 @@ import numpy as np
 
 from corundum.ir.dtypes import DType
 from corundum.ir.spec import Spec
-from corundum.onnx.terms import emit
-from corundum.onnx.wires import Body, ExportError, OnnxValue, Operation, in_order
+from corundum.onnx.graph import ExportError, OnnxNode, OnnxValue, Subgraph, topological_order
+from corundum.onnx.lowering import emit
 from corundum.version import __version__
 from corundum.wording import install
 
@@ -20,11 +20,11 @@ _LARGEST_FILE = 2**31 - 2**24  # A protocol buffer ends at 2 GiB, and the nodes 
 _SMALL = 64  # Elements up to which equal constants are stored once.
 
 
-class Port(NamedTuple):
-    """An input or an output of the graph."""
+class ValueInfo(NamedTuple):
+    """An input or an output of the graph, as ONNX declares it."""
 
     name: str
-    wire: OnnxValue
+    onnx: OnnxValue
     dtype: DType
     shape: Sequence[int | str | None]
 
@@ -37,11 +37,11 @@ def library() -> Any:
 
 
 class _Names:
-    """Gives each wire a name of its own, and gathers the constants."""
+    """Gives each value a name of its own, and gathers the constants."""
 
-    def __init__(self, ports: Sequence[Port]) -> None:
+    def __init__(self, infos: Sequence[ValueInfo]) -> None:
         self.given: dict[OnnxValue, str] = {}
-        self._taken, self._counts = {port.name for port in ports}, Counter[str]()
+        self._taken, self._counts = {info.name for info in infos}, Counter[str]()
         self._stored: dict[Hashable, str] = {}
         self.constants: dict[str, Any] = {}
 
@@ -53,26 +53,26 @@ class _Names:
         self._taken.add(name)
         return name
 
-    def __call__(self, wire: OnnxValue | None) -> str:
-        if wire is None:
+    def __call__(self, value: OnnxValue | None) -> str:
+        if value is None:
             return ""
-        if wire not in self.given:
-            self.given[wire] = self.unique(wire.operation.kind.lower()) if wire.operation else self._constant(wire)
-        return self.given[wire]
+        if value not in self.given:
+            self.given[value] = self.unique(value.node.op_type.lower()) if value.node else self._constant(value)
+        return self.given[value]
 
-    def _constant(self, wire: OnnxValue) -> str:
-        array = wire.array
+    def _constant(self, value: OnnxValue) -> str:
+        array = value.array
         assert array is not None
         # Each call of a layer reshapes its weights anew, into views of the same memory.
         contents = array.tobytes() if array.size <= _SMALL else (array.ctypes.data, array.strides)
-        key = wire.name, array.dtype, array.shape, contents
+        key = value.name, array.dtype, array.shape, contents
         if key not in self._stored:
-            self._stored[key] = self.unique(wire.name or "constant")
+            self._stored[key] = self.unique(value.name or "constant")
             self.constants[self._stored[key]] = array
         return self._stored[key]
 
 
-def serialize(title: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> bytes:
+def serialize(title: str, inputs: Sequence[ValueInfo], outputs: Sequence[ValueInfo]) -> bytes:
     """The bytes of a model that ONNX's checker has passed."""
     onnx, names = library(), _Names([*inputs, *outputs])
     graph = _graph(title, inputs, outputs, names)
@@ -94,32 +94,30 @@ def serialize(title: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> by
     return content
 
 
-def _graph(title: str, inputs: Sequence[Port], outputs: Sequence[Port], names: _Names) -> Any:
+def _graph(title: str, inputs: Sequence[ValueInfo], outputs: Sequence[ValueInfo], names: _Names) -> Any:
     helper = library().helper
 
-    def carried(side: Sequence[tuple[OnnxValue, Spec]]) -> list[Port]:
-        return [Port(names.unique("carried"), wire, spec.dtype, [None] * spec.ndim) for wire, spec in side]
+    def loop_carried(side: Sequence[tuple[OnnxValue, Spec]]) -> list[ValueInfo]:
+        return [ValueInfo(names.unique("carried"), value, spec.dtype, [None] * spec.ndim) for value, spec in side]
 
     def attribute(value: Any) -> Any:
-        if isinstance(value, Body):
-            return _graph(names.unique("body"), carried(value.inputs), carried(value.outputs), names)
+        if isinstance(value, Subgraph):
+            return _graph(names.unique("body"), loop_carried(value.inputs), loop_carried(value.outputs), names)
         return helper.np_dtype_to_tensor_dtype(value) if isinstance(value, np.dtype) else value
 
-    def node(operation: Operation) -> Any:
-        attributes = {key: attribute(value) for key, value in operation.attributes.items()}
-        reads, writes = ([names(wire) for wire in wires] for wires in (operation.inputs, operation.outputs))
-        return helper.make_node(operation.kind, reads, writes, names.unique(operation.kind), **attributes)
+    def node_proto(node: OnnxNode) -> Any:
+        attributes = {key: attribute(each) for key, each in node.attributes.items()}
+        reads, writes = ([names(value) for value in values] for values in (node.inputs, node.outputs))
+        return helper.make_node(node.op_type, reads, writes, names.unique(node.op_type), **attributes)
 
-    for port in inputs:
-        names.given[port.wire] = port.name
+    for info in inputs:
+        names.given[info.onnx] = info.name
     results = []
-    for port in outputs:  # Each gives its name to a node's result, so it needs one to itself.
-        results.append(
-            port.wire if port.wire.operation and port.wire not in names.given else emit("Identity", port.wire)
-        )
-        names.given[results[-1]] = port.name
+    for info in outputs:  # Each gives its name to a node's result, so it needs one to itself.
+        results.append(info.onnx if info.onnx.node and info.onnx not in names.given else emit("Identity", info.onnx))
+        names.given[results[-1]] = info.name
     declared = (
-        [helper.make_tensor_value_info(port.name, attribute(port.dtype), port.shape) for port in side]
+        [helper.make_tensor_value_info(info.name, attribute(info.dtype), info.shape) for info in side]
         for side in (inputs, outputs)
     )
-    return helper.make_graph([node(operation) for operation in in_order(results)], title, *declared)
+    return helper.make_graph([node_proto(node) for node in topological_order(results)], title, *declared)

@@ -1,12 +1,13 @@
-"""Matrix products and attention."""
+"""Matrix multiplication and attention."""
 
 import math
 from typing import cast
 
+from corundum.compiler.patterns import Op
 from corundum.ir.dtypes import bool_, is_floating
+from corundum.onnx.graph import ExportError, OnnxValue
+from corundum.onnx.lowering import ExportedValue, emit, pattern, rule
 from corundum.onnx.rules.elementwise import computable, converted
-from corundum.onnx.terms import ExportedValue, emit, pattern, rule
-from corundum.onnx.wires import ExportError, OnnxValue
 from corundum.primitives.elementwise.arithmetic import Add
 from corundum.primitives.elementwise.transcendental import Exp
 from corundum.primitives.linalg.matmul import MatMul
@@ -31,11 +32,11 @@ def matmul(primitive: MatMul, a: ExportedValue, b: ExportedValue) -> OnnxValue:
     return converted(emit("MatMul", wide, right), wide.dtype, a.dtype)
 
 
-@pattern("out", Add, ("product", MatMul, "a", "b"), "bias")
+@pattern(Op(Add, Op(MatMul, "a", "b", name="product", single_use=True), "bias", name="out"))
 def linear(
     out: ExportedValue, product: ExportedValue, a: ExportedValue, b: ExportedValue, bias: ExportedValue
 ) -> OnnxValue | None:
-    if product.shared or out.shape != product.shape or bias.ndim > 1:
+    if out.shape != product.shape or bias.ndim > 1:
         return None
     return _gemm(cast(MatMul, product.primitive), a, b, bias)
 
@@ -57,9 +58,9 @@ def attention(
         scores = cast(ExportedValue, positions_along(scores, last) <= positions_along(scores, last - 1)).select(
             scores, -math.inf
         )
-    weights, peak = Softmax(last)(scores), scores.max(last, keepdims=True)
-    share = 1 / Exp()(scores - peak).sum(last, keepdims=True)
-    results = [MatMul()(weights, value), peak, share]
+    weights, row_max = Softmax(last)(scores), scores.max(last, keepdims=True)
+    inverse_sum = 1 / Exp()(scores - row_max).sum(last, keepdims=True)
+    results = [MatMul()(weights, value), row_max, inverse_sum]
     if mask is not None:  # Only a mask can hide every key from a query.
-        results = [(peak == -math.inf).select(0, result) for result in results]
+        results = [(row_max == -math.inf).select(0, result) for result in results]
     return [result.astype(spec.dtype).broadcast(spec.shape) for result, spec in zip(results, specs, strict=True)]
