@@ -18,7 +18,7 @@ OPAQUE_WITH_RULES = {
 
 
 def may_be_refused(primitive):
-    for_training = any(getattr(primitive, name, False) for name in ("dropout", "records"))
+    for_training = any(getattr(primitive, name, False) for name in ("dropout", "saves_gates"))
     has_no_rule = (
         primitive.kind in (Kind.OPAQUE, Kind.CHECK, Kind.COLLECTIVE) and primitive.name not in OPAQUE_WITH_RULES
     )
