@@ -69,11 +69,9 @@ def _eagerly(source, backend):
 
 def check(source, seed):
     """Raise an AssertionError if the compiled program is wrong. The seed chooses the target and the threads."""
-    generator, reference = random.Random(f"machine {seed}"), Reference()
-    expected = _eagerly(source, reference)
+    generator, expected = random.Random(f"machine {seed}"), _eagerly(source, Reference())
     target = on_host(generator.choice(TARGETS)) if generator.random() < 0.1 else None
-    # Winograd's method spreads a NaN over its tile, as documented.
-    backend = Guarded(target, generator.random() < 0.6 and reference.convolved_finite, generator.sample([1, 2, 3], 3))
+    backend = Guarded(target, generator.random() < 0.6, generator.sample([1, 2, 3], 3))
     actual = observe(source, backend)
     assert _specs(actual) == _specs(expected), f"the results are {_specs(actual)}, not {_specs(expected)}"
 

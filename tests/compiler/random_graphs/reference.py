@@ -61,14 +61,8 @@ def _cancelled(primitive, arrays, results):
 class Reference(CpuBackend):
     """Runs no kernel, however large the arrays."""
 
-    def __init__(self):
-        super().__init__()
-        self.convolved_finite = True
-
     def evaluate(self, primitive, inputs, outputs):
         arrays = [storage.array for storage in inputs]
-        if isinstance(primitive, ConvolutionBase):
-            self.convolved_finite &= all(np.isfinite(array).all() for array in arrays)
         results = self.compute(primitive, arrays, outputs)
         return [CpuStorage.of(array, spec) for array, spec in zip(results, outputs, strict=True)]
 
@@ -136,7 +130,8 @@ class Perturbed(Reference):
             # The gradients of a row's picks are added before they meet its infinity, so none cancels another.
             results[0] = np.where(np.isnan(results[0]), np.inf, results[0])
         elif self.winograd and isinstance(primitive, ConvolutionBase) and dtype != float64:
-            results[0] += WINOGRAD_ERROR * np.abs(results[0]).max(initial=0) * self._noise(specs[0].shape)
+            largest = np.abs(results[0]).max(initial=0, where=np.isfinite(results[0]))
+            results[0] += WINOGRAD_ERROR * largest * self._noise(specs[0].shape)
         if isinstance(primitive, Attention):  # A weight that is flushed takes its share of the values with it.
             results[0] += UNDERFLOW * np.finfo(dtype).tiny * self._noise(specs[0].shape)
         results[0] += error * _cancelled(primitive, arrays, results) * self._noise(specs[0].shape)

@@ -7,7 +7,10 @@ from corundum.ir.dtypes import DType, float32, int64
 
 
 class Scratch:
-    """Hands out pieces that start on cache lines. A kernel's blocking must keep their sum to a few megabytes."""
+    """Hands out pieces that start on cache lines. A kernel's blocking must keep their sum to a few megabytes.
+
+    Code in a loop or a branch allocates from a copy, if more is allocated after it: its values do not exist there.
+    """
 
     def __init__(self, args: KernelArguments, dtype: DType = float32) -> None:
         self._next: Pointer = args.scratch.cast(dtype)

@@ -1,3 +1,5 @@
+from contextlib import contextmanager
+from itertools import product
 from unittest import mock
 
 import numpy as np
@@ -6,10 +8,22 @@ import pytest
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.kernels.convolution.winograd import forward, gradient
 from corundum.backends.cpu.kernels.convolution.winograd.costs import Scheme
+from corundum.ir.dtypes import bfloat16
 from corundum.ir.spec import channels_last, filters_last
 from corundum.primitives.nn.convolution import Convolution, ConvolutionWeightGradient, TransposedConvolution
 from corundum.primitives.nn.window import Window, window
-from graphs import TARGETS, assert_matches_float64, compiled, labels, normal, on_host, planned, referenced, widened
+from graphs import (
+    TARGETS,
+    assert_close,
+    assert_matches_float64,
+    compiled,
+    labels,
+    normal,
+    on_host,
+    planned,
+    referenced,
+    widened,
+)
 
 SAME = window((3, 3), before=1, after=1)
 LIMIT = 2e-5
@@ -111,3 +125,127 @@ def test_the_cost_model_and_the_switch_choose_the_direct_kernel():
     assert not uses_winograd(64, 16, switched_off)
     assert not uses_winograd(1, 16)
     assert not uses_winograd(64, 1)
+
+
+OUTLIER_LIMIT = 2e-3  # For an outlier that is just too small to be computed directly.
+OUTLIERS = [1e6, -9999, 9.97e36, -3.4e38, np.inf, np.nan]
+
+
+def assert_each_row_is_accurate(function, *arrays, **options):
+    """Each pixel against its own largest channel, and each tap of a weight's gradient against its largest filter."""
+    results = zip(compiled(function, *arrays, **options), referenced(function, *widened(arrays)), strict=True)
+    for actual, expected in results:
+        finite, axis = np.isfinite(expected), 0 if expected.shape == arrays[1].shape else 1
+        np.testing.assert_array_equal(actual[~finite], expected[~finite])
+        expected = np.where(finite, expected, 0)
+        errors = np.abs(np.where(finite, actual, 0) - expected)
+        assert (errors <= OUTLIER_LIMIT * np.abs(expected).max(axis, keepdims=True)).all()
+
+
+@contextmanager
+def forced_scheme(own):
+    """Winograd everywhere, with each chunk transforming its `own` operands or not."""
+
+    def scheme(problem, *_):
+        return Scheme(0, 5, problem.microkernel.columns * 2, own, own, -(-problem.tiles // 5) if own else 2)
+
+    with mock.patch.object(forward, "forward_scheme", scheme), mock.patch.object(gradient, "gradient_scheme", scheme):
+        yield
+
+
+@pytest.mark.parametrize(
+    ("size", "own", "target"), [(3, True, 0), (3, False, 1), (2, False, 2), (4, True, 3), (5, False, 0)]
+)
+def test_an_outlier_reaches_only_the_windows_that_cover_it(size, own, target):
+    geometry, generator = window((size, size), before=1, after=2), np.random.default_rng(size)
+    for value, operand in product(OUTLIERS, range(3)):
+        if operand == 1 and not np.isfinite(value):
+            continue
+        x, weight, grad = (array / np.float32(8) for array in operands(2, 53, 37, (9, 11), geometry))
+        spoiled = (x, weight, grad)[operand]
+        spoiled[tuple(generator.integers(spoiled.shape))] = value
+        with forced_scheme(own):
+            assert_each_row_is_accurate(three_passes(geometry), x, weight, grad, target=on_host(TARGETS[target]))
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan])
+def test_a_weight_that_is_not_finite_gives_what_the_direct_kernel_does(value):
+    x, weight, grad = operands(2, 53, 37, (9, 11), SAME)
+    x[0], weight[3, 4, 0, 1] = 0, value
+    with forced_scheme(own=True):
+        results = [compiled(three_passes(SAME), x, weight, grad, winograd=on) for on in (True, False)]
+    for actual, expected in zip(*results, strict=True):
+        assert_close(actual, expected, LIMIT)
+
+
+@pytest.mark.parametrize("value", OUTLIERS[:4])
+@pytest.mark.parametrize("background", [0, 1])
+def test_a_fill_value_at_every_position_of_a_tile_under_a_masked_window(value, background):
+    x, weight, _ = operands(64, 20, 24, (8, 8), SAME)
+    x, weight = x * background, weight / 32
+    weight[:, :, 1, 1:] = weight[:, :, 2] = weight[:, 7] = 0  # So the tile's own results may not show the value.
+    x[np.arange(64), 3:8, np.arange(64) // 8, np.arange(64) % 8] = value
+    with forced_scheme(own=True):
+        assert_each_row_is_accurate(Convolution(SAME, 1), x, weight)
+
+
+@pytest.mark.parametrize("corner", [(0, 0), (5, 6)])
+def test_a_fill_value_under_a_masked_loss_leaves_the_weight_gradient_alone(corner):
+    x, weight, grad = operands(2, 53, 37, (9, 11), SAME)
+    x[1, :, corner[0], corner[1]] = 9.97e36
+    grad[1, :, max(corner[0] - 1, 0) : corner[0] + 2, max(corner[1] - 1, 0) : corner[1] + 2] = 0
+    with forced_scheme(own=False):
+        assert_each_row_is_accurate(three_passes(SAME), x, weight, grad)
+
+
+@pytest.mark.parametrize(
+    "geometry", [window((3, 3), dilation=2, before=2, after=2), window((4, 4), 2, before=1, after=1)]
+)
+def test_outliers_in_dilated_and_transposed_convolutions(geometry):
+    x, weight, grad = operands(2, 64, 80, (24, 30), geometry)
+    x[0, 1, 9, 9], x[1, 2, 3, 20], grad[0, 3, 5, 6], grad[1, 4, 9, 2] = 1e6, np.nan, 1e30, np.inf
+    assert winograd_kernels(three_passes(geometry), (x, weight, grad)) >= 4
+    assert_each_row_is_accurate(three_passes(geometry), x, weight, grad)
+
+
+def test_outliers_in_half_precision():
+    x, weight, grad = operands(2, 53, 37, (9, 11), SAME)
+    x[0, 5, 4, 4], grad[1, 2, 3, 3] = np.nan, np.inf
+    arrays = x.astype(bfloat16), weight, grad.astype(bfloat16)
+    with forced_scheme(own=True):
+        assert_matches_float64(three_passes(SAME), *arrays)
+
+
+def ordinary(kind, array):
+    draw = np.random.default_rng(0).random
+    if kind == "rectified":
+        return np.maximum(array - 1, 0)
+    if kind == "bytes":
+        return np.floor(256 * draw(array.shape) * (draw(array[:, :1].shape) < 0.5)).astype(array.dtype)
+    return array * (draw(array[:, :1].shape) < 0.05)  # Most pixels are zero in every channel.
+
+
+@pytest.mark.parametrize("kind", ["rectified", "bytes", "sparse"])
+def test_ordinary_data_is_not_computed_directly(kind):
+    geometry = window((3, 3), before=3, after=3)
+    x, weight, grad = operands(8, 64, 64, (21, 22), geometry)
+    arrays = (x if kind == "sparse" else ordinary(kind, x)), weight, ordinary(kind, grad)
+    assert winograd_kernels(three_passes(geometry), arrays) == 3
+    # The direct method rounds otherwise than the transforms, so it would show in the last bits.
+    guarded = compiled(three_passes(geometry), *arrays)
+    with (
+        mock.patch.object(forward, "WinogradForward", Unguarded),
+        mock.patch.object(gradient, "WinogradGradient", UnguardedGradient),
+    ):
+        for actual, plain in zip(guarded, compiled(three_passes(geometry), *arrays), strict=True):
+            np.testing.assert_array_equal(actual, plain)
+
+
+class Unguarded(forward.WinogradForward):
+    def _convolve_directly(self, *_):
+        pass
+
+
+class UnguardedGradient(gradient.WinogradGradient):
+    def _sum_directly(self, *_):
+        pass

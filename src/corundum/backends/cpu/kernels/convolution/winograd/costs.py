@@ -99,7 +99,8 @@ def _forward_schemes(problem: Problem) -> Iterator[Scheme]:
         for columns, strips in {cut(filters, count, microkernel.columns) for count in (1, 2, 4, 8, 16, 32, 64)}:
             for own_tiles in (True, False):
                 for own_weights in (True, False):
-                    if block * (PLANES * channels * own_tiles + problem.outputs**2 * columns) * 4 > _MOST_SCRATCH:
+                    held = block * own_tiles + 1  # The one is for computing a tile directly.
+                    if (held * PLANES * channels + block * problem.outputs**2 * columns) * 4 > _MOST_SCRATCH:
                         continue
                     cycles = common + (strips * of_image if own_tiles else of_image + 1.5 * _traffic(image))
                     if own_weights:

@@ -1,11 +1,12 @@
 """Cutting an image into tiles, and transforming them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Register
+from corundum.backends.codegen.value import Index, Register
 from corundum.backends.common.buffer_views import ceil_divide, filled
 from corundum.backends.common.strided_index import Taps, unravel
 from corundum.backends.cpu.kernels.convolution.winograd.costs import Problem
@@ -66,6 +67,15 @@ class Tiles:
 
     def block_size(self, block: Any) -> Any:
         return self.plane(block) * (self.strips * PLANES)
+
+    def pixel(self, argument: list[Any], tile: Register, i: Index, j: Index) -> Pointer:
+        """The channels of one pixel of a tile, or zeros if that is padding."""
+        return self.taps.address(argument[0], argument[1], self.taps.corner(tile), (i, j))
+
+    def cells(self, k: Kernel, argument: list[Any], tile: Register) -> Iterator[tuple[Register, Pointer]]:
+        """A loop over a tile's pixels: the number of each, and its channels."""
+        with k.loop(self.size) as i, k.loop(self.size) as j:
+            yield i * self.size + j, self.pixel(argument, tile, i, j)
 
     def enqueue_prefetches(
         self, k: Kernel, argument: list[Any], prefetches: PrefetchQueue, tiles: tuple[Register, Register]
