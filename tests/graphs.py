@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -11,8 +12,10 @@ from corundum.backends.codegen.target import Target
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.runtime import memory
 from corundum.backends.cpu.runtime.executable import CpuExecutable
+from corundum.backends.cpu.runtime.program import compile_program
+from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.compiler.blueprint import Blueprint
-from corundum.compiler.plan import Role
+from corundum.compiler.plan import Address, Role, Slot
 from corundum.compiler.rewrite import GraphValue
 from corundum.ir.dtypes import bfloat16, float16, float32, float64, is_floating
 from corundum.ir.graph import Graph, Output
@@ -67,23 +70,34 @@ class Fences:
         assert all((guard == CANARY).all() for guard in self.below), "a kernel wrote below its buffer"
 
 
-class FencedExecutable(CpuExecutable):
-    """Gives each buffer of the arena memory of its own, between fences."""
+def relocated(plan, address_of):
+    """`plan`, with each buffer of its arena, and of its prepacks' arenas, at the address that `address_of` gives."""
+    moved = {buffer: Address(Slot.ZERO, address_of(buffer)) for buffer in plan.addresses if buffer.role is Role.ARENA}
+    prepacks = [each._replace(plan=relocated(each.plan, address_of)) for each in plan.prepacks]
+    return replace(plan, addresses=plan.addresses | moved, prepacks=prepacks)
+
+
+class FencedExecutable:
+    """Gives each buffer of the arena, each packed weight and each result memory of its own, between fences."""
 
     def __init__(self, plan, target):
-        self.fences, self.blocks = Fences(), {}
-        super().__init__(plan, target)
+        self.fences, self.blocks = Fences(), []
+        self.executable = CpuExecutable(compile_program(relocated(plan, self._address), target))
+        self.retained = self.executable.retained
 
-    def _base(self, buffer):
-        if buffer.role not in (Role.ARENA, Role.PREPACKED):
-            return super()._base(buffer)
-        if buffer not in self.blocks:
-            self.blocks[buffer] = self.fences.allocate(buffer.nbytes)
-        return 0, self.blocks[buffer][1]
+    def _address(self, buffer):
+        self.blocks.append(self.fences.allocate(buffer.nbytes))
+        return self.blocks[-1][1]
+
+    def _new_outputs(self, packer):
+        return [CpuStorage.within(*self.fences.allocate(out.spec.nbytes), out) for _, out in packer._outputs]
 
     def run(self, inputs, reused):
-        with mock.patch.object(memory, "allocate", self.fences.allocate):
-            outputs = super().run(inputs, reused)
+        with (
+            mock.patch.object(memory, "allocate", self.fences.allocate),
+            mock.patch.object(CpuExecutable, "new_outputs", lambda packer: self._new_outputs(packer)),
+        ):
+            outputs = self.executable.run(inputs, reused)
         self.fences.check()
         return outputs
 
@@ -151,7 +165,7 @@ def compiled(function, *arrays, target=None, winograd=True, backend=None, **role
 
 
 def labels(blueprint):
-    return [step.label for step in blueprint._plan.steps]
+    return [step.label for step in blueprint._plan.listing]
 
 
 def widened(arrays):

@@ -21,9 +21,9 @@ from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.threads import LIBRARY_PREFIX, THREADS, WARP
 from corundum.backends.common.disk_cache import fetch, name_of
 from corundum.backends.cpu.runtime.functions import function_of
-from corundum.backends.cpu.runtime.lock import LOCK
 from corundum.backends.cuda.runtime.modules import source_of
 from corundum.ir.dtypes import int64
+from corundum.llvm_lock import LLVM_LOCK
 from emulation.memory import ANYONE, SPACE, Violation, require
 
 SHARED_LIMIT, PARAMETER_LIMIT, FRAME_BYTES = 48 << 10, 32764, 1 << 14
@@ -236,7 +236,7 @@ class _Scheduler:
 @cache
 def _scheduler():
     """With the functions that resume a thread and check an access. Kernels find the last by its name."""
-    with LOCK:
+    with LLVM_LOCK:
         runtime = llvm.object_code(_RUNTIME, llvm.host())
         resume, access = llvm.load(runtime, "emulated_resume"), llvm.load(runtime, "emulated_access")
         add_symbol("emulated_access", access.address)
@@ -255,7 +255,7 @@ class Processor:
 
     def run(self, kernel, blocks, words, owner):
         scheduler, resume, _ = _scheduler()
-        with LOCK:
+        with LLVM_LOCK:
             shared = self._memory.allocate(kernel.shared_bytes, ANYONE)
             self._state[[PROBLEM, OWNER, SHARED, PARAMETERS]] = 0, owner, shared, words.ctypes.data
             kernel.backwards = not kernel.backwards
@@ -280,6 +280,6 @@ class Kernel:
         self.words = int(re.search(r"byval\(\[(\d+) x i64", source)[1])
         require(self.shared_bytes <= SHARED_LIMIT, "a block has 48 KiB of static shared memory")
         require(8 * self.words <= PARAMETER_LIMIT, "a kernel has 32,764 bytes of parameters")
-        with LOCK:
+        with LLVM_LOCK:
             code = fetch(name, lambda: llvm.object_code(_Translation(source, name).text, llvm.host()))
             self.start = llvm.load(code, name)

@@ -1,6 +1,7 @@
 """What the compiler and tensors need of a kind of device."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Protocol
 
 from corundum.compiler.plan import FusionGroup, Instruction, LayoutConstraints, Plan
@@ -11,7 +12,7 @@ from corundum.ir.spec import Spec, StridedSpec
 
 
 class Storage(Protocol):
-    """An array on a device. It is a value: only a blueprint that was told that it owns one may overwrite it."""
+    """An array on a device. It is a value: only a run to which it was donated may overwrite it."""
 
     spec: Spec
     strided: StridedSpec
@@ -19,6 +20,8 @@ class Storage(Protocol):
     """No two contents share a version: it changes whenever the storage is overwritten."""
     shared: bool
     """The memory belongs to another library, which may change it at any time."""
+    writer: AbstractContextManager[object] | None
+    """A lock that is held while a run may be overwriting the memory. It is set before ownership is tested."""
 
     def numpy(self) -> Array:
         """The contents, read-only. While the result lives, the storage is not `exclusive`."""
@@ -29,13 +32,22 @@ class Storage(Protocol):
         Who else holds this very storage is for the caller to know.
         """
 
+    def wait(self) -> None:
+        """Return once no run is overwriting the memory."""
+
+    def evict(self) -> None:
+        """Let the system take back the pages, if it can read them again from a file."""
+
 
 class Executable(Protocol):
     def run(self, inputs: Sequence[Storage], reused: Mapping[int, Storage]) -> list[Storage]:
-        """`reused` gives, for some outputs, the storage to overwrite with them."""
+        """`reused` gives, for some outputs, the storage to overwrite with them. Several threads may run it at once."""
 
-    def time_steps(self, inputs: Sequence[Storage]) -> list[float]:
-        """Run once, and return the seconds that each step took."""
+    def time_instructions(self, inputs: Sequence[Storage], reused: Mapping[int, Storage]) -> list[float]:
+        """Run once, and return the seconds that each instruction took."""
+
+    def retained(self) -> Mapping[object, int]:
+        """The bytes that it keeps alive between runs, by their owner, which other executables may share."""
 
 
 class Backend(Protocol):
@@ -59,7 +71,7 @@ class Backend(Protocol):
     def lower(self, group: FusionGroup) -> list[Instruction]:
         """The kernels that compute a group of fused nodes."""
 
-    def arrange(self, steps: list[Instruction]) -> list[Instruction]:
-        """All the steps of a plan, reordered or joined within their phases, before memory is laid out."""
+    def arrange(self, instructions: list[Instruction]) -> list[Instruction]:
+        """The instructions of every run, reordered or joined within their phases, before memory is laid out."""
 
     def load(self, plan: Plan) -> Executable: ...

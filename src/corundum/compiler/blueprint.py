@@ -1,6 +1,6 @@
 """A step made concrete for given shapes, dtypes and device."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from statistics import median
 
 import numpy as np
@@ -8,12 +8,12 @@ import numpy as np
 from corundum.compiler.backend import Backend, Executable, Storage
 from corundum.compiler.lowering import make_plan
 from corundum.compiler.passes.memory import ALIGNMENT
-from corundum.compiler.plan import Instruction, Phase, Role
 from corundum.compiler.report import KernelTime, Profile, explain
 from corundum.ir.dtypes import is_floating
 from corundum.ir.graph import Graph, Output
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Spec, StridedSpec
+from corundum.locks import lock_for
 from corundum.wording import quantity
 
 
@@ -22,19 +22,20 @@ class Blueprint:
 
     def __init__(self, graph: Graph, backend: Backend) -> None:
         self._backend, self._plan = backend, make_plan(graph, backend)
-        self._loaded: Executable | None = None
+        self._executable: Executable | None = None
         self.aliases = tuple(self._plan.aliases)
-        """The inputs that a run updates in place, if its caller owns them."""
+        """The inputs that a run updates in place, if they are donated."""
 
-    @property
-    def _executable(self) -> Executable:
-        if self._loaded is None:
-            self._loaded = self._backend.load(self._plan)
-        return self._loaded
+    def load(self) -> Executable:
+        """Internal: compile the kernels, unless that has been done."""
+        if self._executable is None:
+            with lock_for(self):
+                self._executable = self._executable or self._backend.load(self._plan)
+        return self._executable
 
-    @property
-    def _repeated(self) -> list[Instruction]:
-        return [step for step in self._plan.steps if step.phase is not Phase.PREPARE]
+    def retained(self) -> Mapping[object, int]:
+        """Internal: as `Executable.retained`."""
+        return {self: self._plan.constant_bytes} if self._executable is None else self._executable.retained()
 
     @property
     def outputs(self) -> tuple[Spec, ...]:
@@ -44,39 +45,39 @@ class Blueprint:
     @property
     def kernels(self) -> int:
         """How many kernels each run launches."""
-        return sum(step.launch is not None for step in self._repeated)
+        return sum(each.launch is not None for each in self._plan.instructions)
 
     @property
     def host_steps(self) -> tuple[str, ...]:
         """The primitives that run in NumPy, for want of a kernel."""
-        return tuple(step.label for step in self._plan.steps if step.launch is None)
+        return tuple(each.label for each in self._plan.listing if each.launch is None)
 
     @property
     def flops(self) -> int:
         """Arithmetic operations in one run, by the textbook methods."""
-        return sum(step.flops for step in self._repeated)
+        return sum(each.flops for each in self._plan.instructions)
 
     @property
     def bytes_moved(self) -> int:
         """What the kernels of one run read and write."""
-        return sum(step.nbytes for step in self._repeated)
+        return sum(each.nbytes for each in self._plan.instructions)
 
     @property
     def arena_bytes(self) -> int:
         """The memory for everything between the inputs and the results."""
-        return self._plan.nbytes[Role.ARENA]
+        return self._plan.arena_bytes
 
     def run(
         self, inputs: Sequence[Storage], donated: Container[int] = (), spare: Iterable[tuple[int, Storage]] = ()
     ) -> list[Storage]:
-        """Internal: one storage per output. The inputs must have the forms that were traced.
+        """Internal: one storage per output. The inputs must have the specs and strides that were traced.
 
         Those in `donated` may be overwritten. So may the `spare` storage offered for an output, unless the run fails.
         """
         plan = self._plan
         reused = {output: inputs[number] for number, output in plan.aliases.items() if number in donated}
         reused |= {i: storage for i, storage in spare if i in plan.late and storage.strided == plan.late[i]}
-        return self._executable.run(inputs, reused)
+        return (self._executable or self.load()).run(inputs, reused)
 
     def explain(self) -> str:
         """Print each kernel with what was fused into it and the layouts that it writes, and return the text."""
@@ -89,12 +90,11 @@ class Blueprint:
         if runs < 1:
             raise ValueError(f"A profile needs at least one run, not {runs}.")
         inputs = [self._made_up(strided) for strided in self._plan.inputs]
-        times = [self._executable.time_steps(inputs) for _ in range(runs + 1)][1:]
-        rows = zip(self._plan.steps, map(median, zip(*times, strict=True)), strict=True)
+        reused = {output: inputs[number] for number, output in self._plan.aliases.items()}
+        times = [self.load().time_instructions(inputs, reused) for _ in range(runs + 1)][1:]
+        rows = zip(self._plan.instructions, map(median, zip(*times, strict=True)), strict=True)
         profile = Profile(
-            KernelTime(step.label, str(step.writes[0].spec), seconds, step.flops, step.nbytes)
-            for step, seconds in rows
-            if step.phase is not Phase.PREPARE
+            KernelTime(each.label, str(each.writes[0].spec), seconds, each.flops, each.nbytes) for each, seconds in rows
         )
         print(profile)
         return profile

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from corundum.ir.dtypes import Array
 from corundum.ir.graph import Node, Value
 from corundum.ir.primitive import Primitive
@@ -13,9 +15,9 @@ from corundum.primitives.shape.views import View
 
 
 class Phase(IntEnum):
-    PREPARE = auto()  # Depends on stable inputs alone, and runs again only when one of them has changed.
+    PREPARE = auto()  # Depends on frozen inputs alone, and runs again only when one of them has changed.
     COMPUTE = auto()  # With the checks, each as early as its operands allow.
-    COLLECTIVE = auto()  # What follows from sums over ranks. Those begin as soon as their operands are there.
+    COLLECTIVE = auto()  # What follows from all-reduces. Those begin as soon as their operands are there.
     COMMIT = auto()  # The only phase that overwrites an input.
 
 
@@ -23,7 +25,7 @@ class Role(Enum):
     INPUT = auto()
     RESULT = auto()
     CONSTANT = auto()
-    PREPACKED = auto()  # Prepared once, and held by the blueprint between runs.
+    PREPACKED = auto()  # Made in the prepare phase, and held by the weight cache between runs.
     ARENA = auto()
 
 
@@ -32,14 +34,31 @@ class Buffer:
     nbytes: int
     role: Role = Role.ARENA
     position: int = 0
-    """Which input or result this is; for the other roles, its offset in bytes in the memory of its role."""
+    """Which input this is, or its offset in the arena in bytes."""
     constant: Array | None = None
     frozen: bool = False
-    """It follows from stable inputs alone, so whatever a back end makes of it alone is made once."""
+    """It follows from frozen inputs alone, so whatever a back end makes of it alone is made once."""
+
+
+class Slot(IntEnum):
+    """A run's slot table holds the numbers that may differ between runs. These are its first entries."""
+
+    ZERO = 0
+    FAULT = 1  # The flag that a failing check sets.
+    ARENA = 2
+    CONSTANTS = 3
+    INPUTS = 4  # The first input. The results follow the inputs, and the packed weights follow the results.
+
+
+class Address(NamedTuple):
+    """`slots[slot] + offset`, so that no machine code depends on where memory is."""
+
+    slot: int
+    offset: int
 
 
 class BufferView(NamedTuple):
-    """Where a value lies. The offset counts elements."""
+    """A value's elements within a buffer. The offset counts elements."""
 
     buffer: Buffer
     spec: Spec
@@ -65,13 +84,13 @@ class BufferView(NamedTuple):
 
 
 class LayoutConstraints(NamedTuple):
-    """The terms of a primitive's own kernel."""
+    """The layouts that a primitive's own kernel takes and gives."""
 
     inputs: tuple[Order | None, ...]
-    """The order to copy each input into first, or None to take it as it lies."""
+    """The order to copy each input into first, or None to take it in any layout."""
     outputs: tuple[Order, ...]
     channel: int | None = None
-    """If the kernel can go on with elementwise nodes, the one axis that a reduction among those may keep."""
+    """If the kernel takes an epilogue, the one axis that a reduction in it may keep."""
 
 
 @dataclass(eq=False)
@@ -85,7 +104,7 @@ class FusionGroup:
     nodes: list[Node]
     shape: Shape
     strides: Strides | None
-    """How the values of that shape lie in memory, or None if it is all the same to them."""
+    """The layout of the values of that shape, or None if any will do."""
     main_op: Node | None = None
     layouts: LayoutConstraints | None = None
     axes: tuple[int, ...] | None = None
@@ -115,7 +134,7 @@ class Instruction:
     flops: int = 0
     chunks: int = 1
     pointwise: frozenset[BufferView] = frozenset()
-    """Reads and writes that may share memory if they lie alike, as each element is read before it is written."""
+    """Reads and writes that may share memory if their layouts match, as each element is read before it is written."""
     phase: Phase = Phase.COMPUTE
     action: Callable[..., None] | None = None
     """What a host step runs in place of the reference. It gets the very memory of the reads, and works in it."""
@@ -126,7 +145,7 @@ class Instruction:
         return sum(min(view.spec.nbytes, view.buffer.nbytes) for view in (*self.reads, *self.writes))
 
     def may_overwrite(self, old: Buffer, new: BufferView) -> bool:
-        """Whether this step works if the place that it writes lies in a buffer that it may read."""
+        """Whether this instruction works if the view that it writes is in a buffer that it may read."""
         layout = (new.shape, new.strides, 0, new.spec.dtype.itemsize)
         return new in self.pointwise and all(
             read in self.pointwise and (read.shape, read.strides, read.offset, read.spec.dtype.itemsize) == layout
@@ -139,12 +158,43 @@ class Instruction:
 class Plan:
     inputs: list[StridedSpec]
     outputs: list[BufferView]
-    steps: list[Instruction]
-    frozen: list[int]
-    """The inputs that the prepare phase reads."""
-    aliases: dict[int, int]
+    instructions: list[Instruction]
+    """Those of every run."""
+    addresses: dict[Buffer, Address]
+    arena_bytes: int
+    constant_bytes: int
+    prepacks: list["Prepack"]
+    aliases: dict[int, int] = field(default_factory=dict)
     """For each input that may be updated in place, the output that replaces it."""
-    late: dict[int, StridedSpec]
-    """The forms of the outputs with a buffer to themselves, which is first written when nothing can fail any more."""
-    nbytes: dict[Role, int]
-    """The size of the arena, of what is kept, and of the constants."""
+    late: dict[int, StridedSpec] = field(default_factory=dict)
+    """The outputs with a buffer to themselves, which is first written when nothing can fail any more."""
+
+    @property
+    def listing(self) -> list[Instruction]:
+        """The prepare phase, then the instructions of every run."""
+        return [*(each for prepack in self.prepacks for each in prepack.plan.instructions), *self.instructions]
+
+    @property
+    def results(self) -> dict[Buffer, int]:
+        """The number of each buffer that a run returns. Outputs may share one."""
+        return {buffer: number for number, buffer in enumerate(dict.fromkeys(view.buffer for view in self.outputs))}
+
+    def address_of(self, view: BufferView) -> Address:
+        slot, offset = self.addresses[view.buffer]
+        return Address(slot, offset + view.offset * view.spec.dtype.itemsize)
+
+    def constants(self) -> Array:
+        """The bytes that `Slot.CONSTANTS` points to."""
+        memory = np.zeros(self.constant_bytes, np.uint8)
+        for buffer, (slot, offset) in self.addresses.items():
+            if buffer.constant is not None and slot == Slot.CONSTANTS:
+                memory[offset:][: buffer.nbytes].data[:] = buffer.constant.tobytes()
+        return memory
+
+
+class Prepack(NamedTuple):
+    """A part of the prepare phase, as a plan whose outputs are the packed buffers."""
+
+    plan: Plan
+    sources: tuple[int, ...]
+    """Its inputs, as positions among those of the whole plan."""

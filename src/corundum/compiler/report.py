@@ -3,7 +3,7 @@
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from corundum.compiler.plan import BufferView, Instruction, Plan, Role
+from corundum.compiler.plan import BufferView, Instruction, Plan
 from corundum.ir.primitive import Kind
 from corundum.ir.spec import channels_last, dense_strides, filters_last, order_of
 from corundum.wording import quantity
@@ -62,18 +62,20 @@ def _layout(view: BufferView) -> str:
     return f"order {order}" if view.strides == dense_strides(shape, order) else f"strides {view.strides}"
 
 
-def _phase(step: Instruction) -> str:
-    return "check" if step.primitive and step.primitive.kind is Kind.CHECK else step.phase.name.lower()
+def _phase(instruction: Instruction) -> str:
+    checks = instruction.primitive and instruction.primitive.kind is Kind.CHECK
+    return "check" if checks else instruction.phase.name.lower()
 
 
 def explain(plan: Plan) -> str:
-    rows = [("", "phase", "chunks", "kernel", "writes")]
-    for number, step in enumerate(plan.steps, 1):
-        writes = ", ".join(dict.fromkeys(f"{view.spec} {_layout(view)}" for view in step.writes))
-        label = step.label if step.launch else f"host step: {step.label}"
-        rows.append((str(number), _phase(step), str(step.chunks), label, writes))
-    hosts = sum(step.launch is None for step in plan.steps)
+    rows, listing = [("", "phase", "chunks", "kernel", "writes")], plan.listing
+    for number, instruction in enumerate(listing, 1):
+        writes = ", ".join(dict.fromkeys(f"{view.spec} {_layout(view)}" for view in instruction.writes))
+        label = instruction.label if instruction.launch else f"host step: {instruction.label}"
+        rows.append((str(number), _phase(instruction), str(instruction.chunks), label, writes))
+    hosts = sum(instruction.launch is None for instruction in listing)
+    packed = sum(view.buffer.nbytes for prepack in plan.prepacks for view in prepack.plan.outputs)
     return (
-        f"{table(rows, right=(0, 2))}\n{quantity(len(plan.steps) - hosts, 'kernel')}, {quantity(hosts, 'host step')}; "
-        f"arena {plan.nbytes[Role.ARENA]:,} bytes; {plan.nbytes[Role.PREPACKED]:,} bytes prepared once"
+        f"{table(rows, right=(0, 2))}\n{quantity(len(listing) - hosts, 'kernel')}, {quantity(hosts, 'host step')}; "
+        f"arena {plan.arena_bytes:,} bytes; {packed:,} bytes prepared once"
     )

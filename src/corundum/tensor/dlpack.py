@@ -1,6 +1,6 @@
 """DLPack through NumPy, which makes and owns the capsules. What it lacks is relabelled in them.
 
-bfloat16 travels as uint16. An array on a GPU travels as an *outline*: an array with its address, which nobody reads.
+bfloat16 travels as uint16. An array on a GPU travels as a *handle*: a NumPy array with its address, which nobody reads.
 """
 
 import ctypes
@@ -82,8 +82,8 @@ def export_from_gpu(storage: Any, stream: Any, max_version: Any, device: Any) ->
         raise BufferError(f"This tensor is on {storage.spec.device}, not on DLPack device {device}. Move it first.")
     if stream is not None and (not isinstance(stream, int) or stream == 0 or stream < _NO_STREAM):
         raise ValueError(f"DLPack takes a CUDA stream's handle, 1 or 2 for the default ones, or -1, not {stream!r}.")
-    outline = storage.lend(None if stream == _NO_STREAM else stream or _LEGACY_STREAM)
-    capsule = export(outline, None, max_version, None)
+    handle = storage.lend(None if stream == _NO_STREAM else stream or _LEGACY_STREAM)
+    capsule = export(handle, None, max_version, None)
     _header(capsule).device[:] = own
     return capsule
 
@@ -105,7 +105,7 @@ def home(source: Any) -> str:
 
 
 def view(source: Any, stream: int | None = None) -> Array:
-    """An array over the memory that `source` exports. From a GPU it is an outline, for which `stream` will wait."""
+    """An array over the memory that `source` exports. From a GPU it is a handle, for which `stream` will wait."""
     producer = _Relabelling(source, stream)
     array: Array = np.from_dlpack(producer)
     return array.view(bfloat16) if producer.relabelled else array

@@ -40,7 +40,7 @@ def test_features_decide_the_target():
 @pytest.mark.parametrize("small_k", [False, True], ids=["shared", "small_k"])
 @pytest.mark.parametrize(("target", "multiply"), list(zip(TARGETS, MULTIPLY, strict=True)), ids=NAMES)
 def test_the_microkernel_keeps_its_accumulators_in_registers(target, multiply, small_k):
-    launch = planned(MatMul(), normal(301, 64), normal(64, 64), backend=CpuBackend(target))[0]._plan.steps[-1].launch
+    launch = planned(MatMul(), normal(301, 64), normal(64, 64), backend=CpuBackend(target))[0]._plan.listing[-1].launch
     microkernel = launch.kernel.microkernel
     source = generate(launch.entry if small_k else microkernel, target)
     blocks = re.split(r"^\.LBB\w+:", llvm.assembly(source, target), flags=re.MULTILINE)
@@ -59,7 +59,7 @@ def test_no_conversion_calls_the_compilers_run_time_library(target):
         return [Tanh()(x) for x in narrowed] + [x.astype(dtype) for x in narrowed[:2] for dtype in (float64, int64)]
 
     arrays = [np.ones((3, 33), dtype) for dtype in (float64, int64, uint64, uint8)]
-    for step in planned(conversions, *arrays, backend=CpuBackend(target))[0]._plan.steps:
+    for step in planned(conversions, *arrays, backend=CpuBackend(target))[0]._plan.listing:
         assert not re.findall(r"\b__[a-z]\w+", llvm.assembly(generate(step.launch.entry, target), target))
 
 
@@ -74,7 +74,7 @@ def test_every_family_of_kernels_compiles(target):
         return Softmax(1)(MaxPool(same)(z)).astype(float16), y.sum((0, 2, 3)).astype(bfloat16), *gradients
 
     arrays = normal(8, 64, 12, 12), normal(64, 64, 3, 3), normal(64, 1, 3, 3), normal(20, 64, 1, 1)
-    launches = [step.launch for step in planned(network, *arrays, backend=CpuBackend(target))[0]._plan.steps]
+    launches = [step.launch for step in planned(network, *arrays, backend=CpuBackend(target))[0]._plan.listing]
     routines = {item for launch in launches for item in launch.flat() if not isinstance(item, BufferView | int)}
     for code in {Worker(), Driver(), *routines, *(launch.entry for launch in launches)}:
         machine_code = llvm.object_code(generate(code, target), target)

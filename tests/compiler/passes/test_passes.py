@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from corundum.backends.cpu.runtime import functions
+from corundum.backends.cpu.runtime.pool import shared_pool
 from corundum.compiler.passes.fuse import GROUP_NODES
 from corundum.compiler.plan import Phase
 from corundum.ir.spec import channels_last, filters_last
@@ -28,7 +29,7 @@ PER_CHANNEL = [np.abs(normal(24, 1, 1, seed=seed)) + 0.5 for seed in range(5)]
 
 def passes_over(blueprint, size):
     """The kernels that touch a value with this many elements."""
-    steps = [step for step in blueprint._plan.steps if step.phase is not Phase.PREPARE]
+    steps = [step for step in blueprint._plan.listing if step.phase is not Phase.PREPARE]
     return [step.label for step in steps if any(p.buffer.nbytes == 4 * size for p in (*step.reads, *step.writes))]
 
 
@@ -104,9 +105,9 @@ def test_stable_weights_are_folded_and_packed_once_and_again_when_they_change():
     blueprint, inputs = planned(inference, *arrays, frozen=range(1, 7))
     assert (blueprint.kernels, labels(blueprint)[-1]) == (1, "convolution + add + relu")
     assert_close(blueprint.run(inputs)[0].numpy(), referenced(inference, *arrays)[0])
-    with mock.patch.object(blueprint._executable, "_launch", wraps=blueprint._executable._launch) as launch:
+    with mock.patch.object(shared_pool(), "run", wraps=shared_pool().run) as launch:
         blueprint.run(inputs)
-    assert [len(call.args[0]) for call in launch.call_args_list] == [1]
+    assert [call.args[1] for call in launch.call_args_list] == [1]
     for changed in (1, 4):
         arrays[changed] = arrays[changed] * 2
         inputs[changed].assign((slice(None),), blueprint._backend.from_numpy(arrays[changed]))

@@ -6,34 +6,32 @@ import numpy as np
 
 import corundum as cr
 from corundum.backends.cpu.backend import CpuBackend
-from corundum.backends.cpu.runtime import memory
-from corundum.backends.cpu.runtime.deferred import unfinished
+from corundum.backends.cpu.runtime import context, memory
 from corundum.backends.cpu.runtime.executable import CpuExecutable
-from corundum.backends.cpu.runtime.pool import SCRATCH_BYTES, shared_pool
+from corundum.backends.cpu.runtime.pool import SCRATCH_BYTES, finish_deferred, shared_pool
+from corundum.backends.cpu.runtime.program import compile_program
 from corundum.backends.cpu.runtime.storage import CpuStorage
-from corundum.compiler.plan import Role
-from graphs import FencedExecutable, Fences
+from graphs import FencedExecutable, Fences, relocated
 
 POISON = 0xFF
 SCRATCH_POISONED = 1 << 19
 """Bytes of each thread's scratch memory. Kernels use it from the start, and seldom more of it."""
 
 
-class PoisonedExecutable(CpuExecutable):
+class PoisonedExecutable:
     """Keeps to the memory plan, in an arena that lies between fences and is NaN before each run."""
 
     def __init__(self, plan, target):
         self.fences = Fences()
-        self.arena, self.address = self.fences.allocate(plan.nbytes[Role.ARENA])
-        super().__init__(plan, target)
-
-    def _base(self, buffer):
-        return (0, self.address + buffer.position) if buffer.role is Role.ARENA else super()._base(buffer)
+        self.arena, address = self.fences.allocate(
+            max(each.arena_bytes for each in (plan, *(x.plan for x in plan.prepacks)))
+        )
+        self.executable = CpuExecutable(compile_program(relocated(plan, lambda each: address + each.position), target))
 
     def run(self, inputs, reused):
         self.arena[:] = POISON
-        outputs = super().run(inputs, reused)
-        unfinished.finish()
+        outputs = self.executable.run(inputs, reused)
+        finish_deferred()
         self.fences.check()
         return outputs
 
@@ -55,7 +53,7 @@ def _contents(storages):
 
 
 def _on_threads(threads, executable, inputs, reused):
-    for kept in shared_pool()._kept:
+    for kept in [*shared_pool()._kept, *(each.scratch for each in context._idle)]:
         if isinstance(kept, np.ndarray) and kept.size == SCRATCH_BYTES:
             kept[:SCRATCH_POISONED] = POISON
     before = cr.get_num_threads()
@@ -76,6 +74,7 @@ class Rehearsed:
     def __init__(self, plan, target, threads):
         self.plan, self.target, self.threads = plan, target, threads
         self.real = PoisonedExecutable(plan, target)
+        self.retained = self.real.executable.retained
 
     def _rehearse(self, threads, inputs):
         fences = Fences()

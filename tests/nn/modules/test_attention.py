@@ -108,7 +108,9 @@ def test_a_training_step_copies_no_heads_and_its_memory_is_linear():
     short, long = blueprint(512), blueprint(2048)
     assert not long.host_steps
     assert long.arena_bytes < 4.2 * short.arena_bytes < 2 * 2048 * 2048
-    assert not [step for step in long._plan.steps if step.label == "copy" and step.writes[0].spec.size >= 2 * 2048 * 16]
+    assert not [
+        step for step in long._plan.listing if step.label == "copy" and step.writes[0].spec.size >= 2 * 2048 * 16
+    ]
 
 
 def test_half_precision_and_autocast():

@@ -28,7 +28,7 @@ def describe() -> dict[str, str]:
     return {
         "processor": f"{target.cpu} ({target.triple})",
         "target": f"{target.name}, {target.vector_registers} registers of {8 * target.vector_bytes} bits",
-        "tile": BACKEND.tile,
+        "tile": BACKEND.microkernel,
         "threads": str(get_num_threads()),
         "llvm": llvm.version(),
         "cache": f"{disk_cache.folder()} is {problem}" if problem else str(disk_cache.folder()),

@@ -1,4 +1,4 @@
-"""The processor as a device."""
+"""The CPU as a device."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -9,6 +9,7 @@ from typing import Any
 from corundum.backends.codegen import llvm
 from corundum.backends.codegen.target import Target
 from corundum.backends.cpu.runtime.executable import CpuExecutable
+from corundum.backends.cpu.runtime.program import compile_program
 from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.compiler.blueprint import Blueprint, one_node
 from corundum.compiler.passes.memory import ALIGNMENT
@@ -47,7 +48,7 @@ def _kernels() -> Any:
 
 
 class CpuBackend:
-    """Fulfils `Backend`. The target is this machine, unless a test asks for another's tiles."""
+    """Fulfils `Backend`. The target is this machine, unless a test asks for another's microkernels."""
 
     device, alignment = "cpu", ALIGNMENT
 
@@ -60,9 +61,9 @@ class CpuBackend:
         return self._target or llvm.host()
 
     @property
-    def tile(self) -> str:
-        tile = _kernels().Microkernel.for_columns(self.target, float32, 768)
-        return f"{tile.rows} x {tile.columns} float32"
+    def microkernel(self) -> str:
+        shape = _kernels().Microkernel.for_columns(self.target, float32, 768)
+        return f"{shape.rows} x {shape.columns} float32"
 
     def from_numpy(self, array: Array, *, share: bool = False) -> CpuStorage:
         return CpuStorage.sharing(array) if share else CpuStorage.copy_of(array)
@@ -79,6 +80,9 @@ class CpuBackend:
         if large or (primitive.kind is not _ELEMENTWISE and _is_laborious(primitive, inputs, outputs)):
             blueprint = self._one_node(primitive, tuple(map(_strided_of, inputs)), self.winograd)
             if blueprint:
+                for storage in inputs:
+                    if storage.writer is not None:
+                        storage.wait()
                 return blueprint.run(inputs)
         return list(map(CpuStorage.of, primitive.compute(list(map(_array_of, inputs)), outputs), outputs))
 
@@ -96,8 +100,8 @@ class CpuBackend:
     def lower(self, group: FusionGroup) -> list[Instruction]:
         return _kernels().lower(group, self.target, self.winograd)  # type: ignore[no-any-return]
 
-    def arrange(self, steps: list[Instruction]) -> list[Instruction]:
-        return overlap_collectives(steps)
+    def arrange(self, instructions: list[Instruction]) -> list[Instruction]:
+        return overlap_collectives(instructions)
 
     def load(self, plan: Plan) -> CpuExecutable:
-        return CpuExecutable(plan, self.target)
+        return CpuExecutable(compile_program(plan, self.target))

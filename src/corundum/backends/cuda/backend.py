@@ -34,10 +34,12 @@ class CudaBackend:
         """A GPU cannot share the array's memory, so with `share` the copy has its very strides."""
         return CudaStorage.mirroring(self.gpu, array) if share else CudaStorage.copy_of(self.gpu, array)
 
-    def borrow(self, outline: Array) -> CudaStorage:
-        return CudaStorage.borrowing(self.gpu, outline)
+    def borrow(self, handle: Array) -> CudaStorage:
+        return CudaStorage.borrowing(self.gpu, handle)
 
     def evaluate(self, primitive: Primitive, inputs: Sequence[Any], outputs: Sequence[Spec]) -> list[Any]:
+        for storage in inputs:
+            storage.wait()
         if isinstance(primitive, Transfer):
             return [self.from_numpy(inputs[0].numpy())]
         if isinstance(primitive, View) and (view := inputs[0].through(primitive, outputs[0])):
@@ -58,8 +60,8 @@ class CudaBackend:
     def lower(self, group: FusionGroup) -> list[Instruction]:
         return kernels.lower(group, self.device, cuda.is_tf32_enabled())
 
-    def arrange(self, steps: list[Instruction]) -> list[Instruction]:
-        return merge_launches(steps)
+    def arrange(self, instructions: list[Instruction]) -> list[Instruction]:
+        return merge_launches(instructions)
 
     def load(self, plan: Plan) -> CudaExecutable:
         return CudaExecutable(plan, self.gpu)

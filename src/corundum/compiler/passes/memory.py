@@ -65,8 +65,8 @@ def _last_uses(instructions: list[Instruction]) -> dict[Buffer, int]:
     }
 
 
-def plan_memory(instructions: list[Instruction], alignment: int = ALIGNMENT) -> dict[Role, int]:
-    """Set the buffers' positions, and return the bytes that each role needs."""
+def plan_memory(instructions: list[Instruction], alignment: int = ALIGNMENT) -> int:
+    """Set the offsets of the arena's buffers, and return its size."""
 
     def room(buffer: Buffer) -> int:
         return -(-buffer.nbytes // alignment) * alignment
@@ -91,13 +91,7 @@ def plan_memory(instructions: list[Instruction], alignment: int = ALIGNMENT) -> 
             if last[buffer] == number:
                 live.remove(buffer)
                 arena.free(buffer.position, room(buffer))
-
-    nbytes = {Role.ARENA: arena.size, Role.PREPACKED: 0, Role.CONSTANT: 0}
-    for buffer in last:
-        if buffer.role in (Role.PREPACKED, Role.CONSTANT):
-            buffer.position = nbytes[buffer.role]
-            nbytes[buffer.role] += room(buffer)
-    return nbytes
+    return arena.size
 
 
 def find_late(outputs: list[BufferView], instructions: list[Instruction]) -> dict[int, StridedSpec]:

@@ -1,46 +1,44 @@
-"""Let sums over ranks travel while the kernels after them run."""
+"""Overlap all-reduces with the kernels that follow them."""
 
+from collections.abc import Iterable
 from functools import partial
 
-from corundum.compiler.plan import Instruction, Phase
-from corundum.primitives.collectives import AllReduce, Channel
+from corundum.compiler.plan import Buffer, BufferView, Instruction, Phase
+from corundum.ir.primitive import Primitive
+from corundum.primitives.collectives import AllReduce
 
 
-def _channel_of(step: Instruction) -> Channel | None:
-    return step.primitive.channel if isinstance(step.primitive, AllReduce) else None
+def abandon_collectives(primitives: Iterable[Primitive | None], error: BaseException) -> None:
+    """A run of these primitives has failed, and other ranks may be waiting for its sums."""
+    for primitive in primitives:
+        if isinstance(primitive, AllReduce) and primitive.channel:
+            primitive.channel.abandon(error)
+            return
 
 
-def abandon_collectives(steps: list[Instruction], error: BaseException) -> None:
-    """A run has failed, and other ranks may be waiting for its sums."""
-    if channel := next(filter(None, map(_channel_of, steps)), None):
-        channel.abandon(error)
+def overlap_collectives(instructions: list[Instruction]) -> list[Instruction]:
+    """Each all-reduce only begins at its instruction. One more waits for all that are in flight, as late as it can.
 
-
-def overlap_collectives(steps: list[Instruction]) -> list[Instruction]:
-    """Each sum only begins at its step. One more step waits for all that are under way, as late as it can.
-
-    This is for a back end whose memory a channel can reach. Any other runs each sum whole, as a host step.
+    This is for a back end whose memory a channel can reach. Any other runs each all-reduce whole, as a host step.
     """
     arranged: list[Instruction] = []
-    begun: list[Instruction] = []
+    in_flight: dict[Buffer, tuple[AllReduce, BufferView]] = {}
 
     def finish() -> None:
-        channel, vectors = _channel_of(begun[0]), tuple(step.writes[0] for step in begun)
-        assert channel is not None
-        primitive = begun[0].primitive
+        primitives, vectors = zip(*in_flight.values(), strict=True)
+        wait = primitives[0].channel.finish
         arranged.append(
-            Instruction("finish sums", (), vectors, None, primitive, phase=Phase.COLLECTIVE, action=channel.finish)
+            Instruction("finish sums", (), vectors, None, primitives[0], phase=Phase.COLLECTIVE, action=wait)
         )
-        begun.clear()
+        in_flight.clear()
 
-    for step in steps:
-        travelling = {each.writes[0].buffer for each in begun}
-        if begun and (step.phase is Phase.COMMIT or any(view.buffer in travelling for view in step.reads)):
+    for instruction in instructions:
+        if in_flight and (instruction.phase is Phase.COMMIT or any(x.buffer in in_flight for x in instruction.reads)):
             finish()
-        if isinstance(step.primitive, AllReduce) and step.primitive.channel:
-            step.label, step.action = "begin sum", partial(step.primitive.channel.begin_sum, step.primitive.label)
-            begun.append(step)
-        arranged.append(step)
-    if begun:
+        if isinstance(primitive := instruction.primitive, AllReduce) and primitive.channel:
+            instruction.label, instruction.action = "begin sum", partial(primitive.channel.begin_sum, primitive.label)
+            in_flight[instruction.writes[0].buffer] = primitive, instruction.writes[0]
+        arranged.append(instruction)
+    if in_flight:
         finish()
     return arranged

@@ -1,29 +1,58 @@
-"""Hoist what depends on frozen inputs alone, such as the packing of weights."""
+"""Hoist the instructions that depend on frozen inputs alone, such as the packing of weights."""
 
-from corundum.compiler.plan import Instruction, Phase, Role
+from corundum.compiler.plan import Buffer, Instruction, Phase, Role
 from corundum.ir.primitive import Kind
 
 
-def prepare_once(steps: list[Instruction]) -> list[Instruction]:
-    """Move the steps that depend on stable inputs alone, such as the packing of weights, into the prepare phase."""
-    buffers = {view.buffer for step in steps for view in (*step.reads, *step.writes)}
-    changing = {each for each in buffers if each.role is Role.RESULT or (each.role is Role.INPUT and not each.frozen)}
-    once = [step for step in steps if not step.primitive or step.primitive.kind is Kind.OPAQUE]
-    changing.update(view.buffer for step in set(steps).difference(once) for view in step.writes)
-    # A buffer may have several writers, so that a late one can spoil an early one.
-    count = None
-    while count != len(once):
-        count, remaining = len(once), []
-        for step in once:
-            if any(view.buffer in changing for view in (*step.reads, *step.writes)):
-                changing.update(view.buffer for view in step.writes)
-            else:
-                remaining.append(step)
-        once = remaining
-    for step in once:
-        step.phase = Phase.PREPARE
-    repeated = [step for step in steps if step.phase is not Phase.PREPARE]
-    for view in (view for step in repeated for view in step.reads):
-        if view.buffer.role is Role.ARENA and view.buffer not in changing:
+def hoist_frozen(instructions: list[Instruction]) -> tuple[list[list[Instruction]], list[Instruction]]:
+    """The hoisted instructions, in independent parts, and the rest. What the rest reads of them becomes `PREPACKED`.
+
+    The parts are as small as they can be, so that programs which pack only some weights alike still share those.
+    """
+    hoisted, changing = _invariant(instructions)
+    for instruction in hoisted:
+        instruction.phase = Phase.PREPARE
+    rest = [instruction for instruction in instructions if instruction.phase is not Phase.PREPARE]
+    written = {view.buffer for instruction in hoisted for view in instruction.writes}
+    for view in (view for instruction in rest for view in instruction.reads):
+        if view.buffer in written and view.buffer not in changing:
             view.buffer.role = Role.PREPACKED
-    return once + repeated
+    return _connected_components(hoisted, written), rest
+
+
+def _invariant(instructions: list[Instruction]) -> tuple[list[Instruction], set[Buffer]]:
+    """The instructions that give the same bytes in every run, and the buffers that may differ between runs."""
+    users: dict[Buffer, list[Instruction]] = {}
+    for instruction in instructions:
+        for view in (*instruction.reads, *instruction.writes):
+            users.setdefault(view.buffer, []).append(instruction)
+    varying = {each for each in instructions if each.primitive and each.primitive.kind is not Kind.OPAQUE}
+    pending = [each for each in users if each.role is Role.RESULT or (each.role is Role.INPUT and not each.frozen)]
+    pending += [view.buffer for instruction in varying for view in instruction.writes]
+    changing = set[Buffer]()
+    while pending:  # A buffer may have several writers, so a late one can spoil an early one.
+        if (buffer := pending.pop()) not in changing:
+            changing.add(buffer)
+            spoiled = [instruction for instruction in users[buffer] if instruction not in varying]
+            varying.update(spoiled)
+            pending += [view.buffer for instruction in spoiled for view in instruction.writes]
+    return [instruction for instruction in instructions if instruction not in varying], changing
+
+
+def _connected_components(instructions: list[Instruction], written: set[Buffer]) -> list[list[Instruction]]:
+    """Two instructions are connected if they use the same one of the `written` buffers."""
+    parent = {buffer: buffer for buffer in written}
+
+    def find(buffer: Buffer) -> Buffer:
+        while parent[buffer] is not buffer:
+            parent[buffer] = buffer = parent[parent[buffer]]
+        return buffer
+
+    for instruction in instructions:
+        for view in (*instruction.reads, *instruction.writes):
+            if view.buffer in written:
+                parent[find(view.buffer)] = find(instruction.writes[0].buffer)
+    components: dict[Buffer, list[Instruction]] = {}
+    for instruction in instructions:
+        components.setdefault(find(instruction.writes[0].buffer), []).append(instruction)
+    return list(components.values())

@@ -40,7 +40,7 @@ def update(weight, velocity, gradient):
 def nontemporal(target, function, *arrays, **roles):
     """The labels of the instructions with non-temporal stores. Each must end in a store fence."""
     found = set()
-    for step in planned(function, *arrays, backend=CpuBackend(target), **roles)[0]._plan.steps:
+    for step in planned(function, *arrays, backend=CpuBackend(target), **roles)[0]._plan.listing:
         code = llvm.assembly(generate(step.launch.entry, target), target)
         assert ("movnt" in code) == ("sfence" in code)
         found |= {step.label.split()[0]} if "movnt" in code else set()
@@ -77,7 +77,7 @@ def test_updates_in_place_wherever_the_weight_starts(offset):
     try:
         for threads in (1, 2, 3) * 3:
             set_num_threads(threads)
-            blueprint._executable.run(storages, dict(enumerate(storages[:2])))
+            blueprint.load().run(storages, dict(enumerate(storages[:2])))
             expected = referenced(update, *expected, gradient)
             np.testing.assert_array_equal([weight, velocity], expected)
     finally:

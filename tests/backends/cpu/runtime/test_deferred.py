@@ -11,10 +11,9 @@ import numpy as np
 import pytest
 
 import corundum as cr
-from corundum.backends.cpu.runtime import deferred, executable
-from corundum.backends.cpu.runtime.deferred import unfinished
-from corundum.backends.cpu.runtime.lock import LOCK
-from corundum.backends.cpu.runtime.pool import Pool
+from corundum.backends.cpu.runtime import pool
+from corundum.backends.cpu.runtime.pool import ThreadPool, finish_deferred
+from corundum.modes import step_lock
 
 SIZE = 100_000
 
@@ -24,21 +23,20 @@ def threads():
     before = cr.get_num_threads()
     cr.set_num_threads(2)
     yield cr.set_num_threads
-    unfinished.finish()
+    finish_deferred()
     cr.set_num_threads(before)
 
 
 @pytest.fixture
 def stalled(threads, monkeypatch):
-    """A pool whose worker never starts, so that a tail runs only when it is finished."""
-    unfinished.finish()
-    pool = Pool()
-    pool._resize(1)
-    pool._seated = 2
-    for module in (executable, deferred):
-        monkeypatch.setattr(module, "shared_pool", lambda: pool)
+    """A pool whose worker never starts, so that deferred launches run only when they are finished."""
+    finish_deferred()
+    idle = ThreadPool()
+    idle._resize(1)
+    idle._workers = 2
+    monkeypatch.setattr(pool, "_pool", idle)
     yield
-    unfinished.finish()
+    finish_deferred()
 
 
 @cr.compile
@@ -94,7 +92,7 @@ def test_it_ends_before_its_memory_is_freed(stalled):
     assert (state._data.memory == 3).all()
 
 
-def test_a_ctrl_c_while_its_memory_is_freed_is_raised_and_the_tail_ends(stalled):
+def test_a_ctrl_c_while_its_memory_is_freed_is_raised_and_the_launches_end(stalled):
     state, *changes = pending()
     with pytest.raises(KeyboardInterrupt):
         list(map(operator.call, [_thread.interrupt_main, changes.clear]))  # No Python runs between the two.
@@ -103,7 +101,7 @@ def test_a_ctrl_c_while_its_memory_is_freed_is_raised_and_the_tail_ends(stalled)
 
 def test_freeing_its_memory_waits_for_no_lock(stalled):
     state, *changes = pending()
-    with ThreadPoolExecutor(1) as executor, LOCK:
+    with ThreadPoolExecutor(1) as executor, step_lock:
         executor.submit(changes.clear).result(timeout=30)
     assert (state._data.memory == 3).all()
 
@@ -134,7 +132,7 @@ def test_shared_memory_is_read_before_the_call_returns(stalled):
     assert (np.asarray(state) == 3).all()
 
 
-def test_a_failed_check_leaves_no_tail(stalled):
+def test_a_failed_check_defers_nothing(stalled):
     @cr.compile
     def step(state, index):
         state += state[index].sum()
@@ -164,7 +162,7 @@ def test_no_update_is_lost_whoever_drives_it(threads):
             assert (np.asarray(state) == turn + 1).all()
 
 
-def test_a_program_may_end_during_a_tail():
+def test_a_program_may_end_during_deferred_launches():
     program = (
         "import corundum as cr; cr.set_num_threads(2); x = cr.ones(4_000_000); y = x + x; "
         "step = cr.compile(lambda a, b: a.__iadd__(b) is None); step(x, y); step(x, y)"

@@ -18,7 +18,7 @@ NHWC = (0, 2, 3, 1)
 
 
 def ptx(blueprint):
-    return "".join(ptx_of(step.launch.entry)[1].decode() for step in blueprint._plan.steps)
+    return "".join(ptx_of(step.launch.entry)[1].decode() for step in blueprint._plan.listing)
 
 
 @pytest.mark.parametrize(

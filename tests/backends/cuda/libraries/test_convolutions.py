@@ -44,7 +44,7 @@ def three_passes(name, dtype=float32, order=channels_last):
 def run(gpu, function, *arrays):
     compiled = cr.compile(function)
     results = compiled(*(cr.asarray(array, device=gpu) for array in arrays))
-    return [np.asarray(x.to("cpu")) for x in results], sorted(step.label for step in compiled.blueprint()._plan.steps)
+    return [np.asarray(x.to("cpu")) for x in results], sorted(step.label for step in compiled.blueprint()._plan.listing)
 
 
 def check(gpu, function, *arrays, tolerance=None):

@@ -18,7 +18,7 @@ def check(gpu, function, *arrays):
     compiled, tensors = cr.compile(function), [cr.asarray(array, device=gpu) for array in arrays]
     expected = function(*(array.astype(float64) for array in arrays))
     assert_close(np.asarray(compiled(*tensors).to("cpu")), expected)
-    return [step.label for step in compiled.blueprint()._plan.steps]
+    return [step.label for step in compiled.blueprint()._plan.listing]
 
 
 def heads(x):

@@ -101,7 +101,7 @@ def test_a_settled_step_is_one_graph_between_two_copies(emulated):
 
 
 def test_a_buffer_that_seldom_moves_gets_a_new_graph_and_no_stage(emulated, monkeypatch):
-    monkeypatch.setattr(staging, "PATIENCE", 3)
+    monkeypatch.setattr(staging, "MOVE_WINDOW", 3)
     training = Training("cuda")
     training.run(range(8))
     gc.collect()

@@ -1,95 +1,67 @@
-"""A plan with its machine code, ready to run. Between host steps, a run is one native call."""
+"""A program that is loaded and ready to run, on any number of threads at once. Between host steps a run is native."""
 
-import weakref
 from array import array
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from time import perf_counter
 from typing import Any
 
-from corundum.backends.codegen.kernel import Code
-from corundum.backends.codegen.llvm import Function
-from corundum.backends.codegen.target import Target
-from corundum.backends.common.executable import FAULT, BaseExecutable, base_of
+import numpy as np
+
+from corundum.backends.common.weight_cache import PackedWeights, shared_packer
+from corundum.backends.cpu.runtime import context as contexts
 from corundum.backends.cpu.runtime import memory
-from corundum.backends.cpu.runtime.deferred import Tail, Watched, unfinished
-from corundum.backends.cpu.runtime.functions import function_of
-from corundum.backends.cpu.runtime.lock import LOCK
-from corundum.backends.cpu.runtime.pool import LAUNCH_WORDS, shared_pool
+from corundum.backends.cpu.runtime.context import ExecutionContext
+from corundum.backends.cpu.runtime.functions import load
+from corundum.backends.cpu.runtime.pool import COMMAND_WORDS, finish_deferred, shared_pool
+from corundum.backends.cpu.runtime.program import KERNEL_SLOT, Opcode, Program
 from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.compiler.passes.overlap import abandon_collectives
-from corundum.compiler.plan import Buffer, BufferView, Instruction, Plan, Role
+from corundum.compiler.plan import Address, Slot
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import LinAlgError
+from corundum.ir.spec import StridedSpec
 
-_LAUNCH_BYTES = LAUNCH_WORDS * 8
-
-
-class _Arena:
-    """Runs take turns, so all share one arena, as large as the neediest of those that have run and are still alive."""
-
-    def __init__(self) -> None:
-        self.needs: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-        self.block = memory.fresh(0)
-
-    def admit(self, user: Any, nbytes: int) -> None:
-        self.needs[user] = nbytes
-        size = self.block[0].size
-        if nbytes > size or (size > memory.RECYCLED_BYTES and max(self.needs.values()) < size // 2):
-            try:
-                self.block = memory.fresh(max(self.needs.values()))
-            except MemoryError:
-                del self.needs[user]
-                raise
+_ARENA, _FAULT = int(Slot.ARENA), int(Slot.FAULT)  # Looking up an enum's member is slow.
 
 
-_arena = _Arena()
-
-
-class CpuExecutable(BaseExecutable):
-    def __init__(self, plan: Plan, target: Target) -> None:
-        super().__init__(plan)
-        self._kept, self._constants = (
-            memory.fresh(plan.nbytes[Role.PREPACKED]),
-            memory.fresh(plan.nbytes[Role.CONSTANT]),
-        )
-        self._write_constants(self._constants[0])
-        self._functions: set[Function] = set()
-        self._arguments = [self._encode(step, target) for step in plan.steps]
-        self._table = array("q")
-        for step, arguments in zip(plan.steps, self._arguments, strict=True):
-            function, rounds = (self._link(step.launch.entry, target), step.launch.rounds) if step.launch else (0, 0)
-            self._table.extend((function, arguments.buffer_info()[0], step.chunks, rounds))
-        results = [result for result, _ in self._outputs]
-        self._firsts = [results.index(result) for result in range(len(self._results))]
+class CpuExecutable:
+    def __init__(self, program: Program) -> None:
+        self._inputs, self._results, self._outputs = list(program.inputs), program.results, program.outputs
+        self._arena_bytes, self._deferrable = program.arena_bytes, program.deferrable
+        self._host_steps, self._labels = dict(program.host_steps), [command.label for command in program.commands]
+        firsts = {result: output for output, (result, _) in reversed(list(enumerate(program.outputs)))}
+        self._firsts = [firsts[result] for result in range(len(program.results))]
         """An output in each result."""
-        self._tail = Tail.of(plan)
-        with LOCK:
-            _arena.admit(self, plan.nbytes[Role.ARENA])
+        self._constants, self._constants_address = memory.fresh(len(program.constants))
+        self._constants[:] = np.frombuffer(program.constants, np.uint8)
+        self._link(program)
+        packers = [
+            (shared_packer((type(self), each), partial(type(self), each)), sources)
+            for each, sources in program.prepacks
+        ]
+        self._weights = PackedWeights(packers)
+        contexts.register(self, program.arena_bytes)
 
-    def _link(self, code: Code, target: Target) -> int:
-        """The address of some code, which stays loaded while this executable lives."""
-        function = function_of(code, target)
-        self._functions.add(function)
-        return function.address
+    def _link(self, program: Program) -> None:
+        """Make the table that the pool's driver reads: for each command, its opcode and the address of its operands."""
+        self._functions = [load(kernel) for kernel in program.kernels]
+        self._operands, starts = array("q"), []
+        for command in program.commands:
+            starts.append(len(self._operands))
+            for slot, offset in command.operands:
+                self._operands.extend((0, self._functions[offset].address) if slot == KERNEL_SLOT else (slot, offset))
+        operands, self._table = self._operands.buffer_info()[0], array("q")
+        for command, start in zip(program.commands, starts, strict=True):
+            self._table.extend((command.opcode, operands + 8 * start))
+        self._table_address, self._count = self._table.buffer_info()[0], len(program.commands)
 
-    def _base(self, buffer: Buffer) -> tuple[int, int]:
-        return base_of(self._plan, buffer)
+    def retained(self) -> dict[object, int]:
+        return {self: self._constants.size} | {entry: entry.nbytes for entry in self._weights.entries}
 
-    def _encode(self, step: Instruction, target: Target) -> "array[int]":
-        words = array("q")
-        for argument in step.launch.flat() if step.launch else ():
-            if isinstance(argument, BufferView):
-                base, offset = self._base(argument.buffer)
-                words.extend((base, offset + argument.offset * argument.spec.dtype.itemsize))
-            else:
-                words.extend((0, argument if isinstance(argument, int) else self._link(argument, target)))
-        return words
-
-    def _bases(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> "array[int]":
-        self._require_planned(inputs)
-        addresses = [storage.address for storage in (*inputs, *map(outputs.__getitem__, self._firsts))]
-        return array("q", [0, 0, _arena.block[1], self._kept[1], self._constants[1], *addresses])
+    def new_outputs(self) -> list[CpuStorage]:
+        return [CpuStorage.within(*memory.fresh(self._results[result]), strided) for result, strided in self._outputs]
 
     def _storages(self, reused: Mapping[int, Any]) -> list[Any]:
         """For each output, the storage that it overwrites, or a new one."""
@@ -102,60 +74,72 @@ class CpuExecutable(BaseExecutable):
                 outputs[output] = CpuStorage.within(*blocks[result], strided)
         return outputs
 
+    def _slots(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple["array[int]", object]:
+        """The slot table of one run, and what keeps the packed weights in it alive."""
+        specs = [storage.strided for storage in inputs]
+        if specs != self._inputs:
+            raise ValueError("These are not the inputs that the program was compiled for.")
+        self._inputs = specs  # The very same objects compare faster next time.
+        packed = self._weights.bind(inputs)
+        addresses = [storage.address for storage in (*inputs, *map(outputs.__getitem__, self._firsts))]
+        return array("q", [0, 0, 0, self._constants_address, *addresses, *packed.addresses]), packed
+
     def run(self, inputs: Sequence[Any], reused: Mapping[int, Any]) -> list[Any]:
         outputs = self._storages(reused)
-        with LOCK:
-            bases, tail = self._bases(inputs, outputs), self._tail and self._tail.bind(inputs, outputs, reused)
-            unfinished.finish()
-            if self._prepare:
-                self._prepare_if_stale(inputs, self._run, bases)
+        slots, _packed = self._slots(inputs, outputs)
+        watchers = self._deferrable and self._deferrable.watch(inputs, outputs, reused)
+        context = contexts.acquire(self._arena_bytes)
+        slots[_ARENA] = context.arena_address
+        # The earlier run's deferred launches end when this one starts, and until then need what was held for them.
+        _earlier, context.deferred = context.deferred, watchers and (self, slots, watchers)
+        try:
             for storage in reused.values():
                 storage.renew()
-            try:
-                for stretch in self._repeat:
-                    self._run(stretch, bases, tail if stretch is self._repeat[-1] else None)
-            except BaseException as error:
-                abandon_collectives(self._plan.steps, error)  # Under the lock, as they may be writing to the arena.
-                raise
+            deferred, done = self._deferrable.launches if watchers and self._deferrable else 0, -1
+            while (done := self._launch(done + 1, self._count, slots, context, deferred)) < self._count:
+                self._run_on_host(done, slots)
+        except BaseException as error:
+            finish_deferred()
+            abandon_collectives((step.primitive for step in self._host_steps.values()), error)  # They use the arena.
+            raise
+        finally:
+            contexts.release(context)
         return outputs
 
-    def _run(self, stretch: range, bases: "array[int]", tail: Watched | None = None) -> None:
-        step = self._plan.steps[stretch.start]
+    def _launch(self, start: int, stop: int, slots: "array[int]", context: ExecutionContext, deferred: int = 0) -> int:
+        """Run commands natively, and return the number of the one that needs Python, or else `stop`."""
+        table = self._table_address + 8 * COMMAND_WORDS * start
+        return start + shared_pool().run(table, stop - start, slots.buffer_info()[0], context.scratch_address, deferred)
+
+    def _run_on_host(self, number: int, slots: "array[int]") -> None:
+        """A host step; or a check that has failed, whose reference raises the error."""
+        if (step := self._host_steps.get(number)) is None:
+            raise IndexError(f"The check {self._labels[number]} has failed.")
+        operands = [_array(*view, slots) for view in step.reads]
         if step.action:
-            step.action(*(self._view(view, bases) for view in step.reads))
+            step.action(*operands)
             return
-        if step.launch:
-            passed = self._launch(stretch, bases, tail)
-            if passed == len(stretch):
-                return
-            step = self._plan.steps[stretch[passed]]  # A check has failed. Its reference raises the error.
-        assert step.primitive is not None
-        arrays = step.primitive.compute([self._view(p, bases) for p in step.reads], [p.spec for p in step.writes])
-        if step.launch:
+        results = step.primitive.compute(operands, [strided.spec for _, strided in step.writes])
+        if slots[_FAULT]:
             raise IndexError("An index was out of range, and another thread has changed it since.")
-        for view, result in zip(step.writes, arrays, strict=True):
-            self._view(view, bases)[...] = result
+        for view, result in zip(step.writes, results, strict=True):
+            _array(*view, slots)[...] = result
 
-    def _launch(self, stretch: range, bases: "array[int]", tail: Watched | None = None) -> int:
-        launches = self._table.buffer_info()[0] + stretch.start * _LAUNCH_BYTES, len(stretch), bases.buffer_info()[0]
-        return unfinished.run(*launches, tail, (self, bases, _arena.block)) if tail else shared_pool().run(*launches)
-
-    def _view(self, view: BufferView, bases: "array[int]") -> Array:
-        base, offset = self._base(view.buffer)
-        return memory.array_at(bases[base] + offset + view.offset * view.spec.dtype.itemsize, view.strided)
-
-    def time_steps(self, inputs: Sequence[Any]) -> list[float]:
-        outputs = self._storages({output: inputs[number] for number, output in self._plan.aliases.items()})
-        seconds = []
-        with LOCK:
-            unfinished.finish()
-            bases, self._prepared_for = self._bases(inputs, outputs), None
-            for number, step in enumerate(self._plan.steps):
-                start = perf_counter()
-                # Made-up indices may fail their check, which then hands on zeros.
-                with suppress(LinAlgError):  # Made-up matrices are singular.
-                    if not step.action:  # The other ranks may not be timing.
-                        (self._launch if step.launch else self._run)(range(number, number + 1), bases)
-                seconds.append(perf_counter() - start)
-                bases[FAULT] = 0
+    def time_instructions(self, inputs: Sequence[Any], reused: Mapping[int, Any]) -> list[float]:
+        slots, _packed = self._slots(inputs, _outputs := self._storages(reused))
+        context, seconds = contexts.acquire(self._arena_bytes), []
+        slots[_ARENA] = context.arena_address
+        for number in range(self._count):
+            start = perf_counter()
+            self._launch(number, number + 1, slots, context)
+            if self._table[COMMAND_WORDS * number] == Opcode.HOST and not self._host_steps[number].action:
+                with suppress(LinAlgError):  # Made-up matrices are singular. Other ranks may not be timing.
+                    self._run_on_host(number, slots)
+            seconds.append(perf_counter() - start)
+            slots[_FAULT] = 0  # Made-up indices may fail their check, which then hands on zeros.
+        contexts.release(context)
         return seconds
+
+
+def _array(address: Address, strided: StridedSpec, slots: "array[int]") -> Array:
+    return memory.array_at(slots[address.slot] + address.offset, strided)

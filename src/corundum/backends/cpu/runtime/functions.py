@@ -1,26 +1,50 @@
 """The machine code that this process has loaded."""
 
 from collections import deque
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from corundum.backends.codegen import llvm
 from corundum.backends.codegen.kernel import Code, generate
 from corundum.backends.codegen.target import Target
 from corundum.backends.common.disk_cache import fetch, name_of
-from corundum.backends.cpu.runtime.lock import LOCK
-
-_loaded: WeakValueDictionary[str, llvm.Function] = WeakValueDictionary()
-_latest: deque[llvm.Function] = deque(maxlen=512)
-"""These stay although no plan uses them, as the disk may keep nothing."""
+from corundum.locks import lock_for
 
 
-def function_of(code: Code, target: Target) -> llvm.Function:
-    """The function that `code` describes. Whoever keeps its address must keep it too."""
+class ObjectCode(NamedTuple):
+    name: str
+    """Of its one function. It is also its key in the disk cache."""
+    code: bytes
+
+
+class LoadedFunction:
+    """Whoever keeps its address must keep it too."""
+
+    def __init__(self, source: ObjectCode) -> None:
+        self.source, self._function = source, llvm.load(source.code, source.name)
+        self.address = self._function.address
+
+
+_loaded: WeakValueDictionary[str, LoadedFunction] = WeakValueDictionary()
+_latest: deque[LoadedFunction] = deque(maxlen=512)
+"""These stay although no program uses them, as the disk may keep nothing."""
+
+
+def compile_kernel(code: Code, target: Target) -> ObjectCode:
+    """From this process's memory, from the disk cache, or else from LLVM."""
     name = name_of("cpu", f"{target} {code}")
-    with LOCK:
-        function = _loaded.get(name)
-        if function is None:
-            machine_code = fetch(name, lambda: llvm.object_code(generate(code, target, name), target))
-            function = _loaded[name] = llvm.load(machine_code, name)
+    if (function := _loaded.get(name)) is None:
+        with lock_for(name):
+            if (function := _loaded.get(name)) is None:
+                function = load(
+                    ObjectCode(name, fetch(name, lambda: llvm.object_code(generate(code, target, name), target)))
+                )
+    return function.source
+
+
+def load(source: ObjectCode) -> LoadedFunction:
+    with lock_for(source.name):
+        if (function := _loaded.get(source.name)) is None:
+            function = _loaded[source.name] = LoadedFunction(source)
             _latest.append(function)
         return function

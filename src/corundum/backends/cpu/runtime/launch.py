@@ -1,7 +1,7 @@
 """How a kernel gets its arguments.
 
-Every argument is a base plus an offset. The bases change from run to run (the arena, each input, each result) and the
-offsets are fixed with the plan, so that nothing in machine code depends on addresses, or on sizes passed this way.
+Every argument is `slots[i] + offset`. The slots change from run to run (the arena, each input, each result) and the
+offsets are fixed with the program, so that nothing in machine code depends on addresses, or on sizes passed this way.
 """
 
 from collections.abc import Iterator, Mapping
@@ -12,15 +12,14 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from corundum.backends.codegen.kernel import Code, Kernel
 from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.common.executable import FAULT
-from corundum.compiler.plan import BufferView
+from corundum.compiler.plan import BufferView, Slot
 from corundum.ir.dtypes import int64, uint8
 
 Argument: TypeAlias = BufferView | int | Code
 Arguments: TypeAlias = Mapping[str, Any]
 """Each is an argument, or a list of them."""
 KernelArguments: TypeAlias = SimpleNamespace
-"""A launch's arguments by name, inside its kernel: a pointer for a place, a value for a number or a routine.
+"""A launch's arguments by name, inside its kernel: a pointer for a view, a register for a number or a routine.
 
 It also has `round` and `chunk`, which say what to compute; `scratch`, this thread's own memory; and `fault`.
 """
@@ -42,16 +41,16 @@ class Entry:
 
     def emit(self, k: Kernel) -> None:
         first, second, round_, chunk, scratch = k.parameters(5)
-        bases, table, words = Pointer.at(first, int64), Pointer.at(second, int64), count()
+        slots, table, words = Pointer.at(first, int64), Pointer.at(second, int64), count()
 
         def read(kind: Any) -> Any:
             if isinstance(kind, tuple):
                 return [read(each) for each in kind]
-            base, offset = table.load(next(words)), table.load(next(words))
-            return offset if kind is None else Pointer.at(bases.load(base) + offset, kind)
+            word = slots.load(table.load(next(words))) + table.load(next(words))
+            return word if kind is None else Pointer.at(word, kind)
 
         named = {name: read(kind) for name, kind in self.signature}
-        own = {"round": round_, "chunk": chunk, "scratch": Pointer.at(scratch, uint8), "fault": bases + FAULT}
+        own = {"round": round_, "chunk": chunk, "scratch": Pointer.at(scratch, uint8), "fault": slots + int(Slot.FAULT)}
         self.kernel.emit(k, KernelArguments(**own, **named))
         k.drain()
 

@@ -1,24 +1,27 @@
 """An array in this process's memory."""
 
+import mmap
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from itertools import count
-from sys import getrefcount
 from typing import Any
 
 import numpy as np
 
-from corundum.backends.cpu.runtime.deferred import unfinished
 from corundum.backends.cpu.runtime.memory import address_of, allocate
+from corundum.backends.cpu.runtime.pool import finish_deferred
 from corundum.ir.dtypes import Array, DType, as_dtype
 from corundum.ir.spec import Shape, Spec, StridedSpec, Strides, dense_strides, is_dense, order_of
+from corundum.ownership import is_sole_owner
 from corundum.primitives.shape.views import View
 
 _versions = count()
+_UNLOCKED = nullcontext()
 
 
 @lru_cache(1024)
 def _dense_spec(shape: Shape, strides: Strides, dtype: DType) -> StridedSpec:
-    """The form of a dense copy that keeps the order of the axes."""
+    """The layout of a dense copy that keeps the order of the axes."""
     moving = tuple(step if length > 1 else 0 for length, step in zip(shape, strides, strict=True))
     return StridedSpec(Spec(shape, as_dtype(dtype)), dense_strides(shape, order_of(moving)))
 
@@ -38,7 +41,7 @@ def _byte_strides(strided: StridedSpec) -> Strides:
 
 @lru_cache(4096)
 def _seen_through(view: View, strided: StridedSpec, spec: Spec) -> tuple[StridedSpec, int] | None:
-    """The form of the view, and its offset in bytes."""
+    """The layout of the view, and its offset in bytes."""
     found = view.view(strided)
     return found and (StridedSpec(spec, found[0]), found[1] * spec.dtype.itemsize)
 
@@ -46,20 +49,26 @@ def _seen_through(view: View, strided: StridedSpec, spec: Spec) -> tuple[Strided
 class CpuStorage:
     """Fulfils `Storage`. Views share a base array, so Python's reference counts tell who else sees the memory."""
 
-    __slots__ = ("address", "memory", "shared", "spec", "strided", "version")
+    __slots__ = ("__weakref__", "address", "memory", "shared", "spec", "strided", "version", "writer")
 
     address: int
     strided: StridedSpec
 
     def __init__(self, array: Array, spec: Spec, shared: bool = False) -> None:
         self.memory, self.spec, self.shared, self.version = array, spec, shared, next(_versions)
+        self.writer: AbstractContextManager[object] | None = None
 
     @property
     def array(self) -> Array:
         """The memory, once no kernel is at work on it."""
-        if id(self.memory) in unfinished.arrays:
-            unfinished.finish()
+        if self.writer is not None:
+            self.wait()
         return self.memory
+
+    def wait(self) -> None:
+        with self.writer or _UNLOCKED:
+            finish_deferred()
+        self.writer = None
 
     @staticmethod
     def of(array: Array, spec: Spec, shared: bool = False) -> "CpuStorage":
@@ -79,6 +88,19 @@ class CpuStorage:
         return storage
 
     @classmethod
+    def empty(cls, spec: Spec) -> "CpuStorage":
+        """Row-major, for its maker to fill through `array` before anybody else sees it."""
+        return cls.within(*allocate(spec.nbytes), StridedSpec(spec, dense_strides(spec.shape)))
+
+    @staticmethod
+    def mapped(array: Array, mapping: mmap.mmap) -> "CpuStorage":
+        """A read-only, dense `array` within the `mapping` of a file that will not change."""
+        storage = _Mapped(array, Spec(array.shape, as_dtype(array.dtype)))
+        storage.address, storage.strided = address_of(array), _measured(storage.spec, array.strides)
+        storage.mapping = mapping
+        return storage
+
+    @classmethod
     def sharing(cls, array: Array) -> "CpuStorage":
         spec = Spec(array.shape, as_dtype(array.dtype))
         if not array.flags.aligned or not array.dtype.isnative or any(step % array.itemsize for step in array.strides):
@@ -91,13 +113,16 @@ class CpuStorage:
         return view
 
     def exclusive(self) -> bool:
-        # Each count includes the argument of getrefcount.
-        if self.shared or getrefcount(self.memory) > 2:
+        if self.shared or not is_sole_owner(self, "memory"):
             return False
-        if self.memory.base is not None and getrefcount(self.memory.base) > 2:
+        memory = self.memory
+        if memory.base is not None and not is_sole_owner(memory, "base"):
             return False
-        flags = self.memory.flags
+        flags = memory.flags
         return flags.writeable and (flags.c_contiguous or is_dense(self.spec.shape, self.strided.strides))
+
+    def evict(self) -> None:
+        pass
 
     def through(self, view: View, spec: Spec) -> "CpuStorage | None":
         """The same memory as `view` shows it, ready for a kernel, or None if that takes a copy."""
@@ -112,16 +137,30 @@ class CpuStorage:
         return self.of(self.array[position, ...], Spec(self.spec.shape[1:], self.spec.dtype), self.shared)
 
     def assign(self, index: tuple[slice, ...], values: Any) -> None:
+        finish_deferred()  # Those launches may be reading this memory.
         self.array[index] = values.array
-        self.renew()
+        self.version = next(_versions)
 
     def renew(self) -> None:
-        """Mark the contents as changed."""
-        self.version = next(_versions)
+        """A run is about to overwrite the contents, perhaps in deferred launches."""
+        self.version, self.writer = next(_versions), self.writer or _UNLOCKED
+
+
+class _Mapped(CpuStorage):
+    __slots__ = ("mapping",)
+
+    mapping: mmap.mmap
+
+    def evict(self) -> None:
+        start = self.address - address_of(np.frombuffer(self.mapping, np.uint8))
+        if hasattr(mmap, "MADV_DONTNEED") and self.spec.size:  # Windows trims a process's clean pages by itself.
+            self.mapping.madvise(
+                mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, start % mmap.PAGESIZE + self.spec.nbytes
+            )
 
 
 class _Unmeasured(CpuStorage):
-    """Works out its address and form on first use, which most small eager results never come to."""
+    """Works out its address and strides on first use, which most small eager results never come to."""
 
     __slots__ = ()
 

@@ -10,7 +10,7 @@ from corundum.backends.codegen.threads import VECTOR_BYTES, Threads
 from corundum.backends.codegen.value import Index, Register, join
 from corundum.backends.common.fused_ops import COUNTER, FusedOps, Operation
 from corundum.backends.common.strided_index import StridedIndex
-from corundum.backends.cuda.runtime.launch import Given
+from corundum.backends.cuda.runtime.launch import KernelArguments
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import DType
 from corundum.ir.primitive import Kind
@@ -56,7 +56,7 @@ class Producer(Protocol):
 
     def __hash__(self) -> int: ...
     def accumulators(
-        self, k: Threads, args: Given, row: Register, column: Register, lanes: int
+        self, k: Threads, args: KernelArguments, row: Register, column: Register, lanes: int
     ) -> Sequence[Register]: ...
 
 
@@ -95,7 +95,7 @@ class Epilogue:
                 known[register] = operation.apply(known)  # type: ignore[arg-type]
         return known
 
-    def read(self, k: Threads, args: Given, row: Register, column: Register) -> dict[int, Register]:
+    def read(self, k: Threads, args: KernelArguments, row: Register, column: Register) -> dict[int, Register]:
         """The accumulators and the loads."""
         found = self.producer.accumulators(k, args, row, column, self.lanes) if self.producer else ()
         accumulators = (accumulator.astype(dtype) for accumulator, dtype in zip(found, self.accumulators, strict=True))
@@ -104,7 +104,9 @@ class Epilogue:
             enumerate([*accumulators, *(at.load(base, at.offset(row, column), self.lanes) for base, at in pairs)])
         )
 
-    def write(self, args: Given, registers: dict[int, Register], row: Index, column: Index, lanes: int) -> None:
+    def write(
+        self, args: KernelArguments, registers: dict[int, Register], row: Index, column: Index, lanes: int
+    ) -> None:
         """Store those of these registers that are to be stored."""
         for base, (register, access) in zip(args.stores, self.stores, strict=True):
             if register in registers:

@@ -9,7 +9,7 @@ from corundum.backends.common.buffer_views import ceil_divide
 from corundum.backends.common.fused_ops import FusedOps
 from corundum.backends.cuda.kernels.epilogue import MOST_LANES, Access
 from corundum.backends.cuda.kernels.instructions import InstructionList
-from corundum.backends.cuda.runtime.launch import Given
+from corundum.backends.cuda.runtime.launch import KernelArguments
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import bool_, float64, int64, is_floating
 from corundum.ir.spec import StridedSpec, row_major
@@ -29,7 +29,9 @@ class Gather:
     x: Access
     position_step: int
 
-    def accumulators(self, k: Threads, args: Given, row: Register, column: Register, lanes: int) -> Sequence[Register]:
+    def accumulators(
+        self, k: Threads, args: KernelArguments, row: Register, column: Register, lanes: int
+    ) -> Sequence[Register]:
         position = args.positions.load(row * self.position_step)
         return [self.x.load(args.x, self.x.offset(position, column), lanes)]
 
@@ -50,7 +52,7 @@ class ScatterBounds:
 
     position_step: int
 
-    def emit(self, k: Threads, args: Given) -> None:
+    def emit(self, k: Threads, args: KernelArguments) -> None:
         number = k.block * THREADS + k.thread
         with k.when(number < args.count):
             bounds = args.bounds + args.positions.load(number * self.position_step) * 2
@@ -67,7 +69,9 @@ class ScatterByGather:
     rows: Access
     position_step: int
 
-    def accumulators(self, k: Threads, args: Given, row: Register, column: Register, lanes: int) -> Sequence[Register]:
+    def accumulators(
+        self, k: Threads, args: KernelArguments, row: Register, column: Register, lanes: int
+    ) -> Sequence[Register]:
         total = k.variable(self.x.load(args.x, self.x.offset(row, column), lanes).broadcast(lanes))
         stop = args.bounds.load(row * 2 + 1)
         start = args.many - args.bounds.load(row * 2) if self.add else (stop - 1).maximum(0)
@@ -85,7 +89,7 @@ class AtomicScatterAdd:
     columns: int
     position_step: int
 
-    def emit(self, k: Threads, args: Given) -> None:
+    def emit(self, k: Threads, args: KernelArguments) -> None:
         number = k.block * THREADS + k.thread
         with k.when(number < args.count):
             row, column = k.counter(number) // self.columns, k.counter(number) % self.columns

@@ -14,7 +14,7 @@ from corundum.backends.common.strided_index import StridedIndex
 from corundum.backends.cuda.kernels.epilogue import Epilogue, Producer, lanes_for
 from corundum.backends.cuda.kernels.pointwise import Pointwise, Transposition
 from corundum.backends.cuda.kernels.reduction import Geometry, ReductionKernel, accumulator
-from corundum.backends.cuda.runtime.launch import Call, Launch, Parallel
+from corundum.backends.cuda.runtime.launch import Launch, LibraryCall, ThreadKernel
 from corundum.compiler.plan import Buffer, BufferView, FusionGroup, Instruction, Role
 from corundum.compiler.rewrite import GraphValue
 from corundum.ir.dtypes import DType, Number
@@ -39,14 +39,14 @@ class InstructionList:
         return BufferView.new(Spec(tuple(shape), dtype, self.device), order)
 
     def call(
-        self, label: str, call: Call, reads: Sequence[BufferView], writes: Sequence[BufferView], flops: int = 0
+        self, label: str, call: LibraryCall, reads: Sequence[BufferView], writes: Sequence[BufferView], flops: int = 0
     ) -> None:
         self.added.append(Instruction(label, tuple(reads), tuple(writes), call, flops=flops))
 
     def launch(
         self,
         label: str,
-        kernel: Parallel,
+        kernel: ThreadKernel,
         arguments: Mapping[str, Any],
         blocks: int,
         writes: Iterable[BufferView],

@@ -8,7 +8,7 @@ from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide
 from corundum.backends.common.fused_ops import FusedOps
 from corundum.backends.cuda.kernels.instructions import InstructionList
-from corundum.backends.cuda.runtime.launch import Given
+from corundum.backends.cuda.runtime.launch import KernelArguments
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import compute_dtype, int64
 from corundum.ir.spec import StridedSpec, row_major
@@ -25,7 +25,7 @@ class RankSort:
 
     descending: bool
 
-    def emit(self, k: Threads, args: Given) -> None:
+    def emit(self, k: Threads, args: KernelArguments) -> None:
         number = k.block * THREADS + k.thread
         with k.when(number < args.count):
             row = k.counter(number) // k.counter(args.length)
@@ -64,7 +64,7 @@ class Scan:
     reduction: Reduction
     long: bool
 
-    def emit(self, k: Threads, args: Given) -> None:
+    def emit(self, k: Threads, args: KernelArguments) -> None:
         combine, dtype = self.reduction.formula, compute_dtype(self.reduction.accumulator(args.x.dtype))
         identity = k.constant(self.reduction.identity(dtype), dtype)
         total, row = k.variable(identity), k.block if self.long else k.block * THREADS + k.thread

@@ -6,7 +6,7 @@ from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.threads import THREADS, WARP, Threads
 from corundum.backends.common.strided_index import StridedIndex
 from corundum.backends.cuda.kernels.epilogue import Epilogue
-from corundum.backends.cuda.runtime.launch import Given
+from corundum.backends.cuda.runtime.launch import KernelArguments
 from corundum.ir.dtypes import compute_dtype, int64
 
 
@@ -20,7 +20,7 @@ class Pointwise:
     failure_register: int | None = None
     """The register that says that a check has failed."""
 
-    def emit(self, k: Threads, args: Given) -> None:
+    def emit(self, k: Threads, args: KernelArguments) -> None:
         epilogue = self.epilogue
         number = (k.block * THREADS + k.thread) * epilogue.lanes
         with k.when(number < args.count):
@@ -45,7 +45,7 @@ class Transposition:
     destination: tuple[StridedIndex, int]
     """Each has the index over the other axes, and the stride in the direction in which it is not contiguous."""
 
-    def emit(self, k: Threads, args: Given) -> None:
+    def emit(self, k: Threads, args: KernelArguments) -> None:
         tile = k.shared(compute_dtype(args.source.dtype), WARP * (WARP + 1))  # The padding avoids bank conflicts.
         rest = k.counter(k.block // k.counter(args.across))
         left, top = (k.block - rest * args.across) * WARP, rest % k.counter(args.down) * WARP

@@ -11,7 +11,7 @@ from corundum.backends.common.fused_ops import FusedOps
 from corundum.backends.common.strided_index import Taps, dot
 from corundum.backends.cuda.kernels.epilogue import MOST_LANES
 from corundum.backends.cuda.kernels.instructions import InstructionList
-from corundum.backends.cuda.runtime.launch import Given
+from corundum.backends.cuda.runtime.launch import KernelArguments
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import compute_dtype, int32
 from corundum.ir.spec import StridedSpec, channels_last, dense_strides
@@ -37,7 +37,9 @@ class _PoolingBase:
 
 @dataclass(frozen=True)
 class Pooling(_PoolingBase):
-    def accumulators(self, k: Threads, args: Given, row: Register, column: Register, lanes: int) -> Sequence[Register]:
+    def accumulators(
+        self, k: Threads, args: KernelArguments, row: Register, column: Register, lanes: int
+    ) -> Sequence[Register]:
         window, corner = self.taps.window, self.taps.corner(row)
         best = k.variable(k.constant(-math.inf if self.maximum else 0, compute_dtype(args.x.dtype), lanes))
         winner = k.variable(k.constant(-1, int32, lanes))
@@ -56,7 +58,9 @@ class Pooling(_PoolingBase):
 
 @dataclass(frozen=True)
 class Unpooling(_PoolingBase):
-    def accumulators(self, k: Threads, args: Given, row: Register, column: Register, lanes: int) -> Sequence[Register]:
+    def accumulators(
+        self, k: Threads, args: KernelArguments, row: Register, column: Register, lanes: int
+    ) -> Sequence[Register]:
         window, total = self.taps.window, k.variable(k.constant(0, compute_dtype(args.x.dtype), lanes))
         for tap in k.grid(window.size):
             offset, inside = self.taps.reader(row, tap)

@@ -15,7 +15,7 @@ from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide
 from corundum.backends.common.fused_ops import Operation
 from corundum.backends.cuda.kernels.epilogue import Epilogue
-from corundum.backends.cuda.runtime.launch import Given
+from corundum.backends.cuda.runtime.launch import KernelArguments
 from corundum.ir.dtypes import DType, compute_dtype
 from corundum.primitives.reductions import Reduction
 
@@ -73,7 +73,7 @@ class ReductionKernel:
     finishes_rows: bool
     """Some stores need the totals. Each pass computes again whatever it needs of the row, which is in the cache."""
 
-    def emit(self, k: Threads, args: Given) -> None:
+    def emit(self, k: Threads, args: KernelArguments) -> None:
         epilogue, teams = self.epilogue, THREADS // self.team
         split = k.block // k.counter(args.tiles) if self.is_split else k.index(0)
         member, own = (
@@ -115,7 +115,7 @@ class ReductionKernel:
             totals = epilogue.evaluate(self._constant_along_row(args, result) | totals)
             totals = {register: total for register, total in totals.items() if register not in whole}
         with k.when(wanted & (member == 0)):
-            sinks = Given(stores=[base + split * args.results for base in args.stores])
+            sinks = KernelArguments(stores=[base + split * args.results for base in args.stores])
             epilogue.write(sinks, totals, *position(k.index(0)), result_lanes)
 
     def _identity(self, k: Threads, operation: Any) -> Register:
@@ -129,6 +129,6 @@ class ReductionKernel:
             total = k.combine(own, combine, self.team, THREADS // self.team)
         return total if self.is_split else total.astype(operation.dtype)
 
-    def _constant_along_row(self, args: Given, row: Register) -> dict[int, Register]:
+    def _constant_along_row(self, args: KernelArguments, row: Register) -> dict[int, Register]:
         loads = enumerate(zip(args.loads, self.epilogue.loads, strict=True))
         return {i: at.load(base, at.rows.offset(row), 1) for i, (base, at) in loads if not any(at.columns.strides)}

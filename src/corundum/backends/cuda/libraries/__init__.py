@@ -6,7 +6,7 @@ Planning needs neither library. Each is loaded when the first of its calls is pr
 from collections.abc import Sequence
 
 from corundum.backends.cuda.libraries import convolutions, matmul
-from corundum.backends.cuda.runtime.launch import Steps
+from corundum.backends.cuda.runtime.launch import InstructionSink
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import StridedSpec
@@ -25,7 +25,7 @@ def layouts(primitive: Primitive, inputs: Sequence[StridedSpec]) -> LayoutConstr
 
 
 def lower(
-    instructions: Steps, primitive: Primitive, inputs: Sequence[BufferView], outputs: Sequence[BufferView]
+    instructions: InstructionSink, primitive: Primitive, inputs: Sequence[BufferView], outputs: Sequence[BufferView]
 ) -> None:
     if isinstance(primitive, MatMul):
         matmul.lower(instructions, primitive, *inputs, *outputs)

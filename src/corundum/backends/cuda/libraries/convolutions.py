@@ -3,7 +3,7 @@
 from typing import TypeAlias
 
 from corundum.backends.cuda.libraries import cudnn
-from corundum.backends.cuda.runtime.launch import Steps
+from corundum.backends.cuda.runtime.launch import InstructionSink
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import DType
 from corundum.ir.spec import StridedSpec, channels_last, dense_strides
@@ -25,7 +25,7 @@ def layouts(first: StridedSpec, second: StridedSpec) -> LayoutConstraints:
     return LayoutConstraints((order, order if second.spec.dtype == first.spec.dtype else None), (order,))
 
 
-def _operand(instructions: Steps, view: BufferView, dtype: DType) -> BufferView:
+def _operand(instructions: InstructionSink, view: BufferView, dtype: DType) -> BufferView:
     order = channels_last(view.spec.ndim)
     aligned = view.offset * dtype.itemsize % cudnn.ALIGNMENT == 0
     suits = aligned and view.spec.dtype == dtype and view.strides == dense_strides(view.shape, order)
@@ -33,7 +33,11 @@ def _operand(instructions: Steps, view: BufferView, dtype: DType) -> BufferView:
 
 
 def lower(
-    instructions: Steps, primitive: ConvolutionPrimitive, first: BufferView, second: BufferView, out: BufferView
+    instructions: InstructionSink,
+    primitive: ConvolutionPrimitive,
+    first: BufferView,
+    second: BufferView,
+    out: BufferView,
 ) -> None:
     dtype, window = out.spec.dtype, primitive.window
     operands = [_operand(instructions, view, dtype) for view in (first, second)]

@@ -3,7 +3,7 @@
 from math import gcd, prod
 
 from corundum.backends.cuda.libraries.cublaslt import Gemm, MatrixLayout
-from corundum.backends.cuda.runtime.launch import Steps
+from corundum.backends.cuda.runtime.launch import InstructionSink
 from corundum.backends.cuda.runtime.memory import ALIGNMENT
 from corundum.compiler.plan import Buffer, BufferView, LayoutConstraints
 from corundum.ir.dtypes import DType, is_floating
@@ -77,7 +77,7 @@ def layouts(primitive: MatMul, a: StridedSpec, b: StridedSpec) -> LayoutConstrai
     return LayoutConstraints((order(a), order(b)), (row_major(out.ndim),))
 
 
-def _operand(instructions: Steps, view: BufferView, dtype: DType, batch: Shape) -> BufferView:
+def _operand(instructions: InstructionSink, view: BufferView, dtype: DType, batch: Shape) -> BufferView:
     if view.spec.dtype != dtype:
         view = instructions.converted(view, dtype, _dense_order(view.strided))
     batched = _batched(view, batch)
@@ -92,7 +92,7 @@ def _part(view: BufferView, matrices: range) -> BufferView:
     return view.through(Slice((matrices, *map(range, view.shape[1:]))))
 
 
-def lower(instructions: Steps, primitive: MatMul, a: BufferView, b: BufferView, out: BufferView) -> None:
+def lower(instructions: InstructionSink, primitive: MatMul, a: BufferView, b: BufferView, out: BufferView) -> None:
     if primitive.transposed:
         b = b.through(Transpose(_swapped(b.spec.ndim)))
     dtype, batch = out.spec.dtype, out.shape[:-2]

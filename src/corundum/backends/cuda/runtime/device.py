@@ -1,4 +1,4 @@
-"""One GPU: its context, its stream, its memory, and the copies between that and the processor's."""
+"""One GPU: its context, its stream, its memory, and the copies between that and the CPU's."""
 
 import ctypes
 import threading
@@ -9,7 +9,7 @@ import numpy as np
 
 from corundum.backends.common.buffer_views import round_up
 from corundum.backends.cuda.runtime import driver
-from corundum.backends.cuda.runtime.memory import Allocator, Block
+from corundum.backends.cuda.runtime.memory import Allocator, DeviceBlock
 from corundum.ir.dtypes import Array, int64, uint8
 from corundum.ir.errors import DeviceError
 
@@ -23,11 +23,11 @@ def new_event(*, timed: bool = False) -> Any:
 
 
 def _pinned(nbytes: int) -> int:
-    """Memory that the processor and the GPU both reach, at one address."""
+    """Memory that the CPU and the GPU both reach, at one address."""
     return int(driver.call("cuMemHostAlloc", nbytes, driver.api().CU_MEMHOSTALLOC_DEVICEMAP))
 
 
-class _Outbox:
+class _PinnedUploadRing:
     """A ring of pinned memory, from which the GPU copies in its own time while Python goes on."""
 
     def __init__(self, stream: int) -> None:
@@ -49,7 +49,7 @@ class _Outbox:
 
 
 class Device:
-    """`with device:` gives this thread its turn, in the primary context that other libraries share.
+    """`with device:` locks the device, and enters the primary context that other libraries share.
 
     The methods need that. Leaving restores the context that was current, so another library's choice of device stays.
     """
@@ -65,15 +65,15 @@ class Device:
         self.retired: deque[Any] = deque()
         """What lives until the GPU has finished all that is queued, in any stream. Functions are then called."""
         self.allocator = Allocator(self.label, self.synchronize)
-        self._arena: Block | None = None
+        self._arena: DeviceBlock | None = None
         with self:
             self.stream = int(driver.call("cuStreamCreate", int(api.CUstream_flags.CU_STREAM_NON_BLOCKING)))
-            self._outbox, self._handover = _Outbox(self.stream), new_event()
+            self._uploads, self._ready = _PinnedUploadRing(self.stream), new_event()
             self.checked = new_event()
             """Recorded after the last check of a run."""
-            self._alarm = ctypes.c_int64.from_address(_pinned(8))
+            self._fault_flag = ctypes.c_int64.from_address(_pinned(8))
             self.fault = int(driver.call("cuMemAlloc", 16))
-            """Two words: whether a check has failed, and the address at which it tells the processor so."""
+            """Two words: whether a check has failed, and the address at which it tells the CPU so."""
             self.clear_fault()
 
     def __enter__(self) -> "Device":
@@ -106,12 +106,12 @@ class Device:
 
     def hand_over(self, stream: int) -> None:
         """Make another library's stream wait for all that is queued here."""
-        driver.call("cuEventRecord", self._handover, self.stream)
-        driver.call("cuStreamWaitEvent", stream, self._handover, 0)
+        driver.call("cuEventRecord", self._ready, self.stream)
+        driver.call("cuStreamWaitEvent", stream, self._ready, 0)
 
     def upload(self, source: Array, address: int) -> None:
         """Queue a copy of a contiguous array, which may change as soon as this returns."""
-        self._outbox.send(source.ctypes.data, address, source.nbytes)
+        self._uploads.send(source.ctypes.data, address, source.nbytes)
 
     def download(self, address: int, nbytes: int) -> Array:
         received = np.empty(nbytes, uint8)
@@ -134,9 +134,9 @@ class Device:
     @property
     def has_fault(self) -> bool:
         """Whether a check that has run has failed."""
-        return bool(self._alarm.value)
+        return bool(self._fault_flag.value)
 
     def clear_fault(self) -> None:
         self.synchronize()
-        self._alarm.value = 0
-        self.upload(np.array([0, ctypes.addressof(self._alarm)], int64), self.fault)
+        self._fault_flag.value = 0
+        self.upload(np.array([0, ctypes.addressof(self._fault_flag)], int64), self.fault)

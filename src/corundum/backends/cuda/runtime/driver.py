@@ -16,7 +16,7 @@ _NO_COMPILER = (
 )
 _ADVICE = {
     "CUDA_ERROR_NOT_INITIALIZED": "A process that was forked after its parent used a GPU cannot use one. Start it with "
-    "'spawn', as in a loader's multiprocessing_context='spawn', or keep its tensors on the processor.",
+    "'spawn', as in a loader's multiprocessing_context='spawn', or keep its tensors on the CPU.",
     "CUDA_ERROR_DEVICE_UNAVAILABLE": "Another process has the GPU to itself. See the compute mode in nvidia-smi.",
     "CUDA_ERROR_JIT_COMPILER_NOT_FOUND": _NO_COMPILER,
     "CUDA_ERROR_JIT_COMPILATION_DISABLED": _NO_COMPILER,

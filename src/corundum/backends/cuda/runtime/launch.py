@@ -1,4 +1,4 @@
-"""What a step launches: a generated kernel with its arguments, or a call to one of NVIDIA's libraries."""
+"""What an instruction launches: a generated kernel with its arguments, or a call to one of NVIDIA's libraries."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,15 +11,15 @@ from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import DType, Number, int64
 from corundum.ir.spec import Order
 
-Given: TypeAlias = SimpleNamespace
-"""A launch's arguments by name, inside its kernel: a pointer for a place, and a value for a number. And `fault`."""
+KernelArguments: TypeAlias = SimpleNamespace
+"""A launch's arguments by name, inside its kernel: a pointer for a view, and a register for a number. And `fault`."""
 
 
-class Parallel(Protocol):
+class ThreadKernel(Protocol):
     """The description of what each thread does: a frozen dataclass."""
 
     def __hash__(self) -> int: ...
-    def emit(self, k: Threads, given: Given) -> None: ...
+    def emit(self, k: Threads, given: KernelArguments) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Entry:
     is already running changes no state. Then each member has a word for the first of its blocks, and its arguments.
     """
 
-    kernel: Parallel
+    kernel: ThreadKernel
     signature: tuple[tuple[str, Any], ...]
     huge: bool = False
     """Whether it counts to 2**31 or beyond. If not, it divides in 32 bits, which is several times as fast."""
@@ -49,16 +49,16 @@ class Entry:
         def read(kind: Any) -> Any:
             return [read(each) for each in kind] if isinstance(kind, tuple) else k.word(next(words), kind)
 
-        given = Given(fault=fault, **{name: read(kind) for name, kind in self.signature})
+        given = KernelArguments(fault=fault, **{name: read(kind) for name, kind in self.signature})
         with k.when(k.word(0) != 0), k.when(fault.load() != 0):
             k.leave()
         self.kernel.emit(k, given)
 
 
 class Launch(NamedTuple):
-    kernel: Parallel
+    kernel: ThreadKernel
     arguments: Mapping[str, Any]
-    """Each is a place or a number, or a list of those."""
+    """Each is a view or a number, or a list of those."""
     blocks: int
     huge: bool = False
     companions: tuple["Launch", ...] = ()
@@ -94,25 +94,25 @@ class Prepared(Protocol):
         """The bytes of scratch memory that it needs."""
 
     def enqueue(self, addresses: Sequence[int], workspace: int, stream: int) -> None:
-        """Takes the address of each place that its step reads, then writes. The stream may be capturing."""
+        """Takes the address of each view that its instruction reads, then writes. The stream may be capturing."""
 
 
-class Call(Protocol):
+class LibraryCall(Protocol):
     """The description of a library call, without addresses: a frozen dataclass."""
 
     def __hash__(self) -> int: ...
     def prepare(self, device: Device) -> Prepared: ...
 
 
-class Steps(Protocol):
+class InstructionSink(Protocol):
     """What a library's lowering may add to a plan. Every buffer starts on `ALIGNMENT` bytes."""
 
     device: str
     tf32: bool
 
     def call(
-        self, label: str, call: Call, reads: Sequence[BufferView], writes: Sequence[BufferView], flops: int = 0
+        self, label: str, call: LibraryCall, reads: Sequence[BufferView], writes: Sequence[BufferView], flops: int = 0
     ) -> None: ...
     def copy(self, source: BufferView, destination: BufferView) -> None: ...
     def fill(self, destination: BufferView, number: Number) -> None: ...
-    def converted(self, place: BufferView, dtype: DType, order: Order | None = None) -> BufferView: ...
+    def converted(self, view: BufferView, dtype: DType, order: Order | None = None) -> BufferView: ...

@@ -1,4 +1,4 @@
-"""The results for the processor that a GPU computes."""
+"""Results for the CPU that a GPU computes."""
 
 import os
 import weakref
@@ -11,15 +11,21 @@ _unfetched: weakref.WeakValueDictionary[int, "LazyHostScalar"] = weakref.WeakVal
 
 
 class LazyHostScalar(CpuStorage):
-    """A number that is fetched only if the processor looks at it.
+    """A number that is fetched only if the CPU looks at it.
 
     So the state of the random numbers, which every step advances, makes no step wait for the GPU.
     """
 
-    __slots__ = ("__weakref__", "abroad")
+    __slots__ = ("device_storage",)
 
-    def __init__(self, abroad: CudaStorage) -> None:
-        self.abroad, self.strided, self.spec, self.shared = abroad, abroad.strided, abroad.spec, False
+    def __init__(self, device_storage: CudaStorage) -> None:
+        self.device_storage, self.strided, self.spec, self.shared = (
+            device_storage,
+            device_storage.strided,
+            device_storage.spec,
+            False,
+        )
+        self.writer = None
         self.renew()
         _unfetched[id(self)] = self
 
@@ -30,7 +36,7 @@ class LazyHostScalar(CpuStorage):
         return getattr(self, name)
 
     def fetch(self) -> None:
-        self.memory = self.abroad.numpy()
+        self.memory = self.device_storage.numpy()
         self.address = self.memory.ctypes.data
         _unfetched.pop(id(self), None)
 
@@ -39,7 +45,7 @@ class LazyHostScalar(CpuStorage):
 
 
 def to_host(result: CudaStorage) -> CpuStorage:
-    """An array comes at once, as whoever moves one to the processor may need its room on the GPU."""
+    """An array comes at once, as whoever moves one to the CPU may need its room on the GPU."""
     return CpuStorage.of(result.numpy(), result.spec) if result.spec.ndim else LazyHostScalar(result)
 
 

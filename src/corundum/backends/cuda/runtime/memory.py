@@ -24,7 +24,7 @@ def size_class(nbytes: int) -> int:
     return max(round_up(nbytes, grain), grain)
 
 
-class Block:
+class DeviceBlock:
     """Memory that goes back to its allocator with the last reference to it."""
 
     __slots__ = ("_returned", "address", "nbytes")
@@ -56,13 +56,13 @@ class Allocator:
             self._idle[size].append(address)
             self._used -= size
 
-    def allocate(self, nbytes: int) -> Block:
+    def allocate(self, nbytes: int) -> DeviceBlock:
         size = size_class(nbytes)
         self._take_back()
         address = idle.pop() if (idle := self._idle.get(size)) else self._reserve(size)
         self._used += size
         self.peak = max(self.peak, self._used)
-        return Block(address, size, self._returned)
+        return DeviceBlock(address, size, self._returned)
 
     def _reserve(self, size: int) -> int:
         if self.reserved - self._used > HEADROOM // 16 and driver.call("cuMemGetInfo")[0] < size + HEADROOM:

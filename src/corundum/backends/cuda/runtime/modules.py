@@ -11,7 +11,7 @@ from corundum.backends.codegen.threads import GPU, LIBRARY_PREFIX, Threads
 from corundum.backends.common.disk_cache import fetch, name_of
 from corundum.backends.cuda.runtime import driver
 from corundum.backends.cuda.runtime.device import Device
-from corundum.backends.cuda.runtime.launch import Call, Entry, Prepared
+from corundum.backends.cuda.runtime.launch import Entry, LibraryCall, Prepared
 from corundum.ir.errors import DeviceError
 from corundum.wording import install
 
@@ -54,5 +54,5 @@ def function_of(device: Device, entry: Entry) -> Any:
 
 
 @lru_cache(4096)
-def prepared(device: Device, call: Call) -> Prepared:
+def prepared(device: Device, call: LibraryCall) -> Prepared:
     return call.prepare(device)

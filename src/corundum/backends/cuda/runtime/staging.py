@@ -1,7 +1,7 @@
 """A CUDA graph has its addresses built in, and those of a step's inputs and results may change between runs.
 
 Most do not: parameters and moments are updated in place. Those that keep moving, such as each batch and each loss, get
-a *stage*: memory that the graph uses in their place. One kernel fills the stages of all inputs before the graph, and
+a staging buffer, which the graph uses in their place. One kernel fills those of all inputs before the graph, and
 one empties those of all results after it.
 """
 
@@ -14,22 +14,22 @@ from corundum.backends.codegen.threads import THREADS, VECTOR_BYTES, Threads
 from corundum.backends.common.buffer_views import ceil_divide
 from corundum.backends.cuda.runtime.device import Device
 from corundum.backends.cuda.runtime.driver_calls import Parameters
-from corundum.backends.cuda.runtime.launch import Entry, Given
+from corundum.backends.cuda.runtime.launch import Entry, KernelArguments
 from corundum.backends.cuda.runtime.modules import function_of
 from corundum.backends.cuda.runtime.storage import CudaStorage, extent
 from corundum.ir.dtypes import uint8, uint32
 from corundum.ir.spec import StridedSpec
 
-PATIENCE = 64
+MOVE_WINDOW = 64
 """A buffer that moves twice within so many runs gets a stage. For one that moves less often, the graph is made anew."""
 _MOST_COPIES, _MOST_BLOCKS = 96, 1024
 
 
 @dataclass(frozen=True)
-class Copying:
+class CopyKernel:
     """Of bytes, whatever their alignment."""
 
-    def emit(self, k: Threads, given: Given) -> None:
+    def emit(self, k: Threads, given: KernelArguments) -> None:
         source, destination, size = given.source, given.destination, given.size
         thread, threads = k.block * THREADS + k.thread, given.blocks * THREADS
         aligned = (source.address | destination.address) % VECTOR_BYTES == 0
@@ -41,35 +41,35 @@ class Copying:
 
 
 class _Stage(NamedTuple):
-    base: int
+    slot: int
     storage: CudaStorage
 
 
-class _Ferry:
+class _BatchedCopy:
     """One launch that fills some stages, or empties them."""
 
     def __init__(self, device: Device, stages: Sequence[_Stage], inward: bool) -> None:
         signature = ("source", uint8), ("destination", uint8), ("size", None), ("blocks", None)
-        self._function = function_of(device, Entry(Copying(), signature, members=len(stages)))
+        self._function = function_of(device, Entry(CopyKernel(), signature, members=len(stages)))
         self._parameters, self._blocks, self._stream = Parameters(1 + 5 * len(stages)), 0, device.stream
         self._parameters.words[0] = device.fault
         table = self._parameters.words[1:].reshape(-1, 5)
         self._moving, self._stages = table[:, 1 if inward else 2], []
-        for number, (base, storage) in enumerate(stages):
+        for number, (slot, storage) in enumerate(stages):
             below, nbytes = extent(storage.strided)
             blocks = min(ceil_divide(nbytes, 4 * THREADS * VECTOR_BYTES), _MOST_BLOCKS)
             table[number] = self._blocks, storage.address - below, storage.address - below, nbytes, blocks
             self._blocks += blocks
-            self._stages.append((number, base, below))
+            self._stages.append((number, slot, below))
 
-    def cross(self, bases: Sequence[int]) -> None:
-        for number, base, below in self._stages:
-            self._moving[number] = bases[base] - below
+    def launch(self, slots: Sequence[int]) -> None:
+        for number, slot, below in self._stages:
+            self._moving[number] = slots[slot] - below
         self._parameters.launch(self._function, self._blocks, self._stream)
 
 
 class Staging:
-    """`watched` are the bases that a graph would have built in. `inputs` and `results` may get stages."""
+    """`watched` are the slots that a graph would have built in. `inputs` and `results` may get stages."""
 
     def __init__(
         self,
@@ -84,33 +84,33 @@ class Staging:
         self._runs, self._latest = 0, list[int]()
         self._watch(watched)
 
-    def _watch(self, bases: Sequence[int]) -> None:
-        self._watched, self.fixed = bases, itemgetter(*bases)
-        self.inward, self.outward = self._ferries(inward=True), self._ferries(inward=False)
+    def _watch(self, slots: Sequence[int]) -> None:
+        self._watched, self.fixed = slots, itemgetter(*slots)
+        self.inward, self.outward = self._copies(inward=True), self._copies(inward=False)
 
-    def _ferries(self, inward: bool) -> list[_Ferry]:
-        stages = [stage for stage in self._stages if (stage.base in self._inputs) == inward]
+    def _copies(self, inward: bool) -> list[_BatchedCopy]:
+        stages = [stage for stage in self._stages if (stage.slot in self._inputs) == inward]
         starts = range(0, len(stages), _MOST_COPIES)
-        return [_Ferry(self._device, stages[start : start + _MOST_COPIES], inward) for start in starts]
+        return [_BatchedCopy(self._device, stages[start : start + _MOST_COPIES], inward) for start in starts]
 
-    def settle(self, bases: list[int]) -> bool:
-        """Take note of a run's bases. Whether all of them without a stage are where they were in the run before."""
-        latest, self._latest = self._latest, bases
+    def settle(self, slots: list[int]) -> bool:
+        """Take note of a run's slots. Whether all of them without a stage are where they were in the run before."""
+        latest, self._latest = self._latest, slots
         self._runs += 1
-        if not latest or self.fixed(bases) == self.fixed(latest):
+        if not latest or self.fixed(slots) == self.fixed(latest):
             return bool(latest)
-        moved = [base for base in self._watched if bases[base] != latest[base]]
-        since = self._runs - PATIENCE
-        restless = [base for base in moved if base in self._strided_specs and self._moved_in.get(base, since) > since]
+        moved = [slot for slot in self._watched if slots[slot] != latest[slot]]
+        since = self._runs - MOVE_WINDOW
+        unstable = [slot for slot in moved if slot in self._strided_specs and self._moved_in.get(slot, since) > since]
         self._moved_in |= dict.fromkeys(moved, self._runs)
-        if restless:
+        if unstable:
             self._stages += [
-                _Stage(base, CudaStorage.blank(self._device, self._strided_specs[base])) for base in restless
+                _Stage(slot, CudaStorage.blank(self._device, self._strided_specs[slot])) for slot in unstable
             ]
-            self._watch([base for base in self._watched if base not in restless])
-        return restless == moved
+            self._watch([slot for slot in self._watched if slot not in unstable])
+        return unstable == moved
 
-    def staged(self, bases: Sequence[int]) -> list[int]:
-        """The bases as a graph sees them."""
-        stages = {base: storage.address for base, storage in self._stages}
-        return [stages.get(base, address) for base, address in enumerate(bases)]
+    def staged(self, slots: Sequence[int]) -> list[int]:
+        """The slots as a graph sees them."""
+        stages = {slot: storage.address for slot, storage in self._stages}
+        return [stages.get(slot, address) for slot, address in enumerate(slots)]

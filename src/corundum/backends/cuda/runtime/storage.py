@@ -1,9 +1,9 @@
 """An array in a GPU's memory."""
 
 import weakref
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from itertools import count
-from sys import getrefcount
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from corundum.backends.cuda.runtime.device import Device
 from corundum.backends.cuda.runtime.memory import ALIGNMENT
 from corundum.ir.dtypes import Array, as_dtype
 from corundum.ir.spec import Spec, StridedSpec, dense_strides, is_dense, order_of
+from corundum.ownership import is_sole_owner
 from corundum.primitives.shape.views import View
 
 _versions = count()
@@ -34,7 +35,7 @@ def extent(strided: StridedSpec) -> tuple[int, int]:
     return -sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + dtype.itemsize
 
 
-def form_of(array: Array, device: Device) -> StridedSpec:
+def strided_spec_of(array: Array, device: Device) -> StridedSpec:
     steps = zip(array.shape, array.strides, strict=True)
     strides = tuple(step // array.itemsize if length > 1 and array.size else 0 for length, step in steps)
     return StridedSpec(Spec(array.shape, as_dtype(array.dtype), device.label), strides)
@@ -54,21 +55,22 @@ def write(device: Device, address: int, strided: StridedSpec, array: Array) -> N
         device.upload(np.ascontiguousarray(array.transpose(order_of(strided.strides)), strided.spec.dtype), address)
 
 
-class _Loan:
+class _BorrowedMemory:
     """Memory of another library, which gets it back only when the kernels that were queued on it have run."""
 
-    def __init__(self, device: Device, outline: Array) -> None:
-        weakref.finalize(self, device.retired.append, outline)
+    def __init__(self, device: Device, handle: Array) -> None:
+        weakref.finalize(self, device.retired.append, handle)
 
 
 class CudaStorage:
     """Fulfils `Storage`. Views share their `memory`, so its reference count tells who else sees it."""
 
-    __slots__ = ("address", "device", "memory", "shared", "spec", "strided", "version")
+    __slots__ = ("__weakref__", "address", "device", "memory", "shared", "spec", "strided", "version", "writer")
 
     def __init__(self, device: Device, memory: Any, address: int, strided: StridedSpec, shared: bool = False) -> None:
         self.device, self.memory, self.address, self.strided = device, memory, address, strided
         self.spec, self.shared, self.version = strided.spec, shared, next(_versions)
+        self.writer: AbstractContextManager[object] | None = None
 
     @classmethod
     def blank(cls, device: Device, strided: StridedSpec) -> "CudaStorage":
@@ -81,15 +83,15 @@ class CudaStorage:
 
     @classmethod
     def copy_of(cls, device: Device, array: Array) -> "CudaStorage":
-        spec, moving = form_of(array, device)
+        spec, moving = strided_spec_of(array, device)
         storage = cls.blank(device, StridedSpec(spec, dense_strides(spec.shape, order_of(moving))))
         write(device, storage.address, storage.strided, array)
         return storage
 
     @classmethod
     def mirroring(cls, device: Device, array: Array) -> "CudaStorage":
-        """A copy that lies as the original does, gaps and all."""
-        storage = cls.blank(device, form_of(array, device))
+        """A copy with the original's strides, gaps and all."""
+        storage = cls.blank(device, strided_spec_of(array, device))
         below, nbytes = extent(storage.strided)
         if nbytes:
             memory = np.zeros(nbytes, np.uint8)
@@ -99,24 +101,24 @@ class CudaStorage:
         return storage
 
     @classmethod
-    def borrowing(cls, device: Device, outline: Array) -> "CudaStorage":
-        """Another library's memory. `outline` keeps it alive, and has its address, which only the GPU can read."""
-        strided, address = form_of(outline, device), outline.ctypes.data
-        if address % outline.itemsize:
+    def borrowing(cls, device: Device, handle: Array) -> "CudaStorage":
+        """Another library's memory. `handle` keeps it alive, and has its address, which only the GPU can read."""
+        strided, address = strided_spec_of(handle, device), handle.ctypes.data
+        if address % handle.itemsize:
             raise BufferError(f"This {strided.spec} array is unaligned, so a GPU cannot read it. Copy it first.")
         with device:
             device.collect()
-        return cls(device, _Loan(device, outline), address, strided, shared=True)
+        return cls(device, _BorrowedMemory(device, handle), address, strided, shared=True)
 
     def lend(self, stream: int | None) -> Array:
-        """An outline, as `borrowing` takes it, for another library, whose `stream` waits until it is filled."""
+        """A handle, as `borrowing` takes it, for another library, whose `stream` waits until it is filled."""
         with self.device:
             self.device.collect()
             if stream is not None:
                 self.device.hand_over(stream)
-        outline = array_at(self.address, self.strided)
-        weakref.finalize(outline.base, self.device.retired.append, self.memory)
-        return outline
+        handle = array_at(self.address, self.strided)
+        weakref.finalize(handle.base, self.device.retired.append, self.memory)
+        return handle
 
     def realigned(self) -> "CudaStorage":
         copy, (below, nbytes) = CudaStorage.blank(self.device, self.strided), extent(self.strided)
@@ -132,13 +134,22 @@ class CudaStorage:
         return CudaStorage(self.device, self.memory, address, StridedSpec(spec, view[0]), self.shared)
 
     def numpy(self) -> Array:
+        self.wait()
         array = read(self.device, self.address, self.strided)
         array.flags.writeable = False
         return array
 
     def exclusive(self) -> bool:
-        # The count includes the argument of getrefcount.
-        return not self.shared and getrefcount(self.memory) == 2 and _is_dense(self.strided)
+        return not self.shared and is_sole_owner(self, "memory") and _is_dense(self.strided)
+
+    def wait(self) -> None:
+        """The stream orders whatever is queued after that run."""
+        if (writer := self.writer) is not None:
+            with writer:
+                self.writer = None
+
+    def evict(self) -> None:
+        pass
 
     def renew(self) -> None:
         """Mark the contents as changed."""

@@ -99,7 +99,7 @@ def launches(batch, length):
     arrays = operands((batch, 2), length, length, order=HEADS_INSIDE)
     blueprint, _ = planned(both_passes(Attention(0.3, True)), *arrays, backend=CpuBackend())
     assert "copy" not in labels(blueprint)
-    return [step for step in blueprint._plan.steps if step.label.startswith("attention")]
+    return [step for step in blueprint._plan.listing if step.label.startswith("attention")]
 
 
 def test_new_lengths_need_no_new_code_and_few_heads_make_many_chunks():

@@ -40,7 +40,7 @@ def test_a_short_epilogue_runs_in_registers_when_k_is_small(depth, columns, targ
         return Relu()(MatMul()(a, b) + bias + residual)
 
     arrays = normal(301, depth), normal(depth, columns), normal(columns), normal(301, columns, seed=1)
-    assert isinstance(planned(layer, *arrays)[0]._plan.steps[-1].launch.kernel, SmallKGemm)
+    assert isinstance(planned(layer, *arrays)[0]._plan.listing[-1].launch.kernel, SmallKGemm)
     assert_matches_float64(layer, *arrays, target=on_host(target))
 
 
@@ -65,7 +65,7 @@ def test_nan_stays_in_its_row_and_column():
 @pytest.mark.parametrize("shapes", [((1, 2048), (2048, 4096)), ((49, 512), (512, 2048)), ((128, 9216), (9216, 128))])
 def test_a_large_gemm_has_chunks_for_64_cores(shapes, target):
     blueprint, _ = planned(MatMul(), *(np.empty(shape, float32) for shape in shapes), backend=CpuBackend(target))
-    assert max(step.chunks for step in blueprint._plan.steps if step.flops) >= 55
+    assert max(step.chunks for step in blueprint._plan.listing if step.flops) >= 55
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=[target.name for target in TARGETS])

@@ -32,7 +32,7 @@ def case(cell, steps, batch, units, extra=None, dtype=float32, **options):
 
 
 def loops(blueprint):
-    return [step for step in blueprint._plan.steps if step.label.startswith("recurrence")]
+    return [step for step in blueprint._plan.listing if step.label.startswith("recurrence")]
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def test_an_infinity_reaches_only_the_windows_that_hold_it(kernel):
 def test_large_kernels_of_any_size_share_their_code_and_have_many_chunks():
     def launch(primitive, *shapes):
         blueprint, _ = planned(primitive, *(np.zeros(shape, float32) for shape in shapes))
-        step = blueprint._plan.steps[0]
+        step = blueprint._plan.listing[0]
         assert step.chunks >= 50
         return step.launch.entry, step.launch.arguments["stencil"]
 
