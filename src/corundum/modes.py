@@ -53,12 +53,6 @@ class Modes(threading.local):
 
 modes = Modes()
 
-step_lock = threading.RLock()
-"""Held from a compiled call's guards to its last write. It is one for all functions, as they may share a model."""
-
-if hasattr(os, "register_at_fork"):  # A child must not inherit half a step, or a lock whose owner is not there.
-    os.register_at_fork(before=step_lock.acquire, after_in_parent=step_lock.release, after_in_child=step_lock.release)
-
 
 class Mode(AbstractContextManager[None]):
     """A context manager and a decorator. It keeps no state of its own, so threads may share one."""

@@ -142,11 +142,22 @@ def test_the_cache_drops_what_was_used_longest_ago():
 
 
 def test_the_cache_is_bounded_in_bytes_too(monkeypatch):
-    monkeypatch.setattr(cache, "ARENA_BUDGET", 0)
-    step = cr.compile(lambda x: x @ x @ x)
+    monkeypatch.setattr(cache, "BYTES_KEPT", 0)
+    step = cr.compile(lambda x: x + cr.asarray(np.arange(x.size, dtype=np.float32)))
     for size in *range(2, 3 + cache.GUARDS_KEPT), 3, 2:
-        step.blueprint(cr.ones((size, size)))
+        step.blueprint(cr.ones(size))
     assert len(step.retraces) == cache.GUARDS_KEPT + 1
+
+
+def test_neither_arenas_nor_shared_weights_count_toward_that_bound(monkeypatch):
+    monkeypatch.setattr(cache, "BYTES_KEPT", 100_000)
+    first, second = cr.ones((256, 256)), cr.ones((256, 256))
+    step = cr.compile(lambda x: x @ first @ second)
+    sizes = range(200, 210)
+    for size in *sizes, *sizes:
+        step(cr.ones((size, 256)))
+    assert step.blueprint().arena_bytes > cache.BYTES_KEPT
+    assert len(step.retraces) == len(sizes) - 1
 
 
 def test_the_back_ends_settings_are_guarded(monkeypatch):

@@ -2,8 +2,21 @@
 
 from corundum.jit.cache import RetraceWarning
 from corundum.jit.compiled import Compiled, compile, plan
+from corundum.jit.export import trace_graph
 from corundum.jit.hyperparameters import Hyperparameters
-from corundum.jit.trace import outside_trace
+from corundum.jit.locking import claiming
+from corundum.jit.trace import outside_trace, set_before_trace
 from corundum.jit.versioned import Versioned
 
-__all__ = ["Compiled", "Hyperparameters", "RetraceWarning", "Versioned", "compile", "outside_trace", "plan"]
+__all__ = [
+    "Compiled",
+    "Hyperparameters",
+    "RetraceWarning",
+    "Versioned",
+    "claiming",
+    "compile",
+    "outside_trace",
+    "plan",
+    "set_before_trace",
+    "trace_graph",
+]

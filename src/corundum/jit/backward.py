@@ -1,4 +1,4 @@
-"""A compiled call as one record of the outer tape, whose gradient is a blueprint too."""
+"""A compiled call as one node of the outer tape, whose gradient is a blueprint too."""
 
 from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +11,8 @@ from corundum.ir.graph import Graph, Node, Output, Value
 from corundum.ir.spec import Spec, StridedSpec
 from corundum.jit.printing import Print, PrintingBlueprint
 from corundum.jit.trace import Trace
-from corundum.modes import step_lock, tracing
+from corundum.locks import lock_for
+from corundum.modes import tracing
 from corundum.tensor.autograd.engine import propagate
 from corundum.tensor.autograd.tape import AliasNode, Edge, OnceDifferentiable, edges_behind, freed_error, nodes_of
 from corundum.tensor.tensor import Tensor, new_tensor
@@ -64,7 +65,7 @@ def _relations(results: dict[int, Any]) -> tuple[dict[int, int], dict[int, int]]
 
 
 class CompiledBackward:
-    """The gradients of a trace's `leaves` in terms of those of its `results`, the cells that leave it with a tape."""
+    """The gradients of a trace's `leaves` in terms of those of its `results`, the tensors that leave it with a tape."""
 
     def __init__(self, trace: Trace, results: Sequence[Tensor], outside: Container[Tensor]) -> None:
         self._trace, self._outside = trace, outside
@@ -119,11 +120,12 @@ class CompiledBackward:
         present = tuple(result for result, grad in enumerate(grads) if grad is not None)
         inputs = [*saved, *(grad._data for grad in grads if grad is not None)]
         key = present, *(storage.strided for storage in inputs)
-        with step_lock:
-            if key not in self._blueprints:
-                self._blueprints[key] = self._plan(present, [storage.strided for storage in inputs])
-            blueprint, reached = self._blueprints[key]
-            found = dict(zip(reached, blueprint.run(inputs), strict=True))
+        if key not in self._blueprints:
+            with lock_for(self):
+                if key not in self._blueprints:
+                    self._blueprints[key] = self._plan(present, [storage.strided for storage in inputs])
+        blueprint, reached = self._blueprints[key]
+        found = dict(zip(reached, blueprint.run(inputs), strict=True))
         return [new_tensor(found[leaf], None) if leaf in found else None for leaf in self.leaves]
 
     def _plan(self, present: tuple[int, ...], strided_specs: Sequence[StridedSpec]) -> tuple[Blueprint, list[Tensor]]:

@@ -2,9 +2,9 @@
 
 import warnings
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from corundum.ir.errors import TraceError
@@ -13,6 +13,7 @@ from corundum.jit.compiled_trace import CompiledTrace
 from corundum.jit.finalizer import TraceFinalizer
 from corundum.jit.guards.builder import GuardBuilder
 from corundum.jit.guards.check import Guard, Signature
+from corundum.jit.locking import Claim, in_flux, mutex, wait
 from corundum.jit.pytree import containers
 from corundum.jit.side_effects import container_source
 from corundum.jit.trace import Trace
@@ -23,14 +24,29 @@ from corundum.source_location import user_location
 from corundum.tensor.tensor import Tensor
 
 GUARDS_KEPT = 4
-"""Enough for a step that alternates between a few modes or models to need no new survey."""
-ARENA_BUDGET = 1 << 30
-"""Bytes beyond which all but the latest `GUARDS_KEPT` blueprints are dropped, however few they are."""
+"""Enough for a step that alternates between a few modes or models to need no new guard."""
+BYTES_KEPT = 1 << 30
+"""The constants and packed weights that older traces may hold beyond those of the latest `GUARDS_KEPT`.
+
+Arenas do not count, as all traces share them.
+"""
 RETRACES_BEFORE_WARNING = 16
 
 
 class RetraceWarning(UserWarning):
     """A compiled function is traced again and again, which costs far more than running it."""
+
+
+class Match(NamedTuple):
+    """A trace that fits a call, the tensors that it reads, and the guard of what the function can reach."""
+
+    compiled: CompiledTrace
+    tensors: list[Tensor]
+    guard: Guard
+
+    def footprint(self) -> tuple[Iterable[Hashable], Iterable[Hashable]]:
+        reads = *map(id, self.tensors), *self.guard.identities()
+        return reads, self.compiled.written(self.tensors, self.guard)
 
 
 class TraceCache:
@@ -51,53 +67,79 @@ class TraceCache:
     def latest(self) -> CompiledTrace | None:
         return next(reversed(self._recent), None)
 
-    def find(self, call: CallArguments) -> tuple[CompiledTrace, list[Tensor], Guard]:
-        """A replay that fits `call`, the cells that it reads, and the guard of what the function can reach."""
-        guard = self._guard(call)
+    def find(self, call: CallArguments, claim: Claim) -> Match:
+        """The trace for `call`, with `claim` granted for running it."""
+        match = self.match(call, claim)
+        if not match.compiled.loaded:
+            claim.release()  # Planning and LLVM take seconds, and hold up nobody.
+            match.compiled.load()
+            match = self.match(call, claim)
+        return match
+
+    def match(self, call: CallArguments, claim: Claim) -> Match:
+        """As `find`, but the trace may not have been planned yet."""
+        with mutex:
+            while True:
+                guard = self._guard(call)
+                found = None if guard is None else self._lookup(call, guard)
+                if isinstance(found, Match):
+                    if claim.request(found.footprint):
+                        return found
+                elif guard and (built := self._build_guard(call)):
+                    builder, guard = built
+                    if claim.request(partial(tracing_footprint, guard, call.tensors), exclusive=True):
+                        break
+                else:
+                    claim.release()
+                wait()
+        match = self._record(call, builder, guard)
+        claim.acquire(match.footprint)
+        if found is not None:
+            self._report(found)
+        return match
+
+    def _lookup(self, call: CallArguments, guard: Guard) -> Match | str | None:
+        """Or else the reason why no trace fits, unless there is no trace at all."""
         key, reason = call.key(guard), None
         for compiled in self._traces.get(key, ()):
             tensors = compiled.assumptions.gather(call.tensors, guard)
             if not isinstance(tensors, str):
                 self._recent.move_to_end(compiled)
-                return compiled, tensors, guard
+                return Match(compiled, tensors, guard)
             reason = reason or tensors
         if reason is None and self.latest is not None:
             reason = key.difference(self._recent[self.latest])
+        return reason
 
-        compiled, guard = self._record(call)
-        tensors = compiled.assumptions.gather(call.tensors, guard)
-        if isinstance(tensors, str):
-            raise TraceError(f"While {self.name} was being traced, {tensors}. Its blueprint could not do that again.")
-        self._keep(call.key(guard), compiled)
-        if reason is not None:
-            self._report(reason)
-        return compiled, tensors, guard
-
-    def _guard(self, call: CallArguments) -> Guard:
+    def _guard(self, call: CallArguments) -> Guard | None:
+        """None if the call has to wait for another thread's trace, which may have changed what the guard reads."""
         for position, guard in enumerate(self._guards):
-            if guard.holds(call.objects):
+            if not guard.is_for(call.objects):
+                continue
+            if in_flux(guard.identities):  # State that is just as the last call found it has not been changed.
+                return guard if guard.holds(exactly=True) else None
+            if guard.holds():
                 if position:
                     del self._guards[position]
                     self._guards.appendleft(guard)
                 return guard
-        return self._build_guard(call)[1]
+        built = self._build_guard(call)
+        return built and built[1]
 
-    def _build_guard(self, call: CallArguments) -> tuple[GuardBuilder, Guard]:
+    def _build_guard(self, call: CallArguments) -> tuple[GuardBuilder, Guard] | None:
         since, builder = epoch.now, GuardBuilder(self._function, call.objects)
         signature = Signature(builder)
         known = self._signatures.get(signature.facts)
-        if known is not None and known.alive:
-            signature = known
-        else:
-            self._signatures[signature.facts] = signature
-        guard = Guard(builder, signature, call.objects, since)
+        guard = Guard(builder, known if known is not None and known.alive else signature, call.objects, since)
+        if in_flux(guard.identities):
+            return None
+        self._signatures[signature.facts] = signature = guard.signature
         if self._guards and self._guards[0].signature is signature:  # The old one would only keep old tensors alive.
             self._guards.popleft()
         self._guards.appendleft(guard)
         return builder, guard
 
-    def _record(self, call: CallArguments) -> tuple[CompiledTrace, Guard]:
-        builder, guard = self._build_guard(call)
+    def _record(self, call: CallArguments, builder: GuardBuilder, guard: Guard) -> Match:
         if builder.consumed is not None:
             raise TraceError(
                 f"{self.name} calls next and can reach the iterator {builder.consumed}, which its blueprint could not "
@@ -109,9 +151,8 @@ class TraceCache:
             proxies = {id(x): trace.admit(x).tensor for x in call.tensors if id(x) not in guard.slots}
             given = call.with_leaves([proxies.get(id(leaf), leaf) for leaf in call.leaves])
             mutable = containers(given, call.treespec)
-            trace.mutations.watch(
-                [*guard.sources, *(container_source(x, "an argument") for x in mutable)], builder.opaque
-            )
+            sources = [*guard.sources, *(container_source(x, "an argument") for x in mutable)]
+            trace.mutations.watch(sources, builder.opaque)
             try:
                 with tracing(trace):
                     result = self._function(*given[0], **given[1])
@@ -121,12 +162,25 @@ class TraceCache:
                 raise error
             if any(found.tensor._data is not found.value for found in map(trace.admit, call.arrays)):
                 raise TraceError(f"{self.name} writes to an argument that is a copy of a NumPy array. Pass a tensor.")
-            if not guard.holds(call.objects):  # State was made under outside_trace, and is there from now on.
-                self._guards.remove(guard)
-                guard = self._build_guard(call)[1]
-            return TraceFinalizer(trace, guard, call.tensors, mutable).finish(result, writes), guard
+            with mutex:
+                while not guard.holds():  # State was made outside the trace, and is there from now on.
+                    if built := self._build_guard(call):
+                        if guard in self._guards:
+                            self._guards.remove(guard)
+                        guard = built[1]
+                        break
+                    wait()
+            compiled = TraceFinalizer(trace, guard, call.tensors, mutable).finish(result, writes)
         finally:
             trace.release()
+        with mutex:
+            tensors = compiled.assumptions.gather(call.tensors, guard)
+            if isinstance(tensors, str):
+                raise TraceError(
+                    f"While {self.name} was being traced, {tensors}. Its blueprint could not do that again."
+                )
+            self._keep(call.key(guard), compiled)
+        return Match(compiled, tensors, guard)
 
     def _keep(self, key: CacheKey, compiled: CompiledTrace) -> None:
         self._traces.setdefault(key, []).insert(0, compiled)
@@ -134,10 +188,14 @@ class TraceCache:
         alive = {signature for signature in {key.signature for key in self._traces} if signature.alive}
         for old in [old for old, key in self._recent.items() if key.signature not in alive and old is not compiled]:
             self._drop(old)
-        while len(self._recent) > self._capacity or (
-            len(self._recent) > GUARDS_KEPT and sum(kept.blueprint.arena_bytes for kept in self._recent) > ARENA_BUDGET
-        ):
-            self._drop(next(iter(self._recent)))
+        held: dict[object, int] = {}
+        extra = 0
+        for age, kept in enumerate(list(reversed(self._recent))):
+            own = {owner: nbytes for owner, nbytes in kept.retained().items() if owner not in held}
+            held |= own
+            extra += sum(own.values()) if age >= GUARDS_KEPT else 0
+            if age >= self._capacity or extra > BYTES_KEPT:
+                self._drop(kept)
 
     def _drop(self, compiled: CompiledTrace) -> None:
         key = self._recent.pop(compiled)
@@ -153,3 +211,8 @@ class TraceCache:
                 "Keep numbers that change in tensors. The function's `retraces` lists every reason."
             )
             warnings.warn_explicit(message, RetraceWarning, *(user_location() or (__file__, 0)))
+
+
+def tracing_footprint(guard: Guard, arguments: Sequence[Tensor]) -> tuple[Iterable[Hashable], Iterable[Hashable]]:
+    """A trace undoes its writes, so it only has to keep others' away."""
+    return (*map(id, arguments), *guard.slots, *guard.identities()), ()

@@ -14,10 +14,11 @@ from corundum.ir.errors import TraceError
 from corundum.ir.spec import Spec, StridedSpec, dense_strides
 from corundum.jit.cache import TraceCache
 from corundum.jit.calls import CallArguments
+from corundum.jit.locking import Claim, mutex
 from corundum.jit.pytree import containers
 from corundum.jit.trace import outside_trace
 from corundum.jit.versioned import Versioned, Wrapper
-from corundum.modes import modes, step_lock
+from corundum.modes import modes
 from corundum.tensor.tensor import new_tensor
 
 R = TypeVar("R")
@@ -39,24 +40,31 @@ class Compiled(Wrapper, Generic[R]):
         if modes.trace is not None or modes.eager or modes.detects_nans:  # An outer trace takes this function in.
             args, kwargs = call.with_leaves(call.leaves) if call.arrays else call.given
             return self.__wrapped__(*args, **kwargs)  # type: ignore[no-any-return]
-        with step_lock:
-            compiled, tensors, guard = self._cache.find(call)
+        claim = Claim()
+        try:
+            compiled, tensors, guard = self._cache.find(call, claim)
             if compiled.effects.rebindings and (aliased := call.aliased_containers(guard)):
-                call = CallArguments(
-                    args, kwargs, aliased
-                )  # A write to a copy of one would not show under its other name.
-                compiled, tensors, guard = self._cache.find(call)
+                call = CallArguments(args, kwargs, aliased)  # A write to a copy would not show under its other name.
+                compiled, tensors, guard = self._cache.find(call, claim)
             mutable = containers(call.given, call.treespec) if compiled.uses_containers else ()
-            return compiled.run(tensors, guard, mutable)  # type: ignore[no-any-return]
+            return compiled.run(tensors, guard, mutable, claim)  # type: ignore[no-any-return]
+        finally:
+            claim.release()
 
     def blueprint(self, /, *args: Any, **kwargs: Any) -> Blueprint:
         """The blueprint for these arguments, planned without running it. With none, that of the latest call."""
-        with step_lock, outside_trace():
-            if args or kwargs or self._cache.latest is None:
-                if not (args or kwargs or _takes_nothing(self.__wrapped__)):
-                    raise TraceError(f"{self._cache.name} has no blueprint yet. Call it, or pass its arguments here.")
-                return self._cache.find(CallArguments(args, kwargs))[0].blueprint
-            return self._cache.latest.blueprint
+        with mutex:
+            compiled = self._cache.latest
+        if args or kwargs or compiled is None:
+            if not (args or kwargs or _takes_nothing(self.__wrapped__)):
+                raise TraceError(f"{self._cache.name} has no blueprint yet. Call it, or pass its arguments here.")
+            claim = Claim()
+            try:
+                with outside_trace():
+                    compiled = self._cache.match(CallArguments(args, kwargs), claim).compiled
+            finally:
+                claim.release()
+        return compiled.blueprint
 
     @property
     def retraces(self) -> list[str]:

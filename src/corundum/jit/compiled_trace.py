@@ -1,30 +1,33 @@
 """A finished trace: what it assumed, its blueprint, and the writes that follow a successful run.
 
-A call has a *pool* of tensors: its arguments, those that the survey found, those that the trace met in some other
-way, and those that it reached through another's `grad` or `data`. Its *cells* are the blueprint's inputs, picked from
-the pool, then the new tensors.
+A call has a *pool* of tensors: its arguments, those that the guard found, those that the trace met in some other way,
+and those that it reached through another's `grad` or `data`. The call's `tensors` are the blueprint's inputs, picked
+from the pool, and then the new tensors that it makes.
 """
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from functools import cached_property
-from sys import getrefcount
 from typing import Any, NamedTuple
 
 from corundum.compiler.blueprint import Blueprint
+from corundum.ir.graph import Graph
 from corundum.ir.spec import StridedSpec
-from corundum.jit.backward import CompiledBackward, CompiledNode
+from corundum.jit.backward import CompiledBackward, CompiledNode, blueprint_of
 from corundum.jit.guards.check import Guard
+from corundum.jit.interrupts import DeferredSignals
+from corundum.jit.locking import Claim, mutex
 from corundum.jit.pytree import TreeSpec, rebuild
 from corundum.jit.side_effects import Source, container_source
 from corundum.jit.trace import CapturedArray, Expectation, RuntimeScalar
+from corundum.locks import lock_for
+from corundum.ownership import is_sole_owner
 from corundum.tensor.autograd.tape import ErrorNode
 from corundum.tensor.constants import number_storage
 from corundum.tensor.tensor import Tensor, new_tensor, unchanging
 from corundum.tensor.writes import write_target
-
-_OWNED = 3  # The references to a storage that one cell owns: that cell's, the list of inputs', and getrefcount's.
 
 
 class LeafKind(IntEnum):
@@ -69,7 +72,7 @@ class Assumptions(NamedTuple):
     followed: list[tuple[int, str, bool]]
     """For each `_grad` or `_origin` that was read, its owner in the pool, its name, and whether it was None."""
     direct: list[int]
-    """The cells that were written, and were no other tensor's `data`."""
+    """The tensors that were written, and were no other tensor's `data`."""
     slots: list[int]
     same: list[tuple[int, int]]
     strided_specs: list[StridedSpec]
@@ -80,7 +83,7 @@ class Assumptions(NamedTuple):
     captured_arrays: list[CapturedArray]
 
     def gather(self, arguments: Sequence[Tensor], guard: Guard) -> list[Tensor] | str:
-        """The cells that the blueprint reads, or the reason why it does not fit them."""
+        """The tensors that the blueprint reads, or the reason why it does not fit them."""
         pool: list[Any] = [*arguments, *guard.tensors, *self.pinned]
         for owner, attribute, absent in self.followed:
             pool.append(getattr(pool[owner], attribute))
@@ -88,7 +91,7 @@ class Assumptions(NamedTuple):
                 if attribute == "_origin":
                     return "a tensor that it writes is no longer another's data"
                 return f"the grad of a {pool[owner].spec} tensor is {'no longer' if absent else 'now'} None"
-        tensors = [pool[kind] for kind in self.slots]
+        tensors = [pool[slot] for slot in self.slots]
         if [one for one, other in self.same if pool[one] is not pool[other]]:  # Lists are faster than generators.
             return "two tensors that were the same are now different"
         if [i for i in self.direct if tensors[i]._origin is not None and write_target(tensors[i]) is not tensors[i]]:
@@ -137,48 +140,94 @@ class Taping(NamedTuple):
 
 @dataclass
 class Effects:
-    """What a call does besides computing. Cells and the blueprint's outputs are known by their positions."""
+    """What a call does besides computing. Tensors and the blueprint's outputs are known by their positions."""
 
     made: list[int] = field(default_factory=list)
     data: list[tuple[int, int]] = field(default_factory=list)
     required: list[tuple[int, bool]] = field(default_factory=list)
-    """Cells that end with no tape, and whether they require gradients."""
+    """Tensors that end with no tape, and whether they require gradients."""
     grads: list[tuple[int, int | None]] = field(default_factory=list)
     origins: list[tuple[int, int]] = field(default_factory=list)
-    """New cells that are the `data` of another."""
+    """New tensors that are the `data` of another."""
     errors: list[tuple[int, Exception]] = field(default_factory=list)
     taping: Taping | None = None
     rebindings: list[Rebinding] = field(default_factory=list)
     afterwards: list[Callable[[], None]] = field(default_factory=list)
 
 
-@dataclass(eq=False)
 class CompiledTrace:
-    assumptions: Assumptions
-    scalars: list[RuntimeScalar]
-    blueprint: Blueprint
-    effects: Effects
-    result: Template
+    def __init__(
+        self, assumptions: Assumptions, scalars: list[RuntimeScalar], graph: Graph, effects: Effects, result: Template
+    ) -> None:
+        self.assumptions, self.scalars, self.effects, self.result = assumptions, scalars, effects, result
+        self._planned: Graph | Blueprint = graph
+        self.loaded = False
+        changes: list[Any] = [*effects.data, *effects.required, *effects.grads, *effects.errors]
+        changed = {position for position, _ in changes}.union(effects.taping.results if effects.taping else ())
+        self._written = sorted(position for position in changed if position < len(assumptions.slots))
+        self._reads_only = not (self._written or effects.rebindings or effects.afterwards)
+
+    @property
+    def blueprint(self) -> Blueprint:
+        """It is planned on first use, by one thread."""
+        if isinstance(self._planned, Graph):
+            with lock_for(self):
+                if isinstance(self._planned, Graph):
+                    self._planned = blueprint_of(self._planned)
+        return self._planned
+
+    def load(self) -> None:
+        self.blueprint.load()
+        self.loaded = True
+
+    def retained(self) -> Mapping[object, int]:
+        return {} if isinstance(self._planned, Graph) else self._planned.retained()
+
+    def written(self, tensors: Sequence[Tensor], guard: Guard) -> list[Hashable]:
+        """The identities of the tensors and Python objects that a run changes."""
+        rebound = (guard.sources[each.source] for each in self.effects.rebindings if each.kind is LeafKind.GUARDED)
+        return [*(id(tensors[i]) for i in self._written), *(each for source in rebound for each in source.identities())]
 
     @cached_property
     def uses_containers(self) -> bool:
         """Whether a run needs the lists and dicts among its arguments, and not only what is in them."""
         templates = [self.result, *(rebinding.key_and_value for rebinding in self.effects.rebindings)]
-        slots = {kind for template in templates for kind, _ in template.leaves}
-        return LeafKind.ARGUMENT in slots | {rebinding.kind for rebinding in self.effects.rebindings}
+        kinds = {kind for template in templates for kind, _ in template.leaves}
+        return LeafKind.ARGUMENT in kinds | {rebinding.kind for rebinding in self.effects.rebindings}
 
-    def run(self, tensors: list[Tensor], guard: Guard, containers: Sequence[Any]) -> Any:
-        effects, taping = self.effects, self.effects.taping
-        inputs = [tensor._data for tensor in tensors]
-        inputs += [
+    def run(self, tensors: list[Tensor], guard: Guard, containers: Sequence[Any], claim: Claim) -> Any:
+        """`claim` is granted for this call, and is released as soon as that is safe."""
+        if not claim.alone:  # An argument may be a snapshot of a tensor that another thread's step is still writing.
+            for tensor in tensors:
+                tensor._data.wait()
+        blueprint, taping = self.blueprint, self.effects.taping
+        saved = {} if taping is None else {i: unchanging(tensors[x]._data) for i, x in taping.saved_inputs.items()}
+        scalars = [
             number_storage(function(group), value.spec.dtype, value.spec.device)
             for group, function, value in self.scalars
         ]
-        saved = {} if taping is None else {place: unchanging(inputs[i]) for place, i in taping.saved_inputs.items()}
-        owned = {i for i in self.blueprint.aliases if getrefcount(inputs[i]) == _OWNED and inputs[i].exclusive()}
+        if self._reads_only:
+            inputs = [tensor._data for tensor in tensors] + scalars
+            claim.release()
+            self._commit(tensors, blueprint.run(inputs), saved, guard, containers)
+        else:
+            if not self.loaded:
+                self.load()
+            with DeferredSignals():
+                with (writer := threading.RLock()):
+                    donated = {i for i in blueprint.aliases if _donate(tensors[i], writer)}
+                    spare = self._donated_gradients(tensors, writer)
+                    outputs = blueprint.run([tensor._data for tensor in tensors] + scalars, donated, spare)
+                with mutex:
+                    self._commit(tensors, outputs, saved, guard, containers)
+                    claim.release()
+        return self.result.fill(tensors, guard, containers)
 
-        outputs = self.blueprint.run(inputs, owned, self._spare_gradients(tensors))
-
+    def _commit(
+        self, tensors: list[Tensor], outputs: list[Any], saved: dict[int, Any], guard: Guard, containers: Sequence[Any]
+    ) -> None:
+        """Make the new tensors, and replay the function's writes."""
+        effects, taping = self.effects, self.effects.taping
         tensors += [new_tensor(outputs[output], None) for output in effects.made]
         if taping is not None:
             saved |= {place: outputs[i] for place, i in taping.saved_outputs.items()}
@@ -197,16 +246,15 @@ class CompiledTrace:
             rebinding.apply(tensors, guard, containers)
         for change in effects.afterwards:
             change()
-        return self.result.fill(tensors, guard, containers)
 
-    def _spare_gradients(self, tensors: Sequence[Tensor]) -> list[tuple[int, Any]]:
+    def _donated_gradients(self, tensors: Sequence[Tensor], writer: Any) -> list[tuple[int, Any]]:
         """The memory of each `grad` that the run replaces and that nobody else holds, for the new one to take."""
         spare, first_made = [], len(tensors)
         for position, grad in self.effects.grads:
-            if grad is not None and position < first_made <= grad and (old := tensors[position]._grad) is not None:
-                storage: Any = old._data
-                if getrefcount(old) == getrefcount(storage) == _OWNED and storage.exclusive():
-                    spare.append((self.effects.made[grad - first_made], storage))
+            if grad is not None and position < first_made <= grad and (owner := tensors[position])._grad is not None:
+                owner._grad._data.writer = writer
+                if is_sole_owner(owner, "_grad") and _donate(owner._grad, writer):
+                    spare.append((self.effects.made[grad - first_made], owner._grad._data))
         return spare
 
     @staticmethod
@@ -218,3 +266,9 @@ class CompiledTrace:
         for output, position in enumerate(taping.results):
             if output not in taping.backward.errors:
                 tensors[position]._requires_grad, tensors[position]._edge = True, (grad_node, output)
+
+
+def _donate(tensor: Tensor, writer: Any) -> bool:
+    """Whether a run may overwrite this tensor's memory. A thread that gets hold of it later waits for `writer`."""
+    tensor._data.writer = writer
+    return is_sole_owner(tensor, "_data") and tensor._data.exclusive()

@@ -1,14 +1,14 @@
-"""From a trace that has just ended to its `CompiledTrace`, by comparing each stand-in with how it began."""
+"""From a trace that has just ended to its `CompiledTrace`, by comparing each proxy with how it began."""
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from corundum.ir.graph import Input, Output, Value
 from corundum.ir.spec import is_dense
-from corundum.jit.backward import CompiledBackward, blueprint_of
+from corundum.jit.backward import CompiledBackward
 from corundum.jit.compiled_trace import Assumptions, CompiledTrace, Effects, LeafKind, Rebinding, Taping, Template
 from corundum.jit.guards.check import Guard
 from corundum.jit.pytree import flatten
@@ -24,6 +24,8 @@ class TraceFinalizer:
     def __init__(self, trace: Trace, guard: Guard, arguments: Sequence[Tensor], containers: Sequence[Any]) -> None:
         self._trace, self._guard, self._arguments = trace, guard, arguments
         self._containers = {id(container): position for position, container in enumerate(containers)}
+        self._sources = {(id(each.target), type(each)): i for i, each in reversed(list(enumerate(guard.sources)))}
+        self._whole = guard.numbers.keys() | self._containers.keys()
         self._made: dict[Tensor, None] = {}
         self._outputs: dict[Value, int] = {}
 
@@ -40,7 +42,7 @@ class TraceFinalizer:
         outside: set[Any] = {*trace.by_tensor, *(found.edge for found in trace.by_tensor.values()), *self._made}
         backward = CompiledBackward(trace, taped, outside)
 
-        # Only now are the stand-ins complete: a user's `backward` may have touched further tensors.
+        # Only now are the proxies complete: a user's `backward` may have touched further tensors.
         proxies = list(trace.by_tensor.values())
         positions = {tensor: position for position, tensor in enumerate((*trace.by_tensor, *self._made))}
         for template in templates:
@@ -54,14 +56,11 @@ class TraceFinalizer:
         trace.graph.inputs += [Input(scalar.value, ()) for scalar in trace.scalars.values()]
         if len(backward.errors) < len(taped):
             effects.taping, trace.resumable = self._taping(backward, taped, positions), True
-        return CompiledTrace(
-            assumptions, list(trace.scalars.values()), blueprint_of(trace.graph), effects, templates[0]
-        )
+        return CompiledTrace(assumptions, list(trace.scalars.values()), trace.graph, effects, templates[0])
 
     def _template(self, item: Any) -> Template:
         leaves: list[Any] = []
-        whole: Container[int] = self._guard.numbers.keys() | self._containers.keys()
-        treespec = flatten(item, leaves, whole, records=True)
+        treespec = flatten(item, leaves, self._whole, records=True)
         return Template(treespec, [self._leaf(leaf) for leaf in leaves])
 
     def _leaf(self, leaf: Any) -> tuple[LeafKind, Any]:
@@ -78,7 +77,7 @@ class TraceFinalizer:
         return LeafKind.FRESH if fresh else LeafKind.CONSTANT, leaf
 
     def _escape(self, tensor: Any) -> None:
-        """Note that a traced cell outlives the call, and so does its `grad`."""
+        """Note that a traced tensor outlives the call, and so does its `grad`."""
         while isinstance(tensor, Tensor) and tensor not in self._trace.by_tensor and tensor not in self._made:
             self._made[tensor] = None
             tensor = tensor._grad
@@ -119,9 +118,8 @@ class TraceFinalizer:
         target = write.source.target
         if id(target) in self._containers:
             return Rebinding(LeafKind.ARGUMENT, self._containers[id(target)], template)
-        for position, source in enumerate(self._guard.sources):
-            if source.target is target and type(source) is type(write.source):
-                return Rebinding(LeafKind.GUARDED, position, template)
+        if (position := self._sources.get((id(target), type(write.source)))) is not None:
+            return Rebinding(LeafKind.GUARDED, position, template)
         return Rebinding(LeafKind.CONSTANT, write.source, template)
 
     def _assumptions(self, proxies: Sequence[Proxy]) -> Assumptions:
@@ -153,9 +151,7 @@ class TraceFinalizer:
                 if slots[position] in captured and found.tensor._data is found.value and not found.shared
             ],
             expectations=list(trace.expectations.values()),
-            captured_arrays=[
-                captured_arrays for captured_arrays in trace.captured_arrays if captured_arrays.array() is not None
-            ],
+            captured_arrays=[each for each in trace.captured_arrays.values() if each.array() is not None],
         )
 
     def _taping(self, backward: CompiledBackward, taped: Sequence[Tensor], positions: dict[Tensor, int]) -> Taping:

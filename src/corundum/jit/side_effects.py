@@ -1,10 +1,10 @@
-"""Places where Python keeps a value that a step could read or rebind, and a journal of what a trace did to them."""
+"""Side effects on Python's objects: the sources that a step can read or rebind, and a log of a trace's mutations."""
 
 import pickle
 import zlib
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from operator import getitem, is_
@@ -36,6 +36,10 @@ class Source:
 
     def write(self, key: Any, value: Any) -> None:
         raise AssertionError("a subclass writes")
+
+    def identities(self) -> Iterable[Hashable]:
+        """What a claim on this source covers."""
+        return (id(self.target),)
 
     def changes(self, before: dict[Any, Any], after: dict[Any, Any]) -> Sequence[tuple[Any, Any]]:
         """The writes that lead from one of its contents to another."""
@@ -95,6 +99,9 @@ class Globals(Attributes):
     def __init__(self, target: Any, path: str) -> None:
         super().__init__(target, path)
         self.names: list[str] = []
+
+    def identities(self) -> Iterable[Hashable]:
+        return [(id(self.target), name) for name in self.names]
 
     def contents(self) -> dict[Any, Any]:
         return {name: self.target[name] for name in self.names if name in self.target}
@@ -211,26 +218,22 @@ class MutationLog:
     """Finds what a traced function changed in the Python objects around it, and changes it back."""
 
     _before: list[tuple[Source, dict[Any, Any]]] = field(default_factory=list)
+    _dicts: dict[int, tuple[Source, dict[Any, Any]]] = field(default_factory=dict)
+    """Those of `_before` that are dicts, by their ids."""
     _opaque: list[tuple[Opaque, Any]] = field(default_factory=list)
 
     def watch(self, sources: Iterable[Source], opaque: Iterable[Opaque] = ()) -> None:
-        self._before += [(source, source.contents()) for source in sources]
+        added = [(source, source.contents()) for source in sources]
+        self._before += added
+        self._dicts |= {id(entry[0].target): entry for entry in added if type(entry[0]) is DictItems}
         self._opaque += [(state, state.save()) for state in opaque]
 
-    @contextmanager
-    def overlooking(self) -> Iterator[None]:
-        """What changes in this block is to stay, as if it had happened before the trace."""
-        at_entry = [source.contents() for source, _ in self._before]
-        try:
-            yield
-        finally:
-            for (source, before), entry in zip(self._before[:], at_entry, strict=False):
-                for key, value in _differences(entry, source.contents()):
-                    if value is MISSING:
-                        before.pop(key, None)
-                    else:
-                        before[key] = value
-                        self.watch(_sources_within(value, source.describe(key)))
+    def overlook(self, container: dict[Any, Any], key: Any) -> None:
+        """Count this item of a dict as having been there before the trace."""
+        if id(container) in self._dicts:
+            source, before = self._dicts[id(container)]
+            before[key] = value = container[key]
+            self.watch(_sources_within(value, source.describe(key)))
 
     def writes(self) -> list[Write]:
         """What has been rebound so far."""
@@ -256,7 +259,7 @@ class MutationLog:
                 if state.restore is not None:
                     state.restore(saved)
                 error = _unrepeatable(state.path, state.advice)
-        self._before, self._opaque = [], []
+        self._before, self._dicts, self._opaque = [], {}, []
         return writes, error
 
 

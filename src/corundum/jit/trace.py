@@ -1,11 +1,11 @@
-"""A trace in progress: the graph so far, and a stand-in for every outside tensor that the function has touched.
+"""A trace in progress: the graph so far, and a proxy for every outside tensor that the function has touched.
 
-The function reads and writes the stand-ins, so real tensors stay as they are until a blueprint has run.
+The function reads and writes the proxies, so real tensors stay as they are until a blueprint has run.
 """
 
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -40,7 +40,7 @@ class Proxy:
     edge: Tensor | None
     """For a tensor that was computed outside, a leaf that takes the place of its tape."""
     named: bool = False
-    """The function got hold of the real tensor, not only of the stand-in."""
+    """The function got hold of the real tensor, not only of the proxy."""
     grad: Any = UNREAD
 
 
@@ -79,7 +79,7 @@ class Trace:
     afterwards: list[Callable[[], None]] = field(default_factory=list)
     outdated: set[int] = field(default_factory=set)
     """The ids of the groups that `afterwards` changes: eager code would already see their new numbers."""
-    captured_arrays: list[CapturedArray] = field(default_factory=list)
+    captured_arrays: dict[int, CapturedArray] = field(default_factory=dict)
     orders: dict[Value, Order] = field(default_factory=dict)
     locations: dict[Value, SourceLocation | None] = field(default_factory=dict)
     resumable: bool = False
@@ -121,7 +121,7 @@ class Trace:
         return owner.grad  # type: ignore[no-any-return]
 
     def read_origin(self, tensor: Tensor) -> Any:
-        """For a tensor that is `p.data`, the stand-in of `p`, so that the rest of the trace sees a write there."""
+        """For a tensor that is `p.data`, the proxy of `p`, so that the rest of the trace sees a write there."""
         owner = self.by_tensor[tensor]
         return self._follow(owner, "_origin") if isinstance(owner.real._origin, Tensor) else owner.real._origin
 
@@ -136,13 +136,13 @@ class Trace:
         for part in _arrays_in(source):
             # A view is gone when the trace ends, but what it showed may live on and change.
             owner = part.base if isinstance(part.base, np.ndarray) else part
-            if not any(earlier.array() is owner for earlier in self.captured_arrays):
-                self.captured_arrays.append(CapturedArray(weakref.ref(owner), owner.tobytes()))
+            if (earlier := self.captured_arrays.get(id(owner))) is None or earlier.array() is not owner:
+                self.captured_arrays[id(owner)] = CapturedArray(weakref.ref(owner), owner.tobytes())
         return constant(array.copy("K"), device)
 
     def watch(self, array: Array) -> None:
         """Guard the contents of a view that only this trace holds, of memory that its owner may change."""
-        self.captured_arrays.append(CapturedArray(lambda: array, array.tobytes()))
+        self.captured_arrays[id(array)] = CapturedArray(lambda: array, array.tobytes())
 
     def scalar(self, group: Group, function: Callable[[Group], Number], dtype: DType) -> Tensor:
         self._require_current(group)
@@ -209,14 +209,16 @@ def current_trace() -> Trace | None:
     return cast(Trace | None, modes.trace)
 
 
-@contextmanager
-def outside_trace() -> Iterator[None]:
-    """Run eagerly, on real tensors, in the middle of a trace. What is made counts as having been there before."""
-    if (trace := current_trace()) is None:
-        yield
-    else:
-        with trace.mutations.overlooking(), tracing(None):
-            yield
+def outside_trace() -> AbstractContextManager[None]:
+    """Run eagerly, on real tensors, in the middle of a trace."""
+    return tracing(None)
+
+
+def set_before_trace(container: dict[Any, Any], key: Any, value: Any) -> None:
+    """`container[key] = value`, as if that had happened before any trace that is in progress. It is not undone."""
+    container[key] = value
+    if (trace := current_trace()) is not None:
+        trace.mutations.overlook(container, key)
 
 
 def _arrays_in(source: Any) -> list[Array]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from corundum.ir.dtypes import as_dtype, bfloat16, float16, float32, float64, is_floating
 from corundum.ir.errors import CorundumError, DTypeError, ShapeError
-from corundum.jit import Versioned
+from corundum.jit import Versioned, claiming
 from corundum.nn.blueprint import ModuleBlueprint, nodes_traced, note_call
 from corundum.nn.hooks import Hook, RemovableHandle
 from corundum.nn.parameter import Parameter
@@ -192,7 +192,8 @@ class Module(Versioned):
 
     def state_dict(self) -> dict[str, Tensor]:
         """The parameters and persistent buffers as they are now. Later training does not change the result."""
-        return {name: tensor.detach() for name, tensor in self._state().items()}
+        with claiming(reads=[*map(vars, self.modules()), *self._state().values()], exclusive=True):
+            return {name: tensor.detach() for name, tensor in self._state().items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> UnmatchedKeys:
         """Copy tensors or NumPy arrays into this module's, which keep their dtype. A failure changes nothing.
@@ -219,7 +220,7 @@ class Module(Versioned):
             problems += _likely_causes(state_dict, missing[0])
         if problems:
             raise StateError("\n  ".join([f"This state dict does not fit {type(self).__name__}:", *problems]))
-        with no_grad():
+        with no_grad(), claiming(writes=state.values()):
             # Converted first: an array of an unknown dtype must raise before anything is written.
             values = {name: asarray(value, device=state[name].device).detach() for name, value in given.items()}
             for name, value in values.items():

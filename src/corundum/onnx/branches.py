@@ -10,7 +10,8 @@ import numpy as np
 
 from corundum.ir.graph import Value
 from corundum.ir.primitive import Kind
-from corundum.onnx.tracing import Traced, same
+from corundum.jit.export import TracedGraph
+from corundum.onnx.tracing import same
 from corundum.primitives.elementwise.arithmetic import Copy
 
 
@@ -21,7 +22,7 @@ class _Computation(NamedTuple):
     """The primitives, with their parameters, and the constants."""
 
 
-def same_computation(probe: Traced, traces: Sequence[Traced]) -> bool:
+def same_computation(probe: TracedGraph, traces: Sequence[TracedGraph]) -> bool:
     """Whether `probe` has the structure of `traces`, and each parameter on which they agree."""
     own, others = _computation(probe), [_computation(traced) for traced in traces]
     return all(other.structure == own.structure for other in others) and all(
@@ -30,7 +31,7 @@ def same_computation(probe: Traced, traces: Sequence[Traced]) -> bool:
     )
 
 
-def _computation(traced: Traced) -> _Computation:
+def _computation(traced: TracedGraph) -> _Computation:
     origins: dict[Value, Hashable] = {entry.value: ("input", i) for i, entry in enumerate(traced.graph.inputs)}
     origins |= {value: ("weight", id(weight)) for value, weight in traced.weights.items()}
     viewed: dict[Value, Value] = {}

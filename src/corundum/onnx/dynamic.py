@@ -14,9 +14,10 @@ import numpy as np
 
 from corundum.ir.dtypes import Array, bool_, float64, int64
 from corundum.ir.spec import Shape, Spec
+from corundum.jit.export import TracedGraph
 from corundum.onnx.graph import ExportError, OnnxValue, topological_order
 from corundum.onnx.lowering import emit
-from corundum.onnx.tracing import Traced, same
+from corundum.onnx.tracing import same
 
 Axes: TypeAlias = Sequence[Mapping[int, str]]
 """For each input, the names of its dynamic axes."""
@@ -36,7 +37,7 @@ def resized(inputs: Sequence[Spec], axes: Axes, lengths: Lengths) -> list[Spec]:
     ]
 
 
-def unused_primes(example: Traced, least: int) -> Iterator[int]:
+def unused_primes(example: TracedGraph, least: int) -> Iterator[int]:
     """Lengths that no axis of the example has, so that a rule cannot take one axis for another."""
     used = {length for node in example.graph.nodes for x in (*node.inputs, *node.outputs) for length in x.spec.shape}
     return (n for n in count(least) if n not in used and all(n % divisor for divisor in range(2, n)))
@@ -45,7 +46,7 @@ def unused_primes(example: Traced, least: int) -> Iterator[int]:
 class LengthSamples:
     """Picks the lengths to trace at: the corners of a box, which decide a fit, and a far point, which tests it."""
 
-    def __init__(self, axes: Axes, inputs: Sequence[OnnxValue], example: Traced) -> None:
+    def __init__(self, axes: Axes, inputs: Sequence[OnnxValue], example: TracedGraph) -> None:
         self._lengths: dict[tuple[str, ...], OnnxValue] = {}
         for value, named in zip(inputs, axes, strict=True):
             for axis, name in named.items():

@@ -12,14 +12,14 @@ import numpy as np
 
 from corundum.ir.dtypes import float32, float64
 from corundum.ir.errors import CorundumError, DTypeError
-from corundum.jit import Compiled
-from corundum.modes import step_lock
+from corundum.jit import Compiled, claiming
+from corundum.jit.export import TracedGraph
 from corundum.nn import Module
 from corundum.onnx.branches import same_computation
 from corundum.onnx.dynamic import Axes, FixedLengthError, LengthSamples, resized, unused_primes
 from corundum.onnx.graph import ExportError, OnnxValue
 from corundum.onnx.serialization import ValueInfo, library, serialize
-from corundum.onnx.tracing import Traced, trace_inference, translate, varying
+from corundum.onnx.tracing import trace_inference, translate, varying
 from corundum.primitives.nn.attention import Attention
 from corundum.primitives.nn.recurrence import Recurrence
 from corundum.primitives.nn.softmax import Softmax
@@ -52,8 +52,8 @@ def export(
     dynamic axes of the inputs instead, as in `{"input": {0: "batch", 1: "tokens"}}`; `{}` fixes them all.
     """
     library()
-    with step_lock:
-        exporter = _Exporter(module, example_inputs, input_names, output_names)
+    exporter = _Exporter(module, example_inputs, input_names, output_names)
+    with claiming(reads=[*exporter.module.parameters(), *exporter.module.buffers()]):  # The weights are of one step.
         content = exporter.with_inferred_axes() if dynamic_axes is None else exporter.with_axes(dynamic_axes)
     write_atomically(Path(path), content)
 
@@ -63,8 +63,8 @@ class _Exporter:
         self, function: Any, examples: Any, input_names: Sequence[str] | None, output_names: Sequence[str] | None
     ) -> None:
         function = function.__wrapped__ if isinstance(function, Compiled) else function
-        self._module = getattr(function, "__self__", function)
-        if not isinstance(self._module, Module):
+        self.module = getattr(function, "__self__", function)
+        if not isinstance(self.module, Module):
             raise TypeError(f"export takes a module or one of its methods, not a {type(function).__name__}.")
         given = examples if isinstance(examples, tuple | list) else [examples]
         examples = [x for x in given if isinstance(x, Tensor | np.ndarray)]
@@ -72,14 +72,14 @@ class _Exporter:
             kinds = ", ".join(type(x).__name__ for x in given) or "nothing"
             raise TypeError(f"export takes a tensor or an array as the example of each input, not {kinds}.")
         self._function = partial(_call, function, given)
-        self._title = type(self._module).__name__
+        self._title = type(self.module).__name__
         self._specs = [(x if isinstance(x, Tensor) else asarray(x)).spec for x in examples]
-        if any(x.dtype == float64 for x in self._specs) and {x.dtype for x in self._module.parameters()} == {float32}:
+        if any(x.dtype == float64 for x in self._specs) and {x.dtype for x in self.module.parameters()} == {float32}:
             raise DTypeError(
                 f"export: an example is float64, but {self._title} is float32, and the whole file would be widened. "
                 "Convert the example with astype(float32)."
             )
-        self._example = trace_inference(self._module, self._function, self._specs)
+        self._example = trace_inference(self.module, self._function, self._specs)
         self._inputs = _names("input", input_names, len(examples))
         self._outputs = _names("output", output_names, len(self._example.graph.outputs))
         if len({*self._inputs, *self._outputs}) < len(self._inputs) + len(self._outputs):
@@ -137,15 +137,15 @@ class _Exporter:
         except FixedLengthError:
             return False
 
-    def _trace(self, axes: Axes, lengths: Mapping[str, int]) -> Traced:
+    def _trace(self, axes: Axes, lengths: Mapping[str, int]) -> TracedGraph:
         specs = resized(self._specs, axes, lengths)
         try:
-            return trace_inference(self._module, self._function, specs) if specs != self._specs else self._example
+            return trace_inference(self.module, self._function, specs) if specs != self._specs else self._example
         except (CorundumError, ValueError, IndexError, AssertionError) as error:
             shapes = " and ".join(str(list(spec.shape)) for spec in specs)
             raise FixedLengthError(f"it refuses {shapes} ({str(error).rstrip('.')})") from None
 
-    def _require_no_branch(self, axes: Axes, traces: Sequence[Traced], given: Mapping[str, int]) -> None:
+    def _require_no_branch(self, axes: Axes, traces: Sequence[TracedGraph], given: Mapping[str, int]) -> None:
         """Python code may treat some lengths apart, a batch of one above all, and the samples have none of those."""
         for lengths in [given, *({**given, name: length} for name in given for length in _EXTREMES)]:
             try:
@@ -158,12 +158,12 @@ class _Exporter:
 
     def _serialized(self, axes: Axes) -> bytes:
         sources = [OnnxValue(name=name) for name in self._inputs]
-        samples, traces = LengthSamples(axes, sources, self._example), list[Traced]()
+        samples, traces = LengthSamples(axes, sources, self._example), list[TracedGraph]()
         for lengths in samples.lengths:
             traces.append(self._trace(axes, lengths))
             if _structure(traces[-1]) != _structure(traces[0]):
                 raise FixedLengthError("its operations change with the length")
-        weights = (*self._module.named_parameters(), *self._module.named_buffers())
+        weights = (*self.module.named_parameters(), *self.module.named_buffers())
         names, varies = {id(weight): name for name, weight in weights}, varying(traces)
         results = [translate(traced, sources, names, varies) for traced in traces]
         shapes = [[value.shape for value in values] for values in zip(*results, strict=True)]
@@ -204,12 +204,12 @@ def _names(side: str, given: Sequence[str] | None, count: int) -> list[str]:
     return list(given)
 
 
-def _structure(traced: Traced) -> list[Any]:
+def _structure(traced: TracedGraph) -> list[Any]:
     nodes = [(type(node.primitive), [x.spec.ndim for x in node.inputs]) for node in traced.graph.nodes]
     return [nodes, [output.value.spec.ndim for output in traced.graph.outputs]]
 
 
-def _sequences(traced: Traced) -> list[int]:
+def _sequences(traced: TracedGraph) -> list[int]:
     """The length of each axis that a recurrence or an attention runs along, which no batch axis is."""
     lengths = []
     for node in traced.graph.nodes:

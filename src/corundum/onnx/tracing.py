@@ -1,55 +1,36 @@
 """From a module to its graph of primitives, and from several such graphs to ONNX's operators."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import corundum.onnx.rules  # noqa: F401  Registers the rules.
-from corundum.compiler.rewrite import eliminate_dead_code
 from corundum.ir.dtypes import Array
-from corundum.ir.graph import Graph, Input, Node, Output, Value
-from corundum.ir.spec import Spec, dense_strides
-from corundum.jit.guards.builder import GuardBuilder
-from corundum.jit.pytree import flatten
-from corundum.jit.trace import Trace
-from corundum.modes import tracing
+from corundum.ir.graph import Node, Value
+from corundum.ir.spec import Spec
+from corundum.jit.export import TracedGraph, trace_graph
 from corundum.nn import Module
 from corundum.onnx.graph import ExportError, OnnxValue
 from corundum.onnx.lowering import ExportedValue, apply, constant
 from corundum.source_location import SourceLocation
 from corundum.tensor import Tensor, no_grad
-from corundum.tensor.tensor import new_tensor
 
 
-class Traced(NamedTuple):
-    graph: Graph
-    weights: Mapping[Value, Tensor]
-    """The tensors from outside that the module read."""
-    locations: Mapping[Value, SourceLocation | None]
+def trace_inference(module: Module, function: Callable[..., Any], inputs: Sequence[Spec]) -> TracedGraph:
+    """Trace `function` with `module` in evaluation mode and no carried state. The module is left as it was."""
 
-
-def trace_inference(module: Module, function: Callable[..., Any], inputs: Sequence[Spec]) -> Traced:
-    """Trace `function` with `module` in evaluation mode and no carried state. The mutation log undoes all that."""
-    trace, builder = Trace(type(module).__name__), GuardBuilder(function, [module, *module.modules()])
-    values = [Value(spec) for spec in inputs]
-    trace.mutations.watch(builder.sources, builder.opaque)
-    try:
-        with tracing(trace), no_grad():
+    def infer(*tensors: Tensor) -> Any:
+        with no_grad():
             for part in module.eval().modules():
                 if hasattr(part, "reset_state"):
                     part.reset_state()
-            leaves: list[Any] = []
-            flatten(function(*(new_tensor(value, trace) for value in values)), leaves, records=True)
-            outputs = [Output(leaf._live()._data) for leaf in leaves if isinstance(leaf, Tensor)]
-    finally:
-        trace.mutations.undo()
-    if not outputs:
-        raise ExportError(f"{trace.name} returns no tensor, so there is nothing to export.")
-    graph = Graph([Input(value, dense_strides(value.spec.shape)) for value in values], trace.graph.nodes, outputs)
-    return Traced(
-        eliminate_dead_code(graph), {found.value: found.real for found in trace.proxies.values()}, trace.locations
-    )
+            return function(*tensors)
+
+    traced = trace_graph(infer, inputs, name := type(module).__name__, list(module.modules()))
+    if not traced.graph.outputs:
+        raise ExportError(f"{name} returns no tensor, so there is nothing to export.")
+    return traced
 
 
 def same(arrays: Sequence[Array | None]) -> bool:
@@ -63,7 +44,7 @@ def same(arrays: Sequence[Array | None]) -> bool:
     )
 
 
-def varying(traces: Sequence[Traced]) -> list[bool]:
+def varying(traces: Sequence[TracedGraph]) -> list[bool]:
     """For each node, whether its parameters or constants differ between traces that have the same nodes."""
     return [
         any(node.primitive != nodes[0].primitive for node in nodes)
@@ -73,7 +54,7 @@ def varying(traces: Sequence[Traced]) -> list[bool]:
 
 
 def translate(
-    traced: Traced, inputs: Sequence[OnnxValue], names: Mapping[int, str], varies: Sequence[bool]
+    traced: TracedGraph, inputs: Sequence[OnnxValue], names: Mapping[int, str], varies: Sequence[bool]
 ) -> list[ExportedValue]:
     """The outputs, in ONNX's operators. `names` are the weights', by their ids. What `varies` is not folded."""
     graph = traced.graph

@@ -11,7 +11,7 @@ import numpy as np
 
 from corundum.ir.dtypes import DType, compute_dtype, int64, is_floating
 from corundum.ir.errors import DTypeError, GradientError, ShapeError
-from corundum.jit import Hyperparameters, compile, outside_trace
+from corundum.jit import Hyperparameters, claiming, compile, outside_trace, set_before_trace
 from corundum.jit.batches import with_gradients
 from corundum.ops import zeros_like
 from corundum.tensor import Tensor, asarray, enable_grad, no_grad
@@ -24,7 +24,7 @@ State: TypeAlias = tuple[Tensor | None, ...]
 
 
 def moment(parameter: Tensor) -> Tensor:
-    """Zeros in the parameter's layout. They are float32 for a narrow one, in which a gradient's square would vanish."""
+    """Zeros in the parameter's layout. In half precision a gradient's square would vanish, so those get float32."""
     return zeros_like(parameter, dtype=compute_dtype(parameter.dtype))
 
 
@@ -125,7 +125,7 @@ class Optimizer:
                 )
         with enable_grad():
             loss = None if closure is None else closure()
-        with no_grad():
+        with no_grad(), claiming(writes=self._parameters()):
             for group in self.param_groups:
                 self._step_group(group)
         return loss
@@ -151,9 +151,12 @@ class Optimizer:
 
     def _kept(self, parameter: Tensor, name: str, make: Callable[[Tensor], Tensor] = moment) -> Tensor:
         """A tensor of the parameter's state. It is made outside any trace, so the first step is like the rest."""
-        if name not in self.state.get(parameter, ()):
+        if parameter not in self.state:
+            set_before_trace(self.state, parameter, {})
+        if name not in self.state[parameter]:
             with outside_trace():
-                self.state[parameter][name] = make(parameter)
+                initial = make(parameter)
+            set_before_trace(self.state[parameter], name, initial)
         tensor: Tensor = self.state[parameter][name]
         if tensor._data.spec.device != parameter.device:  # The model has moved, and its state follows.
             with outside_trace():
@@ -164,12 +167,13 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """The settings and the state as they are now, with each parameter known by its number."""
         numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
-        state = {
-            number: {name: x.detach() if isinstance(x, Tensor) else deepcopy(x) for name, x in entry.items()}
-            for parameter, number in numbers.items()
-            if (entry := self.state.get(parameter))
-        }
-        groups = [{**group, "params": [numbers[x] for x in group["params"]]} for group in self.param_groups]
+        with claiming(reads=[self.state, *numbers], exclusive=True):
+            state = {
+                number: {name: x.detach() if isinstance(x, Tensor) else deepcopy(x) for name, x in entry.items()}
+                for parameter, number in numbers.items()
+                if (entry := self.state.get(parameter))
+            }
+            groups = [{**group, "params": [numbers[x] for x in group["params"]]} for group in self.param_groups]
         return {"state": state, "param_groups": groups}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -226,7 +230,7 @@ def counter(parameter: Tensor, start: int = 0) -> Tensor:
 def descent_gradient(
     parameter: Tensor, grad: Tensor, weight_decay: Tensor | None = None, maximize: bool = False
 ) -> Tensor:
-    """The gradient of what is minimised, L2 penalty included, in the parameter's working dtype."""
+    """The gradient of what is minimised, L2 penalty included, in the parameter's compute dtype."""
     grad = grad.astype(compute_dtype(parameter.dtype))
     grad = -grad if maximize else grad
     return grad if weight_decay is None else grad + parameter * weight_decay

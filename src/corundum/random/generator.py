@@ -9,8 +9,8 @@ from corundum.backends import backend_for
 from corundum.ir.dtypes import DType, uint64
 from corundum.ir.errors import DTypeError
 from corundum.ir.spec import Shape
-from corundum.jit import outside_trace
-from corundum.modes import step_lock
+from corundum.jit import claiming, outside_trace
+from corundum.locks import lock_for
 from corundum.primitives.random import INCREMENT, Random, Scramble
 from corundum.tensor import Tensor, asarray
 
@@ -20,11 +20,11 @@ _state: Tensor | None = None  # Made on first use, so that importing corundum st
 
 def _current() -> Tensor:
     global _state
-    with step_lock:
-        if _state is None:
-            with outside_trace():
+    if _state is None:
+        with lock_for(_current), outside_trace():
+            if _state is None:
                 _state = asarray(int.from_bytes(os.urandom(8)), dtype=uint64)
-        return _state
+    return _state
 
 
 def draw(shape: Shape, dtype: DType, device: str = "cpu") -> Tensor:
@@ -32,8 +32,8 @@ def draw(shape: Shape, dtype: DType, device: str = "cpu") -> Tensor:
 
     Every device draws from this one stream, and finds the same numbers.
     """
-    with step_lock:
-        state = _current()
+    state = _current()
+    with claiming(writes=[state]):
         numbers = Random(shape, dtype)(state._on(backend_for(device).device))
         state += prod(shape) * INCREMENT % _MODULUS
     return numbers
@@ -55,5 +55,5 @@ def set_state(state: Any) -> None:
     given = asarray(state)
     if given.dtype != uint64 or given.ndim:
         raise DTypeError(f"The random state is a uint64[] tensor, as get_state gives, not {given.spec}.")
-    with step_lock:
+    with claiming(writes=[_current()]):
         _current().copy_(given)

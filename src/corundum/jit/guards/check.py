@@ -1,6 +1,6 @@
 """The check, on every call, that what a function can reach is as it was surveyed."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from operator import call, is_
 from typing import Any
 
@@ -68,17 +68,26 @@ class Guard:
         self.sources, self.objects, self.numbers = builder.sources, builder.objects, builder.numbers
         self._plain, self._versioned = _Checks(builder, False), _Checks(builder, True)
         self._epoch = since
+        self._identities: list[Hashable] | None = None
 
-    def holds(self, arguments: Sequence[Any]) -> bool:
-        if len(arguments) != len(self.arguments) or not all(map(is_, arguments, self.arguments)):
-            return False
+    def identities(self) -> list[Hashable]:
+        """Those of the Python objects that it reads, as claims know them."""
+        if self._identities is None:
+            self._identities = [each for source in self.sources for each in source.identities()]
+        return self._identities
+
+    def is_for(self, arguments: Sequence[Any]) -> bool:
+        return len(arguments) == len(self.arguments) and all(map(is_, arguments, self.arguments))
+
+    def holds(self, exactly: bool = False) -> bool:
+        """Unless `exactly`, it takes in tensors that have replaced others."""
         now = epoch.now
-        if not self._check(self._plain) or (now != self._epoch and not self._check(self._versioned)):
+        if not self._check(self._plain, exactly) or (now != self._epoch and not self._check(self._versioned, exactly)):
             return False
         self._epoch = now
         return True
 
-    def _check(self, places: _Checks) -> bool:
+    def _check(self, places: _Checks, exactly: bool) -> bool:
         if list(map(call, places.gauges)) != places.readings:  # First, as lengths keep the readers within bounds.
             return False
         try:
@@ -87,6 +96,8 @@ class Guard:
             return False
         if all(map(is_, values, places.values)):
             return True
+        if exactly:
+            return False
         for position, (old, new) in enumerate(zip(places.values, values, strict=True)):
             if old is not new:
                 swaps: list[tuple[Tensor, Tensor]] = []

@@ -13,7 +13,7 @@ import pytest
 import corundum as cr
 from corundum.backends.cpu.runtime import pool
 from corundum.backends.cpu.runtime.pool import ThreadPool, finish_deferred
-from corundum.modes import step_lock
+from corundum.jit.locking import mutex
 
 SIZE = 100_000
 
@@ -101,7 +101,7 @@ def test_a_ctrl_c_while_its_memory_is_freed_is_raised_and_the_launches_end(stall
 
 def test_freeing_its_memory_waits_for_no_lock(stalled):
     state, *changes = pending()
-    with ThreadPoolExecutor(1) as executor, step_lock:
+    with ThreadPoolExecutor(1) as executor, mutex:
         executor.submit(changes.clear).result(timeout=30)
     assert (state._data.memory == 3).all()
 
