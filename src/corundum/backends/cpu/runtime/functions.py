@@ -30,16 +30,15 @@ _latest: deque[LoadedFunction] = deque(maxlen=512)
 """These stay although no program uses them, as the disk may keep nothing."""
 
 
-def compile_kernel(code: Code, target: Target) -> ObjectCode:
+def function_of(code: Code, target: Target) -> LoadedFunction:
     """From this process's memory, from the disk cache, or else from LLVM."""
     name = name_of("cpu", f"{target} {code}")
-    if (function := _loaded.get(name)) is None:
-        with lock_for(name):
-            if (function := _loaded.get(name)) is None:
-                function = load(
-                    ObjectCode(name, fetch(name, lambda: llvm.object_code(generate(code, target, name), target)))
-                )
-    return function.source
+
+    def compiled() -> ObjectCode:
+        return ObjectCode(name, fetch(name, lambda: llvm.object_code(generate(code, target, name), target)))
+
+    with lock_for(name):
+        return _loaded.get(name) or load(compiled())
 
 
 def load(source: ObjectCode) -> LoadedFunction:

@@ -29,7 +29,7 @@ from corundum.backends.codegen.kernel import Code, Kernel
 from corundum.backends.codegen.pointer import Pointer
 from corundum.backends.codegen.value import Index, Register
 from corundum.backends.cpu.runtime.cores import default_threads
-from corundum.backends.cpu.runtime.functions import compile_kernel, load
+from corundum.backends.cpu.runtime.functions import function_of
 from corundum.backends.cpu.runtime.memory import fresh
 from corundum.compiler.plan import Slot
 from corundum.ir.dtypes import Array, int64
@@ -263,7 +263,7 @@ class ThreadPool:
         return memory, address
 
     def _link(self, code: Code) -> int:
-        function = load(compile_kernel(code, llvm.host()))
+        function = function_of(code, llvm.host())
         self._kept.append(function)
         return function.address
 

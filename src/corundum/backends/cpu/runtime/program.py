@@ -15,7 +15,7 @@ from corundum.backends.codegen.kernel import Code
 from corundum.backends.codegen.target import Target
 from corundum.backends.common.disk_cache import name_of
 from corundum.backends.cpu.runtime.deferred import Deferrable
-from corundum.backends.cpu.runtime.functions import ObjectCode, compile_kernel
+from corundum.backends.cpu.runtime.functions import ObjectCode, function_of
 from corundum.compiler.plan import Address, BufferView, Instruction, Plan, Slot
 from corundum.ir.dtypes import as_dtype
 from corundum.ir.errors import FormatError
@@ -115,7 +115,7 @@ def compile_program(plan: Plan, target: Target) -> Program:
     commands, results = tuple(map(command, plan.instructions)), plan.results
     return Program(
         machine=_machine(target),
-        kernels=tuple(compile_kernel(code, target) for code in kernels),
+        kernels=tuple(function_of(code, target).source for code in kernels),
         commands=commands,
         constants=plan.constants().tobytes(),
         arena_bytes=plan.arena_bytes,
