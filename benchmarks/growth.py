@@ -15,6 +15,7 @@ import gc
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -124,7 +125,8 @@ def lengths(_: int) -> Iterator[tuple[str, bool]]:
     weights = sum(parameter.size * parameter.dtype.itemsize for parameter in model.parameters()) / 2**20
     run, readings = cr.compile(partial(infer, cr, model)), []
     for length in range(8, 8 + LENGTHS):
-        run(cr.ones((1, length, 384)), None)
+        with warnings.catch_warnings(action="ignore", category=cr.RetraceWarning):
+            run(cr.ones((1, length, 384)), None)
         readings.append(resident_mib())
         if readings[-1] > 3000:
             break

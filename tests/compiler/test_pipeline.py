@@ -1,3 +1,4 @@
+import gc
 import re
 from unittest import mock
 
@@ -30,6 +31,19 @@ def test_by_default_nothing_is_dumped_or_verified(monkeypatch, capsys):
         plan()
     assert not verify.called
     assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_the_garbage_collector_pauses_and_is_left_as_it_was_even_by_a_failure(enabled, monkeypatch, request):
+    def failing(_):
+        raise ValueError(f"collecting: {gc.isenabled()}")
+
+    request.addfinalizer(gc.enable)
+    monkeypatch.setattr(pipeline, "simplify", failing)
+    gc.enable() if enabled else gc.disable()
+    with pytest.raises(ValueError, match="collecting: False"):
+        plan()
+    assert gc.isenabled() == enabled
 
 
 def test_the_tests_catch_a_pass_that_breaks_the_graph(monkeypatch):

@@ -1,8 +1,10 @@
 """The graph passes, in order: from a traced graph to scheduled fusion groups."""
 
+import gc
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from corundum.compiler.backend import Backend
@@ -22,6 +24,18 @@ always_verify = False
 """The tests set this. Otherwise only the graphs that are dumped are verified."""
 
 
+@contextmanager
+def gc_paused() -> Iterator[None]:
+    """Planning makes millions of objects that stay alive, and scanning them repeatedly takes a third of its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def graph_passes(backend: Backend) -> list[tuple[str, Callable[[Graph], Graph]]]:
     return [
         ("eliminate_common_subexpressions", eliminate_common_subexpressions),
@@ -33,6 +47,7 @@ def graph_passes(backend: Backend) -> list[tuple[str, Callable[[Graph], Graph]]]
     ]
 
 
+@gc_paused()
 def optimize(graph: Graph, backend: Backend) -> tuple[Graph, Layout, list[FusionGroup]]:
     _after("tracing", graph)
     for name, run in graph_passes(backend):
