@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from corundum.backends.codegen import llvm
 from corundum.ir.dtypes import bfloat16, float16, float32, float64
 from corundum.primitives.elementwise import transcendental as t
 from corundum.primitives.elementwise.gelu import Gelu, GeluGradient
@@ -31,6 +32,8 @@ def test_relative_error(primitive, exact, points, dtype, limit, target):
 
 @pytest.mark.parametrize(("target", "lowest"), [(TARGETS[0], -12.5), (TARGETS[-1], -4)], ids=["fused", "plain"])
 def test_gelu_keeps_its_digits_in_the_tail(target, lowest):
+    if lowest < -4 and llvm.host().name == "plain":
+        pytest.skip("The far tail needs an unrounded square, and this CPU has no fused multiply-add.")
     x = BOTH_SIGNS[lowest < BOTH_SIGNS].astype(float32)
     out, slope = compiled(
         lambda x, one: (Gelu()(x), GeluGradient()(one, x)), x, np.ones_like(x), target=on_host(target)
