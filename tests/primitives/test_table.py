@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ml_dtypes import finfo
 
 import corundum as cr
 import corundum.primitives
@@ -66,7 +67,26 @@ def test_gradients_match_finite_differences(primitive, arrays, mode):
             assert slope == pytest.approx((loss(1e-6) - loss(-1e-6)) / 2e-6, rel=1e-6, abs=1e-7)
 
 
-SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e30, -1e30, np.inf, -np.inf, np.nan]
+SPECIAL = [
+    0.0,
+    -0.0,
+    1.0,
+    -1.0,
+    0.5,
+    -2.5,
+    3.0,
+    90.0,
+    -90.0,
+    -720.0,
+    1e-40,
+    -1e-40,
+    1e-310,
+    1e30,
+    -1e30,
+    np.inf,
+    -np.inf,
+    np.nan,
+]
 
 
 def edge_cases():
@@ -89,6 +109,7 @@ def test_kernels_agree_with_numpy_at_the_edges(primitive, count, dtype):
     arrays = [grid.ravel() for grid in np.meshgrid(*[values] * count)]
     (actual,), (expected,) = compiled(primitive, *arrays), referenced(primitive, *arrays)
     if is_floating(actual.dtype):
-        np.testing.assert_allclose(actual.astype(float64), expected.astype(float64), rtol=1e-6, atol=1e-37)
+        least = float(finfo(actual.dtype).smallest_subnormal)
+        np.testing.assert_allclose(actual.astype(float64), expected.astype(float64), rtol=1e-6, atol=4 * least)
     else:
         np.testing.assert_array_equal(actual, expected)

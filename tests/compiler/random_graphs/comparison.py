@@ -18,6 +18,8 @@ MARGIN = 2
 """Times the furthest that a perturbed run has moved an element."""
 SHARP = 0.02
 """An element counts as tested if its tolerance is below this share of its array's largest."""
+NOT_FINITE_GAP = 1e300
+"""Between NaN and the infinities. It is finite, so that an excuse for one of them is none for a finite result."""
 
 
 class Outcome(Enum):
@@ -30,6 +32,8 @@ class Outcome(Enum):
 def _distance(array, expected):
     same = (array == expected) | ((array != array) & (expected != expected))
     gap = np.abs(array.astype(float64) - expected.astype(float64))
+    if is_floating(array.dtype):
+        gap = np.where(np.isfinite(array) | np.isfinite(expected), gap, NOT_FINITE_GAP)
     # Large integers that differ may be one float64.
     return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap if is_floating(array.dtype) else np.maximum(gap, 1)))
 

@@ -7,11 +7,10 @@ from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.ir.dtypes import compute_dtype, float64, is_floating
 from corundum.ir.primitive import Kind
 from corundum.ir.spec import Spec
-from corundum.primitives.elementwise.arithmetic import Clamp, Maximum, Minimum, Relu
+from corundum.primitives.elementwise.arithmetic import Add, Clamp, Maximum, Minimum, Relu
 from corundum.primitives.elementwise.transcendental import Sqrt
 from corundum.primitives.linalg.matmul import MatMul
-from corundum.primitives.nn.attention import Attention
-from corundum.primitives.nn.convolution import ConvolutionBase
+from corundum.primitives.nn.convolution import Convolution, ConvolutionBase, TransposedConvolution
 from corundum.primitives.nn.normalization import Normalize, Standardize
 from corundum.primitives.nn.pooling import MaxPool
 from corundum.primitives.nn.softmax import CrossEntropy, LogSoftmax
@@ -26,7 +25,7 @@ ROUNDINGS = 8
 WINOGRAD_ERROR = 1e-5
 """Relative to the largest result."""
 UNDERFLOW = 64
-"""Kernels flush subnormal numbers to zero, and an inexact result may be so many times an intermediate that was one."""
+"""An inexact result's absolute error in the least subnormal numbers, to which its intermediates may be rounded."""
 
 _EXACT = Sqrt | Concat | Take | UpdateSlice | Ranking | MaxPool | Random
 _EITHER_ZERO = Maximum | Minimum | Relu | Clamp | Extreme | MaxPool | Ranking
@@ -58,6 +57,20 @@ def _cancelled(primitive, arrays, results):
     return 0
 
 
+def _meets_padding(primitive, image, factor):
+    """The results of a convolution in which an element of `factor` that is not finite falls outside the image."""
+    bad = (~np.isfinite(factor)).astype(float64)
+    if not bad.any():
+        return False
+    inside = primitive.reference(np.ones(image.shape), bad)
+    counts = bad.sum(tuple(range(2, bad.ndim)))
+    if isinstance(primitive, TransposedConvolution):
+        every = counts.reshape(primitive.groups, -1, counts.shape[1]).sum(1).reshape(1, -1)
+    else:
+        every = counts.sum(1)[None] if isinstance(primitive, Convolution) else counts.sum(0)[:, None]
+    return inside < every.reshape(every.shape + (1,) * (bad.ndim - 2))
+
+
 class Reference(CpuBackend):
     """Runs no kernel, however large the arrays."""
 
@@ -76,7 +89,7 @@ class Perturbed(Reference):
     def __init__(self, run, winograd):
         super().__init__()
         self.generator, self.sign, self.winograd = np.random.default_rng(run // 2), (-1) ** run, winograd
-        self.picked = False
+        self.picked, self.convolved = False, []
 
     def _noise(self, shape):
         """A common part as well, since the errors of a long sum's terms need not cancel."""
@@ -85,12 +98,8 @@ class Perturbed(Reference):
     def _shaken(self, array, error):
         return array.astype(float64) * (1 + error * self._noise(array.shape)) if is_floating(array.dtype) else array
 
-    def _flushed(self, array, margin=1):
-        if self.sign < 0 or not is_floating(array.dtype):
-            return array
-        wide = array.astype(compute_dtype(array.dtype))
-        tiny = np.abs(wide) < margin * np.finfo(wide.dtype).tiny
-        return np.where(tiny, np.copysign(0, wide), wide).astype(array.dtype)
+    def _is_convolved(self, *arrays):
+        return any(array is result for array in arrays for result in self.convolved)
 
     def _with_either_zero(self, array):
         if not is_floating(array.dtype):
@@ -101,13 +110,15 @@ class Perturbed(Reference):
     def compute(self, primitive, arrays, specs):
         if primitive.kind is Kind.VIEW:
             return primitive.compute(arrays, specs)
-        arrays = [self._flushed(array) for array in arrays]
         self.picked |= isinstance(primitive, Take)
         inexact = _is_inexact(primitive) and is_floating(specs[0].dtype)
         results = self._inexactly(primitive, arrays, specs) if inexact else primitive.compute(arrays, specs)
         if inexact or isinstance(primitive, _EITHER_ZERO):
             results = map(self._with_either_zero, results)
-        return [self._flushed(array, UNDERFLOW if inexact else 1) for array in results]
+        results = list(results)
+        if isinstance(primitive, Convolution) or (isinstance(primitive, Add) and self._is_convolved(*arrays)):
+            self.convolved += results
+        return results
 
     def _inexactly(self, primitive, arrays, specs):
         dtype = (
@@ -120,19 +131,23 @@ class Perturbed(Reference):
         if isinstance(primitive, Normalize) and dtype == float64:  # No wider type holds its statistics' long sums.
             terms = specs[0].size / max(specs[1].size, 1)
             results[1:] = [self._shaken(array, terms**0.5 * np.finfo(dtype).eps) for array in results[1:]]
-        if isinstance(primitive, ConvolutionBase) and not np.isfinite(arrays[1]).all():
-            # Padding times an infinite weight is NaN, or nothing if a kernel skips the padding.
-            results = [np.full(x.shape, np.nan if self.sign > 0 else 0.0) for x in results]
-        elif isinstance(primitive, Standardize):
-            # Folded into a convolution's weights, an infinite scale gives infinities of both signs to add up.
-            results[0] = np.where(np.isinf(arrays[3]), np.nan, results[0])
-        elif isinstance(primitive, MatMul) and self.picked and any(np.isinf(array).any() for array in arrays):
-            # The gradients of a row's picks are added before they meet its infinity, so none cancels another.
-            results[0] = np.where(np.isnan(results[0]), np.inf, results[0])
-        elif self.winograd and isinstance(primitive, ConvolutionBase) and dtype != float64:
+        if self.winograd and isinstance(primitive, ConvolutionBase) and dtype != float64:
             largest = np.abs(results[0]).max(initial=0, where=np.isfinite(results[0]))
             results[0] += WINOGRAD_ERROR * largest * self._noise(specs[0].shape)
-        if isinstance(primitive, Attention):  # A weight that is flushed takes its share of the values with it.
-            results[0] += UNDERFLOW * np.finfo(dtype).tiny * self._noise(specs[0].shape)
+        results[0] = self._regrouped(primitive, arrays, results[0])
+        results[0] += UNDERFLOW * np.finfo(dtype).smallest_subnormal * self._noise(specs[0].shape)
         results[0] += error * _cancelled(primitive, arrays, results) * self._noise(specs[0].shape)
         return [np.asarray(array).astype(spec.dtype) for array, spec in zip(results, specs, strict=True)]
+
+    def _regrouped(self, primitive, arrays, result):
+        """The three ways in which an operand that is not finite may give something else than in the reference."""
+        if isinstance(primitive, ConvolutionBase):
+            # Padding times infinity is NaN, or nothing if a kernel skips the padding.
+            return np.where(_meets_padding(primitive, *arrays), np.nan if self.sign > 0 else 0.0, result)
+        if isinstance(primitive, Standardize) and self._is_convolved(arrays[0]):
+            # Folded into a convolution's weights, an infinite scale gives infinities of both signs to add up.
+            return np.where(np.isinf(arrays[3]), np.nan, result)
+        if isinstance(primitive, MatMul) and self.picked and any(np.isinf(array).any() for array in arrays):
+            # The gradients of a row's picks are added before they meet its infinity, so none cancels another.
+            return np.where(np.isnan(result), np.copysign(np.inf, self._noise(result.shape)), result)
+        return result

@@ -13,7 +13,8 @@ from corundum.ir.dtypes import float32, float64, int32, int64, uint32, uint64
 # ln 2 in two parts, the first so short that its product with any exponent is exact.
 _LN2_HIGH = 0.693145751953125
 _LN2_LOW = 1.4286068203094173e-06
-_GAUSSIAN_END = math.sqrt(2 * 127 * math.log(2))  # Where the normal density runs out of float32's exponents.
+_GAUSSIAN_SHIFT = 24  # `_gaussian` is larger by this power of two, so that its tail can end in subnormal numbers.
+_GAUSSIAN_END = math.sqrt(2 * (127 + _GAUSSIAN_SHIFT) * math.log(2))  # Where it runs out of float32's exponents.
 _KNEE = 4.25  # With this, the normal tail beyond `d` needs the shortest polynomial in `1 / (d + _KNEE)`.
 _TURNS_PER_RADIAN = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041FE5163AB  # Times 2**226.
 _LARGEST_SQUARE = (2 * (math.sqrt(2) - 1) / (math.sqrt(2) + 1)) ** 2  # Of the logarithm's reduced argument.
@@ -62,15 +63,17 @@ def _power_of_two(n: Register, like: Register) -> Any:
 
 
 def _exp(x: Register) -> Any:
-    limit = (_FloatFormat(x).bias + 30) * math.log(2)
+    # At the lower limit the factors below are exact zeros. So a masked score does not underflow, which can be slow.
+    limit = 2 * _FloatFormat(x).bias * math.log(2)
     n, p = _split_exponential(x.minimum(limit).maximum(-limit))
     # Two factors, so that overflow and underflow happen in the product and not in the exponent's bits.
     return (p + 1) * _power_of_two(n >> 1, x) * _power_of_two(n - (n >> 1), x)
 
 
 def exp_nonpositive(x: Register) -> Register:
-    """`exp` for arguments that are not positive, which is cheaper. Minus infinity gives exactly zero."""
-    n, p = _split_exponential(x.maximum(-_FloatFormat(x).bias * math.log(2)))
+    """A cheaper `exp` for arguments that are not positive. It gives zero in place of a subnormal result."""
+    bias = _FloatFormat(x).bias
+    n, p = _split_exponential((x < (1 - bias) * math.log(2)).select(-bias * math.log(2), x))
     scale = _power_of_two(n, x)
     return p.multiply_add(scale, scale)
 
@@ -100,8 +103,8 @@ def split_logarithm(
 ) -> tuple[Register, Register]:
     """`n` and a small `s` such that `log(x) = 2 atanh(s / 2) - n log(2)`, for `join_logarithm`.
 
-    `excess` is `x - 1`, if the caller knows that more precisely than `x` can tell. Without `special_cases`, the
-    result means nothing unless `x` is positive, normal and finite.
+    `excess` is `x - 1`, if the caller knows that more precisely than `x` can tell. `x` must not be subnormal,
+    and without `special_cases` it must be positive and finite.
     """
     fmt = _FloatFormat(x)
     root, shifter = fmt.bits(math.sqrt(0.5)), 2**fmt.fraction_bits
@@ -123,7 +126,9 @@ def join_logarithm(n: Register, s: Register) -> Register:
 
 
 def _log(x: Register) -> Register:
-    return join_logarithm(*split_logarithm(x))
+    subnormal, digits = x < float(np.finfo(x.dtype).smallest_normal), _FloatFormat(x).fraction_bits
+    n, s = split_logarithm(subnormal.select(x * 2.0**digits, x))
+    return join_logarithm(subnormal.select(n + digits, n), s)
 
 
 def _log1p(x: Register) -> Any:
@@ -159,11 +164,11 @@ def _erf(x: Register) -> Any:
 
 
 def _gaussian(x: Register) -> Any:
-    """`exp(-x * x / 2)` in float32. The square enters unrounded, as the tail would magnify its error a hundredfold."""
-    distance, shifter = abs(x).minimum(_GAUSSIAN_END), 1.5 * 2.0**23
+    """`exp(-x * x / 2) * 2**_GAUSSIAN_SHIFT` in float32. The square is not rounded: the tail would magnify that."""
+    distance, shifter = abs(x).minimum(_GAUSSIAN_END), 1.5 * 2.0**23 + 127 + _GAUSSIAN_SHIFT
     slope = distance * -0.5
-    shifted = (distance * distance).multiply_add(-0.5 / math.log(2), shifter + 127)  # With the exponent's bias.
-    n = shifted - (shifter + 127)
+    shifted = (distance * distance).multiply_add(-0.5 / math.log(2), shifter)  # The low bits are the exponent's.
+    n = shifted - shifter
     rest = n.multiply_add(-_LN2_LOW, distance.multiply_add(slope, n * -_LN2_HIGH))
     return _estrin(rest, [1 / math.factorial(power) for power in range(7)]) * (shifted.bits_as(int32) << 23).bits_as(
         float32
@@ -173,7 +178,7 @@ def _gaussian(x: Register) -> Any:
 def _tail_over_gaussian(inverse: float) -> float:
     """The normal distribution's mass beyond `d`, over `inverse * _gaussian(d)`, where `inverse = 1 / (d + _KNEE)`."""
     distance = 1 / inverse - _KNEE
-    return math.erfc(distance * math.sqrt(0.5)) / 2 * math.exp(distance * distance / 2) / inverse
+    return math.erfc(distance * math.sqrt(0.5)) / 2 * math.exp(distance**2 / 2) / math.ldexp(inverse, _GAUSSIAN_SHIFT)
 
 
 def _normcdf(x: Register) -> Any:
@@ -187,7 +192,9 @@ def _normcdf(x: Register) -> Any:
 
 def _normpdf(x: Register) -> Any:
     """Beside `normcdf` it costs one multiplication, as LLVM computes their common Gaussian once."""
-    return (_gaussian(x) if x.dtype == float32 else exp_nonpositive(x * x * -0.5)) * (1 / math.sqrt(math.tau))
+    if x.dtype != float32:
+        return _exp(x * x * -0.5) * (1 / math.sqrt(math.tau))
+    return _gaussian(x) * (2**-_GAUSSIAN_SHIFT / math.sqrt(math.tau))
 
 
 def _turns(x: Register) -> Register:

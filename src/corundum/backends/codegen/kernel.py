@@ -198,20 +198,20 @@ class Kernel:
             self.invoke("void", "llvm.aarch64.isb", ["i32 15"])
 
     @contextmanager
-    def flushing_subnormals(self) -> Iterator[None]:
-        """Treat subnormal floats as zero in this thread, as some CPUs are a hundred times slower on them."""
+    def gradual_underflow(self) -> Iterator[None]:
+        """Compute with subnormal floats in this thread, as IEEE says, even if some library has set it to flush them."""
         if self.target.is_x86:
             mode = self.variable(self.constant(0, int32))
             self.invoke("void", "llvm.x86.sse.stmxcsr", [f"ptr {mode.slot}"])
             before = mode.value
-            mode.value = before | 0x8040
+            mode.value = before & ~0x8040  # Flush to zero, and denormals are zero.
             self.invoke("void", "llvm.x86.sse.ldmxcsr", [f"ptr {mode.slot}"])
             yield
             mode.value = before
             self.invoke("void", "llvm.x86.sse.ldmxcsr", [f"ptr {mode.slot}"])
         elif self.target.is_arm:
             before = Register(self, int64, 1, self.invoke("i64", "llvm.aarch64.get.fpcr", []))
-            self.invoke("void", "llvm.aarch64.set.fpcr", [str(before | (1 << 24))])
+            self.invoke("void", "llvm.aarch64.set.fpcr", [str(before & ~(1 << 24))])
             yield
             self.invoke("void", "llvm.aarch64.set.fpcr", [str(before)])
         else:

@@ -1,10 +1,10 @@
 """Functions of how floats are made: their signs, their neighbours and their exact remainders."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from corundum.ir.dtypes import float32, float64
+from corundum.ir.dtypes import Array, float32, float64
 from corundum.ir.operand import Element, Operand
 from corundum.ir.primitive import Gradients, Sample, Saves
 from corundum.primitives.elementwise.arithmetic import Elementwise, FloorDivide, Round, Sign
@@ -40,3 +40,22 @@ class Fmod(_Pairwise):
 
     def gradient(self, grad: Operand, out: Operand, x: Operand, y: Operand) -> Gradients:
         return grad, lambda: -grad * Round()((x - out) / y)
+
+
+class FlushSubnormal(Elementwise):
+    """Zero in place of a number that is subnormal in the compute dtype.
+
+    Some CPUs multiply subnormals a hundred times slower. So a value that decays for ever, and would stay among them, is
+    flushed on purpose. As a primitive, that is the same in NumPy and in kernels.
+    """
+
+    saves = Saves.NOTHING
+
+    def reference(self, x: Array) -> Array:
+        return np.where(abs(x) < np.finfo(x.dtype).smallest_normal, 0, x)
+
+    def formula(self, x: Any) -> Any:
+        return (abs(x) < float(np.finfo(x.dtype).smallest_normal)).select(0, x)
+
+    def gradient(self, grad: Operand, *_: Operand) -> Gradients:
+        return (grad,)

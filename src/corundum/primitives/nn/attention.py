@@ -12,6 +12,7 @@ from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Precision, Primitive, Sample
 from corundum.ir.spec import Shape, Spec
 from corundum.primitives.elementwise.arithmetic import Clamp, where
+from corundum.primitives.elementwise.floats import FlushSubnormal
 from corundum.primitives.elementwise.transcendental import Exp
 from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.nn.softmax import Softmax
@@ -117,7 +118,8 @@ class Attention(AttentionBase):
     """`softmax(scale * query @ key.T + mask) @ value`, then each row's log-sum-exp, which passes no gradient.
 
     That comes in two parts, the `row_max` of the scores and the `inverse_sum` of their exponentials, as one float would
-    lose the second under a mask of -1e9. A row that sees no key has zeros in all three.
+    lose the second under a mask of -1e9. A row that sees no key has zeros in all three. An
+    exponential that is subnormal counts as zero, as it could slow the GEMM that follows.
     """
 
     precision = Precision.HALF
@@ -147,7 +149,7 @@ class Attention(AttentionBase):
         scores = self._scores(query, key, mask)
         row_max = scores.max(-1, keepdims=True, initial=-np.inf)
         row_max = np.where(row_max == -np.inf, 0, row_max)
-        exponentials = np.exp(scores - row_max)
+        exponentials = FlushSubnormal().reference(np.exp(scores - row_max))
         total = exponentials.sum(-1, keepdims=True)
         inverse_sum = np.where(total == 0, 0, 1 / total)
         out = self._dropped(exponentials * inverse_sum, seeds) @ value
@@ -158,7 +160,7 @@ class Attention(AttentionBase):
         scores = self.scores(query, key, mask)
         row_max = scores.max(last, keepdims=True) if key.shape[-2] else scores.sum(last, keepdims=True)
         row_max = where(row_max == -math.inf, 0, row_max)
-        exponentials = Exp()(scores - row_max)
+        exponentials = FlushSubnormal()(Exp()(scores - row_max))
         total = exponentials.sum(last, keepdims=True)
         inverse_sum = where(total == 0, 0, 1 / total)
         out = MatMul()(self.dropped(exponentials * inverse_sum, seeds).astype(value.dtype), value)
@@ -225,16 +227,21 @@ class AttentionGradient(AttentionBase):
         query, key, value, *extras, row_max, inverse_sum, delta = others
         mask, seeds = self.optional(extras)
         # A kernel may have found the maximum, and rounded a huge score otherwise.
-        weights = np.exp(np.minimum(self._scores(query, key, mask) - row_max, 0)) * inverse_sum
+        shifted = np.minimum(self._scores(query, key, mask) - row_max, 0)
+        weights = FlushSubnormal().reference(np.exp(shifted)) * inverse_sum
         of_scores = weights * (self._dropped(grad @ value.mT, seeds) - delta) * self.scale
+        of_scores = FlushSubnormal().reference(of_scores)
         return of_scores @ key, of_scores.mT @ query, self._dropped(weights, seeds).mT @ grad
 
     def decompose(self, grad: Operand, *others: Operand) -> tuple[Operand, ...]:
         query, key, value, *extras, row_max, inverse_sum, delta = others
         mask, seeds = self.optional(extras)
-        weights = Exp()(Clamp(-math.inf, 0)(self.scores(query, key, mask) - row_max)) * inverse_sum
+        shifted = Clamp(-math.inf, 0)(self.scores(query, key, mask) - row_max)
+        weights = FlushSubnormal()(Exp()(shifted)) * inverse_sum
         of_weights = MatMul(transposed=True)(grad.astype(row_max.dtype), value.astype(row_max.dtype))
-        of_scores = (weights * (self.dropped(of_weights, seeds) - delta) * self.scale).astype(grad.dtype)
+        of_scores = FlushSubnormal()(weights * (self.dropped(of_weights, seeds) - delta) * self.scale).astype(
+            grad.dtype
+        )
         kept = self.dropped(weights, seeds).astype(grad.dtype)
         factors = (of_scores, key), (transpose_matrices(of_scores), query), (transpose_matrices(kept), grad)
         return tuple(MatMul()(*pair) for pair in factors)

@@ -10,6 +10,7 @@ from math import inf
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from corundum.primitives.elementwise.arithmetic import Gate, Relu, Where
+from corundum.primitives.elementwise.floats import FlushSubnormal
 from corundum.primitives.elementwise.transcendental import Sigmoid, Tanh
 
 Values: TypeAlias = Sequence[Any]
@@ -72,6 +73,7 @@ class Cell:
         self, apply: Apply, stage: Stage, grads: Values, saved_gates: Values, active: Any
     ) -> tuple[list[Any], list[Any], list[Any]]:
         """From the next carry's gradients, those of `x`, of `y` and of the carry, without its term through `y`."""
+        grads = [apply(FlushSubnormal(), grad) for grad in grads]  # A vanishing gradient would stay subnormal.
         of_x, of_y, of_carry = map(list, self._backward(apply, stage.number, grads, saved_gates))
         if active is not None:
             of_x, of_y = ([apply(Where(), active, term, 0) for term in terms] for terms in (of_x, of_y))

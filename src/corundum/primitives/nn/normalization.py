@@ -42,6 +42,15 @@ def _mean(terms: Array, axes: tuple[int, ...], group: int) -> Any:
     return sums / (prod(terms.shape[axis] for axis in axes) * group)
 
 
+def _standardized(
+    primitive: Primitive, x: Operand, mean: Operand, scale: Operand, weight: Operand, bias: Operand
+) -> Operand:
+    # The mean goes first: folded into the bias, a large one would take the result's digits with it.
+    centred = x.astype(mean.dtype) - mean
+    small = broadcast_shapes(primitive, scale.spec, weight.spec) != x.shape
+    return ((centred * (scale * weight) if small else centred * scale * weight) + bias).astype(x.dtype)
+
+
 class Normalize(Primitive):
     """`(x - mean) / sqrt(variance + epsilon) * weight + bias`, then the mean and the biased variance over `axes`.
 
@@ -87,9 +96,9 @@ class Normalize(Primitive):
         else:
             # One pass, which fuses with the kernel that makes x. float64 has the digits that the difference costs.
             variance = abs(self._average(wide * wide) - mean * mean)
-        mean, variance = mean.astype(weight.dtype), variance.astype(weight.dtype)
-        out = Standardize(self.epsilon).decompose(x, mean, variance, weight, bias)
-        return out, mean, variance
+        # The scale comes first, as the variance of large numbers may overflow float32.
+        mean, scale = mean.astype(weight.dtype), Standardize(self.epsilon).scale(variance).astype(weight.dtype)
+        return _standardized(self, x, mean, scale, weight, bias), mean, variance.astype(weight.dtype)
 
     def gradient(
         self, grads: Sequence[Operand | None], outs: Sequence[Operand], x: Operand, weight: Operand, bias: Operand
@@ -193,10 +202,7 @@ class Standardize(Primitive):
         return 1 / Sqrt()(variance + self.epsilon)
 
     def decompose(self, x: Operand, mean: Operand, variance: Operand, weight: Operand, bias: Operand) -> Operand:
-        # The mean goes first: folded into the bias, a large one would take the result's digits with it.
-        centred, scale = x.astype(mean.dtype) - mean, self.scale(variance)
-        small = broadcast_shapes(self, scale.spec, weight.spec) != x.shape
-        return ((centred * (scale * weight) if small else centred * scale * weight) + bias).astype(x.dtype)
+        return _standardized(self, x, mean, self.scale(variance), weight, bias)
 
     def gradient(
         self, grad: Operand, out: Operand, x: Operand, mean: Operand, variance: Operand, weight: Operand, bias: Operand

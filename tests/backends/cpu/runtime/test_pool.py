@@ -83,8 +83,7 @@ def test_a_child_that_was_forked_during_a_run_keeps_working(threads):
     assert os.waitpid(child, 0)[1] == 0
 
 
-def test_subnormals_are_flushed_in_kernels_and_nowhere_else():
+def test_subnormals_are_kept_in_every_thread():
     tiny = np.full(200_000, 1e-30, np.float32)
     blueprint, inputs = planned(lambda x: x * 1e-10, tiny)
-    assert not blueprint.run(inputs)[0].numpy().view(np.uint32).any()
-    assert (tiny * np.float32(1e-10)).view(np.uint32).all()
+    np.testing.assert_array_equal(blueprint.run(inputs)[0].numpy(), tiny * np.float32(1e-10))

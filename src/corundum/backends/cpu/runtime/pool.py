@@ -112,7 +112,7 @@ class Worker:
         number = worker.load(_NUMBER)
         pool = worker + -(number * _WORKER_WORDS + _WORKERS)
         seen, spins = k.variable(-1), k.variable(0)
-        with k.flushing_subnormals(), k.repeat():
+        with k.gradual_underflow(), k.repeat():
             generation = pool.load_atomic(_GENERATION)
             with k.when((generation != seen.value) & (number < pool.load_atomic(_WIDTH))):
                 _serve(k, pool, number)
@@ -195,7 +195,7 @@ class Caller:
     def emit(self, k: Kernel) -> None:
         words, table, count, slots, scratch, later = k.parameters(6)
         pool = Pointer.at(words, int64)
-        with k.flushing_subnormals():
+        with k.gradual_underflow():
             with k.when(pool.load_atomic(_UNDONE) != 0):
                 self._help(k, pool)
             pool.update_atomic("add", _CALLERS, 1)

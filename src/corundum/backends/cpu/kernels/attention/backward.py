@@ -15,6 +15,7 @@ from corundum.backends.codegen.value import Register
 from corundum.backends.cpu.kernels.attention.scores import FlashAttention, Head, RowRange, ScoreBlock
 from corundum.backends.cpu.kernels.gemm.blocks import Matrix, ScratchBlocks
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.primitives.elementwise.floats import FlushSubnormal
 
 
 @dataclass(frozen=True)
@@ -118,4 +119,4 @@ class FlashBackward(FlashAttention):
             weight = exp_nonpositive((score - row_max).minimum(0)) * inverse_sum
             kept, grad = scores.dropped(keys.first + key, first, weight, grad)
             scores.panel.store(key, 0, kept)
-            score_grads.store(key, 0, weight * (grad - delta) * self.primitive.scale)
+            score_grads.store(key, 0, FlushSubnormal().formula(weight * (grad - delta) * self.primitive.scale))

@@ -23,9 +23,10 @@ LEAST_RATIO = 2.0**-10
 """Of a result to its tile's magnitude. Bytes, from 1 to 255, stay above it."""
 _NEAR_OVERFLOW = 2.0**115  # From here on, a transform may overflow where the result does not.
 
-# A pixel that can spread reaches all four inner points of some axis, so one of those points stands for the others.
-# The larger point, 3, weighs a window's last taps the most.
-_PROBED_PLANES = [i * POINTS + j for i, j in ((1, 1), (3, 3), (0, 1), (POINTS - 1, 1), (1, 0), (1, POINTS - 1))]
+# A pixel that can spread reaches all four inner points of some axis, so on the edges one of those stands for the rest.
+# Inside, the whole diagonal is probed, as any one value may be small by chance.
+_EDGES = (0, 1), (POINTS - 1, 1), (1, 0), (1, POINTS - 1)
+_PROBED_PLANES = [i * POINTS + j for i, j in (*_EDGES, *((i, i) for i in range(1, POINTS - 1)))]
 
 
 class Magnitudes:
