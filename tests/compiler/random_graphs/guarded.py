@@ -107,5 +107,5 @@ class Guarded(CpuBackend):
         self.winograd, self.threads, self.kernels = winograd, threads, 0
 
     def load(self, plan):
-        self.kernels += sum(step.launch is not None for step in plan.steps)
+        self.kernels += sum(each.launch is not None for each in plan.listing)
         return Rehearsed(plan, self.target, self.threads)
