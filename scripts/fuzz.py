@@ -21,6 +21,7 @@ import signal
 import struct
 import sys
 import tarfile
+import tempfile
 import time
 import traceback
 import warnings
@@ -184,6 +185,29 @@ def pytorch_files() -> list[bytes]:
     return [tar, *(checksum.sub(bytes(4), content) for content in saved)]
 
 
+def tensor_files() -> list[bytes]:
+    """With their checksums, and without, so that a changed header gets read."""
+    with tempfile.TemporaryDirectory() as folder:
+        flat = {"a": np.ones((2, 3), np.float32), "b": np.array([True]), "c": np.zeros((0, 2), np.int16)}
+        cr.save(flat, Path(folder, "flat"), metadata={"epoch": "3"})
+        cr.save({"model": flat, 3: [None, (0.5, "text")]}, Path(folder, "nested"))
+        saved = files(Path(folder), "*")
+    return [*saved, *(content.replace(b"corundum.checksum", b"corundum.whatever") for content in saved)]
+
+
+def read_shards(path: Path) -> None:
+    if not path.with_name("a.safetensors").exists():
+        cr.save({"a": np.ones(2), "b": np.ones(1)}, path.with_name("a.safetensors"))
+        cr.save({"c": np.ones(3)}, path.with_name("c.safetensors"))
+        path.with_name("c.bin").write_bytes((TESTS / "storage/pytorch_files/zip.pt").read_bytes())
+    cr.load(path)
+
+
+def shard_indexes() -> list[bytes]:
+    maps = [{"a": "a.safetensors", "c": shard, "b": "./a.safetensors"} for shard in ("c.safetensors", "c.bin", "../c")]
+    return [json.dumps({"metadata": {"total_size": 48}, "weight_map": each}, indent=2).encode() for each in maps]
+
+
 class Reader(NamedTuple):
     read: Callable[[Path], object]
     seeds: Callable[[], Iterator[bytes] | list[bytes]]
@@ -202,6 +226,8 @@ READERS = {
     "weights": Reader(read_weights, lambda: files(NETWORKS, WEIGHTS), r"darknet\.weights"),
     "idx": Reader(read_idx, idx_files, "idx|gzip"),
     "pytorch": Reader(cr.load, pytorch_files, r"corundum\.storage"),
+    "tensors": Reader(cr.load, tensor_files, r"corundum\.storage"),
+    "shards": Reader(read_shards, shard_indexes, r"corundum\.storage", is_text=True),
 }
 
 

@@ -1,14 +1,19 @@
 import gzip
 import json
+import os
 import pickle
 import struct
+import zlib
+from contextlib import suppress
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import corundum as cr
 from corundum import nn, optim
 from corundum.ir.dtypes import ALL
+from corundum.storage import tensor_file
 
 
 @pytest.fixture
@@ -43,8 +48,13 @@ def test_the_file_is_plain_row_major_safetensors(path):
     array = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
     cr.save({"layer.weight": cr.permute_dims(cr.asarray(array), (2, 0, 1))}, str(path), metadata={"note": "héllo"})
     header, payload = parse(path.read_bytes())
+    described = f'[["layer.weight","F32",[4,2,3],{zlib.crc32(payload)}]]'
+    assert json.loads(header["__metadata__"].pop("corundum.checksum")) == {
+        "tensors": f"{zlib.crc32(described.encode()):08x}",
+        "metadata": {"note": f"{zlib.crc32('héllo'.encode()):08x}", "corundum.version": f"{zlib.crc32(b'1'):08x}"},
+    }
     assert header == {
-        "__metadata__": {"corundum.version": "1", "note": "héllo"},
+        "__metadata__": {"format": "pt", "corundum.version": "1", "note": "héllo"},
         "layer.weight": {"dtype": "F32", "shape": [4, 2, 3], "data_offsets": [0, 96]},
     }
     assert payload == array.transpose(2, 0, 1).tobytes()
@@ -203,3 +213,65 @@ def test_what_cannot_be_saved_leaves_no_file(path, tensors, metadata, error, mes
     with pytest.raises(error, match=message):
         cr.save(tensors, path, metadata=metadata)
     assert not any(path.parent.iterdir())
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_no_flipped_bit_changes_what_is_loaded(path, mmap):
+    cr.save({"a": np.ones((1, 2), np.float32), "b": np.arange(2, dtype=np.int32), "n": 7}, path, metadata={"k": "v"})
+    content, expected, loads = path.read_bytes(), repr(cr.load(path)), 0
+    for place in range(len(content)):
+        damaged = path.with_name(str(place))
+        damaged.write_bytes(content[:place] + bytes([content[place] ^ 1 << place % 3]) + content[place + 1 :])
+        with suppress(cr.FormatError):
+            assert repr(cr.load(damaged, mmap=mmap)) == expected
+            assert cr.load_metadata(damaged)["k"] == "v"
+            loads += 1
+    assert loads < 40, "only the names of the checksum and the format may change"
+
+
+def test_another_tool_may_rewrite_a_file_but_not_change_it_under_the_old_checksum(path):
+    cr.save({"a": np.ones(3, np.int8), "z": np.ones(64, np.int8), "m": np.ones(1)}, path)
+    with safetensors.safe_open(path, "numpy") as file:
+        tensors, metadata = {name: file.get_tensor(name).copy() for name in file.keys()}, file.metadata()  # noqa: SIM118
+    safetensors.numpy.save_file(tensors, path, metadata | {"author": "someone"})
+    assert (list(cr.load(path)), cr.load_metadata(path)) == (["a", "m", "z"], {"author": "someone"})
+    safetensors.numpy.save_file(tensors | {"m": np.zeros(1)}, path, metadata)
+    with pytest.raises(cr.FormatError, match="another tool changed its tensors .* key 'corundum.checksum'"):
+        cr.load(path)
+    del metadata["corundum.checksum"]
+    safetensors.numpy.save_file(tensors | {"m": np.zeros(1)}, path, metadata)
+    assert cr.load(path)["m"].tolist() == [0]
+
+
+@pytest.mark.parametrize("value", ["pt", "mine"])
+def test_a_users_own_format_entry_is_kept(path, value):
+    cr.save({}, path, metadata={"format": value})
+    assert cr.load_metadata(path) == {"format": value}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows cannot replace an open file")
+def test_a_file_that_is_replaced_while_it_is_opened_loads_as_one_whole(path, monkeypatch):
+    def replaced_first(*arguments, **options):
+        monkeypatch.undo()
+        path.with_name("new").replace(path)
+        return safetensors.safe_open(*arguments, **options)
+
+    path.write_bytes(handmade(entry("U8", [4]), b"\1\2\3\4"))
+    path.with_name("new").write_bytes(handmade(entry("U8", [2], 2), b"\5\6"))
+    monkeypatch.setattr(tensor_file, "safe_open", replaced_first)
+    assert cr.load(path)["x"].tolist() == [5, 6]
+
+
+def test_any_byte_of_a_bool_is_true_and_unaligned_tensors_are_copied(path):
+    header = {"x": entry("BOOL", [3], 3)["x"], "y": {"dtype": "F32", "shape": [1], "data_offsets": [3, 7]}}
+    text = json.dumps(header).encode().ljust(128)
+    path.write_bytes(struct.pack("<Q", 128) + text + b"\0\1\7" + struct.pack("<f", 0.5))
+    loaded = cr.load(path, mmap=True)
+    assert (loaded["x"].numpy().tobytes(), loaded["y"].tolist()) == (b"\0\1\1", [0.5])
+
+
+def test_a_header_that_could_not_be_read_again_is_not_written(path, monkeypatch):
+    monkeypatch.setattr(tensor_file, "_MAX_HEADER_BYTES", 1000)
+    with pytest.raises(ValueError, match="Keep long lists of numbers in arrays"):
+        cr.save({"losses": [0.5] * 1000}, path)
+    assert not path.exists()

@@ -3,9 +3,12 @@ import struct
 import sys
 import tarfile
 import zipfile
+from argparse import Namespace
 from contextlib import suppress
+from datetime import date, datetime, time, timedelta, timezone
 from io import BytesIO
-from pathlib import Path
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -171,6 +174,10 @@ REFUSED = {
     "repeats": (Code(b"(" + b"N" * 9000 + b"lq\x01" + call("builtins.set", Code(b"h\x01")) * 300), {}, "16 steps"),
     "endless text": (Code(b"\x8e" + struct.pack("<q", 2**60)), {}, "damaged"),
     "copies": (Code(code("x" * 2**17) + b"q\x01" + call("builtins.bytes", Code(b"h\x01")) * 3000), {}, "in memory"),
+    "namespace": (Code(call("argparse.Namespace") + code({1: 2}) + b"b"), {}, "name is no string"),
+    "path's state": (Code(call("pathlib.PosixPath", "a") + code({"_str": 2}) + b"b"), {}, "state that it cannot"),
+    "long paths": (call("pathlib.PosixPath", Code(code("a/" * 2**12) + b"q\x01" + b"h\x01" * 99)), {}, "16 steps"),
+    "date": (call("datetime.date", b"\x07\xe8\x02\x63"), {}, "day"),
     "script": (None, {"constants.pkl": b""}, "TorchScript"),
 }
 
@@ -199,3 +206,29 @@ def test_damage_raises_only_format_errors(path, file):
         path.write_bytes(content[:place] + bytes([content[place] ^ 1 << rng.integers(8)]) + content[place + 1 :])
         with suppress(cr.FormatError):
             cr.load(path)
+
+
+ARGUMENTS = Namespace(
+    lr=0.1,
+    out=Path("runs", "a"),
+    data=[PureWindowsPath("C:/data"), PurePosixPath("/data")],
+    model=SimpleNamespace(sizes=range(2, 9, 3), part=slice(None, 4), root=1 - 2j),
+    started=datetime(2024, 2, 29, 3, 4, 5, 6, timezone(timedelta(hours=-5))),
+    others=(date(2024, 1, 2), time(3, 4), timedelta(1, 2, 3)),
+)
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_a_scripts_arguments_load_as_data(path, protocol):
+    assert cr.load(zipped(path, None, {"data.pkl": pickle.dumps(ARGUMENTS, protocol)})) == ARGUMENTS
+
+
+def test_and_as_pytorch_saves_them(path):
+    torch = pytest.importorskip("torch")
+    torch.save({"args": ARGUMENTS, "more": Namespace(dtype=torch.half, mean=torch.ones(2))}, path)
+    loaded = cr.load(path)
+    assert (loaded["args"], loaded["more"].dtype, loaded["more"].mean.tolist()) == (ARGUMENTS, cr.float16, [1, 1])
+
+
+def test_a_path_of_python_3_13(path):
+    assert cr.load(zipped(path, call("pathlib._local.PosixPath", "a/b"))) == PurePosixPath("a/b")

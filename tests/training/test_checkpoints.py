@@ -206,7 +206,7 @@ def test_other_samples_are_noticed(tmp_path):
     [
         (lambda content: content[:-9], "cut short"),
         (lambda content: content[:-2000] + bytes([content[-2000] ^ 1]) + content[-1999:], "match its checksum"),
-        (lambda content: content.replace(b'"checkpoint_version":"1"', b'"checkpoint_version":"2"'), "version 2 of"),
+        (lambda content: content.replace(b'"checkpoint_version":"1"', b'"checkpoint_version":"2"'), "is damaged"),
         (lambda content: content.replace(b"checkpoint_version", b"checkpoint_vErsion"), "no checkpoint"),
         (lambda content: content.replace(b"position", b"pOsition"), "is damaged"),
         (lambda content: content.replace(b'"epoch": 2', b'"epoch": 1'), "is damaged"),
@@ -215,4 +215,50 @@ def test_other_samples_are_noticed(tmp_path):
 def test_a_damaged_checkpoint_is_named(whole, tmp_path, damage, message):
     (tmp_path / "checkpoint.safetensors").write_bytes(damage((whole / "checkpoint.safetensors").read_bytes()))
     with pytest.raises(cr.FormatError, match=message):
+        run(tmp_path, resume=True)
+
+
+def flip(path):
+    content = path.read_bytes()
+    path.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+
+
+@pytest.mark.parametrize("lose", [flip, Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_run_goes_on_from_the_previous_checkpoint_if_the_last_is_lost(whole, tmp_path, caplog, lose):
+    with pytest.raises(CrashError):
+        run(tmp_path, at(12, crash))
+    for _ in range(2):  # The damaged one must not take the place of the good one.
+        lose(tmp_path / "checkpoint.safetensors")
+        steps = []
+        run(tmp_path, steps.append, resume=True, callbacks=[lambda _: True])
+        assert steps == [5, 6, 7, 8, 9]
+    assert "The run goes on from the checkpoint before it" in caplog.text
+    run(tmp_path, resume=True)
+    assert_same_run(tmp_path, whole)
+
+
+def test_two_damaged_checkpoints_are_both_named(tmp_path):
+    run(tmp_path, epochs=2)
+    for path in tmp_path.glob("checkpoint*"):
+        flip(path)
+    with pytest.raises(cr.FormatError, match=r"checkpoint.safetensors does not .* no better: .*checkpoint.previous"):
+        run(tmp_path, epochs=2, resume=True)
+
+
+def test_a_newer_checkpoint_is_not_taken_for_a_damaged_one(tmp_path):
+    run(tmp_path, epochs=2)
+    cr.save({}, tmp_path / "checkpoint.safetensors", metadata={"checkpoint_version": "2"})
+    with pytest.raises(cr.FormatError, match="version 2 of"):
+        run(tmp_path, epochs=2, resume=True)
+
+
+def test_an_overwritten_run_leaves_no_checkpoint_to_fall_back_on(tmp_path):
+    run(tmp_path, epochs=2)
+    run(tmp_path, epochs=1, overwrite=True)
+    assert [path.name for path in tmp_path.glob("checkpoint*")] == ["checkpoint.safetensors"]
+
+
+def test_a_file_of_weights_is_no_checkpoint(whole, tmp_path):
+    (tmp_path / "checkpoint.safetensors").write_bytes((whole / "model.safetensors").read_bytes())
+    with pytest.raises(cr.FormatError, match="no checkpoint"):
         run(tmp_path, resume=True)

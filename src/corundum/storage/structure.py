@@ -1,4 +1,4 @@
-"""Nested containers as a flat table of arrays, which safetensors can hold, and a structure that JSON can hold.
+"""Nested containers as a flat table of tensors, which safetensors can hold, and a structure that JSON can hold.
 
 In a structure a scalar stands for itself, and anything else is an object whose one key says what it is:
 `{"tensor": name}`, `{"list": [...]}`, `{"tuple": [...]}` or `{"dict": [[key, value], ...]}`.
@@ -9,23 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from corundum.ir.dtypes import Array, as_dtype
+from corundum.ir.dtypes import Array
 from corundum.tensor import Tensor
 
 _RESERVED_NAME = "__metadata__"  # safetensors keeps this one for itself.
 
 
-def flatten(root: Mapping[Any, Any]) -> tuple[dict[str, Array], Any]:
-    """The arrays, named by their dotted paths, and the structure, which is None if the names say it all."""
-    arrays: dict[str, Array] = {}
+def flatten(root: Mapping[Any, Any]) -> tuple[dict[str, Tensor | Array], Any]:
+    """The tensors, named by their dotted paths, and the structure, which is None if the names say it all."""
+    tensors: dict[str, Tensor | Array] = {}
 
     def structure(item: Any, path: tuple[Any, ...]) -> Any:
         name = ".".join(map(str, path))
         match item:
             case Tensor() | np.ndarray():
-                while name in arrays or name == _RESERVED_NAME:  # The keys 0 and "0", say, give one path.
+                while name in tensors or name == _RESERVED_NAME:  # The keys 0 and "0", say, give one path.
                     name += "~"
-                arrays[name] = _row_major(item)
+                tensors[name] = item.detach() if isinstance(item, Tensor) else item
                 return {"tensor": name}
             case Mapping():
                 return {"dict": [[_key(key), structure(value, (*path, key))] for key, value in item.items()]}
@@ -42,7 +42,7 @@ def flatten(root: Mapping[Any, Any]) -> tuple[dict[str, Array], Any]:
         )
 
     whole = structure(root, ())
-    return arrays, None if all(value == {"tensor": key} for key, value in whole["dict"]) else whole
+    return tensors, None if all(value == {"tensor": key} for key, value in whole["dict"]) else whole
 
 
 def restore(structure: Any, tensors: Mapping[str, Tensor | Array]) -> Any:
@@ -59,12 +59,6 @@ def restore(structure: Any, tensors: Mapping[str, Tensor | Array]) -> Any:
         case None | bool() | int() | float() | str():
             return structure
     raise ValueError(f"nothing in the file matches {structure!r:.80}")
-
-
-def _row_major(item: Tensor | Array) -> Array:
-    # safetensors reads an array's memory without looking at its strides.
-    array = np.asarray(item.detach() if isinstance(item, Tensor) else item)
-    return np.asarray(array, as_dtype(array.dtype), order="C")
 
 
 def _key(key: Any) -> str | int:

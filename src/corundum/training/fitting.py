@@ -18,10 +18,11 @@ from corundum.ir.errors import RankError
 from corundum.models.predictor import Predictor, new_predictor, save_predictor
 from corundum.optim.lr_scheduler import LRScheduler
 from corundum.storage import save
+from corundum.storage.checksums import crc32
 from corundum.training import plots
-from corundum.training.checkpoints import Position, TrainingState, read_checkpoint
+from corundum.training.checkpoints import Position, TrainingState, read_latest
 from corundum.training.folder import RunFolder
-from corundum.training.loaders import Loaders, checksum, make_loaders
+from corundum.training.loaders import Loaders, make_loaders
 from corundum.training.loop import Callback, TrainingLoop
 from corundum.training.metrics import Metrics
 from corundum.training.progress import ProgressDisplay
@@ -78,7 +79,7 @@ def fit(
 
     With `patience`, the run stops after so many epochs without a lower held-out loss, and keeps the best weights.
     Each of `callbacks` gets each epoch's record, and may return True to stop. The folder `out` gets checkpoints, the
-    metrics and the model; `resume` goes on from its checkpoint, bit for bit.
+    metrics and the model; `resume` goes on from its checkpoint, bit for bit, unless the model or the data has changed.
     """
     epochs, seed = count("fit", "epochs", epochs), count("fit", "seed", seed, least=0)
     batch_size = None if batch_size is None else count("fit", "batch_size", batch_size)
@@ -107,7 +108,7 @@ def fit(
         rates = Schedule(steps.optimizer, schedule)
         cleanup.callback(rates.finish)
         settings = {"epochs": epochs, "seed": seed, "patience": patience} | _settings(steps, rates)
-        state = TrainingState(steps, rates, Position(), settings | (loaders.description() if folder else {}))
+        state = TrainingState(steps, rates, loaders, Position(), settings | (loaders.description() if folder else {}))
         if ranks.size > 1:
             _require_one_run(ranks.collect(settings | loaders.description()), ranks.is_leader)
         if folder:
@@ -118,9 +119,7 @@ def fit(
         stream = sys.stderr if progress is True else progress or None
         display = ProgressDisplay(stream if ranks.is_leader else None, epochs, len(loaders.training))
         signals, start = cleanup.enter_context(DeferredSignals(enabled=folder is not None)), time.perf_counter()
-        loop = TrainingLoop(
-            state, loaders, epochs, seed, patience, callbacks, folder, checkpoint_seconds, display, signals
-        )
+        loop = TrainingLoop(state, epochs, seed, patience, callbacks, folder, checkpoint_seconds, display, signals)
         loop.run()
         result = _result(module, state.position, time.perf_counter() - start)
         if folder:
@@ -175,7 +174,7 @@ def _settings(steps: CompiledSteps, schedule: Schedule) -> dict[str, Any]:
     weights = (f"{name} {x.shape} {x.dtype} {x.requires_grad}" for name, x in model.named_parameters())
     return {
         "model": model.design["architecture"] if isinstance(model, Predictor) and model.design else name_of(model),
-        "weights": checksum(line.encode() for line in weights),
+        "weights": crc32(line.encode() for line in weights),
         "loss": "the default" if steps.loss is None else name_of(steps.loss),
         "optimizer": f"{name_of(optimizer)}({options})",
         "lr": ", ".join(map(str, schedule.first_rates)),
@@ -201,11 +200,13 @@ def _require_one_run(settings: Sequence[dict[str, Any]], warns: bool) -> None:
 def _begin(folder: RunFolder, state: TrainingState, resume: bool, overwrite: bool) -> None:
     ranks = state.steps.ranks
     if ranks.on_leader(lambda: folder.claim(resume, overwrite)):
-        state.restore(folder.checkpoint, ranks.on_leader(lambda: read_checkpoint(folder.checkpoint)))
+        folder.last_good, content = ranks.on_leader(lambda: read_latest(folder))
+        state.restore(folder.last_good, content)
         if ranks.is_leader:
             log.info("Resuming %s.", state.position)
     elif resume and ranks.is_leader:
         log.warning("%s has no checkpoint yet, so the run starts from the beginning.", folder.path)
+    ranks.on_leader(state.record_data)
 
 
 def _result(model: nn.Module, position: Position, seconds: float) -> Result:

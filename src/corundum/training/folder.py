@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import BinaryIO
 
 from corundum.ir.errors import CorundumError
-from corundum.storage.atomic import require_replaceable, write_atomically
+from corundum.storage.atomic import clear_abandoned, require_replaceable, write_atomically
 
 if sys.platform != "win32":
     import fcntl
 
 _LEFTOVER = re.compile(r"\.[0-9a-f]{16}\.tmp")
-"""What `write_atomically` leaves when it is killed."""
+"""What a killed run of the first release left in its folder."""
 
 
 class RunError(CorundumError, RuntimeError):
@@ -26,15 +26,18 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.checkpoint = path / "checkpoint.safetensors"
+        self.previous_checkpoint = path / "checkpoint.previous.safetensors"
         self.model = path / "model.safetensors"
         self.metrics = path / "metrics.jsonl"
         self.curves = path / "curves.png"
         self.confusion = path / "confusion.png"
+        self.last_good: Path | None = None
+        """The checkpoint that this run wrote last, or resumed from."""
         self._lock: BinaryIO | None = None
 
     def claim(self, resume: bool, overwrite: bool) -> bool:
         """Make sure that the run can write here, before hours go into it. The result says if it has a checkpoint."""
-        files = (self.checkpoint, self.model, self.metrics, self.curves, self.confusion)
+        files = (self.checkpoint, self.model, self.metrics, self.curves, self.confusion, self.previous_checkpoint)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             for file in files:
@@ -43,13 +46,15 @@ class RunFolder:
         except OSError as error:
             cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
             raise RunError(f"The run cannot write to {error.filename or self.path}: {cause}.") from None
-        resumes = resume and self.checkpoint.exists()
+        has_checkpoint = self.checkpoint.exists() or self.previous_checkpoint.exists()
+        resumes = resume and has_checkpoint
         if not (resumes or overwrite) and (taken := [file.name for file in files if file.exists()]):
-            advice = "Go on with --resume (resume=True), choose" if self.checkpoint.exists() else "Choose"
+            advice = "Go on with --resume (resume=True), choose" if has_checkpoint else "Choose"
             raise RunError(
                 f"{self.path} holds {', '.join(taken)} already{', but no checkpoint to resume' * resume}. "
                 f"{advice} another folder, or replace that run with --force (overwrite=True)."
             )
+        clear_abandoned(self.path, [file.name for file in files])
         for file in self.path.iterdir():
             if _LEFTOVER.fullmatch(file.name):
                 with suppress(OSError):

@@ -1,7 +1,6 @@
 """From whatever `fit` is given as data to loaders."""
 
-import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from numbers import Real
 from os import PathLike
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from corundum.data import DataLoader, Preprocessing, Splits, Subset, TensorDataset, open_data, random_split
+from corundum.storage.checksums import crc32
 from corundum.tensor import Tensor
 
 BATCH_SIZE = 64
@@ -22,17 +22,19 @@ class Loaders(NamedTuple):
     repeatable: bool
     """Whether a sample is sure to be the same when it is read again. A user's dataset may draw from any generator."""
 
+    @property
+    def splits(self) -> dict[str, DataLoader]:
+        return {"training": self.training} | ({} if self.validation is None else {"held-out": self.validation})
+
     def description(self) -> dict[str, Any]:
-        """What tells this data from other data, when a run resumes."""
-        datasets = [loader.dataset for loader in (self.training, self.validation) if loader is not None]
+        """What is quick to tell of the data. Every rank must agree on it, and so must a run that resumes."""
+        datasets = [loader.dataset for loader in self.splits.values()]
         return {
             "the number of samples": " and ".join(str(len(dataset)) for dataset in datasets),
             "batch_size": self.training.batch_size,
             "drop_last": self.training.drop_last,
-            "samples": checksum(piece for each in datasets for piece in _some_samples(each))
-            if self.repeatable
-            else None,
-            "preprocessing": self.preprocessing and checksum([self.preprocessing.to_json().encode()]),
+            "samples": crc32(piece for each in datasets for piece in _some_samples(each)) if self.repeatable else None,
+            "preprocessing": self.preprocessing and crc32([self.preprocessing.to_json().encode()]),
         }
 
 
@@ -96,14 +98,7 @@ def _loader(data: Any, name: str, batch_size: int, **options: Any) -> DataLoader
 
 
 def _some_samples(dataset: Any) -> list[bytes]:
-    """From all over the dataset: reading the whole might take as long as an epoch."""
+    """From all over the dataset, with their augmentation."""
     chosen = np.unique(np.linspace(0, len(dataset) - 1, _CHECKED_SAMPLES).astype(int))
     (batch,) = DataLoader(Subset(dataset, chosen), len(chosen)).batches(0, seed=0)
     return [np.asarray(x).tobytes() for x in batch.data]
-
-
-def checksum(pieces: Iterable[bytes | memoryview]) -> int:
-    total = 0
-    for piece in pieces:
-        total = zlib.crc32(piece, total)
-    return total

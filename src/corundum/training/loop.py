@@ -16,7 +16,6 @@ from corundum.data import Batch, DataLoader
 from corundum.ir.errors import CorundumError
 from corundum.training.checkpoints import TrainingState
 from corundum.training.folder import RunError, RunFolder
-from corundum.training.loaders import Loaders
 from corundum.training.metrics import MetricAccumulator, Metrics
 from corundum.training.progress import ProgressDisplay
 from corundum.training.signals import DeferredSignals
@@ -40,7 +39,6 @@ class DivergenceError(CorundumError, ArithmeticError):
 @dataclass
 class TrainingLoop:
     state: TrainingState
-    loaders: Loaders
     epochs: int
     seed: int
     patience: int | None
@@ -53,6 +51,7 @@ class TrainingLoop:
     def __post_init__(self) -> None:
         self._steps, self._position, self._ranks = self.state.steps, self.state.position, self.state.steps.ranks
         self._saved = str(self._position) if self._position.epoch or self._position.batch else None
+        self._writes = self.folder is not None and self._ranks.is_leader
         self._next_report, self._next_save = 0.0, time.perf_counter() + self.checkpoint_seconds
 
     def run(self) -> None:
@@ -75,11 +74,13 @@ class TrainingLoop:
         return closing(loader.batches(epoch, start=start, rank=ranks.rank, ranks=ranks.size, seed=self.seed))
 
     def _train(self) -> None:
-        position, schedule, length = self._position, self.state.schedule, len(self.loaders.training)
+        position, schedule, length = self._position, self.state.schedule, len(self.state.loaders.training)
         self._steps.model.train()
         start = time.perf_counter() - position.seconds
-        with self._batches(self.loaders.training, position.epoch, position.batch) as batches:
+        with self._batches(self.state.loaders.training, position.epoch, position.batch) as batches:
             for batch in batches:
+                if self._writes:
+                    self.state.record_model(batch.data)
                 schedule.before_step((position.epoch + batch.number / length) / self.epochs)
                 try:
                     self._steps.train_step(batch.data, batch.count, batch.total)
@@ -122,11 +123,11 @@ class TrainingLoop:
 
     def _validate(self) -> Metrics | None:
         self._ranks.share_buffers(self._steps.model)
-        if self.loaders.validation is None:
+        if self.state.loaders.validation is None:
             return None
         self._steps.model.eval()
-        accumulator = MetricAccumulator(self.loaders.preprocessing)
-        with self._batches(self.loaders.validation, 0) as batches:
+        accumulator = MetricAccumulator(self.state.loaders.preprocessing)
+        with self._batches(self.state.loaders.validation, 0) as batches:
             for batch in batches:
                 accumulator.add(self._steps.eval_step(batch.data), batch.count)
                 if requests := self._sync_requests():
@@ -159,6 +160,8 @@ class TrainingLoop:
         try:
             answers = [callback(position.record(position.epoch)) for callback in self.callbacks]
         finally:  # After the callbacks, which may change the rate; and a fault in one should not cost the epoch.
+            if self.callbacks:
+                self.state.record_changed_model()
             self._save()
         requests = self._sync_requests(_STOP * any(answer is True or answer is np.True_ for answer in answers))
         if position.epoch < self.epochs:
@@ -181,8 +184,11 @@ class TrainingLoop:
 
     def _write(self, folder: RunFolder, totals: list[float]) -> None:
         try:
-            self.state.save(folder.checkpoint, totals)
-            self._saved = str(self._position)
+            if folder.last_good is None:  # One that is there is from a run that this one overwrites.
+                folder.previous_checkpoint.unlink(missing_ok=True)
+            backup = folder.previous_checkpoint if folder.last_good == folder.checkpoint else None
+            self.state.save(folder.checkpoint, totals, backup)
+            self._saved, folder.last_good = str(self._position), folder.checkpoint
             folder.write_metrics(self._position.lines)
         except OSError as error:
             raise RunError(f"{error.filename} could not be written: {error.strerror}.{self._what_is_kept()}") from error
@@ -209,7 +215,7 @@ class TrainingLoop:
     def _what_is_kept(self) -> str:
         if not (self.folder and self._saved):
             return ""
-        return f" The last good checkpoint, from {self._saved}, is {self.folder.checkpoint}."
+        return f" The last good checkpoint, from {self._saved}, is {self.folder.last_good or self.folder.checkpoint}."
 
 
 def _signal_in(requests: int) -> signal.Signals | None:

@@ -44,11 +44,11 @@ class CompiledSteps:
         self.model, self.optimizer, self.loss = model, optimizer, loss
         self.precision, self.clip, self.ranks = precision, clip, ranks
         self.parameters = [x for group in optimizer.param_groups for x in group["params"] if x.requires_grad]
-        self._device, self._dtype = self.parameters[0].device, self.parameters[0].dtype
-        self.scaler = GradScaler(self._device, enabled=precision is not None and precision == float16)
-        self._totals = [asarray(0, dtype=float64, device=self._device) for _ in range(3)]
+        self.device, self._dtype = self.parameters[0].device, self.parameters[0].dtype
+        self.scaler = GradScaler(self.device, enabled=precision is not None and precision == float16)
+        self._totals = [asarray(0, dtype=float64, device=self.device) for _ in range(3)]
         # Compiled for each instance, so that their traces end with the run.
-        self._train_step, self._eval_step = compile(self._update), compile(self._forward)
+        self._train_step, self._eval_step = compile(self._update), compile(self._evaluate)
 
     @property
     def totals(self) -> Array:
@@ -63,21 +63,21 @@ class CompiledSteps:
     def train_step(self, batch: Any, count: int, total: int) -> None:
         """One update. This rank has `count` of the batch's `total` samples."""
         with enable_grad():
-            self._train_step(count, total, *self._to_device(batch))
+            self._train_step(count, total, *self.to_device(batch))
         self.ranks.after_batch(total)
 
     def eval_step(self, batch: Any) -> EvalOutput:
         with no_grad():
-            return self._eval_step(*self._to_device(batch))
+            return self._eval_step(*self.to_device(batch))
 
-    def _to_device(self, batch: Any) -> list[Tensor]:
+    def to_device(self, batch: Any) -> list[Tensor]:
         if not isinstance(batch, tuple | list) or len(batch) < 2 or not all(isinstance(x, Tensor) for x in batch):
             raise TypeError("fit: a sample is (input, target), or several inputs and a target, all made of numbers.")
-        return [x.to(self._device) for x in batch]
+        return [x.to(self.device) for x in batch]
 
     def _update(self, count: int, total: int, *batch: Tensor) -> None:
         self.optimizer.zero_grad()
-        loss, predicted, true, classes = self._forward(*batch)
+        loss, predicted, true, classes = self._evaluate(*batch)
         self.scaler.scale(loss if count == total else loss * (count / total)).backward()
         self.ranks.sum_gradients(self.parameters, self.model, count / total)
         if self.clip is not None:
@@ -92,29 +92,38 @@ class CompiledSteps:
                 correct += (predicted == true).astype(float64).sum()
                 labels += (true >= 0).astype(float64).sum()
 
-    def _forward(self, *batch: Tensor) -> EvalOutput:
+    def _evaluate(self, *batch: Tensor) -> EvalOutput:
+        return self.forward(*batch)[1]
+
+    def forward(self, *batch: Tensor) -> tuple[Any, EvalOutput]:
+        """What the model gives, and how well that matches the targets."""
         # NumPy's floats are float64, and would make the whole step so.
         *inputs, targets = (x.astype(self._dtype) if is_floating(x.dtype) else x for x in batch)
-        with autocast(self._device, self.precision, enabled=self.precision is not None):
+        with autocast(self.device, self.precision, enabled=self.precision is not None):
             outputs = self.model(*inputs)
             own = None if self.loss is None else _scalar(self.loss(outputs, targets))
-        if isinstance(outputs, Tensor):
-            outputs = outputs.astype(compute_dtype(outputs.dtype))
-            if (scores := _scores(outputs, targets)) is not None:
-                classes, labels = scores.shape[-1], targets.astype(int64).reshape(scores.shape[:-1])
-                loss = cross_entropy(scores.reshape((-1, classes)), labels.reshape((-1,))) if own is None else own
-                return EvalOutput(loss, argmax(scores.detach(), axis=-1), labels, classes)
-            if is_floating(targets.dtype) and _squeezed(outputs) == _squeezed(targets):
-                true = targets.astype(outputs.dtype).reshape(outputs.shape)
-                return EvalOutput(mse_loss(outputs, true) if own is None else own, outputs.detach(), true)
-        if own is None:
-            given = outputs.spec if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
-            raise ShapeError(
-                f"fit cannot choose a loss, as the model gives {given} and the targets are {targets.spec}. Classes "
-                "need integer labels and a score for each of two or more; regression needs a float for each output. "
-                "For anything else, pass loss=."
-            )
-        return EvalOutput(own)
+        return outputs, _compare(outputs, targets, own)
+
+
+def _compare(outputs: Any, targets: Tensor, own: Tensor | None) -> EvalOutput:
+    """`own` is the value of the user's loss, if there is one."""
+    if isinstance(outputs, Tensor):
+        outputs = outputs.astype(compute_dtype(outputs.dtype))
+        if (scores := _scores(outputs, targets)) is not None:
+            classes, labels = scores.shape[-1], targets.astype(int64).reshape(scores.shape[:-1])
+            loss = cross_entropy(scores.reshape((-1, classes)), labels.reshape((-1,))) if own is None else own
+            return EvalOutput(loss, argmax(scores.detach(), axis=-1), labels, classes)
+        if is_floating(targets.dtype) and _squeezed(outputs) == _squeezed(targets):
+            true = targets.astype(outputs.dtype).reshape(outputs.shape)
+            return EvalOutput(mse_loss(outputs, true) if own is None else own, outputs.detach(), true)
+    if own is None:
+        given = outputs.spec if isinstance(outputs, Tensor) else f"a {type(outputs).__name__}"
+        raise ShapeError(
+            f"fit cannot choose a loss, as the model gives {given} and the targets are {targets.spec}. Classes "
+            "need integer labels and a score for each of two or more; regression needs a float for each output. "
+            "For anything else, pass loss=."
+        )
+    return EvalOutput(own)
 
 
 def _scalar(loss: Any) -> Tensor:

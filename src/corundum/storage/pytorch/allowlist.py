@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from corundum.ir.dtypes import ALL, DType, as_dtype
+from corundum.storage.pytorch import values
 from corundum.storage.pytorch.limits import RefusedError
-from corundum.storage.pytorch.placeholders import GlobalName, NumpyArray, NumpyType, TensorRef
+from corundum.storage.pytorch.placeholders import GlobalName, NumpyArray, NumpyType, ObjectRef, TensorRef
 
 _KINDS = {
     "Bool": "bool",
@@ -26,7 +27,13 @@ _DTYPES = {f"torch.{dtype}": dtype for dtype in ALL}
 _TENSORS = {"torch.Tensor", "torch.nn.parameter.Parameter", *(f"torch.{kind}Tensor" for kind in _KINDS)}
 _ARGUMENT_TYPES = {"numpy.ndarray", "builtins.dict", "builtins.list", "builtins.int", "builtins.long", "builtins.float"}
 """Arguments of `_reconstruct` and `defaultdict`."""
-_ALIASES = {"__builtin__.": "builtins.", "numpy.core.": "numpy._core.", "torch.cuda.": "torch."}
+_ALIASES = {
+    "__builtin__.": "builtins.",
+    "builtins.xrange": "builtins.range",
+    "numpy.core.": "numpy._core.",
+    "pathlib._local.": "pathlib.",
+    "torch.cuda.": "torch.",
+}
 _MAX_KEY_PARTS = 64
 
 
@@ -119,7 +126,7 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "numpy._core.multiarray.scalar": lambda dtype, content: NumpyArray(content, dtype, scalar=True),
     "numpy._core.numeric._frombuffer": lambda *arguments: NumpyArray(*arguments[:5]),
 }
-_ALLOWED = frozenset([*_CALLS, *_STORAGES, *_DTYPES, *_TENSORS, *_ARGUMENT_TYPES])
+_ALLOWED = frozenset([*_CALLS, *values.CONSTRUCTORS, *_STORAGES, *_DTYPES, *_TENSORS, *_ARGUMENT_TYPES])
 
 
 def find_global(module: Any, name: Any) -> GlobalName:
@@ -136,7 +143,7 @@ def find_global(module: Any, name: Any) -> GlobalName:
 
 def _not_allowed(name: str) -> RefusedError:
     return RefusedError(
-        f"it holds {name[:200]!r}, and only dense tensors of corundum's dtypes, NumPy's numbers and plain containers "
+        f"it holds {name[:200]!r}, and only dense tensors of corundum's dtypes, NumPy's numbers and plain data "
         "are allowed, because anything else could run code. Save the state_dict() alone"
     )
 
@@ -155,6 +162,8 @@ def as_value(name: GlobalName) -> DType:
 def call(name: Any, arguments: Any) -> Any:
     if not isinstance(name, GlobalName):
         raise TypeError(f"a {type(name).__name__} stands in the place of a class")
+    if name.text in values.CONSTRUCTORS:
+        return ObjectRef(name.text, tuple(sequence(arguments)))
     if name.text not in _CALLS:
         raise _not_allowed(name.text)
     return _CALLS[name.text](*sequence(arguments))
@@ -165,6 +174,8 @@ def build(target: Any, state: Any) -> None:
     match target, state:
         case dict(), dict():
             pass  # The `_metadata` of a state dict, which has the versions of PyTorch's own layers.
+        case ObjectRef(), dict():
+            target.attributes = state
         case NumpyType(), (_, byte_order, *_):
             target.byte_order = byte_order
         case NumpyArray(), (_, shape, dtype, fortran, content):

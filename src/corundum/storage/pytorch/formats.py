@@ -1,13 +1,14 @@
 """The three ways in which `torch.save` has laid out a pickle and its storages: zip, one stream, and tar."""
 
+import os
 import struct
 import tarfile
 import zlib
-from collections import Counter
 from copy import copy
-from io import BytesIO
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from tempfile import SpooledTemporaryFile
+from typing import Any, BinaryIO, cast
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 from corundum.ir.errors import FormatError
@@ -16,9 +17,13 @@ from corundum.storage.pytorch.limits import Budget, RefusedError
 from corundum.storage.pytorch.materialize import Materializer, natural
 from corundum.storage.pytorch.pickles import read_pickle
 from corundum.storage.pytorch.placeholders import StorageRef, TensorRef
+from corundum.storage.streaming import CHUNK_BYTES, Region
 
 _MAGIC = 0x1950A86A20F9469CFC6C
 _STREAM_VERSION = 1001
+_LOCAL_HEADER = "<26xHH"
+"""What comes before a zip member's name and extra field, which ends with their lengths."""
+_LOCAL_HEADER_BYTES = struct.calcsize(_LOCAL_HEADER)
 _DAMAGE = (
     *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError, EOFError, RuntimeError),
     *(BadZipFile, tarfile.TarError, zlib.error, struct.error),
@@ -41,12 +46,12 @@ def is_pytorch_file(path: Path) -> bool:
         return _reader(file.read(tarfile.BLOCKSIZE)) is not None
 
 
-def load_pytorch(path: Path) -> Any:
+def load_pytorch(path: Path, mapped: bool) -> Any:
     with path.open("rb") as file:
         read = _reader(file.read(tarfile.BLOCKSIZE))
-        file.seek(0)
+        whole = Region.whole(file, mapped)
         try:
-            return read(file, Budget(path.stat().st_size))
+            return read(whole, Budget(whole.size))
         except RefusedError as error:
             raise FormatError(f"{path} cannot be loaded: {error}.") from None
         except RecursionError:
@@ -71,7 +76,7 @@ def _storage(reference: Any) -> StorageRef:
     raise ValueError("the pickle refers to something that is no storage")
 
 
-def _with_storages(stream: BytesIO, budget: Budget) -> tuple[Any, list[StorageRef]]:
+def _with_storages(stream: Region, budget: Budget) -> tuple[Any, list[StorageRef]]:
     """The value of the next pickle, and each of its references to a storage."""
     storages = []
 
@@ -82,17 +87,19 @@ def _with_storages(stream: BytesIO, budget: Budget) -> tuple[Any, list[StorageRe
     return read_pickle(stream, budget, recorded), storages
 
 
-def _read_zip(file: BinaryIO, budget: Budget) -> Any:
+def _read_zip(whole: Region, budget: Budget) -> Any:
     """Since PyTorch 1.6: a folder with the pickle `data.pkl`, and each storage under `data/`."""
-    archive = ZipFile(file)
+    archive = ZipFile(whole.file)
     entries = {entry.filename.partition("/")[2]: entry for entry in archive.infolist()}
     if "data.pkl" not in entries:
         raise RefusedError("it is a zip archive without the data.pkl that torch.save writes")
     if "constants.pkl" in entries:
         raise RefusedError("it is a TorchScript program. Save its state_dict() alone")
 
-    def read(name: str) -> bytes:
-        if (entry := entries.get(name)) is None or entry.header_offset < 0:
+    @cache
+    def find(name: str) -> Region:
+        """The content of a member, once its checksum is verified."""
+        if (entry := entries.get(name)) is None or not 0 <= entry.header_offset < whole.size:
             raise ValueError(f"the archive lacks {name!r}")
         if entry.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
             raise ValueError(f"{name!r} is compressed in a way that PyTorch does not read")
@@ -101,35 +108,38 @@ def _read_zip(file: BinaryIO, budget: Budget) -> Any:
             entry = copy(entry)
             del entry.CRC
         with archive.open(entry) as member:
-            return member.read(entry.file_size)
+            chunks = iter(partial(member.read, CHUNK_BYTES), b"")
+            if entry.compress_type == ZIP_DEFLATED:  # Only another tool compresses, and a view needs random access.
+                start = inflated.seek(0, os.SEEK_END)
+                return Region(cast(BinaryIO, inflated), start, sum(map(inflated.write, chunks)))
+            size = sum(map(len, chunks))
+        lengths = struct.unpack(_LOCAL_HEADER, whole.part(entry.header_offset, _LOCAL_HEADER_BYTES).read())
+        return whole.part(entry.header_offset + _LOCAL_HEADER_BYTES + sum(lengths), size)
 
-    byte_order = read("byteorder").decode() if "byteorder" in entries else "little"
-    if byte_order not in ("little", "big"):
-        raise ValueError("its order of bytes is unknown")
-    budget.work(entries["data.pkl"].file_size)
-    root, storages = _with_storages(BytesIO(read("data.pkl")), budget)
-    uses = Counter(storage.key for storage in storages)
-    shared = {key: read(f"data/{key}") for key, count in uses.items() if count > 1}  # The others need not be kept.
-    return Materializer(lambda key: shared.get(key) or read(f"data/{key}"), budget, byte_order).materialize(root)
+    with SpooledTemporaryFile(CHUNK_BYTES) as inflated:
+        byte_order = find("byteorder").read(8).decode() if "byteorder" in entries else "little"
+        if byte_order not in ("little", "big"):
+            raise ValueError("its order of bytes is unknown")
+        budget.work(entries["data.pkl"].file_size)
+        root = read_pickle(find("data.pkl"), budget, _storage)
+        return Materializer(lambda key: find(f"data/{key}"), budget, byte_order).materialize(root)
 
 
-def _numbers(stream: BytesIO, count: int) -> tuple[int, ...]:
+def _numbers(stream: Region, count: int) -> tuple[int, ...]:
     return struct.unpack(f"<{count}q", stream.read(8 * count))
 
 
-def _counted_elements(stream: BytesIO, width: int) -> memoryview:
+def _counted_elements(stream: Region, width: int) -> Region:
     """The next storage in the older formats: the number of its elements, then those."""
     size, start = natural(*_numbers(stream, 1)) * width, stream.tell()
-    elements = memoryview(stream.getvalue())[start : start + size]
-    if len(elements) < size:
+    if start + size > stream.size:
         raise EOFError("a storage ends early")
     stream.seek(start + size)
-    return elements
+    return stream.part(start, size)
 
 
-def _read_stream(file: BinaryIO, budget: Budget) -> Any:
+def _read_stream(stream: Region, budget: Budget) -> Any:
     """Before PyTorch 1.6: three pickles as a header, the pickle, a pickle of the storages' keys, and the storages."""
-    stream = BytesIO(file.read())
     if [read_pickle(stream, budget) for _ in range(3)][:2] != [_MAGIC, _STREAM_VERSION]:
         raise ValueError("its header is unknown")
     root, references = _with_storages(stream, budget)
@@ -138,31 +148,30 @@ def _read_stream(file: BinaryIO, budget: Budget) -> Any:
     return Materializer(storages.__getitem__, budget).materialize(root)
 
 
-def _read_tar(file: BinaryIO, budget: Budget) -> Any:
+def _read_tar(whole: Region, budget: Budget) -> Any:
     """PyTorch's first format, that of torchvision's early weights: tables of storages and tensors, and a pickle."""
-    whole = file.read()
-    with tarfile.open(fileobj=BytesIO(whole), mode="r:") as archive:
-        places = {entry.name: slice(entry.offset_data, entry.offset_data + entry.size) for entry in archive}
-    if not places.keys() >= {"storages", "tensors", "pickle"}:
+    with tarfile.open(fileobj=cast(BinaryIO, whole), mode="r:") as archive:
+        members = {entry.name: whole.part(entry.offset_data, entry.size) for entry in archive}
+    if not members.keys() >= {"storages", "tensors", "pickle"}:
         raise RefusedError("it is a tar archive without the storages, tensors and pickle that torch.save wrote")
     objects: dict[str, Any] = {}
     storages = {}
 
-    stream = BytesIO(whole[places["storages"]])
+    stream = members["storages"]
     for _ in range(read_pickle(stream, budget)):
         key, _, kind = read_pickle(stream, budget)
         key, dtype = _key(key), storage_dtype(kind)
         storages[key] = _counted_elements(stream, dtype.itemsize)
-        objects[key] = StorageRef(key, dtype, len(storages[key]) // dtype.itemsize)
+        objects[key] = StorageRef(key, dtype, storages[key].size // dtype.itemsize)
     for key, root, start, count in read_pickle(stream, budget):
         objects[_key(key)] = StorageRef(_key(root), objects[_key(root)].dtype, natural(count), natural(start))
 
-    stream = BytesIO(whole[places["tensors"]])
+    stream = members["tensors"]
     for _ in range(read_pickle(stream, budget)):
         key, storage, _ = read_pickle(stream, budget)
         (ndim,) = struct.unpack("<I4x", stream.read(8))
         *numbers, offset = _numbers(stream, 2 * ndim + 1)
         objects[_key(key)] = TensorRef(objects[_key(storage)], offset, numbers[:ndim], numbers[ndim:])
 
-    root = read_pickle(BytesIO(whole[places["pickle"]]), budget, lambda key: objects[_key(key)])
+    root = read_pickle(members["pickle"], budget, lambda key: objects[_key(key)])
     return Materializer(storages.__getitem__, budget).materialize(root)

@@ -8,14 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from corundum.ir.spec import Shape
+from corundum.ir.dtypes import Array
+from corundum.ir.spec import Shape, Spec, Strides, dense_strides
 from corundum.ops import asarray, broadcast_to
 from corundum.storage.pytorch import allowlist
 from corundum.storage.pytorch.limits import Budget, RefusedError
-from corundum.storage.pytorch.placeholders import GlobalName, NumpyArray, NumpyType, StorageRef, TensorRef
+from corundum.storage.pytorch.placeholders import GlobalName, NumpyArray, NumpyType, ObjectRef, StorageRef, TensorRef
+from corundum.storage.pytorch.values import make_value
+from corundum.storage.streaming import CHUNK_BYTES, Region, empty_tensor, normalize_bools
 from corundum.tensor import Tensor
 
 _MAX_AXES = 64
+_MAX_SPARSITY = 16
+"""A view is streamed if its elements fill at least one part in so many of the bytes that it spans."""
 
 
 def natural(number: Any) -> int:
@@ -31,12 +36,13 @@ def _naturals(numbers: Any) -> Shape:
 
 
 class Materializer:
-    """`read` gives the bytes of a storage by its key. They are in `byte_order`, "little" or "big"."""
+    """`find` gives the bytes of a storage by its key. They are in `byte_order`, "little" or "big"."""
 
-    def __init__(self, read: Callable[[str], bytes | memoryview], budget: Budget, byte_order: str = "little") -> None:
-        self._read, self._budget, self._swapped = read, budget, byte_order != sys.byteorder
+    def __init__(self, find: Callable[[str], Region], budget: Budget, byte_order: str = "little") -> None:
+        self._find, self._budget, self._swapped = find, budget, byte_order != sys.byteorder
         self._memo: dict[int, Any] = {}
         self._tensors: dict[tuple[Any, ...], Tensor] = {}
+        self._whole: dict[str, bytes] = {}
 
     def materialize(self, item: Any) -> Any:
         """`item`, with each placeholder replaced by its value. What it holds twice is made once."""
@@ -54,6 +60,9 @@ class Materializer:
                 return self._tensor(item)
             case StorageRef():
                 raise RefusedError("it holds a storage that belongs to no tensor")
+            case ObjectRef():
+                arguments = list(map(self.materialize, item.arguments))
+                return make_value(item.name, arguments, self.materialize(item.attributes), self._budget)
             case NumpyArray():
                 return self._array(item)
             case NumpyType():
@@ -75,21 +84,36 @@ class Materializer:
         distinct = tuple(length if stride else 1 for length, stride in zip(shape, strides, strict=True))
         layout = view.storage, dtype, natural(view.offset), distinct, strides
         if layout not in self._tensors:
-            self._tensors[layout] = self._copied(*layout)
+            self._tensors[layout] = self._read(*layout)
         tensor = self._tensors[layout].copy()  # Tied weights share their memory until one of them is written.
         return tensor if distinct == shape else broadcast_to(tensor, shape)
 
-    def _copied(self, storage: StorageRef, dtype: np.dtype[Any], offset: int, shape: Shape, strides: Shape) -> Tensor:
-        axes, width = list(zip(shape, strides, strict=True)), storage.dtype.itemsize
-        content = memoryview(self._read(storage.key))[storage.start * width :][: storage.count * width]
-        reach = offset + sum((length - 1) * stride for length, stride in axes) + 1
-        if len(content) < storage.count * width or reach * dtype.itemsize > len(content):
+    def _read(self, storage: StorageRef, dtype: np.dtype[Any], offset: int, shape: Shape, strides: Strides) -> Tensor:
+        spec, width, content = Spec(shape, dtype), storage.dtype.itemsize, self._find(storage.key)
+        steps = tuple(
+            stride * dtype.itemsize if length > 1 else 0 for length, stride in zip(shape, strides, strict=True)
+        )
+        start, span = storage.start * width + offset * dtype.itemsize, _span(shape, steps, dtype.itemsize)
+        if not start + span <= (storage.start + storage.count) * width <= content.size:
             raise ValueError(f"a tensor of the shape {list(shape)} reaches past the end of its storage")
-        self._budget.spend(prod(shape) * dtype.itemsize)
-        steps = [stride * dtype.itemsize if length > 1 else 0 for length, stride in axes]
-        array = np.ndarray(shape, f"u{dtype.itemsize}", content, offset * dtype.itemsize, steps)
-        array = np.asarray(array.byteswap() if self._swapped else array, order="C")
-        return asarray(array != 0 if dtype.kind == "b" else array.view(dtype))  # Kernels count on bools of 0 and 1.
+        self._budget.spend(spec.nbytes)
+        region = content.part(start, span)
+        row_major = all(a == b or n == 1 for n, a, b in zip(shape, strides, dense_strides(shape), strict=True))
+        if row_major and not self._swapped and (mapped := region.mapped_tensor(spec)) is not None:
+            return mapped
+        tensor, array = empty_tensor(spec)
+        words = array.view(f"u{dtype.itemsize}")
+        if span <= _MAX_SPARSITY * spec.nbytes and not _interleaves(shape, steps, dtype.itemsize):
+            _fill(words, region, steps)
+        else:  # Streaming such views could read the same bytes over and over.
+            if storage.key not in self._whole:
+                self._budget.spend(content.size)
+                self._whole[storage.key] = content.part(0, content.size).read()
+            words[...] = np.ndarray(shape, words.dtype, self._whole[storage.key], start, steps)
+        if self._swapped:
+            words.byteswap(inplace=True)
+        normalize_bools(array)
+        return tensor
 
     def _array(self, array: NumpyArray) -> Any:
         dtype = _numpy_dtype(array.dtype)
@@ -99,6 +123,33 @@ class Materializer:
         if array.axes is not None:
             values = values.transpose(_naturals(array.axes))
         return values[()] if array.scalar else values.astype(dtype.newbyteorder("="))
+
+
+def _span(shape: Shape, steps: Strides, itemsize: int) -> int:
+    """The bytes from the first element to the end of the last."""
+    return sum((length - 1) * step for length, step in zip(shape, steps, strict=True)) + itemsize
+
+
+def _interleaves(shape: Shape, steps: Strides, itemsize: int) -> bool:
+    """Whether a step along some axis stays within the span of the axes with shorter steps."""
+    span = itemsize
+    for step, length in sorted(zip(steps, shape, strict=True)):
+        if length > 1 and step < span:
+            return True
+        span += (length - 1) * step
+    return False
+
+
+def _fill(array: Array, region: Region, steps: Strides, start: int = 0) -> None:
+    """Copy the elements that lie `steps` apart in `region`, halving the outermost axis until a part fits a chunk."""
+    span = _span(array.shape, steps, array.itemsize)
+    if span <= CHUNK_BYTES:
+        array[...] = np.ndarray(array.shape, array.dtype, region.part(start, span).read(), 0, steps)
+        return
+    axis = max((axis for axis in range(array.ndim) if array.shape[axis] > 1), key=steps.__getitem__)
+    first, second = np.array_split(array, 2, axis)
+    _fill(first, region, steps, start)
+    _fill(second, region, steps, start + first.shape[axis] * steps[axis])
 
 
 def _numpy_dtype(described: Any) -> np.dtype[Any]:

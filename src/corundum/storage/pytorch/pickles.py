@@ -3,12 +3,12 @@
 import pickletools
 import sys
 from collections.abc import Callable
-from io import BytesIO
 from typing import Any
 
 from corundum.storage.pytorch import allowlist
 from corundum.storage.pytorch.allowlist import key_of
 from corundum.storage.pytorch.limits import Budget, RefusedError
+from corundum.storage.streaming import Region
 
 _LITERALS = frozenset(
     [
@@ -33,10 +33,10 @@ _CONSTRUCTORS: dict[str, Callable[..., Any]] = {
 """Each takes the operands of an instruction, and gives its result."""
 
 
-def read_pickle(stream: BytesIO, budget: Budget, persistent: Callable[[Any], Any] | None = None) -> Any:
+def read_pickle(stream: Region, budget: Budget, persistent: Callable[[Any], Any] | None = None) -> Any:
     """The value of the next pickle. `persistent` resolves its references to what lies outside it."""
     machine = _Interpreter(_CONSTRUCTORS | {"BINPERSID": persistent} if persistent else _CONSTRUCTORS, budget)
-    for instruction, argument, _ in pickletools.genops(stream):
+    for instruction, argument, _ in pickletools.genops(stream):  # type: ignore[arg-type]
         machine.run(instruction, argument)
     return machine.result
 

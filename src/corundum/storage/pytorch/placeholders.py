@@ -35,6 +35,15 @@ class TensorRef:
 
 
 @dataclass(eq=False)
+class ObjectRef:
+    """An instance of one of the types in `values`."""
+
+    name: str
+    arguments: Any
+    attributes: Any = None
+
+
+@dataclass(eq=False)
 class NumpyType:
     code: Any
     byte_order: Any = "="
