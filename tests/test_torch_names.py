@@ -85,3 +85,37 @@ def test_the_hints_leave_no_other_trace():
     assert pickle.loads(pickle.dumps(cr.max)) is cr.max  # noqa: S301
     with pytest.raises(TypeError, match=r"cannot be interpreted as an integer$"):
         weight.sum(axis=0.5)
+
+
+def unpacked(pair):
+    first, _ = pair
+    return first
+
+
+@pytest.mark.parametrize(
+    ("habit", "ours"),
+    [
+        (lambda x: unpacked(cr.sort(x)), "cr.argsort"),
+        (lambda x: cr.sort(x)[0], "cr.argsort"),
+        (lambda x: cr.sort(x, descending=True)[1], "cr.argsort"),
+        (lambda x: x.min(-1)[-1], "argmax"),
+        (lambda x: x.var(False), "correction=0"),
+        (lambda x: x.std(True), "correction=0"),
+        (lambda x: x.max(cr.asarray(0)), r"cr.maximum\(x, y\)"),
+        (lambda x: x.min(x), r"cr.minimum\(x, y\)"),
+        (lambda x: x[cr.ones(2, dtype=cr.uint8)], r"astype\(cr.bool\)"),
+        (lambda x: x.__setitem__((..., np.ones(3, np.uint8)), 0), r"astype\(cr.bool\)"),
+    ],
+)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_spelling_that_would_silently_mean_something_else_raises(habit, ours, compiled):
+    with pytest.raises((TypeError, IndexError), match=ours):
+        (cr.compile(habit) if compiled else habit)(cr.asarray([[3.0, 1.0, 2.0], [9.0, 8.0, 7.0]]))
+
+
+def test_numpys_meaning_of_those_can_still_be_had():
+    x, positions = cr.asarray([[3.0, 1.0, 2.0], [9.0, 8.0, 7.0]]), cr.asarray([1, 1], dtype=cr.uint8)
+    named = cr.sort(x)
+    assert named[0].tolist() == cr.sort(x, axis=-1)[0].tolist() == unpacked(cr.sort(x, axis=1)).tolist() == [1, 2, 3]
+    assert cr.take(x, positions, axis=0).tolist() == [[9, 8, 7]] * 2
+    assert x[0][positions].tolist() == [1, 1]

@@ -59,13 +59,10 @@ def test_constants_and_identities():
 
 
 @pytest.mark.parametrize("name", [name for name in init.__all__ if name.endswith("_")])
-def test_filling_a_slice_raises_unless_it_has_a_name(name):
-    fill, x = getattr(init, name), cr.full((2, 3, 3) if name == "eye_" else (2, 3, 3, 3), 7.0)
-    with pytest.raises(ValueError, match="This write would be lost"):
-        fill(x[0], 2.0) if name == "constant_" else fill(x[0])
-    part = x[0]
-    fill(part, 2.0) if name == "constant_" else fill(tensor=part)
-    assert (bool((part == 7).any()), bool((x == 7).all())) == (False, True)
+def test_filling_a_slice_changes_that_part_of_the_parameter(name):
+    fill, x = getattr(init, name), cr.nn.Parameter(cr.full((2, 3, 3) if name == "eye_" else (2, 3, 3, 3), 7.0))
+    fill(x[0], 2.0) if name == "constant_" else fill(tensor=x[0])
+    assert (bool((x[0] == 7).any()), bool((x[1] == 7).all()), x.is_leaf) == (False, True, True)
 
 
 def test_bad_input():

@@ -117,7 +117,6 @@ X, K = np.ones((4, 5), np.float32), np.ones((2, 2), np.float32)
         (lambda: signal.conv2d(X, K, add_to=np.ones(12)), cr.ShapeError, r"shape \[3, 4\]"),
         (lambda: signal.conv2d(X, K, add_to=np.ones((3, 4), int)), cr.DTypeError, "add_to"),
         (lambda: signal.conv2d(X, K, add_to=cr.ones((3, 4)).numpy()), ValueError, "read-only"),
-        (lambda: signal.conv2d(X, K, add_to=cr.ones((9, 4))[:3]), ValueError, "would be lost"),
         (
             lambda: cr.compile(lambda x: signal.conv2d(x, x, add_to=np.ones((1, 1))))(cr.asarray(X)),
             cr.TraceError,

@@ -85,3 +85,14 @@ def test_astype_copies_shared_memory():
     x = cr.astype(cr.from_dlpack(buffer), cr.float32)
     buffer[:] = 5
     assert x.tolist() == [1, 1]
+
+
+def test_pinned_memory_is_the_cpus():
+    class Pinned:
+        def __dlpack__(self, **options):
+            return np.arange(3.0).__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return 3, 0
+
+    assert cr.from_dlpack(Pinned()).tolist() == [0, 1, 2]

@@ -103,44 +103,6 @@ def test_what_was_taken_earlier_keeps_its_contents(view, write):
     assert not np.array_equal(x, matrix())
 
 
-@pytest.mark.parametrize("view", [name for name in VIEWS if name not in ("data", "numpy")])
-def test_a_write_to_a_named_view_changes_it_alone(view):
-    x = matrix()
-    taken = VIEWS[view](x)
-    taken[0] = 9
-    assert_array_equal(x, matrix())
-    assert np.all(np.asarray(taken)[0] == 9)
-
-
-def test_a_write_that_would_be_lost_raises():
-    x = matrix()
-    with pytest.raises(ValueError, match=r"x\[0, 1\] = v"):
-        x[0][1] = 5
-    with pytest.raises(ValueError, match="lost"):
-        x[0][1] += 5
-    with pytest.raises(ValueError, match="lost"):
-        x.T[0] = 5
-    with pytest.raises(ValueError, match="lost"):
-        x[0].fill_(5)
-    with pytest.raises(ValueError, match="lost"):
-        x.detach().zero_()
-    for row in x:
-        with pytest.raises(ValueError, match="for row in x"):
-            row += 1
-        with pytest.raises(ValueError, match="for row in x"):
-            row.data[0] = 1
-    with pytest.raises(ValueError, match="read-only"):
-        np.asarray(x)[0] = 5
-    assert_array_equal(x, matrix())
-
-
-def test_initialising_part_of_a_parameter_raises():
-    p = nn.Parameter(matrix())
-    for part in p[0], p.data[0]:
-        with pytest.raises(ValueError, match=r"x.data\[0\] = v"):
-            nn.init.zeros_(part)
-
-
 def test_writes_through_any_name_are_kept():
     held = {"x": matrix()}
     held["x"][0] += 1
@@ -173,8 +135,8 @@ def test_data_writes_through():
     assert p.tolist() == [2, 0.5, 0.5]
     p.data.copy_(np.arange(3))
     held = p.data
-    p.data *= 2
-    held += 1  # It applies to what p holds now.
+    held *= 2
+    held += 1
     assert p.tolist() == held.tolist() == [1, 3, 5]
     assert p.is_leaf
     assert p.requires_grad
@@ -263,32 +225,6 @@ def test_pickling_keeps_the_class_and_the_gradient():
     assert restored.requires_grad
 
 
-def test_overwriting_any_view_of_a_parameter_raises():
-    layer = nn.Linear(3, 2).requires_grad_(False)
-    p = layer.weight
-    for view in p.T, p.reshape(-1), p.detach(), p[0].data, p[0][:2], layer.state_dict()["weight"]:
-        with pytest.raises(ValueError, match="lost"):
-            view.zero_()
-        assert not view.copy().zero_().any()
-    leaf = p.detach().requires_grad_()
-    leaf.data.fill_(2)
-    assert leaf.tolist() == [[2, 2, 2]] * 2
-
-
-def test_data_is_no_way_round_a_lost_write():
-    x = matrix()
-    with pytest.raises(ValueError, match="lost"):
-        x[0].data[1] = 5
-    with pytest.raises(ValueError, match="lost"):
-        x[0].data.zero_()
-    with pytest.raises(ValueError, match="lost"):
-        x[0].data -= 1
-    row = x[0]
-    row.data[1] = 5
-    row.data -= 1
-    assert row.tolist() == [-1, 4, 1]
-
-
 def test_an_array_is_written_in_place_by_a_tensor():
     array = alias = np.ones(2, np.float32)
     alias += cr.asarray([1.0, 2.0])
@@ -348,3 +284,22 @@ def test_lengths_and_axes_may_come_as_an_array():
     for actual in (x.reshape(shape), cr.reshape(x, shape)):
         np.testing.assert_array_equal(actual, array.reshape(shape))
     np.testing.assert_array_equal(x.sum(order[:2]), array.sum((2, 0)))
+
+
+def test_asarray_without_a_copy_gives_the_tensor_itself_or_raises():
+    x = cr.zeros(3)
+    assert cr.asarray(x, copy=False) is cr.astype(x, cr.float32, copy=False) is x
+    with pytest.raises(ValueError, match="asarray copies"):
+        cr.asarray(x, dtype=cr.float64, copy=False)
+
+
+def test_an_axis_out_of_range_is_an_index_error_too():
+    with pytest.raises(IndexError, match="Axis 5") as caught:
+        cr.expand_dims(cr.zeros(3), axis=5)
+    assert isinstance(caught.value, cr.ShapeError)
+
+
+def test_a_mask_of_length_zero_selects_nothing():
+    x, mask = matrix(), cr.zeros(0, dtype=cr.bool)
+    x[mask] = 5
+    assert (x[mask].shape, x[:, mask].shape, x.tolist()) == ((0, 3), (2, 0), matrix().tolist())

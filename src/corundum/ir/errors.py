@@ -11,6 +11,10 @@ class ShapeError(CorundumError, ValueError):
     """The shapes of an operation's operands do not fit it, or each other."""
 
 
+class AxisError(ShapeError, IndexError):
+    """An axis is out of range."""
+
+
 class DTypeError(CorundumError, TypeError):
     """An operation is not defined for a dtype."""
 

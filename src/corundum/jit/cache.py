@@ -145,7 +145,7 @@ class TraceCache:
                 f"{self.name} calls next and can reach the iterator {builder.consumed}, which its blueprint could not "
                 "advance. Take the item outside, and pass it in as an argument."
             )
-        trace = Trace(self.name)
+        trace = Trace(self.name, captured=guard.slots)
         try:
             # A tensor that the function also captures goes in as itself, so that `is` and dicts recognise it.
             proxies = {id(x): trace.admit(x).tensor for x in call.tensors if id(x) not in guard.slots}

@@ -1,7 +1,7 @@
 """A finished trace: what it assumed, its blueprint, and the writes that follow a successful run.
 
 A call has a *pool* of tensors: its arguments, those that the guard found, those that the trace met in some other way,
-and those that it reached through another's `grad` or `data`. The call's `tensors` are the blueprint's inputs, picked
+and those that it reached through another's `grad`. The call's `tensors` are the blueprint's inputs, picked
 from the pool, and then the new tensors that it makes.
 """
 
@@ -22,12 +22,13 @@ from corundum.jit.locking import Claim, mutex
 from corundum.jit.pytree import TreeSpec, rebuild
 from corundum.jit.side_effects import Source, container_source
 from corundum.jit.trace import CapturedArray, Expectation, RuntimeScalar
+from corundum.jit.views import Ancestry, WrittenView, check_written_views, write_views_back
 from corundum.locks import lock_for
 from corundum.ownership import is_sole_owner
 from corundum.tensor.autograd.tape import ErrorNode
 from corundum.tensor.constants import number_storage
 from corundum.tensor.tensor import Tensor, new_tensor, unchanging
-from corundum.tensor.writes import write_target
+from corundum.tensor.views import STALE, links_from, retire, unlink
 
 
 class LeafKind(IntEnum):
@@ -69,10 +70,11 @@ class Rebinding(NamedTuple):
 
 class Assumptions(NamedTuple):
     pinned: list[Tensor]
-    followed: list[tuple[int, str, bool]]
-    """For each `_grad` or `_origin` that was read, its owner in the pool, its name, and whether it was None."""
-    direct: list[int]
-    """The tensors that were written, and were no other tensor's `data`."""
+    followed: list[tuple[int, bool]]
+    """For each `grad` that was read, its owner in the pool, and whether it was None."""
+    written: list[int]
+    ancestries: dict[int, Ancestry]
+    """For those of the `written` that were views of other inputs."""
     slots: list[int]
     same: list[tuple[int, int]]
     strided_specs: list[StridedSpec]
@@ -85,17 +87,17 @@ class Assumptions(NamedTuple):
     def gather(self, arguments: Sequence[Tensor], guard: Guard) -> list[Tensor] | str:
         """The tensors that the blueprint reads, or the reason why it does not fit them."""
         pool: list[Any] = [*arguments, *guard.tensors, *self.pinned]
-        for owner, attribute, absent in self.followed:
-            pool.append(getattr(pool[owner], attribute))
-            if isinstance(pool[-1], Tensor) == absent:
-                if attribute == "_origin":
-                    return "a tensor that it writes is no longer another's data"
+        for owner, absent in self.followed:
+            pool.append(pool[owner]._grad)
+            if (pool[-1] is None) != absent:
                 return f"the grad of a {pool[owner].spec} tensor is {'no longer' if absent else 'now'} None"
         tensors = [pool[slot] for slot in self.slots]
         if [one for one, other in self.same if pool[one] is not pool[other]]:  # Lists are faster than generators.
             return "two tensors that were the same are now different"
-        if [i for i in self.direct if tensors[i]._origin is not None and write_target(tensors[i]) is not tensors[i]]:
-            return "a tensor that it writes is now another's data"
+        if (views := [i for i in self.written if tensors[i]._origin is not None]) or self.ancestries:
+            by_id = {id(tensor): position for position, tensor in enumerate(tensors)}
+            if {i: found for i in views if (found := Ancestry.of(tensors[i]._origin, by_id))} != self.ancestries:
+                return "a tensor that it writes is now, or is no longer, this view of another that it uses"
         if (self.pinned or self.followed) and len(set(tensors)) < len(tensors):
             return "two tensors that were different are now the same"
         try:
@@ -147,8 +149,11 @@ class Effects:
     required: list[tuple[int, bool]] = field(default_factory=list)
     """Tensors that end with no tape, and whether they require gradients."""
     grads: list[tuple[int, int | None]] = field(default_factory=list)
-    origins: list[tuple[int, int]] = field(default_factory=list)
-    """New tensors that are the `data` of another."""
+    views: list[tuple[int, Ancestry]] = field(default_factory=list)
+    """New tensors that are views of another."""
+    unlinked: list[int] = field(default_factory=list)
+    stale: list[int] = field(default_factory=list)
+    """Views whose bases changed after they were taken."""
     errors: list[tuple[int, Exception]] = field(default_factory=list)
     taping: Taping | None = None
     rebindings: list[Rebinding] = field(default_factory=list)
@@ -162,8 +167,10 @@ class CompiledTrace:
         self.assumptions, self.scalars, self.effects, self.result = assumptions, scalars, effects, result
         self._planned: Graph | Blueprint = graph
         self.loaded = False
-        changes: list[Any] = [*effects.data, *effects.required, *effects.grads, *effects.errors]
-        changed = {position for position, _ in changes}.union(effects.taping.results if effects.taping else ())
+        self._taped = {position for position, _ in (*effects.required, *effects.errors)}
+        """The tensors whose place on the tape changes."""
+        self._taped.update(effects.taping.results if effects.taping else ())
+        changed = self._taped.union(position for position, _ in (*effects.data, *effects.grads))
         self._written = sorted(position for position in changed if position < len(assumptions.slots))
         self._reads_only = not (self._written or effects.rebindings or effects.afterwards)
 
@@ -186,7 +193,12 @@ class CompiledTrace:
     def written(self, tensors: Sequence[Tensor], guard: Guard) -> list[Hashable]:
         """The identities of the tensors and Python objects that a run changes."""
         rebound = (guard.sources[each.source] for each in self.effects.rebindings if each.kind is LeafKind.GUARDED)
-        return [*(id(tensors[i]) for i in self._written), *(each for source in rebound for each in source.identities())]
+        bases = (link.base.tensor() for i in self.assumptions.written for link in links_from(tensors[i]._origin))
+        return [
+            *(id(tensors[i]) for i in self._written),
+            *(id(base) for base in bases if base is not None),
+            *(each for source in rebound for each in source.identities()),
+        ]
 
     @cached_property
     def uses_containers(self) -> bool:
@@ -209,22 +221,30 @@ class CompiledTrace:
         if self._reads_only:
             inputs = [tensor._data for tensor in tensors] + scalars
             claim.release()
-            self._commit(tensors, blueprint.run(inputs), saved, guard, containers)
+            self._commit(tensors, blueprint.run(inputs), saved, (), guard, containers)
         else:
             if not self.loaded:
                 self.load()
+            views = [(tensors[i], i in self._taped) for i in self.assumptions.written if tensors[i]._origin is not None]
+            checked = check_written_views(views) if views else ()
             with DeferredSignals():
                 with (writer := threading.RLock()):
                     donated = {i for i in blueprint.aliases if _donate(tensors[i], writer)}
                     spare = self._donated_gradients(tensors, writer)
                     outputs = blueprint.run([tensor._data for tensor in tensors] + scalars, donated, spare)
                 with mutex:
-                    self._commit(tensors, outputs, saved, guard, containers)
+                    self._commit(tensors, outputs, saved, checked, guard, containers)
                     claim.release()
         return self.result.fill(tensors, guard, containers)
 
     def _commit(
-        self, tensors: list[Tensor], outputs: list[Any], saved: dict[int, Any], guard: Guard, containers: Sequence[Any]
+        self,
+        tensors: list[Tensor],
+        outputs: list[Any],
+        saved: dict[int, Any],
+        views: Sequence[WrittenView],
+        guard: Guard,
+        containers: Sequence[Any],
     ) -> None:
         """Make the new tensors, and replay the function's writes."""
         effects, taping = self.effects, self.effects.taping
@@ -233,15 +253,24 @@ class CompiledTrace:
             saved |= {place: outputs[i] for place, i in taping.saved_outputs.items()}
             self._join_tape(taping, tensors, [saved[place] for place in range(len(saved))])
         for position, output in effects.data:
-            tensors[position]._data = outputs[output]
+            tensor = tensors[position]
+            tensor._data = outputs[output]
+            if tensor._version is not None:
+                retire(tensor)
         for position, required in effects.required:
             tensors[position]._requires_grad, tensors[position]._edge = required, None
         for position, error in effects.errors:
             tensors[position]._requires_grad, tensors[position]._edge = True, (ErrorNode((), (), 1, error), 0)
         for position, grad in effects.grads:
             tensors[position]._grad = None if grad is None else tensors[grad]
-        for position, origin in effects.origins:
-            tensors[position]._origin = tensors[origin]
+        if views:
+            write_views_back(views, {id(tensors[i]) for i in self.assumptions.written})
+        for position, ancestry in effects.views:
+            tensors[position]._origin = ancestry.origin(tensors)
+        for position in effects.unlinked:
+            unlink(tensors[position])
+        for position in effects.stale:
+            tensors[position]._origin = STALE
         for rebinding in effects.rebindings:
             rebinding.apply(tensors, guard, containers)
         for change in effects.afterwards:

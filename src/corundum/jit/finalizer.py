@@ -14,8 +14,17 @@ from corundum.jit.guards.check import Guard
 from corundum.jit.pytree import flatten
 from corundum.jit.side_effects import Write
 from corundum.jit.trace import Proxy, Trace
+from corundum.jit.views import Ancestry, is_current_up_to
 from corundum.modes import tracing
 from corundum.tensor.tensor import Tensor
+from corundum.tensor.views import STALE
+
+
+def _unlinked(proxy: Proxy) -> bool:
+    """Whether the tensor, if it was a view, has stopped being one: it has other contents, or is a leaf of its own."""
+    tensor = proxy.tensor
+    new_leaf = tensor._requires_grad and not proxy.requires_grad and tensor._edge is None
+    return tensor._data.spec != proxy.value.spec or new_leaf
 
 
 class TraceFinalizer:
@@ -102,6 +111,8 @@ class TraceFinalizer:
                 outputs.append(Output(tensor._data, position if replaces else None))
             if tensor._edge is None and self._has_new_edge(tensor):
                 effects.required.append((position, tensor._requires_grad))
+            if _unlinked(found):
+                effects.unlinked.append(position)
             if tensor._grad is not found.grad:
                 effects.grads.append((position, None if tensor._grad is None else positions[tensor._grad]))
         for tensor in self._made:
@@ -110,9 +121,21 @@ class TraceFinalizer:
                 effects.required.append((positions[tensor], True))
             if tensor._grad is not None:
                 effects.grads.append((positions[tensor], positions[tensor._grad]))
-            if isinstance(tensor._origin, Tensor) and tensor._origin in positions:
-                effects.origins.append((positions[tensor], positions[tensor._origin]))
+        self._add_views(effects, positions)
         return effects
+
+    def _add_views(self, effects: Effects, positions: dict[Tensor, int]) -> None:
+        by_id = {id(tensor): position for tensor, position in positions.items()}
+        for tensor, position in positions.items():
+            ancestry = Ancestry.of(tensor._origin, by_id)
+            stale = tensor._origin is STALE or (ancestry and not is_current_up_to(tensor._origin, len(ancestry.path)))
+            if stale:
+                effects.stale.append(position)
+            elif ancestry and tensor in self._made:
+                effects.views.append((position, ancestry))
+        # A version notes the origin that its tensor has by then, so bases come before their views.
+        tensors = list(positions)
+        effects.views.sort(key=lambda view: tensors[view[0]]._origin.base.depth)
 
     def _rebinding(self, write: Write, template: Template) -> Rebinding:
         target = write.source.target
@@ -127,19 +150,18 @@ class TraceFinalizer:
         pinned = [found.real for found in proxies if found.named and id(found.real) not in guard.slots]
         pool = [*self._arguments, *guard.tensors, *pinned]
         captured = range(len(self._arguments), len(pool))
-        pool += [None if found is None else found.real for _, _, found in trace.followed]
+        pool += [None if found is None else found.real for _, found in trace.followed]
         routes = defaultdict(list)
         for position, tensor in enumerate(pool):
             routes[id(tensor)].append(position)
         slots = [routes[id(found.real)][0] for found in proxies]
+        by_id = {id(found.tensor): position for position, found in enumerate(proxies)}
+        written = [i for i, each in enumerate(proxies) if each.tensor._data is not each.value and not _unlinked(each)]
         return Assumptions(
             pinned=pinned,
-            followed=[(routes[id(owner.real)][0], name, found is None) for owner, name, found in trace.followed],
-            direct=[
-                position
-                for position, found in enumerate(proxies)
-                if found.tensor._data is not found.value and not isinstance(found.tensor._origin, Tensor)
-            ],
+            followed=[(routes[id(owner.real)][0], found is None) for owner, found in trace.followed],
+            written=written,
+            ancestries={i: found for i in written if (found := Ancestry.of(proxies[i].tensor._origin, by_id))},
             slots=slots,
             same=[(routes[id(found.real)][0], other) for found in proxies for other in routes[id(found.real)][1:]],
             strided_specs=[found.strided for found in proxies],

@@ -4,7 +4,7 @@ The function reads and writes the proxies, so real tensors stay as they are unti
 """
 
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -20,8 +20,8 @@ from corundum.ir.spec import Order, Spec, StridedSpec, order_of
 from corundum.jit.side_effects import MutationLog
 from corundum.modes import modes, tracing
 from corundum.source_location import SourceLocation, user_location
-from corundum.tensor.base import UNREAD
 from corundum.tensor.tensor import Tensor, new_tensor
+from corundum.tensor.views import STALE, UNREAD, Origin, Version, dead_version, links_from, version_of
 
 Group: TypeAlias = Any
 """A `Hyperparameters`."""
@@ -39,6 +39,8 @@ class Proxy:
     requires_grad: bool
     edge: Tensor | None
     """For a tensor that was computed outside, a leaf that takes the place of its tape."""
+    version: Version
+    """Its first one, to which the views from outside belong."""
     named: bool = False
     """The function got hold of the real tensor, not only of the proxy."""
     grad: Any = UNREAD
@@ -71,8 +73,12 @@ class Trace:
     proxies: dict[int, Proxy] = field(default_factory=dict)
     """By the id of the real tensor, in the order of first touch."""
     by_tensor: dict[Tensor, Proxy] = field(default_factory=dict)
-    followed: list[tuple[Proxy, str, Proxy | None]] = field(default_factory=list)
-    """Each step from one tensor to another: its owner, the attribute `_grad` or `_origin`, and what was there."""
+    captured: Container[int] = ()
+    """The ids of the tensors that the function can reach, and may not have touched yet."""
+    followed: list[tuple[Proxy, Proxy | None]] = field(default_factory=list)
+    """Each tensor whose `grad` was read, and what was there."""
+    versions: dict[Version, Version] = field(default_factory=dict)
+    """Copies of those outside that lie between two proxies."""
     scalars: dict[Hashable, RuntimeScalar] = field(default_factory=dict)
     expectations: dict[Hashable, Expectation] = field(default_factory=dict)
     rewritten: dict[int, Group] = field(default_factory=dict)
@@ -104,7 +110,9 @@ class Trace:
             tensor._requires_grad, tensor._grad, tensor._origin = real._requires_grad, UNREAD, UNREAD
             tensor._edge = edge = None if real._edge is None else new_tensor(value, self)
             self.orders[value] = order_of(storage.strided.strides)
-            found = Proxy(real, tensor, value, storage.strided, storage.shared, real._requires_grad, edge)
+            version = version_of(tensor)
+            version.is_parameter = real._is_parameter
+            found = Proxy(real, tensor, value, storage.strided, storage.shared, real._requires_grad, edge, version)
             self.proxies[id(real)] = self.by_tensor[tensor] = found
         return found
 
@@ -117,19 +125,33 @@ class Trace:
 
     def read_grad(self, tensor: Tensor) -> Tensor | None:
         owner = self.by_tensor[tensor]
-        owner.grad = self._follow(owner, "_grad")
+        found = None if owner.real._grad is None else self.admit(owner.real._grad)
+        self.followed.append((owner, found))
+        owner.grad = None if found is None else found.tensor
         return owner.grad  # type: ignore[no-any-return]
 
-    def read_origin(self, tensor: Tensor) -> Any:
-        """For a tensor that is `p.data`, the proxy of `p`, so that the rest of the trace sees a write there."""
-        owner = self.by_tensor[tensor]
-        return self._follow(owner, "_origin") if isinstance(owner.real._origin, Tensor) else owner.real._origin
+    def read_origin(self, tensor: Tensor) -> Origin | None:
+        """For a view from outside, the link to the proxy of its base, so that the rest of the trace sees a write."""
+        return self._traced_origin(self.by_tensor[tensor].real._origin)
 
-    def _follow(self, owner: Proxy, attribute: str) -> Tensor | None:
-        real = getattr(owner.real, attribute)
-        found = None if real is None else self.admit(real)
-        self.followed.append((owner, attribute, found))
-        return None if found is None else found.tensor
+    def _traced_origin(self, origin: Any) -> Origin | None:
+        links = list(links_from(origin))
+        if not all(link.is_current for link in links):
+            return STALE
+        if not any(self._reaches(link.base.tensor()) for link in links):
+            return None
+        if (base := origin.base.tensor()) is not None and self._reaches(base):
+            version = self.admit(base).version
+        elif origin.base in self.versions:
+            version = self.versions[origin.base]
+        else:
+            version = self.versions[origin.base] = dead_version(origin.base.shape, self._traced_origin(links[1]))
+        traced = Origin(version, origin.op, origin.untaped)
+        traced.seen = 0  # It was taken before the trace began.
+        return traced
+
+    def _reaches(self, real: Tensor | None) -> bool:
+        return id(real) in self.proxies or id(real) in self.captured
 
     def capture_array(self, array: Array, source: Any, device: str) -> Value:
         """A constant with the contents of `array`, which was made from `source`."""

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from functools import wraps
 from statistics import NormalDist
-from sys import getrefcount
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -15,7 +14,6 @@ from corundum.ir.dtypes import compute_dtype, float64
 from corundum.ir.errors import ShapeError
 from corundum.nn.arguments import require_floating, require_tensor
 from corundum.tensor import Tensor, asarray, no_grad
-from corundum.tensor.writes import TEMPORARY_IN_METHOD, lost_overwrite
 
 __all__ = [
     "calculate_gain",
@@ -49,15 +47,10 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     return _GAINS[nonlinearity]
 
 
-def _never_lost(fill: Fill) -> Fill:
-    """Refuse a view that nobody holds, as in `zeros_(x[0])`. Inside `fill` it has a name, so `copy_` cannot tell."""
-
+def _taking_a_tensor(fill: Fill) -> Fill:
     @wraps(fill)
     def checked(tensor: Any, *args: Any, **kwargs: Any) -> Tensor:
-        temporary = getrefcount(tensor) == TEMPORARY_IN_METHOD
         require_tensor(fill.__name__, tensor)
-        if tensor._stands_for_another(temporary):
-            raise lost_overwrite()
         return fill(tensor, *args, **kwargs)
 
     return cast(Fill, checked)
@@ -81,7 +74,7 @@ def _fans(who: str, tensor: Tensor) -> dict[str, int]:
     return {"fan_in": max(inputs * math.prod(window), 1), "fan_out": max(outputs * math.prod(window), 1)}
 
 
-@_never_lost
+@_taking_a_tensor
 def constant_(tensor: T, val: float) -> T:
     """`val` everywhere."""
     with no_grad():
@@ -89,33 +82,33 @@ def constant_(tensor: T, val: float) -> T:
     return tensor
 
 
-@_never_lost
+@_taking_a_tensor
 def zeros_(tensor: T) -> T:
     """Zeros."""
     return constant_(tensor, 0)
 
 
-@_never_lost
+@_taking_a_tensor
 def ones_(tensor: T) -> T:
     """Ones."""
     return constant_(tensor, 1)
 
 
-@_never_lost
+@_taking_a_tensor
 def uniform_(tensor: T, a: float = 0.0, b: float = 1.0) -> T:
     """A uniform distribution from `a` to `b`."""
     require_floating("uniform_", tensor)
     return _write(tensor, random.uniform(a, b, tensor.shape, dtype=compute_dtype(tensor.dtype)))
 
 
-@_never_lost
+@_taking_a_tensor
 def normal_(tensor: T, mean: float = 0.0, std: float = 1.0) -> T:
     """A normal distribution."""
     require_floating("normal_", tensor)
     return _write(tensor, random.normal(mean, std, tensor.shape, dtype=compute_dtype(tensor.dtype)))
 
 
-@_never_lost
+@_taking_a_tensor
 def trunc_normal_(tensor: T, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0) -> T:
     """A normal distribution, restricted to the values from `a` to `b`."""
     require_floating("trunc_normal_", tensor)
@@ -136,14 +129,14 @@ def _xavier_deviation(who: str, tensor: Tensor, gain: float) -> float:
     return gain * math.sqrt(2 / sum(_fans(who, tensor).values()))
 
 
-@_never_lost
+@_taking_a_tensor
 def xavier_uniform_(tensor: T, gain: float = 1.0) -> T:
     """Uniform, with the variance `2 gain² / (fan_in + fan_out)` (Glorot and Bengio, 2010)."""
     bound = math.sqrt(3) * _xavier_deviation("xavier_uniform_", tensor, gain)
     return uniform_(tensor, -bound, bound)
 
 
-@_never_lost
+@_taking_a_tensor
 def xavier_normal_(tensor: T, gain: float = 1.0) -> T:
     """Normal, with the variance `2 gain² / (fan_in + fan_out)`."""
     return normal_(tensor, 0, _xavier_deviation("xavier_normal_", tensor, gain))
@@ -155,20 +148,20 @@ def _kaiming_deviation(who: str, tensor: Tensor, a: float, mode: str, nonlineari
     return calculate_gain(nonlinearity, a) / math.sqrt(fans[mode])
 
 
-@_never_lost
+@_taking_a_tensor
 def kaiming_uniform_(tensor: T, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu") -> T:
     """Uniform, with the variance `gain² / fan` (He et al., 2015). `a` is the slope of a leaky rectifier."""
     bound = math.sqrt(3) * _kaiming_deviation("kaiming_uniform_", tensor, a, mode, nonlinearity)
     return uniform_(tensor, -bound, bound)
 
 
-@_never_lost
+@_taking_a_tensor
 def kaiming_normal_(tensor: T, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu") -> T:
     """Normal, with the variance `gain² / fan`."""
     return normal_(tensor, 0, _kaiming_deviation("kaiming_normal_", tensor, a, mode, nonlinearity))
 
 
-@_never_lost
+@_taking_a_tensor
 def orthogonal_(tensor: T, gain: float = 1) -> T:
     """`gain` times a random matrix whose rows or columns, whichever are fewer, are orthonormal. Later axes merge."""
     require_floating("orthogonal_", tensor)
@@ -179,14 +172,14 @@ def orthogonal_(tensor: T, gain: float = 1) -> T:
     return _write(tensor, (q.T if rows < columns else q).reshape(tensor.shape))
 
 
-@_never_lost
+@_taking_a_tensor
 def eye_(tensor: T) -> T:
     """The identity matrix."""
     _require_axes("eye_", tensor, 2, 2)
     return _write(tensor, np.eye(tensor.shape[0], tensor.shape[1], dtype=bool))
 
 
-@_never_lost
+@_taking_a_tensor
 def dirac_(tensor: T, groups: int = 1) -> T:
     """The weights of a convolution that passes on as many channels of each group as it can, unchanged."""
     _require_axes("dirac_", tensor, 3)

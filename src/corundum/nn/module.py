@@ -191,9 +191,14 @@ class Module(Versioned):
         return dict(self._members(Module._own_state, prefix, recurse=True, once=False))
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The parameters and persistent buffers as they are now. Later training does not change the result."""
+        """The parameters and persistent buffers as they are now. Later training does not change the result.
+
+        A write to an entry reaches the module, or raises if the module's tensor has changed since.
+        """
         with claiming(reads=[*map(vars, self.modules()), *self._state().values()], exclusive=True):
-            return {name: tensor.detach() for name, tensor in self._state().items()}
+            state = self._state()
+            views = {id(tensor): tensor.detach() for tensor in state.values()}  # Tied names get one, so writes add up.
+        return {name: views[id(tensor)] for name, tensor in state.items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> UnmatchedKeys:
         """Copy tensors or NumPy arrays into this module's, which keep their dtype. A failure changes nothing.

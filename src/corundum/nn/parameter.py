@@ -8,12 +8,18 @@ from corundum.ir.spec import Order, Shape
 from corundum.ops import zeros
 from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.tensor import Tensor
+from corundum.tensor.tensor import tying_error
+from corundum.tensor.views import parameter_behind
 
 
 class Parameter(Tensor):
     """A tensor that is among a module's `parameters()` once it is assigned as that module's attribute."""
 
+    _is_parameter = True
+
     def __init__(self, data: Any, requires_grad: bool = True) -> None:
+        if isinstance(data, Tensor) and parameter_behind(data):
+            raise tying_error("nn.Parameter(a.weight)", "nn.Parameter(a.weight.copy())")
         super().__init__(data, requires_grad=requires_grad)
 
 

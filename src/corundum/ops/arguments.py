@@ -7,7 +7,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from corundum.ir.dtypes import INTEGER, Array, DType, Number, as_dtype, bool_, float32, int64, promote, promote_number
+from corundum.ir.dtypes import (
+    INTEGER,
+    Array,
+    DType,
+    Number,
+    as_dtype,
+    bool_,
+    float32,
+    int64,
+    promote,
+    promote_number,
+    uint8,
+)
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Shape
 from corundum.primitives.checks import CheckArgument
@@ -35,7 +47,7 @@ def as_indices(name: str, indices: TensorLike) -> Tensor:
     indices = as_tensor(indices)
     if indices.dtype not in INTEGER:
         raise DTypeError(f"{name} needs integer indices, not {indices.spec}.")
-    return indices
+    return indices.astype(int64) if indices.dtype == uint8 else indices  # As an index, uint8 might be a mask.
 
 
 def require(holds: Tensor | bool, problem: str) -> None:

@@ -38,10 +38,10 @@ class IntegerLimits(NamedTuple):
 
 
 def astype(x: TensorLike, dtype: Any, /, *, copy: bool = True, device: str | None = None) -> Tensor:
-    """`x` in another dtype. Tensors are values, so `copy` matters only for memory that `from_dlpack` shares."""
+    """`x` in another dtype. Without `copy`, that is `x` itself if it has that dtype already."""
     x = as_tensor(x)
-    converted = x.copy() if copy and as_dtype(dtype) == x.dtype else x.astype(dtype)
-    return converted if device is None else converted.to(device)
+    converted = x.astype(dtype) if as_dtype(dtype) != x.dtype else x.copy() if copy else x
+    return converted if device is None or device == converted.device else converted.to(device)
 
 
 def finfo(type: Any, /) -> FloatLimits:

@@ -25,8 +25,8 @@ def _sequence(items: int | Sequence[int]) -> Sequence[int]:
 
 
 def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
-    """The same elements in another shape. One length may be -1. Tensors are values, so `copy` changes nothing."""
-    return as_tensor(x).reshape(shape)
+    """The same elements in another shape. One length may be -1. It is a view of `x`, unless `copy` is true."""
+    return (as_tensor(x).copy() if copy else as_tensor(x)).reshape(shape)
 
 
 def permute_dims(x: TensorLike, /, axes: Sequence[int]) -> Tensor:
@@ -111,7 +111,7 @@ def flip(x: TensorLike, /, *, axis: Axes = None) -> Tensor:
     """The elements in reverse order along `axis`, by default along all."""
     x = as_tensor(x)
     axes = normalize_axes(axis, x.ndim)
-    return x[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
+    return x._alias()[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
 def roll(x: TensorLike, /, shift: int | Sequence[int], *, axis: Axes = None) -> Tensor:
@@ -126,7 +126,7 @@ def roll(x: TensorLike, /, shift: int | Sequence[int], *, axis: Axes = None) -> 
     for each, distance in zip(axes, shifts, strict=True):
         cut = -operator.index(distance) % max(x.shape[each], 1)
         x = concat([x[along(each, slice(cut, None))], x[along(each, slice(cut))]], axis=each)
-    return x[...]
+    return x._alias()
 
 
 def tile(x: TensorLike, repetitions: Sequence[int], /) -> Tensor:

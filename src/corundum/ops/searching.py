@@ -15,6 +15,7 @@ from corundum.primitives.elementwise.arithmetic import Where
 from corundum.primitives.operators import Axes, normalize_axis
 from corundum.primitives.ordering import SearchSorted, Sort, TopK
 from corundum.tensor import Tensor
+from corundum.tensor.torch_hints import NoPair, called_by_user
 
 
 def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
@@ -41,9 +42,19 @@ def _sorted(x: TensorLike, axis: int, descending: bool, output: int) -> Tensor:
     return Sort(descending).outputs(as_tensor(x).swapaxes(axis, -1))[output].swapaxes(axis, -1)
 
 
-def sort(x: TensorLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
+class _Default(int):
+    """Tells an argument that was left out from the same number given by name, which PyTorch's users do not do."""
+
+
+_LAST = _Default(-1)
+
+
+def sort(x: TensorLike, /, *, axis: int = _LAST, descending: bool = False, stable: bool = True) -> Tensor:
     """The elements in order along `axis`. NaN counts as the largest. The sort is always stable."""
-    return _sorted(x, axis, descending, 0)
+    values = _sorted(x, int(axis) if axis is _LAST else axis, descending, 0)
+    if axis is _LAST and called_by_user():
+        values._origin = NoPair.SORTED
+    return values
 
 
 def argsort(x: TensorLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:

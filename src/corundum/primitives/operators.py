@@ -20,7 +20,7 @@ from corundum.ir.dtypes import (
     promote_number,
     uint64,
 )
-from corundum.ir.errors import ShapeError
+from corundum.ir.errors import AxisError, ShapeError
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Shape, Spec
 from corundum.primitives.elementwise import arithmetic as e
@@ -34,8 +34,10 @@ _SEQUENCES = tuple, list, Sequence  # The abstract class is slow to ask.
 
 
 def normalize_axis(axis: int, ndim: int) -> int:
+    if isinstance(axis, bool):
+        raise TypeError(f"An axis is an integer, not {axis}. For PyTorch's `unbiased`, write `correction=0` or `1`.")
     if not -ndim <= operator.index(axis) < ndim:
-        raise ShapeError(f"Axis {axis} is out of range for {ndim} axes.")
+        raise AxisError(f"Axis {axis} is out of range for {ndim} axes.")
     return operator.index(axis) % ndim
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from numbers import Real
-from sys import getrefcount
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -14,8 +13,6 @@ from corundum.ops.arguments import as_tensor
 from corundum.primitives.shape.views import Slice
 from corundum.primitives.vision.filtering import Correlate, CorrelateReverse, Pair, Spread
 from corundum.tensor import Tensor, is_tracing
-from corundum.tensor.base import Origin
-from corundum.tensor.writes import TEMPORARY_IN_METHOD, lost_write
 
 Matrix: TypeAlias = Tensor | Array
 Mode: TypeAlias = Literal["valid", "full"]
@@ -48,8 +45,7 @@ def conv2d(
     of the kernel to the result, `stride` from its neighbours'. `add_to`, a tensor or a NumPy array, has the result
     added to it and is returned in its place.
     """
-    references = getrefcount(add_to)
-    return _delivered("conv2d", _filtered("conv2d", x, kernel, mode, stride, convolve=True), alpha, add_to, references)
+    return _delivered("conv2d", _filtered("conv2d", x, kernel, mode, stride, convolve=True), alpha, add_to)
 
 
 def xcorr2d(
@@ -62,10 +58,7 @@ def xcorr2d(
     add_to: Matrix | None = None,
 ) -> Any:
     """`alpha` times the cross-correlation of two matrices: `conv2d` with `kernel[::-1, ::-1]`."""
-    references = getrefcount(add_to)
-    return _delivered(
-        "xcorr2d", _filtered("xcorr2d", x, kernel, mode, stride, convolve=False), alpha, add_to, references
-    )
+    return _delivered("xcorr2d", _filtered("xcorr2d", x, kernel, mode, stride, convolve=False), alpha, add_to)
 
 
 def xcorr2d_reverse(
@@ -76,12 +69,12 @@ def xcorr2d_reverse(
     It is the kernel's gradient in a valid `xcorr2d` whose result has the gradient `grad`. If the stride leaves rows or
     columns of `x` over, the result is larger than the kernel, and the gradient is its top left corner.
     """
-    references, who = getrefcount(add_to), "xcorr2d_reverse"
+    who = "xcorr2d_reverse"
     (x, grad), steps = _matrices(who, x, grad), _pair(who, stride)
     shape = tuple(length - (taps - 1) * step for length, taps, step in zip(x.shape, grad.shape, steps, strict=True))
     if min(shape) < 1:
         raise ShapeError(f"{who}: at the stride {steps}, the gradient {grad.spec} is larger than the input {x.spec}.")
-    return _delivered(who, CorrelateReverse(steps, shape)(x, grad), alpha, add_to, references)
+    return _delivered(who, CorrelateReverse(steps, shape)(x, grad), alpha, add_to)
 
 
 def _filtered(who: str, x: Matrix, kernel: Matrix, mode: Mode, stride: Stride, *, convolve: bool) -> Tensor:
@@ -96,8 +89,7 @@ def _filtered(who: str, x: Matrix, kernel: Matrix, mode: Mode, stride: Stride, *
     return Correlate(steps)(x, kernel)
 
 
-def _delivered(who: str, result: Tensor, alpha: float | Tensor, add_to: Any, references: int) -> Any:
-    """`references` is the count of those to `add_to` as the public function began."""
+def _delivered(who: str, result: Tensor, alpha: float | Tensor, add_to: Any) -> Any:
     if not isinstance(alpha, Real | Tensor) or (isinstance(alpha, Tensor) and alpha.ndim):
         raise TypeError(f"{who}: alpha must be a number, not {alpha!r:.60}.")
     if isinstance(alpha, Tensor) or alpha != 1:
@@ -111,8 +103,6 @@ def _delivered(who: str, result: Tensor, alpha: float | Tensor, add_to: Any, ref
     if not is_floating(add_to.dtype):
         raise DTypeError(f"{who}: add_to must hold floating-point numbers, not {add_to.dtype}.")
     if isinstance(add_to, Tensor):
-        if add_to._origin is Origin.PART or (add_to._origin is Origin.VIEW and references == TEMPORARY_IN_METHOD):
-            raise lost_write("add_to=x[window]", f"x[window] += {who}(...)")
         add_to += result
     elif is_tracing():
         raise TraceError(f"{who}: a compiled function cannot add to a NumPy array. Give add_to a tensor.")

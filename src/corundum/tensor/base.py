@@ -1,7 +1,6 @@
 """What a tensor holds: a value, and where it stands in a trace, on the tape and among its views."""
 
-from enum import Enum, auto
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from corundum.ir.dtypes import Array
 from corundum.ir.spec import Order, Spec, dense_strides, order_of
@@ -12,34 +11,25 @@ from corundum.primitives.operators import Operators
 if TYPE_CHECKING:
     from corundum.tensor.autograd.tape import Edge
     from corundum.tensor.tensor import Tensor
-
-UNREAD: Any = object()
-"""The `_grad` and the `_origin` of a stand-in, until the trace needs them."""
-
-
-class Origin(Enum):
-    """Why a user might expect a write to this cell to show in another, or the cell to be something else."""
-
-    VIEW = auto()  # Other libraries would share memory here.
-    PART = auto()  # A view of a parameter, as its `state_dict` entry is too.
-    ROW = auto()  # Iteration gave it.
-    PAIR = auto()  # `x.max(1)` gave it, which in PyTorch gives the values and their positions.
+    from corundum.tensor.views import Version
 
 
 class TensorBase(Operators):
-    """The state that the parts of `Tensor` share. Every cell is a tensor."""
+    """The state that the parts of `Tensor` share."""
 
-    __slots__ = ("__weakref__", "_data", "_edge", "_grad", "_origin", "_requires_grad", "_trace")
+    __slots__ = ("__weakref__", "_data", "_edge", "_grad", "_origin", "_requires_grad", "_trace", "_version")
 
     _data: Any  # A Storage, or in a trace a Value.
     _trace: Tracer | None
     _requires_grad: bool
     _edge: "Edge | None"  # None in a leaf.
     _grad: "Tensor | None"
-    _origin: "Origin | Tensor | None"  # A tensor, if this is its `data`.
+    _origin: Any  # An `Origin` in a view, a `NoPair` after some reductions, and otherwise None.
+    _version: "Version | None"  # Once a view has been taken of it.
+    _is_parameter: ClassVar[bool] = False
 
     def _live(self) -> "Tensor":
-        """The cell that holds this tensor's state now: itself, or during a trace its stand-in."""
+        """The tensor that holds this one's state now: itself, or during a trace its proxy."""
         if self._trace is modes.trace:
             return self  # type: ignore[return-value]
         if self._trace is not None:

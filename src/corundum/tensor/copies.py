@@ -16,9 +16,7 @@ class Copies(TensorBase):
 
     def copy(self) -> "Tensor":
         """An independent tensor with the same values and layout. Gradients flow back through it."""
-        result = self._live()._anew(self._laid_out(self._order()))
-        result._origin = None
-        return result
+        return self._live()._anew(self._laid_out(self._order()))
 
     def to(self, target: Any, /) -> "Tensor":
         """This tensor on a device, such as "cpu", "cuda" or "cuda:1", or in a dtype. Gradients flow back through it."""
@@ -28,11 +26,7 @@ class Copies(TensorBase):
         return self.copy() if moved.device == self.spec.device else moved
 
     def _on(self, device: str) -> "Tensor":
-        if device == self.spec.device:
-            return self._live()
-        moved = Transfer(device)(self._live())
-        moved._origin = None
-        return moved
+        return self._live() if device == self.spec.device else Transfer(device)(self._live())
 
     def cuda(self) -> "Tensor":
         """`to("cuda")`."""

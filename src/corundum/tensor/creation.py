@@ -22,10 +22,13 @@ def asarray(
     """A tensor with a copy of `obj`: a number, an array, a tensor, or nested sequences of those.
 
     Arrays keep their dtype, and Python's floats become float32. Gradients flow back to a tensor, unless
-    `requires_grad` starts a new leaf.
+    `requires_grad` starts a new leaf. With `copy=False`, a tensor is returned as it is.
     """
-    if copy is False and not isinstance(obj, Tensor):
-        raise ValueError("asarray always copies. from_dlpack shares memory.")
+    if copy is False:
+        fits = isinstance(obj, Tensor) and (dtype is None or as_dtype(dtype) == obj.dtype) and not requires_grad
+        if not fits or (device is not None and backend_for(device).device != obj.device):
+            raise ValueError("asarray copies all but a tensor that needs no change. from_dlpack shares memory.")
+        return obj  # type: ignore[no-any-return]
     tensor = from_data(obj, None if dtype is None else as_dtype(dtype), device or "cpu")
     if device is not None and tensor.device != backend_for(device).device:
         tensor = tensor.to(device)

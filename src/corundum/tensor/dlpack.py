@@ -13,7 +13,7 @@ from corundum.backends import gpu_index
 from corundum.ir.dtypes import Array, bfloat16, uint16
 from corundum.ir.errors import DeviceError
 
-CPU, _CUDA = 1, 2
+CPU, _CUDA, _PINNED = 1, 2, 3
 _LEGACY_STREAM, _NO_STREAM = 1, -1
 _UNSIGNED, _BFLOAT = 1, 4
 
@@ -97,11 +97,11 @@ def home(source: Any) -> str:
     if not hasattr(source, "__dlpack__"):
         raise TypeError(f"from_dlpack needs an array with __dlpack__, not {type(source).__name__}. Try asarray.")
     kind, index = source.__dlpack_device__()
-    if kind not in (CPU, _CUDA):
+    if kind not in (CPU, _CUDA, _PINNED):
         raise DeviceError(
             f"from_dlpack shares memory on the CPU and on CUDA GPUs, and this array is on DLPack device type {kind}."
         )
-    return "cpu" if kind == CPU else f"cuda:{index}"
+    return f"cuda:{index}" if kind == _CUDA else "cpu"
 
 
 def view(source: Any, stream: int | None = None) -> Array:

@@ -8,6 +8,7 @@ from corundum.ir.spec import Spec
 from corundum.modes import AutocastMode, modes, no_grad
 from corundum.tensor.autograd.tape import OnceDifferentiable, attach, edge_of
 from corundum.tensor.tensor import Tensor, from_number, new_tensor, unchanging
+from corundum.tensor.views import unlink
 
 
 class Context:
@@ -40,13 +41,13 @@ class Function:
         """Run `forward`, and record `backward` as its gradient."""
         if not hasattr(cls, "forward"):
             raise TypeError(f"{cls.__name__} must define the static method forward(ctx, ...).")
-        lives = [argument._live() if isinstance(argument, Tensor) else None for argument in arguments]
-        edges = [edge_of(live) if live is not None and modes.gradients else None for live in lives]
-        specs: list[Any] = [None if live is None else live.spec for live in lives]
+        tensors_given = [argument._live() if isinstance(argument, Tensor) else None for argument in arguments]
+        edges = [edge_of(live) if live is not None and modes.gradients else None for live in tensors_given]
+        specs: list[Any] = [None if live is None else live.spec for live in tensors_given]
         context = Context(tuple(edge is not None for edge in edges))
         with no_grad():
             returned = cls.forward(context, *arguments)
-        # New cells, because `forward` may return an argument, or keep its result.
+        # New tensors, because `forward` may return an argument, or keep its result.
         results = [
             new_tensor(item._live()._data, modes.trace) if isinstance(item, Tensor) else item
             for item in (returned if isinstance(returned, tuple) else (returned,))
@@ -95,5 +96,5 @@ class _FunctionNode(OnceDifferentiable):
 
 
 def _own(grad: Tensor | None, spec: Spec) -> Tensor:
-    """A cell that `backward` may write to, with zeros for an output that nothing used."""
-    return from_number(0, spec.dtype, spec.device)._broadcast(spec.shape) if grad is None else grad.detach()
+    """A tensor that `backward` may write to, with zeros for an output that nothing used."""
+    return from_number(0, spec.dtype, spec.device)._broadcast(spec.shape) if grad is None else unlink(grad.detach())

@@ -10,7 +10,8 @@ from corundum.ir.errors import DeviceError, DTypeError, GradientError, ShapeErro
 from corundum.modes import GradientMode, modes
 from corundum.tensor.autograd.engine import propagate
 from corundum.tensor.autograd.tape import Edge, edge_of, edges_behind
-from corundum.tensor.base import UNREAD, Origin, TensorBase
+from corundum.tensor.base import TensorBase
+from corundum.tensor.views import STALE, UNREAD, unlink
 
 if TYPE_CHECKING:
     from corundum.tensor.tensor import Tensor
@@ -31,9 +32,9 @@ class Gradients(TensorBase):
             raise DTypeError(f"Only floats have gradients, so {live.spec} cannot require one.")
         if not required and live._edge is not None:
             raise GradientError("Only a leaf can stop requiring gradients, and this tensor was computed. Detach it.")
+        if required and not live._requires_grad:
+            unlink(live)  # A leaf of its own from now on, as in x.detach().requires_grad_().
         live._requires_grad = bool(required)
-        if required and live._edge is None and isinstance(live._origin, Origin):
-            live._origin = None  # A leaf of its own from now on, as in x.detach().requires_grad_().
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Set `requires_grad`, and return this tensor."""
@@ -79,8 +80,13 @@ class Gradients(TensorBase):
                 modes.trace.require_inside(found)
             while found:
                 leaf, share = found.popitem()
-                if leaf._requires_grad:
-                    leaf.grad = share.copy() if leaf.grad is None else leaf.grad + share
+                if leaf._requires_grad and (earlier := leaf.grad) is None:
+                    leaf.grad = share.copy()
+                elif leaf._requires_grad:
+                    leaf.grad, earlier._origin = (
+                        earlier + share,
+                        STALE,
+                    )  # Who kept the old sum can no longer write this.
 
 
 def grad(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from corundum.ir.dtypes import INTEGER, bool_, int64
+from corundum.ir.dtypes import INTEGER, bool_, int64, uint8
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape, inverse_order
 from corundum.primitives.elementwise.arithmetic import Where
@@ -58,7 +58,9 @@ class Selection(NamedTuple):
 
     def _scattered(self, part: "Tensor", values: "Tensor", *, add: bool = False) -> "Tensor":
         (axis, mask), *others = self.arrays.items()
-        if mask.dtype == bool_ and not others and values.size == 1:  # Needs no count of the mask, so it traces.
+        if (
+            mask.dtype == bool_ and mask.size and not others and values.size == 1
+        ):  # Needs no count of the mask, so it traces.
             aligned = mask.reshape(mask.shape + (1,) * (part.ndim - axis - mask.ndim))
             return Where()(aligned, part + values.reshape(()) if add else values.reshape(()), part)
         gather = _Gather(self)
@@ -130,10 +132,15 @@ def select(x: "Tensor", index: Any) -> Selection:
             covered = lengths[axis : axis + (spare if item is ... else _axes_taken(item))]
             ranges.extend(map(range, covered))
             if item is not ...:
-                if item.dtype == bool_ and item.shape != covered:
+                if item.dtype == uint8 and item.ndim and item.shape == lengths[axis : axis + item.ndim]:
+                    raise IndexError(
+                        f"The index {item.spec} is a mask in PyTorch, and positions in NumPy. Say which with "
+                        "astype(cr.bool) or astype(cr.int64)."
+                    )
+                if item.dtype == bool_ and any(n and n != m for n, m in zip(item.shape, covered, strict=True)):
                     raise IndexError(f"The mask {item.spec} does not match {x.spec} from axis {axis} on.")
                 covered = covered or (1,)  # A mask with no axes keeps or drops a new one.
-                arrays[len(shape)] = item.reshape(covered) if item.dtype == bool_ else item
+                arrays[len(shape)] = item.reshape(1) if item.dtype == bool_ and not item.ndim else item
                 advanced.append((place, len(shape)))
             shape.extend(covered)
     together = bool(advanced) and advanced[-1][0] - advanced[0][0] == len(advanced) - 1

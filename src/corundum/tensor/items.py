@@ -3,17 +3,14 @@
 import operator
 import sys
 from collections.abc import Iterator
-from sys import getrefcount
 from typing import TYPE_CHECKING, Any
 
-from corundum.modes import modes
-from corundum.primitives.shape.views import Slice
-from corundum.tensor.base import Origin, TensorBase
+from corundum.modes import modes, no_grad
 from corundum.tensor.indexing import select
 from corundum.tensor.methods import Methods
-from corundum.tensor.torch_hints import unpacks_two
-from corundum.tensor.writes import TEMPORARY_IN_GETITEM, TEMPORARY_IN_SETITEM, Writes, lost_write, write_target
-from corundum.torch_names import NO_PAIR
+from corundum.tensor.torch_hints import NoPair, indexes_a_call, unpacks_two
+from corundum.tensor.views import DETACHED, STALE, Origin, as_view, retire, version_of
+from corundum.tensor.writes import Writes, links_to_write, store
 
 if TYPE_CHECKING:
     from corundum.tensor.tensor import Tensor
@@ -23,46 +20,55 @@ class Items(Methods, Writes):
     __slots__ = ()
 
     def __getitem__(self, index: Any) -> "Tensor":
-        if self._origin is Origin.PAIR and getrefcount(self) == TEMPORARY_IN_GETITEM and _is_half(index):
-            raise TypeError(NO_PAIR)
-        live = self._live()
-        result = live._untaped_row(index) if type(index) is int else None
-        if result is None:
-            result = select(live, index).read(live)
-        result._origin = self._origin_of_views()
-        return result
-
-    def _origin_of_views(self) -> Origin:
-        raise AssertionError("a subclass knows parameters")
+        if type(index) is int:
+            if type(self._origin) is NoPair and index in (0, 1, -1) and indexes_a_call(sys._getframe(1)):
+                raise TypeError(self._origin.value)
+            if (row := (live := self._live())._untaped_row(index)) is not None:
+                return as_view(row, live, index)
+        selection = select(live := self._live(), index)
+        return selection.read(live) if selection.arrays else as_view(selection.read(live), live, selection)
 
     def __setitem__(self, index: Any, values: Any) -> None:
-        if getrefcount(self) == TEMPORARY_IN_SETITEM and not isinstance(self._origin, TensorBase):
-            raise lost_write("x[0][1] = v", "x[0, 1] = v")
         live = self._live()
-        target = write_target(live)
-        selection, values = select(target, index), target._tensor(values, target.dtype)._on(target.device)
-        taped = target is live and modes.gradients and (live._requires_grad or values.requires_grad)
-        holders = 1 + (target is not live and live._data is target._data)
-        owned = modes.trace is None and getrefcount(target._data) == holders + 1 and target._data.exclusive()
-        if owned and not taped and not selection.arrays and values is not live and target.device == "cpu":
-            target._data.assign(Slice(selection.ranges).slices, selection.fitted(values)._live()._data)
-            live._data = target._data
+        selection, values = select(live, index), live._tensor(values, live.dtype)._on(live.device)
+        links, origin = links_to_write(live, modes.gradients), values._origin
+        is_that_part = type(origin) is Origin and origin.base is live._version and not selection.arrays
+        if is_that_part and origin.is_current and origin.selection == selection and not origin.untaped:
+            origin.renew()  # As in `x[i] += v`, where the view's write has arrived already.
+        elif links and links[0].op is DETACHED and _shares_storage(live, base := links[0].base.tensor(), values):
+            live._data = None  # As in `p.data[i] = v`. With a single owner, the write can be in place.
+            try:
+                with no_grad():
+                    base[index] = values  # type: ignore[index]
+            finally:
+                live._data = base._data  # type: ignore[union-attr]
+            retire(live)
+            links[0].renew()
         else:
-            self._update(lambda old: selection.written(old, values))
+            self._write(lambda live: store(live, selection, values))
 
     def __iter__(self) -> Iterator["Tensor"]:
-        if self._origin is Origin.PAIR and unpacks_two(sys._getframe(1)):
-            raise TypeError(NO_PAIR)
-        return map(self._alias()._row, range(len(self)))
-
-    def _row(self, position: int) -> "Tensor":
-        row = self[position]
-        row._origin = Origin.ROW
-        return row
+        if type(self._origin) is NoPair and unpacks_two(sys._getframe(1)):
+            raise TypeError(self._origin.value)
+        live = self._live()
+        return _rows(live, live._alias(), len(live), Origin(version_of(live), 0))
 
     def __contains__(self, value: Any) -> bool:
         return bool(operator.eq(*self._pair(value, "`in`")).any())
 
 
-def _is_half(index: Any) -> bool:
-    return type(index) is int and index in (0, 1)
+def _shares_storage(view: "Tensor", base: "Tensor | None", values: "Tensor") -> bool:
+    taped = view._requires_grad or (modes.gradients and values._requires_grad)
+    return base is not None and base._data is view._data and values is not view and not taped
+
+
+def _rows(tensor: "Tensor", snapshot: "Tensor", count: int, previous: Origin) -> Iterator["Tensor"]:
+    """Once the loop has written to the tensor itself, the rows that follow are those that it began with."""
+    for position in range(count):
+        if previous.base.problem is None:
+            row = tensor[position]
+            previous = row._origin
+        else:
+            row = snapshot[position]
+            row._origin = STALE
+        yield row

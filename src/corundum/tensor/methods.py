@@ -17,6 +17,7 @@ from corundum.primitives.reductions import ArgExtreme, Product
 from corundum.primitives.shape.views import BroadcastTo, Transpose
 from corundum.tensor.precision import is_converted
 from corundum.tensor.torch_hints import calls_attribute
+from corundum.tensor.views import Reshaped, Transposed, ViewOp
 from corundum.torch_names import advice
 
 
@@ -24,12 +25,16 @@ class Methods(Operators):
     __slots__ = ()
 
     def _alias(self) -> Self:
-        """Another cell with the same contents and the same way back for gradients."""
-        raise AssertionError("a subclass makes cells")
+        """Another tensor, and no view, with the same contents and the same way back for gradients."""
+        raise AssertionError("a subclass makes tensors")
 
     def _anew(self, result: Self) -> Self:
-        """`result`, in a cell that a write to this one will not reach."""
+        """`result`, in a tensor that is not this very one."""
         return self._alias() if result is self else result
+
+    def _viewed(self, view: Any, op: ViewOp) -> Any:
+        """`view`, which `op` has made of this tensor, linked so that a write to it arrives here."""
+        raise AssertionError("a subclass links views")
 
     def _pair(self, other: Any, operation: str) -> tuple[Self, Self]:
         """This tensor and `other` in their common dtype."""
@@ -73,7 +78,8 @@ class Methods(Operators):
 
     def reshape(self, *shape: int | Sequence[int]) -> Self:
         """The same elements, in row-major order, in another shape. One length may be -1, to take what is left."""
-        return self._anew(super().reshape(*shape))
+        view = self._anew(super().reshape(*shape))
+        return self._viewed(view, Reshaped(view.shape))  # type: ignore[no-any-return]
 
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Self:
         """The axes from `start_dim` to `end_dim`, by default all, merged into one."""
@@ -101,7 +107,8 @@ class Methods(Operators):
         order = tuple(normalize_axis(axis, self.ndim) for axis in given)
         if len(order) == 2 < self.ndim or (len(axes) == 2 and order == (0, 1)):  # That would silently change nothing.
             raise ShapeError(f"transpose of {self.spec} takes a new order of all the axes. {advice('x.transpose')}")
-        return self._alias() if order == tuple(range(self.ndim)) else Transpose(order)(self)
+        view = self._alias() if order == tuple(range(self.ndim)) else Transpose(order)(self)
+        return self._viewed(view, Transposed(order))  # type: ignore[no-any-return]
 
     def swapaxes(self, axis1: int, axis2: int, /) -> Self:
         """The tensor with these two axes exchanged."""

@@ -1,10 +1,9 @@
-"""`Tensor`: the making of cells, and the one point through which eager and traced operations pass."""
+"""`Tensor`: the making of tensors, and the one point through which eager and traced operations pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import repeat
-from sys import getrefcount
 from typing import Any
 
 import numpy as np
@@ -13,14 +12,13 @@ from corundum.backends import backend_for
 from corundum.ir.dtypes import Array, DType, Number, is_floating, promote
 from corundum.ir.errors import DeviceError, DTypeError
 from corundum.ir.graph import constant
-from corundum.ir.primitive import Kind, Precision, Primitive, Saves
+from corundum.ir.primitive import Precision, Primitive, Saves
 from corundum.ir.spec import Order, Spec, inverse_order, order_of
-from corundum.modes import Tracer, modes
+from corundum.modes import Tracer, modes, no_grad
 from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.primitives.shape.indexing import Concat
 from corundum.tensor.autograd import nans
 from corundum.tensor.autograd.tape import GradNode, attach, edge_of, own_edge
-from corundum.tensor.base import Origin
 from corundum.tensor.constants import as_array, number_array, number_storage
 from corundum.tensor.conversions import Conversions
 from corundum.tensor.copies import Copies
@@ -28,20 +26,12 @@ from corundum.tensor.gradients import Gradients
 from corundum.tensor.items import Items
 from corundum.tensor.precision import converted
 from corundum.tensor.torch_hints import with_torch_hints
-from corundum.tensor.writes import (
-    TEMPORARY_IN_GETTER,
-    TEMPORARY_IN_METHOD,
-    TEMPORARY_IN_SETTER,
-    lost_overwrite,
-    write_target,
-)
-
-_VIEW = Kind.VIEW  # Looking up an enum's member is slow.
+from corundum.tensor.views import DETACHED, Origin, as_view, origin_of, parameter_behind, retire, unlink
 
 
 @with_torch_hints
 class Tensor(Items, Copies, Gradients, Conversions):
-    """An array that can carry gradients. It is a value: a write changes this tensor, and none made from it earlier.
+    """An array that can carry gradients. A write reaches the tensors that it is a view of, and none made from it.
 
     `Tensor(data)` starts a new leaf with a copy of `data`, which is a tensor or anything that `asarray` takes.
     """
@@ -51,6 +41,7 @@ class Tensor(Items, Copies, Gradients, Conversions):
     def __init__(self, data: Any, *, requires_grad: bool = False) -> None:
         self._data, self._trace = from_data(data)._live()._data, modes.trace
         self._requires_grad, self._edge, self._grad, self._origin = False, None, None, None
+        self._version = None
         self.requires_grad = requires_grad
 
     def _apply(self, primitive: Primitive, operands: Sequence[Any]) -> Sequence[Any]:
@@ -58,10 +49,10 @@ class Tensor(Items, Copies, Gradients, Conversions):
         if modes.autocast is not None and primitive.precision is not Precision.GIVEN:
             operands = converted(primitive.precision, modes.autocast, operands)
         trace, required = modes.trace, False
-        lives, inputs, specs = [], [], []
+        tensors, inputs, specs = [], [], []
         for operand in operands:
             live = operand if operand._trace is trace else operand._live()
-            lives.append(live)
+            tensors.append(live)
             inputs.append(live._data)
             specs.append(live._data.spec)
             required = required or live._requires_grad
@@ -78,11 +69,11 @@ class Tensor(Items, Copies, Gradients, Conversions):
             if (together := _brought_together(operands)) is None:
                 raise
             return self._apply(primitive, together)
-        origin, results = operands[0]._origin_of_views() if primitive.kind is _VIEW else None, []
+        results = []
         for data in outputs:
-            results.append(new_tensor(data, trace, origin))  # noqa: PERF401
+            results.append(new_tensor(data, trace))  # noqa: PERF401
         if required and modes.gradients:
-            attach(results, _PrimitiveNode(primitive, list(map(edge_of, lives)), specs, inputs, outputs))
+            attach(results, _PrimitiveNode(primitive, list(map(edge_of, tensors)), specs, inputs, outputs))
         return results
 
     def _constant(self, number: Number, dtype: DType) -> Any:
@@ -106,9 +97,9 @@ class Tensor(Items, Copies, Gradients, Conversions):
                 return self, self._constant(other, dtype)
         return super()._promoted(other, floating=floating)
 
-    def _alias(self) -> Any:
+    def _alias(self) -> "Tensor":
         live = self._live()
-        alias = new_tensor(live._data, live._trace, Origin.VIEW)
+        alias = new_tensor(live._data, live._trace)
         if modes.gradients and live._requires_grad:
             alias._requires_grad, alias._edge = True, own_edge(live)
         return alias
@@ -120,37 +111,35 @@ class Tensor(Items, Copies, Gradients, Conversions):
             return None
         return new_tensor(self._data.row(position), None) if shape and -shape[0] <= position < shape[0] else None
 
-    def _origin_of_views(self) -> Origin:
-        live = self._live()
-        trained = type(self) is not Tensor or (live._requires_grad and live._edge is None)
-        return (
-            Origin.PART if trained or self._origin is Origin.PART or isinstance(self._origin, Tensor) else Origin.VIEW
-        )
+    def _viewed(self, view: "Tensor", op: Any) -> "Tensor":
+        return as_view(view, self._live(), op)
 
     def detach(self) -> "Tensor":
-        """The same values, with no way back for gradients."""
-        forgotten = getrefcount(self) == TEMPORARY_IN_METHOD and self._origin is None  # No write can be meant for it.
-        return new_tensor(self._live()._data, modes.trace, Origin.VIEW if forgotten else self._origin_of_views())
+        """A view with the same values, and no way back for gradients. The tape does not see a write through it."""
+        live = self._live()
+        return as_view(new_tensor(live._data, live._trace), live, DETACHED)
 
     @property
     def data(self) -> "Tensor":
-        """The values without the tape. Writing to it, or assigning to it, changes this tensor."""
-        temporary = getrefcount(self) == TEMPORARY_IN_GETTER
-        live = self._live()
-        if self._stands_for_another(temporary):  # As in p[0].data.zero_(), which is as lost as p[0].zero_().
-            return new_tensor(live._data, live._trace, self._origin)
-        return new_tensor(live._data, live._trace, live._origin if isinstance(live._origin, Tensor) else live)
+        """`detach()`. Assigning to it gives this tensor other contents, which may have another shape or dtype."""
+        return self.detach()
 
     @data.setter
     def data(self, data: Any) -> None:
-        # In `x[0].data -= v`, the value holds the last reference to the slice.
-        temporary = getrefcount(self) - (isinstance(data, Tensor) and data._origin is self) == TEMPORARY_IN_SETTER
-        if temporary and self._stands_for_another(temporary):
-            raise lost_overwrite()
-        live, new = self._live(), self._tensor(data)._live()
+        live, given = self._live(), self._tensor(data)
+        new, origin = given._live(), given._live()._origin
+        if type(origin) is Origin and origin.base is live._version and origin.op is DETACHED and origin.is_current:
+            return  # As in `p.data -= v`, where the view's write has arrived already.
         if live._requires_grad and not is_floating(new.dtype):
             raise DTypeError(f"Only floats have gradients, so {new.spec} cannot be the data of one that requires them.")
-        write_target(live)._data = live._data = new._data
+        if self._is_parameter and (other := parameter_behind(given)) and other.tensor() is not live:
+            raise tying_error("b.weight.data = a.weight.data", "b.weight.data.copy_(a.weight)")
+        if new.spec == live.spec and origin_of(live):
+            with no_grad():
+                live.copy_(new)
+        else:
+            retire(live)
+            unlink(live)._data = new._data
 
     def __reduce__(self) -> tuple[Any, ...]:
         values = self._values("Pickling or deepcopy")
@@ -174,18 +163,25 @@ def _restore(kind: type[Tensor], values: Array, order: Order, device: str, requi
 
 
 def _brought_together(operands: Sequence[Tensor]) -> list[Tensor] | None:
-    """The operands on their one GPU, if all that are elsewhere are on the processor and have no axes, as rates are."""
+    """The operands on their one GPU, if all that are elsewhere are on the CPU and have no axes, as rates are."""
     devices = {operand.device for operand in operands if operand.ndim or operand.device != "cpu"}
     if len(devices) != 1 or all(operand.device in devices for operand in operands):
         return None
     return [operand._on(*devices) for operand in operands]
 
 
-def new_tensor(data: Any, trace: Tracer | None, origin: "Origin | Tensor | None" = None) -> Tensor:
-    live = object.__new__(Tensor)
-    live._data, live._trace, live._origin = data, trace, origin
-    live._requires_grad, live._edge, live._grad = False, None, None
-    return live
+def tying_error(mistake: str, copying: str) -> ValueError:
+    return ValueError(
+        f"In PyTorch, `{mistake}` makes two parameters share memory, and here they would drift apart. To tie them, "
+        f"use one parameter: `b.weight = a.weight`. To copy the values, write `{copying}`."
+    )
+
+
+def new_tensor(data: Any, trace: Tracer | None) -> Tensor:
+    tensor = object.__new__(Tensor)
+    tensor._data, tensor._trace, tensor._requires_grad = data, trace, False
+    tensor._edge = tensor._grad = tensor._origin = tensor._version = None
+    return tensor
 
 
 def from_number(number: Number, dtype: DType, device: str = "cpu") -> Tensor:
@@ -226,7 +222,7 @@ def unchanging(data: Any) -> Any:
     return backend_for(data.spec.device).evaluate(Copy(order_of(data.strided.strides)), [data], [data.spec])[0]
 
 
-_INPUTS_KEPT, _OUTPUTS_KEPT = (Saves.INPUTS, Saves.BOTH), (Saves.OUTPUTS, Saves.BOTH)  # Quicker than a flag's `in`.
+_SAVES_INPUTS, _SAVES_OUTPUTS = (Saves.INPUTS, Saves.BOTH), (Saves.OUTPUTS, Saves.BOTH)  # Quicker than a flag's `in`.
 
 
 @dataclass(slots=True)
@@ -237,7 +233,7 @@ class _Unsaved:
 
 
 class _PrimitiveNode(GradNode):
-    """A primitive on the tape. It saves values, not cells, so later writes do not change its gradient."""
+    """A primitive on the tape. It saves values, not tensors, so later writes do not change its gradient."""
 
     __slots__ = ()
 
@@ -247,8 +243,8 @@ class _PrimitiveNode(GradNode):
         saves = primitive.saves
         saved = (
             primitive,
-            list(map(unchanging, inputs)) if saves in _INPUTS_KEPT else list(map(_Unsaved, specs)),
-            outputs if saves in _OUTPUTS_KEPT else [_Unsaved(data.spec) for data in outputs],
+            list(map(unchanging, inputs)) if saves in _SAVES_INPUTS else list(map(_Unsaved, specs)),
+            outputs if saves in _SAVES_OUTPUTS else [_Unsaved(data.spec) for data in outputs],
         )
         super().__init__(edges, specs, len(outputs), saved)
 

@@ -3,12 +3,14 @@
 import dis
 import sys
 from collections.abc import Callable
-from functools import wraps
-from types import FrameType, FunctionType, ModuleType
+from enum import Enum
+from functools import lru_cache, wraps
+from numbers import Integral
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NoReturn, TypeVar
 
-from corundum.tensor.base import Origin, TensorBase
-from corundum.torch_names import advice, explaining, methods
+from corundum.tensor.base import TensorBase
+from corundum.torch_names import NO_PAIR, advice, explaining, methods
 
 C = TypeVar("C", bound=type)
 
@@ -19,6 +21,23 @@ def unpacks_two(frame: FrameType) -> bool:
     """Whether the frame is in the middle of `a, b = ...`."""
     code, place = frame.f_code.co_code, frame.f_lasti
     return code[place] == _UNPACK and code[place + 1] == 2
+
+
+def indexes_a_call(frame: FrameType) -> bool:
+    """Whether the frame is in the middle of `f(...)[0]`, with any constant."""
+    return frame.f_lasti in _constant_subscripts_of_calls(frame.f_code)
+
+
+@lru_cache(256)
+def _constant_subscripts_of_calls(code: CodeType) -> set[int]:
+    steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    return {
+        offset
+        for call, constant, subscript, following in zip(steps, steps[1:], steps[2:], steps[3:], strict=False)
+        if call.opname.startswith("CALL")
+        and constant.opname in ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
+        for offset in range(subscript.offset, following.offset)  # A specialised instruction may point into its cache.
+    }
 
 
 def calls_attribute(frame: FrameType) -> bool:
@@ -46,13 +65,35 @@ class _Absent:
         raise AttributeError(f"A tensor has no attribute {self._name!r}. {advice(f'x.{self._name}')}")
 
 
+class NoPair(Enum):
+    """Marks a result that in PyTorch would be a pair of values and positions."""
+
+    EXTREME = NO_PAIR
+    SORTED = (
+        "sort gives only the values, not PyTorch's pair. Write cr.sort(x, axis=-1) for the values, which can then be "
+        "indexed and unpacked, and cr.argsort(x) for their positions."
+    )
+
+
+def called_by_user() -> bool:
+    """Whether the function that asks was called by code that is not ours, which may mean PyTorch's spelling."""
+    frame = sys._getframe(2)
+    while frame.f_globals.get("__name__") == "corundum.torch_names" and frame.f_back:
+        frame = frame.f_back
+    return not frame.f_globals.get("__name__", "").startswith("corundum.")
+
+
 def _marking_pairs(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def marking(self: TensorBase, /, *args: Any, **kwargs: Any) -> Any:
+        if args and isinstance(args[0], TensorBase):
+            name = method.__name__
+            raise TypeError(
+                f"x.{name} takes an axis, not a tensor. For PyTorch's `x.{name}(y)`, write `cr.{name}imum(x, y)`."
+            )
         result = method(self, *args, **kwargs)
-        # PyTorch gives a pair only for one axis. Our own functions pass the axis on by position, and mean NumPy's.
-        if args and type(args[0]) is int and not sys._getframe(1).f_globals.get("__name__", "").startswith("corundum."):
-            result._origin = Origin.PAIR
+        if args and isinstance(args[0], Integral) and called_by_user():  # PyTorch gives a pair only for one axis.
+            result._origin = NoPair.EXTREME
         return result
 
     return marking

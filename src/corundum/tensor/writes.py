@@ -1,73 +1,98 @@
-"""Writes to a whole tensor, and the signs that a write is meant for another tensor, and so would be lost."""
+"""In-place writes. Each gives a tensor a new value, and then writes that back into the tensors that it is a view of."""
 
 import operator
-from collections.abc import Callable
-from sys import getrefcount
+from collections.abc import Callable, Container, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from corundum.ir.dtypes import DType, bool_, is_floating
 from corundum.ir.errors import DTypeError, GradientError, ShapeError
-from corundum.modes import modes, no_grad
+from corundum.modes import GradientMode, modes
+from corundum.ownership import is_sole_owner
+from corundum.primitives.shape.views import Slice
 from corundum.tensor.autograd.tape import own_edge
-from corundum.tensor.base import UNREAD, Origin, TensorBase
+from corundum.tensor.base import TensorBase
+from corundum.tensor.indexing import Selection
+from corundum.tensor.views import DETACHED, Origin, links_from, origin_of, retire, unlink
 
 if TYPE_CHECKING:
     from corundum.tensor.tensor import Tensor
 
 
-def lost_write(mistake: str, remedy: str) -> ValueError:
-    return ValueError(f"This write would be lost: tensors are values, so {mistake} leaves x as it is. Write {remedy}.")
-
-
-def lost_overwrite() -> ValueError:
-    return lost_write(
-        "overwriting x[0], x.T, x.detach() or an entry of a state_dict",
-        "x[0] = v, x.data[0] = v, x.data.copy_(v) or load_state_dict, or copy() the view if it alone is to change",
+def stale_view_error(problem: str) -> ValueError:
+    return ValueError(
+        "This tensor came from another by indexing, reshaping, transposing, detach, data, grad or state_dict, so a "
+        f"write to it is meant to reach that one too. But {problem}. To change this tensor alone, take a .copy() of it "
+        "first. To change the other, take the view again."
     )
 
 
-def write_target(live: "Tensor") -> "Tensor":
-    """The cell that a write to `live` is meant for."""
-    if live._origin is UNREAD:
-        assert live._trace is not None
-        live._origin = live._trace.read_origin(live)
-    if live._origin is Origin.ROW:
-        raise lost_write("a write to `row` in `for row in x`", "x[i] = v, or row = row.copy() first")
-    return write_target(live._origin._live()) if isinstance(live._origin, TensorBase) else live
+def _require_no_leaf(live: "Tensor") -> None:
+    if live._requires_grad and live._edge is None:
+        raise GradientError(
+            "A leaf that requires gradients, or a view of one, can be written only under no_grad, or through .data."
+        )
 
 
-class _Probe:
-    @property
-    def attribute(self) -> int:
-        return getrefcount(self)
-
-    @attribute.setter
-    def attribute(self, counts: Any) -> None:
-        counts.append(getrefcount(self))
-
-    def method(self) -> int:
-        return getrefcount(self)
-
-    def __getitem__(self, _: Any) -> int:
-        return getrefcount(self)
-
-    def __setitem__(self, counts: list[int], _: Any) -> None:
-        counts.append(getrefcount(self))
-
-
-def _references_to_a_temporary() -> list[int]:
-    """The counts that tell each kind of method that nobody else holds its object. Interpreters differ."""
-    named, counts = _Probe(), list[int]()
-    _Probe()[counts] = named[counts] = None
-    _Probe().attribute = named.attribute = counts
-    counts += [_Probe().attribute, named.attribute, _Probe().method(), named.method(), _Probe()[0], named[0]]
-    # Where a name costs no reference, the two cases look alike, and zero matches neither.
-    return [alone if alone < held else 0 for alone, held in zip(counts[::2], counts[1::2], strict=True)]
+def links_to_write(live: "Tensor", taped: bool) -> list[Origin]:
+    """The links from a tensor to its bases, or the error that a write to it raises. Nothing has changed by then."""
+    if taped:
+        _require_no_leaf(live)
+    links = list(links_from(origin_of(live)))
+    for link in links:
+        if not link.is_current:
+            raise stale_view_error(link.base.problem or "that part of it has changed since")
+        taped = taped and link.op is not DETACHED
+        if taped and (base := link.base.tensor()) is not None:
+            _require_no_leaf(base)
+        if taped and link.untaped:
+            raise GradientError(
+                "This view was taken under no_grad of a tensor that requires gradients, so the tape could not follow a "
+                "write to it. Write under no_grad too, or take a .copy() of it first."
+            )
+    return links
 
 
-TEMPORARY_IN_SETITEM, TEMPORARY_IN_SETTER, TEMPORARY_IN_GETTER, TEMPORARY_IN_METHOD, TEMPORARY_IN_GETITEM = (
-    _references_to_a_temporary()
-)
+def _replace(live: "Tensor", new: "Tensor") -> None:
+    new = new._on(live.device)._live()
+    if live._trace is None:  # A blueprint keeps the layouts of the inputs that it replaces.
+        new = new._laid_out(live._order())
+    live._data = new._data
+    if modes.gradients:
+        live._requires_grad, live._edge = new._requires_grad, own_edge(new)
+
+
+def store(live: "Tensor", selection: Selection, values: "Tensor") -> None:
+    """Write into a part of this tensor alone: in its very memory, if nothing else can see that."""
+    taped = modes.gradients and (live._requires_grad or values.requires_grad)
+    eligible = live._trace is None and not (taped or selection.arrays or values is live) and live.device == "cpu"
+    if eligible and is_sole_owner(live, "_data") and live._data.exclusive():
+        live._data.assign(Slice(selection.ranges).slices, selection.fitted(values)._live()._data)
+    else:
+        _replace(live, selection.written(live, values))
+
+
+def write_back(live: "Tensor", links: Sequence[Origin], done: Container[int] = ()) -> None:
+    """Carry the new value of a view along its `links`, up to a base whose id is in `done`, which has it already."""
+    bases: list[Any] = [link.base.tensor() for link in links]
+    if (count := next((i for i, base in enumerate(bases) if id(base) in done), None)) is not None:
+        del bases[count + 1 :]
+    while bases and bases[-1] is None:
+        bases.pop()
+    taped = [modes.gradients and all(link.op is not DETACHED for link in links[: i + 1]) for i in range(len(bases))]
+    for i in reversed(range(len(bases) - 1)):
+        if bases[i] is None:  # Nobody holds this view in the middle, so it is taken again.
+            with GradientMode(taped[i]):
+                bases[i] = links[i + 1].read(bases[i + 1])
+    for i, (view, base, link) in enumerate(zip([live, *bases], bases[:count], links, strict=False)):
+        with GradientMode(taped[i]):
+            if selection := link.selection:
+                store(base, selection, view)
+            else:
+                _replace(base, link.undo(view))
+    for link in links[:count]:
+        link.note_write()
+    if links and not bases:  # Nothing is left to reach, and every other view of this part has just become stale.
+        unlink(live)
 
 
 def _in_place(operation: Callable[[Any, Any], Any], symbol: str) -> Any:
@@ -80,7 +105,7 @@ def _in_place(operation: Callable[[Any, Any], Any], symbol: str) -> Any:
                 raise DTypeError(f"{old.spec} {symbol} ... gives {new.spec}, but a write keeps the dtype.")
             return new if new.dtype == old.dtype else new.astype(old.dtype)
 
-        return self._update(change)
+        return self._write(lambda live: _replace(live, change(live)))
 
     return method
 
@@ -92,47 +117,29 @@ def _kind(dtype: DType) -> int:
 class Writes(TensorBase):
     __slots__ = ()
 
-    def _update(self, change: Callable[["Tensor"], "Tensor"]) -> Self:
-        """Replace the contents by `change(contents)`, which has the same spec, and keep the layout."""
+    def _write(self, change: Callable[["Tensor"], None]) -> Self:
+        """Let `change` give the live tensor other contents of the same spec, and pass those on to its bases."""
         live = self._live()
-        target = write_target(live)
-        if target is not live:
-            with no_grad():
-                live._data = target._update(change)._live()._data
-            return self
-        if modes.gradients and live._requires_grad and live._edge is None:
-            raise GradientError("A leaf that requires gradients can be written only under no_grad, or through .data.")
-        new = change(live)._on(live.device)._live()
-        if live._trace is None:  # A blueprint keeps the layouts of the inputs that it replaces.
-            new = new._laid_out(live._order())
-        live._data = new._data
-        if modes.gradients:
-            live._requires_grad, live._edge = new._requires_grad, own_edge(new)
+        links = links_to_write(live, modes.gradients)
+        change(live)
+        retire(live)
+        if links:
+            write_back(live, links)
         return self
 
     def copy_(self, source: Any) -> Self:
         """Take the values of `source`, broadcast to this shape and converted to this dtype."""
-        references = getrefcount(self)
-        return self._overwrite(source, references)
+        return self._write(
+            lambda live: _replace(live, live._tensor(source, live.dtype)._on(live.device)._broadcast(live.shape))
+        )
 
     def fill_(self, value: Any) -> Self:
         """Set every element to `value`, and return this tensor."""
-        references = getrefcount(self)
-        return self._overwrite(value, references)
+        return self.copy_(value)
 
     def zero_(self) -> Self:
         """`fill_(0)`."""
-        references = getrefcount(self)
-        return self._overwrite(0, references)
-
-    def _stands_for_another(self, temporary: bool) -> bool:
-        # A part has a name in a call such as init.zeros_(x[0]), but who overwrites all of it means the parameter.
-        return self._origin is Origin.PART or (self._origin is Origin.VIEW and temporary)
-
-    def _overwrite(self, source: Any, references: int) -> Self:
-        if self._stands_for_another(references == TEMPORARY_IN_METHOD):
-            raise lost_overwrite()
-        return self._update(lambda old: old._tensor(source, old.dtype)._on(old.device)._broadcast(old.shape))
+        return self.copy_(0)
 
     __iadd__, __isub__ = _in_place(operator.add, "+="), _in_place(operator.sub, "-=")
     __imul__, __itruediv__ = _in_place(operator.mul, "*="), _in_place(operator.truediv, "/=")

@@ -28,7 +28,7 @@ def box_convert(boxes: Tensor, in_fmt: str, out_fmt: str) -> Tensor:
     require_choice("box_convert", "out_fmt", out_fmt, _FORMATS)
     first, second = _halves("box_convert", boxes)
     if in_fmt == out_fmt:
-        return boxes[...]
+        return +boxes
     if in_fmt == "xyxy":
         return concat([first if out_fmt == "xywh" else (first + second) / 2, second - first], axis=-1)
     if in_fmt == "xywh":

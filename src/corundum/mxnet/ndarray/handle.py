@@ -11,6 +11,7 @@ from corundum.mxnet.modes import modes
 from corundum.mxnet.ndarray.memory import FlatView, Memory
 from corundum.tensor import Tensor
 from corundum.tensor.autograd.tape import Edge, edge_of
+from corundum.tensor.views import unlink
 
 
 class Handle:
@@ -77,7 +78,7 @@ class Handle:
     @property
     def tensor(self) -> Tensor:
         """The present values as a corundum tensor, without a copy. Later writes to the array do not show in it."""
-        values = self._memory.read(self._window)
+        values = unlink(self._memory.read(self._window))
         if modes.recording and (edge := self._live_link) is not None and is_floating(values.dtype):
             values._requires_grad, values._edge = True, edge
         return values

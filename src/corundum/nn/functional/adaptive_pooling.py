@@ -78,7 +78,7 @@ def adaptive_avg_pool(input: Tensor, output_size: OutputSize) -> Tensor:
     if max(size) == 1:  # Also of one pixel, so that an export finds the same operations at every size.
         return input.mean(axis=tuple(range(2, input.ndim)), keepdims=True)
     if size == image:  # As in VGG, at the size that it was made for.
-        return input.reshape(input.shape)
+        return +input
     bins = _bins(who, input, output_size)
     x, window = _windowed(input, bins)
     if x is not input:

@@ -36,7 +36,7 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
 
     def cropped(x: Tensor) -> Tensor:
         edges = zip(x.shape, before, after, strict=True)
-        return x[tuple(slice(max(-start, 0), length + min(end, 0)) for length, start, end in edges)]
+        return +x[tuple(slice(max(-start, 0), length + min(end, 0)) for length, start, end in edges)]
 
     ahead, behind = (tuple(max(width, 0) for width in side) for side in (before, after))
     if not any(ahead + behind):

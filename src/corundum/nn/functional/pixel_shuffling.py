@@ -17,7 +17,7 @@ def _rearranged(x: Tensor, parts: tuple[int, ...], order: tuple[int, ...], image
     """The last three axes split into five `parts`, put in `order`, and merged into `image`."""
     batch = x.shape[:-3]
     moved = x.reshape(batch + parts).transpose([*range(len(batch)), *(len(batch) + axis for axis in order)])
-    return moved.reshape(batch + image)
+    return +moved.reshape(batch + image)  # No view, as in PyTorch.
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:

@@ -35,7 +35,7 @@ class Table(Module):
         require_table(f"{who}.from_pretrained", embeddings)
         self.num_embeddings, self.embedding_dim = embeddings.shape
         self.padding_idx = None if padding_idx is None else padding_row(who, padding_idx, self.num_embeddings)
-        self.weight = Parameter(embeddings, requires_grad=not freeze)
+        self.weight = Parameter(embeddings.copy(), requires_grad=not freeze)
         return self
 
     def reset_parameters(self) -> None:
