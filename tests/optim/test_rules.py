@@ -127,7 +127,7 @@ def test_a_narrow_parameter_survives_zeros_and_resumes_from_float32_state(kind):
     assert stepped(parameter, optimizer, 0.0) == [1, 1, 1]
     assert np.isfinite(stepped(parameter, optimizer, 0.01)).all()
     assert {x.dtype for x in optimizer.state[parameter].values()} <= {cr.float32, cr.int64}
-    twin = nn.Parameter(parameter.detach())
+    twin = nn.Parameter(parameter.copy())
     resumed = kind([twin])
     resumed.load_state_dict(optimizer.state_dict())
     assert stepped(twin, resumed, 0.01) == stepped(parameter, optimizer, 0.01)
