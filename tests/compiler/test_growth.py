@@ -72,7 +72,7 @@ def views_of_views(count):
 
 def lines_run(step):
     """By the compiler, and by the analysis of the results' tape."""
-    counted, lines, depth = {make_plan.__code__, CompiledBackward.__init__.__code__}, 0, 0
+    counted, lines, depth = {make_plan.__wrapped__.__code__, CompiledBackward.__init__.__code__}, 0, 0
 
     def inside(frame, event, _):
         nonlocal lines, depth

@@ -6,13 +6,14 @@ from corundum.compiler.backend import Backend
 from corundum.compiler.passes.memory import find_aliases, find_late, plan_memory
 from corundum.compiler.passes.prepack import hoist_frozen
 from corundum.compiler.passes.schedule import assign_buffers, lower
-from corundum.compiler.pipeline import optimize
+from corundum.compiler.pipeline import gc_paused, optimize
 from corundum.compiler.plan import Address, Buffer, BufferView, Instruction, Plan, Prepack, Role, Slot
 from corundum.ir.dtypes import uint8
 from corundum.ir.graph import Graph
 from corundum.ir.spec import Spec, dense_strides
 
 
+@gc_paused()
 def make_plan(graph: Graph, backend: Backend) -> Plan:
     graph, layout, groups = optimize(graph, backend)
     views = assign_buffers(graph, layout)

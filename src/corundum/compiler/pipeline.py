@@ -47,7 +47,6 @@ def graph_passes(backend: Backend) -> list[tuple[str, Callable[[Graph], Graph]]]
     ]
 
 
-@gc_paused()
 def optimize(graph: Graph, backend: Backend) -> tuple[Graph, Layout, list[FusionGroup]]:
     _after("tracing", graph)
     for name, run in graph_passes(backend):

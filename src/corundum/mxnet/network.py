@@ -75,7 +75,7 @@ class Network(Module):
             setattr(self, key, Tensor(values))
             self._buffer_names |= {key}
         else:
-            setattr(self, key, Parameter(self._program.laid_out(name, values)))
+            setattr(self, key, Parameter(self._program.laid_out(name, values).copy()))
 
     def _weights(self) -> dict[str, Tensor]:
         return {name: getattr(self, _attribute(name)) for name in self._stored}
