@@ -12,7 +12,7 @@ from corundum.backends.codegen.value import Index, Register
 from corundum.backends.common.buffer_views import ceil_divide, round_up
 from corundum.backends.common.strided_index import unravel
 from corundum.backends.cpu.kernels.convolution.winograd.costs import Problem, forward_scheme
-from corundum.backends.cpu.kernels.convolution.winograd.outliers import Magnitudes, is_accurate, is_zero
+from corundum.backends.cpu.kernels.convolution.winograd.outliers import Magnitudes, is_accurate, is_suspect, is_zero
 from corundum.backends.cpu.kernels.convolution.winograd.tiles import Tiles, plane_stride, transform_all
 from corundum.backends.cpu.kernels.convolution.winograd.transforms import (
     PLANES,
@@ -141,7 +141,9 @@ class WinogradForward:
 
         with k.loop(count) as number:
             results = Matrix(pixels + (number * side**2 * args.width - left), args.width)
-            self._repair(k, args, scratch, prefetches, first + number, magnitudes.of(number), results, (left, right))
+            magnitude = magnitudes.of(number)
+            with k.when(is_suspect(k, results, side**2, (left, right), filters, magnitude)):
+                self._repair(k, args, scratch, prefetches, first + number, magnitude, results, (left, right))
 
         for row, number, pixels_wide in self._lines(k, first, count):
             with k.loop(pixels_wide) as j:
@@ -162,7 +164,7 @@ class WinogradForward:
         side, filters, channels = self.tiles.outputs, self.epilogue.columns or 0, self.tiles.channels
         inaccurate, nonzero, direct = k.variable(0), k.variable(0), k.variable(magnitude == inf)
         _, height, width = self._extent(tile)
-        with k.when((magnitude > 0) & ~direct.value), k.loop(height) as i, k.loop(i * side, i * side + width) as pixel:
+        with k.when(~direct.value), k.loop(height) as i, k.loop(i * side, i * side + width) as pixel:
             accurate = is_accurate(k, results.at(pixel).start, columns, filters, magnitude)
             inaccurate.value |= (~accurate).astype(int64) << pixel
         with k.when(inaccurate.value != 0):

@@ -8,7 +8,7 @@ from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide
 from corundum.backends.common.strided_index import unravel
 from corundum.backends.cpu.kernels.convolution.winograd.costs import Problem, gradient_scheme
-from corundum.backends.cpu.kernels.convolution.winograd.outliers import Magnitudes, is_accurate, is_zero
+from corundum.backends.cpu.kernels.convolution.winograd.outliers import Magnitudes, is_accurate, is_suspect, is_zero
 from corundum.backends.cpu.kernels.convolution.winograd.tiles import Tiles, plane_stride, transform_all
 from corundum.backends.cpu.kernels.convolution.winograd.transforms import (
     PLANES,
@@ -124,9 +124,10 @@ class WinogradGradient:
         finite = largest.value < inf
         with k.loop(count) as channel:
             magnitude = magnitudes.of(channel)
-            with k.when(magnitude > largest.value * _DOMINANT), k.loop(self.taps) as tap:
-                row = results.at(tap * self.x.width + channel).start
-                spoiled.value |= ~is_accurate(k, row, columns, self.y.channels, magnitude)
+            taps = Matrix(results.at(channel).start, results.stride * self.x.width)
+            suspect = is_suspect(k, taps, self.taps, columns, self.y.channels, magnitude)
+            with k.when(suspect & (magnitude > largest.value * _DOMINANT)), k.loop(self.taps) as tap:
+                spoiled.value |= ~is_accurate(k, taps.at(tap).start, columns, self.y.channels, magnitude)
         return spoiled.value | ~finite, finite
 
     def _sum_directly(

@@ -81,5 +81,16 @@ def is_accurate(k: Kernel, row: Pointer, columns: tuple[Index, Index], length: i
     return any_in_row(k, row, columns, length, lambda results: abs(results) > magnitude * LEAST_RATIO)
 
 
+def is_suspect(
+    k: Kernel, results: Matrix, rows: int, columns: tuple[Register, Register], length: int, magnitude: Register
+) -> Register:
+    """A quick test of a whole tile: nearly always, one of the first filters is accurate in all the rows."""
+    cleared, lanes = k.variable(magnitude == 0), k.target.lanes(float32)
+    for column, count in k.vectors(columns[0], (columns[0] + lanes).minimum(columns[1]), lanes, length):
+        least = reduce(Register.minimum, (abs(results.load(row, column, count)) for row in range(rows)))
+        cleared.value |= (least > magnitude * LEAST_RATIO).any()
+    return ~cleared.value
+
+
 def is_zero(k: Kernel, row: Pointer, columns: tuple[Index, Index], length: int) -> Register:
     return ~any_in_row(k, row, columns, length, lambda values: values != 0)
