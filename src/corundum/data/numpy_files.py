@@ -1,12 +1,10 @@
 """The arrays in .npy and .npz files. Nothing is unpickled, and what is large is mapped, not read."""
 
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
 from pathlib import Path
-from tokenize import TokenError
 from typing import IO
 
 import numpy as np
@@ -17,7 +15,6 @@ from corundum.ir.dtypes import Array, uint8
 from corundum.ir.errors import FormatError
 
 _HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
-_DAMAGE = (ValueError, SyntaxError, TypeError, TokenError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 def array_names(path: Path) -> list[str]:
@@ -41,9 +38,9 @@ def _reading(path: Path) -> Iterator[None]:
     path.open("rb").close()  # After this, an OSError is a seek to where damage points.
     try:
         yield
-    except FormatError:
+    except (FormatError, MemoryError):
         raise
-    except (*_DAMAGE, OSError) as error:
+    except Exception as error:  # Each decompressor has an error class of its own, and Python keeps gaining them.
         raise FormatError(f"{path} cannot be read as NumPy's {path.suffix}: {str(error).rstrip('.'):.200}.") from None
 
 

@@ -92,3 +92,13 @@ def test_damage_gives_data_or_a_format_error(tmp_path, name):
             except FormatError:
                 refused += 1
     assert refused > len(content) / 3
+
+
+@pytest.mark.parametrize("method", [12, 14, 93], ids=["bzip2", "lzma", "zstandard"])
+def test_an_archive_that_names_the_wrong_compression_is_a_format_error(tmp_path, method):
+    np.savez(path := tmp_path / "a.npz", x=np.zeros((9000, 4)), y=np.zeros(9000))
+    content = bytearray(path.read_bytes())
+    content[content.index(b"PK\1\2") + 10] = method
+    path.write_bytes(content)
+    with pytest.raises(FormatError, match="cannot be read"):
+        open_data(path)
