@@ -41,11 +41,16 @@ class LeafKind(IntEnum):
     FRESH = auto()  # An array or a set that the function made. Each call gets its own.
 
 
+_TENSOR = LeafKind.TENSOR  # Looking up an enum's member is slow.
+
+
 class Template(NamedTuple):
     treespec: TreeSpec
     leaves: list[tuple[LeafKind, Any]]
 
     def fill(self, tensors: Sequence[Tensor], guard: Guard, containers: Sequence[Any]) -> Any:
+        if self.treespec is None and self.leaves[0][0] is _TENSOR:  # The usual result.
+            return tensors[self.leaves[0][1]]
         tables = tensors, guard.objects, containers  # In the order of `LeafKind`.
         leaves = [
             tables[kind][key] if kind < len(tables) else key.copy() if kind is LeafKind.FRESH else key

@@ -6,7 +6,7 @@ import threading
 from types import FrameType
 from typing import Any
 
-_SIGNALS = sorted(map(int, signal.valid_signals()))
+_SIGNALS = list(map(int, signal.Signals))
 _known: tuple[list[Any], list[tuple[int, Any]]] = [], []
 """The handlers as last seen, and those of them that are Python's functions, with their signals."""
 

@@ -9,8 +9,7 @@ releases its claim as soon as it holds its inputs' storages, which then cannot c
 
 import os
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import TypeAlias
 
 from corundum.modes import modes
@@ -36,14 +35,15 @@ class Claim:
         An `exclusive` claim walks or changes Python objects outside the mutex, as tracing does, so it conflicts with
         any other such claim that overlaps it. No footprint means everything.
         """
-        self._footprint, self._exclusive = footprint, exclusive
+        self._footprint = footprint
+        self._exclusive: bool = exclusive
         self._sets: tuple[set[Hashable], set[Hashable]] | None = None
         if self._thread is None:
             self._thread, self._granted = threading.get_ident(), False
             _claims.append(self)
         elif self._granted and _waiting:
             _released.notify_all()  # It may be giving up what another waits for.
-        self._granted = len(_claims) == 1 or not any(map(self._conflicts, self._rivals()))
+        self._granted = self.alone or not any(map(self._conflicts, self._rivals()))
         return self._granted
 
     def acquire(self, footprint: Footprint | None, exclusive: bool = False) -> None:
@@ -61,7 +61,8 @@ class Claim:
 
     @property
     def alone(self) -> bool:
-        return len(_claims) == 1
+        """Whether no other thread has a claim."""
+        return len(_claims) == 1 or {claim._thread for claim in _claims[:]} == {self._thread}
 
     def _rivals(self) -> list["Claim"]:
         """Other threads' claims that are granted or came first. Those that wait may be waiting for this thread."""
@@ -106,18 +107,26 @@ def in_flux(identities: Callable[[], Iterable[Hashable]]) -> bool:
     return any(not claim._identities()[0].isdisjoint(identities()) for claim in tracers)
 
 
-@contextmanager
-def claiming(
-    reads: Collection[object] = (), writes: Collection[object] = (), exclusive: bool = False
-) -> Iterator[None]:
+class claiming(Claim):  # noqa: N801
     """For eager code that must be one step to other threads' calls. A trace has its claim already."""
-    claim = Claim()
-    try:
-        if modes.trace is None:
-            claim.acquire(lambda: (map(id, reads), map(id, writes)), exclusive)
-        yield
-    finally:
-        claim.release()
+
+    __slots__ = ("_reads", "_writes")
+
+    def __init__(
+        self, reads: Collection[object] = (), writes: Collection[object] = (), exclusive: bool = False
+    ) -> None:
+        self._thread, self._reads, self._writes, self._exclusive = None, reads, writes, exclusive
+
+    def __enter__(self) -> None:
+        try:
+            if modes.trace is None:
+                self.acquire(lambda: (map(id, self._reads), map(id, self._writes)), self._exclusive)
+        except BaseException:
+            self.release()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
 
 
 def _before_fork() -> None:

@@ -174,7 +174,9 @@ class Operators:
     def _reduce(self, reduction: type[Reduction], axis: Axes, keepdims: bool) -> Self:
         axes = normalize_axes(axis, self.ndim)
         out = self._apply(reduction(axes), (self,))[0]
-        return out if keepdims else out.reshape([length for i, length in enumerate(self.shape) if i not in axes])
+        if keepdims or not axes:
+            return out
+        return self._apply(Reshape(tuple([n for i, n in enumerate(self.shape) if i not in axes])), (out,))[0]
 
     def _widened(self) -> Self:
         """In the dtype that the array API sums and multiplies this one in."""

@@ -66,9 +66,10 @@ class CpuStorage:
         return self.memory
 
     def wait(self) -> None:
-        with self.writer or _UNLOCKED:
-            finish_deferred()
-        self.writer = None
+        if (writer := self.writer) is not None:
+            with writer:
+                finish_deferred()
+            self.writer = None
 
     @staticmethod
     def of(array: Array, spec: Spec, shared: bool = False) -> "CpuStorage":
