@@ -56,10 +56,10 @@ def test_paths_into_the_repository_exist(page):
     assert [path for path in re.findall(pattern, " ".join(shell_lines(page))) if not (ROOT / path).exists()] == []
 
 
-def test_the_architecture_has_every_floor_and_only_files_that_exist():
+def test_the_architecture_has_every_layer_and_only_files_that_exist():
     page, source = ROOT / "docs" / "architecture.md", ROOT / "src" / "corundum"
-    floors = {re.split(r"[./]", name)[0] for name in columns(page, "Folder")}
-    assert floors == {module.name for module in pkgutil.iter_modules([source])} - {"__main__"}
+    layers = {re.split(r"[./]", name)[0] for name in columns(page, "Folder")}
+    assert layers == {module.name for module in pkgutil.iter_modules([source])} - {"__main__"}
     files = [name for name in spans(page) if re.fullmatch(r"(?!src|tests)[\w/]+(\.py|/)", name)]
     assert [name for name in files if not any(source.rglob(name))] == []
 

@@ -17,7 +17,7 @@ _GPU = re.compile(r"cuda(?::([0-9]+))?")
 
 
 def gpu_index(device: str) -> int | None:
-    """Which GPU a device's name means, or None for the processor."""
+    """Which GPU a device's name means, or None for the CPU."""
     if device == "cpu":
         return None
     if not (isinstance(device, str) and (named := _GPU.fullmatch(device))):

@@ -1,4 +1,4 @@
-"""Nested tuples, lists and dicts, taken apart into an outline and its leaves, and put together again."""
+"""Pytrees: nested tuples, lists and dicts, flattened into a tree spec and its leaves, and rebuilt."""
 
 import dataclasses
 from collections import OrderedDict
@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from typing import Any, TypeAlias
 
 TreeSpec: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[TreeSpec, ...]] | None"
-"""A container's type, its keys if it has any, and its items' outlines. None stands for a leaf."""
+"""A container's type, its keys if it has any, and its items' specs. None stands for a leaf."""
 
 _SEQUENCES = frozenset([tuple, list])
 _MAPPINGS = frozenset([dict, OrderedDict])
@@ -52,7 +52,7 @@ def rebuild(treespec: TreeSpec, leaves: Iterator[Any]) -> Any:
 
 
 def containers(item: Any, treespec: TreeSpec) -> list[Any]:
-    """The lists and dicts that `flatten` took apart when it gave this outline of plain containers."""
+    """The lists and dicts that `flatten` took apart when it gave this tree spec of plain containers."""
     if treespec is None:
         return []
     parts = item if treespec[1] is None else item.values()

@@ -141,7 +141,7 @@ digamma = _unary("digamma", "The derivative of `lgamma`", lambda x: special.Poly
 
 
 def _composed(name: str, meaning: str, compute: Callable[[Tensor], Tensor]) -> Unary:
-    """A function of several steps, which narrow floats take in float32 so that they are rounded once."""
+    """A function of several steps, which runs in float32 for half precision, so that it is rounded once."""
     return _unary(name, meaning, lambda x: x._like_floating(compute(x._wide())))
 
 

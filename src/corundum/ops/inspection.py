@@ -31,7 +31,7 @@ class NamespaceInfo:
         return {"real floating": float32, "complex floating": None, "integral": int64, "indexing": int64}
 
     def dtypes(self, *, device: str | None = None, kind: str | tuple[str, ...] | None = None) -> dict[str, DType]:
-        """Those of the standard, by name. It does not know the narrow floats."""
+        """Those of the standard, by name. It does not know float16 and bfloat16."""
         backend_for(device or "cpu")
         return {
             dtype.name: dtype for dtype in ALL if dtype not in HALF_PRECISION and (kind is None or isdtype(dtype, kind))

@@ -25,7 +25,7 @@ def uniform(
     """Floats spread evenly over `[low, high)`. With other bounds than 0 and 1, rounding can give `high` itself."""
     dtype, low, high = floating_dtype("uniform", dtype), first_parameter("uniform", low), as_operand(high)
     unit = draw(result_shape("uniform", size, low, high), compute_dtype(dtype), result_device(device, low, high))
-    if unit.dtype != dtype:  # Cut to the digits that the narrow float has, because rounding could reach one.
+    if unit.dtype != dtype:  # Cut to the digits of half precision, because rounding could reach one.
         spacing = ops.finfo(dtype).eps / 2
         unit = ops.floor(unit / spacing) * spacing
     return (unit * (high - low) + low).astype(dtype).copy()

@@ -1,4 +1,4 @@
-"""Mixed precision: products in a narrow float, and what needs the range in float32. Each primitive says which it is."""
+"""Mixed precision: GEMMs in half precision, and what needs the range in float32. Each primitive says which it is."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -41,7 +41,7 @@ def loss_dtype(prediction: DType) -> DType:
     return prediction if modes.autocast is None else compute_dtype(prediction)
 
 
-def converted(precision: Precision, narrow: DType, operands: Sequence[Any]) -> Sequence[Any]:
+def converted(precision: Precision, half: DType, operands: Sequence[Any]) -> Sequence[Any]:
     """The operands as a primitive of this precision takes them under autocast."""
     if precision is Precision.WIDE:
         return [x.astype(compute_dtype(x.dtype)) for x in operands]
@@ -50,6 +50,6 @@ def converted(precision: Precision, narrow: DType, operands: Sequence[Any]) -> S
     return [
         x
         if x.dtype not in _CONVERTIBLE or (precision is Precision.MIXED and i and x.dtype == float32)
-        else x.astype(narrow)
+        else x.astype(half)
         for i, x in enumerate(operands)
     ]

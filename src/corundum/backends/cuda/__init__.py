@@ -33,7 +33,7 @@ def open_gpu(index: int) -> "CudaBackend":
 def set_tf32(enabled: bool) -> None:
     """Allow or forbid TF32 in float32 products and convolutions: the tensor cores, with 10 bits of each factor.
 
-    It is forbidden until it is allowed, so that a GPU gives float32's accuracy, as the processor does.
+    It is forbidden until it is allowed, so that a GPU gives float32's accuracy, as the CPU does.
     """
     global _tf32
     _tf32 = bool(enabled)

@@ -17,11 +17,11 @@ def _end(edge: "Edge | None") -> Any:
 
 
 def _leading_to(wanted: Collection[Edge], starts: Iterable[Edge]) -> tuple[set[Any], set[GradNode]]:
-    """The leaves and the records that must be sent a gradient, and those of the records that must pass it on."""
+    """The leaves and the nodes that must be sent a gradient, and those of the nodes that must pass it on."""
     ends, through = set(map(_end, wanted)), set[GradNode]()
     earliest = min(end.time if isinstance(end, GradNode) else -1 for end in ends)
     for node in sorted(nodes_of(edges_behind(starts)), key=lambda node: node.time):
-        # A freed record has forgotten where it led, so it has to raise its error.
+        # A freed node has forgotten where it led, so it has to raise its error.
         if not ends.isdisjoint(map(_end, node.edges)) or (node.saved is None and node.time > earliest):
             ends.add(node)
             through.add(node)
@@ -31,16 +31,16 @@ def _leading_to(wanted: Collection[Edge], starts: Iterable[Edge]) -> tuple[set[A
 def propagate(
     seeds: Iterable[tuple[Edge, TensorLike]], *, retain: bool, taped: bool = False, wanted: Collection[Edge] = ()
 ) -> dict[Any, TensorLike]:
-    """The gradient of each leaf that the seeds reach, or only of those links that are `wanted`.
+    """The gradient of each leaf that the seeds reach, or only of those edges that are `wanted`.
 
-    Unless `retain`, a record lets go of its values once used. If `taped`, this walk is itself put on the tape.
+    Unless `retain`, a node lets go of its values once used. If `taped`, this walk is itself put on the tape.
     """
     seeds = list(seeds)
     ends, through = _leading_to(wanted, [edge for edge, _ in seeds]) if wanted else (None, None)
     inner = {edge for edge in wanted if isinstance(edge, tuple)}
     found: dict[Any, TensorLike] = {}
     waiting: dict[GradNode, list[TensorLike | None]] = {}
-    latest_first: list[tuple[int, GradNode]] = []  # A record is later than all that feed it, so this order is enough.
+    latest_first: list[tuple[int, GradNode]] = []  # A node is later than all that feed it, so this order is enough.
 
     def send(edge: Any, grad: TensorLike) -> None:
         while not wanted and isinstance(edge, tuple) and type(edge[0]) is AliasNode:  # Half of a tape may be aliases.

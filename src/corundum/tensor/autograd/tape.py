@@ -14,13 +14,13 @@ from corundum.source_location import user_location
 TensorLike: TypeAlias = Any
 """A `Tensor`. That class builds on the tape, so the tape cannot import it."""
 Edge: TypeAlias = "TensorLike | tuple[GradNode, int]"
-"""Where a gradient goes: to a leaf, or to one output of a record."""
+"""Where a gradient goes: to a leaf, or to one output of a node."""
 
 _clock = count()
 
 
 class GradNode:
-    """One operation on the tape. It has a link and a spec per input; an input that needs no gradient links to None."""
+    """One operation on the tape. It has an edge and a spec per input; an input that needs no gradient edges to None."""
 
     __slots__ = ("edges", "location", "output_count", "saved", "specs", "time")
 
@@ -54,7 +54,7 @@ class GradNode:
 
 
 class AliasNode(GradNode):
-    """Tells two cells of one value apart, as `grad` may be asked for either. It has nothing to free."""
+    """Tells two tensors of one value apart, as `grad` may be asked for either. It has nothing to free."""
 
     __slots__ = ()
 
@@ -82,7 +82,7 @@ class ErrorNode(GradNode):
 
 
 class OnceDifferentiable(GradNode):
-    """A record whose rule may use values that the tape knows nothing of, which a second derivative would miss."""
+    """A node whose rule may use values that the tape knows nothing of, which a second derivative would miss."""
 
     __slots__ = ()
 
@@ -104,12 +104,12 @@ class OnceDifferentiable(GradNode):
 
 
 def edge_of(live: TensorLike) -> "Edge | None":
-    """Where the gradient of a live cell goes."""
+    """Where the gradient of a live tensor goes."""
     return live._edge if live._edge is not None else live if live._requires_grad else None
 
 
 def own_edge(live: TensorLike) -> "Edge | None":
-    """The link for another cell that takes the value of this live one."""
+    """The edge for another tensor that takes the value of this live one."""
     edge = edge_of(live)
     return None if edge is None else (AliasNode([edge], [live._data.spec], 1, ()), 0)
 
@@ -129,7 +129,7 @@ def freed_error() -> GradientError:
 
 
 def edges_behind(starts: Iterable[Edge]) -> set[Edge]:
-    """These links, and all that a gradient could reach from them."""
+    """These edges, and all that a gradient could reach from them."""
     found, nodes, pending = set[Edge](), set[GradNode](), list["Edge | None"](starts)
     while pending:
         if (edge := pending.pop()) is not None:
