@@ -16,7 +16,7 @@ from corundum.ir.spec import Spec, dense_strides
 @gc_paused()
 def make_plan(graph: Graph, backend: Backend) -> Plan:
     graph, layout, groups = optimize(graph, backend)
-    views = assign_buffers(graph, layout)
+    views = assign_buffers(graph, layout, groups)
     inputs = [views[entry.value] for entry in graph.inputs]
     outputs = [views[output.value] for output in graph.outputs]
     for view in outputs:

@@ -1,4 +1,4 @@
-"""NumPy's indexing, as a slice followed by one gather of rows."""
+"""NumPy's indexing, as a slice and one gather, or as one update."""
 
 import operator
 from math import prod
@@ -10,7 +10,7 @@ from corundum.ir.dtypes import INTEGER, bool_, int64, uint8
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape, inverse_order
 from corundum.primitives.elementwise.arithmetic import Where
-from corundum.primitives.shape.indexing import CheckIndices, Scatter, Take
+from corundum.primitives.shape.indexing import CheckIndices, IndexGet, IndexPut, Take
 from corundum.primitives.shape.views import Slice, UpdateSlice
 
 if TYPE_CHECKING:
@@ -28,6 +28,10 @@ class Selection(NamedTuple):
     """The integer arrays and masks, by the first axis of `shape` that each applies to."""
     destination: int
     """Where in the result the axes go that the arrays broadcast to."""
+    axes: tuple[int, ...] = ()
+    """The axes of the tensor that the arrays index."""
+    new_axes: tuple[int, ...] = ()
+    """The axes of `shape` that masks with no axes have added."""
 
     def sliced(self, x: "Tensor") -> "Tensor":
         part = x if self._is_whole(x) else Slice(self.ranges)(x)
@@ -37,7 +41,11 @@ class Selection(NamedTuple):
         if not self.arrays:
             return self.sliced(x)
         gather = _Gather(self)
-        rows = Take()(gather.as_matrix(self.sliced(x)), gather.positions)
+        if self.axes == tuple(range(len(self.axes))):  # Rows of a matrix: what follows can fuse with that gather.
+            rows = Take()(gather.as_matrix(self.sliced(x)), gather.row_numbers())
+        else:
+            primitive = IndexGet(self.ranges, self.axes)
+            rows = primitive(x, *gather.positions()).transpose(primitive.order)
         return rows.reshape(gather.picked + gather.rest).transpose(gather.result_order)
 
     def fitted(self, values: "Tensor") -> "Tensor":
@@ -46,29 +54,49 @@ class Selection(NamedTuple):
 
     def written(self, x: "Tensor", values: "Tensor") -> "Tensor":
         """`x` with `values` in the selected places."""
+        if self.puts(values):
+            primitive, operands = self.as_put(values)
+            return primitive(x, *operands)
         if self.arrays:
-            values = self._scattered(self.sliced(x), values)
+            values = self._masked(self.sliced(x), values)
         return self.fitted(values) if self._is_whole(x) else UpdateSlice(self.ranges)(x, self.fitted(values))
 
     def added(self, x: "Tensor", values: "Tensor") -> "Tensor":
         """`x` with `values` added to the selected places, as often as each is selected."""
+        if self.puts(values):
+            primitive, operands = self.as_put(values, add=True)
+            return primitive(x, *operands)
         part = self.sliced(x)
-        total = self._scattered(part, values, add=True) if self.arrays else part + _fit(values, self.shape)
-        return self._replace(arrays={}).written(x, total)
+        total = self._masked(part, values, add=True) if self.arrays else part + _fit(values, self.shape)
+        return self._replace(arrays={}, axes=()).written(x, total)
 
-    def _scattered(self, part: "Tensor", values: "Tensor", *, add: bool = False) -> "Tensor":
-        (axis, mask), *others = self.arrays.items()
-        if (
-            mask.dtype == bool_ and mask.size and not others and values.size == 1
-        ):  # Needs no count of the mask, so it traces.
-            aligned = mask.reshape(mask.shape + (1,) * (part.ndim - axis - mask.ndim))
-            return Where()(aligned, part + values.reshape(()) if add else values.reshape(()), part)
+    def puts(self, values: "Tensor") -> bool:
+        """Whether writing `values` is an `IndexPut` on the tensor."""
+        return bool(self.axes) and not self._is_choice(values)
+
+    def as_put(self, values: "Tensor", *, add: bool = False) -> tuple[IndexPut, list["Tensor"]]:
+        """The primitive, and its operands after the tensor."""
         gather = _Gather(self)
-        gathered = gather.picked + gather.rest
+        gathered, count = gather.picked + gather.rest, prod(gather.picked)
         values = _fit(values, tuple(gathered[axis] for axis in gather.result_order))
-        rows = values.transpose(inverse_order(gather.result_order)).reshape(prod(gather.picked), prod(gather.rest))
-        matrix = Scatter(add)(gather.as_matrix(part), gather.positions, rows)
-        return matrix.reshape([self.shape[axis] for axis in gather.order]).transpose(inverse_order(gather.order))
+        primitive = IndexPut(self.ranges, self.axes, add)
+        values = values.transpose(inverse_order(gather.result_order))
+        values = values.reshape(count, *(len(self.ranges[axis]) for axis in primitive.others))
+        return primitive, [values.transpose(inverse_order(primitive.order)), *gather.positions()]
+
+    def _is_choice(self, values: "Tensor") -> bool:
+        """Whether one number goes where one mask is true. That needs no count of the mask, so it traces."""
+        mask, *others = self.arrays.values()
+        return mask.dtype == bool_ and bool(mask.size) and not others and values.size == 1
+
+    def _masked(self, part: "Tensor", values: "Tensor", *, add: bool = False) -> "Tensor":
+        """The slice after a write that is a choice, or whose only arrays are masks with no axes."""
+        if not self._is_choice(values):
+            whole = self._replace(ranges=tuple(map(range, self.shape)), axes=tuple(self.arrays), new_axes=())
+            return whole.added(part, values) if add else whole.written(part, values)
+        ((axis, mask),) = self.arrays.items()
+        aligned = mask.reshape(mask.shape + (1,) * (part.ndim - axis - mask.ndim))
+        return Where()(aligned, part + values.reshape(()) if add else values.reshape(()), part)
 
     def _is_whole(self, x: "Tensor") -> bool:
         return self.ranges == tuple(map(range, x.shape))
@@ -90,16 +118,24 @@ class _Gather:
         except ValueError:
             shapes = " and ".join(str(positions.shape) for positions in by_axis.values())
             raise IndexError(f"Index arrays of the shapes {shapes} do not broadcast.") from None
-        (_, flat), *later = by_axis.items()
-        for axis, positions in later:
-            flat = flat * shape[axis] + positions
-        self.positions = flat.flatten()
+        self.selection, self.by_axis = selection, by_axis
         others = [axis for axis in range(len(shape)) if axis not in by_axis]
         self.order = [*by_axis, *others]
         self.rest = tuple(shape[axis] for axis in others)
         self.row_count = prod(shape[axis] for axis in by_axis)
         count, before = len(self.picked), selection.destination
         self.result_order = [*range(count, count + before), *range(count), *range(count + before, count + len(others))]
+
+    def row_numbers(self) -> "Tensor":
+        (_, flat), *later = self.by_axis.items()
+        for axis, positions in later:
+            flat = flat * self.selection.shape[axis] + positions
+        return flat.flatten()
+
+    def positions(self) -> list["Tensor"]:
+        """A vector for each of the selection's `axes`."""
+        own = (each for axis, each in self.by_axis.items() if axis not in self.selection.new_axes)
+        return [each._broadcast(self.picked).flatten() for each in own]
 
     def as_matrix(self, part: "Tensor") -> "Tensor":
         return part.transpose(self.order).reshape(self.row_count, prod(self.rest))
@@ -115,6 +151,8 @@ def select(x: "Tensor", index: Any) -> Selection:
     ranges: list[range] = []
     shape: list[int] = []
     arrays: dict[int, Tensor] = {}
+    axes: list[int] = []
+    new_axes: list[int] = []
     advanced: list[tuple[int, int]] = []  # The places of arrays and integers, in the index and in `shape`.
     for place, item in enumerate(items if ellipses else [*items, ...]):
         axis = len(ranges)
@@ -139,12 +177,16 @@ def select(x: "Tensor", index: Any) -> Selection:
                     )
                 if item.dtype == bool_ and any(n and n != m for n, m in zip(item.shape, covered, strict=True)):
                     raise IndexError(f"The mask {item.spec} does not match {x.spec} from axis {axis} on.")
+                axes.extend(range(axis, len(ranges)))
+                new_axes += [] if covered else [len(shape)]
                 covered = covered or (1,)  # A mask with no axes keeps or drops a new one.
                 arrays[len(shape)] = item.reshape(1) if item.dtype == bool_ and not item.ndim else item
                 advanced.append((place, len(shape)))
             shape.extend(covered)
     together = bool(advanced) and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
-    return Selection(tuple(ranges), tuple(shape), arrays, advanced[0][1] if together else 0)
+    return Selection(
+        tuple(ranges), tuple(shape), arrays, advanced[0][1] if together else 0, tuple(axes), tuple(new_axes)
+    )
 
 
 def _item(x: "Tensor", item: Any) -> Any:

@@ -64,11 +64,19 @@ def _replace(live: "Tensor", new: "Tensor") -> None:
 def store(live: "Tensor", selection: Selection, values: "Tensor") -> None:
     """Write into a part of this tensor alone: in its very memory, if nothing else can see that."""
     taped = modes.gradients and (live._requires_grad or values.requires_grad)
-    eligible = live._trace is None and not (taped or selection.arrays or values is live) and live.device == "cpu"
-    if eligible and is_sole_owner(live, "_data") and live._data.exclusive():
-        live._data.assign(Slice(selection.ranges).slices, selection.fitted(values)._live()._data)
-    else:
-        _replace(live, selection.written(live, values))
+    if live._trace is None and not (taped or values is live) and live.device == "cpu" and _owns_memory(live):
+        if not selection.arrays:
+            live._data.assign(Slice(selection.ranges).slices, selection.fitted(values)._live()._data)
+            return
+        if selection.puts(values):
+            primitive, (values, *positions) = selection.as_put(values)
+            live._data.assign(primitive.index([each._live()._data.numpy() for each in positions]), values._live()._data)
+            return
+    _replace(live, selection.written(live, values))
+
+
+def _owns_memory(live: "Tensor") -> bool:
+    return is_sole_owner(live, "_data") and bool(live._data.exclusive())
 
 
 def write_back(live: "Tensor", links: Sequence[Origin], done: Container[int] = ()) -> None:

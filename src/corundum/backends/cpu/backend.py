@@ -14,6 +14,7 @@ from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.compiler.blueprint import Blueprint, one_node
 from corundum.compiler.passes.memory import ALIGNMENT
 from corundum.compiler.passes.overlap import overlap_collectives
+from corundum.compiler.passes.rollback import add_rollbacks
 from corundum.compiler.plan import FusionGroup, Instruction, LayoutConstraints, Plan
 from corundum.ir.dtypes import Array, float32
 from corundum.ir.graph import Node
@@ -101,7 +102,7 @@ class CpuBackend:
         return _kernels().lower(group, self.target, self.winograd)  # type: ignore[no-any-return]
 
     def arrange(self, instructions: list[Instruction]) -> list[Instruction]:
-        return overlap_collectives(instructions)
+        return add_rollbacks(overlap_collectives(instructions))
 
     def load(self, plan: Plan) -> CpuExecutable:
         return CpuExecutable(compile_program(plan, self.target))

@@ -12,7 +12,7 @@ from corundum.ir.graph import Graph, Node, Output, Value
 from corundum.ir.primitive import Kind
 from corundum.ir.spec import Order, Shape, StridedSpec, Strides, dense_strides, is_dense, order_of, row_major
 from corundum.primitives.elementwise.arithmetic import Copy
-from corundum.primitives.shape.views import View
+from corundum.primitives.shape.views import Update, View
 
 
 def _may_overwrite(value: Value, uses: Counter[Value]) -> bool:
@@ -24,6 +24,11 @@ def _may_overwrite(value: Value, uses: Counter[Value]) -> bool:
             return False
         value = value.node.inputs[0]
     return False
+
+
+def _is_part(value: Value, whole: Value) -> bool:
+    """Whether `value` is a view of so little of `whole` that copying it is the cheaper."""
+    return value.root is whole and 0 < 2 * value.spec.size < whole.spec.size
 
 
 @lru_cache(4096)
@@ -101,6 +106,9 @@ class _LayoutAssigner:
             if not votes:
                 layout.flexible.update(outputs)
             return outputs
+        if isinstance(primitive, Update):  # So that it can work in place, it reads nothing else of that memory.
+            x, *others = inputs
+            inputs = [x, *(self.copy(graph, v, row_major(v.spec.ndim)) if _is_part(v, x) else v for v in others)]
         constraints = self.backend.layouts(node, [layout.strided(value) for value in inputs])
         if constraints is None:
             return self.add(graph, node, inputs, [dense_strides(value.spec.shape) for value in node.outputs])
@@ -132,6 +140,7 @@ class _LayoutAssigner:
 def assign_layouts(graph: Graph, backend: Backend) -> tuple[Graph, Layout]:
     assigner = _LayoutAssigner(graph, backend)
     graph = rewrite(graph, assigner.visit)
-    roots = Counter(output.value.root for output in graph.outputs)
+    values = (output.value for output in graph.outputs)
+    roots = Counter(value.root for value in values if value.spec.size == value.root.spec.size)  # Parts are copied.
     graph.outputs = [assigner.materialize(graph, output, roots[output.value.root] > 1) for output in graph.outputs]
     return graph, assigner.layout

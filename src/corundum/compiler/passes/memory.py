@@ -3,6 +3,7 @@
 from bisect import bisect_left, insort
 from collections import Counter
 
+from corundum.compiler.passes.rollback import ElidableCopy
 from corundum.compiler.plan import Buffer, BufferView, Instruction, Phase, Role
 from corundum.ir.graph import Graph
 from corundum.ir.spec import StridedSpec
@@ -104,15 +105,24 @@ def find_late(outputs: list[BufferView], instructions: list[Instruction]) -> dic
 def find_aliases(
     graph: Graph, inputs: list[BufferView], outputs: list[BufferView], instructions: list[Instruction]
 ) -> dict[int, int]:
-    """The inputs whose next state can be written over them, in the commit phase and after every other use."""
-    last = _last_uses(instructions)
-    writers = {view.buffer: number for number, instruction in enumerate(instructions) for view in instruction.writes}
-    aliases = {}
+    """The inputs whose next state can be written over them, after every other use.
+
+    That is in the commit phase; or earlier for an update, whose result the step may go on to read (`rollback.py`).
+    """
+    last, aliases = _last_uses(instructions), {}
+    writers: dict[Buffer, list[int]] = {}
+    for number, instruction in enumerate(instructions):
+        for view in instruction.writes:
+            writers.setdefault(view.buffer, []).append(number)
     for number, (output, new) in enumerate(zip(graph.outputs, outputs, strict=True)):
         if output.replaces is None or new.buffer not in writers:
             continue
-        old, writer = inputs[output.replaces], writers[new.buffer]
-        in_time = instructions[writer].phase is Phase.COMMIT and last.get(old.buffer, 0) <= writer
-        if in_time and old.strided == new.strided and instructions[writer].may_overwrite(old.buffer, new):
+        old, first = inputs[output.replaces], writers[new.buffer][0]
+        if old.strided != new.strided or last.get(old.buffer, 0) > first:
+            continue
+        if isinstance(writer := instructions[first], ElidableCopy):
+            if writer.elidable and writer.reads[0].buffer is old.buffer:
+                aliases[output.replaces], writer.elided = number, True
+        elif writer.phase is Phase.COMMIT and writer.may_overwrite(old.buffer, new):
             aliases[output.replaces] = number
     return aliases

@@ -7,9 +7,9 @@ from itertools import pairwise
 from corundum.compiler.backend import Backend
 from corundum.compiler.passes.layout import Layout
 from corundum.compiler.plan import Buffer, BufferView, FusionGroup, Instruction, Phase, Role
-from corundum.ir.graph import Graph, Value
+from corundum.ir.graph import Graph, Node, Value
 from corundum.ir.primitive import Kind
-from corundum.primitives.shape.views import View
+from corundum.primitives.shape.views import Update, View
 
 
 def schedule(groups: list[FusionGroup]) -> list[FusionGroup]:
@@ -17,11 +17,14 @@ def schedule(groups: list[FusionGroup]) -> list[FusionGroup]:
 
     A check comes as soon as it can, as a GPU's caller waits for the checks and for nothing after them. So does a
     collective, to overlap with compute; but those keep their order, which must be the same on every rank.
+    An update of an input comes as late as it can: after the checks and the other readers, it may work in place.
     """
 
-    def priority(number: int) -> tuple[Phase, bool, int, int]:
-        return groups[number].phase, not _is(groups[number], Kind.CHECK), feeds.get(number, len(groups)), number
+    def priority(number: int) -> tuple[Phase, bool, int, bool, int]:
+        group = groups[number]
+        return group.phase, not _is(group, Kind.CHECK), feeds.get(number, len(groups)), group in updates, number
 
+    updates = _updates_of_inputs(groups)
     producer = {value: number for number, group in enumerate(groups) for value in group.stored}
     successors, in_degree = defaultdict(list), []
     for number, group in enumerate(groups):
@@ -55,6 +58,35 @@ def _is(group: FusionGroup, kind: Kind) -> bool:
     return group.main_op is not None and group.main_op.primitive.kind is kind
 
 
+def _update(group: FusionGroup) -> Node | None:
+    """The group's node, if that is an update which has a kernel."""
+    node = group.main_op
+    return node if node and group.layouts and isinstance(node.primitive, Update) else None
+
+
+def _updates_of_inputs(groups: list[FusionGroup]) -> set[FusionGroup]:
+    """Those that update an input, or the result of another such update."""
+    found: dict[Value, FusionGroup] = {}
+    for group in groups:
+        if (node := _update(group)) and ((x := node.inputs[0]) in found or (not x.node and x.constant is None)):
+            found[node.outputs[0]] = group
+    return set(found.values())
+
+
+def _in_place_updates(graph: Graph, layout: Layout, groups: list[FusionGroup]) -> set[Node]:
+    """The updates of an intermediate result that nothing reads afterwards."""
+    needed, found = {output.value.root for output in graph.outputs}, set()
+    for group in reversed(groups):
+        if node := _update(group):
+            x, *others = node.inputs
+            needed.update(value.root for value in others)
+            owned = x.node and x.node.primitive.kind not in (Kind.VIEW, Kind.COLLECTIVE) and x not in needed
+            if owned and layout.strided(x) == layout.strided(node.outputs[0]):
+                found.add(node)
+        needed.update(value.root for value in group.inputs)
+    return found
+
+
 def _collectives_fed(collectives: list[int], successors: dict[int, list[int]]) -> dict[int, int]:
     """For each group that is a collective, or feeds one and nothing else, that collective."""
     feeds = {number: number for number in collectives}
@@ -65,9 +97,9 @@ def _collectives_fed(collectives: list[int], successors: dict[int, list[int]]) -
     return feeds
 
 
-def assign_buffers(graph: Graph, layout: Layout) -> dict[Value, BufferView]:
+def assign_buffers(graph: Graph, layout: Layout, groups: list[FusionGroup]) -> dict[Value, BufferView]:
     """A buffer for each value that is no view. Those of values that stay in registers are never used."""
-    views = {}
+    views, in_place = {}, _in_place_updates(graph, layout, groups)
     for number, entry in enumerate(graph.inputs):
         buffer = Buffer(entry.value.spec.nbytes, Role.INPUT, number, frozen=entry.frozen)
         views[entry.value] = BufferView(buffer, *layout.strided(entry.value))
@@ -77,10 +109,14 @@ def assign_buffers(graph: Graph, layout: Layout) -> dict[Value, BufferView]:
             views[value] = BufferView(buffer, *layout.strided(value))
     for node in graph.nodes:
         frozen = all(views[value].buffer.frozen for value in node.inputs)
+        # The layout pass has given each collective an operand to overwrite. A frozen one serves many runs.
+        overwrites = node.primitive.kind is Kind.COLLECTIVE or (
+            node in in_place and not views[node.inputs[0]].buffer.frozen
+        )
         for value in node.outputs:
             if isinstance(node.primitive, View):
                 views[value] = views[node.inputs[0]].through(node.primitive)
-            elif node.primitive.kind is Kind.COLLECTIVE:  # The layout pass has given it an operand to overwrite.
+            elif overwrites:
                 views[value] = views[node.inputs[0]]
             else:
                 views[value] = BufferView(Buffer(value.spec.nbytes, frozen=frozen), *layout.strided(value))

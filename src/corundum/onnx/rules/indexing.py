@@ -13,7 +13,7 @@ from corundum.onnx.rules.elementwise import computable, converted
 from corundum.primitives.elementwise.arithmetic import Iota
 from corundum.primitives.nn.recurrence import CheckLengths
 from corundum.primitives.ordering import Ranking, Sort, TopK
-from corundum.primitives.shape.indexing import CheckIndices, Concat, Scatter, Take
+from corundum.primitives.shape.indexing import CheckIndices, Concat, IndexGet, IndexPut, Scatter, Take
 from corundum.primitives.shape.views import BroadcastTo, Reshape, Slice, Transfer, Transpose, UpdateSlice, slice_along
 
 _END = np.iinfo(int64).max
@@ -122,6 +122,11 @@ def scatter(primitive: Scatter, x: ExportedValue, positions: ExportedValue, rows
     blank = x._constant(0, int64).broadcast((x.shape[0], 1))
     last = blank.emit_like("ScatterND", indices, Iota(indices.shape).like(x), reduction="max")
     return x.emit_like("ScatterND", indices, Take()(rows, Take()(last, positions).reshape(positions.shape)))
+
+
+@rule(IndexGet, IndexPut)
+def advanced_index(primitive: Primitive, *operands: ExportedValue) -> ExportedValue:
+    return cast(ExportedValue, primitive.decompose(*operands))
 
 
 @rule(Sort, TopK)

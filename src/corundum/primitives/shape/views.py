@@ -148,11 +148,17 @@ def slice_along(shape: Shape, axis: int, positions: range) -> Slice:
     return Slice(tuple(positions if i == axis else range(length) for i, length in enumerate(shape)))
 
 
-class UpdateSlice(Primitive):
+class Update(Primitive):
+    """Its first operand with some elements changed. It may be given that operand's very memory for its result."""
+
+    kind, dtypes = Kind.OPAQUE, ALL
+
+
+class UpdateSlice(Update):
     """A copy of `x` with `values` in a slice of it. No view, but the gradient of one."""
 
     ranges: tuple[range, ...]
-    kind, saves, dtypes = Kind.OPAQUE, Saves.NOTHING, ALL
+    saves = Saves.NOTHING
     samples = (Sample((5, 20), (3, 10), ranges=(range(1, 4), range(19, -1, -2))), Sample((), (), ranges=()))
 
     def infer(self, x: Spec, values: Spec) -> Spec:

@@ -37,7 +37,7 @@ from corundum.primitives.nn.pooling import MaxPool, MaxUnpool, SumPool, SumUnpoo
 from corundum.primitives.nn.recurrence import CheckLengths, Recurrence, RecurrenceGradient
 from corundum.primitives.ordering import CumulativeProduct, CumulativeSum, Sort, TopK
 from corundum.primitives.rejection import Poisson, RaisedGamma
-from corundum.primitives.shape.indexing import CheckIndices, Concat, Scatter, Take
+from corundum.primitives.shape.indexing import CheckIndices, Concat, IndexGet, IndexPut, Scatter, Take
 from corundum.primitives.shape.views import UpdateSlice
 from corundum.primitives.vision.filtering import Correlate, CorrelateReverse, Spread
 from corundum.primitives.vision.regions import RegionMax, RegionSpread, RegionSum
@@ -90,6 +90,8 @@ _FAMILIES: dict[type[Primitive], Family] = {
     Poisson: Family(rejection.layouts, rejection.sample),
     Take: Family(indexing.take_layouts, indexing.take),
     Scatter: Family(indexing.scatter_layouts, indexing.scatter),
+    IndexGet: Family(indexing.get_layouts, indexing.get),
+    IndexPut: Family(indexing.put_layouts, indexing.put),
     Concat: Family(joined_layouts, indexing.concat),
     UpdateSlice: Family(joined_layouts, indexing.update_slice),
 }

@@ -138,5 +138,6 @@ def update_slice(
     instructions: InstructionList, primitive: UpdateSlice, fused: FusedOps, x: BufferView, values: BufferView
 ) -> None:
     (out,) = fused.written
-    instructions.copy(x, out)
+    if x != out:
+        instructions.copy(x, out)
     instructions.copy(values, out.through(Slice(primitive.ranges)), fused.label)
