@@ -1,4 +1,4 @@
-"""Times one picture through a Darknet cfg: corundum, ONNX Runtime on corundum's export, and Darknet's own library.
+"""Times one image through a Darknet cfg: corundum, ONNX Runtime on corundum's export, and Darknet's own library.
 
 The weights are untrained unless given. Contenders take turns in one process and must agree.
 Needs: onnx, onnxruntime, and for the last contender Debian's darknet package.

@@ -62,7 +62,7 @@ def tenfold(work: Workload) -> Iterator[tuple[str, tuple[int, ...]]]:
     yield "batch", (10 * batch, *rest)
     if work.vocabulary:
         yield "length", (batch, 10 * rest[0])
-    elif len(rest) == 3 and work.build is not cnn:  # Its dense layer fits one size of picture.
+    elif len(rest) == 3 and work.build is not cnn:  # Its dense layer fits one size of image.
         yield "area", (batch, rest[0], 2 * rest[1], 5 * rest[2])
 
 

@@ -2,7 +2,7 @@
 
     python benchmarks/mxnet_graphs.py --python OTHER/bin/python model-symbol.json:1,3,224,224 ...
 
-Both run the same code, each in its own process, and take turns. The time is from a NumPy picture to NumPy outputs. The
+Both run the same code, each in its own process, and take turns. The time is from a NumPy image to NumPy outputs. The
 weights are those beside the graph, or else seeded. The outputs must agree.
 """
 
@@ -43,10 +43,10 @@ def bound(mx, graph: Path, shape: tuple[int, ...]):
 def serve(module: str, graph: Path, shape: tuple[int, ...]) -> None:
     """Print a summary of the outputs, then a median time for each line of input."""
     executor = bound(import_module(module), graph, shape)
-    picture = np.random.RandomState(1).uniform(0, 1, shape).astype(np.float32)
+    image = np.random.RandomState(1).uniform(0, 1, shape).astype(np.float32)
 
     def predict() -> list[np.ndarray]:
-        return [out.asnumpy() for out in executor.forward(is_train=False, data=picture)]
+        return [out.asnumpy() for out in executor.forward(is_train=False, data=image)]
 
     # A detector's rows come in an order that near-equal scores make arbitrary.
     print(json.dumps([np.sort(out, axis=None)[-10:].tolist() for out in predict()]), flush=True)

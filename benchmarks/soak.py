@@ -25,23 +25,23 @@ from corundum.nn import functional as F
 ALLOWED_MIB = 2
 CLASSES, WORDS = 10, 50
 Shape = tuple[int, int, int]
-"""A batch, a picture's side and a sequence's length."""
+"""A batch, an image's side and a sequence's length."""
 
 
 class Captioned(nn.Module):
-    """Classifies a picture together with a sequence of words."""
+    """Classifies an image together with a sequence of words."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.pictures = nn.Sequential(
+        self.images = nn.Sequential(
             nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(2), nn.AdaptiveAvgPool2d(1)
         )
         self.words, self.recurrence = nn.Embedding(WORDS, 16), nn.LSTM(16, 16, batch_first=True)
         self.head = nn.Sequential(nn.Dropout(0.2), nn.Linear(32, CLASSES))
 
-    def forward(self, pictures: cr.Tensor, words: cr.Tensor) -> cr.Tensor:
+    def forward(self, images: cr.Tensor, words: cr.Tensor) -> cr.Tensor:
         read, _ = self.recurrence(self.words(words))
-        return self.head(cr.concat([self.pictures(pictures).flatten(1), read[:, -1]], axis=1))
+        return self.head(cr.concat([self.images(images).flatten(1), read[:, -1]], axis=1))
 
 
 def trainer(compiled: bool) -> Callable[[Shape], None]:
@@ -50,9 +50,9 @@ def trainer(compiled: bool) -> Callable[[Shape], None]:
     optimizer = optim.AdamW(model.parameters())
     schedule = optim.lr_scheduler.ExponentialLR(optimizer, 0.99999)  # No two steps have the same rate.
 
-    def step(pictures: cr.Tensor, words: cr.Tensor, labels: cr.Tensor) -> cr.Tensor:
+    def step(images: cr.Tensor, words: cr.Tensor, labels: cr.Tensor) -> cr.Tensor:
         optimizer.zero_grad()
-        loss = F.cross_entropy(model(pictures, words), labels)
+        loss = F.cross_entropy(model(images, words), labels)
         loss.backward()
         optimizer.step()
         return loss
@@ -61,9 +61,9 @@ def trainer(compiled: bool) -> Callable[[Shape], None]:
 
     def train(shape: Shape) -> None:
         batch, side, length = shape
-        pictures = generator.random((batch, 3, side, side), np.float32)
+        images = generator.random((batch, 3, side, side), np.float32)
         words, labels = generator.integers(WORDS, size=(batch, length)), generator.integers(CLASSES, size=batch)
-        if not np.isfinite(run(*map(cr.asarray, (pictures, words, labels))).item()):
+        if not np.isfinite(run(*map(cr.asarray, (images, words, labels))).item()):
             sys.exit(f"The loss is not finite for {shape}.")
         schedule.step()
 

@@ -231,7 +231,7 @@ class Driver:
 
     @entry()
     def cuMemcpyHtoDAsync(self, destination, source, nbytes, stream):
-        require(self.memory.owner(source) == ANYONE, "only a copy from pinned memory lets the processor go on")
+        require(self.memory.owner(source) == ANYONE, "only a copy from pinned memory lets the CPU go on")
         self._copy(destination, source, nbytes, stream, destination)
 
     @entry(capturable=False)

@@ -1,4 +1,4 @@
-"""Runs a GPU's kernel on this processor, thread by thread.
+"""Runs a GPU's kernel on this CPU, thread by thread.
 
 The kernel's own IR becomes a coroutine that stops at each barrier and each shuffle. One warp runs until it has to wait
 for the others, so a missing barrier gives a wrong result; and every other launch of a kernel goes through its blocks,
@@ -268,7 +268,7 @@ class Processor:
 
 @cache
 class Kernel:
-    """A generated kernel as this processor's code."""
+    """A generated kernel as this CPU's code."""
 
     def __init__(self, entry):
         _scheduler()

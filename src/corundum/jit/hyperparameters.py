@@ -42,7 +42,7 @@ class Hyperparameters(dict[str, Any]):
             self._guard(key)
 
     def _rewrite(self) -> None:
-        """What a step writes here is not there yet when its run-time scalars are evaluated, so it becomes part of the trace."""
+        """Run-time scalars are evaluated before the step writes here, so what it writes becomes part of the trace."""
         if (trace := current_trace()) is not None:
             self._guard_all()
             trace.rewritten[id(self)] = self

@@ -1,4 +1,4 @@
-"""The command line gives on a GPU what it gives on the processor."""
+"""The command line gives on a GPU what it gives on the CPU."""
 
 import json
 

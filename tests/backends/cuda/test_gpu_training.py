@@ -1,4 +1,4 @@
-"""Whole models learn on a GPU what they learn on the processor."""
+"""Whole models learn on a GPU what they learn on the CPU."""
 
 import numpy as np
 import pytest
@@ -49,13 +49,13 @@ def on(device, x):
     [(images, normal(4, 3, 6, 6)), (Sequences, np.arange(12).reshape(4, 3) % 9)],
     ids=["images", "sequences"],
 )
-def test_compiled_training_equals_the_processors(gpu, make, x):
+def test_compiled_training_equals_the_cpus(gpu, make, x):
     found = []
     for device in (gpu, "cpu"):
         cr.manual_seed(1)
         model = make().to(device)
         step = stepper(model, optim.SGD(model.parameters(), lr=0.05))
-        step = cr.compile(step) if device == gpu else step  # Small eager calls on the processor run the references.
+        step = cr.compile(step) if device == gpu else step  # Small eager calls on the CPU run the references.
         losses = [step(*on(device, x)) for _ in range(5)]
         assert device == "cpu" or (step.blueprint().host_steps, step.retraces) == ((), [])
         found.append([*losses, cr.random.get_state(), *model.state_dict().values()])
@@ -107,7 +107,7 @@ def test_loss_scaling_skips_an_overflow_inside_the_graph(gpu, home):
     assert model.weight.tolist() == weight
 
 
-def test_a_rule_may_skip_its_update_by_a_rate_that_is_on_the_processor(gpu):
+def test_a_rule_may_skip_its_update_by_a_rate_that_is_on_the_cpu(gpu):
     x = cr.ones(3, device=gpu, requires_grad=True)
     x.grad, optimizer = cr.ones(3, device=gpu), optim.FTRL([x], lr=0.0)
     optimizer.step()

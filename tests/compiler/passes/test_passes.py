@@ -97,7 +97,7 @@ def test_group_norm_takes_two_passes_in_each_direction_with_its_activation():
         assert_matches_float64(function, *arrays)
 
 
-def test_stable_weights_are_folded_and_packed_once_and_again_when_they_change():
+def test_frozen_weights_are_folded_and_packed_once_and_again_when_they_change():
     def inference(x, filters, shift, *statistics):
         return Relu()(Standardize(1e-5)(Convolution(window((3, 3), stride=2), 1)(x, filters) + shift, *statistics))
 

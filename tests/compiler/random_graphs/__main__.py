@@ -14,7 +14,7 @@ from corundum.compiler import pipeline
 SEEDS_PER_PROCESS = 250
 """So that no leak can add up over a long run."""
 MOST_SECONDS = 120
-"""Of processor time for one seed. Then the system ends the process, also inside a kernel."""
+"""Of CPU time for one seed. Then the system ends the process, also inside a kernel."""
 
 
 def _work(seeds, stretch, pipe):

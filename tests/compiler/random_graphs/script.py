@@ -41,7 +41,7 @@ def draw(seed, shape, dtype, values="normal", order=None, steps=None):
 
 
 def execute(source, backend, names=None):
-    """Run `source` with `backend` as the processor's, and return its globals."""
+    """Run `source` with `backend` as the CPU's, and return its globals."""
     names = {"cr": cr, "F": F, "optim": optim, "draw": draw} if names is None else names
     with mock.patch.object(cpu, "BACKEND", backend):
         exec(source, names)  # noqa: S102

@@ -1,4 +1,4 @@
-"""Whatever stands between a user and a GPU is named, and nothing falls back to the processor."""
+"""Whatever stands between a user and a GPU is named, and nothing falls back to the CPU."""
 
 import multiprocessing
 import sys
@@ -65,7 +65,7 @@ def test_mixed_devices(gpu, wrap):
         wrap(lambda x, y: x + y)(cr.ones(3, device=gpu), cr.ones(3))
 
 
-def test_a_forked_child_has_what_is_on_the_processor_and_is_told_why_it_has_no_gpu(gpu):
+def test_a_forked_child_has_what_is_on_the_cpu_and_is_told_why_it_has_no_gpu(gpu):
     x = cr.ones(3, device=gpu)
     total = cr.compile(lambda x: cr.random.uniform(x, x).sum().cpu())(x)  # This advances the random state on the GPU.
 

@@ -48,7 +48,7 @@ def test_idle_blocks_leave_room_for_what_the_driver_allocates_itself(emulated, m
     assert (~x[:, :7:3]).tolist() == [[254] * 3] * 2  # A kernel that no other test has loaded.
 
 
-def test_arrays_that_a_step_moves_to_the_processor_leave_the_gpu(gpu):
+def test_arrays_that_a_step_moves_to_the_cpu_leave_the_gpu(gpu):
     function, x = cr.compile(lambda x: (x + x).cpu()), cr.ones(300, device=gpu)
     results = [function(x)]
     before = cr.cuda.memory_allocated()
