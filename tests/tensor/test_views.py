@@ -35,7 +35,7 @@ def random_views(rng, shape):
             lambda x, wider=wider: x.reshape(wider),
             lambda x: x.detach() if isinstance(x, cr.Tensor) else x,
         ]
-        steps.append(rng.choice(choices + [lambda x: x.reshape(-1)] * x.flags.c_contiguous))
+        steps.append(rng.choice([*choices, lambda x: x.reshape(-1)]))
         x = steps[-1](x)
     return steps
 
@@ -323,13 +323,14 @@ def test_a_view_keeps_neither_its_base_nor_the_tape_alive():
 
 
 def test_a_chain_of_views_does_not_grow_without_end():
-    root = state = cr.zeros(2)
+    root = state = carried = cr.zeros(2)
     for _ in range(20 * MOST_DEPTH):
-        state = state.detach()
+        state, carried = state[...], carried.detach()
     assert sum(type(each) is type(state._origin) for each in gc.get_objects()) < 10 * MOST_DEPTH
     with pytest.raises(ValueError, match="views between"):
         state += 1
-    assert root.tolist() == [0, 0]
+    carried += 2
+    assert root.tolist() == [2, 2]
 
 
 @pytest.mark.parametrize("source", [lambda w: w, lambda w: w.data, lambda w: w.T, lambda w: w.detach()[:]])
@@ -344,3 +345,67 @@ def test_pytorchs_ways_to_tie_weights_are_refused_with_ours(source):
     b.weight.data = source(a.weight).copy()
     a.weight.data = source(a.weight)
     assert b.weight.tolist() == a.weight.tolist() == nn.Parameter(a.weight.copy()).tolist()
+
+
+def test_a_reshape_that_copies_in_numpy_gives_an_independent_tensor(mode):
+    x = cr.asarray(numbers(3, 4))
+    mode(lambda: (x[:, 1:].reshape(-1).zero_(), x.T.flatten().zero_()))()
+    mode(lambda view: view.reshape(-1).zero_())(x.T)
+    assert_array_equal(x, numbers(3, 4))
+
+
+def test_assigning_to_the_data_of_a_view_leaves_its_base(mode):
+    layer = nn.Linear(2, 2)
+    before, shadow = layer.bias.tolist(), layer.state_dict()["bias"]
+    mode(lambda: setattr(shadow, "data", cr.zeros(2)))()
+    shadow += 1
+    assert (layer.bias.tolist(), shadow.tolist()) == (before, [1, 1])
+
+
+def test_a_view_of_a_gradient_that_backward_has_added_to_cannot_be_written(mode):
+    weight = nn.Parameter(cr.ones((2, 2)))
+    backward = mode(lambda: weight.sum().backward())
+    backward()
+    flat = weight.grad.reshape(-1)
+    backward()
+    with pytest.raises(ValueError, match="has changed since"):
+        flat *= 0
+
+
+def test_a_move_that_changes_nothing_gives_a_view(mode):
+    x = cr.zeros(2)
+    mode(lambda: (x.to(cr.float32)[:1].fill_(1), x.cpu()[1:].fill_(2), x.to(cr.float64).fill_(9)))()
+    assert x.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("view", [lambda x: x.data, lambda x: x[:30], lambda x: x.reshape(2, 20, 8)[1].T.T])
+@pytest.mark.parametrize("held", [False, True])
+def test_writing_rows_through_a_view_copies_nothing(view, held):
+    x, expected = cr.asarray(numbers(40, 8)), numbers(40, 8)
+    address, kept = x._data.address, view(x) if held else None
+    reference = expected if view(x).shape == x.shape else view(expected)
+    for row in range(5):
+        for target in (kept if held else view(x)), reference:
+            target[row] += 1
+            target[row, 2] = row
+        del target
+        assert x._data.address == address
+    assert_array_equal(x, expected)
+    assert not held or np.array_equal(kept, reference)
+
+
+def test_held_slices_can_be_written_in_turn_for_ever_with_one_copy():
+    cache, addresses = cr.zeros((2, 300)), set()
+    keys, values = cache
+    for position in range(300):
+        keys[position], values[position] = position, -position
+        addresses.add((cache._data.address, keys._data.address, values._data.address))
+    assert (cache[0].tolist(), cache.sum().item(), len(addresses)) == (list(range(300)), 0, 1)
+
+
+def test_a_buffer_that_is_a_stale_view_can_be_loaded():
+    module, table = nn.Module(), cr.zeros((2, 2))
+    module.register_buffer("row", table[0])
+    table += 1
+    module.load_state_dict({"row": cr.full(2, 5.0)})
+    assert (module.row.tolist(), table.tolist()) == ([5, 5], [[1, 1], [1, 1]])

@@ -28,7 +28,7 @@ from corundum.ownership import is_sole_owner
 from corundum.tensor.autograd.tape import ErrorNode
 from corundum.tensor.constants import number_storage
 from corundum.tensor.tensor import Tensor, new_tensor, unchanging
-from corundum.tensor.views import STALE, links_from, retire, unlink
+from corundum.tensor.views import invalidate, links_from, retire, unlink
 
 
 class LeafKind(IntEnum):
@@ -275,7 +275,7 @@ class CompiledTrace:
         for position in effects.unlinked:
             unlink(tensors[position])
         for position in effects.stale:
-            tensors[position]._origin = STALE
+            invalidate(tensors[position])
         for rebinding in effects.rebindings:
             rebinding.apply(tensors, guard, containers)
         for change in effects.afterwards:

@@ -20,13 +20,6 @@ from corundum.tensor.tensor import Tensor
 from corundum.tensor.views import STALE
 
 
-def _unlinked(proxy: Proxy) -> bool:
-    """Whether the tensor, if it was a view, has stopped being one: it has other contents, or is a leaf of its own."""
-    tensor = proxy.tensor
-    new_leaf = tensor._requires_grad and not proxy.requires_grad and tensor._edge is None
-    return tensor._data.spec != proxy.value.spec or new_leaf
-
-
 class TraceFinalizer:
     """`arguments` are the call's real tensors, and `containers` the lists and dicts that the function got them in."""
 
@@ -111,7 +104,7 @@ class TraceFinalizer:
                 outputs.append(Output(tensor._data, position if replaces else None))
             if tensor._edge is None and self._has_new_edge(tensor):
                 effects.required.append((position, tensor._requires_grad))
-            if _unlinked(found):
+            if tensor._origin is None:
                 effects.unlinked.append(position)
             if tensor._grad is not found.grad:
                 effects.grads.append((position, None if tensor._grad is None else positions[tensor._grad]))
@@ -156,7 +149,7 @@ class TraceFinalizer:
             routes[id(tensor)].append(position)
         slots = [routes[id(found.real)][0] for found in proxies]
         by_id = {id(found.tensor): position for position, found in enumerate(proxies)}
-        written = [i for i, each in enumerate(proxies) if each.tensor._data is not each.value and not _unlinked(each)]
+        written = [i for i, each in enumerate(proxies) if each.tensor._data is not each.value and each.tensor._origin]
         return Assumptions(
             pinned=pinned,
             followed=[(routes[id(owner.real)][0], found is None) for owner, found in trace.followed],

@@ -9,7 +9,8 @@ releases its claim as soon as it holds its inputs' storages, which then cannot c
 
 import os
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeAlias
 
 from corundum.modes import modes
@@ -19,7 +20,7 @@ Footprint: TypeAlias = Callable[[], tuple[Iterable[Hashable], Iterable[Hashable]
 
 mutex = threading.RLock()
 _released = threading.Condition(mutex)
-_claims: list["Claim"] = []
+_claims: dict["Claim", None] = {}  # In order of arrival.
 _waiting: list[None] = []  # An item for each thread that waits, so that a lone caller notifies nobody.
 
 
@@ -40,7 +41,7 @@ class Claim:
         self._sets: tuple[set[Hashable], set[Hashable]] | None = None
         if self._thread is None:
             self._thread, self._granted = threading.get_ident(), False
-            _claims.append(self)
+            _claims[self] = None
         elif self._granted and _waiting:
             _released.notify_all()  # It may be giving up what another waits for.
         self._granted = self.alone or not any(map(self._conflicts, self._rivals()))
@@ -52,22 +53,23 @@ class Claim:
                 wait()
 
     def release(self) -> None:
+        """If Ctrl-C cuts this short, calling it again completes it."""
         if self._thread is not None:
             with mutex:
-                _claims.remove(self)
-                self._thread = self._footprint = None
+                _claims.pop(self, None)
                 if _waiting:
                     _released.notify_all()
+                self._thread = self._footprint = None
 
     @property
     def alone(self) -> bool:
         """Whether no other thread has a claim."""
-        return len(_claims) == 1 or {claim._thread for claim in _claims[:]} == {self._thread}
+        return len(_claims) == 1 or {claim._thread for claim in list(_claims)} == {self._thread}
 
     def _rivals(self) -> list["Claim"]:
         """Other threads' claims that are granted or came first. Those that wait may be waiting for this thread."""
         nested = any(other._granted for other in _claims if other._thread == self._thread and other is not self)
-        ahead = 0 if nested else _claims.index(self)
+        ahead = 0 if nested else list(_claims).index(self)
         return [
             other for i, other in enumerate(_claims) if other._thread != self._thread and (other._granted or i < ahead)
         ]
@@ -107,26 +109,19 @@ def in_flux(identities: Callable[[], Iterable[Hashable]]) -> bool:
     return any(not claim._identities()[0].isdisjoint(identities()) for claim in tracers)
 
 
-class claiming(Claim):  # noqa: N801
+@contextmanager
+def claiming(
+    reads: Collection[object] = (), writes: Collection[object] = (), exclusive: bool = False
+) -> Iterator[None]:
     """For eager code that must be one step to other threads' calls. A trace has its claim already."""
-
-    __slots__ = ("_reads", "_writes")
-
-    def __init__(
-        self, reads: Collection[object] = (), writes: Collection[object] = (), exclusive: bool = False
-    ) -> None:
-        self._thread, self._reads, self._writes, self._exclusive = None, reads, writes, exclusive
-
-    def __enter__(self) -> None:
-        try:
-            if modes.trace is None:
-                self.acquire(lambda: (map(id, self._reads), map(id, self._writes)), self._exclusive)
-        except BaseException:
-            self.release()
-            raise
-
-    def __exit__(self, *_: object) -> None:
-        self.release()
+    claim = Claim()
+    try:
+        if modes.trace is None:
+            claim.acquire(lambda: (map(id, reads), map(id, writes)), exclusive)
+        yield
+        claim.release()  # Ctrl-C may come in either release, but not in both.
+    finally:
+        claim.release()
 
 
 def _before_fork() -> None:
@@ -139,7 +134,8 @@ def _before_fork() -> None:
 
 def _after_fork_in_child() -> None:
     global _released
-    _claims[:] = [claim for claim in _claims if claim._thread == threading.get_ident()]
+    for claim in [claim for claim in _claims if claim._thread != threading.get_ident()]:
+        del _claims[claim]
     _released = threading.Condition(mutex)
     _waiting.clear()
     mutex.release()

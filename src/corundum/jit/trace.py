@@ -112,6 +112,8 @@ class Trace:
             self.orders[value] = order_of(storage.strided.strides)
             version = version_of(tensor)
             version.is_parameter = real._is_parameter
+            if type(real._origin) is Origin:
+                version.strides = version_of(real).logical_strides()
             found = Proxy(real, tensor, value, storage.strided, storage.shared, real._requires_grad, edge, version)
             self.proxies[id(real)] = self.by_tensor[tensor] = found
         return found

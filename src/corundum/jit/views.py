@@ -67,10 +67,9 @@ def check_written_views(written: Iterable[tuple[Tensor, bool]]) -> list[WrittenV
 def write_views_back(views: Iterable[WrittenView], done: Container[int]) -> None:
     """After a run, which has written the tensors whose ids are `done`."""
     for tensor, links, taped in views:
+        count = next((i for i, link in enumerate(links) if id(link.base.tensor()) in done), len(links))
         with GradientMode(taped):
-            write_back(tensor, links, done)
-        for link in links:
-            if (base := link.base.tensor()) is not None and id(base) in done:
-                link.base = version_of(base)
-                link.seen = len(link.base.written)
-                break
+            write_back(tensor, links[:count])
+        if count < len(links) and (base := links[count].base.tensor()) is not None:
+            links[count].base = version_of(base)
+            links[count].seen = links[count].base.writes

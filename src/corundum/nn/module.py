@@ -14,6 +14,7 @@ from corundum.nn.blueprint import ModuleBlueprint, nodes_traced, note_call
 from corundum.nn.hooks import Hook, RemovableHandle
 from corundum.nn.parameter import Parameter
 from corundum.tensor import Tensor, asarray, no_grad
+from corundum.tensor.views import unlink_if_stale
 
 
 class StateError(CorundumError, RuntimeError):
@@ -229,7 +230,7 @@ class Module(Versioned):
             # Converted first: an array of an unknown dtype must raise before anything is written.
             values = {name: asarray(value, device=state[name].device).detach() for name, value in given.items()}
             for name, value in values.items():
-                state[name].copy_(value)
+                unlink_if_stale(state[name]).copy_(value)
         return UnmatchedKeys(missing, unexpected)
 
     def apply(self, fn: Callable[["Module"], object]) -> Self:

@@ -19,11 +19,15 @@ class Copies(TensorBase):
         return self._live()._anew(self._laid_out(self._order()))
 
     def to(self, target: Any, /) -> "Tensor":
-        """This tensor on a device, such as "cpu", "cuda" or "cuda:1", or in a dtype. Gradients flow back through it."""
+        """This tensor on a device, such as "cpu", "cuda" or "cuda:1", or in a dtype. Gradients flow back through it.
+
+        If it is there already, the result is a view of it.
+        """
+        live = self._live()
         if not isinstance(target, str) or target in map(str, ALL):
-            return self._live().astype(as_dtype(target))
-        moved = self._on(backend_for(target).device)
-        return self.copy() if moved.device == self.spec.device else moved
+            return live[...] if as_dtype(target) == live.dtype else live.astype(as_dtype(target))
+        device = backend_for(target).device
+        return live[...] if device == live.device else live._on(device)
 
     def _on(self, device: str) -> "Tensor":
         return self._live() if device == self.spec.device else Transfer(device)(self._live())

@@ -11,7 +11,7 @@ from corundum.modes import GradientMode, modes
 from corundum.tensor.autograd.engine import propagate
 from corundum.tensor.autograd.tape import Edge, edge_of, edges_behind
 from corundum.tensor.base import TensorBase
-from corundum.tensor.views import STALE, UNREAD, unlink
+from corundum.tensor.views import UNREAD, invalidate, unlink
 
 if TYPE_CHECKING:
     from corundum.tensor.tensor import Tensor
@@ -83,10 +83,8 @@ class Gradients(TensorBase):
                 if leaf._requires_grad and (earlier := leaf.grad) is None:
                     leaf.grad = share.copy()
                 elif leaf._requires_grad:
-                    leaf.grad, earlier._origin = (
-                        earlier + share,
-                        STALE,
-                    )  # Who kept the old sum can no longer write this.
+                    leaf.grad = earlier + share
+                    invalidate(earlier)  # A write to the old sum could no longer arrive.
 
 
 def grad(

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from corundum.modes import modes, no_grad
+from corundum.modes import modes
 from corundum.tensor.indexing import select
 from corundum.tensor.methods import Methods
 from corundum.tensor.torch_hints import NoPair, indexes_a_call, unpacks_two
-from corundum.tensor.views import DETACHED, STALE, Origin, as_view, retire, version_of
+from corundum.tensor.views import STALE, Origin, as_view, version_of
 from corundum.tensor.writes import Writes, links_to_write, store
 
 if TYPE_CHECKING:
@@ -31,21 +31,13 @@ class Items(Methods, Writes):
     def __setitem__(self, index: Any, values: Any) -> None:
         live = self._live()
         selection, values = select(live, index), live._tensor(values, live.dtype)._on(live.device)
-        links, origin = links_to_write(live, modes.gradients), values._origin
+        origin = values._origin
         is_that_part = type(origin) is Origin and origin.base is live._version and not selection.arrays
         if is_that_part and origin.is_current and origin.selection == selection and not origin.untaped:
+            links_to_write(live, modes.gradients)
             origin.renew()  # As in `x[i] += v`, where the view's write has arrived already.
-        elif links and links[0].op is DETACHED and _shares_storage(live, base := links[0].base.tensor(), values):
-            live._data = None  # As in `p.data[i] = v`. With a single owner, the write can be in place.
-            try:
-                with no_grad():
-                    base[index] = values  # type: ignore[index]
-            finally:
-                live._data = base._data  # type: ignore[union-attr]
-            retire(live)
-            links[0].renew()
         else:
-            self._write(lambda live: store(live, selection, values))
+            store(live, selection, values)
 
     def __iter__(self) -> Iterator["Tensor"]:
         if type(self._origin) is NoPair and unpacks_two(sys._getframe(1)):
@@ -55,11 +47,6 @@ class Items(Methods, Writes):
 
     def __contains__(self, value: Any) -> bool:
         return bool(operator.eq(*self._pair(value, "`in`")).any())
-
-
-def _shares_storage(view: "Tensor", base: "Tensor | None", values: "Tensor") -> bool:
-    taped = view._requires_grad or (modes.gradients and values._requires_grad)
-    return base is not None and base._data is view._data and values is not view and not taped
 
 
 def _rows(tensor: "Tensor", snapshot: "Tensor", count: int, previous: Origin) -> Iterator["Tensor"]:

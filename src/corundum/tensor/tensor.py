@@ -14,7 +14,7 @@ from corundum.ir.errors import DeviceError, DTypeError
 from corundum.ir.graph import constant
 from corundum.ir.primitive import Precision, Primitive, Saves
 from corundum.ir.spec import Order, Spec, inverse_order, order_of
-from corundum.modes import Tracer, modes, no_grad
+from corundum.modes import Tracer, modes
 from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.primitives.shape.indexing import Concat
 from corundum.tensor.autograd import nans
@@ -26,7 +26,7 @@ from corundum.tensor.gradients import Gradients
 from corundum.tensor.items import Items
 from corundum.tensor.precision import converted
 from corundum.tensor.torch_hints import with_torch_hints
-from corundum.tensor.views import DETACHED, Origin, as_view, origin_of, parameter_behind, retire, unlink
+from corundum.tensor.views import DETACHED, Origin, as_view, parameter_behind, retire, unlink
 
 
 @with_torch_hints
@@ -121,7 +121,7 @@ class Tensor(Items, Copies, Gradients, Conversions):
 
     @property
     def data(self) -> "Tensor":
-        """`detach()`. Assigning to it gives this tensor other contents, which may have another shape or dtype."""
+        """`detach()`. Assigning to it gives this tensor alone other contents, of any shape and dtype."""
         return self.detach()
 
     @data.setter
@@ -134,12 +134,8 @@ class Tensor(Items, Copies, Gradients, Conversions):
             raise DTypeError(f"Only floats have gradients, so {new.spec} cannot be the data of one that requires them.")
         if self._is_parameter and (other := parameter_behind(given)) and other.tensor() is not live:
             raise tying_error("b.weight.data = a.weight.data", "b.weight.data.copy_(a.weight)")
-        if new.spec == live.spec and origin_of(live):
-            with no_grad():
-                live.copy_(new)
-        else:
-            retire(live)
-            unlink(live)._data = new._data
+        retire(live)
+        unlink(live)._data = new._data
 
     def __reduce__(self) -> tuple[Any, ...]:
         values = self._values("Pickling or deepcopy")

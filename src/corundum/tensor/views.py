@@ -5,11 +5,14 @@ Whether a write raises depends on the `Version` objects alone, and never on whic
 """
 
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from weakref import ref
 
-from corundum.ir.spec import Order, Shape, inverse_order
+from corundum.ir.dtypes import Array, float32
+from corundum.ir.spec import Order, Shape, Spec, StridedSpec, Strides, dense_strides, inverse_order
 from corundum.modes import modes
+from corundum.primitives.shape.views import Reshape, Slice, Transpose, View
 from corundum.tensor.indexing import Selection
 
 if TYPE_CHECKING:
@@ -18,9 +21,12 @@ if TYPE_CHECKING:
 UNREAD: Any = object()
 """The `_grad` and the `_origin` of a proxy, until the trace needs them."""
 
+_OUTSIDE = object()
+"""The `_origin` of a proxy with no base in the trace. None would say that the trace has unlinked it."""
+
 MOST_DEPTH = 64
 """Of views of views. A loop such as `h = h.detach()` must not build a chain without end."""
-_MOST_WRITES = 256
+_MOST_SLICES = 1 << 14
 
 
 class Reshaped(NamedTuple):
@@ -44,15 +50,25 @@ def _gone() -> None:
 class Version:
     """One state of a tensor of which views have been taken. It may outlive the tensor."""
 
-    __slots__ = ("depth", "is_parameter", "origin", "problem", "shape", "tensor", "written")
+    __slots__ = ("depth", "is_parameter", "origin", "problem", "shape", "strides", "tensor", "writes", "written")
 
     def __init__(self, tensor: Callable[[], "Tensor | None"], shape: Shape, origin: Any, is_parameter: bool) -> None:
         self.tensor, self.shape, self.origin, self.is_parameter = tensor, shape, origin, is_parameter
         self.depth: int = origin.base.depth + 1 if type(origin) is Origin else 0
+        self.strides: Strides | None = None
         self.problem: str | None = None
         """Once the tensor has left this state, why its views can no longer be written to."""
-        self.written: list[tuple[range, ...]] = []
-        """The slices that views have written since. Views of other slices stay valid."""
+        self.writes = 0
+        self.written: dict[tuple[range, ...], int] = {}
+        """The slices that views have written since, each with its latest write, in order. Other slices stay valid."""
+
+    def logical_strides(self) -> Strides:
+        """Those that NumPy would give it, had the first tensor of its chain been row-major."""
+        if self.strides is None:
+            self.strides = dense_strides(self.shape)
+            if type(self.origin) is Origin and self.origin not in (STALE, _TOO_DEEP):
+                self.strides = self.origin.logical_strides() or self.strides
+        return self.strides
 
 
 class Origin:
@@ -61,7 +77,7 @@ class Origin:
     __slots__ = ("base", "op", "seen", "untaped")
 
     def __init__(self, base: Version, op: ViewOp, untaped: bool = False) -> None:
-        self.base, self.op, self.seen = base, op, len(base.written)
+        self.base, self.op, self.seen = base, op, base.writes
         self.untaped = untaped
         """The base requires gradients, and the view was taken under `no_grad`."""
 
@@ -75,7 +91,36 @@ class Origin:
     @property
     def is_current(self) -> bool:
         """Whether the part of the base that the view shows is as the view last saw it."""
-        return self.base.problem is None and not any(map(self.overlaps, self.base.written[self.seen :]))
+        base, selection = self.base, self.selection
+        if base.problem is not None or base.writes == self.seen:
+            return base.problem is None
+        later = takewhile(lambda entry: entry[1] > self.seen, reversed(base.written.items()))
+        return selection is not None and not any(all(map(_intersect, selection.ranges, region)) for region, _ in later)
+
+    def logical_strides(self) -> Strides | None:
+        """The view's, or None if NumPy and PyTorch would have had to copy."""
+        shape, strides = self.base.shape, self.base.logical_strides()
+        for primitive in self._primitives():
+            strided = StridedSpec(Spec(shape, float32), strides)
+            if (view := primitive.view(strided)) is None:
+                return None
+            shape, strides = primitive.infer(strided.spec).shape, view[0]
+        return strides
+
+    def _primitives(self) -> list[View]:
+        if selection := self.selection:
+            return [Slice(selection.ranges), Reshape(selection.shape)]
+        if isinstance(self.op, Reshaped):
+            return [Reshape(self.op.shape)]
+        return [Transpose(self.op.order)] if isinstance(self.op, Transposed) else []
+
+    def within(self, base: Array) -> Array:
+        """The view's part of its base's very memory. A `ValueError` if the layout of that allows none."""
+        for primitive in self._primitives():
+            base = (
+                base.reshape(primitive.shape, copy=False) if type(primitive) is Reshape else primitive.reference(base)
+            )
+        return base
 
     def overlaps(self, region: tuple[range, ...] | None) -> bool:
         selection = self.selection
@@ -97,9 +142,9 @@ class Origin:
     def note_write(self) -> None:
         """The view has been written into its base."""
         base, selection = self.base, self.selection
-        if selection is not None and len(base.written) < _MOST_WRITES:
-            base.written.append(selection.ranges)
-            self.seen = len(base.written)
+        if selection is not None and len(base.written) < _MOST_SLICES:
+            base.written.pop(selection.ranges, None)
+            self.seen = base.writes = base.written[selection.ranges] = base.writes + 1
         else:
             self.renew()
 
@@ -108,6 +153,7 @@ class Origin:
         old, tensor = self.base, self.base.tensor()
         old.problem = CHANGED
         self.base, self.seen = Version(old.tensor, old.shape, old.origin, old.is_parameter), 0
+        self.base.strides = old.strides
         if tensor is not None:
             retire(tensor)
             tensor._version = self.base
@@ -136,19 +182,34 @@ CHANGED = "that tensor has changed since"
 STALE, _TOO_DEEP = _invalid(CHANGED), _invalid(f"there are over {MOST_DEPTH} views between the two")
 
 
+def _shortened(origin: Origin) -> Origin | None:
+    """A link that does the work of a chain which has grown too long."""
+    links = list(links_from(origin))
+    if not all(link.is_current for link in links):
+        return _TOO_DEEP if links[-1] is _TOO_DEEP else STALE
+    nearest = next((count for count, link in enumerate(links) if link.base.tensor() is not None), None)
+    if nearest is None:
+        return None
+    if nearest and all(link.op is DETACHED for link in links[: nearest + 1]):
+        return Origin(links[nearest].base, DETACHED)
+    return _TOO_DEEP
+
+
 def version_of(tensor: "Tensor") -> Version:
     if (version := tensor._version) is None:
         origin = tensor._origin
         if type(origin) is Origin and origin.base.depth >= MOST_DEPTH:
-            reaches = any(link.base.tensor() is not None or link.base.problem for link in links_from(origin))
-            origin = tensor._origin = _TOO_DEEP if reaches else None
+            origin = tensor._origin = _shortened(origin)
         version = tensor._version = Version(ref(tensor), tensor._data.spec.shape, origin, tensor._is_parameter)
     return version
 
 
 def as_view(view: "Tensor", base: "Tensor", op: ViewOp) -> "Tensor":
     """Link `view`, which `op` has just made of the live tensor `base`."""
-    view._origin = Origin(base._version or version_of(base), op, base._requires_grad and not modes.gradients)
+    origin = Origin(base._version or version_of(base), op, base._requires_grad and not modes.gradients)
+    # A reshape such as x[:, 1:].reshape(-1) is a copy in NumPy and in PyTorch, so nobody means a write to reach x.
+    if base._origin is None or type(op) is not Reshaped or origin.logical_strides() is not None:
+        view._origin = origin
     return view
 
 
@@ -156,6 +217,12 @@ def retire(tensor: "Tensor") -> None:
     """`tensor` has changed, so the views that were taken of it can no longer be written to."""
     if tensor._version is not None:
         tensor._version.problem, tensor._version = CHANGED, None
+
+
+def invalidate(tensor: "Tensor") -> None:
+    """Refuse writes to this live tensor, and to its views."""
+    tensor._origin = STALE
+    retire(tensor)
 
 
 def unlink(tensor: "Tensor") -> "Tensor":
@@ -166,10 +233,16 @@ def unlink(tensor: "Tensor") -> "Tensor":
     return tensor
 
 
+def unlink_if_stale(tensor: "Tensor") -> "Tensor":
+    """For a write that replaces all of a tensor, and must not fail."""
+    live = tensor._live()
+    return live if all(link.is_current for link in links_from(origin_of(live))) else unlink(live)
+
+
 def origin_of(tensor: "Tensor") -> Origin | None:
     if tensor._origin is UNREAD:
         assert tensor._trace is not None
-        tensor._origin = tensor._trace.read_origin(tensor)
+        tensor._origin = tensor._trace.read_origin(tensor) or _OUTSIDE
     return tensor._origin if type(tensor._origin) is Origin else None
 
 

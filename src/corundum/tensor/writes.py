@@ -1,16 +1,16 @@
 """In-place writes. Each gives a tensor a new value, and then writes that back into the tensors that it is a view of."""
 
 import operator
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from corundum.ir.dtypes import DType, bool_, is_floating
 from corundum.ir.errors import DTypeError, GradientError, ShapeError
 from corundum.modes import GradientMode, modes
-from corundum.ownership import is_sole_owner
 from corundum.primitives.shape.views import Slice
 from corundum.tensor.autograd.tape import own_edge
 from corundum.tensor.base import TensorBase
+from corundum.tensor.in_place import write_in_place
 from corundum.tensor.indexing import Selection
 from corundum.tensor.views import DETACHED, Origin, links_from, origin_of, retire, unlink
 
@@ -61,46 +61,52 @@ def _replace(live: "Tensor", new: "Tensor") -> None:
         live._requires_grad, live._edge = new._requires_grad, own_edge(new)
 
 
+def _for_numpy(selection: Selection, values: "Tensor") -> tuple[Any, "Tensor"]:
+    """NumPy's index, and the values in the shape that it selects."""
+    if not selection.arrays:
+        return (*Slice(selection.ranges).slices, ...), selection.fitted(values)
+    primitive, (values, *positions) = selection.as_put(values)
+    return primitive.index([each._data.numpy() for each in positions]), values
+
+
 def store(live: "Tensor", selection: Selection, values: "Tensor") -> None:
-    """Write into a part of this tensor alone: in its very memory, if nothing else can see that."""
-    taped = modes.gradients and (live._requires_grad or values.requires_grad)
-    if live._trace is None and not (taped or values is live) and live.device == "cpu" and _owns_memory(live):
-        if not selection.arrays:
-            live._data.assign(Slice(selection.ranges).slices, selection.fitted(values)._live()._data)
-            return
-        if selection.puts(values):
-            primitive, (values, *positions) = selection.as_put(values)
-            live._data.assign(primitive.index([each._live()._data.numpy() for each in positions]), values._live()._data)
-            return
-    _replace(live, selection.written(live, values))
+    """`live[...] = values`, for it and its bases."""
+    links = links_to_write(live, modes.gradients)
+    eager = live._trace is None and live.device == "cpu" and not (modes.gradients and values._requires_grad)
+    if (
+        eager
+        and (not selection.arrays or selection.puts(values))
+        and write_in_place(live, links, *_for_numpy(selection, values))
+    ):
+        retire(live)
+        _note_writes(live, links)
+    else:
+        live._write(lambda live: _replace(live, selection.written(live, values)))
 
 
-def _owns_memory(live: "Tensor") -> bool:
-    return is_sole_owner(live, "_data") and bool(live._data.exclusive())
-
-
-def write_back(live: "Tensor", links: Sequence[Origin], done: Container[int] = ()) -> None:
-    """Carry the new value of a view along its `links`, up to a base whose id is in `done`, which has it already."""
+def write_back(live: "Tensor", links: Sequence[Origin]) -> None:
+    """Carry the new value of a view along its `links`."""
     bases: list[Any] = [link.base.tensor() for link in links]
-    if (count := next((i for i, base in enumerate(bases) if id(base) in done), None)) is not None:
-        del bases[count + 1 :]
     while bases and bases[-1] is None:
         bases.pop()
-    taped = [modes.gradients and all(link.op is not DETACHED for link in links[: i + 1]) for i in range(len(bases))]
-    for i in reversed(range(len(bases) - 1)):
-        if bases[i] is None:  # Nobody holds this view in the middle, so it is taken again.
-            with GradientMode(taped[i]):
-                bases[i] = links[i + 1].read(bases[i + 1])
-    for i, (view, base, link) in enumerate(zip([live, *bases], bases[:count], links, strict=False)):
-        with GradientMode(taped[i]):
-            if selection := link.selection:
-                store(base, selection, view)
-            else:
-                _replace(base, link.undo(view))
-    for link in links[:count]:
+    whole = all(link.selection is None for link in links[: len(bases)])  # Then a base can share the view's new memory.
+    if bases and (whole or not write_in_place(None, links, ..., live)):
+        taped = [modes.gradients and all(link.op is not DETACHED for link in links[: i + 1]) for i in range(len(bases))]
+        for i in reversed(range(len(bases) - 1)):
+            if bases[i] is None:  # Nobody holds this view in the middle, so it is taken again.
+                with GradientMode(taped[i]):
+                    bases[i] = links[i + 1].read(bases[i + 1])
+        for view, base, link, mode in zip([live, *bases], bases, links, taped, strict=False):
+            with GradientMode(mode):
+                _replace(base, link.selection.written(base, view) if link.selection else link.undo(view))
+    _note_writes(live, links)
+
+
+def _note_writes(live: "Tensor", links: Sequence[Origin]) -> None:
+    for link in links:
         link.note_write()
-    if links and not bases:  # Nothing is left to reach, and every other view of this part has just become stale.
-        unlink(live)
+    if links and all(link.base.tensor() is None for link in links_from(live._origin)):
+        unlink(live)  # Nothing is left to reach, and every other view of this part has just become stale.
 
 
 def _in_place(operation: Callable[[Any, Any], Any], symbol: str) -> Any:

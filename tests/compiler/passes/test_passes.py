@@ -110,7 +110,7 @@ def test_frozen_weights_are_folded_and_packed_once_and_again_when_they_change():
     assert [call.args[1] for call in launch.call_args_list] == [1]
     for changed in (1, 4):
         arrays[changed] = arrays[changed] * 2
-        inputs[changed].assign((slice(None),), blueprint._backend.from_numpy(arrays[changed]))
+        inputs[changed].writable()[...] = arrays[changed]
         assert_close(blueprint.run(inputs)[0].numpy(), referenced(inference, *arrays)[0])
 
 

@@ -137,10 +137,14 @@ class CpuStorage:
         """A view of one position along the first axis."""
         return self.of(self.array[position, ...], Spec(self.spec.shape[1:], self.spec.dtype), self.shared)
 
-    def assign(self, index: tuple[slice, ...], values: Any) -> None:
-        finish_deferred()  # Those launches may be reading this memory.
-        self.array[index] = values.array
+    def shares_memory(self, other: "CpuStorage") -> bool:
+        return bool(np.may_share_memory(self.memory, other.memory))
+
+    def writable(self) -> Array:
+        """The memory, for the owner of an `exclusive` storage to change."""
+        finish_deferred()  # Those launches may be reading it.
         self.version = next(_versions)
+        return self.array
 
     def renew(self) -> None:
         """A run is about to overwrite the contents, perhaps in deferred launches."""
