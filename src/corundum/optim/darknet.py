@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from corundum.ir.dtypes import DType
 from corundum.jit import Hyperparameters
-from corundum.optim.optimizer import Optimizer, Parameters, State, descent_gradient
+from corundum.optim.optimizer import Optimizer, Parameters, State, decayed, descent_gradient
 from corundum.optim.settings import fed
 from corundum.tensor import Tensor
 
@@ -61,4 +61,4 @@ class DarknetSGD(Optimizer):
         decay = rates.weight_decay * rates.batch if parameter.ndim > 1 else None
         total = updates - descent_gradient(parameter, grad * (1 / rates.loss_scale), decay)
         parameter += total * (rates.lr / rates.batch)
-        updates.copy_(total * rates.momentum)
+        updates.copy_(decayed(total, rates.momentum))

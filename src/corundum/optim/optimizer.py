@@ -14,6 +14,7 @@ from corundum.ir.errors import DTypeError, GradientError, ShapeError
 from corundum.jit import Hyperparameters, claiming, compile, outside_trace, set_before_trace
 from corundum.jit.batches import with_gradients
 from corundum.ops import zeros_like
+from corundum.primitives.elementwise.floats import FlushSubnormal
 from corundum.tensor import Tensor, asarray, enable_grad, no_grad
 
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
@@ -236,7 +237,12 @@ def descent_gradient(
     return grad if weight_decay is None else grad + parameter * weight_decay
 
 
+def decayed(state: Tensor, factor: Tensor) -> Tensor:
+    """`state * factor`. Without a gradient, state would end among the subnormal numbers, which slow some CPUs."""
+    return FlushSubnormal()(state * factor)
+
+
 def blended(average: Tensor, grad: Tensor, beta: Tensor, *, squared: bool = False) -> Tensor:
     """The next running mean of `grad` or of its square. `beta` is float64, so that `1 - beta` keeps its digits."""
     news = grad * (1 - beta).astype(grad.dtype)
-    return average * beta.astype(grad.dtype) + (news * grad if squared else news)
+    return decayed(average, beta.astype(grad.dtype)) + (news * grad if squared else news)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from corundum.ir.dtypes import DType, float64
 from corundum.jit import Hyperparameters
 from corundum.ops import maximum, sqrt
-from corundum.optim.optimizer import Optimizer, Parameters, State, blended, counter, descent_gradient
+from corundum.optim.optimizer import Optimizer, Parameters, State, blended, counter, decayed, descent_gradient
 from corundum.optim.settings import fed, term
 from corundum.tensor import Tensor
 
@@ -83,6 +83,6 @@ class RMSprop(Optimizer):
             mean.copy_(blended(mean, grad, rates.alpha))
             spread = maximum(square - mean * mean, 0)  # Rounding makes the variance of a steady gradient negative.
         direction = grad / (sqrt(spread) + rates.eps)
-        if velocity is not None:
-            direction = velocity.copy_(velocity * rates.momentum + direction)
+        if velocity is not None and rates.momentum is not None:
+            direction = velocity.copy_(decayed(velocity, rates.momentum) + direction)
         parameter -= direction * rates.lr

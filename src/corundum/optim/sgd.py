@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from corundum.ir.dtypes import DType, float64
 from corundum.jit import Hyperparameters
 from corundum.ops import where
-from corundum.optim.optimizer import Optimizer, Parameters, State, counter, descent_gradient
+from corundum.optim.optimizer import Optimizer, Parameters, State, counter, decayed, descent_gradient
 from corundum.optim.settings import fed, term
 from corundum.tensor import Tensor
 
@@ -73,11 +73,11 @@ class SGD(Optimizer):
     @staticmethod
     def _rule(rates: Rates, parameter: Tensor, grad: Tensor, velocity: Tensor | None, step: Tensor | None) -> None:
         direction = descent_gradient(parameter, grad, rates.weight_decay, rates.maximize)
-        if velocity is not None:
+        if velocity is not None and rates.momentum is not None:
             push = direction
             if step is not None and rates.dampening is not None:  # The first gradient enters whole.
                 push = direction * where(step > 0, 1 - rates.dampening, 1).astype(direction.dtype)
                 step += 1
-            velocity.copy_(velocity * rates.momentum + push)
+            velocity.copy_(decayed(velocity, rates.momentum) + push)
             direction = direction + velocity * rates.momentum if rates.nesterov else velocity
         parameter -= direction * rates.lr
