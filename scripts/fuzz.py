@@ -14,6 +14,7 @@ import json
 import logging
 import mmap
 import os
+import pickle
 import random
 import re
 import runpy
@@ -181,8 +182,11 @@ def idx_files() -> list[bytes]:
 def pytorch_files() -> list[bytes]:
     """A zip's checksums may be zero, and then a changed pickle gets read."""
     saved, checksum = files(TESTS / "storage/pytorch_files", "*.pt"), re.compile(rb"(?s)(?<=PK\x01\x02.{12}).{4}")
-    tar = runpy.run_path(str(TESTS / "storage/test_pytorch.py"))["tarred"]()
-    return [tar, *(checksum.sub(bytes(4), content) for content in saved)]
+    tests = runpy.run_path(str(TESTS / "storage/test_pytorch.py"))
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as zipped:
+        zipped.writestr(zipfile.ZipInfo("any/data.pkl"), pickle.dumps(tests["ARGUMENTS"], 2))
+    saved.append(file.getvalue())
+    return [tests["tarred"](), *(checksum.sub(bytes(4), content) for content in saved)]
 
 
 def tensor_files() -> list[bytes]:

@@ -86,10 +86,11 @@ def test_a_shard_of_other_things_is_refused(index):
         cr.load(index)
 
 
-def test_an_index_that_is_cut_short_or_too_long_is_refused(index, monkeypatch):
-    index.write_bytes(index.read_bytes()[:-5])
-    with pytest.raises(cr.FormatError, match="not valid JSON"):
-        cr.load(index)
+def test_an_index_that_is_no_json_or_too_long_is_refused(index, monkeypatch):
+    for content in (b"", b"[]", b"// comment\n" + index.read_bytes(), index.read_bytes()[:-5]):
+        index.write_bytes(content)
+        with pytest.raises(cr.FormatError, match="not valid JSON|no index of shards"):
+            cr.load(index)
     monkeypatch.setattr(shards, "_MAX_INDEX_BYTES", 10)
     with pytest.raises(cr.FormatError, match="the limit for an index"):
         cr.load(index)

@@ -19,7 +19,8 @@ def is_index(path: Path) -> bool:
         start = file.read(512)
     if start[4:9] == b"\0\0\0\0{":  # A safetensors file, whose first bytes are a length and may look like anything.
         return False
-    return start.decode(json.detect_encoding(start), "ignore").lstrip().startswith("{")
+    text = start.decode(json.detect_encoding(start), "ignore")
+    return text.lstrip().startswith("{") or path.name.endswith(".index.json")
 
 
 def load_shards(index: Path, load: Callable[[Path], Any]) -> dict[str, Tensor]:
@@ -56,10 +57,10 @@ def _read_weight_map(index: Path) -> dict[str, str]:
     if index.stat().st_size > _MAX_INDEX_BYTES:
         raise FormatError(f"{index} is JSON of over {_MAX_INDEX_BYTES >> 20} MiB, the limit for an index of shards.")
     try:
-        weight_map = json.loads(index.read_bytes()).get("weight_map")
-    except (ValueError, RecursionError, AttributeError) as error:
-        raise FormatError(f"{index} starts like an index of shards, but is not valid JSON: {error}.") from None
-    if weight_map is None:
+        content = json.loads(index.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{index} is not valid JSON, as an index of shards must be: {error}.") from None
+    if not isinstance(content, dict) or (weight_map := content.get("weight_map")) is None:
         raise FormatError(f"{index} is JSON, but no index of shards: it has no 'weight_map'.")
     if not (isinstance(weight_map, dict) and all(isinstance(shard, str) for shard in weight_map.values())):
         raise FormatError(f"{index} is damaged: its 'weight_map' must map each tensor's name to a shard's.")
