@@ -19,7 +19,7 @@ COMMANDS = typer.main.get_command(app).commands
 IMPORTED = {"cr": cr, "corundum": cr, "F": cr.nn.functional, "mx": mx}
 IMPORTED |= {name: getattr(cr, name) for name in ("darknet", "data", "nn", "optim")}
 DOTTED = re.compile(rf"(?<![\w./-])(?:{'|'.join(IMPORTED)})(?:\.\w+)+")
-NOT_OURS = {"corundum.structure", "corundum.version"}  # Keys of metadata.
+NOT_OURS = {"corundum.checksum", "corundum.structure", "corundum.version"}  # Keys of metadata.
 NOT_OURS |= {"mx.np", "mx.rnn"}  # Named as absent.
 
 
