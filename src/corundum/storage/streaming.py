@@ -47,8 +47,12 @@ class Region:
 
     @classmethod
     def whole(cls, file: BinaryIO, mapped: bool = False) -> "Region":
-        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else None
-        return cls(file, 0, os.fstat(file.fileno()).st_size, mapping)
+        descriptor, mapping = file.fileno(), None
+        if mapped:
+            position = os.lseek(descriptor, 0, os.SEEK_CUR)
+            mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+            os.lseek(descriptor, position, os.SEEK_SET)  # On Windows, mapping rewinds it behind the file's buffer.
+        return cls(file, 0, os.fstat(descriptor).st_size, mapping)
 
     def part(self, start: int, size: int) -> "Region":
         if min(start, size) < 0 or start + size > self.size:

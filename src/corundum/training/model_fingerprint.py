@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
 from corundum import nn
-from corundum.backends.common.disk_cache import _digest
+from corundum.backends.common.disk_cache import source_digest
 from corundum.ir.dtypes import as_dtype
 from corundum.ir.spec import Spec
 from corundum.tensor import Tensor, enable_grad, grad, no_grad
@@ -69,7 +69,7 @@ def fingerprint_model(
         except Exception:  # The step itself reports a fault, if it has one: it may run eagerly, or never evaluate.
             log.debug("The model could not be traced for its checkpoint.", exc_info=True)
     return {
-        "release": f"{__version__} {_digest('')}",
+        "release": f"{__version__} {source_digest('')}",
         "batch": list(batch),
         "graphs": graphs,
         "layers": dict(_layers(model)),

@@ -45,7 +45,7 @@ def _modules(package: Traversable) -> Iterator[Traversable]:
 
 
 @cache
-def _digest(package: str) -> str | None:
+def source_digest(package: str) -> str | None:
     """A hash of a package's code, or None where that cannot be read, as in a frozen program."""
     with suppress(OSError):
         modules = list(_modules(files("corundum").joinpath(package)))
@@ -57,12 +57,12 @@ def _digest(package: str) -> str | None:
 @cache
 def _generators(backend: str) -> str:
     """All that decides what code a description stands for. An upgrade may replace the files of a running program."""
-    return str([__version__, llvm.version(), *map(_digest, (*_SHARED_PACKAGES, f"backends/{backend}"))])
+    return str([__version__, llvm.version(), *map(source_digest, (*_SHARED_PACKAGES, f"backends/{backend}"))])
 
 
 def _distrust() -> str | None:
     """Why code in the folder must not be run: it may be another release's, or somebody else's."""
-    if None in map(_digest, _SHARED_PACKAGES):
+    if None in map(source_digest, _SHARED_PACKAGES):
         return "corundum's own files cannot be read, so its kernels cannot be told from another release's"
     folder().mkdir(0o700, parents=True, exist_ok=True)
     status = folder().stat()
