@@ -41,6 +41,9 @@ if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type c
     from corundum.ir.errors import TraceError as TraceError
     from corundum.jit import RetraceWarning as RetraceWarning
     from corundum.jit import compile as compile
+    from corundum.jit import cond as cond
+    from corundum.jit import scan as scan
+    from corundum.jit import while_loop as while_loop
     from corundum.ops import *  # noqa: F403
     from corundum.random import manual_seed as manual_seed
     from corundum.storage import load as load
@@ -63,7 +66,7 @@ else:
         "ir.errors": "CorundumError DeviceError DTypeError FormatError GradientError ShapeError TraceError",
         "random": "manual_seed",
         "storage": "load load_metadata save",
-        "jit": "RetraceWarning compile",
+        "jit": "RetraceWarning compile cond scan while_loop",
         "tensor": "Function Tensor autocast enable_grad grad is_autocast_enabled is_grad_enabled no_grad",
         "training.fitting": "fit",
         "training.scaling": "GradScaler",

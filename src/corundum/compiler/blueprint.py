@@ -44,23 +44,23 @@ class Blueprint:
 
     @property
     def kernels(self) -> int:
-        """How many kernels each run launches."""
+        """How many kernels each run launches. Those of a loop's body count once."""
         return sum(each.launch is not None for each in self._plan.instructions)
 
     @property
     def host_steps(self) -> tuple[str, ...]:
         """The primitives that run in NumPy, for want of a kernel."""
-        return tuple(each.label for each in self._plan.listing if each.launch is None)
+        return tuple(each.label for each in self._plan.listing if each.is_host_step)
 
     @property
     def flops(self) -> int:
         """Arithmetic operations in one run, by the textbook methods."""
-        return sum(each.flops for each in self._plan.instructions)
+        return sum(each.flops * each.repeats for each in self._plan.instructions)
 
     @property
     def bytes_moved(self) -> int:
         """What the kernels of one run read and write."""
-        return sum(each.nbytes for each in self._plan.instructions)
+        return sum(each.nbytes * each.repeats for each in self._plan.instructions)
 
     @property
     def arena_bytes(self) -> int:
@@ -94,7 +94,9 @@ class Blueprint:
         times = [self.load().time_instructions(inputs, reused) for _ in range(runs + 1)][1:]
         rows = zip(self._plan.instructions, map(median, zip(*times, strict=True)), strict=True)
         profile = Profile(
-            KernelTime(each.label, str(each.writes[0].spec), seconds, each.flops, each.nbytes) for each, seconds in rows
+            KernelTime(x.label, str(x.writes[0].spec), seconds, x.flops * x.repeats, x.nbytes * x.repeats)
+            for x, seconds in rows
+            if not x.control
         )
         print(profile)
         return profile

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from corundum.compiler.backend import Backend
+from corundum.compiler.control_flow import keep_alive_in_loops
 from corundum.compiler.passes.memory import find_aliases, find_late, plan_memory
 from corundum.compiler.passes.prepack import hoist_frozen
 from corundum.compiler.passes.schedule import assign_buffers, lower
@@ -28,6 +29,7 @@ def make_plan(graph: Graph, backend: Backend) -> Plan:
         instructions += lower(group, backend)
     hoisted, instructions = hoist_frozen(instructions)
     instructions = backend.arrange(instructions)
+    keep_alive_in_loops(instructions)
     plan = _laid_out(instructions, inputs, outputs, [_prepack(part, inputs, backend) for part in hoisted], backend)
     plan.aliases, plan.late = find_aliases(graph, inputs, outputs, instructions), find_late(outputs, instructions)
     return plan
@@ -64,7 +66,8 @@ def _laid_out(
         constant_bytes += -(-buffer.nbytes // backend.alignment) * backend.alignment
     results = list(dict.fromkeys(view.buffer for view in outputs))
     packed = [view.buffer for prepack in prepacks for view in prepack.plan.outputs]
-    for slot, buffer in enumerate([*(view.buffer for view in inputs), *results, *packed], Slot.INPUTS):
+    slotted = [*(view.buffer for view in inputs), *results, *packed, *_buffers(used, Role.INDIRECT)]
+    for slot, buffer in enumerate(slotted, Slot.INPUTS):
         addresses.setdefault(buffer, Address(slot, 0))  # An empty output may be an input or a constant.
     return Plan(
         [view.strided for view in inputs], outputs, instructions, addresses, arena_bytes, constant_bytes, prepacks

@@ -13,6 +13,7 @@ from corundum.compiler.passes.embedding_matmul import reorder_embedding_matmul
 from corundum.compiler.passes.fold_batch_norm import fold_batch_norm
 from corundum.compiler.passes.fuse import fuse
 from corundum.compiler.passes.layout import Layout, assign_layouts
+from corundum.compiler.passes.loops import optimize_loops
 from corundum.compiler.passes.schedule import schedule
 from corundum.compiler.passes.simplify import eliminate_common_subexpressions, simplify
 from corundum.compiler.plan import FusionGroup
@@ -40,6 +41,7 @@ def graph_passes(backend: Backend) -> list[tuple[str, Callable[[Graph], Graph]]]
     return [
         ("eliminate_common_subexpressions", eliminate_common_subexpressions),
         ("simplify", simplify),
+        ("optimize_loops", optimize_loops),
         ("fold_batch_norm", fold_batch_norm),
         ("reorder_embedding_matmul", reorder_embedding_matmul),
         ("decompose", partial(decompose, opaque=backend.decomposes)),

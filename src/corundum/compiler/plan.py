@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class Role(Enum):
     CONSTANT = auto()
     PREPACKED = auto()  # Made in the prepare phase, and held by the weight cache between runs.
     ARENA = auto()
+    INDIRECT = auto()  # Wherever a slot of its own points, which a loop or a branch sets.
 
 
 @dataclass(eq=False)
@@ -47,7 +48,7 @@ class Slot(IntEnum):
     FAULT = 1  # The flag that a failing check sets.
     ARENA = 2
     CONSTANTS = 3
-    INPUTS = 4  # The first input. The results follow the inputs, and the packed weights follow the results.
+    INPUTS = 4  # The first input. The results follow the inputs, and then come packed weights and indirect buffers.
 
 
 class Address(NamedTuple):
@@ -121,9 +122,39 @@ class FusionGroup:
         return list(dict.fromkeys(value for node in self.nodes for value in node.inputs if value not in made))
 
 
+@dataclass(frozen=True)
+class Move:
+    """Set the slot of the buffer that it writes to the address of the one that it reads, if any, plus `offset`."""
+
+    offset: int
+
+
+@dataclass(frozen=True)
+class Load:
+    """Set the slot of the buffer that it writes to the bool that it reads."""
+
+
+@dataclass(frozen=True)
+class Jump:
+    """Go to `target` if the first slot that it reads, if any, plus `offset` is positive.
+
+    With no target it is a label.
+    """
+
+    target: "Instruction | None"
+    offset: int = 0
+
+
+class Repeat(Jump):
+    """A jump that is always taken. If its condition fails, Python first handles signals, and zeroes the slot."""
+
+
+Control: TypeAlias = Move | Load | Jump
+
+
 @dataclass(eq=False)
 class Instruction:
-    """One kernel launch; or, with no `launch`, a host step that runs the reference of its `primitive`."""
+    """One kernel launch, one `control` command, or else a host step that runs the reference of its `primitive`."""
 
     label: str
     reads: tuple[BufferView, ...]
@@ -138,10 +169,21 @@ class Instruction:
     phase: Phase = Phase.COMPUTE
     action: Callable[..., None] | None = None
     """What a host step runs in place of the reference. It gets the very memory of the reads, and works in it."""
+    control: Control | None = None
+    conditional: bool = False
+    """It is in the body of a loop or a branch."""
+    repeats: int = 1
+    """How often the scans around it run it."""
+
+    @property
+    def is_host_step(self) -> bool:
+        return self.launch is None and self.control is None
 
     @property
     def nbytes(self) -> int:
         """The least memory traffic that it can do with."""
+        if self.control:
+            return 0
         return sum(min(view.spec.nbytes, view.buffer.nbytes) for view in (*self.reads, *self.writes))
 
     def may_overwrite(self, old: Buffer, new: BufferView) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from corundum.compiler.plan import BufferView, Instruction, Plan
+from corundum.compiler.plan import BufferView, Instruction, Jump, Plan
 from corundum.ir.primitive import Kind
 from corundum.ir.spec import channels_last, dense_strides, filters_last, order_of
 from corundum.wording import quantity
@@ -67,15 +67,23 @@ def _phase(instruction: Instruction) -> str:
     return "check" if checks else instruction.phase.name.lower()
 
 
+def _is_shown(instruction: Instruction) -> bool:
+    """Of the commands of loops and branches, the labels say enough."""
+    return instruction.control in (None, Jump(None))
+
+
 def explain(plan: Plan) -> str:
-    rows, listing = [("", "phase", "chunks", "kernel", "writes")], plan.listing
+    rows, listing = [("", "phase", "chunks", "kernel", "writes")], list(filter(_is_shown, plan.listing))
     for number, instruction in enumerate(listing, 1):
+        if instruction.control:
+            rows.append((str(number), instruction.phase.name.lower(), "", f"{instruction.label}:", ""))
+            continue
         writes = ", ".join(dict.fromkeys(f"{view.spec} {_layout(view)}" for view in instruction.writes))
         label = instruction.label if instruction.launch else f"host step: {instruction.label}"
         rows.append((str(number), _phase(instruction), str(instruction.chunks), label, writes))
-    hosts = sum(instruction.launch is None for instruction in listing)
+    hosts, kernels = sum(each.is_host_step for each in listing), sum(each.launch is not None for each in listing)
     packed = sum(view.buffer.nbytes for prepack in plan.prepacks for view in prepack.plan.outputs)
     return (
-        f"{table(rows, right=(0, 2))}\n{quantity(len(listing) - hosts, 'kernel')}, {quantity(hosts, 'host step')}; "
+        f"{table(rows, right=(0, 2))}\n{quantity(kernels, 'kernel')}, {quantity(hosts, 'host step')}; "
         f"arena {plan.arena_bytes:,} bytes; {packed:,} bytes prepared once"
     )

@@ -2,6 +2,9 @@
 
 from corundum.jit.cache import RetraceWarning
 from corundum.jit.compiled import Compiled, compile, plan
+from corundum.jit.control_flow.branching import cond
+from corundum.jit.control_flow.looping import while_loop
+from corundum.jit.control_flow.scanning import scan
 from corundum.jit.export import trace_graph
 from corundum.jit.hyperparameters import Hyperparameters
 from corundum.jit.locking import claiming
@@ -15,8 +18,11 @@ __all__ = [
     "Versioned",
     "claiming",
     "compile",
+    "cond",
     "outside_trace",
     "plan",
+    "scan",
     "set_before_trace",
     "trace_graph",
+    "while_loop",
 ]

@@ -13,11 +13,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from corundum.compiler.blueprint import Blueprint
+from corundum.interrupts import DeferredSignals
 from corundum.ir.graph import Graph
 from corundum.ir.spec import StridedSpec
 from corundum.jit.backward import CompiledBackward, CompiledNode, blueprint_of
 from corundum.jit.guards.check import Guard
-from corundum.jit.interrupts import DeferredSignals
 from corundum.jit.locking import Claim, mutex
 from corundum.jit.pytree import TreeSpec, rebuild
 from corundum.jit.side_effects import Source, container_source

@@ -207,8 +207,9 @@ class Trace:
             raise self._error(
                 f"{purpose} needs the value of a {value.spec} tensor, "
                 f"but {self.name} is being traced and has no values yet.",
-                "Return the tensor and look at it outside the step, print it with corundum.debug.print(x), or choose "
-                "between tensors with corundum.where(condition, a, b). Nothing is traced in corundum.debug.eager().",
+                "Branch with corundum.cond, loop with corundum.while_loop or corundum.scan, or choose between tensors "
+                "with corundum.where(condition, a, b). To see the tensor, return it or print it with "
+                "corundum.debug.print(x). Nothing is traced in corundum.debug.eager().",
                 value,
             )
         return np.broadcast_to(value.constant, value.spec.shape)  # A read-only view.

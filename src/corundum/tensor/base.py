@@ -32,9 +32,9 @@ class TensorBase(Operators):
         """The tensor that holds this one's state now: itself, or during a trace its proxy."""
         if self._trace is modes.trace:
             return self  # type: ignore[return-value]
-        if self._trace is not None:
+        if modes.trace is None:
+            assert self._trace is not None
             raise self._trace.leak_error(self._data)
-        assert modes.trace is not None
         return modes.trace.proxy_of(self)  # type: ignore[no-any-return]
 
     @property

@@ -12,6 +12,7 @@ from corundum.backends.cpu.runtime.executable import CpuExecutable
 from corundum.backends.cpu.runtime.program import compile_program
 from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.compiler.blueprint import Blueprint, one_node
+from corundum.compiler.control_flow import control_flow_layouts, lower_control_flow
 from corundum.compiler.passes.memory import ALIGNMENT
 from corundum.compiler.passes.overlap import overlap_collectives
 from corundum.compiler.passes.rollback import add_rollbacks
@@ -20,6 +21,7 @@ from corundum.ir.dtypes import Array, float32
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Kind, Primitive
 from corundum.ir.spec import Spec, StridedSpec
+from corundum.primitives.control_flow import ControlFlow
 from corundum.primitives.shape.views import Transfer
 
 SMALL_ELEMENTS = 1 << 15
@@ -96,9 +98,13 @@ class CpuBackend:
         return False
 
     def layouts(self, node: Node, inputs: Sequence[StridedSpec]) -> LayoutConstraints | None:
+        if isinstance(node.primitive, ControlFlow):
+            return control_flow_layouts(node)
         return _kernels().layouts(node, inputs)  # type: ignore[no-any-return]
 
     def lower(self, group: FusionGroup) -> list[Instruction]:
+        if group.main_op and isinstance(group.main_op.primitive, ControlFlow):
+            return lower_control_flow(group, self)
         return _kernels().lower(group, self.target, self.winograd)  # type: ignore[no-any-return]
 
     def arrange(self, instructions: list[Instruction]) -> list[Instruction]:

@@ -1,5 +1,7 @@
 """Hoist the instructions that depend on frozen inputs alone, such as the packing of weights."""
 
+from collections.abc import Iterable
+
 from corundum.compiler.plan import Buffer, Instruction, Phase, Role
 from corundum.ir.primitive import Kind
 
@@ -9,7 +11,9 @@ def hoist_frozen(instructions: list[Instruction]) -> tuple[list[list[Instruction
 
     The parts are as small as they can be, so that programs which pack only some weights alike still share those.
     """
-    hoisted, changing = _invariant(instructions)
+    buffers = {view.buffer for each in instructions for view in (*each.reads, *each.writes)}
+    changing = {each for each in buffers if each.role is Role.RESULT or (each.role is Role.INPUT and not each.frozen)}
+    hoisted, changing = _invariant(instructions, changing)
     for instruction in hoisted:
         instruction.phase = Phase.PREPARE
     rest = [instruction for instruction in instructions if instruction.phase is not Phase.PREPARE]
@@ -20,14 +24,25 @@ def hoist_frozen(instructions: list[Instruction]) -> tuple[list[list[Instruction
     return _connected_components(hoisted, written), rest
 
 
-def _invariant(instructions: list[Instruction]) -> tuple[list[Instruction], set[Buffer]]:
-    """The instructions that give the same bytes in every run, and the buffers that may differ between runs."""
+def loop_invariant(instructions: list[Instruction], changing: Iterable[Buffer]) -> list[Instruction]:
+    """Those of a loop's instructions that may run once, before it."""
+    return _invariant(instructions, changing)[0]
+
+
+def _must_stay(instruction: Instruction) -> bool:
+    """A host step may raise, so it does not leave a body, which may never run."""
+    primitive = instruction.primitive
+    return bool(instruction.control or (primitive and (primitive.kind is not Kind.OPAQUE or instruction.conditional)))
+
+
+def _invariant(instructions: list[Instruction], sources: Iterable[Buffer]) -> tuple[list[Instruction], set[Buffer]]:
+    """The instructions that give the same bytes whatever `sources` hold, and the buffers that may differ with them."""
     users: dict[Buffer, list[Instruction]] = {}
     for instruction in instructions:
         for view in (*instruction.reads, *instruction.writes):
             users.setdefault(view.buffer, []).append(instruction)
-    varying = {each for each in instructions if each.primitive and each.primitive.kind is not Kind.OPAQUE}
-    pending = [each for each in users if each.role is Role.RESULT or (each.role is Role.INPUT and not each.frozen)]
+    varying = set(filter(_must_stay, instructions))
+    pending = [buffer for buffer in sources if buffer in users]
     pending += [view.buffer for instruction in varying for view in instruction.writes]
     changing = set[Buffer]()
     while pending:  # A buffer may have several writers, so a late one can spoil an early one.

@@ -69,7 +69,7 @@ def add_rollbacks(instructions: list[Instruction]) -> list[Instruction]:
     last_check = max((number for number, each in enumerate(instructions) if each.primitive), default=-1)
     arranged, overwritten, undos = list[Instruction](), set[Buffer](), list[Undo]()
     for number, instruction in enumerate(instructions):
-        if isinstance(instruction, ElidableCopy) and number > last_host_step:
+        if isinstance(instruction, ElidableCopy) and number > last_host_step and not instruction.conditional:
             instruction.elidable = True
             overwritten.add(instruction.writes[0].buffer)
         elif (

@@ -2,6 +2,7 @@
 
 import heapq
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import pairwise
 
 from corundum.compiler.backend import Backend
@@ -97,12 +98,17 @@ def _collectives_fed(collectives: list[int], successors: dict[int, list[int]]) -
     return feeds
 
 
-def assign_buffers(graph: Graph, layout: Layout, groups: list[FusionGroup]) -> dict[Value, BufferView]:
-    """A buffer for each value that is no view. Those of values that stay in registers are never used."""
+def assign_buffers(
+    graph: Graph, layout: Layout, groups: list[FusionGroup], given: Sequence[BufferView] = ()
+) -> dict[Value, BufferView]:
+    """A buffer for each value that is no view. Those of values that stay in registers are never used.
+
+    The inputs of a loop's or a branch's body are `given`.
+    """
     views, in_place = {}, _in_place_updates(graph, layout, groups)
     for number, entry in enumerate(graph.inputs):
         buffer = Buffer(entry.value.spec.nbytes, Role.INPUT, number, frozen=entry.frozen)
-        views[entry.value] = BufferView(buffer, *layout.strided(entry.value))
+        views[entry.value] = given[number] if given else BufferView(buffer, *layout.strided(entry.value))
     for value in [value for node in graph.nodes for value in node.inputs] + [out.value for out in graph.outputs]:
         if value.constant is not None and value not in views:
             buffer = Buffer(value.spec.nbytes, Role.CONSTANT, constant=value.constant, frozen=True)

@@ -9,6 +9,7 @@ from corundum.compiler.patterns import Op, RuleSet, apply_rules
 from corundum.compiler.rewrite import GraphValue, copy_node, eliminate_dead_code, rewrite
 from corundum.ir.graph import Graph, Node, Value, constant
 from corundum.ir.primitive import Kind, Primitive
+from corundum.primitives.control_flow import ControlFlow
 from corundum.primitives.reductions import Reduction
 from corundum.primitives.shape.views import Reshape, Transpose
 
@@ -45,7 +46,10 @@ def _is_foldable(value: Value) -> bool:
     node = cast(Node, value.node)
     known = all(x.constant is not None or 0 in x.spec.shape for x in node.inputs)
     empty = 0 in value.spec.shape and not any(x.spec.size for x in node.outputs)
-    return (known or empty) and node.primitive.kind is not Kind.COLLECTIVE
+    # A loop may be long, or endless.
+    return (
+        (known or empty) and node.primitive.kind is not Kind.COLLECTIVE and not isinstance(node.primitive, ControlFlow)
+    )
 
 
 @_RULES.on(Op(Primitive, name="out", when=_is_foldable))

@@ -3,6 +3,7 @@
 from corundum.onnx.rules import (  # noqa: F401
     activations,
     boxes,
+    control_flow,
     elementwise,
     images,
     indexing,

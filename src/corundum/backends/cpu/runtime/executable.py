@@ -14,11 +14,12 @@ from corundum.backends.cpu.runtime import context as contexts
 from corundum.backends.cpu.runtime import memory
 from corundum.backends.cpu.runtime.context import ExecutionContext
 from corundum.backends.cpu.runtime.functions import load
-from corundum.backends.cpu.runtime.pool import COMMAND_WORDS, finish_deferred, shared_pool
-from corundum.backends.cpu.runtime.program import KERNEL_SLOT, Opcode, Program
+from corundum.backends.cpu.runtime.pool import COMMAND_WORDS, Opcode, finish_deferred, shared_pool
+from corundum.backends.cpu.runtime.program import KERNEL_SLOT, Program
 from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.compiler.passes.overlap import abandon_collectives
 from corundum.compiler.plan import Address, Slot
+from corundum.interrupts import deliver_signals
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import LinAlgError
 from corundum.ir.spec import StridedSpec
@@ -31,6 +32,8 @@ class CpuExecutable:
         self._inputs, self._results, self._outputs = list(program.inputs), program.results, program.outputs
         self._arena_bytes, self._deferrable = program.arena_bytes, program.deferrable
         self._host_steps, self._labels = dict(program.host_steps), [command.label for command in program.commands]
+        self._variables = [0] * program.variables
+        self._jumps = {i: each.operands for i, each in enumerate(program.commands) if each.opcode >= Opcode.JUMP}
         firsts = {result: output for output, (result, _) in reversed(list(enumerate(program.outputs)))}
         self._firsts = [firsts[result] for result in range(len(program.results))]
         """An output in each result."""
@@ -82,7 +85,7 @@ class CpuExecutable:
         self._inputs = specs  # The very same objects compare faster next time.
         packed = self._weights.bind(inputs)
         addresses = [storage.address for storage in (*inputs, *map(outputs.__getitem__, self._firsts))]
-        return array("q", [0, 0, 0, self._constants_address, *addresses, *packed.addresses]), packed
+        return array("q", [0, 0, 0, self._constants_address, *addresses, *packed.addresses, *self._variables]), packed
 
     def run(self, inputs: Sequence[Any], reused: Mapping[int, Any]) -> list[Any]:
         outputs = self._storages(reused)
@@ -95,9 +98,15 @@ class CpuExecutable:
         try:
             for storage in reused.values():
                 storage.renew()
-            deferred, done = self._deferrable.launches if watchers and self._deferrable else 0, -1
-            while (done := self._launch(done + 1, self._count, slots, context, deferred)) < self._count:
-                self._run_on_host(done, slots)
+            deferred, done = self._deferrable.launches if watchers and self._deferrable else 0, 0
+            while (done := self._launch(done, self._count, slots, context, deferred)) < self._count:
+                if done in self._jumps:  # A loop that may never end.
+                    deliver_signals()
+                    distance, work = self._jumps[done]
+                    slots[work.slot], done = 0, done + distance.offset
+                else:
+                    self._run_on_host(done, slots)
+                    done += 1
         except BaseException as error:
             finish_deferred()
             abandon_collectives((step.primitive for step in self._host_steps.values()), error)  # They use the arena.
@@ -127,16 +136,22 @@ class CpuExecutable:
 
     def time_instructions(self, inputs: Sequence[Any], reused: Mapping[int, Any]) -> list[float]:
         slots, _packed = self._slots(inputs, _outputs := self._storages(reused))
-        context, seconds = contexts.acquire(self._arena_bytes), []
+        context, seconds, number = contexts.acquire(self._arena_bytes), [0.0] * self._count, 0
         slots[_ARENA] = context.arena_address
-        for number in range(self._count):
+        while number < self._count:
+            if number in self._jumps:  # Made-up inputs might keep a `While` going for ever, so it takes one step.
+                distance, (slot, offset) = self._jumps[number]
+                taken = self._table[COMMAND_WORDS * number] == Opcode.JUMP and slots[slot] + offset > 0
+                number += distance.offset if taken else 1
+                continue
             start = perf_counter()
             self._launch(number, number + 1, slots, context)
             if self._table[COMMAND_WORDS * number] == Opcode.HOST and not self._host_steps[number].action:
                 with suppress(LinAlgError):  # Made-up matrices are singular. Other ranks may not be timing.
                     self._run_on_host(number, slots)
-            seconds.append(perf_counter() - start)
+            seconds[number] += perf_counter() - start
             slots[_FAULT] = 0  # Made-up indices may fail their check, which then hands on zeros.
+            number += 1
         contexts.release(context)
         return seconds
 

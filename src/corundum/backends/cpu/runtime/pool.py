@@ -19,6 +19,7 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import partial
 from typing import Any
 
@@ -32,14 +33,14 @@ from corundum.backends.cpu.runtime.cores import default_threads
 from corundum.backends.cpu.runtime.functions import function_of
 from corundum.backends.cpu.runtime.memory import fresh
 from corundum.compiler.plan import Slot
-from corundum.ir.dtypes import Array, int64
+from corundum.ir.dtypes import Array, int64, uint8
 from corundum.locks import lock_for
 
 MOST_THREADS = 1024
 SCRATCH_BYTES = 16 << 20
 """Each thread's own memory for a kernel's blocks. Pages that are never touched cost nothing."""
 COMMAND_WORDS = 2
-"""An opcode, which is zero for a launch, and the address of the command's operands."""
+"""An opcode, and the address of the command's operands."""
 
 # A worker outlasts the Python between two steps, as waking it would cost a good part of a small step. For most of that
 # time it yields to any other thread that wants its core.
@@ -56,6 +57,21 @@ _WORKERS, _WORKER_WORDS = 48, 32
 # The words of each worker. The first is not a thread: callers use its queue, and to help, its scratch memory.
 _UNCLAIMED, _END = 0, 1
 _ASLEEP, _LOCK, _SCRATCH, _NUMBER = range(16, 20)
+
+
+class Opcode(IntEnum):
+    LAUNCH = 0
+    """Run the kernel that the first operand gives, for the chunks and rounds of the next two, on the rest."""
+    HOST = 1
+    """Return to Python, which runs a host step."""
+    MOVE = 2
+    """Set the slot that the first operand numbers to the second operand."""
+    LOAD = 3
+    """Likewise, to the byte at that address."""
+    JUMP = 4
+    """Go on by as many commands as the first operand says, if the second is positive."""
+    REPEAT = 5
+    """Likewise. Otherwise return to Python, which handles signals, zeroes the second operand's slot and jumps."""
 
 
 def _worker(pool: Pointer, number: Index) -> Pointer:
@@ -128,7 +144,7 @@ class Worker:
 
 @dataclass(frozen=True)
 class Driver:
-    """Runs commands up to the first that is no launch or that sets the fault flag, and returns how many came before."""
+    """Runs commands up to the first that needs Python or sets the fault flag, and returns its place in the table."""
 
     def emit(self, k: Kernel) -> None:
         words, own, scratch, table, count, slot_table = k.parameters(6)
@@ -136,12 +152,24 @@ class Driver:
         with k.repeat() as loop:
             loop.until(passed.value >= count)
             command = Pointer.at(table, int64) + passed.value * COMMAND_WORDS
-            loop.until(command.load(0) != 0)
-            operands = Pointer.at(command.load(1), int64)
-            function, chunks, rounds = (slots.load(operands.load(2 * i)) + operands.load(2 * i + 1) for i in range(3))
-            with k.loop(rounds) as round_:
-                self._launch(k, pool, own, scratch, (function, slot_table, (operands + 6).address, round_), chunks)
-            loop.until(slots.load(int(Slot.FAULT)) != 0)
+            opcode, operands = command.load(0), Pointer.at(command.load(1), int64)
+            loop.until(opcode == int(Opcode.HOST))
+
+            def operand(number: int) -> Register:
+                return slots.load(operands.load(2 * number)) + operands.load(2 * number + 1)
+
+            first, second = operand(0), operand(1)
+            with k.when(opcode == int(Opcode.LAUNCH)):
+                with k.loop(operand(2)) as round_:
+                    self._launch(k, pool, own, scratch, (first, slot_table, (operands + 6).address, round_), second)
+                loop.until(slots.load(int(Slot.FAULT)) != 0)
+            with k.when(opcode == int(Opcode.MOVE)):
+                slots.store(first, second)
+            with k.when(opcode == int(Opcode.LOAD)):
+                slots.store(first, Pointer.at(second, uint8).load().astype(int64))
+            loop.until((opcode == int(Opcode.REPEAT)) & (second <= 0))
+            with k.when((opcode >= int(Opcode.JUMP)) & (second > 0)):
+                passed.value += first - 1
             passed.value += 1
         k.leave(passed.value)
 

@@ -7,7 +7,6 @@ import hashlib
 import json
 from base64 import b64decode, b64encode
 from dataclasses import dataclass, field, fields
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 from corundum.backends.codegen import llvm
@@ -16,7 +15,8 @@ from corundum.backends.codegen.target import Target
 from corundum.backends.common.disk_cache import name_of
 from corundum.backends.cpu.runtime.deferred import Deferrable
 from corundum.backends.cpu.runtime.functions import ObjectCode, function_of
-from corundum.compiler.plan import Address, BufferView, Instruction, Plan, Slot
+from corundum.backends.cpu.runtime.pool import Opcode
+from corundum.compiler.plan import Address, BufferView, Instruction, Jump, Load, Move, Plan, Repeat, Role, Slot
 from corundum.ir.dtypes import as_dtype
 from corundum.ir.errors import FormatError
 from corundum.ir.spec import Spec, StridedSpec
@@ -25,13 +25,6 @@ KERNEL_SLOT = -1
 """In place of a slot: the offset is an index into `Program.kernels`, and loading replaces it by that code's address."""
 
 _CHECKSUM_BYTES = 32
-
-
-class Opcode(IntEnum):
-    LAUNCH = 0
-    """Run the kernel that the first operand gives, for the chunks and rounds of the next two, on the rest."""
-    HOST = 1
-    """Return to Python, which runs a host step."""
 
 
 class Command(NamedTuple):
@@ -67,7 +60,9 @@ class Program:
     """Pairs of an input and an output that may be written over it."""
     deferrable: Deferrable | None
     prepacks: tuple[tuple["Program", tuple[int, ...]], ...]
-    """How the packed weights are made: each a program, and the inputs that it reads. Their slots come last."""
+    """How the packed weights are made: each a program, and the inputs that it reads. Their slots come next."""
+    variables: int
+    """How many slots come after those, for loops and branches to set."""
     host_steps: tuple[tuple[int, HostStep], ...] = field(default=(), repr=False)
     """By the number of their command. These alone are Python's objects, and `to_bytes` leaves them out."""
 
@@ -101,7 +96,24 @@ def compile_program(plan: Plan, target: Target) -> Program:
             return Address(Slot.ZERO, argument)
         return Address(KERNEL_SLOT, kernels.setdefault(argument, len(kernels)))
 
+    numbers = {instruction: number for number, instruction in enumerate(plan.instructions)}
+
+    def control(instruction: Instruction) -> tuple[Opcode, int, Address]:
+        slot, offset = plan.address_of(instruction.reads[0]) if instruction.reads else Address(Slot.ZERO, 0)
+        match instruction.control:
+            case Move(added):
+                return Opcode.MOVE, plan.address_of(instruction.writes[0]).slot, Address(slot, offset + added)
+            case Load():
+                return Opcode.LOAD, plan.address_of(instruction.writes[0]).slot, Address(slot, offset)
+            case Jump(Instruction() as target, added):
+                opcode = Opcode.REPEAT if isinstance(instruction.control, Repeat) else Opcode.JUMP
+                return opcode, numbers[target] - numbers[instruction], Address(slot, added)
+        return Opcode.JUMP, 1, Address(Slot.ZERO, 0)  # A label.
+
     def command(instruction: Instruction) -> Command:
+        if instruction.control:
+            opcode, number, address = control(instruction)
+            return Command(opcode, instruction.label, (operand(int(number)), address))
         if (launch := instruction.launch) is None:
             return Command(Opcode.HOST, instruction.label)
         arguments = launch.entry, instruction.chunks, launch.rounds, *launch.flat()
@@ -125,6 +137,7 @@ def compile_program(plan: Plan, target: Target) -> Program:
         aliases=tuple(plan.aliases.items()),
         deferrable=Deferrable.of(plan),
         prepacks=tuple((compile_program(each.plan, target), each.sources) for each in plan.prepacks),
+        variables=sum(buffer.role is Role.INDIRECT for buffer in plan.addresses),
         host_steps=tuple((number, host_step(each)) for number, each in enumerate(plan.instructions) if each.primitive),
     )
 

@@ -1,4 +1,4 @@
-"""Holding back signals, so that Ctrl-C cannot come between the writes of one call."""
+"""Internal: holding back signals, so that Ctrl-C cannot come between the writes of one call."""
 
 import _signal  # type: ignore[import-not-found]  # The public wrappers convert enums, which takes ten times as long.
 import signal
@@ -9,6 +9,7 @@ from typing import Any
 _SIGNALS = list(map(int, signal.Signals))
 _known: tuple[list[Any], list[tuple[int, Any]]] = [], []
 """The handlers as last seen, and those of them that are Python's functions, with their signals."""
+_deferring: "DeferredSignals | None" = None
 
 
 class DeferredSignals:
@@ -17,7 +18,7 @@ class DeferredSignals:
     __slots__ = ("_handlers", "_pending")
 
     def __enter__(self) -> None:
-        global _known
+        global _known, _deferring
         self._handlers: list[tuple[int, Any]] = []
         self._pending: dict[int, FrameType | None] | None = None
         if threading.get_ident() != threading.main_thread().ident:
@@ -31,7 +32,7 @@ class DeferredSignals:
         except BaseException:
             self.__exit__()
             raise
-        self._pending = {}
+        self._pending, _deferring = {}, self
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         if self._pending is None:  # Outside the block, while the handlers are being swapped.
@@ -48,3 +49,11 @@ class DeferredSignals:
             self._pending = None
         for number, frame in (pending or {}).items():
             self._handle(number, frame)
+
+
+def deliver_signals() -> None:
+    """Run the handlers that are waiting. This is for a loop that may never end, before its call has written."""
+    if _deferring is not None and threading.get_ident() == threading.main_thread().ident:
+        while pending := _deferring._pending:
+            number, frame = pending.popitem()
+            dict(_deferring._handlers)[number](number, frame)
