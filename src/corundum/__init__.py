@@ -40,6 +40,7 @@ if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type c
     from corundum.ir.errors import ShapeError as ShapeError
     from corundum.ir.errors import TraceError as TraceError
     from corundum.jit import RetraceWarning as RetraceWarning
+    from corundum.jit import assume_constant as assume_constant
     from corundum.jit import compile as compile
     from corundum.jit import cond as cond
     from corundum.jit import scan as scan
@@ -66,7 +67,7 @@ else:
         "ir.errors": "CorundumError DeviceError DTypeError FormatError GradientError ShapeError TraceError",
         "random": "manual_seed",
         "storage": "load load_metadata save",
-        "jit": "RetraceWarning compile cond scan while_loop",
+        "jit": "RetraceWarning assume_constant compile cond scan while_loop",
         "tensor": "Function Tensor autocast enable_grad grad is_autocast_enabled is_grad_enabled no_grad",
         "training.fitting": "fit",
         "training.scaling": "GradScaler",

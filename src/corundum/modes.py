@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import wraps
 from inspect import isgeneratorfunction
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
@@ -21,6 +21,13 @@ _EAGER, _DETECTS_NANS = (
 )
 
 
+class Watcher(Protocol):
+    """It sees the calls that traced code makes. `jit/guards/watcher.py` has the class."""
+
+    def run(self, function: Callable[..., Any], /, *args: Any) -> Any: ...
+    def paused(self) -> AbstractContextManager[None]: ...
+
+
 class Tracer(Protocol):
     """What tensors need of a trace in progress. `jit/trace.py` has the class."""
 
@@ -28,6 +35,8 @@ class Tracer(Protocol):
     graph: Graph
     orders: dict[Value, Order]
 
+    @property
+    def watcher(self) -> Watcher: ...
     def apply(self, primitive: Primitive, inputs: Sequence[Value]) -> tuple[Value, ...]: ...
     def proxy_of(self, real: Any) -> Any: ...
     def read_grad(self, tensor: Any) -> Any: ...
@@ -52,6 +61,7 @@ class Modes(threading.local):
 
 
 modes = Modes()
+_NOTHING = nullcontext()
 
 
 class Mode(AbstractContextManager[None]):
@@ -138,6 +148,15 @@ def switched(mode: str, setting: Any) -> Iterator[None]:
 
 def tracing(trace: Tracer | None) -> AbstractContextManager[None]:
     return switched("trace", trace)
+
+
+def unwatched() -> AbstractContextManager[None]:
+    """Spare a long stretch of our own code the trace's profile hook. It must call the user's code through `watched`."""
+    return _NOTHING if modes.trace is None else modes.trace.watcher.paused()
+
+
+def watched(function: Callable[..., R], /, *args: Any) -> R:
+    return function(*args) if modes.trace is None else modes.trace.watcher.run(function, *args)
 
 
 class AutocastMode(Mode):

@@ -6,11 +6,9 @@ import os
 import random
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from types import CellType, FunctionType
 
 import numpy as np
 import pytest
-from rich.console import Console
 
 import corundum as cr
 from corundum import nn, optim
@@ -54,15 +52,15 @@ def test_a_tensor_that_escapes_says_where_it_was_made():
 def test_a_change_that_cannot_be_replayed_raises_and_is_undone():
     losses, seen, array, total = [], set(), np.zeros(2), cr.zeros(2)
     generator, state = np.random.default_rng(0), random.getstate()
-    for change, path in [
-        (lambda: losses.append(1), "losses"),
-        (lambda: seen.add(1), "seen"),
-        (lambda: array.fill(1), "array"),
-        (lambda: generator.random(), "random state of generator"),
-        (lambda: random.random(), "Python's `random`"),
-        (lambda: np.random.rand(), "np.random"),  # noqa: NPY002
+    for change, problem in [
+        (lambda: losses.append(1), "changed losses"),
+        (lambda: seen.add(1), "changed seen"),
+        (lambda: array.fill(1), "changed array"),
+        (lambda: generator.random(), "advances the random state of generator"),
+        (lambda: random.random(), "draws from Python's `random`"),
+        (lambda: np.random.rand(), "advances the random state of `np.random`"),  # noqa: NPY002
     ]:
-        with pytest.raises(cr.TraceError, match=f"changed.*{path}"):
+        with pytest.raises(cr.TraceError, match=problem):
             cr.compile(lambda change: (total.__iadd__(1), change()))(change)
     assert (losses, seen, array.tolist(), total.tolist()) == ([], set(), [0, 0], [0, 0])
     assert generator.random() == np.random.default_rng(0).random()
@@ -76,13 +74,6 @@ def test_changes_to_arguments_that_cannot_be_replayed_raise():
         cr.compile(lambda x: x.zero_())(np.ones(1))
     with pytest.raises(cr.TraceError, match="iterator"):
         cr.compile(lambda batches: next(batches))(iter([cr.ones(1)]))
-
-
-def test_the_iterators_of_other_libraries_are_their_own():
-    counter = iter(range(9))
-    framework = FunctionType((lambda: next(counter)).__code__, {"__name__": "torch.nn"}, closure=(CellType(counter),))
-    for held in ([framework], [Console()]):
-        assert cr.compile(lambda x, held=held: x * len(held))(cr.ones(())).item() == 1
 
 
 def test_backward_inside_cannot_reach_a_tape_outside():

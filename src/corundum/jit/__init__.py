@@ -2,6 +2,7 @@
 
 from corundum.jit.cache import RetraceWarning
 from corundum.jit.compiled import Compiled, compile, plan
+from corundum.jit.constants import assume_constant
 from corundum.jit.control_flow.branching import cond
 from corundum.jit.control_flow.looping import while_loop
 from corundum.jit.control_flow.scanning import scan
@@ -16,6 +17,7 @@ __all__ = [
     "Hyperparameters",
     "RetraceWarning",
     "Versioned",
+    "assume_constant",
     "claiming",
     "compile",
     "cond",

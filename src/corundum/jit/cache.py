@@ -17,7 +17,6 @@ from corundum.jit.locking import Claim, in_flux, mutex, wait
 from corundum.jit.pytree import containers
 from corundum.jit.side_effects import container_source
 from corundum.jit.trace import Trace
-from corundum.jit.versioned import epoch
 from corundum.libraries import is_library
 from corundum.modes import tracing
 from corundum.source_location import user_location
@@ -61,6 +60,8 @@ class TraceCache:
         self._signatures: WeakValueDictionary[Any, Signature] = WeakValueDictionary()
         self._traces: dict[CacheKey, list[CompiledTrace]] = {}
         self._recent: OrderedDict[CompiledTrace, CacheKey] = OrderedDict()
+        self._discovered: list[Any] = []
+        """Functions that traces have run, and that no walk from `function` reaches."""
         self.retraces: deque[str] = deque(maxlen=1000)
 
     @property
@@ -127,10 +128,10 @@ class TraceCache:
         return built and built[1]
 
     def _build_guard(self, call: CallArguments) -> tuple[GuardBuilder, Guard] | None:
-        since, builder = epoch.now, GuardBuilder(self._function, call.objects)
+        builder = GuardBuilder(self._function, [*call.objects, *self._discovered])
         signature = Signature(builder)
         known = self._signatures.get(signature.facts)
-        guard = Guard(builder, known if known is not None and known.alive else signature, call.objects, since)
+        guard = Guard(builder, known if known is not None and known.alive else signature, call.objects)
         if in_flux(guard.identities):
             return None
         self._signatures[signature.facts] = signature = guard.signature
@@ -140,30 +141,28 @@ class TraceCache:
         return builder, guard
 
     def _record(self, call: CallArguments, builder: GuardBuilder, guard: Guard) -> Match:
-        if builder.consumed is not None:
-            raise TraceError(
-                f"{self.name} calls next and can reach the iterator {builder.consumed}, which its blueprint could not "
-                "advance. Take the item outside, and pass it in as an argument."
-            )
         trace = Trace(self.name, captured=guard.slots)
         try:
             # A tensor that the function also captures goes in as itself, so that `is` and dicts recognise it.
             proxies = {id(x): trace.admit(x).tensor for x in call.tensors if id(x) not in guard.slots}
             given = call.with_leaves([proxies.get(id(leaf), leaf) for leaf in call.leaves])
             mutable = containers(given, call.treespec)
-            sources = [*guard.sources, *(container_source(x, "an argument") for x in mutable)]
-            trace.mutations.watch(sources, builder.opaque)
+            trace.hidden.include(builder)
+            trace.mutations.watch([container_source(x, "an argument") for x in mutable])
             try:
                 with tracing(trace):
-                    result = self._function(*given[0], **given[1])
+                    result = trace.watcher.run(self._function, *given[0], **given[1])
             finally:
+                trace.hidden.rewind()
                 writes, error = trace.mutations.undo()
             if error is not None:
                 raise error
             if any(found.tensor._data is not found.value for found in map(trace.admit, call.arrays)):
                 raise TraceError(f"{self.name} writes to an argument that is a copy of a NumPy array. Pass a tensor.")
             with mutex:
-                while not guard.holds():  # State was made outside the trace, and is there from now on.
+                self._discovered += trace.hidden.discovered
+                # State that was made outside the trace is there from now on.
+                while trace.hidden.needs_new_guard or not guard.holds():
                     if built := self._build_guard(call):
                         if guard in self._guards:
                             self._guards.remove(guard)

@@ -82,7 +82,7 @@ class CallArguments:
         return {each for each in found if each in guard.numbers or found.count(each) > 1}
 
     def key(self, guard: Guard) -> CacheKey:
-        # A tensor is known by its slot in the survey, or else by where among the arguments it first appears.
+        # A tensor is known by its slot in the guard, or else by where among the arguments it first appears.
         first: dict[int, int] = {}
         aliasing = [guard.slots.get(id(x), first.setdefault(id(x), ~i)) for i, x in enumerate(self.tensors)]
         strided_specs = tuple([tensor._data.strided for tensor in self.tensors])

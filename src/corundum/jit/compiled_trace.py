@@ -18,6 +18,7 @@ from corundum.ir.graph import Graph
 from corundum.ir.spec import StridedSpec
 from corundum.jit.backward import CompiledBackward, CompiledNode, blueprint_of
 from corundum.jit.guards.check import Guard
+from corundum.jit.guards.hidden import Condition
 from corundum.jit.locking import Claim, mutex
 from corundum.jit.pytree import TreeSpec, rebuild
 from corundum.jit.side_effects import Source, container_source
@@ -87,6 +88,7 @@ class Assumptions(NamedTuple):
     leaves: list[bool]
     frozen: list[int]
     expectations: list[Expectation]
+    conditions: list[Condition]
     captured_arrays: list[CapturedArray]
 
     def gather(self, arguments: Sequence[Tensor], guard: Guard) -> list[Tensor] | str:
@@ -121,6 +123,9 @@ class Assumptions(NamedTuple):
             if (found := function(group)) is not expected and not (type(found) is type(expected) and found == expected):
                 name = getattr(function, "__name__", function)
                 return f"the hyperparameter {name} changed from {expected!r} to {found!r}"
+        for read, value, reason in self.conditions:
+            if read() != value:
+                return reason
         for reference, contents in self.captured_arrays:
             if (array := reference()) is not None and array.tobytes() != contents:
                 return f"a NumPy array of the shape {array.shape} that it reads has changed"

@@ -33,10 +33,12 @@ def trace_graph(
     leaves: list[Any] = []
     try:
         claim.acquire(lambda: (identities, ()), exclusive=True)
-        trace.mutations.watch(builder.sources, builder.opaque)
+        trace.hidden.include(builder)
         with tracing(trace):
-            flatten(function(*(new_tensor(value, trace) for value in values)), leaves, records=True)
+            result = trace.watcher.run(function, *(new_tensor(value, trace) for value in values))
+            flatten(result, leaves, records=True)
             outputs = [Output(leaf._live()._data) for leaf in leaves if isinstance(leaf, Tensor)]
+        trace.hidden.finish(trace.guard_array)
     finally:
         trace.mutations.undo()
         claim.release()

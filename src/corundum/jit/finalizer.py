@@ -150,6 +150,7 @@ class TraceFinalizer:
         slots = [routes[id(found.real)][0] for found in proxies]
         by_id = {id(found.tensor): position for position, found in enumerate(proxies)}
         written = [i for i, each in enumerate(proxies) if each.tensor._data is not each.value and each.tensor._origin]
+        conditions = trace.hidden.finish(trace.guard_array)
         return Assumptions(
             pinned=pinned,
             followed=[(routes[id(owner.real)][0], found is None) for owner, found in trace.followed],
@@ -166,6 +167,7 @@ class TraceFinalizer:
                 if slots[position] in captured and found.tensor._data is found.value and not found.shared
             ],
             expectations=list(trace.expectations.values()),
+            conditions=conditions,
             captured_arrays=[each for each in trace.captured_arrays.values() if each.array() is not None],
         )
 

@@ -2,12 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from corundum.ir.dtypes import DType, Number
-from corundum.jit.trace import current_trace
 from corundum.modes import modes, tracing
 from corundum.tensor.tensor import Tensor, from_number
+
+if TYPE_CHECKING:  # A trace builds on the guards, which know this module.
+    from corundum.jit.trace import Trace
+
+
+def _trace() -> "Trace | None":
+    return cast("Trace | None", modes.trace)
 
 
 class Hyperparameters(dict[str, Any]):
@@ -18,13 +24,13 @@ class Hyperparameters(dict[str, Any]):
 
     def fed(self, function: Callable[["Hyperparameters"], Number], dtype: DType) -> Tensor:
         """`function(self)` as a tensor with no axes, which a compiled step evaluates again before every run."""
-        if (trace := current_trace()) is None or id(self) in trace.rewritten:
+        if (trace := _trace()) is None or id(self) in trace.rewritten:
             return from_number(function(self), dtype)
         return trace.scalar(self, function, dtype)
 
     def guarded(self, function: Callable[["Hyperparameters"], Any]) -> Any:
         """`function(self)`. A compiled step is traced again when that result changes, whatever else does."""
-        trace = current_trace()
+        trace = _trace()
         if trace is None:
             return function(self)
         with tracing(None):
@@ -43,7 +49,7 @@ class Hyperparameters(dict[str, Any]):
 
     def _rewrite(self) -> None:
         """Run-time scalars are evaluated before the step writes here, so what it writes becomes part of the trace."""
-        if (trace := current_trace()) is not None:
+        if (trace := _trace()) is not None:
             self._guard_all()
             trace.rewritten[id(self)] = self
 
@@ -78,7 +84,7 @@ class Hyperparameters(dict[str, Any]):
 
 def change_afterwards(groups: Sequence[Hyperparameters], change: Callable[[], None]) -> None:
     """Call `change`, which rewrites numbers in `groups`: at once, or in a trace after each run of its blueprint."""
-    if (trace := current_trace()) is None:
+    if (trace := _trace()) is None:
         change()
     else:
         trace.afterwards.append(change)

@@ -14,21 +14,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from corundum.ir.errors import TraceError
-from corundum.jit.versioned import epoch
 
 MISSING: Any = object()
-"""The value of a place that has none."""
+"""What a source gives for a key that it lacks."""
 
 
 class Source:
-    """An object's places, by key. Access goes round user-defined hooks: their effects are recorded as writes too."""
+    """An object's values, by key. Access goes round user-defined hooks: their effects are recorded as writes too."""
 
     def __init__(self, target: Any, path: str) -> None:
         self.target = target
         self.path = path
 
     def reader(self, key: Any) -> Callable[[], Any]:
-        """A function that gives the value at `key`. Guards call thousands of these, so none is Python code."""
+        """A function that gives the value at `key`. Guards call thousands, so the common ones are native."""
         raise AssertionError("a subclass reads")
 
     def contents(self) -> dict[Any, Any]:
@@ -48,6 +47,10 @@ class Source:
     def restore(self, contents: dict[Any, Any]) -> None:
         for key, value in self.changes(self.contents(), contents):
             self.write(key, value)
+
+    def name(self, key: Any) -> str | None:
+        """What code calls the value at `key`. An item of a container has no name."""
+        return None
 
     def describe(self, key: Any) -> str:
         return f"{self.path}[{key!r}]" if isinstance(key, str | int) else f"{self.path}[a {type(key).__name__}]"
@@ -85,16 +88,15 @@ class Attributes(DictItems):
 
     changes = Source.changes  # Another thread must never find it empty.
 
-    def write(self, key: Any, value: Any) -> None:
-        super().write(key, value)
-        epoch.advance()
+    def name(self, key: Any) -> str | None:
+        return str(key)
 
     def describe(self, key: Any) -> str:
         return f"{self.path}.{key}" if self.path else str(key)
 
 
 class Globals(Attributes):
-    """The names in a module that the step's code mentions. The rest are other code's, perhaps another thread's."""
+    """The names in a module that the step's code refers to. The rest are other code's, perhaps another thread's."""
 
     def __init__(self, target: Any, path: str) -> None:
         super().__init__(target, path)
@@ -105,6 +107,21 @@ class Globals(Attributes):
 
     def contents(self) -> dict[Any, Any]:
         return {name: self.target[name] for name in self.names if name in self.target}
+
+
+class ThreadAttributes(Source):
+    """The attributes that a `threading.local` has in the calling thread."""
+
+    def reader(self, key: Any) -> Callable[[], Any]:
+        return lambda: self.target.__dict__.get(key, MISSING)
+
+    def contents(self) -> dict[Any, Any]:
+        return dict(self.target.__dict__)
+
+    def write(self, key: Any, value: Any) -> None:
+        DictItems(self.target.__dict__, self.path).write(key, value)
+
+    name, describe = Attributes.name, Attributes.describe
 
 
 class Slots(Source):
@@ -127,7 +144,7 @@ class Slots(Source):
         else:
             self._descriptors[key].__set__(self.target, value)
 
-    describe = Attributes.describe
+    name, describe = Attributes.name, Attributes.describe
 
 
 class ClassAttributes(Source):
@@ -144,7 +161,7 @@ class ClassAttributes(Source):
         else:
             type.__setattr__(self.target, key, value)
 
-    describe = Attributes.describe
+    name, describe = Attributes.name, Attributes.describe
 
 
 class ClosureCell(Source):
@@ -168,6 +185,9 @@ class ClosureCell(Source):
             del self.target.cell_contents
         else:
             self.target.cell_contents = value
+
+    def name(self, key: Any) -> str | None:
+        return self.path
 
     def describe(self, key: Any) -> str:
         return self.path
@@ -195,7 +215,7 @@ def container_source(container: Any, path: str) -> Source:
 
 
 class Opaque(NamedTuple):
-    """State that has no places, so that a change can be noticed and undone, but not replayed."""
+    """State that has no keys, so that a change can be noticed and undone, but not replayed."""
 
     path: str
     advice: str
@@ -221,12 +241,22 @@ class MutationLog:
     _dicts: dict[int, tuple[Source, dict[Any, Any]]] = field(default_factory=dict)
     """Those of `_before` that are dicts, by their ids."""
     _opaque: list[tuple[Opaque, Any]] = field(default_factory=list)
+    _watched: set[Hashable] = field(default_factory=set)
 
     def watch(self, sources: Iterable[Source], opaque: Iterable[Opaque] = ()) -> None:
-        added = [(source, source.contents()) for source in sources]
+        """What is watched already keeps its earlier contents."""
+        added = [(source, source.contents()) for source in sources if self._adopt(source)]
         self._before += added
         self._dicts |= {id(entry[0].target): entry for entry in added if type(entry[0]) is DictItems}
         self._opaque += [(state, state.save()) for state in opaque]
+
+    def _adopt(self, source: Source) -> bool:
+        if isinstance(source, Globals):
+            source.names = [name for name in source.names if (id(source.target), name) not in self._watched]
+        keys = set(source.identities() if isinstance(source, Globals) else [(id(source.target), type(source))])
+        new = self._watched.isdisjoint(keys)
+        self._watched |= keys
+        return new
 
     def overlook(self, container: dict[Any, Any], key: Any) -> None:
         """Count this item of a dict as having been there before the trace."""
@@ -254,18 +284,18 @@ class MutationLog:
                     error = _unrepeatable(
                         source.path, "Return the value from the step, and add it to the list outside."
                     )
-        for state, saved in self._opaque:
-            if not _same(state.save(), saved):
+        for state, saved in reversed(self._opaque):
+            if not is_same_state(state.save(), saved):
                 if state.restore is not None:
                     state.restore(saved)
                 error = _unrepeatable(state.path, state.advice)
-        self._before, self._dicts, self._opaque = [], {}, []
+        self._before, self._dicts, self._opaque, self._watched = [], {}, [], set()
         return writes, error
 
 
-def _same(now: Any, saved: Any) -> bool:
-    if isinstance(now, set):
-        return bool(now == saved)
+def is_same_state(now: Any, saved: Any) -> bool:
+    if isinstance(now, set) or type(now) is not type(saved):
+        return type(now) is type(saved) and bool(now == saved)
     return pickle.dumps(now) == pickle.dumps(saved)  # The states of generators hold arrays, which `==` cannot compare.
 
 

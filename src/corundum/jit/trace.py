@@ -17,6 +17,8 @@ from corundum.ir.errors import TraceError
 from corundum.ir.graph import Graph, Value, constant
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Order, Spec, StridedSpec, order_of
+from corundum.jit.guards.hidden import HiddenState
+from corundum.jit.guards.watcher import CallWatcher
 from corundum.jit.side_effects import MutationLog
 from corundum.modes import modes, tracing
 from corundum.source_location import SourceLocation, user_location
@@ -90,6 +92,10 @@ class Trace:
     locations: dict[Value, SourceLocation | None] = field(default_factory=dict)
     resumable: bool = False
 
+    def __post_init__(self) -> None:
+        self.hidden = HiddenState(self.name, self.mutations)
+        self.watcher = CallWatcher(self.hidden)
+
     def apply(self, primitive: Primitive, inputs: Sequence[Value]) -> tuple[Value, ...]:
         outputs = self.graph.add_node(primitive, inputs)
         self.locations.update(dict.fromkeys(outputs, user_location()))
@@ -120,6 +126,7 @@ class Trace:
 
     def release(self) -> None:
         """Let go of the call's tensors. A backward pass that is traced later may still name the captured ones."""
+        self.hidden.release()
         for key, found in list(self.proxies.items()):
             if not (found.named and self.resumable):
                 found.real = None
@@ -158,11 +165,14 @@ class Trace:
     def capture_array(self, array: Array, source: Any, device: str) -> Value:
         """A constant with the contents of `array`, which was made from `source`."""
         for part in _arrays_in(source):
-            # A view is gone when the trace ends, but what it showed may live on and change.
-            owner = part.base if isinstance(part.base, np.ndarray) else part
-            if (earlier := self.captured_arrays.get(id(owner))) is None or earlier.array() is not owner:
-                self.captured_arrays[id(owner)] = CapturedArray(weakref.ref(owner), owner.tobytes())
+            self.guard_array(part)
         return constant(array.copy("K"), device)
+
+    def guard_array(self, array: Array) -> None:
+        # A view is gone when the trace ends, but what it showed may live on and change.
+        owner = array.base if isinstance(array.base, np.ndarray) else array
+        if (earlier := self.captured_arrays.get(id(owner))) is None or earlier.array() is not owner:
+            self.captured_arrays[id(owner)] = CapturedArray(weakref.ref(owner), owner.tobytes())
 
     def watch(self, array: Array) -> None:
         """Guard the contents of a view that only this trace holds, of memory that its owner may change."""

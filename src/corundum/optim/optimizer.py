@@ -13,6 +13,7 @@ from corundum.ir.dtypes import DType, compute_dtype, int64, is_floating
 from corundum.ir.errors import DTypeError, GradientError, ShapeError
 from corundum.jit import Hyperparameters, claiming, compile, outside_trace, set_before_trace
 from corundum.jit.batches import with_gradients
+from corundum.modes import unwatched
 from corundum.ops import zeros_like
 from corundum.primitives.elementwise.floats import FlushSubnormal
 from corundum.tensor import Tensor, asarray, enable_grad, no_grad
@@ -31,8 +32,9 @@ def moment(parameter: Tensor) -> Tensor:
 
 @compile
 def _update(rule: Callable[..., None], rates: Any, rows: list[State]) -> None:
-    for row in rows:
-        rule(rates, *row)
+    with unwatched():
+        for row in rows:
+            rule(rates, *row)
 
 
 class Optimizer:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from corundum.ir.errors import GradientError
 from corundum.ir.spec import Spec
-from corundum.modes import AutocastMode, modes, no_grad
+from corundum.modes import AutocastMode, modes, no_grad, watched
 from corundum.tensor.autograd.tape import OnceDifferentiable, attach, edge_of
 from corundum.tensor.tensor import Tensor, from_number, new_tensor, unchanging
 from corundum.tensor.views import unlink
@@ -74,7 +74,7 @@ class _FunctionNode(OnceDifferentiable):
         if not hasattr(function, "backward"):
             raise GradientError(f"{name} is not defined, so no gradient can pass through {function.__name__}.")
         with AutocastMode(autocast):  # That of `forward`, whose author knows as little of the dtypes that it chose.
-            returned = function.backward(context, *(spec and _own(next(given), spec) for spec in outputs))
+            returned = watched(function.backward, context, *(spec and _own(next(given), spec) for spec in outputs))
         found = returned if isinstance(returned, tuple | list) else (returned,)
         if len(found) != len(self.edges):
             raise GradientError(

@@ -2,22 +2,29 @@
 
 import enum
 import gc
+import os
 import random
 import re
 import sys
+import threading
 import weakref
 from collections import ChainMap, UserDict, UserList, defaultdict, deque
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Sequence, ValuesView
+from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import is_dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from importlib.util import resolve_name
 from io import IOBase
 from pathlib import PurePath
 from types import (
     BuiltinMethodType,
     FunctionType,
+    GeneratorType,
     MappingProxyType,
     MemberDescriptorType,
     MethodType,
+    MethodWrapperType,
     ModuleType,
     SimpleNamespace,
 )
@@ -26,21 +33,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from corundum.jit import side_effects
-from corundum.jit.guards.bytecode import is_foreign, referenced_names
+from corundum.jit.guards import native, purity
+from corundum.jit.guards.bytecode import is_installed, referenced_names
 from corundum.jit.hyperparameters import Hyperparameters, is_hyperparameter
 from corundum.jit.side_effects import MISSING, Opaque, Source
 from corundum.jit.versioned import Versioned, Wrapper
-from corundum.libraries import is_library, package_of
+from corundum.libraries import FRAMEWORKS, is_library, package_of
 from corundum.tensor.function import Function
 from corundum.tensor.tensor import Tensor
 
 SMALL_ARRAY = 1 << 20
-"""Bytes up to which a reachable array is compared on every call, however the function uses it."""
+"""Bytes up to which a reachable array or buffer is compared on every call, however the function uses it."""
 
 _PLAIN = frozenset([type(None), bool, int, str, bytes, range, type(...)])
 _BY_VALUE = (int, str, enum.Enum, np.dtype, PurePath, frozenset)
 # Special methods count without being named, except these, which a step is unlikely to call.
-_OUTSIDE_STEPS = re.compile("__(init|post_init|new|del|repr|str|eq|hash|[gs]etstate|reduce|(deep)?copy)__")
+_OUTSIDE_STEPS = re.compile(
+    "__(init|post_init|new|del|repr|str|eq|hash|[gs]etstate|reduce|(deep)?copy|replace|annotate(_func)?)__"
+)
+_CACHED_FUNCTION: type = type(cache(len))
+_SYNCHRONIZATION = threading.Event, threading.Barrier, threading.Condition, threading.Semaphore
+_TAKE_ADVICE = "Take the item outside the step, and pass it in as an argument."
 
 
 def scalar_token(value: Any) -> Any:
@@ -57,7 +70,7 @@ def attributes_of(tensor: Tensor) -> dict[str, Any]:
     return getattr(tensor, "__dict__", {})
 
 
-class _Reference(enum.Enum):
+class _Reference(enum.IntEnum):
     """What it takes for an attribute to count. `optimizer.step()` is no reason to guard a counter called `step`."""
 
     ANY = enum.auto()  # For something to call.
@@ -71,14 +84,25 @@ class GuardedValue(NamedTuple):
     versioned: bool
 
 
-class GuardBuilder:
-    """`facts` are equal for two surveys if a trace made under one holds under the other, given their `tensors`.
+class Reached(NamedTuple):
+    """An object whose state the facts leave out."""
 
-    An object's attribute counts if code that was reached mentions its name, so a log that only other code touches
+    item: Any
+    path: str
+    names: set[str | None]
+    """The variables and attributes that hold it. None stands for an item or an argument, which has no name."""
+    state: Any = None
+    """For a stream, its `Opaque`."""
+
+
+class GuardBuilder:
+    """Collects the Python state that a function can reach. Equal `facts` mean that a cached trace is still valid.
+
+    An object's attribute counts if code that was reached refers to its name, so a log that only other code touches
     does not. Tensors and modules always count, because a module finds its parameters without naming them.
     """
 
-    def __init__(self, function: Any, arguments: Sequence[Any]) -> None:
+    def __init__(self, function: Any, arguments: Sequence[Any], global_generator: bool = False) -> None:
         self.facts: list[tuple[str, Any]] = []
         self.tensors: list[Tensor] = []
         self.slots: dict[int, int] = {}
@@ -89,47 +113,78 @@ class GuardBuilder:
         self.anchors: list[Callable[[], Any]] = []
         """References to the objects that the facts know by their ids."""
         self.sources: list[Source] = []
-        self.places: list[GuardedValue] = []
-        self.measures: list[GuardedValue] = []
-        """Like `side_effects`, but compared by equality: lengths, and the contents of sets and small arrays."""
+        self.by_identity: list[GuardedValue] = []
+        self.by_equality: list[GuardedValue] = []
+        """Lengths, and the contents of sets and small arrays."""
+        self.versioned: list[dict[str, Any]] = []
+        """The attributes of the `Versioned` objects."""
         self.opaque: list[Opaque] = []
-        self.consumed: str | None = None
-        """The path of an iterator that the function may advance."""
+        self.codes: set[int] = set()
+        """The ids of the user's code that was reached."""
 
-        self._mentioned: set[tuple[_Reference, str]] = set()
+        self.unguarded: dict[int, str] = {}
+        """The paths of libraries' objects whose methods read more than attributes, and of generators' frames."""
+        self.streams: list[Reached] = []
+        """Iterators, files and NumPy's generators."""
+        self.buffers: list[Reached] = []
+        """Those that are too large to compare unless they are read, and other frameworks' arrays."""
+        self.extensions: list[Reached] = []
+        self.caches: list[Reached] = []
+
+        self._names: defaultdict[int, set[str | None]] = defaultdict(set)
+        self._referenced: set[tuple[_Reference, str]] = set()
         self._ours: set[Source] = set()
         self._user_names: set[str] = set()
-        self._reflects = self._advances = False
-        self._unmentioned: defaultdict[tuple[_Reference, str], list[tuple[Source, bool]]] = defaultdict(list)
+        self._reflects = False
+        self._unreferenced: defaultdict[tuple[_Reference, str], list[tuple[Source, bool]]] = defaultdict(list)
         self._unreflected: list[tuple[Source, str, bool]] = []
         self._followed: set[tuple[int, Any]] = set()
         self._globals: dict[int, side_effects.Globals] = {}
-        self._libraries: dict[str, ModuleType] = {}
-        self._iterators: list[str] = []
-        self._queue = deque([("", function), *((type(argument).__name__, argument) for argument in arguments)])
+        self._libraries: set[str] = {"numpy.random"} if global_generator else set()
+        self._queue: deque[Any] = deque([("", function), *((type(each).__name__, each) for each in arguments)])
+        self._walk()
+        self._follow_library_state()
+        self._walk()
+
+    def _walk(self) -> None:
         while self._queue:
             self._visit(*self._queue.popleft())
-        self._find_hidden_state()
 
-    def _visit(self, path: str, item: Any) -> None:
-        if isinstance(item, Tensor):
+    def _visit(self, path: str, item: Any, name: str | None = None) -> None:
+        if type(item) in weakref.ProxyTypes:  # First, as it passes for its referent.
+            self._guard_identity(path, partial(native.referent, item), name)
+            token: Any = ("a proxy",)
+        elif isinstance(item, Tensor):
             if (attributes := attributes_of(item)) and id(item) not in self.slots:
                 self._attributes(side_effects.Attributes(attributes, path), type(item))
-            token: Any = "tensor", self._slot(item), type(item)
+            token = "tensor", self._slot(item), type(item)
         elif item is MISSING:
             token = ("nothing",)
         elif (token := scalar_token(item)) is not None:
             pass
         elif isinstance(item, tuple):
             token = type(item), len(item)
-            self._queue += [(f"{path}[{index}]", part) for index, part in enumerate(item)]
-        elif id(item) in self.numbers:
-            token = "object", self.numbers[id(item)]
+            self._queue += [(f"{path}[{index}]", part, name) for index, part in enumerate(item)]
         else:
-            self.numbers[id(item)] = len(self.objects)
-            self.objects.append(item)
-            token = type(item), self._enter(path, item)
+            self._names[id(item)].add(name)
+            if id(item) in self.numbers:
+                token = "object", self.numbers[id(item)]
+            else:
+                self.numbers[id(item)] = len(self.objects)
+                self.objects.append(item)
+                token = type(item), self._enter(path, item)
         self.facts.append((path, token))
+
+    def _reached(self, path: str, item: Any, state: Opaque | None = None) -> Reached:
+        return Reached(item, path, self._names[id(item)], state)
+
+    def _guard_identity(self, path: str, read: Callable[[], Any], name: str | None = None) -> None:
+        self.by_identity.append(GuardedValue(read, value := read(), False))
+        self._queue.append((path, value, name))
+
+    def _guard_equality(self, read: Callable[[], Any], versioned: bool = False) -> Any:
+        self.by_equality.append(GuardedValue(read, value := read(), versioned))
+        return value
 
     def _slot(self, tensor: Tensor) -> int:
         slot = self.slots.setdefault(id(tensor), len(self.tensors))
@@ -156,6 +211,8 @@ class GuardBuilder:
         elif isinstance(item, MethodType):
             self._queue += [(path or "self", item.__self__), (path, item.__func__)]
         elif isinstance(item, partial):
+            if isinstance(item.func, BuiltinMethodType) and not purity.is_pure(item.func):  # No hook sees that call.
+                self.extensions.append(self._reached(path, item))
             self._queue += [(path, item.func), (f"{path}.args", item.args), (f"{path}.keywords", item.keywords)]
         elif isinstance(item, staticmethod | classmethod):
             self._queue.append((path, item.__func__))
@@ -163,7 +220,9 @@ class GuardBuilder:
             self._queue.append((path, (item.fget, item.fset)))
         elif isinstance(item, cached_property):
             self._queue.append((path, item.func))
-        elif isinstance(item, BuiltinMethodType) or kind.__name__ == "cython_function_or_method":
+        elif isinstance(item, BuiltinMethodType | MethodWrapperType) or kind.__name__ == "cython_function_or_method":
+            if purity.is_extension(item):
+                self.extensions.append(self._reached(path, item))
             self._queue.append((path, getattr(item, "__self__", None)))  # Such as a list, behind its `append`.
             return item.__qualname__
         elif isinstance(item, ModuleType):
@@ -175,10 +234,19 @@ class GuardBuilder:
         elif isinstance(item, np.ndarray):
             return self._array(path, item)
         elif isinstance(item, set):
-            self.measures.append(GuardedValue(partial(frozenset, item), frozenset(item), False))
             restore = partial(_refill, item)
             self.opaque.append(Opaque(path, "Change the set outside the step.", item.copy, restore))
-            return frozenset(item)
+            return self._guard_equality(partial(frozenset, item))
+        elif isinstance(item, weakref.ref):
+            self._guard_identity(f"{path}()", partial(weakref.ref.__call__, item))
+            if isinstance(item, weakref.WeakMethod):
+                self._queue.append((path, item._func_ref))  # type: ignore[attr-defined]
+        elif isinstance(item, ContextVar):
+            return self._context_variable(path, item)
+        elif kind is _CACHED_FUNCTION:
+            return self._cached_function(path, item)
+        elif item is os.environ or purity.is_output(kind):  # The watcher guards the variables that are read.
+            return self._identity(item)
         else:
             return self._instance(path or kind.__name__, item)
         return None
@@ -188,21 +256,27 @@ class GuardBuilder:
         found, name = referenced_names(code), code.co_qualname
         if not is_library(module):
             self._user_names.update(found.names)
-            self._advances |= "next" in found.names and not is_foreign(function)
-            self._mention(_Reference.AS_DATA_BY_USER, found.data)
+            self.codes.update(map(id, found.codes))
+            self._refer_to(_Reference.AS_DATA_BY_USER, found.data)
             self._reflect(found.reflects)
             source = self._globals_of(function.__globals__, "")
             for each in found.globals:
                 self._follow(source, each, False)
+            self._imports(function)
+            for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
+                if getattr(function, attribute) and not is_installed(code):  # Reloading a module may replace them.
+                    self._guard_identity(f"{name}.{attribute}", partial(getattr, function, attribute))
             if function.__dict__:
                 self._attributes(side_effects.Attributes(function.__dict__, name), FunctionType)
         elif package_of(module) == "corundum":  # A layer may hand itself to a helper that reads its settings.
             helpers = (function.__globals__.get(each) for each in found.globals)
             self._queue += [(name, x) for x in helpers if isinstance(x, FunctionType) and x.__module__ == module]
         if package_of(module) == "corundum" or not is_library(module):
-            self._mention(_Reference.ANY, found.names)
-            self._mention(_Reference.AS_DATA, found.data)
+            self._refer_to(_Reference.ANY, found.names)
+            self._refer_to(_Reference.AS_DATA, found.data)
         for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if module == "functools" and "cache" in variable:  # That of `singledispatch`, which changes no result.
+                continue
             if id(cell) not in self.numbers:
                 self.numbers[id(cell)] = len(self.objects)
                 self.objects.append(cell)
@@ -212,6 +286,20 @@ class GuardBuilder:
         self._queue.append((f"the defaults of {name}", defaults))
         return self._identity(code), bool(function.__dict__)
 
+    def _imports(self, function: FunctionType) -> None:
+        found, own = referenced_names(function.__code__), not is_installed(function.__code__)
+        modules = []
+        for name in found.imports:
+            with suppress(ImportError):
+                modules += [resolve_name(name, function.__globals__.get("__package__")), name.partition(".")[0]]
+        if own and ("modules" in found.data or not {"import_module", "__import__"}.isdisjoint(found.names)):
+            modules += [name for name in found.data if name in sys.modules]
+        for name in dict.fromkeys(filter(None, modules)):
+            if is_library(name):
+                self._libraries.add(name)
+            elif own:
+                self._guard_identity(name, partial(sys.modules.get, name))
+
     def _globals_of(self, namespace: dict[str, Any], path: str) -> side_effects.Globals:
         if id(namespace) not in self._globals:
             self._globals[id(namespace)] = source = side_effects.Globals(namespace, path)
@@ -220,12 +308,12 @@ class GuardBuilder:
 
     def _module(self, module: ModuleType) -> None:
         if is_library(module.__name__):
-            self._libraries[module.__name__] = module
+            self._libraries.add(module.__name__)
             return
         source = self._globals_of(vars(module), module.__name__)
-        for name in list(vars(module)):
+        for name, value in list(vars(module).items()):
             if not name.startswith("__"):
-                self._follow_if_mentioned(source, name, False)
+                self._follow_constant(source, name, value)
 
     def _class(self, kind: type) -> None:
         if is_library(kind.__module__) and (package_of(kind.__module__) != "corundum" or issubclass(kind, Tensor)):
@@ -233,32 +321,52 @@ class GuardBuilder:
         self._queue += [(base.__name__, base) for base in kind.__bases__]
         source = side_effects.ClassAttributes(kind, kind.__name__)
         if kind is Function:  # The tape calls it, unseen.
-            self._mention(_Reference.ANY, ["backward"])
+            self._refer_to(_Reference.ANY, ["backward"])
         if is_library(kind.__module__):
             self._ours.add(source)
         else:
             self._track(source, kind)
-            self.measures.append(GuardedValue(partial(len, vars(kind)), len(vars(kind)), False))
+            self._guard_equality(partial(len, vars(kind)))
         for name, value in vars(kind).items():
             if not name.startswith("__"):
-                self._follow_if_mentioned(source, name, False)
+                self._follow_constant(source, name, value)
             elif isinstance(value, FunctionType) and not _OUTSIDE_STEPS.fullmatch(name):
                 self._follow(source, name, False)
 
     def _array(self, path: str, array: Any) -> Any:
-        if array.dtype.hasobject:
-            return self._identity(array)
         advice = "Keep that state in a tensor."
+        if array.dtype.hasobject:
+            self.objects.append(items := tuple(array.flat))  # Its bytes are their addresses, so they have to live.
+            self._queue.append((path, items))
+            self.opaque.append(Opaque(path, advice, array.tobytes))
+            self._guard_equality(array.tobytes)
+            return array.shape, array.dtype
         if array.nbytes > SMALL_ARRAY:
             self.opaque.append(Opaque(path, advice, partial(side_effects.checksum, array)))
+            self.buffers.append(self._reached(path, array))
             return self._identity(array)
-        self.measures.append(GuardedValue(array.tobytes, array.tobytes(), False))
         self.opaque.append(Opaque(path, advice, array.copy, partial(np.copyto, array)))
-        return array.shape, array.dtype, array.tobytes()
+        return array.shape, array.dtype, self._guard_equality(array.tobytes)
+
+    def _context_variable(self, path: str, variable: ContextVar[Any]) -> Any:
+        self._guard_identity(path, read := partial(variable.get, MISSING))
+        with suppress(LookupError):
+            self._queue.append((path, variable.get()))  # Its default, if it is not set.
+        self.opaque.append(Opaque(path, "Reset the variable before the step ends.", lambda: id(read())))
+        return self._identity(variable)
+
+    def _cached_function(self, path: str, function: Any) -> Any:
+        wrapped = function.__wrapped__
+        if isinstance(wrapped, FunctionType) and not (is_library(wrapped.__module__) or is_installed(wrapped.__code__)):
+            self.caches.append(self._reached(path, function))
+            self._queue += [(f"{path}()", result) for result in native.mutable_results(function)]
+        return self._identity(function)
 
     def _instance(self, path: str, item: Any) -> Any:
         kind, versioned = type(item), isinstance(item, Versioned)
         self._queue.append((kind.__name__, kind))
+        bases, contents = [] if versioned else purity.library_classes(kind), None
+        unguarded = not all(map(purity.is_self_contained, bases))
         if isinstance(item, dict | list | deque):
             self._container(path, item)
         elif isinstance(item, UserDict | UserList):
@@ -267,25 +375,57 @@ class GuardBuilder:
             self._queue.append((path, item.maps))
         elif isinstance(item, MappingProxyType | KeysView | ValuesView | ItemsView):
             self._queue.append((path, tuple(gc.get_referents(item))))  # The only way to the mapping behind it.
-        elif (generator := _random_generator(path, item)) is not None:
-            self.opaque.append(generator)
-        elif isinstance(item, Iterator) and not isinstance(item, IOBase):
-            self._iterators.append(path)
-        if kind.__dictoffset__ and type(attributes := object.__getattribute__(item, "__dict__")) is dict:
-            self._attributes(side_effects.Attributes(attributes, path), kind)
+        elif isinstance(item, _SYNCHRONIZATION):  # Other threads change these, so nothing may be undone or replayed.
+            return self._identity(item), isinstance(item, threading.Event) and self._guard_equality(item.is_set)
+        elif not versioned:
+            contents = self._native_state(path, item)
+            if unguarded or isinstance(item, random.Random):
+                self.unguarded[id(item)] = path
+        if isinstance(item, threading.local):
+            self._attributes(side_effects.ThreadAttributes(item, path), kind)
+        elif kind.__dictoffset__ and type(attributes := object.__getattribute__(item, "__dict__")) is dict:
+            source = side_effects.Attributes(attributes, path)
+            if unguarded and is_library(kind.__module__):  # Its own methods, perhaps in other threads, change it.
+                for name in source.contents():
+                    self._follow_if_referenced(source, name, False)
+            else:
+                self._attributes(source, kind, every=bool(bases) and not unguarded)
         if descriptors := _slots(kind):
-            source = self._track(side_effects.Slots(item, path, descriptors), kind)
+            slots = self._track(side_effects.Slots(item, path, descriptors), kind)
             for name in descriptors:
-                self._follow_attribute(source, name, source.reader(name)(), versioned)
+                self._follow_attribute(slots, name, slots.reader(name)(), False)
         # A container or a record is only its contents, so a new one with the same needs no new trace.
         plain = isinstance(item, dict | list | deque | SimpleNamespace) or is_dataclass(kind)
-        return None if plain and not isinstance(item, Hyperparameters) else self._identity(item)
+        return None if plain and not isinstance(item, Hyperparameters) else (self._identity(item), contents)
+
+    def _native_state(self, path: str, item: Any) -> Any:
+        """Take note of what `item` keeps outside its attributes. Gives the contents of a small buffer."""
+        kind = type(item)
+        if (generator := native.numpy_generator(path, item)) is not None:
+            self.streams.append(self._reached(path, item, generator))
+        elif isinstance(item, Iterator | IOBase) and not isinstance(getattr(kind, "__next__", None), FunctionType):
+            state = Opaque(f"the iterator {path}", _TAKE_ADVICE, partial(native.position, item))
+            self.streams.append(self._reached(path, item, state))
+            if isinstance(item, GeneratorType):
+                self.objects.append(frame := item.gi_frame)
+                self.unguarded |= {id(frame): path} if frame else {}
+            for name in self._names[id(item)]:
+                self._queue += [(path, inner, name) for inner in native.sources_of(item)]
+        elif package_of(kind.__module__) in FRAMEWORKS and hasattr(kind, "__dlpack__"):
+            self.buffers.append(self._reached(path, item))
+        elif purity.is_extension(item):
+            self.extensions.append(self._reached(path, item))
+        elif (size := native.buffer_size(item)) is not None:
+            self.opaque.append(Opaque(path, "Keep that state in a tensor.", partial(native.contents, item)))
+            if size <= SMALL_ARRAY:
+                return self._guard_equality(partial(native.contents, item))
+            self.buffers.append(self._reached(path, item))
+        return None
 
     def _container(self, path: str, container: Any) -> None:
         source = self._track(side_effects.container_source(container, path))
         named = isinstance(container, dict) and all(type(key) is str for key in container)
-        gauge = partial(list, container.keys()) if named else container.__len__  # Keys can change places, too.
-        self.measures.append(GuardedValue(gauge, gauge(), False))
+        self._guard_equality(partial(list, container.keys()) if named else container.__len__)  # Keys have an order.
         self.facts.append((f"len({path})", (int, len(container))))
         for key, value in source.contents().items():
             if isinstance(container, dict):
@@ -293,16 +433,27 @@ class GuardBuilder:
             if not (isinstance(container, Hyperparameters) and is_hyperparameter(value)):
                 self._follow(source, key, False)
 
-    def _attributes(self, source: side_effects.Attributes, kind: type) -> None:
-        versioned = issubclass(kind, Versioned)
+    def _attributes(self, source: Source, kind: type, every: bool = False) -> None:
         self._track(source, kind)
-        self.measures.append(GuardedValue(source.target.__len__, len(source.target), versioned))
+        if versioned := issubclass(kind, Versioned):
+            self.versioned.append(source.target)
+        per_thread = isinstance(source, side_effects.ThreadAttributes)
+        self._guard_equality((lambda: list(source.contents())) if per_thread else source.target.__len__, versioned)
         for name, value in source.contents().items():
             if type(value) in _PLAIN and getattr(kind, name, MISSING) is value:
                 # As good as absent: a model that is back in training mode is like one that never left it.
-                self.places.append(GuardedValue(source.reader(name), value, versioned))
+                self.by_identity.append(GuardedValue(source.reader(name), value, versioned))
+            elif every:
+                self._follow(source, name, versioned)
             else:
                 self._follow_attribute(source, name, value, versioned)
+
+    def _follow_constant(self, source: Source, name: str, value: Any) -> None:
+        """For an attribute of a module or a class. Reflection reaches settings, but not all the code that is there."""
+        if scalar_token(value) is not None and source not in self._ours:
+            self._follow_attribute(source, name, value, False)
+        else:
+            self._follow_if_referenced(source, name, False)
 
     def _follow_attribute(self, source: Source, name: str, value: Any, versioned: bool) -> None:
         # In a module, None may keep the place of a parameter or a layer to come.
@@ -310,30 +461,30 @@ class GuardBuilder:
             self._follow(source, name, versioned)
         else:
             self._unreflected.append((source, name, versioned))
-            self._follow_if_mentioned(source, name, versioned)
+            self._follow_if_referenced(source, name, versioned)
 
-    def _follow_if_mentioned(self, source: Source, name: str, versioned: bool) -> None:
+    def _follow_if_referenced(self, source: Source, name: str, versioned: bool) -> None:
         value = source.reader(name)()
         if callable(value) or hasattr(type(value), "__get__"):
             needed = _Reference.ANY
         else:
             needed = _Reference.AS_DATA if source in self._ours else _Reference.AS_DATA_BY_USER
-        if (needed, name) in self._mentioned:
+        if (needed, name) in self._referenced:
             self._follow(source, name, versioned)
         else:
-            self._unmentioned[needed, name].append((source, versioned))
+            self._unreferenced[needed, name].append((source, versioned))
 
-    def _mention(self, how: _Reference, names: Sequence[str]) -> None:
+    def _refer_to(self, how: _Reference, names: Sequence[str]) -> None:
         for name in names:
-            self._mentioned.add((how, name))
-            for source, versioned in self._unmentioned.pop((how, name), ()):
+            self._referenced.add((how, name))
+            for source, versioned in self._unreferenced.pop((how, name), ()):
                 self._follow(source, name, versioned)
 
     def _reflect(self, reflects: bool) -> None:
         if reflects and not self._reflects:
             self._reflects = True
-            for place in self._unreflected:
-                self._follow(*place)
+            for attribute in self._unreflected:
+                self._follow(*attribute)
 
     def _track(self, source: Source, kind: type = object) -> Source:
         self.sources.append(source)
@@ -349,17 +500,20 @@ class GuardBuilder:
             source.names.append(key)
         read = source.reader(key)
         if not (isinstance(source, side_effects.ClassAttributes) and is_library(source.target.__module__)):
-            self.places.append(GuardedValue(read, read(), versioned))
-        self._queue.append((source.describe(key), read()))
+            self.by_identity.append(GuardedValue(read, read(), versioned))
+        self._queue.append((source.describe(key), read(), source.name(key)))
 
-    def _find_hidden_state(self) -> None:
-        """The generators behind `random` and `np.random`, watched only if named: another thread may be using them."""
-        if "random" in self._libraries:
-            self._visit("Python's `random`", random.random.__self__)  # type: ignore[attr-defined]
+    def _follow_library_state(self) -> None:
+        """What is watched only if it is named: another thread may be using it, or it is rarely read."""
         if "numpy.random" in self._libraries or ("numpy" in self._libraries and "random" in self._user_names):
-            self._visit("`np.random`", np.random.random.__self__)  # type: ignore[attr-defined]
-        if self._iterators and self._advances:
-            self.consumed = self._iterators[0]
+            self._queue.append(("`np.random`", np.random.random.__self__))  # type: ignore[attr-defined]
+        for name in ("argv", "stdin") if "sys" in self._libraries else ():
+            if name in self._user_names:
+                self._guard_identity(f"sys.{name}", partial(getattr, sys, name), name)
+        if self._reflects or "hasattr" in self._user_names:  # The code may ask for an attribute that is not there yet.
+            for tensor in self.tensors:
+                if hasattr(tensor, "__dict__"):
+                    self._guard_equality(vars(tensor).__len__)
 
 
 def _slots(kind: type) -> dict[str, Any]:
@@ -370,17 +524,3 @@ def _slots(kind: type) -> dict[str, Any]:
 def _refill(target: set[Any], contents: set[Any]) -> None:
     target.clear()
     target.update(contents)
-
-
-def _random_generator(path: str, item: Any) -> Opaque | None:
-    name, advice = f"the random state of {path}", "Draw from corundum.random, or pass the numbers in as an argument."
-    if isinstance(item, random.Random) and not isinstance(item, random.SystemRandom):
-        return Opaque(name, advice, item.getstate, item.setstate)
-    if "numpy.random" not in sys.modules:  # It is slow to import, and until then there is no generator of its kind.
-        return None
-    if isinstance(item, np.random.RandomState):
-        return Opaque(name, advice, partial(item.get_state, legacy=False), item.set_state)
-    if isinstance(item, np.random.Generator):
-        bits = item.bit_generator
-        return Opaque(name, advice, partial(getattr, bits, "state"), partial(setattr, bits, "state"))
-    return None

@@ -2,15 +2,15 @@
 
 import dis
 import sys
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import PurePath
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType
 from typing import NamedTuple
 
-from corundum.libraries import package_of
-
-_GLOBAL_ACCESS = frozenset(["LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"])
+_GLOBAL_ACCESS = frozenset(["LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"])
 _REFLECTION = frozenset(["getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"])
+_METADATA = frozenset(["shape", "ndim", "size", "dtype", "itemsize", "nbytes"])
 
 
 class ReferencedNames(NamedTuple):
@@ -19,44 +19,82 @@ class ReferencedNames(NamedTuple):
     data: tuple[str, ...]
     """Those of the names that are used in another way than to call a method."""
     globals: tuple[str, ...]
+    imports: tuple[str, ...]
+    """The modules of its `import` statements. A relative name begins with dots."""
     reflects: bool
     """It may read attributes whose names it does not hold."""
+    codes: tuple[CodeType, ...]
+    """The code itself, and all that is nested in it."""
 
 
 @lru_cache(maxsize=4096)
 def referenced_names(code: CodeType) -> ReferencedNames:
     """Those of `code`, and of the functions and comprehensions inside it."""
-    instructions = [each for each in dis.get_instructions(code) if each.opcode in dis.hasname]
+    every = _instructions(code)
+    instructions = [each for each in every if each.opcode in dis.hasname]
     names = [each.argval for each in instructions]
     found = [each.argval for each in instructions if each.opname in _GLOBAL_ACCESS]
     data = [each.argval for each in instructions if each.opname not in _GLOBAL_ACCESS and not _loads_method(each)]
-    reflects = not _REFLECTION.isdisjoint(names)
+    # An import's level is loaded two instructions before it.
+    imports = ["." * every[i - 2].argval + each.argval for i, each in enumerate(every) if each.opname == "IMPORT_NAME"]
+    reflects, codes = not _REFLECTION.isdisjoint(names), [code]
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             inner = referenced_names(constant)
             names += inner.names
             data += inner.data
             found += inner.globals
+            imports += inner.imports
             reflects |= inner.reflects
+            codes += inner.codes
         else:
-            parts = constant if isinstance(constant, tuple) else (constant,)
-            data += [part for part in parts if isinstance(part, str) and part.isidentifier()]
-    return ReferencedNames(_once_each(names + data), _once_each(data), _once_each(found), reflects)
+            data += _identifiers(constant)
+    return ReferencedNames(_once(names + data), _once(data), _once(found), _once(imports), reflects, tuple(codes))
+
+
+@lru_cache(maxsize=4096)
+def loaded_names(code: CodeType) -> Mapping[str, int]:
+    """The attributes and outer variables that `code` itself loads for more than a shape or a length, with a line."""
+    instructions, lines = _instructions(code), dict[str, int]()
+    for position, each in enumerate(instructions):
+        if each.opname.startswith(("LOAD_", "IMPORT_FROM")) and not each.opname.startswith("LOAD_FAST"):
+            line = each.positions and each.positions.lineno
+            if not _reads_metadata(instructions, position):
+                for name in _identifiers(each.argval):
+                    lines.setdefault(name, line or code.co_firstlineno)
+    return lines
+
+
+def is_installed(code: CodeType) -> bool:
+    """Whether it comes from an installed package, as opposed to the user's own files."""
+    return not {"site-packages", "dist-packages"}.isdisjoint(PurePath(code.co_filename).parts)
+
+
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+
+
+def _reads_metadata(instructions: Sequence[dis.Instruction], position: int) -> bool:
+    """Whether what is loaded here is `x` in `x.shape` or in `len(x)`."""
+    following = instructions[position + 1]
+    if following.opname == "LOAD_ATTR":
+        return following.argval in _METADATA
+    while position and instructions[position].opname == "LOAD_ATTR":
+        position -= 1
+    callee = instructions[position - 1]
+    return following.opname in ("PRECALL", "CALL") and (callee.opname, callee.argval) == ("LOAD_GLOBAL", "len")
 
 
 def _loads_method(instruction: dis.Instruction) -> bool:
     if sys.version_info >= (3, 12):
-        return instruction.opname == "LOAD_ATTR" and bool((instruction.arg or 0) & 1)
+        return instruction.opname in ("LOAD_ATTR", "LOAD_SUPER_ATTR") and bool((instruction.arg or 0) & 1)
     return instruction.opname == "LOAD_METHOD"
 
 
-def _once_each(names: list[str]) -> tuple[str, ...]:
+def _identifiers(constant: object) -> list[str]:
+    parts = constant if isinstance(constant, tuple | frozenset) else (constant,)
+    return [part for part in parts if isinstance(part, str) and part.isidentifier()]
+
+
+def _once(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
-
-
-def is_foreign(function: FunctionType) -> bool:
-    """Whether it comes from an installed package, and from a module that has imported nothing of ours."""
-    if {"site-packages", "dist-packages"}.isdisjoint(PurePath(function.__code__.co_filename).parts):
-        return False
-    named = [x for x in list(function.__globals__.values()) if issubclass(type(x), ModuleType | FunctionType | type)]
-    return all(package_of(x.__name__ if isinstance(x, ModuleType) else x.__module__) != "corundum" for x in named)

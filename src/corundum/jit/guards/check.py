@@ -1,16 +1,18 @@
-"""The check, on every call, that what a function can reach is as it was surveyed."""
+"""The check, on every call, that what a function can reach is as the guard builder found it."""
 
 from collections.abc import Hashable, Sequence
+from itertools import chain
 from operator import call, is_
 from typing import Any
 
 from corundum.jit.guards.builder import GuardBuilder, GuardedValue, attributes_of, scalar_token
-from corundum.jit.versioned import epoch
 from corundum.tensor.tensor import Tensor
+
+_END = object()
 
 
 class Signature:
-    """A survey's facts, of which there is one object per distinct set, so that keys compare it by identity."""
+    """A builder's facts, of which there is one object per distinct set, so that keys compare it by identity."""
 
     def __init__(self, builder: GuardBuilder) -> None:
         self.facts = tuple(builder.facts)
@@ -46,28 +48,30 @@ def _describe(token: Any) -> str:
 
 
 class _Checks:
-    """Places and measures as parallel lists, so that checking them runs no Python code."""
+    """Guarded values as parallel lists, so that checking them runs no Python code."""
 
     def __init__(self, builder: GuardBuilder, versioned: bool) -> None:
-        self.readers, self.values = _columns(builder.places, versioned)
-        self.gauges, self.readings = _columns(builder.measures, versioned)
+        self.readers, self.values = _columns(builder.by_identity, versioned)
+        self.equality_readers, self.equality_values = _columns(builder.by_equality, versioned)
 
 
-def _columns(places: Sequence[GuardedValue], versioned: bool) -> tuple[list[Any], list[Any]]:
-    chosen = [place for place in places if place.versioned == versioned]
-    return [place.read for place in chosen], [place.value for place in chosen]
+def _columns(guarded: Sequence[GuardedValue], versioned: bool) -> tuple[list[Any], list[Any]]:
+    chosen = [each for each in guarded if each.versioned == versioned]
+    return [each.read for each in chosen], [each.value for each in chosen]
 
 
 class Guard:
-    """Keeps one survey up to date for as long as only tensors are replaced."""
+    """Keeps one builder's findings up to date for as long as only tensors are replaced."""
 
-    def __init__(self, builder: GuardBuilder, signature: Signature, arguments: Sequence[Any], since: int) -> None:
+    def __init__(self, builder: GuardBuilder, signature: Signature, arguments: Sequence[Any]) -> None:
         self.signature = signature
         self.arguments = arguments
         self.tensors, self.slots, self._aliased = builder.tensors, builder.slots, builder.aliased
         self.sources, self.objects, self.numbers = builder.sources, builder.objects, builder.numbers
         self._plain, self._versioned = _Checks(builder, False), _Checks(builder, True)
-        self._epoch = since
+        self._attributes = [*(each.values() for each in builder.versioned), (_END,)]
+        self._snapshot: list[Any] = [object()]
+        """The values of all attributes of `Versioned` objects, when those were last checked."""
         self._identities: list[Hashable] | None = None
 
     def identities(self) -> list[Hashable]:
@@ -81,24 +85,28 @@ class Guard:
 
     def holds(self, exactly: bool = False) -> bool:
         """Unless `exactly`, it takes in tensors that have replaced others."""
-        now = epoch.now
-        if not self._check(self._plain, exactly) or (now != self._epoch and not self._check(self._versioned, exactly)):
+        if not self._check(self._plain, exactly):
             return False
-        self._epoch = now
+        if len(self._attributes) > 1 and not all(map(is_, chain.from_iterable(self._attributes), self._snapshot)):
+            snapshot = list(chain.from_iterable(self._attributes))
+            if not self._check(self._versioned, exactly):
+                return False
+            self._snapshot = snapshot
         return True
 
-    def _check(self, places: _Checks, exactly: bool) -> bool:
-        if list(map(call, places.gauges)) != places.readings:  # First, as lengths keep the readers within bounds.
+    def _check(self, checks: _Checks, exactly: bool) -> bool:
+        # First, as lengths keep the other readers within bounds.
+        if checks.equality_readers and list(map(call, checks.equality_readers)) != checks.equality_values:
             return False
         try:
-            values = list(map(call, places.readers))
+            values = list(map(call, checks.readers))
         except ValueError:  # A closure's variable was deleted.
             return False
-        if all(map(is_, values, places.values)):
+        if all(map(is_, values, checks.values)):
             return True
         if exactly:
             return False
-        for position, (old, new) in enumerate(zip(places.values, values, strict=True)):
+        for position, (old, new) in enumerate(zip(checks.values, values, strict=True)):
             if old is not new:
                 swaps: list[tuple[Tensor, Tensor]] = []
                 if not self._alike(old, new, swaps) or len({id(tensor) for _, tensor in swaps}) < len(swaps):
@@ -106,11 +114,11 @@ class Guard:
                 for gone, tensor in swaps:
                     self.slots[id(tensor)] = slot = self.slots.pop(id(gone))
                     self.tensors[slot] = tensor
-                places.values[position] = new
+                checks.values[position] = new
         return True
 
     def _alike(self, old: Any, new: Any, swaps: list[tuple[Tensor, Tensor]]) -> bool:
-        """Whether a new survey would find the same facts with `new` as with `old`, given these swaps of tensors."""
+        """Whether a new builder would find the same facts with `new` as with `old`, given these swaps of tensors."""
         if old is new:
             return True
         if type(old) is not type(new):

@@ -5,7 +5,7 @@ from heapq import heappop, heappush
 from typing import Any
 
 from corundum.ir.spec import Spec
-from corundum.modes import AutocastMode, GradientMode, modes, switched
+from corundum.modes import AutocastMode, GradientMode, modes, switched, unwatched
 from corundum.primitives.reductions import Sum
 from corundum.primitives.shape.views import Reshape
 from corundum.tensor.autograd import nans
@@ -83,7 +83,7 @@ def propagate(
             if not retain:
                 node.release()
 
-    with GradientMode(taped), AutocastMode(None):  # A gradient has the dtype that its value was given.
+    with GradientMode(taped), AutocastMode(None), unwatched():  # A gradient has the dtype that its value was given.
         for seed in seeds:
             send(*seed)
         while latest_first:

@@ -1,0 +1,21 @@
+"""`assume_constant`, the way to tell a trace that an answer from outside will not change."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from corundum.jit.trace import current_trace
+
+
+@contextmanager
+def assume_constant() -> Iterator[None]:
+    """In a compiled step, allow what would be refused because its answer may change, such as reading a file.
+
+    It runs when the step is traced, and every call of that trace uses the same answer. This is a context manager and
+    a decorator, and does nothing in eager code.
+    """
+    if (trace := current_trace()) is None:
+        yield
+    else:
+        with trace.hidden.assuming_constant(sys._getframe(2).f_code):
+            yield
