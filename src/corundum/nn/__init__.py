@@ -43,6 +43,7 @@ from corundum.nn.modules.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d
 from corundum.nn.modules.embedding import Embedding
 from corundum.nn.modules.embedding_bag import EmbeddingBag
 from corundum.nn.modules.gru import GRU
+from corundum.nn.modules.kv_cache import KVCache
 from corundum.nn.modules.linear import Linear
 from corundum.nn.modules.losses import CrossEntropyLoss, HuberLoss, KLDivLoss, L1Loss, MSELoss, NLLLoss, SmoothL1Loss
 from corundum.nn.modules.normalization import (
@@ -147,6 +148,7 @@ __all__ = [
     "InstanceNorm2d",
     "InstanceNorm3d",
     "KLDivLoss",
+    "KVCache",
     "L1Loss",
     "LSTMCell",
     "LayerNorm",

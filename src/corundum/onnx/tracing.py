@@ -10,7 +10,7 @@ from corundum.ir.dtypes import Array
 from corundum.ir.graph import Node, Value
 from corundum.ir.spec import Spec
 from corundum.jit.export import TracedGraph, trace_graph
-from corundum.nn import Module
+from corundum.nn import KVCache, Module
 from corundum.onnx.graph import ExportError, OnnxValue
 from corundum.onnx.lowering import ExportedValue, apply, constant
 from corundum.source_location import SourceLocation
@@ -30,6 +30,13 @@ def trace_inference(module: Module, function: Callable[..., Any], inputs: Sequen
     traced = trace_graph(infer, inputs, name := type(module).__name__, list(module.modules()))
     if not traced.graph.outputs:
         raise ExportError(f"{name} returns no tensor, so there is nothing to export.")
+    read = set(map(id, traced.weights.values()))
+    for path, part in module.named_modules():
+        if isinstance(part, KVCache) and id(part.lengths) in read:
+            raise ExportError(
+                f"{name} uses the KVCache {path!r}, and an ONNX file keeps nothing between runs. Export a module that "
+                "takes and returns the keys and values, and gives scaled_dot_product_attention a causal_offset."
+            )
     return traced
 
 

@@ -234,3 +234,31 @@ def test_the_layer_names_mistakes():
         layer(x, x, x, cr.ones((5, 3), dtype=bool))
     with pytest.raises(cr.DTypeError, match="attn_mask holds bools"):
         layer(x, x, x, attn_mask=cr.ones((5, 5), dtype=int))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("offset", [2, [-1, 3]], ids=str)
+def test_a_causal_offset_with_grouped_heads_and_a_learned_mask(offset, compiled):
+    hidden = np.arange(7) > np.arange(3)[:, None] + np.reshape(offset, (-1, 1, 1, 1))
+    given = offset if isinstance(offset, int) else cr.asarray(offset, dtype=cr.int32)
+    assert_follows(
+        lambda q, k, v, mask: attention(q, k, v, mask, is_causal=True, enable_gqa=True, causal_offset=given),
+        lambda q, k, v, mask: weights_of(q, k.repeat(2, 1), mask + hiding(hidden)) @ v.repeat(2, 1),
+        *sequences((2, 4, 3, 5), (2, 2, 7, 5), (2, 2, 7, 4), (3, 7)),
+        compiled=compiled,
+    )
+
+
+@pytest.mark.parametrize(
+    ("offset", "causal", "error", "problem"),
+    [
+        (1, False, ValueError, "needs is_causal"),
+        (1.0, True, cr.DTypeError, "takes integers"),
+        ([[1]], True, cr.ShapeError, "one for each entry"),
+        ([1, 2, 3], True, cr.ShapeError, "does not broadcast"),
+    ],
+)
+def test_bad_causal_offsets(offset, causal, error, problem):
+    x = cr.zeros((2, 4, 3, 5))
+    with pytest.raises(error, match=problem):
+        attention(x, x, x, is_causal=causal, causal_offset=offset)

@@ -11,9 +11,8 @@ from corundum.onnx.rules.elementwise import computable, converted
 from corundum.primitives.elementwise.arithmetic import Add
 from corundum.primitives.elementwise.transcendental import Exp
 from corundum.primitives.linalg.matmul import MatMul
-from corundum.primitives.nn.attention import Attention
+from corundum.primitives.nn.attention import Attention, filled, hide_later_keys
 from corundum.primitives.nn.softmax import Softmax
-from corundum.primitives.reductions import positions_along
 from corundum.primitives.shape.views import transpose_matrices
 
 
@@ -47,7 +46,7 @@ def attention(
 ) -> list[ExportedValue]:
     if primitive.dropout:
         raise ExportError("its dropout is random")
-    mask, last = primitive.optional(extras)[0], query.ndim - 1
+    mask, offset, last = primitive.optional(extras)[0], primitive.offset(extras), query.ndim - 1
     specs = primitive.specs([x.spec for x in (query, key, value, *extras)])
     if not key.shape[-2]:
         return [query._constant(0, spec.dtype).broadcast(spec.shape) for spec in specs]
@@ -55,12 +54,11 @@ def attention(
     if mask is not None:
         scores = mask.select(scores, -math.inf) if mask.dtype == bool_ else scores + mask.astype(scores.dtype)
     if primitive.causal:
-        scores = cast(ExportedValue, positions_along(scores, last) <= positions_along(scores, last - 1)).select(
-            scores, -math.inf
-        )
+        scores = cast(ExportedValue, hide_later_keys(scores, offset))
+        value = cast(ExportedValue, filled(value, query.shape[-2], offset))
     weights, row_max = Softmax(last)(scores), scores.max(last, keepdims=True)
     inverse_sum = 1 / Exp()(scores - row_max).sum(last, keepdims=True)
     results = [MatMul()(weights, value), row_max, inverse_sum]
-    if mask is not None:  # Only a mask can hide every key from a query.
+    if mask is not None or offset is not None:  # Only these can hide every key from a query.
         results = [(row_max == -math.inf).select(0, result) for result in results]
     return [result.astype(spec.dtype).broadcast(spec.shape) for result, spec in zip(results, specs, strict=True)]

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from corundum.ir.dtypes import Array, bool_, compute_dtype, is_floating, uint32
+from corundum.ir.dtypes import Array, bool_, compute_dtype, int64, is_floating, uint32
 from corundum.ir.errors import DTypeError
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Precision, Primitive, Sample
@@ -22,24 +22,50 @@ from corundum.primitives.shape.views import BroadcastTo, transpose_matrices
 X = TypeVar("X")
 
 
+def _fits(x: Spec, shape: Shape) -> bool:
+    return x.ndim == len(shape) and all(own in (1, full) for own, full in zip(x.shape, shape, strict=True))
+
+
+def _filled(x: Array, queries: int, offset: Array | None) -> Array:
+    return x if offset is None else np.where(np.arange(x.shape[-2])[:, None] - queries < offset, x, 0)
+
+
+def filled(x: Operand, queries: int, offset: Operand | None) -> Operand:
+    """Keys or values with zeros in the unfilled part, as even a weight of zero would pass a NaN on."""
+    return x if offset is None else where(positions_along(x, x.ndim - 2) - queries < offset, x, 0)
+
+
+def hide_later_keys(scores: Operand, offset: Operand | None) -> Operand:
+    keys, queries = (positions_along(scores, scores.ndim - back) for back in (1, 2))
+    return where(keys <= queries if offset is None else keys - queries <= offset, scores, -math.inf)
+
+
 class AttentionBase(Primitive):
     """What attention and its gradient share: their parameters, and the operands that both take.
 
     Those are a query `[..., queries, width]`, a key `[..., keys, width]`, a value `[..., keys, value width]`; if
-    `masked`, a mask `[..., queries, keys]`, which is added to the scores or is true where a key is seen; and with
-    `dropout`, a uint32 seed for each query, `[..., queries, 1]`. All have as many axes, and the leading ones broadcast.
+    `masked`, a mask `[..., queries, keys]`, which is added to the scores or is true where a key is seen; if
+    `shifted`, an int64 offset `[..., 1, 1]`; and with `dropout`, a uint32 seed for each query, `[..., queries, 1]`. All
+    have as many axes, and the leading ones broadcast.
+
+    If `causal`, query `i` sees the keys up to `offset + i`. With an offset, the keys and values after the last query's
+    are the unfilled part of a cache, and may hold anything.
     """
 
     scale: float
     causal: bool = False
     masked: bool = False
     dropout: float = 0.0
+    shifted: bool = False
     kind = Kind.OPAQUE
     slowness = 8
 
     def optional(self, extras: Sequence[X]) -> tuple[X | None, X | None]:
         """The mask and the seeds, among the operands that follow the value."""
         return extras[0] if self.masked else None, extras[-1] if self.dropout else None
+
+    def offset(self, extras: Sequence[X]) -> X | None:
+        return extras[self.masked] if self.shifted else None
 
     def batch_shape(self, query: Spec, key: Spec, value: Spec) -> Shape:
         """The leading axes of the result."""
@@ -54,13 +80,15 @@ class AttentionBase(Primitive):
 
     def scores_shape(self, query: Spec, key: Spec, value: Spec, *extras: Spec) -> Shape:
         shape = (*self.batch_shape(query, key, value), query.shape[-2], key.shape[-2])
-        assert len(extras) == self.masked + bool(self.dropout)
+        assert len(extras) == self.masked + self.shifted + bool(self.dropout)
+        if offset := self.offset(extras):
+            assert self.causal
+            assert offset.dtype == int64
+            self.require(_fits(offset, (*shape[:-2], 1, 1)), f"the offset {offset} does not broadcast", query, key)
         if mask := self.optional(extras)[0]:
             if mask.dtype != bool_ and not is_floating(mask.dtype):
                 raise DTypeError(f"An attention mask holds bools, or floats to add to the scores, not {mask}.")
-            fits = mask.ndim == len(shape) and all(
-                own in (1, full) for own, full in zip(mask.shape, shape, strict=True)
-            )
+            fits = _fits(mask, shape)
             self.require(fits, f"the mask {mask} does not broadcast to the scores, {list(shape)}", query, key)
         return shape
 
@@ -79,11 +107,14 @@ class AttentionBase(Primitive):
         """What dropout multiplies the weights that it keeps by."""
         return 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
 
-    def _scores(self, query: Array, key: Array, mask: Array | None) -> Any:
+    def _scores(self, query: Array, key: Array, mask: Array | None, offset: Array | None) -> Any:
         scores = query @ key.mT * self.scale
         if mask is not None:
             scores = scores + (np.where(mask, 0, -np.inf) if mask.dtype == bool_ else mask).astype(scores.dtype)
-        return np.where(np.tri(*scores.shape[-2:], dtype=bool_), scores, -np.inf) if self.causal else scores
+        if not self.causal:
+            return scores
+        ahead = np.arange(scores.shape[-1]) - np.arange(scores.shape[-2])[:, None]
+        return np.where(ahead <= (0 if offset is None else offset), scores, -np.inf)
 
     def _dropped(self, weights: Array, seeds: Array | None) -> Any:
         if seeds is None:
@@ -92,15 +123,13 @@ class AttentionBase(Primitive):
             self.keep_mask(seeds, np.arange(weights.shape[-1], dtype=uint32)), weights * self.dropout_scale, 0
         )
 
-    def scores(self, query: Operand, key: Operand, mask: Operand | None) -> Operand:
+    def scores(self, query: Operand, key: Operand, mask: Operand | None, offset: Operand | None) -> Operand:
         """The whole matrix, in the compute dtype, as half precision could overflow."""
-        dtype, last = compute_dtype(query.dtype), query.ndim - 1
+        dtype = compute_dtype(query.dtype)
         scores = MatMul(transposed=True)(query.astype(dtype), key.astype(dtype)).astype(dtype) * self.scale
         if mask is not None:
             scores = where(mask, scores, -math.inf) if mask.dtype == bool_ else scores + mask.astype(dtype)
-        if self.causal:
-            scores = where(positions_along(scores, last) <= positions_along(scores, last - 1), scores, -math.inf)
-        return scores
+        return hide_later_keys(scores, offset) if self.causal else scores
 
     def dropped(self, weights: Operand, seeds: Operand | None) -> Operand:
         if seeds is None:
@@ -110,7 +139,9 @@ class AttentionBase(Primitive):
 
     def _flops(self, widths: int, *operands: Spec) -> int:
         *batch_shape, queries, keys = self.scores_shape(*operands)
-        hidden = min(queries, keys) * (2 * keys - min(queries, keys) - 1) // 2 if self.causal else 0
+        # With an offset, this counts for a full cache.
+        corner = min(queries, keys)
+        hidden = corner * (corner - 1 if self.shifted else 2 * keys - corner - 1) // 2 if self.causal else 0
         return 2 * math.prod(batch_shape) * (queries * keys - hidden) * widths
 
 
@@ -136,6 +167,18 @@ class Attention(AttentionBase):
             masked=True,
             dropout=0.25,
         ),
+        *(
+            Sample(
+                (3, queries, 5),
+                (3, 40, 5),
+                (1, 40, 7),
+                Draw((3, 1, 1), 1, 30, int64),
+                scale=0.4,
+                causal=True,
+                shifted=True,
+            )
+            for queries in (2, 9)
+        ),
         Sample((3, 2), (0, 2), (0, 4), scale=1.0),
     )
 
@@ -145,8 +188,8 @@ class Attention(AttentionBase):
         return query.with_shape((*rows, value.shape[-1])), statistic, statistic
 
     def reference(self, query: Array, key: Array, value: Array, *extras: Array) -> tuple[Any, Any, Any]:
-        mask, seeds = self.optional(extras)
-        scores = self._scores(query, key, mask)
+        (mask, seeds), offset = self.optional(extras), self.offset(extras)
+        scores, value = self._scores(query, key, mask, offset), _filled(value, query.shape[-2], offset)
         row_max = scores.max(-1, keepdims=True, initial=-np.inf)
         row_max = np.where(row_max == -np.inf, 0, row_max)
         exponentials = FlushSubnormal().reference(np.exp(scores - row_max))
@@ -156,8 +199,8 @@ class Attention(AttentionBase):
         return out, *(np.broadcast_to(x, (*out.shape[:-1], 1)).copy() for x in (row_max, inverse_sum))  # type: ignore[return-value]
 
     def decompose(self, query: Operand, key: Operand, value: Operand, *extras: Operand) -> tuple[Operand, ...]:
-        (mask, seeds), last = self.optional(extras), query.ndim - 1
-        scores = self.scores(query, key, mask)
+        (mask, seeds), offset, last = self.optional(extras), self.offset(extras), query.ndim - 1
+        scores, value = self.scores(query, key, mask, offset), filled(value, query.shape[-2], offset)
         row_max = scores.max(last, keepdims=True) if key.shape[-2] else scores.sum(last, keepdims=True)
         row_max = where(row_max == -math.inf, 0, row_max)
         exponentials = FlushSubnormal()(Exp()(scores - row_max))
@@ -166,9 +209,9 @@ class Attention(AttentionBase):
         out = MatMul()(self.dropped(exponentials * inverse_sum, seeds).astype(value.dtype), value)
         return out, *(BroadcastTo((*out.shape[:-1], 1))(statistic) for statistic in (row_max, inverse_sum))
 
-    def weights(self, query: Operand, key: Operand, mask: Operand | None) -> Operand:
+    def weights(self, query: Operand, key: Operand, mask: Operand | None, offset: Operand | None = None) -> Operand:
         """The whole matrix of weights before dropout, in the compute dtype, for those who ask for it."""
-        scores, last = self.scores(query, key, mask), query.ndim - 1
+        scores, last = self.scores(query, key, mask, offset), query.ndim - 1
         has_keys = (scores != -math.inf).sum(last, keepdims=True) > 0
         return where(has_keys, Softmax(last)(where(has_keys, scores, 0)), 0)
 
@@ -176,14 +219,15 @@ class Attention(AttentionBase):
         (grad, *_), (out, row_max, inverse_sum), (query, key, value, *extras) = grads, outs, operands
         if grad is None:
             return (None,) * len(operands)
-        mask, seeds = self.optional(extras)
+        (mask, seeds), offset = self.optional(extras), self.offset(extras)
         delta = (grad.astype(row_max.dtype) * out.astype(row_max.dtype)).sum(out.ndim - 1, keepdims=True)
-        backward = AttentionGradient(self.scale, self.causal, self.masked, self.dropout)
+        backward = AttentionGradient(self.scale, self.causal, self.masked, self.dropout, self.shifted)
 
         def of_mask() -> Operand:
             assert mask is not None
-            of_weights = MatMul(transposed=True)(grad.astype(row_max.dtype), value.astype(row_max.dtype))
-            return (self.weights(query, key, mask) * (self.dropped(of_weights, seeds) - delta)).astype(mask.dtype)
+            values = filled(value, query.shape[-2], offset).astype(row_max.dtype)
+            of_weights = self.dropped(MatMul(transposed=True)(grad.astype(row_max.dtype), values), seeds)
+            return (self.weights(query, key, mask, offset) * (of_weights - delta)).astype(mask.dtype)
 
         of_extras = [of_mask if extra is mask else None for extra in extras]
         return *backward.outputs(grad, *operands, row_max, inverse_sum, delta), *of_extras
@@ -192,9 +236,11 @@ class Attention(AttentionBase):
         """From the whole matrix of weights."""
         if grads[0] is None:
             return (None,) * len(operands)
-        mask, seeds = self.optional(operands[3:])
+        (mask, seeds), offset = self.optional(operands[3:]), self.offset(operands[3:])
         grad, query, key, value = (x.astype(outs[1].dtype) for x in (grads[0], *operands[:3]))
-        weights, of_weights = self.weights(query, key, mask), self.dropped(MatMul(transposed=True)(grad, value), seeds)
+        key, value = (filled(x, query.shape[-2], offset) for x in (key, value))
+        weights = self.weights(query, key, mask, offset)
+        of_weights = self.dropped(MatMul(transposed=True)(grad, value), seeds)
         of_scores = weights * (of_weights - (weights * of_weights).sum(of_weights.ndim - 1, keepdims=True))
         scaled, kept = of_scores * self.scale, self.dropped(weights, seeds)
         factors = (scaled, key), (transpose_matrices(scaled), query), (transpose_matrices(kept), grad)
@@ -225,9 +271,10 @@ class AttentionGradient(AttentionBase):
 
     def reference(self, grad: Array, *others: Array) -> tuple[Any, Any, Any]:
         query, key, value, *extras, row_max, inverse_sum, delta = others
-        mask, seeds = self.optional(extras)
+        (mask, seeds), offset = self.optional(extras), self.offset(extras)
+        key, value = (_filled(x, query.shape[-2], offset) for x in (key, value))
         # A kernel may have found the maximum, and rounded a huge score otherwise.
-        shifted = np.minimum(self._scores(query, key, mask) - row_max, 0)
+        shifted = np.minimum(self._scores(query, key, mask, offset) - row_max, 0)
         weights = FlushSubnormal().reference(np.exp(shifted)) * inverse_sum
         of_scores = weights * (self._dropped(grad @ value.mT, seeds) - delta) * self.scale
         of_scores = FlushSubnormal().reference(of_scores)
@@ -235,8 +282,9 @@ class AttentionGradient(AttentionBase):
 
     def decompose(self, grad: Operand, *others: Operand) -> tuple[Operand, ...]:
         query, key, value, *extras, row_max, inverse_sum, delta = others
-        mask, seeds = self.optional(extras)
-        shifted = Clamp(-math.inf, 0)(self.scores(query, key, mask) - row_max)
+        (mask, seeds), offset = self.optional(extras), self.offset(extras)
+        key, value = (filled(x, query.shape[-2], offset) for x in (key, value))
+        shifted = Clamp(-math.inf, 0)(self.scores(query, key, mask, offset) - row_max)
         weights = FlushSubnormal()(Exp()(shifted)) * inverse_sum
         of_weights = MatMul(transposed=True)(grad.astype(row_max.dtype), value.astype(row_max.dtype))
         of_scores = FlushSubnormal()(weights * (self.dropped(of_weights, seeds) - delta) * self.scale).astype(

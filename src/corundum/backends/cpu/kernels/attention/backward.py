@@ -46,7 +46,7 @@ class FlashBackward(FlashAttention):
 
         with k.loop(start, args.queries, stride) as first_query:
             queries = RowRange.within(first_query, block, args.queries)
-            with k.when(first_key < scores.visible_keys(queries)):
+            with k.when(first_key < scores.visible_keys(head, queries)):
                 scores.take_queries(head, queries)
                 blocks.pack(head["query"].at(first_query), queries.length, query_panels)
                 blocks.pack(head["grad"].at(first_query), queries.length, grad_panels)
@@ -56,8 +56,8 @@ class FlashBackward(FlashAttention):
                     for name, copy in statistics.items():
                         copy.store(row, head[name].load(first_query + row, 0))
 
-                with k.loop(first_key, scores.visible_keys(queries), stride) as first:
-                    keys = RowRange.within(first, block, scores.visible_keys(queries))
+                with k.loop(first_key, scores.visible_keys(head, queries), stride) as first:
+                    keys = RowRange.within(first, block, scores.visible_keys(head, queries))
                     scores.take_keys(head, keys)
                     blocks.pack(scores.keys, keys.length, key_panels)
                     blocks.copy(keys.length, value_width, head["value"].at(first), values)
@@ -90,7 +90,7 @@ class FlashBackward(FlashAttention):
     ) -> None:
         """Prefetch the next block of keys, or after the last the next chunk, which this thread is likely to get."""
         stride, by_key = args.groups * self.block, ("key", "value", "of_key", "of_value")
-        more_keys = keys.first + stride < scores.visible_keys(queries)
+        more_keys = keys.first + stride < scores.visible_keys(head, queries)
         scores.blocks.prefetches.clear()
         with k.when(more_keys):
             scores.enqueue_prefetches(head, RowRange.within(keys.first + stride, self.block, args.keys), *by_key)

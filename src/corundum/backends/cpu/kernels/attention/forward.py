@@ -33,8 +33,8 @@ class FlashForward(FlashAttention):
             )
             denominators.store(query, k.constant(0, self.microkernel.dtype, self.microkernel.lanes))
 
-        with k.loop(0, scores.visible_keys(queries), self.block) as first:
-            keys = RowRange.within(first, self.block, scores.visible_keys(queries))
+        with k.loop(0, scores.visible_keys(head, queries), self.block) as first:
+            keys = RowRange.within(first, self.block, scores.visible_keys(head, queries))
             scores.take_keys(head, keys)
             blocks.pack(head["value"].at(first), keys.length, values)
             self._enqueue_prefetches(k, args, scores, head, queries, keys)
@@ -63,15 +63,15 @@ class FlashForward(FlashAttention):
         """Prefetch the next block of keys, or after the last the next chunk, which this thread is likely to get."""
         following = keys.first + self.block
         scores.blocks.prefetches.clear()
-        with k.when(following < scores.visible_keys(queries)):
+        with k.when(following < scores.visible_keys(head, queries)):
             scores.enqueue_prefetches(head, RowRange.within(following, self.block, args.keys), "key", "value")
-        with k.when(following >= scores.visible_keys(queries)):
+        with k.when(following >= scores.visible_keys(head, queries)):
             scores.enqueue_prefetches(head, queries, "out")
             with k.when(args.chunk + 1 < args.heads * args.pieces):
                 head, queries = self._task(args, args.chunk + 1)
                 scores.enqueue_prefetches(head, queries, "query")
                 scores.enqueue_prefetches(
-                    head, RowRange.within(k.index(0), self.block, scores.visible_keys(queries)), "key", "value"
+                    head, RowRange.within(k.index(0), self.block, scores.visible_keys(head, queries)), "key", "value"
                 )
 
     def _online_softmax(

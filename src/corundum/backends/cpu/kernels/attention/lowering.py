@@ -1,11 +1,12 @@
-"""The layouts, blocks and chunks of attention's two kernels."""
+"""The layouts, blocks and chunks of attention's kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, TypeVar
 
 from corundum.backends.common.buffer_views import ceil_divide, round_up
 from corundum.backends.cpu.kernels.attention.backward import FlashBackward
+from corundum.backends.cpu.kernels.attention.decoding import PIECE, STATISTICS, AttendPieces, CombinePieces
 from corundum.backends.cpu.kernels.attention.forward import FlashForward
 from corundum.backends.cpu.kernels.attention.scores import FlashAttention
 from corundum.backends.cpu.kernels.fusion.elementwise import copy
@@ -14,7 +15,7 @@ from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
 from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, InstructionList, chunks_for, cut
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import HALF_PRECISION, compute_dtype, float32
-from corundum.ir.spec import Order, StridedSpec, order_of, row_major
+from corundum.ir.spec import Order, Shape, Spec, StridedSpec, order_of, row_major
 from corundum.primitives.nn.attention import Attention, AttentionBase, AttentionGradient
 from corundum.primitives.shape.views import BroadcastTo
 
@@ -23,10 +24,14 @@ X = TypeVar("X")
 _BLOCK_ROWS, _BLOCK_BYTES = 128, 64 << 10  # The gradient works on five blocks of keys, in L2.
 _WIDEST = 4096  # Beyond this, even blocks of one panel would not fit the scratch memory.
 _SHORTEST_PIECE = 32  # With fewer queries, copying the keys would take as long as using them.
+_FEW_QUERIES = 4
+_DECODING_FLOPS = 50_000  # Of a chunk. It waits for memory, so it needs less work than others to be worth sharing.
+_RESULTS = "out", "row_max", "inverse_sum"
 
 
 def _named(primitive: AttentionBase, operands: Sequence[X]) -> dict[str, X]:
-    names = ["query", "key", "value", *["mask"] * primitive.masked, *["seeds"] * bool(primitive.dropout)]
+    names = ["query", "key", "value", *["mask"] * primitive.masked, *["offset"] * primitive.shifted]
+    names += ["seeds"] * bool(primitive.dropout)
     if isinstance(primitive, AttentionGradient):
         names = ["grad", *names, "row_max", "inverse_sum", "delta"]
     return dict(zip(names, operands, strict=True))
@@ -47,37 +52,71 @@ def layouts(primitive: AttentionBase, *operands: StridedSpec) -> LayoutConstrain
     return LayoutConstraints(copies, tuple(map(_order_like, models)))
 
 
-def _prepare(
-    instructions: InstructionList, kind: type[FlashAttention], primitive: AttentionBase, views: dict[str, BufferView]
-) -> tuple[Any, Any]:
-    """The kernel, and the arguments that both passes take."""
-    *batch_shape, queries, _ = views["row_max"].shape
-    (keys, value_width), width = views["value"].shape[-2:], views["query"].shape[-1]
-    # One microkernel serves all GEMMs. Its columns are a panel of queries in some, and of the width in the others.
-    dtype = compute_dtype(views["query"].spec.dtype)
-    microkernel = Microkernel.for_columns(
-        instructions.target, dtype, width if queries > instructions.target.lanes(dtype) else 1
-    )
-    rows = min(_BLOCK_BYTES // (max(width, value_width) * dtype.itemsize), _BLOCK_ROWS)
-    column_strides = tuple((name, view.strides[-1]) for name, view in views.items())
-    kernel = kind(
-        primitive, microkernel, width, value_width, round_up(max(rows, 1), microkernel.columns), column_strides
-    )
-    arguments: dict[str, Any] = {
-        "microkernel": microkernel,
-        "batch_shape": batch_shape,
-        "heads": prod(batch_shape),
-        "queries": queries,
-        "keys": keys,
-        **views,
-    }
+def _constants(primitive: AttentionBase, views: dict[str, BufferView], widths: tuple[int, int]) -> tuple[Any, ...]:
+    """The fields of `AttentionKernel`."""
+    return primitive, *widths, tuple((name, view.strides[-1]) for name, view in views.items())
+
+
+def _arguments(views: dict[str, BufferView], scores: Shape) -> dict[str, Any]:
+    """What `AttentionKernel` needs to find these views' heads."""
+    *batch_shape, queries, keys = scores
+    arguments = {"batch_shape": batch_shape, "heads": prod(batch_shape), "queries": queries, "keys": keys, **views}
     for name, view in views.items():
         arguments[f"{name}_strides"] = list(view.through(BroadcastTo((*batch_shape, *view.shape[-2:]))).strides[:-1])
-    return kernel, arguments
+    return arguments
+
+
+def _sizes(views: dict[str, BufferView]) -> tuple[Shape, tuple[int, int]]:
+    """The shape of the scores, and the widths of a key and a value."""
+    keys, value_width = views["value"].shape[-2:]
+    return (*views["row_max"].shape[:-1], keys), (views["query"].shape[-1], value_width)
+
+
+def _prepare(
+    instructions: InstructionList,
+    kind: Callable[..., FlashAttention],
+    primitive: AttentionBase,
+    views: dict[str, BufferView],
+) -> tuple[Any, Any]:
+    """The kernel, and the arguments that both passes take."""
+    (scores, widths), dtype = _sizes(views), compute_dtype(views["query"].spec.dtype)
+    # One microkernel serves all GEMMs. Its columns are a panel of queries in some, and of the width in the others.
+    microkernel = Microkernel.for_columns(
+        instructions.target, dtype, widths[0] if scores[-2] > instructions.target.lanes(dtype) else 1
+    )
+    rows = min(_BLOCK_BYTES // (max(widths) * dtype.itemsize), _BLOCK_ROWS)
+    kernel = kind(*_constants(primitive, views, widths), microkernel, round_up(max(rows, 1), microkernel.columns))
+    return kernel, {"microkernel": microkernel, **_arguments(views, scores)}
+
+
+def _decode(
+    instructions: InstructionList, primitive: Attention, fused: CpuFusedOps, views: dict[str, BufferView]
+) -> None:
+    scores, widths = _sizes(views)
+    rows, pieces = prod(scores[:-1]), ceil_divide(scores[-1], PIECE)
+    partial = BufferView.new(Spec((rows, pieces, STATISTICS + widths[1]), views["row_max"].spec.dtype))
+    common = {"partial": partial, "pieces": pieces}
+
+    operands = {name: view for name, view in views.items() if name not in _RESULTS}
+    shared = len(scores) > 2 and not any(views[x].strides[-3] for x in ("key", "value", "offset") if x in views)
+    sharing = scores[-3] if shared else 1
+    groups = prod(scores[:-2]) // sharing
+    splits = min(ceil_divide(chunks_for(fused.flops, _DECODING_FLOPS), groups), pieces)
+    arguments = _arguments(operands, scores) | common | {"sharing": sharing, "splits": splits}
+    kernel = AttendPieces(*_constants(primitive, operands, widths))
+    instructions.launch(fused.label, kernel, arguments, groups * splits, [partial], flops=fused.flops)
+
+    results = {name: view for name, view in views.items() if name in (*_RESULTS, "offset")}
+    piece, chunks = cut(rows, chunks_for(partial.spec.size))
+    arguments, combine = _arguments(results, scores) | common, CombinePieces(*_constants(primitive, results, widths))
+    instructions.launch(f"finish {fused.label}", combine, arguments | {"rows": piece}, chunks, fused.written)
 
 
 def attend(instructions: InstructionList, primitive: Attention, fused: CpuFusedOps, *operands: BufferView) -> None:
-    views = _named(primitive, operands) | dict(zip(("out", "row_max", "inverse_sum"), fused.written, strict=True))
+    views = _named(primitive, operands) | dict(zip(_RESULTS, fused.written, strict=True))
+    if views["query"].shape[-2] <= _FEW_QUERIES and not primitive.dropout:
+        _decode(instructions, primitive, fused, views)
+        return
     kernel, arguments = _prepare(instructions, FlashForward, primitive, views)
     heads, queries = arguments["heads"], arguments["queries"]
     wanted = min(ceil_divide(chunks_for(fused.flops, CHUNK_FLOPS), heads), queries // _SHORTEST_PIECE)

@@ -7,15 +7,16 @@ lanes, and a causal pass stops at the diagonal to within one panel.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.value import Register, join
+from corundum.backends.codegen.value import Index, Register, join
 from corundum.backends.common.strided_index import unravel
 from corundum.backends.cpu.kernels.gemm.blocks import Matrix, ScratchBlocks
 from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
 from corundum.backends.cpu.runtime.launch import KernelArguments
-from corundum.ir.dtypes import bool_, int32, uint32
+from corundum.ir.dtypes import DType, bool_, int32, uint32
 from corundum.primitives.nn.attention import AttentionBase
 
 Head: TypeAlias = dict[str, Matrix]
@@ -23,15 +24,12 @@ Head: TypeAlias = dict[str, Matrix]
 
 
 @dataclass(frozen=True)
-class FlashAttention:
+class AttentionKernel:
     """All that the code depends on. The leading axes, the sequences' lengths and their strides are arguments."""
 
     primitive: AttentionBase
-    microkernel: Microkernel
     width: int
     value_width: int
-    block: int
-    """The most queries, and the most keys, that a chunk holds at once: whole panels."""
     column_strides: tuple[tuple[str, int], ...]
     """For each operand, the stride between the elements of a row."""
 
@@ -42,6 +40,27 @@ class FlashAttention:
             offset = sum(index * distance for index, distance in zip(position, strides, strict=True))
             matrices[name] = Matrix(start + offset, stride, step)
         return matrices
+
+    def offset(self, args: KernelArguments, head: Head) -> Index:
+        """The causal offset, brought near enough that no sum with it overflows."""
+        return head["offset"].load(0, 0).minimum(args.keys).maximum(-args.queries) if self.primitive.shifted else 0
+
+    def visible_keys(self, args: KernelArguments, head: Head, queries: Register) -> Register:
+        """How many keys the first so many queries can see."""
+        keys: Register = args.keys
+        return keys.minimum(queries + self.offset(args, head)).maximum(0) if self.primitive.causal else keys
+
+
+@dataclass(frozen=True)
+class FlashAttention(AttentionKernel):
+    microkernel: Microkernel
+    block: int
+    """The most queries, and the most keys, that a chunk holds at once: whole panels."""
+
+
+def additive(k: Kernel, mask: Register, dtype: DType) -> Register:
+    """What a mask's elements add to the scores."""
+    return mask.select(k.constant(0, dtype), -math.inf) if mask.dtype == bool_ else mask.astype(dtype)
 
 
 class RowRange(NamedTuple):
@@ -63,10 +82,8 @@ class ScoreBlock:
         self.seeds = blocks.scratch.floats(block).cast(uint32)
         self.key_rows = blocks.as_a_operand(self.keys, block)
 
-    def visible_keys(self, queries: RowRange) -> Register:
-        """How many keys these queries can see."""
-        keys: Register = self.args.keys
-        return keys.minimum(queries.first + queries.length) if self.primitive.causal else keys
+    def visible_keys(self, head: Head, queries: RowRange) -> Register:
+        return self.config.visible_keys(self.args, head, queries.first + queries.length)
 
     def enqueue_prefetches(self, head: Head, rows: RowRange, *names: str) -> None:
         for name in names:
@@ -89,26 +106,23 @@ class ScoreBlock:
         with k.loop(0, queries.length, columns) as first:
             own = RowRange.within(first, columns, queries.length)
             absolute = RowRange(queries.first + first, own.length)
-            seen = (self.visible_keys(absolute) - keys.first).minimum(keys.length)
+            seen = (self.visible_keys(head, absolute) - keys.first).minimum(keys.length)
             with k.when(seen > 0):
                 panel = self.blocks.panel(self.queries, first)
                 self.blocks.gemm(self.key_rows, seen, self.config.width, panel, self.panel)
                 if self.primitive.masked:
                     self._add_mask(head["mask"].at(absolute.first, keys.first), own.length, seen)
                 if self.primitive.causal:
-                    self._causal_mask(absolute.first - keys.first, seen)
+                    self._causal_mask(absolute.first + self.config.offset(self.args, head) - keys.first, seen)
                 yield own, seen
 
     def _add_mask(self, mask: Matrix, queries: Register, keys: Register) -> None:
-        k, dtype, columns = self.k, self.config.microkernel.dtype, self.columns
-
-        def additive(x: Register) -> Register:
-            return x.select(k.constant(0, dtype), -math.inf) if x.dtype == bool_ else x.astype(dtype)
-
+        k, columns = self.k, self.columns
+        added = partial(additive, k, dtype=self.config.microkernel.dtype)
         with k.when(mask.stride == 0), k.loop(keys) as key:  # A mask of padding, the same for every query.
-            self.panel.store(key, 0, self.panel.load(key, 0, columns) + additive(mask.load(0, key)))
+            self.panel.store(key, 0, self.panel.load(key, 0, columns) + added(mask.load(0, key)))
         with k.when(mask.stride != 0):
-            self.blocks.transpose(mask, queries, keys, self.mask, additive)
+            self.blocks.transpose(mask, queries, keys, self.mask, added)
             self.blocks.add(keys, columns, self.mask, self.panel)
 
     def _causal_mask(self, diagonal: Register, keys: Register) -> None:
