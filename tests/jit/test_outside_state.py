@@ -153,6 +153,8 @@ IMPURE = {
     "caught refusal": (caught, "clock"),
     "clock printed and used": (clock_printed_and_used, "clock"),
     "partial of a clock": (functools.partial(time.monotonic), "uses read"),
+    "clock passed on": (lambda: next(iter(time.time, None)), "passes on time.time"),
+    "draw passed on": (lambda: sum(itertools.starmap(random.random, [()])), "passes on random.random"),
     "urandom": (lambda: os.urandom(1)[0], "entropy"),
     "secrets": (lambda: secrets.randbelow(9), "entropy"),
     "uuid": (lambda: uuid.uuid4().int % 7, "entropy"),
@@ -316,6 +318,18 @@ def config_parser(patch):
     config = configparser.ConfigParser()
     config["run"] = {"factor": "1"}
     return lambda: config["run"].getint("factor"), lambda: config.set("run", "factor", "2")
+
+
+@FOLLOWED.append
+def format_field(patch):
+    options = types.SimpleNamespace(factor=1)
+    return lambda: "{0.factor}".format(options), lambda: setattr(options, "factor", 2)  # noqa: UP030, UP032
+
+
+@FOLLOWED.append
+def attribute_getter(patch):
+    read = functools.partial(operator.attrgetter("factor"), options := types.SimpleNamespace(factor=1))
+    return read, lambda: setattr(options, "factor", 2)
 
 
 def buffer_case(name, make):
@@ -496,6 +510,25 @@ def test_each_thread_has_its_own_locals():
         assert [run(2), pool.submit(run, 3).result(), call(step)] == [2, 3, 2]
 
 
+def test_a_step_may_ask_which_thread_runs_it():
+    step = times(lambda: threading.current_thread() is threading.main_thread())
+    with ThreadPoolExecutor(1) as pool:
+        assert [call(step), pool.submit(call, step).result(), call(step)] == [1, 0, 1]
+
+
+@pytest.mark.parametrize("wrap", [cr.compile, lambda function: function])
+def test_the_body_of_a_loop_is_watched(wrap):
+    source = np.random.default_rng(0)
+
+    def total(read):
+        return wrap(lambda: cr.scan(lambda carry, x: (carry + x * read(), None), cr.zeros(()), cr.ones(3))[0])().item()
+
+    for read in time.time, source.random:
+        with pytest.raises(cr.TraceError, match="assume_constant"):
+            total(read)
+    assert total(cr.assume_constant()(lambda: time.time() > 0)) == 3
+
+
 def test_a_large_array_is_not_compared_unless_it_is_read():
     data = types.SimpleNamespace(images=np.zeros((1 << 18, 2)))
     step = times(lambda: len(data.images) / data.images.shape[1])
@@ -555,6 +588,12 @@ def with_a_variable_set_and_reset():
         VARIABLE.reset(token)
 
 
+def with_a_renamed_clock():
+    now = time.perf_counter
+    print(now())
+    return 1
+
+
 def with_output():
     start = time.perf_counter()
     print("step", file=sys.stderr, flush=True)
@@ -606,6 +645,7 @@ PURE = {
     "seeded SciPy": lambda: scipy.stats.norm.rvs(random_state=0),
     "seeded Random": lambda: random.Random(0).gauss(0, 1),
     "unused streams": lambda: vars(UNUSED)["size"] + next(iter([1])),
+    "clock under another name": with_a_renamed_clock,
     "output": with_output,
     "new layer": lambda: len(nn.Softmax(0)(cr.ones(3))),
 }

@@ -45,6 +45,7 @@ class Body(Trace):
         """Where the tape ends, for each argument and each captured value that may have a gradient."""
         if self.outer is not None:  # Its guards cover what a body reads.
             self.captured_arrays = self.outer.captured_arrays
+            self.hidden, self.watcher = self.outer.hidden, self.outer.watcher
 
     def argument(self, spec: Spec, differentiable: bool) -> Tensor:
         """An input of the function, which may write to it."""
@@ -60,9 +61,13 @@ class Body(Trace):
         try:
             if self.outer is None:
                 claim.acquire(lambda: (identities, ()), exclusive=True)
-            self.mutations.watch(builder.sources, builder.opaque)
+                self.hidden.include(builder)
+            else:
+                self.mutations.watch(builder.sources, builder.opaque)
             with tracing(self):
-                result = call()
+                result = self.watcher.run(call)
+            if self.outer is None:
+                self.hidden.finish(lambda array: None)  # This trace serves one call.
         finally:
             writes, error = self.mutations.undo()
             claim.release()

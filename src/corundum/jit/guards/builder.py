@@ -16,6 +16,7 @@ from dataclasses import is_dataclass
 from functools import cache, cached_property, partial
 from importlib.util import resolve_name
 from io import IOBase
+from operator import attrgetter, methodcaller
 from pathlib import PurePath
 from types import (
     BuiltinMethodType,
@@ -241,6 +242,9 @@ class GuardBuilder:
             self._guard_identity(f"{path}()", partial(weakref.ref.__call__, item))
             if isinstance(item, weakref.WeakMethod):
                 self._queue.append((path, item._func_ref))  # type: ignore[attr-defined]
+        elif isinstance(item, attrgetter | methodcaller):
+            self._reflect(True)
+            return repr(item)
         elif isinstance(item, ContextVar):
             return self._context_variable(path, item)
         elif kind is _CACHED_FUNCTION:
@@ -294,6 +298,7 @@ class GuardBuilder:
                 modules += [resolve_name(name, function.__globals__.get("__package__")), name.partition(".")[0]]
         if own and ("modules" in found.data or not {"import_module", "__import__"}.isdisjoint(found.names)):
             modules += [name for name in found.data if name in sys.modules]
+            modules += [function.__module__] * ("__name__" in found.globals)
         for name in dict.fromkeys(filter(None, modules)):
             if is_library(name):
                 self._libraries.add(name)
@@ -311,6 +316,7 @@ class GuardBuilder:
             self._libraries.add(module.__name__)
             return
         source = self._globals_of(vars(module), module.__name__)
+        self._guard_equality(vars(module).__len__)
         for name, value in list(vars(module).items()):
             if not name.startswith("__"):
                 self._follow_constant(source, name, value)
@@ -369,11 +375,11 @@ class GuardBuilder:
         unguarded = not all(map(purity.is_self_contained, bases))
         if isinstance(item, dict | list | deque):
             self._container(path, item)
-        elif isinstance(item, UserDict | UserList):
+        elif issubclass(kind, UserDict | UserList):
             self._queue.append((path, item.data))
-        elif isinstance(item, ChainMap):
+        elif issubclass(kind, ChainMap):
             self._queue.append((path, item.maps))
-        elif isinstance(item, MappingProxyType | KeysView | ValuesView | ItemsView):
+        elif issubclass(kind, MappingProxyType | KeysView | ValuesView | ItemsView):
             self._queue.append((path, tuple(gc.get_referents(item))))  # The only way to the mapping behind it.
         elif isinstance(item, _SYNCHRONIZATION):  # Other threads change these, so nothing may be undone or replayed.
             return self._identity(item), isinstance(item, threading.Event) and self._guard_equality(item.is_set)
@@ -403,7 +409,7 @@ class GuardBuilder:
         kind = type(item)
         if (generator := native.numpy_generator(path, item)) is not None:
             self.streams.append(self._reached(path, item, generator))
-        elif isinstance(item, Iterator | IOBase) and not isinstance(getattr(kind, "__next__", None), FunctionType):
+        elif issubclass(kind, Iterator | IOBase) and not isinstance(getattr(kind, "__next__", None), FunctionType):
             state = Opaque(f"the iterator {path}", _TAKE_ADVICE, partial(native.position, item))
             self.streams.append(self._reached(path, item, state))
             if isinstance(item, GeneratorType):

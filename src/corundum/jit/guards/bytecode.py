@@ -1,9 +1,11 @@
 """What a function's code can refer to, read from its bytecode."""
 
 import dis
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import PurePath
 from types import CodeType
 from typing import NamedTuple
@@ -11,6 +13,7 @@ from typing import NamedTuple
 _GLOBAL_ACCESS = frozenset(["LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"])
 _REFLECTION = frozenset(["getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"])
 _METADATA = frozenset(["shape", "ndim", "size", "dtype", "itemsize", "nbytes"])
+_DOTTED, _FIELD = re.compile(r"[\w.]+"), re.compile(r"\{\w*\.([\w.]+)")
 
 
 class ReferencedNames(NamedTuple):
@@ -65,6 +68,24 @@ def loaded_names(code: CodeType) -> Mapping[str, int]:
     return lines
 
 
+@lru_cache(maxsize=4096)
+def passed_globals(code: CodeType) -> Mapping[tuple[str, ...], int]:
+    """The globals and their attributes, as in `time.time`, that `code` loads without calling them, with a line."""
+    instructions = [each for each in _instructions(code) if each.opname != "PUSH_NULL"]
+    callees = {_start(each) for each in instructions if each.opname.startswith("CALL")}
+    found = {}
+    for position, each in enumerate(instructions):
+        if each.opname == "LOAD_GLOBAL" and _start(each) not in callees:
+            attributes = takewhile(lambda later: later.opname == "LOAD_ATTR", instructions[position + 1 :])
+            found[each.argval, *(later.argval for later in attributes)] = _start(each)[0] or code.co_firstlineno
+    return found
+
+
+def _start(instruction: dis.Instruction) -> tuple[int | None, int | None]:
+    where = instruction.positions or dis.Positions()
+    return where.lineno, where.col_offset
+
+
 def is_installed(code: CodeType) -> bool:
     """Whether it comes from an installed package, as opposed to the user's own files."""
     return not {"site-packages", "dist-packages"}.isdisjoint(PurePath(code.co_filename).parts)
@@ -92,8 +113,11 @@ def _loads_method(instruction: dis.Instruction) -> bool:
 
 
 def _identifiers(constant: object) -> list[str]:
+    """The attributes that a constant may name, as for `getattr`, `attrgetter` or `str.format`."""
     parts = constant if isinstance(constant, tuple | frozenset) else (constant,)
-    return [part for part in parts if isinstance(part, str) and part.isidentifier()]
+    texts = [part for part in parts if isinstance(part, str)]
+    fields = [field for text in texts for field in _FIELD.findall(text)] + list(filter(_DOTTED.fullmatch, texts))
+    return [name for field in fields for name in field.split(".") if name.isidentifier()]
 
 
 def _once(names: Iterable[str]) -> tuple[str, ...]:

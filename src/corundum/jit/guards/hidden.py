@@ -7,19 +7,20 @@ trace ends, the names in the code that has run decide what is guarded after all,
 import gc
 import os
 import random
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from types import CellType, CodeType, FrameType, FunctionType
+from types import BuiltinFunctionType, CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from corundum.ir.errors import TraceError
-from corundum.jit.guards import native
+from corundum.jit.guards import native, purity
 from corundum.jit.guards.builder import GuardBuilder, Reached
-from corundum.jit.guards.bytecode import is_installed, loaded_names, referenced_names
+from corundum.jit.guards.bytecode import is_installed, loaded_names, passed_globals, referenced_names
 from corundum.jit.side_effects import MutationLog, is_same_state
 from corundum.source_location import SourceLocation, user_location
 
@@ -46,7 +47,11 @@ class HiddenState:
         self.cached_code: set[int] = set()
         self.discovered: list[FunctionType] = []
         """The user's functions that ran though the builder had not reached them, such as constructors."""
+        self.called: set[str] = set()
+        """The impure native functions whose calls the watcher has seen, and so has judged."""
         self.assumes_constant = 0
+        self._passed: list[tuple[CodeType, str, int]] = []
+        """Impure native functions that code uses as values, with the line. `map` would call one unseen."""
         self._mutations = mutations
         self._builders: list[GuardBuilder] = []
         self._executed: dict[int, CodeType] = {}
@@ -71,11 +76,21 @@ class HiddenState:
         if id(code) in self._executed or not self._builders:
             return
         self._executed[id(code)] = code
-        generated = code.co_qualname.startswith("__create_fn__")  # A method that `dataclass` wrote.
-        if not (generated or is_installed(code) or any(id(code) in builder.codes for builder in self._builders)):
+        if is_installed(code) or code.co_qualname.startswith("__create_fn__"):  # The latter is a dataclass's.
+            return
+        for names, line in passed_globals(code).items():
+            if self._is_impure(found := _resolve(names, frame)):
+                self._passed.append((code, purity.qualified_name(found), line))
+        if not any(id(code) in builder.codes for builder in self._builders):
             functions = _functions_of(frame)
             self.discovered += functions
             self.include(GuardBuilder(None, functions))
+
+    def _is_impure(self, item: Any) -> bool:
+        return type(item) is BuiltinFunctionType and (id(item.__self__) in self.unguarded or not purity.is_pure(item))
+
+    def guard_call(self, function: BuiltinFunctionType) -> None:
+        self._conditions[function] = Condition(function, function(), f"{function.__name__}() has another answer")
 
     def watch_global_generator(self) -> None:
         if id(np.random.random.__self__) not in self._streams:  # type: ignore[attr-defined]
@@ -116,6 +131,9 @@ class HiddenState:
         self.rewind()
         for stream in self._advanced:
             raise self.refusal(f"advances {stream.state.path}", stream.state.advice, self._line_of(stream))
+        for code, name, line in self._passed:
+            if name not in self.called and id(code) not in self._trusted:
+                raise self.refusal(f"passes on {name}", OUTSIDE_ADVICE, SourceLocation(code.co_filename, line))
         for builder in self._builders:
             for each in builder.extensions:
                 self._refuse_if_named(each, "of a native library whose state no guard can see", OUTSIDE_ADVICE)
@@ -155,14 +173,28 @@ class HiddenState:
         )
 
     def _line_of(self, reached: Reached) -> SourceLocation | None:
-        """A line that names it, or else the first of the step."""
-        codes = sorted(self._executed.values(), key=is_installed)
-        first = SourceLocation(codes[0].co_filename, codes[0].co_firstlineno) if codes else user_location()
-        return next(filter(None, (_line_in(code, reached) for code in codes)), first)
+        """A line of the code that has most of the names on its path."""
+        reached = reached._replace(names={*reached.names, *re.findall(r"\w+", reached.path)})
+        codes = sorted(self._executed.values(), key=remoteness)
+        if (code := max(codes, key=lambda each: len(loaded_names(each).keys() & reached.names), default=None)) is None:
+            return user_location()
+        return _line_in(code, reached) or SourceLocation(code.co_filename, code.co_firstlineno)
 
     def refusal(self, problem: str, advice: str, where: SourceLocation | None) -> TraceError:
         first = f"{self.name} {problem}. Its blueprint would repeat the first answer on every call."
         return TraceError("\n".join([first, *([str(where)] if where else []), advice, _CONSTANT_ADVICE]))
+
+
+def remoteness(code: CodeType) -> tuple[bool, bool]:
+    """An error points to the user's own files rather than to an installed package or to generated code."""
+    return is_installed(code), code.co_filename == "<string>"
+
+
+def _resolve(names: tuple[str, ...], frame: FrameType) -> Any:
+    found = frame.f_globals.get(names[0], frame.f_builtins.get(names[0]))
+    for name in names[1:]:
+        found = vars(found).get(name) if type(found) is ModuleType else None
+    return found
 
 
 def _line_in(code: CodeType, reached: Reached) -> SourceLocation | None:

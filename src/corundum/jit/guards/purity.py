@@ -19,7 +19,7 @@ _PURE_MODULES = NUMERICAL | _names("""
 """Their native functions and methods read nothing but their arguments. The leading underscore is left out."""
 
 _IMPURE_FUNCTIONS = _names("""
-    builtins.input builtins.eval builtins.exec builtins.globals numpy.fromfile
+    builtins.input builtins.eval builtins.exec builtins.globals numpy.fromfile thread.locked
     datetime.now datetime.utcnow datetime.today
 """)
 """The exceptions in those modules."""
@@ -31,6 +31,8 @@ _HARMLESS_FUNCTIONS = _names("""
     nt.fspath nt._path_normpath nt._path_splitroot_ex nt.cpu_count nt.getpid time.sleep
     io.text_encoding io.write io.writelines io.flush io.close io.__enter__ io.__exit__ io.isatty io.fileno
 """)
+GUARDED_FUNCTIONS = _names("thread.get_ident thread.get_native_id posix.getpid nt.getpid")
+"""They take no arguments and are quick, so a guard can call them again."""
 _STARTS_THREADS = _names("thread.start_new_thread thread.start_joinable_thread")
 
 _SELF_CONTAINED = NUMERICAL | _names("""

@@ -8,6 +8,7 @@ import io
 import os
 import random
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
@@ -18,7 +19,7 @@ from typing import Any
 from corundum.ir.errors import TraceError
 from corundum.jit.guards import call_sites, purity
 from corundum.jit.guards.bytecode import is_installed
-from corundum.jit.guards.hidden import FRAMEWORK_ADVICE, OUTSIDE_ADVICE, HiddenState
+from corundum.jit.guards.hidden import FRAMEWORK_ADVICE, OUTSIDE_ADVICE, HiddenState, remoteness
 from corundum.jit.guards.native import DRAW_ADVICE
 from corundum.libraries import FRAMEWORKS, LOGGERS, PROGRESS_BARS, is_library, package_of
 from corundum.source_location import SourceLocation, user_location
@@ -154,9 +155,9 @@ class CallWatcher:
 
     def _entered_method(self, frame: FrameType, variables: Any) -> None:
         owner, method = variables.get("self"), frame.f_code.co_name
-        if owner is os.environ:
+        if type(owner) is type(os.environ):
             if method in ("__getitem__", "__iter__", "__len__") and not self._is_excused(frame):
-                self.state.guard_environment(variables.get("key"))
+                self.state.guard_environment(variables.get("key") if owner is os.environ else None)
         elif id(owner) in self.state.unguarded:
             self._refuse_method(frame, owner, method)
         elif frame.f_code is random.Random.seed.__code__ and variables["a"] is None:
@@ -166,8 +167,13 @@ class CallWatcher:
         owner = function.__self__
         if isinstance(owner, random.Random) and id(owner) in self.state.unguarded:
             self._refuse_method(frame, owner, function.__name__)
+        elif (name := purity.qualified_name(function)) in purity.GUARDED_FUNCTIONS:
+            asker = frame.f_back if frame.f_code is threading.current_thread.__code__ else frame
+            if asker is not None and _role(asker) is _Role.USER and not is_installed(asker.f_code):
+                self.state.guard_call(function)
         elif not (purity.is_pure(function) or isinstance(owner, io.StringIO | io.BytesIO)):  # Their positions tell.
-            self._called_impure(frame, purity.qualified_name(function))
+            self.state.called.add(name)
+            self._called_impure(frame, name)
 
     def _called_impure(self, frame: FrameType, name: str) -> None:
         home, _, function = name.partition(".")
@@ -219,7 +225,7 @@ class CallWatcher:
 
     def _location(self, innermost: FrameType) -> SourceLocation | None:
         """The innermost line in the user's own files, or else in an installed package, or else the step's caller."""
-        frame = min(self._user_frames(innermost), key=lambda each: is_installed(each.f_code), default=None)
+        frame = min(self._user_frames(innermost), key=lambda each: remoteness(each.f_code), default=None)
         return user_location() if frame is None else SourceLocation(frame.f_code.co_filename, frame.f_lineno)
 
 
