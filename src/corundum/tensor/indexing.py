@@ -70,6 +70,25 @@ class Selection(NamedTuple):
         total = self._masked(part, values, add=True) if self.arrays else part + _fit(values, self.shape)
         return self._replace(arrays={}, axes=()).written(x, total)
 
+    def inside(self, outer: "Selection", shape: Shape) -> "Selection | None":
+        """This selection of the view that `outer` takes of a tensor of `shape`, as one of that tensor itself.
+
+        None if an array would index only a part of an axis there.
+        """
+        if not prod(outer.shape):
+            return None
+        ranges, axes, unmatched = list(outer.ranges), [], iter(range(len(shape)))
+        for own, (length, part) in enumerate(zip(outer.shape, self.ranges, strict=True)):
+            if length == 1 and part and own not in self.axes:
+                continue
+            # Axes of length one come and go, and the others keep their order.
+            axis = next((i for i in unmatched if len(ranges[i]) > 1 or shape[i] == length == 1), None)
+            if axis is None or len(ranges[axis]) != length or (own in self.axes and ranges[axis] != range(shape[axis])):
+                return None
+            ranges[axis] = ranges[axis][Slice((part,)).slices[0]]
+            axes += [axis] * (own in self.axes)
+        return self._replace(ranges=tuple(ranges), axes=tuple(axes))
+
     def puts(self, values: "Tensor") -> bool:
         """Whether writing `values` is an `IndexPut` on the tensor."""
         return bool(self.axes) and not self._is_choice(values)

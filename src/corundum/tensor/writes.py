@@ -69,6 +69,29 @@ def _for_numpy(selection: Selection, values: "Tensor") -> tuple[Any, "Tensor"]:
     return primitive.index([each._data.numpy() for each in positions]), values
 
 
+def _write_to_root(live: "Tensor", links: Sequence[Origin], selection: Selection | None, values: "Tensor") -> bool:
+    """In a trace, update the last base of a view of slices, and take the views again. False if that cannot be done.
+
+    So `cache[layer][:, position] = key` is one update, which can be in place, and no layer is copied out and back.
+    """
+    tensors = [live, *(link.base.tensor() for link in links)]
+    if live._trace is None or not links or (root := tensors[-1]) is None:
+        return False
+    if values._requires_grad or any(each is not None and each._requires_grad for each in tensors):
+        return False
+    for link in links:
+        selection = selection and link.selection and selection.inside(link.selection, link.base.shape)
+    if selection is None:
+        return False
+    new = selection.written(root, values)
+    _replace(root, new)
+    for link, view in zip(links[::-1], tensors[-2::-1], strict=True):
+        new = link.read(new)
+        if view is not None:
+            _replace(view, new)
+    return True
+
+
 def store(live: "Tensor", selection: Selection, values: "Tensor") -> None:
     """`live[...] = values`, for it and its bases."""
     links = links_to_write(live, modes.gradients)
@@ -77,7 +100,7 @@ def store(live: "Tensor", selection: Selection, values: "Tensor") -> None:
         eager
         and (not selection.arrays or selection.puts(values))
         and write_in_place(live, links, *_for_numpy(selection, values))
-    ):
+    ) or _write_to_root(live, links, selection, values):
         retire(live)
         _note_writes(live, links)
     else:

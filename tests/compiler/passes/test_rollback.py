@@ -1,5 +1,7 @@
 """Updates in place: they move only what they write, and neither a failed call nor a snapshot can tell."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -185,3 +187,99 @@ def test_what_follows_from_weights_alone_is_not_overwritten():
         before, after = step(cr.asarray(1.0))
         np.testing.assert_array_equal(before, expected * 2 + 1)
         np.testing.assert_array_equal(after, np.stack([np.full(SHAPE[1:], 2), expected[1] * 2 + 1]))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_writes_through_views_of_a_stacked_cache_are_in_place(compiled):
+    array = np.random.default_rng(0).standard_normal((2, 2, 1, 3, 512, 16)).astype(np.float32)
+    cache = cr.asarray(array)
+
+    def step(cache, at):
+        for layer in range(2):
+            cache[layer][0][:, :, at] = layer
+            cache[layer, 1][[0, 0], ::-2, at + 1] = cache[layer, 0, 0, 0, 5]
+            cache[layer][:, :, 1:][1, None][..., 7, :3] = 4
+        return cache[1][1][:, :, 4:9] * 1
+
+    run, start = cr.compile(partial(step, cache)) if compiled else partial(step, cache), address(cache)
+    for at in np.array([[5, 6], [7, 3]]):
+        np.testing.assert_array_equal(run(cr.asarray(at)), step(array, at))
+        np.testing.assert_array_equal(cache, array)
+    assert address(cache) == start
+    if compiled:
+        assert run.blueprint().bytes_moved < WHOLE / 10
+
+
+def test_views_that_are_held_during_a_step_see_their_own_writes():
+    cache, expected = filled()
+
+    def step(cache, at):
+        keys, values = cache
+        keys[:, at] = 1
+        values[:, at] = keys[:, at + 1] + 2
+        return (keys + values).max(1)
+
+    run, at = cr.compile(partial(step, cache)), np.array([5, 6])
+    np.testing.assert_array_equal(run(cr.asarray(at)), step(expected, at))
+    np.testing.assert_array_equal(cache, expected)
+    assert {cache.spec} == {run.blueprint().outputs[i] for i in run.blueprint()._plan.aliases.values()}
+
+
+def test_random_writes_through_views_agree_with_numpy():
+    generator = np.random.default_rng(0)
+
+    def index_of(shape, arrays):
+        items = []
+        for length in shape:
+            choices = [slice(None), slice(None), slice(None, None, -1), slice(1, None), slice(1)]
+            choices += [length - 1, *[np.array([length - 1, 0])] * (2 * arrays)] if length else []
+            items += [None] * (generator.random() < 0.1) + [choices[generator.integers(len(choices))]]
+        return (*items, ...)
+
+    def step(x, outer, middle, inner, values):
+        x[outer][middle][inner] = values
+
+    for _ in range(60):
+        array = np.zeros(generator.choice([1, 2, 3], 4), np.int64)
+        outer = index_of(array.shape, False)
+        middle = index_of(array[outer].shape, False)
+        inner = index_of(array[outer][middle].shape, True)
+        shape, x = array[outer][middle][inner].shape, cr.asarray(array)
+        values = np.arange(1, 1 + np.prod(shape, dtype=int)).reshape(shape)
+        cr.compile(partial(step, x, outer, middle, inner))(cr.asarray(values))
+        step(array, outer, middle, inner, values)
+        np.testing.assert_array_equal(x, array)
+
+
+def test_a_check_that_fails_late_in_a_loop_rolls_the_write_back():
+    (cache, expected), table = filled(), cr.arange(4.0)
+
+    def cell(index, _):
+        index = (table[index] + cr.exp(cr.zeros((2, 3, 2, 16)) * index).mean()).astype(cr.int64)
+        return index, None
+
+    @cr.compile
+    def step(at):
+        cache[:, :, at] = 0
+        return cr.scan(cell, cache[:, :, at].max().astype(cr.int64), cr.zeros(9))[0]
+
+    with pytest.raises(IndexError, match="Index 4 "):
+        step(cr.asarray([5, 6]))
+    np.testing.assert_array_equal(cache, expected)
+
+
+def test_a_view_of_an_earlier_state_keeps_its_values_through_several_updates():
+    cache, expected = filled()
+
+    @cr.compile
+    def step():
+        cache[0, 0] = 1
+        kept = cache[1, 1]
+        cache[0, 1] = 2
+        cache[1, 1, 4] = 3
+        return kept + cache[1, 1]
+
+    before = expected[1, 1].copy()
+    expected[0, 0], expected[0, 1], expected[1, 1, 4] = 1, 2, 3
+    np.testing.assert_array_equal(step(), before + expected[1, 1])
+    np.testing.assert_array_equal(cache, expected)

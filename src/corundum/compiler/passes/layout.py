@@ -19,7 +19,7 @@ def _may_overwrite(value: Value, uses: Counter[Value]) -> bool:
     """Whether `value` covers an intermediate result, and is the only use of it."""
     while value.node and uses[value] == 1:
         if not isinstance(value.node.primitive, View | Copy):  # A copy may turn out to be its operand.
-            return True
+            return not isinstance(value.node.primitive, Update)  # That may share memory which is still read.
         if value.node.inputs[0].spec.size != value.spec.size:
             return False
         value = value.node.inputs[0]

@@ -4,13 +4,14 @@ import heapq
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import cast
 
 from corundum.compiler.backend import Backend
 from corundum.compiler.passes.layout import Layout
 from corundum.compiler.plan import Buffer, BufferView, FusionGroup, Instruction, Phase, Role
 from corundum.ir.graph import Graph, Node, Value
 from corundum.ir.primitive import Kind
-from corundum.primitives.shape.views import Update, View
+from corundum.primitives.shape.views import Slice, Update, View
 
 
 def schedule(groups: list[FusionGroup]) -> list[FusionGroup]:
@@ -74,17 +75,31 @@ def _updates_of_inputs(groups: list[FusionGroup]) -> set[FusionGroup]:
     return set(found.values())
 
 
+def _region(value: Value) -> tuple[range, ...] | None:
+    """A slice of its root that a view lies within, if there is one."""
+    while value.base and value.operands[0].base:
+        value = value.operands[0]
+    return value.primitive.ranges if isinstance(value.primitive, Slice) else None
+
+
 def _in_place_updates(graph: Graph, layout: Layout, groups: list[FusionGroup]) -> set[Node]:
-    """The updates of an intermediate result that nothing reads afterwards."""
-    needed, found = {output.value.root for output in graph.outputs}, set()
-    for group in reversed(groups):
-        if node := _update(group):
-            x, *others = node.inputs
-            needed.update(value.root for value in others)
-            owned = x.node and x.node.primitive.kind not in (Kind.VIEW, Kind.COLLECTIVE) and x not in needed
-            if owned and layout.strided(x) == layout.strided(node.outputs[0]):
-                found.add(node)
-        needed.update(value.root for value in group.inputs)
+    """The updates of an intermediate result whose changed part nothing reads afterwards."""
+    updates = {number: node for number, group in enumerate(groups) if (node := _update(group))}
+    reads: dict[Value, list[tuple[int, Value]]] = {node.inputs[0]: [] for node in updates.values()}
+    for number, values in enumerate([*(group.inputs for group in groups if updates), [x.value for x in graph.outputs]]):
+        for value in values:
+            if value.root in reads:
+                reads[value.root].append((number, value))
+    found = set()
+    for number, node in updates.items():
+        (x, *others), (out,) = node.inputs, node.outputs
+        if not x.node or x.node.primitive.kind in (Kind.VIEW, Kind.COLLECTIVE) or x in others:
+            continue
+        later = [(when, value) for when, value in reads[x] if when > number or (when == number and value is not x)]
+        spared = all(cast(Update, node.primitive).spares(_region(value)) for _, value in later)
+        if spared and layout.strided(x) == layout.strided(out):
+            found.add(node)
+            reads.setdefault(out, []).extend(later)  # The next update in that memory must spare them too.
     return found
 
 

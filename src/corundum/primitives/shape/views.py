@@ -151,13 +151,22 @@ def slice_along(shape: Shape, axis: int, positions: range) -> Slice:
 class Update(Primitive):
     """Its first operand with some elements changed. It may be given that operand's very memory for its result."""
 
+    ranges: tuple[range, ...]
+    """The slice within which the changes lie."""
     kind, dtypes = Kind.OPAQUE, ALL
+
+    def spares(self, ranges: tuple[range, ...] | None) -> bool:
+        """Whether this slice surely stays as it is. None stands for the whole."""
+        pairs = () if ranges is None else zip(self.ranges, ranges, strict=True)
+        return any(
+            not a or not b or max(a[0], a[-1]) < min(b[0], b[-1]) or max(b[0], b[-1]) < min(a[0], a[-1])
+            for a, b in pairs
+        )
 
 
 class UpdateSlice(Update):
     """A copy of `x` with `values` in a slice of it. No view, but the gradient of one."""
 
-    ranges: tuple[range, ...]
     saves = Saves.NOTHING
     samples = (Sample((5, 20), (3, 10), ranges=(range(1, 4), range(19, -1, -2))), Sample((), (), ranges=()))
 
