@@ -1,6 +1,7 @@
 """One call's arguments, sorted into tensors, scalars and other objects, and the key under which its trace is kept."""
 
 from collections.abc import Container, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,12 @@ from corundum.modes import modes
 from corundum.tensor.tensor import Tensor, from_data
 
 _TENSOR, _ARRAY, _OBJECT = ("a tensor",), ("an array",), ("an object",)
+_ONLY_TENSORS = frozenset([Tensor])
+
+
+@cache
+def _positional(count: int) -> TreeSpec:
+    return flatten(((None,) * count, {}), [])
 
 
 class CacheKey(NamedTuple):
@@ -52,7 +59,11 @@ class CallArguments:
         """Lists and dicts whose ids are in `whole` are not taken apart, and count as objects."""
         self.given = args, kwargs
         self.leaves: list[Any] = []
-        self.treespec = flatten(self.given, self.leaves, whole)
+        if not kwargs and _ONLY_TENSORS.issuperset(map(type, args)):  # The usual call, which has nothing to take apart.
+            self.leaves += args
+            self.treespec = _positional(len(args))
+        else:
+            self.treespec = flatten(self.given, self.leaves, whole)
         self.tensors: list[Tensor] = []
         self.objects: list[Any] = []
         self.arrays: list[Tensor] = []
