@@ -71,8 +71,7 @@ def problem(name: str, length: int, batch: int, width: int) -> tuple[Any, ...]:
     return cell, parameters, (tuple(draw(batch, width) for _ in range(states)), *draw(2, length, batch, width))
 
 
-def ours(cell: Any, initial: dict[str, np.ndarray], data: Any) -> tuple[Callable[[], float], Callable[[], Any]]:
-    """A step, which gives its loss, and a function that gives the parameters."""
+def compiled(cell: Any, initial: dict[str, np.ndarray], data: Any) -> tuple[Any, dict[str, Any], Any]:
     parameters = {key: cr.nn.Parameter(cr.asarray(array)) for key, array in initial.items()}
     optimizer, data = cr.optim.SGD(parameters.values(), lr=RATE), jax.tree.map(cr.asarray, data)
 
@@ -84,6 +83,12 @@ def ours(cell: Any, initial: dict[str, np.ndarray], data: Any) -> tuple[Callable
         optimizer.step()
         return loss.detach()
 
+    return step, parameters, data
+
+
+def ours(cell: Any, initial: dict[str, np.ndarray], data: Any) -> tuple[Callable[[], float], Callable[[], Any]]:
+    """A step, which gives its loss, and a function that gives the parameters."""
+    step, parameters, data = compiled(cell, initial, data)
     return lambda: step(*data).item(), lambda: {key: each.detach().numpy() for key, each in parameters.items()}
 
 
@@ -137,8 +142,8 @@ def main() -> None:
             mine, other = race(name, size, budget)
             print(f"{name:16}{size!s:22}{mine * 1e3:12.3f}{other * 1e3:10.3f}{other / mine:8.2f}", flush=True)
     for length in (10, 100, 1000, 10_000):
-        step, _ = ours(*problem("lstm", length, 8, 32))
-        print(f"An LSTM of length {length} compiles in {seconds(step) - seconds(step):.2f} s")
+        step, _, data = compiled(*problem("lstm", length, 8, 32))
+        print(f"An LSTM of length {length} compiles in {seconds(lambda: step.blueprint(*data).load()):.2f} s")  # noqa: B023
 
 
 if __name__ == "__main__":

@@ -402,6 +402,8 @@ def test_a_compiled_loop_follows_what_its_body_reads():
         (lambda s, x: s.row.zero_(), "view from outside"),
         (lambda s, x: s.weight.sum().backward(), "gradient that would go on outside"),
         (lambda s, x: s.weight.grad, "uses the grad"),
+        (lambda s, x: np.random.rand(), "np.random"),  # noqa: NPY002
+        (lambda s, x: next(s.numbers), "advances .*numbers"),
         (lambda s, x: cr.debug.print(x), "debug.print"),
         (lambda s, x: bool(x[0] > 0), "corundum.cond"),
     ],
@@ -409,7 +411,7 @@ def test_a_compiled_loop_follows_what_its_body_reads():
 def test_other_side_effects_are_refused(mode, effect, message):
     state = nn.Module()
     state.last, state.log, state.total, state.weight = None, [], cr.zeros(2), nn.Parameter(cr.ones(2))
-    whole = cr.ones((2, 2))
+    whole, state.numbers = cr.ones((2, 2)), iter(range(9))
     state.row = whole[0]
 
     def body(x):
@@ -535,3 +537,58 @@ def test_a_check_that_fails_in_a_late_step_rolls_back_an_earlier_update():
     with pytest.raises(IndexError, match="Index 3 is out of range"):
         run(cr.asarray(1), cr.asarray(False))
     assert cache.tolist() == before
+
+
+@both
+def test_what_a_step_makes_for_itself_may_not_be_changed_either(mode):
+    def run(x):
+        seen = []
+        return cr.scan(lambda x, _: (x, seen.append(x)), x, length=2)
+
+    def count(x):
+        numbers = iter(range(9))
+        return cr.scan(lambda x, _: (x + next(numbers), None), x, length=2)
+
+    for step, name in ((run, "seen"), (count, "numbers")):
+        with pytest.raises(cr.TraceError, match=name):
+            mode(step)(cr.ones(2))
+
+
+@both
+def test_a_body_may_assume_an_answer_constant(mode, tmp_path):
+    (path := tmp_path / "scale").write_text("3")
+
+    def scaled(x):
+        with cr.assume_constant():
+            return x * int(path.read_text())
+
+    assert mode(lambda x: cr.cond(x > 0, scaled, cr.sin, x))(cr.ones(())).item() == 3
+
+
+def filling(flow, rows, weight, keeps_old):
+    def step(state):
+        i, rows, weight, total = state
+        old = rows.copy()
+        rows[i] = cr.tanh(rows[i - 1] @ weight)
+        return i + 1, rows, weight, total + ((old * rows) if keeps_old else rows[i]).sum()
+
+    return flow.while_loop(lambda state: state[0] < len(rows), step, (cr.asarray(1), rows.copy(), weight, rows[0, 0]))
+
+
+@both
+@pytest.mark.parametrize("keeps_old", [False, True])
+def test_a_step_may_write_part_of_a_carry(mode, keeps_old):
+    rows, weight = draw((9, 4), (4, 4), grad=False)
+    before = rows.tolist()
+    assert_same(
+        mode(lambda *given: filling(cr, *given, keeps_old))(rows, weight), filling(Python, rows, weight, keeps_old)
+    )
+    assert rows.tolist() == before
+
+
+def test_a_step_moves_only_the_part_of_a_carry_that_it_writes():
+    rows, weight = draw((1000, 4), (4, 4), grad=False)
+    instructions = cr.compile(lambda *given: filling(cr, *given, False)).blueprint(rows, weight)._plan.instructions
+    labels = [each.label for each in instructions]
+    step = instructions[labels.index("step") : labels.index("done")]
+    assert not [each.label for each in step if "copy" in each.label or "pack" in each.label]

@@ -7,9 +7,11 @@ moves on by changing slots and copies nothing.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 from corundum.compiler.backend import Backend
 from corundum.compiler.passes.prepack import loop_invariant
+from corundum.compiler.passes.rollback import ElidableCopy
 from corundum.compiler.passes.schedule import assign_buffers, lower
 from corundum.compiler.pipeline import optimize
 from corundum.compiler.plan import (
@@ -180,43 +182,64 @@ def _frozen(views: Sequence[BufferView]) -> Iterator[None]:
 
 
 class _Carries:
-    """Each step reads its carries where the step before has written them."""
+    """Each step reads its carries where the step before has written them. One that a step hands on stays put."""
 
-    def __init__(self, code: _Emitter, initial: Sequence[BufferView]) -> None:
-        self._code, self.old = code, [_indirect(view.spec) for view in initial]
-        self._spare: dict[BufferView, BufferView] = {}
-        for slot, view in zip(self.old, initial, strict=True):
-            code.move(slot, view)
+    def __init__(self, code: _Emitter, body: Subgraph, initial: Sequence[BufferView]) -> None:
+        self._code, self._body, self._initial = code, body, initial
+        self._changing = [i for i in range(len(initial)) if body.outputs[i] != i]
+        self.old = [_indirect(view.spec) if i in self._changing else view for i, view in enumerate(initial)]
+        self.fixed = [view for i, view in enumerate(initial) if i not in self._changing]
+        self.updated: dict[int, BufferView] = {}
+        self._spare: dict[BufferView, tuple[BufferView, BufferView]] = {}
+        self._in_place: set[int] = set()
 
-    def double_buffer(self, results: Sequence[BufferView]) -> None:
-        """These results have no stack to go to, and take turns between two buffers."""
-        for result in dict.fromkeys(results):
-            self._spare[result] = _indirect(result.spec)
-            for slot in (result, self._spare[result]):
-                self._code.move(slot, self._code.scratch(result.spec))
+    def step(
+        self, others: Sequence[BufferView], finals: Sequence[BufferView]
+    ) -> tuple[list[Instruction], list[BufferView]]:
+        """The body's instructions and its further results. What sets the carries up is emitted now."""
+        code, outputs = self._code, self._body.outputs
+        body = replace(self._body, outputs=(*(outputs[i] for i in self._changing), *outputs[len(self.old) :]))
+        step, written = code.body(body, [*self.old, *others])
+        self.updated, results = dict(zip(self._changing, written, strict=False)), written[len(self._changing) :]
+        for i, new in self.updated.items():
+            if written.count(new) == 1 and (copy := _needless_copy(step, self.old[i], new)):
+                step.remove(copy)
+                self._in_place.add(i)
+                code.instructions += code.copy(self._initial[i], finals[i])
+                code.move(new, finals[i])
+            elif new not in results and new not in self._spare:  # With no stack to go to, it alternates between two.
+                self._spare[new] = (spare := _indirect(new.spec)), self.old[i]
+                code.move(new, code.scratch(new.spec))
+                code.move(spare, code.scratch(new.spec))
+            code.move(self.old[i], finals[i] if i in self._in_place else self._initial[i])
+        return step, results
 
-    def advance(self, updated: Sequence[BufferView]) -> None:
-        for old, new in zip(self.old, updated, strict=True):
-            self._code.move(old, new)
-        for result, spare in self._spare.items():
-            self._code.move(result, spare)
-            self._code.move(spare, self.old[updated.index(result)])
+    def advance(self) -> None:
+        for i, new in self.updated.items():
+            self._code.move(self.old[i], new)
+        for new, (spare, old) in self._spare.items():
+            self._code.move(new, spare)
+            self._code.move(spare, old)
 
-    def finish(self, outputs: Sequence[BufferView]) -> None:
-        for old, output in zip(self.old, outputs, strict=True):
-            self._code.instructions += self._code.copy(old, output)
+    def finish(self, finals: Sequence[BufferView]) -> None:
+        for i, (old, final) in enumerate(zip(self.old, finals, strict=True)):
+            self._code.instructions += [] if i in self._in_place else self._code.copy(old, final)
+
+
+def _needless_copy(step: Sequence[Instruction], old: BufferView, new: BufferView) -> Instruction | None:
+    """The copy ahead of an update of part of a carry, if it is the last to read the old one."""
+    last = next((each for each in reversed(step) if any(view.buffer is old.buffer for view in each.reads)), None)
+    return last if isinstance(last, ElidableCopy) and (last.reads, last.writes) == ((old,), (new,)) else None
 
 
 def _scan(code: _Emitter, scan: Scan, inputs: Sequence[BufferView], outputs: Sequence[BufferView]) -> None:
     initial, sequences, captured = scan.split_inputs(inputs)
     finals, stacks, _ = scan.split_outputs(outputs)
-    carries, top, left = _Carries(code, initial), _label(f"repeat {scan.length} times"), _counter()
+    carries, top, left = _Carries(code, scan.body, initial), _label(f"repeat {scan.length} times"), _counter()
     slices = [_indirect(x.spec.with_shape(x.shape[1:]), x.strides[1:]) for x in sequences]
-    with _frozen(captured):
-        step, written = code.body(scan.body, [*carries.old, *slices, *captured])
-    updated, results, _ = scan.split_outputs(written)
+    with _frozen([*captured, *carries.fixed]):
+        step, results = carries.step([*slices, *captured], finals)
     assert len(set(results)) == len(results), "optimize_loops merges equal stacks"
-    carries.double_buffer([view for view in updated if view not in results])
     cursors = [
         (slot, whole, whole.strides[0] * whole.spec.dtype.itemsize)
         for slot, whole in zip([*slices, *results], [*sequences, *stacks], strict=True)
@@ -224,9 +247,9 @@ def _scan(code: _Emitter, scan: Scan, inputs: Sequence[BufferView], outputs: Seq
     for slot, whole, stride in cursors:
         code.move(slot, whole, stride * (scan.length - 1) if scan.reverse else 0)
     code.move(left, None, scan.length)
-    with code.loop(top, written, scan.length):
+    with code.loop(top, [*carries.updated.values(), *results], scan.length):
         code.instructions += step
-        carries.advance(updated)
+        carries.advance()
         for slot, _, stride in cursors:
             code.move(slot, slot, -stride if scan.reverse else stride)
         code.move(left, left, -1)
@@ -236,20 +259,20 @@ def _scan(code: _Emitter, scan: Scan, inputs: Sequence[BufferView], outputs: Seq
 
 def _while(code: _Emitter, loop: While, inputs: Sequence[BufferView], outputs: Sequence[BufferView]) -> None:
     initial, tested, captured = loop.split_inputs(inputs)
-    carries, work = _Carries(code, initial), _counter()
-    with _frozen([*tested, *captured]):
+    carries, work = _Carries(code, loop.body, initial), _counter()
+    with _frozen([*tested, *captured, *carries.fixed]):
         test, (flag,) = code.body(loop.test, [*carries.old, *tested])
-        step, updated = code.body(loop.body, [*carries.old, *captured])
+        step, _ = carries.step(captured, outputs)
     code.move(flag, code.scratch(flag.spec))
-    carries.double_buffer(updated)
     top, go_on, end = _label("test"), _label("step"), _label("done")
-    with code.loop(top, [flag, *updated]):
+    with code.loop(top, [flag, *carries.updated.values()]):
         code.instructions += test
         code.jump_if(go_on, flag)
         code.jump(end)
         code.instructions += [go_on, *step]
-        carries.advance(updated)
-        code.move(work, work, -sum((each.flops + each.nbytes + _LAUNCH_WORK) * each.repeats for each in test + step))
+        carries.advance()
+        cost = sum((each.flops + each.nbytes + _LAUNCH_WORK) * each.repeats for each in test + step)
+        code.move(work, work, -cost - _LAUNCH_WORK)
         # It may raise, as a check may, which is what its primitive says.
         code.instructions.append(
             Instruction("repeat", (work,), (), None, loop, control=Repeat(top, _WORK_BETWEEN_SIGNALS))

@@ -17,5 +17,5 @@ def assume_constant() -> Iterator[None]:
     if (trace := current_trace()) is None:
         yield
     else:
-        with trace.hidden.assuming_constant(sys._getframe(2).f_code):
+        with trace.assuming_constant(sys._getframe(2).f_code):
             yield

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -100,6 +100,9 @@ class Trace:
         outputs = self.graph.add_node(primitive, inputs)
         self.locations.update(dict.fromkeys(outputs, user_location()))
         return outputs
+
+    def assuming_constant(self, code: CodeType) -> AbstractContextManager[None]:
+        return self.hidden.assuming_constant(code)
 
     def proxy_of(self, real: Tensor) -> Tensor:
         found = self.admit(real)

@@ -5,6 +5,8 @@ They have no gradient rules. A body's gradient comes from its tape, which alone 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,10 +35,26 @@ class ControlFlow(Primitive):
         if any(step.primitive.kind is Kind.CHECK for body in bodies for step in body.steps):
             self.__dict__["kind"] = Kind.CHECK
 
+    def specs(self, inputs: Sequence[Spec]) -> tuple[Spec, ...]:
+        """The operands may be on several devices, as the random state is on the CPU. Each step checks its own."""
+        return tuple(self.infer(*inputs))
+
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Spec]) -> list[Array]:
         """Each step of a body widens half precision for itself. A result may be an input, so it is copied."""
         with np.errstate(all="ignore"):
-            return [np.array(array) for array in self.reference(*inputs)]
+            return [np.array(array) for array in _on_cpu(self).reference(*inputs)]
+
+
+@lru_cache(256)
+def _on_cpu(primitive: Primitive) -> Primitive:
+    """The same primitive with no other device in it, as the references have all their arrays in one place."""
+
+    def moved(name: str, value: Any) -> Any:
+        if isinstance(value, Subgraph):
+            return replace(value, steps=tuple(Step(_on_cpu(each), operands) for each, operands in value.steps))
+        return "cpu" if name == "device" else value
+
+    return type(primitive)(*(moved(name, getattr(primitive, name)) for name in primitive._fields))
 
 
 _RECURRENCE = Subgraph(3, (Step(Multiply(), (0, 2)), Step(Add(), (3, 1))), (4, 3))

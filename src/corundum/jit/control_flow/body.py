@@ -4,8 +4,10 @@ It has a proxy for each tensor from outside, so its graph and its tape end at it
 makes it *state*, which is carried from step to step and written back at the end.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import reduce
+from types import CodeType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +16,7 @@ from corundum.backends import backend_for
 from corundum.compiler.passes.slice_gradients import join_slice_gradients
 from corundum.compiler.rewrite import GraphValue
 from corundum.ir.dtypes import DType, Number, is_floating
+from corundum.ir.errors import DeviceError
 from corundum.ir.graph import Graph, Node, Output, Value, constant
 from corundum.ir.primitive import Kind, Primitive
 from corundum.ir.spec import Spec, StridedSpec
@@ -45,7 +48,12 @@ class Body(Trace):
         """Where the tape ends, for each argument and each captured value that may have a gradient."""
         if self.outer is not None:  # Its guards cover what a body reads.
             self.captured_arrays = self.outer.captured_arrays
-            self.hidden, self.watcher = self.outer.hidden, self.outer.watcher
+            self.hidden.assumes_constant = self.outer.hidden.assumes_constant
+
+    @contextmanager
+    def assuming_constant(self, code: CodeType) -> Iterator[None]:
+        with super().assuming_constant(code), self.outer.assuming_constant(code) if self.outer else nullcontext():
+            yield
 
     def argument(self, spec: Spec, differentiable: bool) -> Tensor:
         """An input of the function, which may write to it."""
@@ -61,14 +69,13 @@ class Body(Trace):
         try:
             if self.outer is None:
                 claim.acquire(lambda: (identities, ()), exclusive=True)
-                self.hidden.include(builder)
-            else:
-                self.mutations.watch(builder.sources, builder.opaque)
+            self.hidden.include(builder)
             with tracing(self):
                 result = self.watcher.run(call)
-            if self.outer is None:
-                self.hidden.finish(lambda array: None)  # This trace serves one call.
+            self.hidden.finish(self.guard_array)
         finally:
+            self.hidden.rewind()
+            self.hidden.release()
             writes, error = self.mutations.undo()
             claim.release()
         for source, key, _ in writes:
@@ -214,7 +221,13 @@ def kept(saved: dict[Value, Any]) -> dict[Value, Any]:
 
 @no_grad
 def run(primitive: Primitive, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-    return primitive.outputs(*inputs)
+    """The outputs, with no tape. Eager operands may be on both the CPU and a GPU, which then runs it."""
+    if modes.trace is not None or len(devices := {x.device for x in inputs}) == 1:
+        return primitive.outputs(*inputs)
+    if len(gpus := sorted(devices - {"cpu"})) > 1:
+        raise DeviceError(f"{primitive.name} runs on one GPU, and this one uses {' and '.join(gpus)}.")
+    specs = primitive.specs([x.spec for x in inputs])
+    return [new_tensor(x, None) for x in backend_for(gpus[0]).evaluate(primitive, [x._data for x in inputs], specs)]
 
 
 @no_grad

@@ -26,7 +26,7 @@ from corundum.source_location import SourceLocation, user_location
 
 _READERS = ("corundum.data", "corundum.storage")
 """The parts of corundum that read files, and so are watched as any library is."""
-_WRAPPERS = ("corundum.jit.compiled", "corundum.modes")
+_WRAPPERS = ("corundum.jit.compiled", "corundum.jit.control_flow", "corundum.modes")
 """The parts that call whatever they are given."""
 _EXEMPT_PACKAGES = LOGGERS | {"_frozen_importlib", "bdb", "pdb"}
 _EXEMPT_FUNCTIONS = frozenset(["write", "flush", "__del__", "__instancecheck__", "__subclasscheck__", "is_tensor"])

@@ -176,7 +176,8 @@ def _start_from(instructions: InstructionList, x: BufferView, out: BufferView) -
     """Make `out` hold `x`, ahead of an update. That takes nothing if they are, or turn out to be, the same memory."""
     if x == out:
         return
-    if x.buffer.role is not Role.INPUT or x.strided != out.strided or not 0 < x.spec.nbytes == x.buffer.nbytes:
+    given = x.buffer.role in (Role.INPUT, Role.INDIRECT)
+    if not given or x.strided != out.strided or not 0 < x.spec.nbytes == x.buffer.nbytes:
         copy(instructions, x, out)
         return
     piece, chunks = cut(x.spec.nbytes, chunks_for(x.spec.nbytes, _COPIED_BYTES), CACHE_LINE)
