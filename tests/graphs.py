@@ -7,13 +7,13 @@ from unittest import mock
 
 import numpy as np
 
-from corundum.backends.codegen import llvm
-from corundum.backends.codegen.target import Target
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.runtime import memory
 from corundum.backends.cpu.runtime.executable import CpuExecutable
 from corundum.backends.cpu.runtime.program import compile_program
 from corundum.backends.cpu.runtime.storage import CpuStorage
+from corundum.backends.dsl import llvm
+from corundum.backends.dsl.target import Target
 from corundum.compiler.blueprint import Blueprint
 from corundum.compiler.plan import Address, Role, Slot
 from corundum.compiler.rewrite import GraphValue

@@ -27,7 +27,7 @@ def test_a_leak_fails_the_soak():
 
 
 COMPILING = """
-from corundum.backends.codegen import llvm
+from corundum.backends.dsl import llvm
 from soak import resident_mib
 
 for lap in range(2):

@@ -18,7 +18,7 @@ from itertools import count
 import numpy as np
 from cuda.bindings import driver as real
 
-from corundum.backends.codegen.threads import THREADS
+from corundum.backends.dsl.threads import THREADS
 from emulation.assembler import ARCHITECTURES, cubin
 from emulation.memory import ANYONE, Memory, Violation, require
 from emulation.threads import Kernel, Processor

@@ -16,12 +16,12 @@ from pathlib import Path
 import numpy as np
 from llvmlite.binding import add_symbol
 
-from corundum.backends.codegen import llvm
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.threads import LIBRARY_PREFIX, THREADS, WARP
 from corundum.backends.common.disk_cache import fetch, name_of
 from corundum.backends.cpu.runtime.functions import function_of
 from corundum.backends.cuda.runtime.modules import source_of
+from corundum.backends.dsl import llvm
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.threads import LIBRARY_PREFIX, THREADS, WARP
 from corundum.ir.dtypes import int64
 from corundum.llvm_lock import LLVM_LOCK
 from emulation.memory import ANYONE, SPACE, Violation, require

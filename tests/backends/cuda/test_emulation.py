@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from corundum.backends import gpu_backend
-from corundum.backends.codegen.threads import THREADS
 from corundum.backends.cuda.runtime import modules
 from corundum.backends.cuda.runtime.driver_calls import Parameters
 from corundum.backends.cuda.runtime.launch import Entry
+from corundum.backends.dsl.threads import THREADS
 from corundum.ir.dtypes import float32
 from emulation.assembler import cubin
 from emulation.memory import Violation

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from corundum.backends.codegen import llvm
+from corundum.backends.dsl import llvm
 from corundum.version import __version__
 
 LIMIT_BYTES = 256 << 20
@@ -19,7 +19,7 @@ WRITES_PER_TRIM = 1024
 """Listing a full cache takes as long as compiling some tens of kernels."""
 _SUFFIX = ".kernel"
 _CHECKSUM_BYTES = 32
-_SHARED_PACKAGES = ("ir", "primitives", "backends/codegen", "backends/common")
+_SHARED_PACKAGES = ("ir", "primitives", "backends/dsl", "backends/common")
 
 
 def folder() -> Path:

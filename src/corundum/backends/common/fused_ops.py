@@ -6,7 +6,7 @@ from itertools import groupby
 from math import prod
 from typing import Any, NamedTuple, Self
 
-from corundum.backends.codegen.value import Register
+from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import Buffer, BufferView, FusionGroup
 from corundum.ir.dtypes import DType
 from corundum.ir.primitive import Primitive

@@ -6,8 +6,8 @@ from functools import reduce
 from operator import and_
 from typing import Any, NamedTuple
 
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Index, Register
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.value import Index, Register
 from corundum.compiler.plan import BufferView
 from corundum.ir.spec import Shape, Strides
 from corundum.primitives.nn.window import Window

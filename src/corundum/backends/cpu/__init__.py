@@ -2,10 +2,10 @@
 
 import os
 
-from corundum.backends.codegen import llvm
 from corundum.backends.common import disk_cache
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.runtime.pool import get_num_threads, set_num_threads
+from corundum.backends.dsl import llvm
 
 __all__ = ["BACKEND", "describe", "get_num_threads", "set_num_threads", "set_winograd"]
 

@@ -6,11 +6,11 @@ from math import prod
 from operator import attrgetter
 from typing import Any
 
-from corundum.backends.codegen import llvm
-from corundum.backends.codegen.target import Target
 from corundum.backends.cpu.runtime.executable import CpuExecutable
 from corundum.backends.cpu.runtime.program import compile_program
 from corundum.backends.cpu.runtime.storage import CpuStorage
+from corundum.backends.dsl import llvm
+from corundum.backends.dsl.target import Target
 from corundum.compiler.blueprint import Blueprint, one_node
 from corundum.compiler.control_flow import control_flow_layouts, lower_control_flow
 from corundum.compiler.passes.memory import ALIGNMENT

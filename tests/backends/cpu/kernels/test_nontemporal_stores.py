@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from corundum.backends.codegen import llvm
-from corundum.backends.codegen.kernel import generate
 from corundum.backends.cpu import get_num_threads, set_num_threads
 from corundum.backends.cpu.backend import CpuBackend
+from corundum.backends.dsl import llvm
+from corundum.backends.dsl.kernel import generate
 from corundum.compiler.blueprint import Blueprint
 from corundum.ir.dtypes import bfloat16, float32, float64
 from corundum.primitives.elementwise.arithmetic import Relu

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import corundum as cr
-from corundum.backends.codegen import llvm
 from corundum.backends.common import disk_cache
 from corundum.backends.cpu.runtime import functions as loaded
+from corundum.backends.dsl import llvm
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from corundum.backends.codegen import llvm
 from corundum.backends.cpu import BACKEND
 from corundum.backends.cpu.runtime.executable import CpuExecutable
 from corundum.backends.cpu.runtime.program import Program, compile_program
+from corundum.backends.dsl import llvm
 from corundum.ir.errors import FormatError
 from corundum.primitives.elementwise.arithmetic import Relu
 from corundum.primitives.linalg.factorizations import Cholesky

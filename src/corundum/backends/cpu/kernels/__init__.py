@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
-from corundum.backends.codegen.target import Target
 from corundum.backends.common.buffer_views import joined_layouts
 from corundum.backends.cpu.kernels import binary_cross_entropy, checks, indexing, losses, ordering, rejection
 from corundum.backends.cpu.kernels.attention import lowering as attention
@@ -22,6 +21,7 @@ from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
 from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.backends.cpu.kernels.recurrence import lowering as recurrence
 from corundum.backends.cpu.kernels.vision import filtering, pooling, regions, suppression
+from corundum.backends.dsl.target import Target
 from corundum.compiler.plan import FusionGroup, LayoutConstraints, Phase
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Primitive

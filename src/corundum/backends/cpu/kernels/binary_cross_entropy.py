@@ -11,11 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from corundum.backends.codegen.functions import join_logarithm, split_logarithm
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.target import Target
-from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import restride
 from corundum.backends.common.fused_ops import Operation
 from corundum.backends.common.strided_index import StridedIndex
@@ -25,6 +20,11 @@ from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.instructions import InstructionList, chunks_for, cut
 from corundum.backends.cpu.kernels.prefetch import prefetch_lines
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.functions import join_logarithm, split_logarithm
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.target import Target
+from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import DType, float32, float64, int32, int64
 from corundum.ir.spec import Spec, StridedSpec, order_of

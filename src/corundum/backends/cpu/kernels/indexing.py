@@ -7,9 +7,6 @@ from functools import partial
 from operator import mul
 from typing import Any
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.target import CACHE_LINE
-from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import axes_of, ceil_divide, restride
 from corundum.backends.common.strided_index import StridedIndex
 from corundum.backends.cpu.kernels.fusion.elementwise import copy, elementwise_lanes, lower_elementwise
@@ -17,6 +14,9 @@ from corundum.backends.cpu.kernels.fusion.epilogue import Accumulators
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.instructions import InstructionList, chunks_for, cut
 from corundum.backends.cpu.runtime.launch import KernelArguments, Launch
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.target import CACHE_LINE
+from corundum.backends.dsl.value import Register
 from corundum.compiler.passes.rollback import ElidableCopy, Undo, undoable
 from corundum.compiler.plan import BufferView, LayoutConstraints, Role
 from corundum.ir.dtypes import HALF_PRECISION, bool_, float32, int64, uint8, uint64

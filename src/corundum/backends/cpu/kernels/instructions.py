@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from corundum.backends.codegen.target import Target
 from corundum.backends.common.buffer_views import ceil_divide, round_up
 from corundum.backends.cpu.runtime.launch import Arguments, Chunked, Launch
+from corundum.backends.dsl.target import Target
 from corundum.compiler.plan import BufferView, Instruction
 
 CHUNKS = 64

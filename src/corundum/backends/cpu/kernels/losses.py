@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Index, Register, join
 from corundum.backends.common.buffer_views import filled
 from corundum.backends.cpu.kernels.fusion.elementwise import copy, elementwise_lanes
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, InstructionList, chunks_for, cut
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.value import Index, Register, join
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import DType, bool_, float64, int64
 from corundum.ir.spec import Spec, StridedSpec, order_of, row_major

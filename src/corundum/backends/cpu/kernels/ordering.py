@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide
 from corundum.backends.common.strided_index import StridedIndex
 from corundum.backends.cpu.kernels.fusion.elementwise import elementwise_lanes
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.instructions import CHUNK_ELEMENTS, InstructionList, chunks_for, cut
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import compute_dtype, float32, int32, int64, is_floating, uint64
 from corundum.ir.spec import Spec, StridedSpec, order_of, row_major

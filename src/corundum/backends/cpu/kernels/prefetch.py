@@ -5,13 +5,13 @@ it enqueues the cache lines that it will need next, and the microkernel issues a
 innermost loop.
 """
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.target import CACHE_LINE
-from corundum.backends.codegen.value import Index, Register, join
 from corundum.backends.common.strided_index import StridedIndex
 from corundum.backends.cpu.runtime.launch import KernelArguments
 from corundum.backends.cpu.runtime.pool import SCRATCH_BYTES
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.target import CACHE_LINE
+from corundum.backends.dsl.value import Index, Register, join
 from corundum.ir.dtypes import int64
 
 LINES_PER_ISSUE = 2

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from corundum.backends.codegen.kernel import Kernel
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.instructions import CHUNK_ELEMENTS, InstructionList, chunks_for, cut
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import bool_, float64
 from corundum.ir.spec import StridedSpec, row_major

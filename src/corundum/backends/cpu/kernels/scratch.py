@@ -1,8 +1,8 @@
 """A thread's own memory, for the blocks that a chunk works on."""
 
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Index
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.value import Index
 from corundum.ir.dtypes import DType, float32, int64
 
 

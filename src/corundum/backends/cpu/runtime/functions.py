@@ -4,10 +4,10 @@ from collections import deque
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from corundum.backends.codegen import llvm
-from corundum.backends.codegen.kernel import Code, generate
-from corundum.backends.codegen.target import Target
 from corundum.backends.common.disk_cache import fetch, name_of
+from corundum.backends.dsl import llvm
+from corundum.backends.dsl.kernel import Code, generate
+from corundum.backends.dsl.target import Target
 from corundum.locks import lock_for
 
 

@@ -10,8 +10,8 @@ from itertools import count
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from corundum.backends.codegen.kernel import Code, Kernel
-from corundum.backends.codegen.pointer import Pointer
+from corundum.backends.dsl.kernel import Code, Kernel
+from corundum.backends.dsl.pointer import Pointer
 from corundum.compiler.plan import BufferView, Slot
 from corundum.ir.dtypes import int64, uint8
 

@@ -25,13 +25,13 @@ from typing import Any
 
 import numpy as np
 
-from corundum.backends.codegen import llvm
-from corundum.backends.codegen.kernel import Code, Kernel
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Index, Register
 from corundum.backends.cpu.runtime.cores import default_threads
 from corundum.backends.cpu.runtime.functions import function_of
 from corundum.backends.cpu.runtime.memory import fresh
+from corundum.backends.dsl import llvm
+from corundum.backends.dsl.kernel import Code, Kernel
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.value import Index, Register
 from corundum.compiler.plan import Slot
 from corundum.ir.dtypes import Array, int64, uint8
 from corundum.locks import lock_for

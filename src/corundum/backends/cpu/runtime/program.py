@@ -9,13 +9,13 @@ from base64 import b64decode, b64encode
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
-from corundum.backends.codegen import llvm
-from corundum.backends.codegen.kernel import Code
-from corundum.backends.codegen.target import Target
 from corundum.backends.common.disk_cache import name_of
 from corundum.backends.cpu.runtime.deferred import Deferrable
 from corundum.backends.cpu.runtime.functions import ObjectCode, function_of
 from corundum.backends.cpu.runtime.pool import Opcode
+from corundum.backends.dsl import llvm
+from corundum.backends.dsl.kernel import Code
+from corundum.backends.dsl.target import Target
 from corundum.compiler.plan import Address, BufferView, Instruction, Jump, Load, Move, Plan, Repeat, Role, Slot
 from corundum.ir.dtypes import as_dtype
 from corundum.ir.errors import FormatError

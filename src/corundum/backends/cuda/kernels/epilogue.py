@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple, Protocol
 
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.threads import VECTOR_BYTES, Threads
-from corundum.backends.codegen.value import Index, Register, join
 from corundum.backends.common.fused_ops import COUNTER, FusedOps, Operation
 from corundum.backends.common.strided_index import StridedIndex
 from corundum.backends.cuda.runtime.launch import KernelArguments
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.threads import VECTOR_BYTES, Threads
+from corundum.backends.dsl.value import Index, Register, join
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import DType
 from corundum.ir.primitive import Kind

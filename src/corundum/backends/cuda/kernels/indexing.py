@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from corundum.backends.codegen.threads import THREADS, WARP, Threads
-from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide
 from corundum.backends.common.fused_ops import FusedOps
 from corundum.backends.cuda.kernels.epilogue import MOST_LANES, Access
 from corundum.backends.cuda.kernels.instructions import InstructionList
 from corundum.backends.cuda.runtime.launch import KernelArguments
+from corundum.backends.dsl.threads import THREADS, WARP, Threads
+from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import bool_, float64, int64, is_floating
 from corundum.ir.spec import StridedSpec, row_major

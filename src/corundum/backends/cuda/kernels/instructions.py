@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from corundum.backends.codegen.threads import THREADS, WARP
 from corundum.backends.common.buffer_views import axes_of, ceil_divide, filled, restride
 from corundum.backends.common.fused_ops import FusedOps, Operation
 from corundum.backends.common.strided_index import StridedIndex
@@ -15,6 +14,7 @@ from corundum.backends.cuda.kernels.epilogue import Epilogue, Producer, lanes_fo
 from corundum.backends.cuda.kernels.pointwise import Pointwise, Transposition
 from corundum.backends.cuda.kernels.reduction import Geometry, ReductionKernel, accumulator
 from corundum.backends.cuda.runtime.launch import Launch, LibraryCall, ThreadKernel
+from corundum.backends.dsl.threads import THREADS, WARP
 from corundum.compiler.plan import Buffer, BufferView, FusionGroup, Instruction, Role
 from corundum.compiler.rewrite import GraphValue
 from corundum.ir.dtypes import DType, Number

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from corundum.backends.codegen.threads import THREADS, Threads
-from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide
 from corundum.backends.common.fused_ops import FusedOps
 from corundum.backends.cuda.kernels.instructions import InstructionList
 from corundum.backends.cuda.runtime.launch import KernelArguments
+from corundum.backends.dsl.threads import THREADS, Threads
+from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import compute_dtype, int64
 from corundum.ir.spec import StridedSpec, row_major

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.threads import THREADS, WARP, Threads
 from corundum.backends.common.strided_index import StridedIndex
 from corundum.backends.cuda.kernels.epilogue import Epilogue
 from corundum.backends.cuda.runtime.launch import KernelArguments
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.threads import THREADS, WARP, Threads
 from corundum.ir.dtypes import compute_dtype, int64
 
 

@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.threads import Threads
-from corundum.backends.codegen.value import Index, Register, join
 from corundum.backends.common.fused_ops import FusedOps
 from corundum.backends.common.strided_index import Taps, dot
 from corundum.backends.cuda.kernels.epilogue import MOST_LANES
 from corundum.backends.cuda.kernels.instructions import InstructionList
 from corundum.backends.cuda.runtime.launch import KernelArguments
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.threads import Threads
+from corundum.backends.dsl.value import Index, Register, join
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import compute_dtype, int32
 from corundum.ir.spec import StridedSpec, channels_last, dense_strides

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
-from corundum.backends.codegen.threads import THREADS, WARP, Threads
-from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide
 from corundum.backends.common.fused_ops import Operation
 from corundum.backends.cuda.kernels.epilogue import Epilogue
 from corundum.backends.cuda.runtime.launch import KernelArguments
+from corundum.backends.dsl.threads import THREADS, WARP, Threads
+from corundum.backends.dsl.value import Register
 from corundum.ir.dtypes import DType, compute_dtype
 from corundum.primitives.reductions import Reduction
 

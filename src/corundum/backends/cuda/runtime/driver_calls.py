@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from corundum.backends.codegen.threads import THREADS
 from corundum.backends.common.buffer_views import round_up
 from corundum.backends.cuda.runtime import driver
 from corundum.backends.cuda.runtime.device import Device
 from corundum.backends.cuda.runtime.launch import Launch
 from corundum.backends.cuda.runtime.memory import ALIGNMENT
 from corundum.backends.cuda.runtime.modules import function_of, prepared
+from corundum.backends.dsl.threads import THREADS
 from corundum.compiler.plan import Address, BufferView, Instruction, Plan, Slot
 from corundum.ir.dtypes import int64
 

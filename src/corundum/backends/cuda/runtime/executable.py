@@ -9,7 +9,6 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-from corundum.backends.codegen.threads import VECTOR_BYTES
 from corundum.backends.common.weight_cache import PackedWeights, Packer, shared_packer
 from corundum.backends.cuda.runtime import driver
 from corundum.backends.cuda.runtime.device import Device, new_event
@@ -19,6 +18,7 @@ from corundum.backends.cuda.runtime.lazy_scalar import LazyHostScalar, to_host
 from corundum.backends.cuda.runtime.memory import ALIGNMENT
 from corundum.backends.cuda.runtime.staging import Staging
 from corundum.backends.cuda.runtime.storage import CudaStorage, read, write
+from corundum.backends.dsl.threads import VECTOR_BYTES
 from corundum.compiler.passes.overlap import abandon_collectives
 from corundum.compiler.plan import BufferView, Instruction, Plan, Role, Slot
 from corundum.ir.dtypes import Array, uint8

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from corundum.backends.codegen.threads import Threads
 from corundum.backends.cuda.runtime.device import Device
+from corundum.backends.dsl.threads import Threads
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import DType, Number, int64
 from corundum.ir.spec import Order

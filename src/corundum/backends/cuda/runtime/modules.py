@@ -6,12 +6,12 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from corundum.backends.codegen import llvm
-from corundum.backends.codegen.threads import GPU, LIBRARY_PREFIX, Threads
 from corundum.backends.common.disk_cache import fetch, name_of
 from corundum.backends.cuda.runtime import driver
 from corundum.backends.cuda.runtime.device import Device
 from corundum.backends.cuda.runtime.launch import Entry, LibraryCall, Prepared
+from corundum.backends.dsl import llvm
+from corundum.backends.dsl.threads import GPU, LIBRARY_PREFIX, Threads
 from corundum.ir.errors import DeviceError
 from corundum.wording import install
 

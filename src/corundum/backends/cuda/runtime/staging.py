@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import NamedTuple
 
-from corundum.backends.codegen.threads import THREADS, VECTOR_BYTES, Threads
 from corundum.backends.common.buffer_views import ceil_divide
 from corundum.backends.cuda.runtime.device import Device
 from corundum.backends.cuda.runtime.driver_calls import Parameters
 from corundum.backends.cuda.runtime.launch import Entry, KernelArguments
 from corundum.backends.cuda.runtime.modules import function_of
 from corundum.backends.cuda.runtime.storage import CudaStorage, extent
+from corundum.backends.dsl.threads import THREADS, VECTOR_BYTES, Threads
 from corundum.ir.dtypes import uint8, uint32
 from corundum.ir.spec import StridedSpec
 

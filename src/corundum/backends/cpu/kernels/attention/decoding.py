@@ -11,15 +11,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from corundum.backends.codegen.functions import exp_nonpositive
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Register
 from corundum.backends.cpu.kernels.attention.scores import AttentionKernel, Head, additive
 from corundum.backends.cpu.kernels.gemm.blocks import Matrix
 from corundum.backends.cpu.kernels.prefetch import prefetch_lines
 from corundum.backends.cpu.kernels.scratch import Scratch
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.functions import exp_nonpositive
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.value import Register
 
 PIECE = 64
 """Keys. The queries that share them take turns, so a piece should stay in L1."""

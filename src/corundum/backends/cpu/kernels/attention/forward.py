@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from corundum.backends.codegen.functions import exp_nonpositive
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Register
 from corundum.backends.cpu.kernels.attention.scores import FlashAttention, Head, RowRange, ScoreBlock
 from corundum.backends.cpu.kernels.gemm.blocks import ScratchBlocks
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.functions import exp_nonpositive
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.value import Register
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.value import Index, Register, join
 from corundum.backends.common.strided_index import unravel
 from corundum.backends.cpu.kernels.gemm.blocks import Matrix, ScratchBlocks
 from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.value import Index, Register, join
 from corundum.ir.dtypes import DType, bool_, int32, uint32
 from corundum.primitives.nn.attention import AttentionBase
 

@@ -10,10 +10,6 @@ from itertools import groupby
 from math import lcm, prod
 from typing import Any
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.target import Target
-from corundum.backends.codegen.value import Index, Register
 from corundum.backends.common.buffer_views import axes_of, ceil_divide, restride, round_up
 from corundum.backends.common.strided_index import StridedIndex, Taps, dot, unravel
 from corundum.backends.cpu.kernels.fusion.elementwise import copy, elementwise_lanes, reduce_partials
@@ -22,6 +18,10 @@ from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, InstructionList, chunks_for, cut
 from corundum.backends.cpu.kernels.vision.pooling import pixel_axes
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.target import Target
+from corundum.backends.dsl.value import Index, Register
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import compute_dtype
 from corundum.ir.spec import Shape, Spec, Strides, dense_strides

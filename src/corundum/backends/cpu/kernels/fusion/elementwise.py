@@ -6,9 +6,6 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import Protocol
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.target import Target
-from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import axes_of, ceil_divide, filled, restride
 from corundum.backends.common.strided_index import StridedIndex, unravel
 from corundum.backends.cpu.kernels.fusion.epilogue import Accumulators, Epilogue
@@ -16,6 +13,9 @@ from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.fusion.transpose import transposing_copy
 from corundum.backends.cpu.kernels.instructions import InstructionList, chunks_for, cut
 from corundum.backends.cpu.runtime.launch import Arguments, KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.target import Target
+from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import Buffer, BufferView
 from corundum.ir.dtypes import compute_dtype, float32
 from corundum.ir.spec import Order, Spec, order_of

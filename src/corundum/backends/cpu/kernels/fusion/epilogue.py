@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Index, Register, join
 from corundum.backends.common.fused_ops import Operation
 from corundum.backends.common.strided_index import StridedIndex
 from corundum.backends.cpu.kernels.prefetch import PrefetchQueue, prefetch_lines
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.value import Index, Register, join
 from corundum.ir.dtypes import DType, compute_dtype
 from corundum.primitives.reductions import Reduction
 

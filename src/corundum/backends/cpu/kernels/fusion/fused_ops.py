@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from corundum.backends.codegen.target import CACHE_LINE, Target
 from corundum.backends.common import fused_ops
 from corundum.backends.common.strided_index import StridedIndex
 from corundum.backends.cpu.kernels.fusion.epilogue import Access, Epilogue
+from corundum.backends.dsl.target import CACHE_LINE, Target
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import HALF_PRECISION, float32, float64
 from corundum.primitives.elementwise.arithmetic import Elementwise

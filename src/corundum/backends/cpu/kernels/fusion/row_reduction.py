@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.value import Register
 from corundum.backends.cpu.kernels.fusion.elementwise import elementwise_lanes
 from corundum.backends.cpu.kernels.fusion.epilogue import Epilogue, Operands, RowReducer
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.instructions import CHUNK_ELEMENTS, InstructionList, chunks_for, cut
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.value import Register
 from corundum.ir.primitive import Kind
 from corundum.ir.spec import Order
 

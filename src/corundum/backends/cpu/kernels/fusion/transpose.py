@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from math import prod
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.value import transpose
 from corundum.backends.common.buffer_views import ceil_divide
 from corundum.backends.common.strided_index import StridedIndex, unravel
 from corundum.backends.cpu.kernels.instructions import InstructionList, chunks_for, cut
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.value import transpose
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import compute_dtype, is_floating
 from corundum.ir.spec import order_of

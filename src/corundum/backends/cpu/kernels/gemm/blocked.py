@@ -8,9 +8,6 @@ from dataclasses import dataclass
 from math import gcd, prod
 from typing import Any, NamedTuple
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide, filled, round_up
 from corundum.backends.common.strided_index import StridedIndex, Taps, dot, unravel
 from corundum.backends.cpu.kernels.fusion.elementwise import elementwise_lanes, split_k, to_compute_dtype
@@ -28,6 +25,9 @@ from corundum.backends.cpu.kernels.gemm.partition import Segments, partition
 from corundum.backends.cpu.kernels.gemm.small_k import lower_small_k
 from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import BufferView
 from corundum.ir.spec import dense_strides
 

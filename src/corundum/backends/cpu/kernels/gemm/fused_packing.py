@@ -6,10 +6,10 @@ prefetched while this one is multiplied, and a packed panel never leaves the cor
 
 from dataclasses import dataclass
 
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Register
 from corundum.backends.cpu.kernels.gemm.blocks import Matrix, ScratchBlocks
 from corundum.backends.cpu.kernels.gemm.microkernel import INDIRECTION_ROWS
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import BufferView
 
 _MOST_ROWS = 2 * INDIRECTION_ROWS  # Each block of rows packs every panel.

@@ -6,15 +6,15 @@ from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
-from corundum.backends.codegen.kernel import Kernel, Variable
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.target import CACHE_LINE, Target
-from corundum.backends.codegen.value import Index, Register
 from corundum.backends.common.buffer_views import axes_of, ceil_divide, restride, round_up
 from corundum.backends.cpu.kernels.fusion.elementwise import copy
 from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.backends.cpu.kernels.prefetch import PrefetchQueue, issue_prefetches, issues_left
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel, Variable
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.target import CACHE_LINE, Target
+from corundum.backends.dsl.value import Index, Register
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import DType, int64
 from corundum.ir.spec import Spec

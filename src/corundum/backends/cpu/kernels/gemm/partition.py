@@ -3,10 +3,10 @@
 from itertools import product
 from typing import Any, NamedTuple
 
-from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide, round_up
 from corundum.backends.cpu.kernels.gemm.microkernel import INDIRECTION_ROWS, Microkernel
 from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, chunks_for, cut
+from corundum.backends.dsl.value import Register
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 64)
 SHARED_BY = 4

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import filled
 from corundum.backends.common.strided_index import Taps, dot, unravel
 from corundum.backends.cpu.kernels.fusion.epilogue import Epilogue
@@ -17,6 +15,8 @@ from corundum.backends.cpu.kernels.gemm.microkernel import UNROLL, Microkernel
 from corundum.backends.cpu.kernels.gemm.partition import partition
 from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import BufferView
 from corundum.ir.spec import dense_strides
 

@@ -9,9 +9,6 @@ from dataclasses import dataclass
 from math import gcd, prod
 from typing import Any, TypeAlias
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide, filled
 from corundum.backends.common.strided_index import StridedIndex, Taps, unravel
 from corundum.backends.cpu.kernels.fusion.elementwise import elementwise_lanes, split_k
@@ -24,6 +21,9 @@ from corundum.backends.cpu.kernels.instructions import InstructionList, chunks_f
 from corundum.backends.cpu.kernels.prefetch import PrefetchQueue
 from corundum.backends.cpu.kernels.scratch import Scratch
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import compute_dtype, int64
 from corundum.ir.spec import Spec

@@ -6,10 +6,10 @@ the latter, which the previous round left, by the weights. So there is one more 
 
 from dataclasses import dataclass
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.value import Register
 from corundum.backends.cpu.kernels.recurrence.loop import RecurrenceChunk, TimeLoop, apply_formula
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.value import Register
 from corundum.ir.dtypes import float64
 from corundum.primitives.nn.cells import Stage
 

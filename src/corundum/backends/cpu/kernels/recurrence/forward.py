@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Register
 from corundum.backends.cpu.kernels.recurrence.loop import RecurrenceChunk, TimeLoop, apply_formula
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.value import Register
 from corundum.ir.dtypes import float64
 from corundum.primitives.nn.cells import Stage
 

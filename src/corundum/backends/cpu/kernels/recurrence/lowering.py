@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from corundum.backends.codegen.target import CACHE_LINE, Target
 from corundum.backends.common.buffer_views import ceil_divide, restride, round_up
 from corundum.backends.cpu.kernels import indexing
 from corundum.backends.cpu.kernels.fusion.elementwise import copy
@@ -13,6 +12,7 @@ from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, CHUNKS, Inst
 from corundum.backends.cpu.kernels.recurrence.backward import RecurrenceBackward
 from corundum.backends.cpu.kernels.recurrence.forward import RecurrenceForward
 from corundum.backends.cpu.kernels.recurrence.loop import TimeLoop
+from corundum.backends.dsl.target import CACHE_LINE, Target
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import compute_dtype
 from corundum.ir.spec import Spec, StridedSpec, row_major

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import and_
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.value import Index, Register
 from corundum.backends.common.buffer_views import ceil_divide
 from corundum.backends.common.strided_index import Taps, dot, unravel
 from corundum.backends.cpu.kernels.fusion.elementwise import lower_elementwise
@@ -15,6 +13,8 @@ from corundum.backends.cpu.kernels.fusion.epilogue import Accumulators
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.value import Index, Register
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import compute_dtype, float64, int32
 from corundum.ir.spec import Order, Shape, StridedSpec, Strides, channels_last, dense_strides

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import filled
 from corundum.backends.cpu.kernels.fusion.elementwise import copy
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, InstructionList, chunks_for, cut
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import compute_dtype
 from corundum.ir.spec import StridedSpec, channels_last, row_major

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
-from corundum.backends.codegen.kernel import Kernel, Variable
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.target import Target
-from corundum.backends.codegen.value import Index, Register, join
 from corundum.backends.common.buffer_views import ceil_divide
+from corundum.backends.dsl.kernel import Kernel, Variable
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.target import Target
+from corundum.backends.dsl.value import Index, Register, join
 from corundum.ir.dtypes import DType, int32, uint8
 
 _CACHE_LINE = 64

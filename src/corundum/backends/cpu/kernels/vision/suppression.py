@@ -4,13 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Index, Register
 from corundum.backends.common.buffer_views import filled
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.instructions import CHUNKS, InstructionList, cut
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.value import Index, Register
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import bool_, compute_dtype, int64
 from corundum.ir.spec import Spec, StridedSpec, row_major

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from math import gcd, inf, isqrt, lcm, prod
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.value import Register
 from corundum.backends.common.buffer_views import ceil_divide
 from corundum.backends.common.strided_index import unravel
 from corundum.backends.cpu.kernels.convolution.winograd.costs import Problem, gradient_scheme
@@ -26,6 +24,8 @@ from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.backends.cpu.kernels.prefetch import PrefetchQueue
 from corundum.backends.cpu.kernels.scratch import Scratch
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import bool_, float32
 from corundum.ir.spec import Shape

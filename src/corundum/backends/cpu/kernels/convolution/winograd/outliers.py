@@ -11,12 +11,12 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Index, Register
 from corundum.backends.cpu.kernels.convolution.winograd.transforms import POINTS
 from corundum.backends.cpu.kernels.gemm.blocks import Matrix
 from corundum.backends.cpu.kernels.scratch import Scratch
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.value import Index, Register
 from corundum.ir.dtypes import bool_, float32, int32
 
 LEAST_RATIO = 2.0**-10

@@ -4,9 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.value import Index, Register
 from corundum.backends.common.buffer_views import ceil_divide, filled
 from corundum.backends.common.strided_index import Taps, unravel
 from corundum.backends.cpu.kernels.convolution.winograd.costs import Problem
@@ -15,6 +12,9 @@ from corundum.backends.cpu.kernels.instructions import CHUNKS, InstructionList, 
 from corundum.backends.cpu.kernels.prefetch import PrefetchQueue
 from corundum.backends.cpu.kernels.scratch import Scratch
 from corundum.backends.cpu.runtime.launch import KernelArguments
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.value import Index, Register
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import float32
 from corundum.ir.spec import Shape, Spec

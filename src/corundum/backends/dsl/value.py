@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from corundum.backends.codegen.target import Target
+from corundum.backends.dsl.target import Target
 from corundum.ir.dtypes import (
     HALF_PRECISION,
     DType,

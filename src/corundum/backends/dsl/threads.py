@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from corundum.backends.codegen import functions
-from corundum.backends.codegen.kernel import Kernel
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.target import Target
-from corundum.backends.codegen.value import Index, Register, join
+from corundum.backends.dsl import functions
+from corundum.backends.dsl.kernel import Kernel
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.target import Target
+from corundum.backends.dsl.value import Index, Register, join
 from corundum.ir.dtypes import DType, float32, int64, is_floating, uint32, uint64
 
 THREADS, WARP, VECTOR_BYTES = 256, 32, 16

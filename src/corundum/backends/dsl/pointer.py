@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from corundum.backends.codegen.half_precision import from_half_bits, to_half_bits
-from corundum.backends.codegen.value import Index, Register, Writer, join, type_name
+from corundum.backends.dsl.half_precision import from_half_bits, to_half_bits
+from corundum.backends.dsl.value import Index, Register, Writer, join, type_name
 from corundum.ir.dtypes import HALF_PRECISION, DType, bool_, compute_dtype, int64, uint8, uint16
 
 

@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pytest
 
-from corundum.backends.codegen import llvm
-from corundum.backends.codegen.kernel import generate
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
 from corundum.backends.cpu.runtime.pool import Driver, Worker
+from corundum.backends.dsl import llvm
+from corundum.backends.dsl.kernel import generate
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import bfloat16, float16, float32, float64, int64, uint8, uint64
 from corundum.primitives.elementwise.transcendental import Erf, Tanh

@@ -10,7 +10,7 @@ from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakSet
 
-from corundum.backends.codegen.target import Target
+from corundum.backends.dsl.target import Target
 from corundum.ir.errors import DeviceError
 from corundum.llvm_lock import LLVM_LOCK, also_hold_across_forks
 

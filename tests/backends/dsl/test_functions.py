@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from corundum.backends.codegen import llvm
+from corundum.backends.dsl import llvm
 from corundum.ir.dtypes import bfloat16, float16, float32, float64
 from corundum.primitives.elementwise import transcendental as t
 from corundum.primitives.elementwise.gelu import Gelu, GeluGradient

@@ -6,11 +6,11 @@ from itertools import count, product
 from math import prod
 from typing import Protocol
 
-from corundum.backends.codegen import functions
-from corundum.backends.codegen.half_precision import from_half_bits, to_half_bits
-from corundum.backends.codegen.pointer import Pointer
-from corundum.backends.codegen.target import CACHE_LINE, Target
-from corundum.backends.codegen.value import Index, Register, constant
+from corundum.backends.dsl import functions
+from corundum.backends.dsl.half_precision import from_half_bits, to_half_bits
+from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.target import CACHE_LINE, Target
+from corundum.backends.dsl.value import Index, Register, constant
 from corundum.ir.dtypes import HALF_PRECISION, DType, Number, bool_, int32, int64
 
 _WIDE_REGISTERS = {32: "+avx2", 64: "+avx512f"}

@@ -1,6 +1,6 @@
 """float16 and bfloat16, which are uint16 in memory and float32 in registers."""
 
-from corundum.backends.codegen.value import Register
+from corundum.backends.dsl.value import Register
 from corundum.ir.dtypes import DType, bfloat16, float32, uint16, uint32
 
 _REBIAS = (127 - 15) << 23  # Between the exponents of float16 and float32.

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from corundum.backends.codegen import llvm
+from corundum.backends.dsl import llvm
 
 
 def python(code):
@@ -29,7 +29,7 @@ import corundum as cr
 
 outer = threading.Lock()
 os.register_at_fork(before=outer.acquire, after_in_parent=outer.release, after_in_child=outer.release)
-from corundum.backends.codegen import llvm
+from corundum.backends.dsl import llvm
 
 def answer(number):
     return cr.compile(lambda x: (x + 1).sum())(cr.ones(number)).item()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from corundum.backends.codegen.value import Register, join
+from corundum.backends.dsl.value import Register, join
 from corundum.ir.dtypes import float32, float64, int32, int64, uint32, uint64
 
 # ln 2 in two parts, the first so short that its product with any exponent is exact.
