@@ -3,6 +3,8 @@
 import ctypes
 import mmap
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -20,6 +22,7 @@ from corundum.compiler.rewrite import GraphValue
 from corundum.ir.dtypes import bfloat16, float16, float32, float64, is_floating
 from corundum.ir.graph import Graph, Output
 from corundum.ir.spec import Spec
+from corundum.ir.symbolic.evaluation import Substitution
 from corundum.primitives.operators import Operators
 
 TARGETS = [
@@ -77,16 +80,31 @@ def relocated(plan, address_of):
     return replace(plan, addresses=plan.addresses | moved, prepacks=prepacks)
 
 
+def numbers_of(plan, values):
+    """Evaluates a plan's symbolic sizes."""
+    return Substitution(plan.scope.symbols if plan.scope else (), values)
+
+
+def loaded(plan, target, values):
+    executable = CpuExecutable(compile_program(plan, target))
+    return executable.at(values) if plan.scope else executable
+
+
+def at_each_shape(kind, plan, *arguments):
+    """A `kind` of executable, which for a symbolic plan is made anew for each shape."""
+    return SimpleNamespace(at=partial(kind, plan, *arguments), retained=dict) if plan.scope else kind(plan, *arguments)
+
+
 class FencedExecutable:
     """Gives each buffer of the arena, each packed weight and each result memory of its own, between fences."""
 
-    def __init__(self, plan, target):
-        self.fences, self.blocks = Fences(), []
-        self.executable = CpuExecutable(compile_program(relocated(plan, self._address), target))
+    def __init__(self, plan, target, values=()):
+        self.fences, self.blocks, self.numbers = Fences(), [], numbers_of(plan, values)
+        self.executable = loaded(relocated(plan, self._address), target, values)
         self.retained = self.executable.retained
 
     def _address(self, buffer):
-        self.blocks.append(self.fences.allocate(buffer.nbytes))
+        self.blocks.append(self.fences.allocate(self.numbers(buffer.nbytes)))
         return self.blocks[-1][1]
 
     def _new_outputs(self, packer):
@@ -104,7 +122,7 @@ class FencedExecutable:
 
 class FencedBackend(CpuBackend):
     def load(self, plan):
-        return FencedExecutable(plan, self.target)
+        return at_each_shape(FencedExecutable, plan, self.target)
 
 
 class Known(Operators):

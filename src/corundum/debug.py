@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any, TextIO
 
 from corundum.compiler.backend import Storage
+from corundum.ir.symbolic import fixed
 from corundum.jit.printing import Print
 from corundum.jit.pytree import flatten, rebuild
 from corundum.modes import modes, switched
@@ -20,7 +21,7 @@ def print(*values: Any, sep: str = " ", end: str = "\n", file: TextIO | None = N
     leaves: list[Any] = []
     treespec = flatten(values, leaves)
     contents = {position: leaf._live()._data for position, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
-    leaves = [None if position in contents else leaf for position, leaf in enumerate(leaves)]
+    leaves = [None if position in contents else fixed(leaf) for position, leaf in enumerate(leaves)]
     positions = list(contents)
 
     def show(storages: Sequence[Storage]) -> None:

@@ -9,8 +9,12 @@ NUMERICAL = frozenset(["ml_dtypes", "numpy", "scipy"])
 """Their results depend on their arguments alone, except where they read a file or draw random numbers."""
 PROGRESS_BARS = frozenset(["alive_progress", "fastprogress", "progressbar", "rich", "tqdm"])
 LOGGERS = frozenset(["_warnings", "logging", "loguru", "structlog", "traceback", "warnings"])
+TEST_RUNNERS = frozenset(["_pytest", "pluggy", "pytest"])
+"""An `assert` in a test calls into them, and from there a walk would reach every test and all its data."""
 
-_LIBRARIES = frozenset(["corundum"]).union(sys.stdlib_module_names, FRAMEWORKS, NUMERICAL, PROGRESS_BARS, LOGGERS)
+_LIBRARIES = frozenset(["corundum"]).union(
+    sys.stdlib_module_names, FRAMEWORKS, NUMERICAL, PROGRESS_BARS, LOGGERS, TEST_RUNNERS
+)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import math
 import os
 import random
 import weakref
@@ -118,17 +119,17 @@ def test_a_retrace_says_why():
 
 
 def test_many_retraces_warn():
-    step = cr.compile(lambda x, turn: x + turn)
-    with pytest.warns(cr.RetraceWarning, match="argument 1 changed"):
+    step = cr.compile(lambda x, turn: x + math.fabs(turn))
+    with pytest.warns(cr.RetraceWarning, match=r"argument 1 is 16, and the trace needs argument 1 == 15 at test_cache"):
         assert [step(cr.zeros(()), turn).item() for turn in range(20)] == list(range(20))
 
 
 def test_the_cache_drops_what_was_used_longest_ago():
     @cr.compile(cache_size=2)
     def step(x, turn):
-        return x + turn
+        return x + len(turn)
 
-    counts = [(step(cr.zeros(()), turn), len(step.retraces))[1] for turn in (0, 1, 0, 2, 0, 1)]
+    counts = [(step(cr.zeros(()), turn), len(step.retraces))[1] for turn in "abacab"]
     assert counts == [0, 1, 1, 2, 2, 3]
 
 
@@ -143,7 +144,7 @@ def test_the_cache_is_bounded_in_bytes_too(monkeypatch):
 def test_neither_arenas_nor_shared_weights_count_toward_that_bound(monkeypatch):
     monkeypatch.setattr(cache, "BYTES_KEPT", 100_000)
     first, second = cr.ones((256, 256)), cr.ones((256, 256))
-    step = cr.compile(lambda x: x @ first @ second)
+    step = cr.compile(lambda x: x @ first @ second, dynamic_axes={})
     sizes = range(200, 210)
     for size in *sizes, *sizes:
         step(cr.ones((size, 256)))

@@ -36,8 +36,10 @@ class Gate:
         """Runs `function` up to the gate in another thread. Gives a way to run more in further threads."""
         with ThreadPoolExecutor(4) as executor:
             held = executor.submit(function, *arguments)
+            held.add_done_callback(lambda _: self._reached.set())
             try:
                 assert self._reached.wait(PATIENCE)
+                assert not held.done(), f"It never came to the gate, and gave {held.result()}."
                 yield executor.submit
             finally:
                 self._open.set()

@@ -9,6 +9,7 @@ from corundum.ir.dtypes import Array
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Spec, StridedSpec
+from corundum.ir.symbolic.evaluation import Values
 
 
 class Storage(Protocol):
@@ -43,6 +44,12 @@ class Executable(Protocol):
     def run(self, inputs: Sequence[Storage], reused: Mapping[int, Storage]) -> list[Storage]:
         """`reused` gives, for some outputs, the storage to overwrite with them. Several threads may run it at once."""
 
+    def at(self, values: Values) -> "Executable":
+        """For a plan with symbolic sizes: what runs it for these values of its symbols."""
+
+    def warm(self, inputs: Sequence[Storage]) -> None:
+        """Do what only a first run would have to. Of the inputs, it reads the frozen ones."""
+
     def time_instructions(self, inputs: Sequence[Storage], reused: Mapping[int, Storage]) -> list[float]:
         """Run once, and return the seconds that each instruction took."""
 
@@ -55,6 +62,8 @@ class Backend(Protocol):
     """Its name in specs."""
     alignment: int
     """The bytes that its buffers start on."""
+    symbolic: bool
+    """Whether its plans may have symbolic sizes. Otherwise each shape gets a plan of its own."""
 
     def from_numpy(self, array: Array, *, share: bool = False) -> Storage:
         """A dense copy of `array` that keeps the order of its axes in memory, or with `share` that very memory."""

@@ -13,6 +13,7 @@ from corundum.ir.dtypes import is_floating
 from corundum.ir.graph import Graph, Output
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Spec, StridedSpec
+from corundum.ir.symbolic import Scope
 from corundum.locks import lock_for
 from corundum.wording import quantity
 
@@ -20,8 +21,9 @@ from corundum.wording import quantity
 class Blueprint:
     """An ordered list of kernels, each buffer's layout, and one arena. Machine code is made when it first runs."""
 
-    def __init__(self, graph: Graph, backend: Backend) -> None:
-        self._backend, self._plan = backend, make_plan(graph, backend)
+    def __init__(self, graph: Graph, backend: Backend, scope: Scope | None = None) -> None:
+        self._backend, self._plan = backend, make_plan(graph, backend, scope)
+        self._updates, self._late = self._plan.aliases, self._plan.late
         self._executable: Executable | None = None
         self.aliases = tuple(self._plan.aliases)
         """The inputs that a run updates in place, if they are donated."""
@@ -30,8 +32,16 @@ class Blueprint:
         """Internal: compile the kernels, unless that has been done."""
         if self._executable is None:
             with lock_for(self):
-                self._executable = self._executable or self._backend.load(self._plan)
+                self._executable = self._executable or self._load()
         return self._executable
+
+    def _load(self) -> Executable:
+        return self._backend.load(self._plan)
+
+    @property
+    def is_loaded(self) -> bool:
+        """Internal: whether `load` has nothing to compile."""
+        return self._executable is not None
 
     def retained(self) -> Mapping[object, int]:
         """Internal: as `Executable.retained`."""
@@ -74,9 +84,8 @@ class Blueprint:
 
         Those in `donated` may be overwritten. So may the `spare` storage offered for an output, unless the run fails.
         """
-        plan = self._plan
-        reused = {output: inputs[number] for number, output in plan.aliases.items() if number in donated}
-        reused |= {i: storage for i, storage in spare if i in plan.late and storage.strided == plan.late[i]}
+        reused = {output: inputs[number] for number, output in self._updates.items() if number in donated}
+        reused |= {i: storage for i, storage in spare if storage.strided == self._late.get(i)}
         return (self._executable or self.load()).run(inputs, reused)
 
     def explain(self) -> str:

@@ -32,6 +32,7 @@ from corundum.ir.graph import Graph, Node, Output, Value
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Spec, Strides, dense_strides, row_major
 from corundum.ir.subgraph import Subgraph
+from corundum.ir.symbolic import describe, upper_bound
 from corundum.primitives.control_flow import Cond, Scan, While
 from corundum.primitives.elementwise.arithmetic import Copy
 
@@ -235,7 +236,7 @@ def _needless_copy(step: Sequence[Instruction], old: BufferView, new: BufferView
 def _scan(code: _Emitter, scan: Scan, inputs: Sequence[BufferView], outputs: Sequence[BufferView]) -> None:
     initial, sequences, captured = scan.split_inputs(inputs)
     finals, stacks, _ = scan.split_outputs(outputs)
-    carries, top, left = _Carries(code, scan.body, initial), _label(f"repeat {scan.length} times"), _counter()
+    carries, top, left = _Carries(code, scan.body, initial), _label(f"repeat {describe(scan.length)} times"), _counter()
     slices = [_indirect(x.spec.with_shape(x.shape[1:]), x.strides[1:]) for x in sequences]
     with _frozen([*captured, *carries.fixed]):
         step, results = carries.step([*slices, *captured], finals)
@@ -271,7 +272,7 @@ def _while(code: _Emitter, loop: While, inputs: Sequence[BufferView], outputs: S
         code.jump(end)
         code.instructions += [go_on, *step]
         carries.advance()
-        cost = sum((each.flops + each.nbytes + _LAUNCH_WORK) * each.repeats for each in test + step)
+        cost = sum(upper_bound((each.flops + each.nbytes + _LAUNCH_WORK) * each.repeats) for each in test + step)
         code.move(work, work, -cost - _LAUNCH_WORK)
         # It may raise, as a check may, which is what its primitive says.
         code.instructions.append(

@@ -12,10 +12,11 @@ from corundum.compiler.plan import Address, Buffer, BufferView, Instruction, Pla
 from corundum.ir.dtypes import uint8
 from corundum.ir.graph import Graph
 from corundum.ir.spec import Spec, dense_strides
+from corundum.ir.symbolic import Scope
 
 
 @gc_paused()
-def make_plan(graph: Graph, backend: Backend) -> Plan:
+def make_plan(graph: Graph, backend: Backend, scope: Scope | None = None) -> Plan:
     graph, layout, groups = optimize(graph, backend)
     views = assign_buffers(graph, layout, groups)
     inputs = [views[entry.value] for entry in graph.inputs]
@@ -32,6 +33,7 @@ def make_plan(graph: Graph, backend: Backend) -> Plan:
     keep_alive_in_loops(instructions)
     plan = _laid_out(instructions, inputs, outputs, [_prepack(part, inputs, backend) for part in hoisted], backend)
     plan.aliases, plan.late = find_aliases(graph, inputs, outputs, instructions), find_late(outputs, instructions)
+    plan.scope = scope
     return plan
 
 

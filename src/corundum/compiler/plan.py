@@ -11,6 +11,7 @@ from corundum.ir.dtypes import Array
 from corundum.ir.graph import Node, Value
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Order, Shape, Spec, StridedSpec, Strides, dense_strides
+from corundum.ir.symbolic import Scope, is_symbolic, upper_bound
 from corundum.primitives.shape.views import View
 
 
@@ -184,7 +185,15 @@ class Instruction:
         """The least memory traffic that it can do with."""
         if self.control:
             return 0
-        return sum(min(view.spec.nbytes, view.buffer.nbytes) for view in (*self.reads, *self.writes))
+        return sum(
+            min(upper_bound(view.spec.nbytes), upper_bound(view.buffer.nbytes)) for view in (*self.reads, *self.writes)
+        )
+
+    @property
+    def is_symbolic(self) -> bool:
+        """Whether what it does depends on a size that is known only at run time."""
+        sizes = [view.buffer.nbytes for view in (*self.reads, *self.writes)]
+        return is_symbolic((sizes, self.reads, self.writes, self.launch, self.primitive, self.chunks))
 
     def may_overwrite(self, old: Buffer, new: BufferView) -> bool:
         """Whether this instruction works if the view that it writes is in a buffer that it may read."""
@@ -210,6 +219,8 @@ class Plan:
     """For each input that may be updated in place, the output that replaces it."""
     late: dict[int, StridedSpec] = field(default_factory=dict)
     """The outputs with a buffer to themselves, which is first written when nothing can fail any more."""
+    scope: Scope | None = None
+    """That of its symbolic sizes, if it has any. Any of its numbers may then be one."""
 
     @property
     def listing(self) -> list[Instruction]:

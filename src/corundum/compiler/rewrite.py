@@ -10,6 +10,8 @@ from corundum.ir.dtypes import DType, Number
 from corundum.ir.graph import Graph, Node, Value, constant
 from corundum.ir.primitive import Kind, Primitive
 from corundum.ir.spec import Spec
+from corundum.ir.symbolic import Dim
+from corundum.primitives.elementwise.arithmetic import Iota
 from corundum.primitives.operators import Operators
 
 
@@ -38,6 +40,8 @@ class GraphValue(Operators):
         return [GraphValue(self.graph, value) for value in self.graph.add_node(primitive, [x.value for x in operands])]
 
     def _constant(self, number: Number, dtype: DType) -> "GraphValue":
+        if isinstance(number, Dim):
+            return Iota((), start=number).like(self).astype(dtype)
         return GraphValue(self.graph, constant(np.asarray(number, dtype), self.spec.device))
 
 

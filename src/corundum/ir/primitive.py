@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import FrozenInstanceError, dataclass, fields
 from enum import Enum, Flag, auto
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
@@ -13,6 +13,7 @@ from corundum.ir.dtypes import ALL, FLOATING, HALF_PRECISION, Array, DType, floa
 from corundum.ir.errors import DeviceError, DTypeError, GradientError, ShapeError
 from corundum.ir.operand import Operand
 from corundum.ir.spec import Shape, Spec
+from corundum.ir.symbolic import fixed
 
 _HALF_PRECISION = frozenset(HALF_PRECISION)  # Hashing a dtype is quicker than comparing it.
 _dtype_of = attrgetter("dtype")
@@ -87,6 +88,8 @@ class Primitive:
     slowness: ClassVar[int] = 1
     """Roughly how many simple passes of NumPy `reference` is worth. Eager code turns to a kernel that much sooner."""
     samples: ClassVar[tuple[Sample, ...]] = ()
+    sized: ClassVar[tuple[str, ...]] = ()
+    """The fields that may hold symbolic sizes. A trace fixes the numbers in all others."""
 
     _fields: ClassVar[tuple[str, ...]]
     _key: ClassVar[tuple[Any, ...]]
@@ -126,6 +129,13 @@ class Primitive:
     def __repr__(self) -> str:
         parameters = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._fields)
         return f"{type(self).__qualname__}({parameters})"
+
+    def with_fixed_settings(self) -> "Primitive":
+        values = [
+            value if name in self.sized else fixed(value)
+            for name, value in zip(self._fields, self._key[1:], strict=True)
+        ]
+        return self if all(map(is_, values, self._key[1:])) else type(self)(*values)
 
     def __call__(self, first: T, *others: Operand) -> T:
         """Apply this primitive, and return its first output."""

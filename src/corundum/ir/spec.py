@@ -83,6 +83,18 @@ def inverse_order(order: Sequence[int]) -> Order:
     return tuple(map(order.index, range(len(order))))
 
 
+def broadcast(*shapes: Shape) -> Shape | None:
+    """The shape that these broadcast to, if there is one."""
+    lengths = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, length in enumerate(shape, len(lengths) - len(shape)):
+            if lengths[axis] == 1:
+                lengths[axis] = length
+            elif length not in (1, lengths[axis]):
+                return None
+    return tuple(lengths)
+
+
 def is_dense(shape: Shape, strides: Strides) -> bool:
     """Whether the elements fill one block of memory, each in a place of its own."""
     return strides == dense_strides(shape, order_of(strides))

@@ -1,25 +1,30 @@
 """A compiled call as one node of the outer tape, whose gradient is a blueprint too."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 from corundum.backends import backend_for
-from corundum.compiler.backend import Storage
+from corundum.compiler.backend import Backend, Storage
 from corundum.compiler.blueprint import Blueprint
+from corundum.compiler.rewrite import copy_node
+from corundum.compiler.symbolic import Blueprints
 from corundum.ir.errors import DeviceError, GradientError, TraceError
 from corundum.ir.graph import Graph, Node, Output, Value
-from corundum.ir.spec import Spec, StridedSpec
+from corundum.ir.spec import Shape, Spec, StridedSpec, Strides, order_of
+from corundum.ir.symbolic import Scope, is_symbolic
+from corundum.ir.symbolic.evaluation import Values
 from corundum.jit.printing import Print, PrintingBlueprint
 from corundum.jit.trace import Trace
 from corundum.locks import lock_for
 from corundum.modes import tracing
+from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.tensor.autograd.engine import propagate
 from corundum.tensor.autograd.tape import AliasNode, Edge, OnceDifferentiable, edges_behind, freed_error, nodes_of
 from corundum.tensor.tensor import Tensor, new_tensor
 
 
-def blueprint_of(graph: Graph) -> Blueprint:
-    """It runs on a GPU if any of its values is on one."""
+def _backend_of(graph: Graph) -> Backend:
+    """A graph runs on a GPU if any of its values is on one."""
     values = [each.value for each in graph.inputs] + [each.value for each in graph.outputs]
     values += [value for node in graph.nodes for value in node.outputs]
     gpus = sorted({value.spec.device for value in values} - {"cpu"})
@@ -27,8 +32,37 @@ def blueprint_of(graph: Graph) -> Blueprint:
         raise DeviceError(
             f"A compiled step runs on one GPU, and this one uses {' and '.join(gpus)}. Compile a step for each."
         )
-    kind = PrintingBlueprint if any(isinstance(node.primitive, Print) for node in graph.nodes) else Blueprint
-    return kind(graph, backend_for(gpus[0] if gpus else "cpu"))
+    return backend_for(gpus[0] if gpus else "cpu")
+
+
+def _prints(graph: Graph) -> bool:
+    return any(isinstance(node.primitive, Print) for node in graph.nodes)
+
+
+def blueprint_of(graph: Graph, scope: Scope | None = None) -> Blueprint:
+    return (
+        PrintingBlueprint(graph, _backend_of(graph)) if _prints(graph) else Blueprint(graph, _backend_of(graph), scope)
+    )
+
+
+def blueprints_of(graph: Graph, scope: Scope) -> Blueprints:
+    return Blueprints(graph, scope, blueprint_of, symbolic=_backend_of(graph).symbolic and not _prints(graph))
+
+
+def _dense_strides_like(shape: Shape, strides: Strides) -> Strides:
+    """Strides with no gaps, which are zero where `strides` are and have their order. They take no guard."""
+    dense, step = [0] * len(shape), 1
+    for axis in reversed(order_of(strides)):
+        if strides[axis]:
+            dense[axis], step = step, step * shape[axis]
+    return tuple(dense)
+
+
+def _without_gaps(storage: Storage) -> Storage:
+    spec, strides = storage.strided
+    if strides == _dense_strides_like(spec.shape, strides):
+        return storage
+    return backend_for(spec.device).evaluate(Copy(order_of(strides)), [storage], [spec])[0]
 
 
 class _Pass(NamedTuple):
@@ -71,7 +105,7 @@ class CompiledBackward:
         self._trace, self._outside = trace, outside
         self._edges: list[Any] = [tensor._edge for tensor in results]
         self._specs = [tensor.spec for tensor in results]
-        self._blueprints: dict[tuple[Any, ...], tuple[Blueprint, list[Tensor]]] = {}
+        self._blueprints: dict[tuple[Any, ...], tuple[Callable[[Values], Blueprint], list[Tensor]]] = {}
         self.errors: dict[int, Exception] = {}
         """For results that have no backward pass, such as a loss whose tape the step itself has used up."""
         everything = self._attempt(tuple(range(len(results))))
@@ -81,6 +115,7 @@ class CompiledBackward:
         self._passes = {tuple(result for result in range(len(results)) if result not in self.errors): everything}
         self.leaves = list(everything.gradients)
         self.saved = everything.reads()
+        self._symbolic = [is_symbolic(spec) for spec in (*(value.spec for value in self.saved), *self._specs)]
         self.dependents, self.overlaps = _relations({i: e for i, e in enumerate(self._edges) if i not in self.errors})
 
     @property
@@ -91,6 +126,8 @@ class CompiledBackward:
         try:
             return self._walk(present)
         except Exception as error:  # Eager code would raise it in backward, which may never be called.
+            if self._trace.scope and not isinstance(error, GradientError):
+                raise  # It may be a symbolic number's fault.
             return error.with_traceback(None)
 
     def _failures(self, present: tuple[int, ...], outcome: _Pass | Exception) -> dict[int, Exception]:
@@ -115,32 +152,44 @@ class CompiledBackward:
         finally:
             trace.graph = forward
 
-    def run(self, saved: Sequence[Storage], grads: Sequence[Tensor | None]) -> list[Tensor | None]:
-        """A gradient, or None, for each of `leaves`."""
+    def run(self, saved: Sequence[Storage], grads: Sequence[Tensor | None], values: Values) -> list[Tensor | None]:
+        """A gradient, or None, for each of `leaves`. `values` are those of the trace's symbols in the forward call."""
         present = tuple(result for result, grad in enumerate(grads) if grad is not None)
         inputs = [*saved, *(grad._data for grad in grads if grad is not None)]
-        key = present, *(storage.strided for storage in inputs)
+        layouts = [storage.strided.strides for storage in inputs]
+        for position, number in enumerate((*range(len(saved)), *(len(saved) + result for result in present))):
+            if self._symbolic[number]:  # Its layout is known by the strides that it would have with lengths of two.
+                inputs[position] = _without_gaps(inputs[position])
+                layouts[position] = _dense_strides_like((2,) * len(layouts[position]), inputs[position].strided.strides)
+        key = present, *layouts
         if key not in self._blueprints:
             with lock_for(self):
                 if key not in self._blueprints:
-                    self._blueprints[key] = self._plan(present, [storage.strided for storage in inputs])
-        blueprint, reached = self._blueprints[key]
-        found = dict(zip(reached, blueprint.run(inputs), strict=True))
+                    with self._trace.resumed():
+                        self._blueprints[key] = self._plan(present, layouts)
+        blueprint_at, reached = self._blueprints[key]
+        found = dict(zip(reached, blueprint_at(values).run(inputs), strict=True))
         return [new_tensor(found[leaf], None) if leaf in found else None for leaf in self.leaves]
 
-    def _plan(self, present: tuple[int, ...], strided_specs: Sequence[StridedSpec]) -> tuple[Blueprint, list[Tensor]]:
+    def _plan(
+        self, present: tuple[int, ...], layouts: Sequence[Strides]
+    ) -> tuple[Callable[[Values], Blueprint], list[Tensor]]:
         if present not in self._passes:
             self._passes[present] = self._walk(present)
-        backward, graph = self._passes[present], Graph()
+        backward, graph, renamed = self._passes[present], Graph(), {}
         if not set(backward.reads()) <= set(self.saved):
             raise TraceError(f"A backward in {self._trace.name} reads a tensor that it did not read when first traced.")
-        given = zip([*self.saved, *backward.cotangents], strided_specs, strict=True)
-        renamed = {value: graph.add_input(strided) for value, strided in given}
+        for value, strides in zip([*self.saved, *backward.cotangents], layouts, strict=True):
+            own = _dense_strides_like(value.spec.shape, strides) if is_symbolic(value.spec) else strides
+            renamed[value] = graph.add_input(StridedSpec(value.spec, own))
         for node in backward.nodes:
-            outputs = graph.add_node(node.primitive, [renamed.get(value, value) for value in node.inputs])
+            outputs = copy_node(graph, node, [renamed.get(value, value) for value in node.inputs])
             renamed.update(zip(node.outputs, outputs, strict=True))
         graph.outputs = [Output(renamed.get(value, value)) for value in backward.gradients.values()]
-        return blueprint_of(graph), list(backward.gradients)
+        if (scope := self._trace.scope) is not None:
+            return blueprints_of(graph, scope).at, list(backward.gradients)
+        blueprint = blueprint_of(graph)
+        return lambda _: blueprint, list(backward.gradients)
 
 
 class CompiledNode(OnceDifferentiable):
@@ -152,9 +201,14 @@ class CompiledNode(OnceDifferentiable):
     remedy = "Call grad inside it, by compiling the whole step, or do not compile it."
 
     def __init__(
-        self, edges: Sequence[Edge], specs: Sequence[Spec], backward: CompiledBackward, saved: Sequence[Storage]
+        self,
+        edges: Sequence[Edge],
+        specs: Sequence[Spec],
+        backward: CompiledBackward,
+        saved: Sequence[Storage],
+        values: Values,
     ) -> None:
-        super().__init__(edges, specs, len(backward.overlaps) + len(backward.errors), (backward, saved))
+        super().__init__(edges, specs, len(backward.overlaps) + len(backward.errors), (backward, saved, values))
         self._spent = 0  # A bit for each result.
         self.name, self._dependents = backward.name, backward.dependents
 
@@ -164,11 +218,11 @@ class CompiledNode(OnceDifferentiable):
         return grads[output]
 
     def first_gradients(self, grads: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
-        backward, saved = self.saved
+        backward, saved, values = self.saved
         self._used = [result for result, grad in enumerate(grads) if grad is not None]
         if any(self._spent >> result & 1 for result in self._used):
             raise freed_error()
-        return backward.run(saved, grads)  # type: ignore[no-any-return]
+        return backward.run(saved, grads, values)  # type: ignore[no-any-return]
 
     def release(self) -> None:
         overlaps = self.saved[0].overlaps

@@ -1,24 +1,25 @@
-"""The traces of one function: finding the one that fits a call, and making one when none does."""
+"""The traces of one function: finding the one that fits a call, and keeping the one that is made when none does."""
 
 import warnings
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 from corundum.ir.errors import TraceError
 from corundum.jit.calls import CacheKey, CallArguments
 from corundum.jit.compiled_trace import CompiledTrace
+from corundum.jit.dynamic_axes import DynamicAxes
 from corundum.jit.finalizer import TraceFinalizer
 from corundum.jit.guards.builder import GuardBuilder
 from corundum.jit.guards.check import Guard, Signature
 from corundum.jit.locking import Claim, in_flux, mutex, wait
-from corundum.jit.pytree import containers
-from corundum.jit.side_effects import container_source
+from corundum.jit.recording import record
+from corundum.jit.symbolic_trace import SymbolicTrace
+from corundum.jit.symbols import Observed, Symbols
 from corundum.jit.trace import Trace
 from corundum.libraries import is_library
-from corundum.modes import tracing
 from corundum.source_location import user_location
 from corundum.tensor.tensor import Tensor
 
@@ -30,6 +31,10 @@ BYTES_KEPT = 1 << 30
 Arenas do not count, as all traces share them.
 """
 RETRACES_BEFORE_WARNING = 16
+_TRACES_COMPARED = 16
+"""A size is symbolic if it differs from what one of so many earlier traces saw."""
+
+Kept: TypeAlias = CompiledTrace | SymbolicTrace
 
 
 class RetraceWarning(UserWarning):
@@ -48,9 +53,17 @@ class Match(NamedTuple):
         return reads, self.compiled.written(self.tensors, self.guard)
 
 
+class _Origin(NamedTuple):
+    """The call that a trace was made for."""
+
+    key: CacheKey
+    general: CacheKey
+    observed: Observed
+
+
 class TraceCache:
-    def __init__(self, function: Callable[..., Any], capacity: int) -> None:
-        self._function, self._capacity = function, capacity
+    def __init__(self, function: Callable[..., Any], capacity: int, axes: DynamicAxes | None) -> None:
+        self._function, self._capacity, self.axes = function, capacity, axes
         while isinstance(function, partial):
             function = function.func
         self.name: str = getattr(function, "__name__", type(function).__name__)
@@ -58,15 +71,24 @@ class TraceCache:
         self._warns = not (hasattr(function, "__name__") and is_library(getattr(function, "__module__", None)))
         self._guards: deque[Guard] = deque(maxlen=GUARDS_KEPT)
         self._signatures: WeakValueDictionary[Any, Signature] = WeakValueDictionary()
-        self._traces: dict[CacheKey, list[CompiledTrace]] = {}
-        self._recent: OrderedDict[CompiledTrace, CacheKey] = OrderedDict()
+        self._traces: dict[CacheKey, list[Any]] = {}
+        """The symbolic ones are under `general` keys."""
+        self._recent: OrderedDict[Kept, _Origin] = OrderedDict()
         self._discovered: list[Any] = []
         """Functions that traces have run, and that no walk from `function` reaches."""
+        self._varying: set[str] = set()
+        """The paths of the Python numbers that the function reaches, and that have changed."""
+        self.latest: CompiledTrace | None = None
         self.retraces: deque[str] = deque(maxlen=1000)
 
     @property
-    def latest(self) -> CompiledTrace | None:
+    def latest_trace(self) -> Kept | None:
         return next(reversed(self._recent), None)
+
+    def trace_of(self, compiled: CompiledTrace) -> Kept:
+        """The symbolic trace of which this is one case, or else itself."""
+        with mutex:
+            return next((x for x in self._recent if isinstance(x, SymbolicTrace) and x.has(compiled)), compiled)
 
     def find(self, call: CallArguments, claim: Claim) -> Match:
         """The trace for `call`, with `claim` granted for running it."""
@@ -86,14 +108,16 @@ class TraceCache:
                 if isinstance(found, Match):
                     if claim.request(found.footprint):
                         return found
-                elif guard and (built := self._build_guard(call)):
+                elif guard and (built := self._build_guard(call, guard)):
                     builder, guard = built
                     if claim.request(partial(tracing_footprint, guard, call.tensors), exclusive=True):
                         break
                 else:
                     claim.release()
                 wait()
-        match = self._record(call, builder, guard)
+            general = call.key(guard).general()
+            earlier = [each.observed for each in self._recent.values() if each.general == general][-_TRACES_COMPARED:]
+        match = self._trace(call, builder, guard, earlier)
         claim.acquire(match.footprint)
         if found is not None:
             self._report(found)
@@ -106,10 +130,22 @@ class TraceCache:
             tensors = compiled.assumptions.gather(call.tensors, guard)
             if not isinstance(tensors, str):
                 self._recent.move_to_end(compiled)
+                self.latest = compiled
                 return Match(compiled, tensors, guard)
             reason = reason or tensors
-        if reason is None and self.latest is not None:
-            reason = key.difference(self._recent[self.latest])
+        symbolic: list[SymbolicTrace] = self._traces.get(key.general(), [])
+        for trace in symbolic:
+            if (values := trace.values(call, guard)) is not None and (compiled := trace.at(values)):
+                tensors = compiled.assumptions.gather(call.tensors, guard)
+                if not isinstance(tensors, str):
+                    self._recent.move_to_end(trace)
+                    self.latest = compiled
+                    return Match(compiled, tensors, guard)
+                reason = reason or tensors
+        if reason is None and symbolic:
+            reason = symbolic[0].objection(call, guard)
+        if reason is None and (latest := self.latest_trace):
+            reason = key.difference(self._recent[latest].key)
         return reason
 
     def _guard(self, call: CallArguments) -> Guard | None:
@@ -127,8 +163,13 @@ class TraceCache:
         built = self._build_guard(call)
         return built and built[1]
 
-    def _build_guard(self, call: CallArguments) -> tuple[GuardBuilder, Guard] | None:
-        builder = GuardBuilder(self._function, [*call.objects, *self._discovered])
+    def _build_guard(self, call: CallArguments, unfit: Guard | None = None) -> tuple[GuardBuilder, Guard] | None:
+        """If no trace fits the guard `unfit` only because some numbers have changed, they are variables from now on."""
+        latest = self.latest_trace
+        if unfit and latest and (changed := unfit.signature.changed_numbers(self._recent[latest].key.signature)):
+            self._varying |= changed
+            self._guards.clear()
+        builder = GuardBuilder(self._function, [*call.objects, *self._discovered], varying=self._varying)
         signature = Signature(builder)
         known = self._signatures.get(signature.facts)
         guard = Guard(builder, known if known is not None and known.alive else signature, call.objects)
@@ -140,65 +181,73 @@ class TraceCache:
         self._guards.appendleft(guard)
         return builder, guard
 
-    def _record(self, call: CallArguments, builder: GuardBuilder, guard: Guard) -> Match:
-        trace = Trace(self.name, captured=guard.slots)
+    def _trace(self, call: CallArguments, builder: GuardBuilder, guard: Guard, earlier: Sequence[Observed]) -> Match:
+        symbols = Symbols(call.tensors, guard.slots, earlier, self.axes.of(call) if self.axes else None)
         try:
-            # A tensor that the function also captures goes in as itself, so that `is` and dicts recognise it.
-            proxies = {id(x): trace.admit(x).tensor for x in call.tensors if id(x) not in guard.slots}
-            given = call.with_leaves([proxies.get(id(leaf), leaf) for leaf in call.leaves])
-            mutable = containers(given, call.treespec)
-            trace.hidden.include(builder)
-            trace.mutations.watch([container_source(x, "an argument") for x in mutable])
-            try:
-                with tracing(trace):
-                    result = trace.watcher.run(self._function, *given[0], **given[1])
-            finally:
-                trace.hidden.rewind()
-                writes, error = trace.mutations.undo()
-            if error is not None:
-                raise error
-            if any(found.tensor._data is not found.value for found in map(trace.admit, call.arrays)):
-                raise TraceError(f"{self.name} writes to an argument that is a copy of a NumPy array. Pass a tensor.")
-            with mutex:
-                self._discovered += trace.hidden.discovered
-                # State that was made outside the trace is there from now on.
-                while trace.hidden.needs_new_guard or not guard.holds():
-                    if built := self._build_guard(call):
-                        if guard in self._guards:
-                            self._guards.remove(guard)
-                        guard = built[1]
-                        break
-                    wait()
-            compiled = TraceFinalizer(trace, guard, call.tensors, mutable).finish(result, writes)
+            return self._record(call, builder, guard, symbols)
+        except Exception:
+            if not symbols.in_use:
+                raise
+        # Code that cannot take symbolic numbers gets plain ones. A true error comes again, with no trace of them.
+        return self._record(call, builder, guard, Symbols(call.tensors, guard.slots, (), None, plain=True))
+
+    def _record(self, call: CallArguments, builder: GuardBuilder, guard: Guard, symbols: Symbols) -> Match:
+        trace = Trace(self.name, captured=guard.slots, symbols=symbols)
+        kept: Kept
+        try:
+            result, writes, containers = record(trace, self._function, call, builder)
+            guard = self._guard_after(trace, call, guard)
+            kept = TraceFinalizer(trace, guard, call.tensors, containers).finish(result, writes)
+            if symbols.in_use or guard.variables:
+                kept = SymbolicTrace(kept, trace.graph, symbols.scope, symbols.readers_for(call.tensors, guard))
         finally:
+            symbols.scope.open = False
             trace.release()
         with mutex:
-            tensors = compiled.assumptions.gather(call.tensors, guard)
-            if isinstance(tensors, str):
+            compiled = kept.at(kept.values(call, guard) or ()) if isinstance(kept, SymbolicTrace) else kept
+            tensors = compiled.assumptions.gather(call.tensors, guard) if compiled else "a number that it reads changed"
+            if compiled is None or isinstance(tensors, str):
                 raise TraceError(
                     f"While {self.name} was being traced, {tensors}. Its blueprint could not do that again."
                 )
-            self._keep(call.key(guard), compiled)
+            self._keep(kept, _Origin(key := call.key(guard), key.general(), symbols.observed))
+            self.latest = compiled
         return Match(compiled, tensors, guard)
 
-    def _keep(self, key: CacheKey, compiled: CompiledTrace) -> None:
-        self._traces.setdefault(key, []).insert(0, compiled)
-        self._recent[compiled] = key
+    def _guard_after(self, trace: Trace, call: CallArguments, guard: Guard) -> Guard:
+        """State that was made outside the trace is there from now on."""
+        with mutex:
+            self._discovered += trace.hidden.discovered
+            while trace.hidden.needs_new_guard or not guard.holds():
+                if built := self._build_guard(call):
+                    if guard in self._guards:
+                        self._guards.remove(guard)
+                    return built[1]
+                wait()
+        return guard
+
+    def _key_of(self, kept: Kept) -> CacheKey:
+        return self._recent[kept].general if isinstance(kept, SymbolicTrace) else self._recent[kept].key
+
+    def _keep(self, kept: Kept, origin: _Origin) -> None:
+        self._recent[kept] = origin
+        self._traces.setdefault(self._key_of(kept), []).insert(0, kept)
         alive = {signature for signature in {key.signature for key in self._traces} if signature.alive}
-        for old in [old for old, key in self._recent.items() if key.signature not in alive and old is not compiled]:
+        for old in [old for old, each in self._recent.items() if each.key.signature not in alive and old is not kept]:
             self._drop(old)
         held: dict[object, int] = {}
         extra = 0
-        for age, kept in enumerate(list(reversed(self._recent))):
-            own = {owner: nbytes for owner, nbytes in kept.retained().items() if owner not in held}
+        for age, each in enumerate(list(reversed(self._recent))):
+            own = {owner: nbytes for owner, nbytes in each.retained().items() if owner not in held}
             held |= own
             extra += sum(own.values()) if age >= GUARDS_KEPT else 0
             if age >= self._capacity or extra > BYTES_KEPT:
-                self._drop(kept)
+                self._drop(each)
 
-    def _drop(self, compiled: CompiledTrace) -> None:
-        key = self._recent.pop(compiled)
-        self._traces[key].remove(compiled)
+    def _drop(self, kept: Kept) -> None:
+        key = self._key_of(kept)
+        del self._recent[kept]
+        self._traces[key].remove(kept)
         if not self._traces[key]:
             del self._traces[key]
 
@@ -207,7 +256,7 @@ class TraceCache:
         if self._warns and len(self.retraces) == RETRACES_BEFORE_WARNING:
             message = (
                 f"{self.name} has been traced again {RETRACES_BEFORE_WARNING} times, last because {reason}. "
-                "Keep numbers that change in tensors. The function's `retraces` lists every reason."
+                "The function's `retraces` lists every reason."
             )
             warnings.warn_explicit(message, RetraceWarning, *(user_location() or (__file__, 0)))
 

@@ -1,6 +1,7 @@
 """One call's arguments, sorted into tensors, scalars and other objects, and the key under which its trace is kept."""
 
 from collections.abc import Container, Sequence
+from copy import copy
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -8,9 +9,8 @@ import numpy as np
 
 from corundum.backends import settings
 from corundum.ir.dtypes import DType
-from corundum.ir.spec import StridedSpec
 from corundum.jit.compiled_trace import describe_specs
-from corundum.jit.guards.builder import attributes_of, scalar_token
+from corundum.jit.guards.builder import attributes_of, is_number, scalar_token
 from corundum.jit.guards.check import Guard, Signature, describe_change
 from corundum.jit.pytree import TreeSpec, containers, flatten, rebuild
 from corundum.modes import modes
@@ -29,11 +29,21 @@ class CacheKey(NamedTuple):
     signature: Signature
     treespec: TreeSpec
     tokens: tuple[Any, ...]
-    strided_specs: tuple[StridedSpec, ...]
+    strided_specs: Any
     aliasing: tuple[int, ...]
     gradients: bool
     autocast: DType | None
     settings: Any
+
+    def general(self) -> "CacheKey":
+        """The key of a symbolic trace, which checks the shapes and the numbers itself."""
+        tokens = tuple(
+            [
+                token[:1] if token[0] is float or (token[0] is int and is_number(token[1])) else token
+                for token in self.tokens
+            ]
+        )
+        return self._replace(tokens=tokens, strided_specs=None)
 
     def difference(self, earlier: "CacheKey") -> str:
         if self.treespec != earlier.treespec:
@@ -86,6 +96,14 @@ class CallArguments:
 
     def with_leaves(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return rebuild(self.treespec, iter(leaves))  # type: ignore[no-any-return]
+
+    def with_tensors(self, tensors: Sequence[Tensor]) -> "CallArguments":
+        """The same call with these in place of its `tensors`."""
+        other, new = copy(self), {id(old): tensor for old, tensor in zip(self.tensors, tensors, strict=True)}
+        other.leaves, other.tensors, other.arrays = (
+            [new.get(id(x), x) for x in each] for each in (self.leaves, self.tensors, self.arrays)
+        )
+        return other
 
     def aliased_containers(self, guard: Guard) -> set[int]:
         """The ids of the lists and dicts among the arguments that the function can also reach in another way."""

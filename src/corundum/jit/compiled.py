@@ -1,25 +1,25 @@
 """`compile`, and the function that it returns."""
 
 import importlib
-import inspect
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, wraps
 from types import MethodType
-from typing import Any, Generic, NamedTuple, TypeVar, overload
+from typing import Any, Generic, TypeVar, overload
 
 from corundum.compiler.blueprint import Blueprint
 from corundum.ir.errors import TraceError
-from corundum.ir.spec import Spec, StridedSpec, dense_strides
+from corundum.ir.spec import Spec
 from corundum.jit.cache import TraceCache
 from corundum.jit.calls import CallArguments
+from corundum.jit.dynamic_axes import AxisNames, DynamicAxes, placeholder, signature_of
 from corundum.jit.locking import Claim, mutex
 from corundum.jit.pytree import containers
 from corundum.jit.trace import outside_trace
 from corundum.jit.versioned import Versioned, Wrapper
+from corundum.jit.warming import warm
 from corundum.modes import modes
-from corundum.tensor.tensor import new_tensor
 
 R = TypeVar("R")
 
@@ -31,9 +31,10 @@ class Compiled(Wrapper, Generic[R]):
 
     _cache: TraceCache
 
-    def __init__(self, function: Callable[..., R], cache_size: int) -> None:
-        own = {"__wrapped__": function, "__doc__": function.__doc__, "_cache_size": cache_size}
-        vars(self).update(own, _cache=TraceCache(function, cache_size))
+    def __init__(self, function: Callable[..., R], cache_size: int, dynamic_axes: AxisNames | None = None) -> None:
+        own = {"__wrapped__": function, "__doc__": function.__doc__, "_options": (cache_size, dynamic_axes)}
+        axes = None if dynamic_axes is None else DynamicAxes(function, dynamic_axes)
+        vars(self).update(own, _cache=TraceCache(function, cache_size, axes))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> R:
         call = CallArguments(args, kwargs)
@@ -65,6 +66,11 @@ class Compiled(Wrapper, Generic[R]):
             finally:
                 claim.release()
         return compiled.blueprint
+
+    def warm(self, lengths: Mapping[str, Iterable[int]], /, *args: Any, **kwargs: Any) -> None:
+        """Compile for calls like this one whose dynamic axes have any of these `lengths`. Nothing runs."""
+        with outside_trace():
+            warm(self._cache, lengths, CallArguments(args, kwargs))
 
     @property
     def retraces(self) -> list[str]:
@@ -106,7 +112,7 @@ class Compiled(Wrapper, Generic[R]):
         module, name = (getattr(self.__wrapped__, each, "") for each in ("__module__", "__qualname__"))
         if getattr(sys.modules.get(module), name, None) is self:  # A decorated function travels by its name.
             return _imported, (module, name)
-        return Compiled, (self.__wrapped__, self._cache_size)
+        return Compiled, (self.__wrapped__, *self._options)
 
     def __repr__(self) -> str:
         return f"compile({self.__wrapped__!r})"
@@ -120,6 +126,9 @@ class _Bound(partial[Any]):
     def blueprint(self, /, *args: Any, **kwargs: Any) -> Blueprint:
         return self.func.blueprint(*self.args, *args, **kwargs) if args or kwargs else self.func.blueprint()
 
+    def warm(self, lengths: Mapping[str, Iterable[int]], /, *args: Any, **kwargs: Any) -> None:
+        self.func.warm(lengths, *self.args, *args, **kwargs)
+
     @property
     def retraces(self) -> list[str]:
         return self.func.retraces
@@ -131,42 +140,38 @@ def _imported(module: str, name: str) -> Any:
 
 def _takes_nothing(function: Callable[..., Any]) -> bool:
     try:
-        inspect.signature(getattr(function, "forward", function)).bind()
+        signature_of(function).bind()
     except TypeError:
         return False
     return True
 
 
 @overload
-def compile(function: Callable[..., R], /, *, cache_size: int = CACHE_SIZE) -> Compiled[R]: ...
+def compile(
+    function: Callable[..., R], /, *, dynamic_axes: AxisNames | None = None, cache_size: int = CACHE_SIZE
+) -> Compiled[R]: ...
 @overload
-def compile(*, cache_size: int = CACHE_SIZE) -> Callable[[Callable[..., R]], Compiled[R]]: ...
-def compile(function: Callable[..., R] | None = None, /, *, cache_size: int = CACHE_SIZE) -> Any:
+def compile(
+    *, dynamic_axes: AxisNames | None = None, cache_size: int = CACHE_SIZE
+) -> Callable[[Callable[..., R]], Compiled[R]]: ...
+def compile(
+    function: Callable[..., R] | None = None, /, *, dynamic_axes: AxisNames | None = None, cache_size: int = CACHE_SIZE
+) -> Any:
     """Make a function, a method or a module run as one blueprint, with the results and effects of running it eagerly.
 
-    It is traced on its first call, and again when something that it read has changed. At most `cache_size` traces
-    are kept.
+    It is traced on its first call, and again when something that it read has changed. A length that changes
+    becomes symbolic, so that one trace serves all. `dynamic_axes` names the symbolic axes of the arguments instead,
+    as in `{"x": {0: "batch"}}`; `{}` fixes them all. At most `cache_size` traces are kept.
     """
     if operator.index(cache_size) < 1:
         raise ValueError(f"compile needs a cache_size of at least 1, not {cache_size}.")
     if function is None:
-        return partial(compile, cache_size=cache_size)
+        return partial(compile, dynamic_axes=dynamic_axes, cache_size=cache_size)
     if not callable(function):
         raise TypeError(f"compile takes a function or another callable, not a {type(function).__name__}.")
-    return Compiled(function.__wrapped__ if isinstance(function, Compiled) else function, cache_size)
-
-
-class _Placeholder(NamedTuple):
-    """All of a storage that tracing looks at."""
-
-    spec: Spec
-    strided: StridedSpec
-    shared: bool = False
+    return Compiled(function.__wrapped__ if isinstance(function, Compiled) else function, cache_size, dynamic_axes)
 
 
 def plan(function: Callable[..., Any], inputs: Sequence[Spec]) -> Blueprint:
     """The blueprint of `function` for row-major tensors of these specs. Nothing runs, and nothing changes."""
-    placeholders = [
-        new_tensor(_Placeholder(spec, StridedSpec(spec, dense_strides(spec.shape))), None) for spec in inputs
-    ]
-    return compile(function).blueprint(*placeholders)
+    return compile(function).blueprint(*map(placeholder, inputs))

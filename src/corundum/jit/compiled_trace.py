@@ -9,13 +9,14 @@ import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from corundum.compiler.blueprint import Blueprint
 from corundum.interrupts import DeferredSignals
 from corundum.ir.graph import Graph
 from corundum.ir.spec import StridedSpec
+from corundum.ir.symbolic.evaluation import Values
 from corundum.jit.backward import CompiledBackward, CompiledNode, blueprint_of
 from corundum.jit.guards.check import Guard
 from corundum.jit.guards.hidden import Condition
@@ -175,8 +176,9 @@ class CompiledTrace:
         self, assumptions: Assumptions, scalars: list[RuntimeScalar], graph: Graph, effects: Effects, result: Template
     ) -> None:
         self.assumptions, self.scalars, self.effects, self.result = assumptions, scalars, effects, result
-        self._planned: Graph | Blueprint = graph
-        self.loaded = False
+        self.values: Values = ()
+        """Those of the symbols, if it is one call's case of a `SymbolicTrace`."""
+        self.use(partial(blueprint_of, graph))
         self._taped = {position for position, _ in (*effects.required, *effects.errors)}
         """The tensors whose place on the tape changes."""
         self._taped.update(effects.taping.results if effects.taping else ())
@@ -184,13 +186,16 @@ class CompiledTrace:
         self._written = sorted(position for position in changed if position < len(assumptions.slots))
         self._reads_only = not (self._written or effects.rebindings or effects.afterwards)
 
+    def use(self, planned: Blueprint | Callable[[], Blueprint]) -> None:
+        self._planned, self.loaded = planned, isinstance(planned, Blueprint) and planned.is_loaded
+
     @property
     def blueprint(self) -> Blueprint:
         """It is planned on first use, by one thread."""
-        if isinstance(self._planned, Graph):
+        if not isinstance(self._planned, Blueprint):
             with lock_for(self):
-                if isinstance(self._planned, Graph):
-                    self._planned = blueprint_of(self._planned)
+                if not isinstance(self._planned, Blueprint):
+                    self._planned = self._planned()
         return self._planned
 
     def load(self) -> None:
@@ -198,7 +203,7 @@ class CompiledTrace:
         self.loaded = True
 
     def retained(self) -> Mapping[object, int]:
-        return {} if isinstance(self._planned, Graph) else self._planned.retained()
+        return self._planned.retained() if isinstance(self._planned, Blueprint) else {}
 
     def written(self, tensors: Sequence[Tensor], guard: Guard) -> list[Hashable]:
         """The identities of the tensors and Python objects that a run changes."""
@@ -223,11 +228,11 @@ class CompiledTrace:
             for tensor in tensors:
                 tensor._data.wait()
         blueprint, taping = self.blueprint, self.effects.taping
-        saved = {} if taping is None else {i: unchanging(tensors[x]._data) for i, x in taping.saved_inputs.items()}
         scalars = [
             number_storage(function(group), value.spec.dtype, value.spec.device)
             for group, function, value in self.scalars
         ]
+        saved = {} if taping is None else _saved_inputs(taping, [tensor._data for tensor in tensors] + scalars)
         if self._reads_only:
             inputs = [tensor._data for tensor in tensors] + scalars
             claim.release()
@@ -296,15 +301,18 @@ class CompiledTrace:
                     spare.append((self.effects.made[grad - first_made], owner._grad._data))
         return spare
 
-    @staticmethod
-    def _join_tape(taping: Taping, tensors: Sequence[Tensor], saved: Sequence[Any]) -> None:
+    def _join_tape(self, taping: Taping, tensors: Sequence[Tensor], saved: Sequence[Any]) -> None:
         leaves = [tensors[position] for position in taping.leaves]
         edges = [leaf if leaf._edge is None else leaf._edge for leaf in leaves]
         specs = [leaf._data.spec for leaf in leaves]
-        grad_node = CompiledNode(edges, specs, taping.backward, saved)
+        grad_node = CompiledNode(edges, specs, taping.backward, saved, self.values)
         for output, position in enumerate(taping.results):
             if output not in taping.backward.errors:
                 tensors[position]._requires_grad, tensors[position]._edge = True, (grad_node, output)
+
+
+def _saved_inputs(taping: Taping, inputs: Sequence[Any]) -> dict[int, Any]:
+    return {place: unchanging(inputs[position]) for place, position in taping.saved_inputs.items()}
 
 
 def _donate(tensor: Tensor, writer: Any) -> bool:

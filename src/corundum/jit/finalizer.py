@@ -10,9 +10,10 @@ from corundum.ir.graph import Input, Output, Value
 from corundum.ir.spec import is_dense
 from corundum.jit.backward import CompiledBackward
 from corundum.jit.compiled_trace import Assumptions, CompiledTrace, Effects, LeafKind, Rebinding, Taping, Template
+from corundum.jit.guards.builder import scalar_token
 from corundum.jit.guards.check import Guard
 from corundum.jit.pytree import flatten
-from corundum.jit.side_effects import Write
+from corundum.jit.side_effects import MISSING, Write
 from corundum.jit.trace import Proxy, Trace
 from corundum.jit.views import Ancestry, is_current_up_to
 from corundum.modes import tracing
@@ -76,6 +77,16 @@ class TraceFinalizer:
         if id(leaf) in self._guard.numbers:
             return LeafKind.GUARDED, self._guard.numbers[id(leaf)]
         fresh = isinstance(leaf, set) or (isinstance(leaf, np.ndarray) and leaf.base is None)
+        if (
+            self._trace.scope
+            and not fresh
+            and (scalar_token(leaf) is None or isinstance(leaf, slice))
+            and leaf is not MISSING
+        ):
+            for (
+                symbol
+            ) in self._trace.scope.symbols:  # The object may hold symbolic numbers, where no call can fill them in.
+                symbol.fix()
         return LeafKind.FRESH if fresh else LeafKind.CONSTANT, leaf
 
     def _escape(self, tensor: Any) -> None:

@@ -4,24 +4,29 @@ The function reads and writes the proxies, so real tensors stay as they are unti
 """
 
 import weakref
-from collections.abc import Callable, Collection, Container, Hashable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from corundum.ir.dtypes import Array, DType, Number
+from corundum.ir.dtypes import INTEGER, Array, DType, Number, extremes, int64
 from corundum.ir.errors import TraceError
 from corundum.ir.graph import Graph, Value, constant
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Order, Spec, StridedSpec, order_of
+from corundum.ir.symbolic import Scope, Symbolic, example_of
+from corundum.ir.symbolic.numbers import LARGEST
 from corundum.jit.guards.hidden import HiddenState
 from corundum.jit.guards.watcher import CallWatcher
 from corundum.jit.side_effects import MutationLog
-from corundum.modes import modes, tracing
+from corundum.jit.symbols import Symbols
+from corundum.modes import modes, tracing, unwatched
+from corundum.primitives.elementwise.arithmetic import Iota
 from corundum.source_location import SourceLocation, user_location
+from corundum.tensor.constants import number_array
 from corundum.tensor.tensor import Tensor, new_tensor
 from corundum.tensor.views import STALE, UNREAD, Origin, Version, dead_version, links_from, version_of
 
@@ -49,6 +54,8 @@ class Proxy:
 
 
 class RuntimeScalar(NamedTuple):
+    """An input with no axes, which is `function(group)` before each run. The group may also be a symbolic number."""
+
     group: Group
     function: Callable[[Group], Number]
     value: Value
@@ -91,13 +98,31 @@ class Trace:
     orders: dict[Value, Order] = field(default_factory=dict)
     locations: dict[Value, SourceLocation | None] = field(default_factory=dict)
     resumable: bool = False
+    symbols: Symbols | None = None
 
     def __post_init__(self) -> None:
         self.hidden = HiddenState(self.name, self.mutations)
         self.watcher = CallWatcher(self.hidden)
 
+    @property
+    def scope(self) -> Scope | None:
+        """That of its symbolic numbers, if it has any."""
+        return self.symbols.scope if self.symbols and self.symbols.in_use else None
+
+    @contextmanager
+    def resumed(self) -> Iterator[None]:
+        """For a backward pass that is traced after the function. Calls have been made, so it may add no guard."""
+        scope = self.scope or Scope()
+        guards, scope.open = len(scope.guards), True
+        try:
+            yield
+        finally:
+            scope.open = False
+        if len(scope.guards) > guards:
+            raise TraceError(f"A backward in {self.name} branches on a size where it did not when first traced.")
+
     def apply(self, primitive: Primitive, inputs: Sequence[Value]) -> tuple[Value, ...]:
-        outputs = self.graph.add_node(primitive, inputs)
+        outputs = self.graph.add_node(primitive.with_fixed_settings() if self.scope else primitive, inputs)
         self.locations.update(dict.fromkeys(outputs, user_location()))
         return outputs
 
@@ -114,7 +139,8 @@ class Trace:
             if real._trace is not None:
                 raise real._trace.leak_error(real._data)
             storage = real._data
-            value = Value(storage.spec)
+            strided = self.symbols.strided(real) if self.symbols else storage.strided
+            value = Value(strided.spec)
             tensor = new_tensor(value, self)
             tensor._requires_grad, tensor._grad, tensor._origin = real._requires_grad, UNREAD, UNREAD
             tensor._edge = edge = None if real._edge is None else new_tensor(value, self)
@@ -122,8 +148,9 @@ class Trace:
             version = version_of(tensor)
             version.is_parameter = real._is_parameter
             if type(real._origin) is Origin:
-                version.strides = version_of(real).logical_strides()
-            found = Proxy(real, tensor, value, storage.strided, storage.shared, real._requires_grad, edge, version)
+                logical = version_of(real).logical_strides()
+                version.strides = strided.strides if logical == storage.strided.strides else logical
+            found = Proxy(real, tensor, value, strided, storage.shared, real._requires_grad, edge, version)
             self.proxies[id(real)] = self.by_tensor[tensor] = found
         return found
 
@@ -180,6 +207,16 @@ class Trace:
     def watch(self, array: Array) -> None:
         """Guard the contents of a view that only this trace holds, of memory that its owner may change."""
         self.captured_arrays[id(array)] = CapturedArray(lambda: array, array.tobytes())
+
+    def number(self, number: Any, dtype: DType, device: str) -> Tensor:
+        """A tensor with no axes. A symbolic size is a node, and any other symbolic number an input."""
+        if not (isinstance(number, Symbolic) and self.symbols and number.scope is self.scope):
+            return new_tensor(constant(number_array(number, dtype), device), self)
+        if self.symbols.is_size(number) and _fits(number, dtype):
+            return new_tensor(self.apply(Iota((), device, cast(int, number)), ())[0], self).astype(dtype)
+        if (key := (id(number), dtype, device)) not in self.scalars:
+            self.scalars[key] = RuntimeScalar(number, _itself, Value(Spec((), dtype, device)))
+        return new_tensor(self.scalars[key].value, self)
 
     def scalar(self, group: Group, function: Callable[[Group], Number], dtype: DType) -> Tensor:
         self._require_current(group)
@@ -247,9 +284,11 @@ def current_trace() -> Trace | None:
     return cast(Trace | None, modes.trace)
 
 
-def outside_trace() -> AbstractContextManager[None]:
-    """Run eagerly, on real tensors, in the middle of a trace."""
-    return tracing(None)
+@contextmanager
+def outside_trace() -> Iterator[None]:
+    """Run eagerly, on real tensors, in the middle of a trace. That happens once, so its calls are not watched."""
+    with unwatched(), tracing(None):
+        yield
 
 
 def set_before_trace(container: dict[Any, Any], key: Any, value: Any) -> None:
@@ -257,6 +296,16 @@ def set_before_trace(container: dict[Any, Any], key: Any, value: Any) -> None:
     container[key] = value
     if (trace := current_trace()) is not None:
         trace.mutations.overlook(container, key)
+
+
+def _fits(size: Any, dtype: DType) -> bool:
+    """Where it does not, the eager conversion of a run-time scalar raises the error."""
+    lowest, highest = extremes(dtype)
+    return abs(example_of(size)) <= LARGEST and (dtype == int64 or dtype not in INTEGER or lowest <= size <= highest)
+
+
+def _itself(number: Any) -> Any:
+    return number
 
 
 def _arrays_in(source: Any) -> list[Array]:

@@ -34,7 +34,7 @@ def _limit(who: str, name: str, value: Any) -> Tensor:
     return asarray(float(value), dtype=float64)
 
 
-@compile
+@compile(dynamic_axes={})
 def _joined(total: Tensor, grads: list[Tensor], order: float) -> Tensor:
     """`total` with the powers of `grads`, in float64, where those of float32 numbers do not overflow."""
     for grad in grads:
@@ -43,13 +43,13 @@ def _joined(total: Tensor, grads: list[Tensor], order: float) -> Tensor:
     return total
 
 
-@compile
+@compile(dynamic_axes={})
 def _multiply(grads: list[Tensor], factor: Tensor) -> None:
     for grad in grads:
         grad *= factor.astype(compute_dtype(grad.dtype))
 
 
-@compile
+@compile(dynamic_axes={})
 def _clamp(grads: list[Tensor], limit: Tensor) -> None:
     for grad in grads:
         bound = limit.astype(grad.dtype)

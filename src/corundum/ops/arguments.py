@@ -1,6 +1,5 @@
 """What the functions accept, and how they read it."""
 
-import operator
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any, TypeAlias
@@ -22,6 +21,7 @@ from corundum.ir.dtypes import (
 )
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Shape
+from corundum.ir.symbolic import as_size
 from corundum.primitives.checks import CheckArgument
 from corundum.tensor import Tensor, asarray
 
@@ -60,7 +60,7 @@ def require(holds: Tensor | bool, problem: str) -> None:
 
 def as_shape(shape: ShapeLike) -> Shape:
     given: Any = shape if isinstance(shape, Sequence) or getattr(shape, "shape", None) else [shape]
-    lengths = tuple(map(operator.index, given))
+    lengths = tuple(map(as_size, given))
     if any(length < 0 for length in lengths):
         raise ShapeError(f"{lengths} is no shape: a length cannot be negative.")
     return lengths

@@ -49,7 +49,7 @@ def einsum(subscripts: str, /, *operands: TensorLike) -> Tensor:
         first, second = min(pairs, key=lambda pair: prod(lengths[label] for label in needed(*pair)))
         terms[first] = _contracted(terms[first], terms[second], needed(first, second))
         del terms[second]
-    return terms[0].grouped(*([label] for label in output))
+    return terms[0].grouped(*([label] for label in output))._alias()  # No view, however little was done.
 
 
 def _parsed(subscripts: str, tensors: Sequence[Tensor]) -> tuple[list[_Term], list[str]]:

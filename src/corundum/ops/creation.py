@@ -10,6 +10,7 @@ from corundum.checks import require_choice
 from corundum.ir.dtypes import Number, as_dtype, float32, float64, int64
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Order, Shape, row_major
+from corundum.ir.symbolic import as_size, length_of, span
 from corundum.ops.arguments import ShapeLike, TensorLike, as_shape, as_tensor, default_dtype, result_type
 from corundum.ops.manipulation import broadcast_to
 from corundum.primitives.elementwise.arithmetic import Copy, Iota, Where
@@ -86,7 +87,11 @@ def arange(
     if step == 0:
         raise ValueError("arange needs a step that is not zero.")
     natural = default_dtype(start, stop, step)
-    count = len(range(int(start), int(stop), int(step))) if natural == int64 else max(ceil((stop - start) / step), 0)
+    count = (
+        length_of(span(as_size(start), as_size(stop), int(step)))
+        if natural == int64
+        else max(ceil((stop - start) / step), 0)
+    )
     values = _positions((count,), device).astype(int64 if natural == int64 else float64) * step + start
     return values.astype(natural if dtype is None else dtype).copy()
 
@@ -110,14 +115,14 @@ def eye(
     n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: str | None = None
 ) -> Tensor:
     """Ones on diagonal `k`, and zeros elsewhere."""
-    on_diagonal: Tensor = _diagonals(n_rows, n_rows if n_cols is None else n_cols, device) == operator.index(k)
+    on_diagonal: Tensor = _diagonals(n_rows, n_rows if n_cols is None else n_cols, device) == as_size(k)
     return on_diagonal.astype(float32 if dtype is None else as_dtype(dtype)).copy()
 
 
 def _triangle(name: str, x: Tensor, keeps: Any, k: int) -> Tensor:
     if x.ndim < 2:
         raise ShapeError(f"{name} of {x.spec}: it needs at least two axes.")
-    kept = keeps(_diagonals(x.shape[-2], x.shape[-1], x.device), operator.index(k))
+    kept = keeps(_diagonals(x.shape[-2], x.shape[-1], x.device), as_size(k))
     return Where()(kept, x, x._constant(0, x.dtype))  # type: ignore[no-any-return]
 
 
@@ -135,6 +140,6 @@ def meshgrid(*arrays: TensorLike, indexing: str = "xy") -> tuple[Tensor, ...]:
     """Each vector spread over the grid that all span. With "xy" the first two axes are exchanged, with "ij" not."""
     require_choice("meshgrid", "indexing", indexing, ("xy", "ij"))
     vectors = [as_tensor(array).flatten() for array in arrays]
-    shape = tuple(map(len, vectors))
-    grids = [broadcast_to(x.reshape(len(x), *[1] * (len(shape) - 1 - i)), shape) for i, x in enumerate(vectors)]
+    shape = tuple(x.size for x in vectors)
+    grids = [broadcast_to(x.reshape(x.size, *[1] * (len(shape) - 1 - i)), shape) for i, x in enumerate(vectors)]
     return tuple(grid.swapaxes(0, 1) if indexing == "xy" and len(grids) > 1 else grid for grid in grids)

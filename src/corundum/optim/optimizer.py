@@ -30,7 +30,7 @@ def moment(parameter: Tensor) -> Tensor:
     return zeros_like(parameter, dtype=compute_dtype(parameter.dtype))
 
 
-@compile
+@compile(dynamic_axes={})
 def _update(rule: Callable[..., None], rates: Any, rows: list[State]) -> None:
     with unwatched():
         for row in rows:

@@ -74,6 +74,7 @@ class Scan(ControlFlow):
     sequences: int
     sums: int = 0
     reverse: bool = False
+    sized = ("body", "length")
     slowness = _ALWAYS_A_KERNEL
     samples = (
         Sample((3, 19), (4, 3, 19), Draw((19,), -1, 1), body=_RECURRENCE, length=4, carries=1, sequences=1),
@@ -125,6 +126,7 @@ class Cond(ControlFlow):
 
     when_true: Subgraph
     when_false: Subgraph
+    sized = ("when_true", "when_false")
     samples = (Sample(Draw((), dtype=bool_), (3, 19), (3, 19), when_true=_NEGATE, when_false=_SQUARE),)
 
     def branches(self, items: Sequence[T]) -> list[tuple[Subgraph, Sequence[T]]]:
@@ -151,6 +153,7 @@ class While(ControlFlow):
 
     test: Subgraph
     body: Subgraph
+    sized = ("test", "body")
     slowness = _ALWAYS_A_KERNEL
     samples = (
         Sample(

@@ -23,6 +23,7 @@ from corundum.ir.dtypes import (
 from corundum.ir.errors import AxisError, ShapeError
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Shape, Spec
+from corundum.ir.symbolic import as_size, provably_equal
 from corundum.primitives.elementwise import arithmetic as e
 from corundum.primitives.elementwise import logic
 from corundum.primitives.reductions import Max, Min, Reduction, Sum
@@ -75,7 +76,7 @@ def _comparison(primitive: Primitive, compare: Any, *, swapped: bool = False) ->
     def method(self: "Operators", other: Any) -> Any:
         if isinstance(other, list | tuple):  # Python would fall back on identity, and answer False.
             raise TypeError(f"{self.spec} cannot be compared with a {type(other).__name__}. Convert that with asarray.")
-        if type(other) is int and self.dtype.kind in "iu":
+        if isinstance(other, int) and self.dtype.kind in "iu":
             lowest, highest = extremes(self.dtype)
             if not lowest <= other <= highest:  # The dtype cannot hold it, so every element compares alike.
                 return self == self if compare(lowest, other) else self != self
@@ -166,10 +167,10 @@ class Operators:
     def reshape(self, *shape: int | Sequence[int]) -> Self:
         """The same elements, in row-major order, in another shape. One length may be -1, to take what is left."""
         given: Any = shape[0] if len(shape) == 1 and are_several(shape[0]) else shape
-        lengths = tuple(map(operator.index, given))
+        lengths = tuple(map(as_size, given))
         if lengths.count(-1) == 1 and (known := -prod(lengths)) > 0 and self.spec.size % known == 0:
             lengths = tuple(self.spec.size // known if length == -1 else length for length in lengths)
-        return self if lengths == self.shape else self._apply(Reshape(lengths), (self,))[0]
+        return self if provably_equal(lengths, self.shape) else self._apply(Reshape(lengths), (self,))[0]
 
     def _reduce(self, reduction: type[Reduction], axis: Axes, keepdims: bool) -> Self:
         axes = normalize_axes(axis, self.ndim)

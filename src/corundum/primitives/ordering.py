@@ -59,6 +59,7 @@ class TopK(Ranking):
     """The first `count` of what `Sort` gives."""
 
     count: int
+    sized = ("count",)
     samples = (Sample((3, 19), descending=True, count=4), Sample((2, 2, 150), descending=False, count=99))
 
     def kept(self, length: int) -> int:

@@ -39,6 +39,7 @@ class Random(Primitive):
 
     shape: Shape
     dtype: DType
+    sized = ("shape",)
     kind, dtypes = Kind.COMPOSITE, (uint64,)
     samples = tuple(Sample(Draw((), 0, 2**62), shape=(3, 19), dtype=dtype) for dtype in (float32, float64, uint64))
 

@@ -1,6 +1,5 @@
 """NumPy's indexing, as a slice and one gather, or as one update."""
 
-import operator
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,7 +7,8 @@ import numpy as np
 
 from corundum.ir.dtypes import INTEGER, bool_, int64, uint8
 from corundum.ir.errors import ShapeError
-from corundum.ir.spec import Shape, inverse_order
+from corundum.ir.spec import Shape, broadcast, inverse_order
+from corundum.ir.symbolic import as_size, is_whole, length_of, provably_equal, sliced, span, strided_range
 from corundum.primitives.elementwise.arithmetic import Where
 from corundum.primitives.shape.indexing import CheckIndices, IndexGet, IndexPut, Take
 from corundum.primitives.shape.views import Slice, UpdateSlice
@@ -35,7 +35,7 @@ class Selection(NamedTuple):
 
     def sliced(self, x: "Tensor") -> "Tensor":
         part = x if self._is_whole(x) else Slice(self.ranges)(x)
-        return part if part.shape == self.shape and part is not x else part.reshape(self.shape)
+        return part if part is not x and provably_equal(part.shape, self.shape) else part.reshape(self.shape)
 
     def read(self, x: "Tensor") -> "Tensor":
         if not self.arrays:
@@ -50,7 +50,7 @@ class Selection(NamedTuple):
 
     def fitted(self, values: "Tensor") -> "Tensor":
         """`values` for the whole slice, with an axis for each of the tensor's."""
-        return _fit(values, self.shape).reshape([len(positions) for positions in self.ranges])
+        return _fit(values, self.shape).reshape([length_of(positions) for positions in self.ranges])
 
     def written(self, x: "Tensor", values: "Tensor") -> "Tensor":
         """`x` with `values` in the selected places."""
@@ -82,10 +82,16 @@ class Selection(NamedTuple):
             if length == 1 and part and own not in self.axes:
                 continue
             # Axes of length one come and go, and the others keep their order.
-            axis = next((i for i in unmatched if len(ranges[i]) > 1 or shape[i] == length == 1), None)
-            if axis is None or len(ranges[axis]) != length or (own in self.axes and ranges[axis] != range(shape[axis])):
+            axis = next((i for i in unmatched if length_of(ranges[i]) > 1 or shape[i] == length == 1), None)
+            if (
+                axis is None
+                or length_of(ranges[axis]) != length
+                or (own in self.axes and ranges[axis] != span(shape[axis]))
+            ):
                 return None
-            ranges[axis] = ranges[axis][Slice((part,)).slices[0]]
+            ranges[axis] = strided_range(
+                ranges[axis].start + part.start * ranges[axis].step, length_of(part), ranges[axis].step * part.step
+            )
             axes += [axis] * (own in self.axes)
         return self._replace(ranges=tuple(ranges), axes=tuple(axes))
 
@@ -100,7 +106,7 @@ class Selection(NamedTuple):
         values = _fit(values, tuple(gathered[axis] for axis in gather.result_order))
         primitive = IndexPut(self.ranges, self.axes, add)
         values = values.transpose(inverse_order(gather.result_order))
-        values = values.reshape(count, *(len(self.ranges[axis]) for axis in primitive.others))
+        values = values.reshape(count, *(length_of(self.ranges[axis]) for axis in primitive.others))
         return primitive, [values.transpose(inverse_order(primitive.order)), *gather.positions()]
 
     def _is_choice(self, values: "Tensor") -> bool:
@@ -111,14 +117,14 @@ class Selection(NamedTuple):
     def _masked(self, part: "Tensor", values: "Tensor", *, add: bool = False) -> "Tensor":
         """The slice after a write that is a choice, or whose only arrays are masks with no axes."""
         if not self._is_choice(values):
-            whole = self._replace(ranges=tuple(map(range, self.shape)), axes=tuple(self.arrays), new_axes=())
+            whole = self._replace(ranges=tuple(map(span, self.shape)), axes=tuple(self.arrays), new_axes=())
             return whole.added(part, values) if add else whole.written(part, values)
         ((axis, mask),) = self.arrays.items()
         aligned = mask.reshape(mask.shape + (1,) * (part.ndim - axis - mask.ndim))
         return Where()(aligned, part + values.reshape(()) if add else values.reshape(()), part)
 
     def _is_whole(self, x: "Tensor") -> bool:
-        return self.ranges == tuple(map(range, x.shape))
+        return all(map(is_whole, self.ranges, x.shape))
 
 
 class _Gather:
@@ -132,12 +138,10 @@ class _Gather:
                 by_axis.update({axis + i: array._tensor(positions) for i, positions in enumerate(found)})
             else:
                 by_axis[axis] = CheckIndices(shape[axis])(array)
-        try:
-            self.picked = np.broadcast_shapes(*(positions.shape for positions in by_axis.values()))
-        except ValueError:
+        if (picked := broadcast(*(positions.shape for positions in by_axis.values()))) is None:
             shapes = " and ".join(str(positions.shape) for positions in by_axis.values())
-            raise IndexError(f"Index arrays of the shapes {shapes} do not broadcast.") from None
-        self.selection, self.by_axis = selection, by_axis
+            raise IndexError(f"Index arrays of the shapes {shapes} do not broadcast.")
+        self.selection, self.by_axis, self.picked = selection, by_axis, picked
         others = [axis for axis in range(len(shape)) if axis not in by_axis]
         self.order = [*by_axis, *others]
         self.rest = tuple(shape[axis] for axis in others)
@@ -178,16 +182,16 @@ def select(x: "Tensor", index: Any) -> Selection:
         if item is None:
             shape.append(1)
         elif isinstance(item, slice):
-            ranges.append(range(lengths[axis])[item])
-            shape.append(len(ranges[-1]))
+            ranges.append(sliced(lengths[axis], item))
+            shape.append(length_of(ranges[-1]))
         elif isinstance(item, int):
             if not -lengths[axis] <= item < lengths[axis]:
                 raise IndexError(f"Index {item} is out of range for axis {axis} of {x.spec}.")
-            ranges.append(range(item % lengths[axis], item % lengths[axis] + 1))
+            ranges.append(strided_range(item if item >= 0 else item + lengths[axis], 1))
             advanced.append((place, len(shape)))
         else:
             covered = lengths[axis : axis + (spare if item is ... else _axes_taken(item))]
-            ranges.extend(map(range, covered))
+            ranges.extend(map(span, covered))
             if item is not ...:
                 if item.dtype == uint8 and item.ndim and item.shape == lengths[axis : axis + item.ndim]:
                     raise IndexError(
@@ -213,7 +217,7 @@ def _item(x: "Tensor", item: Any) -> Any:
     if item is None or item is ... or type(item) in (int, slice):
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
-        return operator.index(item)
+        return as_size(item)
     array = x._adopt(item)
     if array is not None and array.device == "cpu":  # As in PyTorch, such an index serves on any device.
         array = array._on(x.device)

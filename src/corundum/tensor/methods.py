@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from corundum.ir.dtypes import as_dtype, bool_, compute_dtype, float32, float64, int8, is_floating
 from corundum.ir.errors import DTypeError, ShapeError
+from corundum.ir.symbolic import provably_equal
 from corundum.primitives.elementwise.arithmetic import Round, Where
 from corundum.primitives.elementwise.transcendental import Power, Sqrt
 from corundum.primitives.linalg.matmul import MatMul
@@ -47,7 +48,7 @@ class Methods(Operators):
         return self if is_floating(self.dtype) else self.astype(float32)
 
     def _broadcast(self, shape: tuple[int, ...]) -> Self:
-        return self if shape == self.shape else BroadcastTo(shape)(self)
+        return self if provably_equal(shape, self.shape) else BroadcastTo(shape)(self)
 
     @property
     def size(self) -> int:

@@ -4,22 +4,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import repeat
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from corundum.backends import backend_for
-from corundum.ir.dtypes import Array, DType, Number, is_floating, promote
+from corundum.ir.dtypes import Array, DType, Number, as_dtype, is_floating, promote
 from corundum.ir.errors import DeviceError, DTypeError
-from corundum.ir.graph import constant
 from corundum.ir.primitive import Precision, Primitive, Saves
 from corundum.ir.spec import Order, Spec, inverse_order, order_of
+from corundum.ir.symbolic import Symbolic
 from corundum.modes import Tracer, modes
 from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.primitives.shape.indexing import Concat
 from corundum.tensor.autograd import nans
 from corundum.tensor.autograd.tape import GradNode, attach, edge_of, own_edge
-from corundum.tensor.constants import as_array, number_array, number_storage
+from corundum.tensor.constants import as_array, number_storage
 from corundum.tensor.conversions import Conversions
 from corundum.tensor.copies import Copies
 from corundum.tensor.gradients import Gradients
@@ -183,13 +183,16 @@ def new_tensor(data: Any, trace: Tracer | None) -> Tensor:
 def from_number(number: Number, dtype: DType, device: str = "cpu") -> Tensor:
     if modes.trace is None:
         return new_tensor(number_storage(number, dtype, device), None)
-    return new_tensor(constant(number_array(number, dtype), device), modes.trace)
+    return modes.trace.number(number, dtype, device)  # type: ignore[no-any-return]
 
 
 def from_data(data: Any, dtype: DType | None = None, device: str = "cpu") -> Tensor:
     """A new tensor with a copy of `data`: a tensor, an array, a number, or nested sequences of those."""
     if isinstance(data, Tensor):
         return data.copy() if dtype is None or dtype == data.dtype else data.astype(dtype)
+    if modes.trace is not None and isinstance(data, Symbolic):
+        dtype = as_dtype(data.__class__ if dtype is None else dtype)
+        return from_number(cast(Number, data), dtype, backend_for(device).device)
     if dtype is not None and type(data) in (bool, int, float):
         return from_number(data, dtype, backend_for(device).device)
     if _holds_tensors(data):

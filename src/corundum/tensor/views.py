@@ -11,6 +11,7 @@ from weakref import ref
 
 from corundum.ir.dtypes import Array, float32
 from corundum.ir.spec import Order, Shape, Spec, StridedSpec, Strides, dense_strides, inverse_order
+from corundum.ir.symbolic import fixed, span, strided_range
 from corundum.modes import modes
 from corundum.primitives.shape.views import Reshape, Slice, Transpose, View
 from corundum.tensor.indexing import Selection
@@ -85,7 +86,9 @@ class Origin:
     def selection(self) -> Selection | None:
         if isinstance(self.op, int):
             length, *rest = self.base.shape
-            return Selection((range(length)[self.op :][:1], *map(range, rest)), tuple(rest), {}, 0)
+            return Selection(
+                (strided_range(self.op if self.op >= 0 else self.op + length, 1), *map(span, rest)), tuple(rest), {}, 0
+            )
         return self.op if isinstance(self.op, Selection) else None
 
     @property
@@ -160,11 +163,16 @@ class Origin:
 
 
 def _intersect(one: range, other: range) -> bool:
-    short, long = sorted((one, other), key=len)
-    apart = (
-        not short or max(one[0], one[-1]) < min(other[0], other[-1]) or max(other[0], other[-1]) < min(one[0], one[-1])
-    )
-    return not apart and any(map(long.__contains__, short))
+    if (
+        not (one and other)
+        or max(one[0], one[-1]) < min(other[0], other[-1])
+        or max(other[0], other[-1]) < min(one[0], one[-1])
+    ):
+        return False
+    if abs(one.step) == abs(other.step) == 1:
+        return True
+    short, long = sorted(fixed((one, other)), key=len)
+    return any(map(long.__contains__, short))
 
 
 def dead_version(shape: Shape, origin: Origin | None) -> Version:

@@ -27,7 +27,7 @@ class _Unscaled(NamedTuple):
     stepped: bool
 
 
-@compile
+@compile(dynamic_axes={})
 def _unscale(grads: list[Tensor], scale: Tensor, finite: Tensor) -> Tensor:
     for grad in grads:
         grad /= scale

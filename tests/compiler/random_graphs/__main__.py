@@ -9,6 +9,7 @@ from collections import Counter
 
 from compiler.random_graphs.comparison import check
 from compiler.random_graphs.programs import program
+from compiler.random_graphs.resizing import resized
 from corundum.compiler import pipeline
 
 SEEDS_PER_PROCESS = 250
@@ -17,23 +18,23 @@ MOST_SECONDS = 120
 """Of CPU time for one seed. Then the system ends the process, also inside a kernel."""
 
 
-def _work(seeds, stretch, pipe):
+def _work(seeds, write, pipe):
     """Send two messages for each seed: its program, so that a crash can show it, and then its outcome."""
     pipeline.always_verify = True
     for seed in seeds:
         signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
-        pipe.send(source := program(seed, stretch))
+        pipe.send(source := write(seed))
         try:
             pipe.send((check(source, seed).value, None))
         except Exception:
             pipe.send(("failed", traceback.format_exc(-4)))
 
 
-def _outcomes(seeds, stretch):
+def _outcomes(seeds, write):
     """For each seed: its program, its outcome, and what went wrong. A crash costs that seed alone."""
     while seeds:
         batch, (ours, theirs) = seeds[:SEEDS_PER_PROCESS], multiprocessing.Pipe(duplex=False)
-        worker = multiprocessing.get_context("fork").Process(target=_work, args=(batch, stretch, theirs), daemon=True)
+        worker = multiprocessing.get_context("fork").Process(target=_work, args=(batch, write, theirs), daemon=True)
         worker.start()
         theirs.close()
         for seed in batch:
@@ -55,7 +56,12 @@ def main():
     parser.add_argument("--stretch", type=int, default=1, help="make the steps so many times as long")
     options = parser.parse_args()
     seeds, counts, failed = range(options.first, options.end or options.first + 1), Counter(), []
-    for seed, source, outcome, problem in _outcomes(seeds, options.stretch):
+
+    def write(seed):
+        source = program(seed, options.stretch)
+        return resized(source, seed) or source
+
+    for seed, source, outcome, problem in _outcomes(seeds, write):
         counts[outcome] += 1
         if problem:
             failed.append(seed)

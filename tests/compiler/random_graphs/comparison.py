@@ -25,6 +25,7 @@ NOT_FINITE_GAP = 1e300
 class Outcome(Enum):
     EXACT = "equal to the references"
     CLOSE = "within rounding"
+    SYMBOLIC = "equal or within rounding, in plans with symbolic sizes"
     VACUOUS = "vacuous: no kernel ran, or no finite result was held to a sharp tolerance"
 
 
@@ -94,4 +95,4 @@ def check(source, seed):
     results = [name for name in tolerances if not name.startswith("state")]
     if not backend.kernels or not any(_is_tested(expected[name], tolerances[name]) for name in results):
         return Outcome.VACUOUS
-    return Outcome.CLOSE if runs else Outcome.EXACT
+    return Outcome.SYMBOLIC if backend.symbolic_plans else Outcome.CLOSE if runs else Outcome.EXACT

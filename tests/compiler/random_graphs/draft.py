@@ -22,7 +22,7 @@ class UnfitError(Exception):
     """A rule has found no operands to suit it, or its result would be too large."""
 
 
-class _Bounded(Reference):
+class Bounded(Reference):
     """Refuses before it allocates: a broadcast of two long arrays can take all the memory that there is."""
 
     def evaluate(self, primitive, inputs, outputs):
@@ -75,7 +75,7 @@ class Draft(random.Random):
         )
         self.autocast = self.dtype == float32 and self.chance(0.06)
         self.inputs, self.variables, self.lines, self.written = [], [], [], []
-        self.backend = _Bounded()
+        self.backend = Bounded()
         self.names = execute("", self.backend)
 
     def chance(self, probability):

@@ -7,11 +7,9 @@ import numpy as np
 import corundum as cr
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.runtime import context, memory
-from corundum.backends.cpu.runtime.executable import CpuExecutable
 from corundum.backends.cpu.runtime.pool import SCRATCH_BYTES, finish_deferred, shared_pool
-from corundum.backends.cpu.runtime.program import compile_program
 from corundum.backends.cpu.runtime.storage import CpuStorage
-from graphs import FencedExecutable, Fences, relocated
+from graphs import FencedExecutable, Fences, at_each_shape, loaded, numbers_of, relocated
 
 POISON = 0xFF
 SCRATCH_POISONED = 1 << 19
@@ -21,12 +19,10 @@ SCRATCH_POISONED = 1 << 19
 class PoisonedExecutable:
     """Keeps to the memory plan, in an arena that lies between fences and is NaN before each run."""
 
-    def __init__(self, plan, target):
-        self.fences = Fences()
-        self.arena, address = self.fences.allocate(
-            max(each.arena_bytes for each in (plan, *(x.plan for x in plan.prepacks)))
-        )
-        self.executable = CpuExecutable(compile_program(relocated(plan, lambda each: address + each.position), target))
+    def __init__(self, plan, target, values):
+        self.fences, sizes = Fences(), [each.arena_bytes for each in (plan, *(x.plan for x in plan.prepacks))]
+        self.arena, address = self.fences.allocate(max(numbers_of(plan, values)(sizes)))
+        self.executable = loaded(relocated(plan, lambda each: address + each.position), target, values)
 
     def run(self, inputs, reused):
         self.arena[:] = POISON
@@ -71,15 +67,15 @@ class Rehearsed:
     and the prepared weights.
     """
 
-    def __init__(self, plan, target, threads):
-        self.plan, self.target, self.threads = plan, target, threads
-        self.real = PoisonedExecutable(plan, target)
+    def __init__(self, plan, target, threads, values=()):
+        self.plan, self.target, self.threads, self.values = plan, target, threads, values
+        self.real = PoisonedExecutable(plan, target, values)
         self.retained = self.real.executable.retained
 
     def _rehearse(self, threads, inputs):
         fences = Fences()
         copies = [_fenced(storage, fences) for storage in inputs]
-        outputs = _on_threads(threads, FencedExecutable(self.plan, self.target), copies, {})
+        outputs = _on_threads(threads, FencedExecutable(self.plan, self.target, self.values), copies, {})
         fences.check()
         assert _contents(copies) == _contents(inputs), "a kernel wrote to an input"
         return _contents(outputs)
@@ -104,8 +100,9 @@ class Guarded(CpuBackend):
 
     def __init__(self, target, winograd, threads):
         super().__init__(target)
-        self.winograd, self.threads, self.kernels = winograd, threads, 0
+        self.winograd, self.threads, self.kernels, self.symbolic_plans = winograd, threads, 0, 0
 
     def load(self, plan):
         self.kernels += sum(each.launch is not None for each in plan.listing)
-        return Rehearsed(plan, self.target, self.threads)
+        self.symbolic_plans += plan.scope is not None
+        return at_each_shape(Rehearsed, plan, self.target, self.threads)

@@ -9,7 +9,8 @@ from corundum.ir.spec import Shape, Spec, StridedSpec, dense_strides, order_of
 
 
 def ceil_divide(amount: int, unit: int) -> int:
-    return -(-amount // unit)
+    """Also for registers, which divide without a sign."""
+    return (amount + (unit - 1)) // unit
 
 
 def round_up(amount: int, unit: int) -> int:

@@ -54,7 +54,9 @@ class FusedOps:
         for node in nodes:
             loads |= {value: group.views[value] for value in node.inputs if value not in made}
             if isinstance(node.primitive, Iota):
-                loads[node] = BufferView(COUNTER, node.outputs[0].spec, dense_strides(node.primitive.shape))
+                loads[node] = BufferView(
+                    COUNTER, node.outputs[0].spec, dense_strides(node.primitive.shape), node.primitive.start
+                )
         registers = {key: number for number, key in enumerate((*accumulators, *loads, *(n.outputs[0] for n in nodes)))}
         operations = [
             Operation(

@@ -10,6 +10,7 @@ from corundum.backends.dsl.pointer import Pointer
 from corundum.backends.dsl.value import Index, Register
 from corundum.compiler.plan import BufferView
 from corundum.ir.spec import Shape, Strides
+from corundum.ir.symbolic import provably_equal, upper_bound
 from corundum.primitives.nn.window import Window
 
 
@@ -37,7 +38,7 @@ class StridedIndex(NamedTuple):
         lengths: list[int] = []
         strides: list[int] = []
         for length, step in ((view.shape[axis], view.strides[axis]) for axis in axes if view.shape[axis] > 1):
-            if strides and strides[-1] == length * step:
+            if strides and provably_equal(strides[-1], length * step):
                 lengths[-1], strides[-1] = lengths[-1] * length, step
             else:
                 lengths.append(length)
@@ -60,38 +61,40 @@ class Taps:
     positions: Shape
     strides: Strides
     """Of the batch, then of each image axis."""
+    padded: tuple[int, ...]
+    """The image axes on which some tap may fall outside."""
+
+    @classmethod
+    def of(cls, window: Window, image: Shape, positions: Shape, strides: Strides) -> "Taps":
+        ends = enumerate(zip(positions, window.stride, window.span, window.before, image, strict=True))
+        padded = (
+            axis
+            for axis, (n, s, span, before, size) in ends
+            if before > 0 or upper_bound((n - 1) * s + span - before - size) > 0
+        )
+        return cls(window, image, positions, strides, tuple(padded))
 
     @classmethod
     def over(cls, x: BufferView, window: Window, positions: Shape) -> "Taps":
         """For `[batch, channels, *image]`."""
-        if window.taps == 1 and not any(window.before) and not cls(window, x.shape[2:], positions, ()).padded:
+        taps = cls.of(window, x.shape[2:], positions, (x.strides[0], *x.strides[2:]))
+        if window.taps == 1 and not any(window.before) and not taps.padded:
             steps = (step * stride for step, stride in zip(x.strides[2:], window.stride, strict=True))
             seen = x._replace(spec=x.spec.with_shape((x.shape[0], *positions)), strides=(x.strides[0], *steps))
             return cls.single(StridedIndex.along(seen, range(len(positions) + 1)))
-        return cls(window, x.shape[2:], positions, (x.strides[0], *x.strides[2:]))
+        return taps
 
     @classmethod
     def single(cls, rows: StridedIndex) -> "Taps":
         """The rows of a matrix, as windows of one tap."""
         ones, zeros = (1,) * len(rows.lengths), (0,) * len(rows.lengths)
-        return cls(Window(ones, ones, ones, zeros, zeros), rows.lengths, rows.lengths, rows.strides)
-
-    @property
-    def padded(self) -> list[int]:
-        """The image axes on which some tap falls outside."""
-        window = self.window
-        ends = zip(self.positions, window.stride, window.span, window.before, self.image, strict=True)
-        return [
-            axis
-            for axis, (n, s, span, before, size) in enumerate(ends)
-            if before > 0 or (n - 1) * s + span - before > size
-        ]
+        return cls(Window(ones, ones, ones, zeros, zeros), rows.lengths, rows.lengths, rows.strides, ())
 
     @property
     def rows(self) -> StridedIndex | None:
         """The index of the rows, if these are the taps of a plain matrix."""
         index = StridedIndex(self.positions, self.strides)
-        return index if self == Taps.single(index) else None
+        return index if self.window == Taps.single(index).window and not self.padded else None
 
     def corner(self, row: Index) -> list[Any]:
         """The batch entry of a row, and the image position of its first tap."""

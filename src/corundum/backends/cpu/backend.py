@@ -53,7 +53,7 @@ def _kernels() -> Any:
 class CpuBackend:
     """Fulfils `Backend`. The target is this machine, unless a test asks for another's microkernels."""
 
-    device, alignment = "cpu", ALIGNMENT
+    device, alignment, symbolic = "cpu", ALIGNMENT, True
 
     def __init__(self, target: Target | None = None) -> None:
         self._target, self.winograd = target, True

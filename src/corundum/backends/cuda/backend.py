@@ -23,7 +23,7 @@ from corundum.primitives.shape.views import Transfer, View
 class CudaBackend:
     """Fulfils `Backend`."""
 
-    alignment = ALIGNMENT
+    alignment, symbolic = ALIGNMENT, False
 
     def __init__(self, index: int) -> None:
         self.gpu = Device(index)

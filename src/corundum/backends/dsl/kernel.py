@@ -86,7 +86,11 @@ class Kernel:
         return constant(self, number, dtype, lanes)
 
     def index(self, index: Index) -> Register:
-        return index if isinstance(index, Register) else self.constant(index, int64)
+        return (
+            Register(self, index.dtype, index.lanes, index.text)
+            if isinstance(index, Register)
+            else self.constant(index, int64)
+        )
 
     def variable(self, initial: Index) -> Variable:
         return Variable(self, self.index(initial))
@@ -144,12 +148,20 @@ class Kernel:
             counter.value = position.like(f"add nsw {position}, {self.index(step).text}")
 
     def vectors(
-        self, start: Index, stop: Index, lanes: int, length: int | None = None
+        self, start: Index, stop: Index, lanes: int, length: Index | None = None
     ) -> Iterator[tuple[Register, int]]:
         """Cover a range with vectors: the caller's loop body is emitted for whole vectors, then for the remainder.
 
         If the range is part of a known `length`, cut at multiples of `lanes`, the remainder is one shorter vector.
+        If that length is a register, the remainder takes quarter vectors and then single elements.
         """
+        if isinstance(length, Register):
+            for width in dict.fromkeys([lanes, lanes // 4 or 1, 1]):
+                end = self.index(stop) - (self.index(stop) - start) % width
+                with self.loop(start, end, width) as position:
+                    yield position, width
+                start = end
+            return
         end = self.index(stop) - (self.index(stop) - start) % lanes
         if length is None or length >= lanes:
             with self.loop(start, end, lanes) as position:

@@ -233,6 +233,20 @@ class Register:
         return [self.shuffle([lane]) for lane in range(self.lanes)]
 
 
+class SizeRegister(Register):
+    """A length or a stride given at run time. It is neither 0 nor 1, so code may test for those as with an int."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __eq__(self, other: Any) -> Any:
+        return False if type(other) is int and other in (0, 1) else super().__eq__(other)
+
+    __hash__ = object.__hash__
+
+
 Index: TypeAlias = Register | int
 _Operator: TypeAlias = Callable[[Register, Any], Register]
 

@@ -9,6 +9,7 @@ from corundum.compiler.rewrite import GraphValue
 from corundum.ir.dtypes import bool_, float32, float64
 from corundum.ir.graph import Graph, Value
 from corundum.ir.operand import Operand
+from corundum.ir.symbolic import upper_bound
 from corundum.primitives.elementwise.arithmetic import Iota, where
 from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.shape.indexing import Scatter, Take
@@ -30,7 +31,11 @@ def _is_profitable(value: Value) -> bool:
     """For a gather or a scatter, whose first operands are the table and the ids."""
     table, ids = value.operands[:2]
     (rows, width), dtype, device = table.spec
-    worthwhile = 0 < rows * _MIN_IDS_PER_ROW <= ids.spec.size and width >= _MIN_WIDTH
+    worthwhile = (
+        rows > 0
+        and upper_bound(rows) * _MIN_IDS_PER_ROW <= upper_bound(ids.spec.size)
+        and upper_bound(width) >= _MIN_WIDTH
+    )
     return worthwhile and dtype in (float32, float64) and device == "cpu"  # Sums by row are costly on a GPU.
 
 
@@ -75,10 +80,12 @@ def _segment_sum(rows: Operand, ids: GraphValue, count: int) -> Operand:
     """For each of `count` rows of a table, the sum of the `rows` that belong to it."""
     (length,), width = ids.shape, rows.shape[-1]
     rows = rows.reshape((length, width))
-    chunk = max(_MAX_TERMS, 8 * count)  # Each chunk of ids has its own sums, which stay small beside its rows.
-    if length <= chunk:
+    chunk = max(
+        _MAX_TERMS, 8 * upper_bound(count)
+    )  # Each chunk of ids has its own sums, which stay small beside its rows.
+    if upper_bound(length) <= chunk:
         return Scatter(add=True)(zeros(rows, (count, width)), ids, rows)
-    chunks, segments = -(-length // chunk), Iota((length,)).like(ids) // chunk * count + ids
+    chunks, segments = -(-upper_bound(length) // chunk), Iota((length,)).like(ids) // chunk * count + ids
     partial = Scatter(add=True)(zeros(rows, (chunks * count, width)), segments, rows)
     return partial.reshape((chunks, count, width)).sum(0)
 

@@ -13,6 +13,7 @@ from corundum.compiler.passes.layout import Layout
 from corundum.compiler.plan import FusionGroup, Phase
 from corundum.ir.graph import Graph, Node, Value
 from corundum.ir.primitive import Kind
+from corundum.ir.symbolic import provably_equal, upper_bound
 from corundum.primitives.reductions import Reduction
 
 ROW_ELEMENTS = 1 << 15
@@ -120,20 +121,22 @@ class _Fuser:
 
         So the gradient of a ReLU after a batch norm reads one large array, where it would read two.
         """
-        if (size := prod(group.shape)) < RECOMPUTED_ELEMENTS:
+        if (size := upper_bound(prod(group.shape))) < RECOMPUTED_ELEMENTS:
             return
         operands = set(group.main_op.inputs if group.main_op else ())
-        for value in [x for x in group.inputs if x.spec.shape == group.shape and x.node and x not in operands]:
+        for value in [
+            x for x in group.inputs if provably_equal(x.spec.shape, group.shape) and x.node and x not in operands
+        ]:
             read, nodes, pending = set(group.inputs) - {value}, list[Node](), [value]
             while pending and len(nodes) < RECOMPUTED_NODES:
                 producer = pending[-1].node
                 if not producer or producer.primitive.kind is not Kind.ELEMENTWISE or producer in nodes + group.nodes:
                     break
-                if self.group[producer].rowwise or pending.pop().spec.shape != group.shape:
+                if self.group[producer].rowwise or not provably_equal(pending.pop().spec.shape, group.shape):
                     nodes.clear()
                     break
                 nodes.append(producer)
-                pending += [x for x in producer.inputs if x not in read and x.spec.size * 16 > size]
+                pending += [x for x in producer.inputs if x not in read and upper_bound(x.spec.size) * 16 > size]
             if nodes and not pending:
                 group.nodes = nodes[::-1] + group.nodes
 
@@ -165,7 +168,7 @@ def _reduces_rows(group: FusionGroup) -> bool:
         return False
     length = group.shape[group.axes[0]]
     inner = prod(group.shape[group.axes[0] + 1 :]) if group.strides is None else group.strides[group.axes[0]]
-    return inner == 1 and (length <= ROW_ELEMENTS or prod(group.shape) >= MANY_ROWS * length)
+    return inner == 1 and (upper_bound(length) <= ROW_ELEMENTS or upper_bound(prod(group.shape) // length) >= MANY_ROWS)
 
 
 def fuse(graph: Graph, layout: Layout) -> list[FusionGroup]:

@@ -11,6 +11,7 @@ from corundum.compiler.rewrite import copy_node, rewrite
 from corundum.ir.graph import Graph, Node, Output, Value
 from corundum.ir.primitive import Kind
 from corundum.ir.spec import Order, Shape, StridedSpec, Strides, dense_strides, is_dense, order_of, row_major
+from corundum.ir.symbolic import upper_bound
 from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.primitives.shape.views import Update, View
 
@@ -28,7 +29,7 @@ def _may_overwrite(value: Value, uses: Counter[Value]) -> bool:
 
 def _is_part(value: Value, whole: Value) -> bool:
     """Whether `value` is a view of so little of `whole` that copying it is the cheaper."""
-    return value.root is whole and 0 < 2 * value.spec.size < whole.spec.size
+    return value.root is whole and 0 < 2 * upper_bound(value.spec.size) < upper_bound(whole.spec.size)
 
 
 @lru_cache(4096)

@@ -17,6 +17,7 @@ from corundum.ir.dtypes import compute_dtype, is_floating
 from corundum.ir.graph import Graph, Node, Output, Value, constant
 from corundum.ir.primitive import Kind
 from corundum.ir.subgraph import Subgraph
+from corundum.ir.symbolic import upper_bound
 from corundum.primitives.control_flow import Scan
 from corundum.primitives.elementwise.arithmetic import Add, Cast, Copy, Multiply, Negative, Subtract
 from corundum.primitives.linalg.matmul import MatMul
@@ -72,7 +73,7 @@ class _Loop:
         return self.later(self.stacks[value])
 
     def is_small(self, value: Value) -> bool:
-        return self.length * value.spec.nbytes <= MOST_STACKED_BYTES
+        return upper_bound(self.length * value.spec.nbytes) <= MOST_STACKED_BYTES
 
     def can_batch(self, node: Node) -> bool:
         small = all(self.is_small(x) for x in (*node.inputs, *node.outputs) if x in self.varying)

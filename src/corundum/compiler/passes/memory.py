@@ -7,9 +7,12 @@ from corundum.compiler.passes.rollback import ElidableCopy
 from corundum.compiler.plan import Buffer, BufferView, Instruction, Phase, Role
 from corundum.ir.graph import Graph
 from corundum.ir.spec import StridedSpec
+from corundum.ir.symbolic import is_symbolic, maximum, provably_equal, upper_bound
+from corundum.ir.symbolic.evaluation import symbols_of
 
 ALIGNMENT = 64
 """A cache line, and the widest vector."""
+_SHRINKING_STEPS = 32
 
 
 class _OffsetAllocator:
@@ -66,14 +69,35 @@ def _last_uses(instructions: list[Instruction]) -> dict[Buffer, int]:
     }
 
 
+class _Region:
+    """The part of the arena for the buffers whose sizes depend on the same symbols, or on none.
+
+    It is laid out for their upper bounds. A run shrinks it by the factor that the fullest of its buffers allows.
+    """
+
+    def __init__(self, alignment: int, symbolic: bool) -> None:
+        self.allocator, self.buffers = _OffsetAllocator(), list[Buffer]()
+        self._steps = _SHRINKING_STEPS if symbolic else 1
+        self._unit = alignment * self._steps
+
+    def room(self, buffer: Buffer) -> int:
+        return -(-upper_bound(buffer.nbytes) // self._unit) * self._unit
+
+    def place(self, start: int) -> int:
+        """Move its buffers to begin at `start`, and return its end."""
+        used = 1
+        if self._steps > 1:
+            for buffer in {id(buffer.nbytes): buffer for buffer in self.buffers if self.room(buffer)}.values():
+                used = maximum(used, (buffer.nbytes * self._steps - 1) // self.room(buffer) + 1)
+        for buffer in self.buffers:
+            buffer.position = start + buffer.position // self._steps * used
+        return start + self.allocator.size // self._steps * used
+
+
 def plan_memory(instructions: list[Instruction], alignment: int = ALIGNMENT) -> int:
     """Set the offsets of the arena's buffers, and return its size."""
-
-    def room(buffer: Buffer) -> int:
-        return -(-buffer.nbytes // alignment) * alignment
-
-    last, arena = _last_uses(instructions), _OffsetAllocator()
-    live: set[Buffer] = set()
+    last, regions = _last_uses(instructions), dict[frozenset[int], _Region]()
+    live: dict[Buffer, _Region] = {}
     for number, instruction in enumerate(instructions):
         dying = [view.buffer for view in instruction.reads if view.buffer in live and last[view.buffer] == number]
         for view in instruction.writes:
@@ -81,25 +105,32 @@ def plan_memory(instructions: list[Instruction], alignment: int = ALIGNMENT) -> 
             if new.role is not Role.ARENA or new in live:
                 continue
             # Writing over what has just been read spares the cache from fetching the destination.
-            candidates = (old for old in dying if old in live and old.nbytes == new.nbytes == view.spec.nbytes)
-            if old := next((old for old in candidates if instruction.may_overwrite(old, view)), None):
-                new.position = old.position
-                live.remove(old)
+            alike = (old for old in dying if provably_equal((old.nbytes, view.spec.nbytes), (new.nbytes, new.nbytes)))
+            if old := next((old for old in alike if old in live and instruction.may_overwrite(old, view)), None):
+                new.position, region = old.position, live.pop(old)
             else:
-                new.position = arena.allocate(room(new))
-            live.add(new)
-        for buffer in {view.buffer for view in (*instruction.reads, *instruction.writes)} & live:
+                if (symbols := symbols_of([new.nbytes])) not in regions:
+                    regions[symbols] = _Region(alignment, bool(symbols))
+                region = regions[symbols]
+                new.position = region.allocator.allocate(region.room(new))
+            live[new] = region
+            region.buffers.append(new)
+        for buffer in live.keys() & {view.buffer for view in (*instruction.reads, *instruction.writes)}:
             if last[buffer] == number:
-                live.remove(buffer)
-                arena.free(buffer.position, room(buffer))
-    return arena.size
+                region = live.pop(buffer)
+                region.allocator.free(buffer.position, region.room(buffer))
+    end = 0
+    for symbols in sorted(regions, key=len):
+        end = regions[symbols].place(end)
+    return end
 
 
 def find_late(outputs: list[BufferView], instructions: list[Instruction]) -> dict[int, StridedSpec]:
     fallible = max((number for number, instruction in enumerate(instructions) if instruction.primitive), default=-1)
     early = {view.buffer for instruction in instructions[: fallible + 1] for view in instruction.writes}
     sharers = Counter(view.buffer for view in outputs)
-    return {i: view.strided for i, view in enumerate(outputs) if view.buffer not in early and sharers[view.buffer] == 1}
+    late = {i: view.strided for i, view in enumerate(outputs) if view.buffer not in early and sharers[view.buffer] == 1}
+    return {i: strided for i, strided in late.items() if not is_symbolic(strided)}
 
 
 def find_aliases(

@@ -9,9 +9,10 @@ from corundum.compiler.patterns import Op, RuleSet, apply_rules
 from corundum.compiler.rewrite import GraphValue, copy_node, eliminate_dead_code, rewrite
 from corundum.ir.graph import Graph, Node, Value, constant
 from corundum.ir.primitive import Kind, Primitive
+from corundum.ir.symbolic import is_symbolic, provably_equal
 from corundum.primitives.control_flow import ControlFlow
 from corundum.primitives.reductions import Reduction
-from corundum.primitives.shape.views import Reshape, Transpose
+from corundum.primitives.shape.views import BroadcastTo, Reshape, Transpose
 
 FOLDED_ELEMENTS = 4096
 """Up to this size, a result that depends on constants alone is computed at once, to save compiling a kernel."""
@@ -52,10 +53,22 @@ def _is_foldable(value: Value) -> bool:
     )
 
 
+def _filled(out: GraphValue, node: Node) -> list[GraphValue] | None:
+    """With symbolic sizes no array can be made, but what is empty, or reduces nothing, is a broadcast number."""
+    reduces = isinstance(node.primitive, Reduction) and not node.inputs[0].spec.size
+    done = isinstance(node.primitive, BroadcastTo) and node.inputs[0].constant is not None
+    if done or (any(x.spec.size for x in node.outputs) and not reduces):
+        return None
+    number = cast(Reduction, node.primitive).identity(out.dtype) if reduces else 0
+    return [BroadcastTo(x.spec.shape)(out._constant(number, x.spec.dtype)) for x in node.outputs]
+
+
 @_RULES.on(Op(Primitive, name="out", when=_is_foldable))
 def _fold(out: GraphValue) -> list[GraphValue] | None:
     node = cast(Node, out.value.node)
     specs, sizes = [x.spec for x in node.outputs], [x.spec.size for x in node.inputs]
+    if is_symbolic((node.primitive, specs, [x.spec for x in node.inputs])):
+        return _filled(out, node)
     if not any(spec.size for spec in specs):
         arrays = [np.empty(spec.shape, spec.dtype) for spec in specs]
     elif 0 in sizes or max(sizes + [spec.size for spec in specs]) <= FOLDED_ELEMENTS:
@@ -77,7 +90,7 @@ def _merge_transposes(out: GraphValue, inner: GraphValue, x: GraphValue) -> Grap
     return Transpose(tuple(first.axes[axis] for axis in second.axes))(x)
 
 
-@_RULES.on(Op(Reshape | Reduction, "x", when=lambda out: out.spec == out.operands[0].spec))
+@_RULES.on(Op(Reshape | Reduction, "x", when=lambda out: provably_equal(out.spec.shape, out.operands[0].spec.shape)))
 @_RULES.on(Op(Transpose, "x", when=lambda out: out.primitive.axes == tuple(range(out.spec.ndim))))
 def _drop_identity(x: GraphValue) -> GraphValue:
     return x

@@ -5,6 +5,7 @@ from itertools import pairwise
 from corundum.compiler.patterns import Op, RuleSet, apply_rules
 from corundum.compiler.rewrite import GraphValue
 from corundum.ir.graph import Graph
+from corundum.ir.symbolic import span
 from corundum.primitives.elementwise.arithmetic import Add
 from corundum.primitives.shape.indexing import Concat
 from corundum.primitives.shape.views import BroadcastTo, UpdateSlice
@@ -42,11 +43,11 @@ def _is_zero(x: GraphValue) -> bool:
 @_RULES.on(Op(Add, name="total"))
 def _join(total: GraphValue) -> GraphValue | None:
     parts = _parts(total)
-    cut = {axis for ranges, _ in parts for axis, length in enumerate(total.shape) if ranges[axis] != range(length)}
+    cut = {axis for ranges, _ in parts for axis, length in enumerate(total.shape) if ranges[axis] != span(length)}
     if len(cut) != 1:
         return None
     (axis,) = cut
     parts.sort(key=lambda part: part[0][axis].start)
     edges = [*(ranges[axis].start for ranges, _ in parts), total.shape[axis]]
-    tiles = not edges[0] and [ranges[axis] for ranges, _ in parts] == [range(*ends) for ends in pairwise(edges)]
+    tiles = not edges[0] and [ranges[axis] for ranges, _ in parts] == [span(*ends) for ends in pairwise(edges)]
     return Concat(axis)(*(part for _, part in parts)) if tiles else None

@@ -20,6 +20,7 @@ from corundum.ir.errors import DeviceError
 from corundum.ir.graph import Graph, Node, Output, Value, constant
 from corundum.ir.primitive import Kind, Primitive
 from corundum.ir.spec import Spec, StridedSpec
+from corundum.ir.symbolic import Symbolic
 from corundum.jit.guards.builder import GuardBuilder
 from corundum.jit.locking import Claim
 from corundum.jit.printing import Print
@@ -47,7 +48,7 @@ class Body(Trace):
         self.leaves: dict[Value, Tensor] = {}
         """Where the tape ends, for each argument and each captured value that may have a gradient."""
         if self.outer is not None:  # Its guards cover what a body reads.
-            self.captured_arrays = self.outer.captured_arrays
+            self.captured_arrays, self.symbols = self.outer.captured_arrays, self.outer.symbols
             self.hidden.assumes_constant = self.outer.hidden.assumes_constant
 
     @contextmanager
@@ -121,6 +122,12 @@ class Body(Trace):
     def require_inside(self, leaves: Iterable[Any]) -> None:
         if not set(self.leaves.values()).isdisjoint(leaves):
             self.refuse("takes a gradient that would go on outside it", "Detach its arguments, or do that outside.")
+
+    def number(self, number: Any, dtype: DType, device: str) -> Tensor:
+        if self.outer is None or not isinstance(number, Symbolic):
+            return super().number(number, dtype, device)
+        with tracing(self.outer):
+            return self.proxy_of(self.outer.number(number, dtype, device))
 
     def scalar(self, group: Group, function: Callable[[Group], Number], dtype: DType) -> Tensor:
         with tracing(self.outer):

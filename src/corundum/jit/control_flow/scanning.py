@@ -1,6 +1,5 @@
 """`scan`, and its gradient, which is a scan in the other direction."""
 
-import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ from corundum.ir.errors import ShapeError
 from corundum.ir.graph import Node, Value
 from corundum.ir.primitive import Kind
 from corundum.ir.subgraph import Subgraph
+from corundum.ir.symbolic import as_size
 from corundum.jit.control_flow.body import kept, operands, placeholder, run, runs_in_python, total, write_back, zeros
 from corundum.jit.control_flow.carries import LoopBody, values_of
 from corundum.jit.control_flow.trees import Tree
@@ -68,11 +68,12 @@ def scan(
 def _length(sequences: Sequence[Tensor], length: int | None) -> int:
     if any(not x.ndim for x in sequences):
         raise ShapeError("scan goes along the first axis of xs, and a tensor among them has no axes.")
-    lengths = list(dict.fromkeys([*(() if length is None else [operator.index(length)]), *(len(x) for x in sequences)]))
+    lengths = [*(() if length is None else [as_size(length)]), *(x.shape[0] for x in sequences)]
     if not lengths:
         raise ValueError("scan needs xs to go along, or else a length.")
-    if len(lengths) > 1 or lengths[0] < 0:
-        raise ShapeError(f"scan needs one length of 0 or more, but length and xs give {', '.join(map(str, lengths))}.")
+    if lengths.count(lengths[0]) < len(lengths) or lengths[0] < 0:
+        given = ", ".join(dict.fromkeys(map(str, lengths)))
+        raise ShapeError(f"scan needs one length of 0 or more, but length and xs give {given}.")
     return lengths[0]
 
 

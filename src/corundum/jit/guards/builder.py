@@ -9,7 +9,7 @@ import sys
 import threading
 import weakref
 from collections import ChainMap, UserDict, UserList, defaultdict, deque
-from collections.abc import Callable, ItemsView, Iterator, KeysView, Sequence, ValuesView
+from collections.abc import Callable, Container, ItemsView, Iterator, KeysView, Sequence, ValuesView
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import is_dataclass
@@ -33,6 +33,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from corundum.ir.symbolic.numbers import LARGEST
 from corundum.jit import side_effects
 from corundum.jit.guards import native, purity
 from corundum.jit.guards.bytecode import is_installed, referenced_names
@@ -66,6 +67,11 @@ def scalar_token(value: Any) -> Any:
     return None
 
 
+def is_number(value: Any) -> bool:
+    """Whether it can be symbolic."""
+    return type(value) is float or (type(value) is int and abs(value) <= LARGEST)
+
+
 def attributes_of(tensor: Tensor) -> dict[str, Any]:
     """What a user has put on a parameter, such as a factor for its learning rate."""
     return getattr(tensor, "__dict__", {})
@@ -83,6 +89,19 @@ class GuardedValue(NamedTuple):
     read: Callable[[], Any]
     value: Any
     versioned: bool
+
+
+class Variable(NamedTuple):
+    """A place that holds a Python number which has changed before. Only its type is a fact."""
+
+    path: str
+    source: Source
+    key: Any
+    read: Callable[[], Any]
+
+    @property
+    def place(self) -> tuple[int, Any]:
+        return id(self.source.target), self.key
 
 
 class Reached(NamedTuple):
@@ -103,8 +122,14 @@ class GuardBuilder:
     does not. Tensors and modules always count, because a module finds its parameters without naming them.
     """
 
-    def __init__(self, function: Any, arguments: Sequence[Any], global_generator: bool = False) -> None:
+    def __init__(
+        self, function: Any, arguments: Sequence[Any], global_generator: bool = False, varying: Container[str] = ()
+    ) -> None:
+        """`varying` has the paths of the numbers that are `variables`."""
         self.facts: list[tuple[str, Any]] = []
+        self.variables: list[Variable] = []
+        self.number_paths: set[str] = set()
+        """Those that could be variables."""
         self.tensors: list[Tensor] = []
         self.slots: dict[int, int] = {}
         self.aliased: set[int] = set()
@@ -132,6 +157,7 @@ class GuardBuilder:
         self.extensions: list[Reached] = []
         self.caches: list[Reached] = []
 
+        self._varying = varying
         self._names: defaultdict[int, set[str | None]] = defaultdict(set)
         self._referenced: set[tuple[_Reference, str]] = set()
         self._ours: set[Source] = set()
@@ -389,7 +415,7 @@ class GuardBuilder:
                 self.unguarded[id(item)] = path
         if isinstance(item, threading.local):
             self._attributes(side_effects.ThreadAttributes(item, path), kind)
-        elif kind.__dictoffset__ and type(attributes := object.__getattribute__(item, "__dict__")) is dict:
+        elif kind.__dictoffset__ and type(attributes := _own_dict(item)) is dict:
             source = side_effects.Attributes(attributes, path)
             if unguarded and is_library(kind.__module__):  # Its own methods, perhaps in other threads, change it.
                 for name in source.contents():
@@ -506,6 +532,14 @@ class GuardBuilder:
             source.names.append(key)
         read = source.reader(key)
         if not (isinstance(source, side_effects.ClassAttributes) and is_library(source.target.__module__)):
+            if is_number(read()):
+                self.number_paths.add(path := source.describe(key))
+                if path in self._varying:
+                    self.variables.append(Variable(path, source, key, read))
+                    self.facts.append(
+                        (path, ("a changing", self._guard_equality(partial(_kind_of_number, source, key))))
+                    )
+                    return
             self.by_identity.append(GuardedValue(read, read(), versioned))
         self._queue.append((source.describe(key), read(), source.name(key)))
 
@@ -520,6 +554,17 @@ class GuardBuilder:
             for tensor in self.tensors:
                 if hasattr(tensor, "__dict__"):
                     self._guard_equality(vars(tensor).__len__)
+
+
+def _kind_of_number(source: Source, key: Any) -> str | None:
+    with suppress(IndexError):  # The list has become shorter.
+        return type(value).__name__ if is_number(value := source.reader(key)()) else None
+    return None
+
+
+def _own_dict(item: Any) -> Any:
+    with suppress(AttributeError):  # A `TypeVar` has one that it does not show.
+        return object.__getattribute__(item, "__dict__")
 
 
 def _slots(kind: type) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The check, on every call, that what a function can reach is as the guard builder found it."""
 
 from collections.abc import Hashable, Sequence
-from itertools import chain
+from itertools import chain, zip_longest
 from operator import call, is_
 from typing import Any
 
@@ -16,12 +16,22 @@ class Signature:
 
     def __init__(self, builder: GuardBuilder) -> None:
         self.facts = tuple(builder.facts)
-        self._anchors = builder.anchors
+        self._anchors, self._number_paths = builder.anchors, builder.number_paths
 
     @property
     def alive(self) -> bool:
         """False once an object that it knows by id has gone, and another could take that id."""
         return all(anchor() is not None for anchor in self._anchors)
+
+    def changed_numbers(self, earlier: "Signature") -> set[str]:
+        """The paths of the numbers that have other values, if nothing else differs."""
+        changes = [
+            (new, old) for new, old in zip_longest(self.facts, earlier.facts, fillvalue=("", (None,))) if new != old
+        ]
+        for (path, token), (old_path, old_token) in changes:
+            if path != old_path or path not in self._number_paths or token[0] is not old_token[0]:
+                return set()
+        return {path for (path, _), _ in changes}
 
     def difference(self, earlier: "Signature") -> str:
         for (path, token), (old_path, old_token) in zip(self.facts, earlier.facts, strict=False):
@@ -68,6 +78,7 @@ class Guard:
         self.arguments = arguments
         self.tensors, self.slots, self._aliased = builder.tensors, builder.slots, builder.aliased
         self.sources, self.objects, self.numbers = builder.sources, builder.objects, builder.numbers
+        self.variables = builder.variables
         self._plain, self._versioned = _Checks(builder, False), _Checks(builder, True)
         self._attributes = [*(each.values() for each in builder.versioned), (_END,)]
         self._snapshot: list[Any] = [object()]

@@ -4,6 +4,7 @@ The watcher is a profile hook, which every Python has, and which leaves the trac
 It sees calls of Python's functions and of built-in ones. What it cannot see is left to `HiddenState`.
 """
 
+import gc
 import io
 import os
 import random
@@ -21,14 +22,14 @@ from corundum.jit.guards import call_sites, purity
 from corundum.jit.guards.bytecode import is_installed
 from corundum.jit.guards.hidden import FRAMEWORK_ADVICE, OUTSIDE_ADVICE, HiddenState, remoteness
 from corundum.jit.guards.native import DRAW_ADVICE
-from corundum.libraries import FRAMEWORKS, LOGGERS, PROGRESS_BARS, is_library, package_of
+from corundum.libraries import FRAMEWORKS, LOGGERS, PROGRESS_BARS, TEST_RUNNERS, is_library, package_of
 from corundum.source_location import SourceLocation, user_location
 
 _READERS = ("corundum.data", "corundum.storage")
 """The parts of corundum that read files, and so are watched as any library is."""
 _WRAPPERS = ("corundum.jit.compiled", "corundum.jit.control_flow", "corundum.modes")
 """The parts that call whatever they are given."""
-_EXEMPT_PACKAGES = LOGGERS | {"_frozen_importlib", "bdb", "pdb"}
+_EXEMPT_PACKAGES = LOGGERS | TEST_RUNNERS | {"_frozen_importlib", "bdb", "pdb"}
 _EXEMPT_FUNCTIONS = frozenset(["write", "flush", "__del__", "__instancecheck__", "__subclasscheck__", "is_tensor"])
 """In code that is not the user's own. `print` may call the first two, and the garbage collector the third."""
 
@@ -70,12 +71,15 @@ class CallWatcher:
         self._outer: Any = None
         """The profiler that was there before."""
         self._error: TraceError | None = None
+        self._collecting: int | None = None
+        """The thread in which the garbage collector is running the finalizers of unrelated objects."""
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call `function` under the hook. A refusal is raised even if the function catches it."""
         previous, root = sys.getprofile(), self._root
         if root is None:
             self._outer, self._hook = previous, self._make_hook(previous if callable(previous) else None)
+            gc.callbacks.append(self._on_collection)
         self._root = sys._getframe()
         try:
             sys.setprofile(self._hook)
@@ -87,7 +91,8 @@ class CallWatcher:
             _install(previous)
             self._root = root
             if root is None:
-                self._outer = self._hook = self._exempt = None
+                gc.callbacks.remove(self._on_collection)
+                self._outer = self._hook = self._exempt = self._collecting = None
         if (error := self._error) is not None:
             self._error = None if root is None else error
             raise error
@@ -104,6 +109,9 @@ class CallWatcher:
         finally:
             if pauses:
                 sys.setprofile(self._hook)
+
+    def _on_collection(self, phase: str, _: object) -> None:
+        self._collecting = threading.get_ident() if phase == "start" else None
 
     def _make_hook(self, outer: Any) -> Callable[[FrameType, str, Any], None]:
         roles, ours, observe = _roles, _Role.OURS, self._observe
@@ -122,7 +130,7 @@ class CallWatcher:
         if self._exempt is not None:
             if event == "return" and frame is self._exempt:
                 self._exempt = None
-        elif self.state.assumes_constant:
+        elif self.state.assumes_constant or (self._collecting and self._collecting == threading.get_ident()):
             pass
         elif event == "call":
             self._entered(frame)

@@ -25,7 +25,7 @@ class UpdateRule(NamedTuple):
     rates: dict[str, float] = {}  # noqa: RUF012
 
 
-@compile(cache_size=1024)
+@compile(dynamic_axes={}, cache_size=1024)
 def _take(
     rule: Any, settings: dict[str, Any], names: tuple[str, ...], rates: Tensor, lazy: bool, *inputs: Tensor
 ) -> None:

@@ -9,20 +9,15 @@ from corundum.ir.dtypes import ALL, INTEGER, NUMERIC, Array, DType, bool_, int64
 from corundum.ir.errors import DTypeError
 from corundum.ir.operand import Element, Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample, Saves, T
-from corundum.ir.spec import Order, Shape, Spec, inverse_order
+from corundum.ir.spec import Order, Shape, Spec, broadcast, inverse_order
 
 POSITIVE = Draw((5, 19), 0.25, 4)
 
 
 def broadcast_shapes(primitive: Primitive, *operands: Spec) -> Shape:
-    shape = operands[0].shape
-    if all(operand.shape in (shape, ()) for operand in operands):
-        return shape
-    ndim = max(operand.ndim for operand in operands)
-    padded = [(1,) * (ndim - operand.ndim) + operand.shape for operand in operands]
-    lengths = [set(column) - {1} for column in zip(*padded, strict=True)]
-    primitive.require(all(len(found) <= 1 for found in lengths), "the shapes do not broadcast", *operands)
-    return tuple(found.pop() if found else 1 for found in lengths)
+    common = broadcast(*(operand.shape for operand in operands))
+    primitive.require(common is not None, "the shapes do not broadcast", *operands)
+    return common or ()
 
 
 class Elementwise(Primitive):
@@ -349,22 +344,26 @@ class Copy(Elementwise):
 
 
 class Iota(Elementwise):
-    """Each element's position in row-major order, as int64. A kernel computes it, and reads no memory."""
+    """Each element's position in row-major order plus `start`, as int64. A kernel computes it, and reads no memory.
+
+    With no axes, it makes a symbolic size a number in the graph.
+    """
 
     shape: Shape
     device: str = "cpu"
-    dtypes = (int64,)
-    samples = (Sample(shape=(3, 19)), Sample(shape=()))
+    start: int = 0
+    dtypes, sized = (int64,), ("shape", "start")
+    samples = (Sample(shape=(3, 19)), Sample(shape=(), start=7))
 
     def infer(self, *_: Spec) -> Spec:
         return Spec(self.shape, int64, self.device)
 
     def reference(self) -> Array:
-        return np.arange(self.infer().size).reshape(self.shape)
+        return np.arange(self.start, self.start + self.infer().size).reshape(self.shape)
 
     def formula(self, position: Element) -> Element:
         return position
 
     def like(self, operand: T) -> T:
         """Apply this primitive, which has no input to tell it how, in the manner of `operand`."""
-        return operand._apply(Iota(self.shape, operand.spec.device), ())[0]
+        return operand._apply(Iota(self.shape, operand.spec.device, self.start), ())[0]

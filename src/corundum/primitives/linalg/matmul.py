@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from corundum.ir.dtypes import NUMERIC, Array
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Gradients, Kind, Precision, Primitive, Sample, Saves
-from corundum.ir.spec import Spec
+from corundum.ir.spec import Spec, broadcast
 from corundum.primitives.shape.views import transpose_matrices
 
 
@@ -36,10 +34,9 @@ class MatMul(Primitive):
         self.require(a.ndim >= 2 and b.ndim >= 2, "both need at least two axes", a, b)
         depth, columns = b.shape[:-3:-1] if self.transposed else b.shape[-2:]
         self.require(a.shape[-1] == depth, f"the inner lengths {a.shape[-1]} and {depth} differ", a, b)
-        pairs = zip(a.shape[-3::-1] if a.ndim > 2 else (), b.shape[-3::-1] if b.ndim > 2 else (), strict=False)
-        self.require(all(m == n or 1 in (m, n) for m, n in pairs), "the leading axes do not broadcast", a, b)
-        stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if b.ndim > 2 else a.shape[:-2]
-        return a.with_shape((*stack, a.shape[-2], columns))
+        stack = broadcast(a.shape[:-2], b.shape[:-2])
+        self.require(stack is not None, "the leading axes do not broadcast", a, b)
+        return a.with_shape((*(stack or ()), a.shape[-2], columns))
 
     def reference(self, a: Array, b: Array) -> Any:
         return a @ (b.mT if self.transposed else b)

@@ -10,7 +10,7 @@ from corundum.ir.dtypes import Array, bool_, compute_dtype, int64, is_floating, 
 from corundum.ir.errors import DTypeError
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Precision, Primitive, Sample
-from corundum.ir.spec import Shape, Spec
+from corundum.ir.spec import Shape, Spec, broadcast
 from corundum.primitives.elementwise.arithmetic import Clamp, where
 from corundum.primitives.elementwise.floats import FlushSubnormal
 from corundum.primitives.elementwise.transcendental import Exp
@@ -74,9 +74,9 @@ class AttentionBase(Primitive):
         self.require(2 <= query.ndim == key.ndim == value.ndim, "they need as many axes, and at least two", *operands)
         self.require(query.shape[-1] == key.shape[-1], "queries and keys must be equally wide", *operands)
         self.require(key.shape[-2] == value.shape[-2], "each key needs one value", *operands)
-        stacks = [set(lengths) - {1} for lengths in zip(*(x.shape[:-2] for x in operands), strict=True)]
-        self.require(all(len(found) <= 1 for found in stacks), "the leading axes do not broadcast", *operands)
-        return tuple(max(found, default=1) for found in stacks)
+        stack = broadcast(*(x.shape[:-2] for x in operands))
+        self.require(stack is not None, "the leading axes do not broadcast", *operands)
+        return stack or ()
 
     def scores_shape(self, query: Spec, key: Spec, value: Spec, *extras: Spec) -> Shape:
         shape = (*self.batch_shape(query, key, value), query.shape[-2], key.shape[-2])

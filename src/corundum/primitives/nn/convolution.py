@@ -77,6 +77,7 @@ class TransposedConvolution(ConvolutionBase):
     """The adjoint of `Convolution` in its input, whose image has the shape `image`: also that input's gradient."""
 
     image: Shape
+    sized = ("image",)
     precision = Precision.MIXED
     samples = tuple(
         Sample(_output(x, w, window), w, window=window, groups=groups, image=x[2:]) for x, w, window, groups in _CASES
@@ -87,7 +88,7 @@ class TransposedConvolution(ConvolutionBase):
         channels, expected = y.shape[1], weight.shape[0]
         self.require(channels == expected, f"the input has {channels} channels, not {expected}", y, weight)
         x = y.with_shape((y.shape[0], weight.shape[1] * self.groups, *self.image))
-        fits = min(self.image) > 0 and Convolution(self.window, self.groups).infer(x, weight) == y
+        fits = all(length > 0 for length in self.image) and Convolution(self.window, self.groups).infer(x, weight) == y
         self.require(fits, f"this window cannot give an image of the shape {self.image}", y, weight)
         return x
 

@@ -36,6 +36,7 @@ class CheckAlignment(Primitive):
     steps: int
     classes: int
     blank: int
+    sized = ("steps",)
     kind, dtypes = Kind.CHECK, (int64,)
     samples = (Sample(*_PADDED, steps=9, classes=5, blank=0), Sample(*_CONCATENATED, steps=9, classes=5, blank=4))
 

@@ -126,6 +126,7 @@ class NormalizeGradient(Primitive):
     epsilon: float
     bias: Shape
     group: int = 1
+    sized = ("bias",)
     kind = Kind.COMPOSITE
     slowness = 8
     samples = (

@@ -10,6 +10,7 @@ from corundum.ir.dtypes import Array, bool_, int32, int64, uint8
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample, Saves
 from corundum.ir.spec import Shape, Spec
+from corundum.ir.symbolic import minimum
 from corundum.primitives.elementwise.arithmetic import FloorDivide, Iota, Remainder, where
 from corundum.primitives.nn.window import Window, window
 from corundum.primitives.reductions import positions_along
@@ -38,7 +39,7 @@ class PoolBase(Primitive):
         return x.with_shape((*x.shape[:2], *self.window.slide(self, x)))
 
     def flops(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> int:
-        return min(inputs[0].size, outputs[0].size) * self.window.taps
+        return minimum(inputs[0].size, outputs[0].size) * self.window.taps
 
 
 class MaxPool(PoolBase):
@@ -83,6 +84,7 @@ class Unpool(PoolBase):
     """Sends each pooled value back to an image of the shape `image`, and sums where windows overlap."""
 
     image: Shape
+    sized = ("image",)
 
     def infer(self, y: Spec, *_: Spec) -> Spec:
         x = y.with_shape((*y.shape[:2], *self.image))

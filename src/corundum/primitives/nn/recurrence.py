@@ -31,6 +31,7 @@ class CheckLengths(Primitive):
     """The lengths of sequences as int64, or a `ValueError` if one is negative or more than `steps`."""
 
     steps: int
+    sized = ("steps",)
     kind, dtypes = Kind.CHECK, INTEGER
     samples = (Sample(Draw((19,), 0, 8), steps=7),)
 

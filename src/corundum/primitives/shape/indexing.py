@@ -13,6 +13,7 @@ from corundum.ir.errors import DTypeError
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample, Saves
 from corundum.ir.spec import Order, Spec, inverse_order
+from corundum.ir.symbolic import is_whole, length_of, span
 from corundum.primitives.elementwise.arithmetic import Iota, where
 from corundum.primitives.shape.views import BroadcastTo, Slice, Transpose, Update, UpdateSlice, slice_along, zeros
 
@@ -28,6 +29,7 @@ class CheckIndices(Primitive):
     labels: bool = False
     ignore: int | None = None
     table: bool = False
+    sized = ("length",)
     kind, dtypes = Kind.CHECK, INTEGER
     samples = (
         Sample(Draw((3, 19), -7, 7), length=7),
@@ -115,6 +117,7 @@ class AdvancedIndex(Primitive):
 
     ranges: tuple[range, ...]
     axes: tuple[int, ...]
+    sized = ("ranges",)
     kind, saves, dtypes = Kind.OPAQUE, Saves.INPUTS, ALL
 
     @property
@@ -129,10 +132,10 @@ class AdvancedIndex(Primitive):
 
     def selected(self, x: Spec, *positions: Spec) -> Spec:
         Slice(self.ranges).infer(x)
-        assert all(self.ranges[axis] == range(x.shape[axis]) for axis in self.axes)
+        assert all(self.ranges[axis] == span(x.shape[axis]) for axis in self.axes)
         fits = [each.shape for each in positions] == [(positions[0].size,)] * len(self.axes)
         self.require(fits, "each axis needs a vector of as many positions", x, *positions)
-        lengths = (positions[0].size, *(len(self.ranges[axis]) for axis in self.others))
+        lengths = (positions[0].size, *(length_of(self.ranges[axis]) for axis in self.others))
         return x.with_shape([lengths[axis] for axis in inverse_order(self.order)])
 
     def index(self, positions: Sequence[Array]) -> tuple[Any, ...]:
@@ -146,11 +149,11 @@ class AdvancedIndex(Primitive):
 
     def _row_numbers(self, first: Operand, *others: Operand) -> Operand:
         for axis, positions in zip(self.axes[1:], others, strict=True):
-            first = first * len(self.ranges[axis]) + positions
+            first = first * length_of(self.ranges[axis]) + positions
         return first
 
     def _is_whole(self, x: Operand) -> bool:
-        return self.ranges == tuple(map(range, x.shape))
+        return all(map(is_whole, self.ranges, x.shape))
 
 
 _INDEXED = (
@@ -178,7 +181,7 @@ class IndexGet(AdvancedIndex):
 
     def decompose(self, x: Operand, *positions: Operand) -> Operand:
         rows = Take()(self._as_matrix(x), self._row_numbers(*positions))
-        shape = (rows.shape[0], *(len(self.ranges[axis]) for axis in self.others))
+        shape = (rows.shape[0], *(length_of(self.ranges[axis]) for axis in self.others))
         return Transpose(inverse_order(self.order))(rows.reshape(shape))
 
     def gradient(self, grad: Operand, out: Operand, x: Operand, *positions: Operand) -> Gradients:
@@ -215,7 +218,7 @@ class IndexPut(AdvancedIndex, Update):
         matrix, order = self._as_matrix(x), (*self.axes, *self.others)
         rows = Transpose(self.order)(values).reshape((positions[0].shape[0], matrix.shape[1]))
         matrix = Scatter(self.add)(matrix, self._row_numbers(*positions), rows)
-        part = Transpose(inverse_order(order))(matrix.reshape([len(self.ranges[axis]) for axis in order]))
+        part = Transpose(inverse_order(order))(matrix.reshape([length_of(self.ranges[axis]) for axis in order]))
         return part if self._is_whole(x) else UpdateSlice(self.ranges)(x, part)
 
     def gradient(self, grad: Operand, out: Operand, x: Operand, values: Operand, *positions: Operand) -> Gradients:
@@ -240,9 +243,11 @@ class Concat(Primitive):
 
     def infer(self, *parts: Spec) -> Spec:
         self.require_dtype(*parts)
-        others = {(part.ndim, part.shape[: self.axis], part.shape[self.axis + 1 :]) for part in parts}
-        self.require(len(others) == 1, f"the shapes may differ only along axis {self.axis}", *parts)
-        _, before, after = others.pop()
+        others = [(part.ndim, part.shape[: self.axis], part.shape[self.axis + 1 :]) for part in parts]
+        self.require(
+            others.count(others[0]) == len(parts), f"the shapes may differ only along axis {self.axis}", *parts
+        )
+        _, before, after = others[0]
         return parts[0].with_shape((*before, sum(part.shape[self.axis] for part in parts), *after))
 
     def reference(self, *parts: Array) -> Array:
@@ -250,7 +255,7 @@ class Concat(Primitive):
 
     def ranges(self, *parts: Spec) -> list[range]:
         """Where each part lies along the axis."""
-        return [range(*ends) for ends in pairwise(accumulate((part.shape[self.axis] for part in parts), initial=0))]
+        return [span(*ends) for ends in pairwise(accumulate((part.shape[self.axis] for part in parts), initial=0))]
 
     def gradient(self, grad: Operand, out: Operand, *parts: Operand) -> Gradients:
         ranges = self.ranges(*(part.spec for part in parts))

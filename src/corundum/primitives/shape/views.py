@@ -8,6 +8,7 @@ from corundum.ir.dtypes import ALL, Array, Number
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Gradients, Kind, Primitive, Sample, Saves
 from corundum.ir.spec import Shape, Spec, StridedSpec, Strides, inverse_order
+from corundum.ir.symbolic import example_of, length_of, span
 from corundum.primitives.nn.window import trailing
 
 
@@ -21,6 +22,7 @@ class View(Primitive):
 
 class Reshape(View):
     shape: Shape
+    sized = ("shape",)
     samples = (Sample((4, 6), shape=(2, 3, 1, 4)), Sample((1, 1), shape=()), Sample((0, 3), shape=(3, 0)))
 
     def infer(self, x: Spec) -> Spec:
@@ -34,16 +36,19 @@ class Reshape(View):
     def view(self, x: StridedSpec) -> tuple[Strides, int] | None:
         if not x.spec.size:
             return (0,) * len(self.shape), 0
-        old = [(length, step) for length, step in zip(x.spec.shape, x.strides, strict=True) if length > 1]
-        strides, left, step = [], 1, 0  # `left` elements, `step` apart, remain of the run being cut into new axes.
+        runs: list[tuple[int, int]] = []  # The length and the stride of each stretch of axes that one stride covers.
+        for length, step in zip(x.spec.shape, x.strides, strict=True):
+            if length > 1:
+                joins = runs and runs[-1][1] == length * step
+                runs.append((length * (runs.pop()[0] if joins else 1), step))
+        strides, taken = [], 1  # New axes have taken so much of the innermost run that is left.
         for length in reversed(self.shape):
-            while left % length:
-                outer, outer_step = old.pop()
-                if left > 1 and outer_step != left * step:
+            strides.append(runs[-1][1] * taken if length > 1 else 0)
+            taken *= length
+            if length > 1 and example_of(taken) >= example_of(runs[-1][0]):
+                if taken != runs.pop()[0]:
                     return None
-                left, step = left * outer, step if left > 1 else outer_step
-            strides.append(step if length > 1 else 0)
-            left, step = left // length, step * length
+                taken = 1
         return tuple(reversed(strides)), 0
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
@@ -74,6 +79,7 @@ def transpose_matrices(x: Operand) -> Operand:
 
 class BroadcastTo(View):
     shape: Shape
+    sized = ("shape",)
     samples = (Sample((3, 1), shape=(2, 3, 17)), Sample((), shape=(5,)))
 
     def infer(self, x: Spec) -> Spec:
@@ -119,6 +125,7 @@ class Slice(View):
     """The positions in one `range` per axis."""
 
     ranges: tuple[range, ...]
+    sized = ("ranges",)
     samples = (Sample((5, 20), ranges=(range(1, 4), range(19, -1, -2))), Sample((4,), ranges=(range(0),)))
 
     @property
@@ -127,25 +134,27 @@ class Slice(View):
 
     def infer(self, x: Spec) -> Spec:
         inside = len(self.ranges) == x.ndim and all(
-            not r or (r[0] in range(length) and r[-1] in range(length))
+            not r or (0 <= r[0] < length and 0 <= r[-1] < length)
             for r, length in zip(self.ranges, x.shape, strict=True)
         )
         self.require(inside, f"{self.ranges} lies outside it", x)
-        return x.with_shape([len(r) for r in self.ranges])
+        return x.with_shape(list(map(length_of, self.ranges)))
 
     def reference(self, x: Array) -> Array:
         return trailing(x, self.slices)
 
     def view(self, x: StridedSpec) -> tuple[Strides, int]:
         pairs = list(zip(self.ranges, x.strides, strict=True))
-        return tuple(r.step * step if len(r) > 1 else 0 for r, step in pairs), sum(r[0] * s for r, s in pairs if r)
+        return tuple(r.step * step if length_of(r) > 1 else 0 for r, step in pairs), sum(
+            r[0] * s for r, s in pairs if r
+        )
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
         return (UpdateSlice(self.ranges)(zeros(grad, x.shape), grad),)
 
 
 def slice_along(shape: Shape, axis: int, positions: range) -> Slice:
-    return Slice(tuple(positions if i == axis else range(length) for i, length in enumerate(shape)))
+    return Slice(tuple(positions if i == axis else span(length) for i, length in enumerate(shape)))
 
 
 class Update(Primitive):
@@ -153,6 +162,7 @@ class Update(Primitive):
 
     ranges: tuple[range, ...]
     """The slice within which the changes lie."""
+    sized = ("ranges",)
     kind, dtypes = Kind.OPAQUE, ALL
 
     def spares(self, ranges: tuple[range, ...] | None) -> bool:
@@ -190,5 +200,5 @@ def shifted(x: Operand, axis: int, by: int, fill: Number) -> Operand:
     filled, length = BroadcastTo(x.shape)(x._constant(fill, x.dtype)), x.shape[axis]
     if abs(by) >= length:
         return filled
-    source, target = (slice_along(x.shape, axis, range(max(step, 0), length + min(step, 0))) for step in (-by, by))
+    source, target = (slice_along(x.shape, axis, span(max(step, 0), length + min(step, 0))) for step in (-by, by))
     return UpdateSlice(target.ranges)(filled, source(x))

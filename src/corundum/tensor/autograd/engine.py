@@ -93,7 +93,7 @@ def propagate(
 
 def _sum_to(grad: TensorLike, spec: Spec) -> TensorLike:
     """Undo the broadcasting of an operand of this spec."""
-    if grad.spec == spec:
+    if len(grad.shape) == len(spec.shape) and grad.spec == spec:
         return grad
     assert grad.dtype == spec.dtype, f"a gradient rule gave {grad.spec} for {spec}"
     shape = grad.shape

@@ -26,6 +26,7 @@ from corundum.compiler.plan import FusionGroup, LayoutConstraints, Phase
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import StridedSpec, order_of, row_major
+from corundum.ir.symbolic import fixed, is_symbolic, map_symbolic, settled
 from corundum.primitives.checks import CheckArgument, CheckOverflow
 from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.primitives.linalg.matmul import MatMul
@@ -51,6 +52,8 @@ class Family(NamedTuple):
     """Takes the primitive and the strided spec of each input."""
     lower: Callable[..., None]
     """Takes the instruction list, the primitive, the operations fused with it and the view of each input."""
+    symbolic: bool = True
+    """Whether it takes symbolic sizes. Otherwise each of its shapes gets a plan of its own."""
 
 
 _FAMILIES: dict[type[Primitive], Family] = {
@@ -64,9 +67,9 @@ _FAMILIES: dict[type[Primitive], Family] = {
     SumUnpool: Family(pooling.layouts, pooling.unpool),
     Attention: Family(attention.layouts, attention.attend),
     AttentionGradient: Family(attention.layouts, attention.differentiate),
-    Correlate: Family(filtering.layouts, filtering.correlate),
-    CorrelateReverse: Family(filtering.layouts, filtering.correlate_reverse),
-    Spread: Family(filtering.layouts, filtering.spread),
+    Correlate: Family(filtering.layouts, filtering.correlate, symbolic=False),
+    CorrelateReverse: Family(filtering.layouts, filtering.correlate_reverse, symbolic=False),
+    Spread: Family(filtering.layouts, filtering.spread, symbolic=False),
     BinaryScores: Family(binary_cross_entropy.layouts, binary_cross_entropy.scores),
     CheckProbabilities: Family(losses.probability_layouts, losses.check_probabilities),
     CheckAlignment: Family(losses.alignment_layouts, losses.check_alignment),
@@ -77,10 +80,10 @@ _FAMILIES: dict[type[Primitive], Family] = {
     CheckLengths: Family(indexing.check_layouts, recurrence.check_lengths),
     CheckIndices: Family(indexing.check_layouts, indexing.check),
     CheckOverflow: Family(checks.layouts, checks.check),
-    RegionSum: Family(regions.layouts, regions.visit),
-    RegionSpread: Family(regions.layouts, regions.visit),
-    RegionMax: Family(regions.layouts, regions.visit),
-    Suppress: Family(suppression.layouts, suppression.suppress),
+    RegionSum: Family(regions.layouts, regions.visit, symbolic=False),
+    RegionSpread: Family(regions.layouts, regions.visit, symbolic=False),
+    RegionMax: Family(regions.layouts, regions.visit, symbolic=False),
+    Suppress: Family(suppression.layouts, suppression.suppress, symbolic=False),
     CheckArgument: Family(checks.layouts, checks.check),
     Sort: Family(ordering.ranking_layouts, ordering.rank),
     TopK: Family(ordering.ranking_layouts, ordering.rank),
@@ -103,11 +106,19 @@ def layouts(node: Node, inputs: Sequence[StridedSpec]) -> LayoutConstraints | No
     empty = not all(strided.spec.size for strided in inputs)
     if family is None or (empty and family.layouts is not joined_layouts):
         return None
+    if not family.symbolic:
+        fixed((inputs, [value.spec for value in node.outputs]))
     return family.layouts(node.primitive, *inputs)
 
 
 def lower(group: FusionGroup, target: Target, winograd: bool) -> InstructionList:
-    instructions, fused = InstructionList(target, winograd), CpuFusedOps.of(group)
+    fused, inputs = (
+        CpuFusedOps.of(group),
+        [group.views[value] for value in group.main_op.inputs] if group.main_op else [],
+    )
+    instructions = InstructionList(target, winograd, is_symbolic((fused.views, inputs)))
+    if instructions.symbolic:  # Some kernels need some sizes as constants, which their `layouts` have fixed.
+        fused, inputs = map_symbolic((fused, inputs), settled)
     order = row_major(len(group.shape)) if group.strides is None else order_of(group.strides)
     if group.rowwise and group.axes:
         lower_row_reduction(instructions, fused, order, group.axes[0])
@@ -116,7 +127,6 @@ def lower(group: FusionGroup, target: Target, winograd: bool) -> InstructionList
     else:
         with with_partial_reductions(instructions, fused) as fused:
             if main_op := group.main_op:
-                inputs = [group.views[value] for value in main_op.inputs]
                 _FAMILIES[type(main_op.primitive)].lower(instructions, main_op.primitive, fused, *inputs)
             else:
                 if group.phase is Phase.COMMIT:  # An update ends in a weight, which all threads read in the next run.

@@ -14,7 +14,7 @@ import numpy as np
 from corundum.backends.common.buffer_views import restride
 from corundum.backends.common.fused_ops import Operation
 from corundum.backends.common.strided_index import StridedIndex
-from corundum.backends.cpu.kernels.fusion.elementwise import reduce_partials, split_axes
+from corundum.backends.cpu.kernels.fusion.elementwise import new_partials, reduce_partials, split_axes
 from corundum.backends.cpu.kernels.fusion.epilogue import Access, RowReducer
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.instructions import InstructionList, chunks_for, cut
@@ -27,7 +27,7 @@ from corundum.backends.dsl.target import Target
 from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import DType, float32, float64, int32, int64
-from corundum.ir.spec import Spec, StridedSpec, order_of
+from corundum.ir.spec import StridedSpec, order_of
 from corundum.primitives.nn.binary_losses import LOWEST_LOG, BinaryScores
 from corundum.primitives.reductions import Sum
 
@@ -127,7 +127,7 @@ def scores(
     accesses = (Access(StridedIndex.along(view, rows), *StridedIndex.along(view, columns).strides) for view in (p, y))
     kernel = BinaryLossSums(primitive, fused.accumulators[0], *accesses)
     piece, chunks = cut(p.spec.size, chunks_for(p.spec.size), _lanes(instructions.target, kernel.dtype))
-    partials = [BufferView.new(Spec((chunks, 1), float64)) for _ in fused.written]
+    partials = [new_partials(chunks, 1, float64) for _ in fused.written]
     arguments: dict[str, Any] = {"p": p, "y": y, "partials": partials, "count": p.spec.size, "piece": piece}
     arguments["width"] = math.prod(p.shape[axis] for axis in columns)
     instructions.launch(fused.label, kernel, arguments, chunks, partials)

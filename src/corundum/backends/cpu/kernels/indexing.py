@@ -21,6 +21,7 @@ from corundum.compiler.passes.rollback import ElidableCopy, Undo, undoable
 from corundum.compiler.plan import BufferView, LayoutConstraints, Role
 from corundum.ir.dtypes import HALF_PRECISION, bool_, float32, int64, uint8, uint64
 from corundum.ir.spec import StridedSpec, Strides, is_dense, order_of, row_major
+from corundum.ir.symbolic import span, upper_bound
 from corundum.primitives.shape.indexing import AdvancedIndex, CheckIndices, Concat, IndexGet, IndexPut, Scatter, Take
 from corundum.primitives.shape.views import Slice, Transpose, UpdateSlice, slice_along
 
@@ -144,8 +145,10 @@ def _move(
     )
     wanted, row_count = chunks_for(values.spec.size), sides[1].spec.size // columns
     row_piece, row_blocks = cut(row_count, wanted)
-    wanted = ceil_divide(wanted, row_blocks)
-    piece, owners = cut(count, wanted) if move is Move.GET else cut(x.shape[index.axes[0]], min(wanted, columns))
+    wanted = ceil_divide(wanted, upper_bound(row_blocks))
+    piece, owners = (
+        cut(count, wanted) if move is Move.GET else cut(x.shape[index.axes[0]], min(wanted, upper_bound(columns)))
+    )
     touched = restride(part, (count, 0), *axes_of(sides[1]))  # As many elements as move, so that is its traffic.
     arguments: dict[str, Any] = {"values": values, "x": touched, "positions": list(positions), "count": count}
     arguments |= {"value_stride": value_stride, "strides": [part.strides[axis] for axis in index.axes]}
@@ -188,7 +191,7 @@ def _start_from(instructions: InstructionList, x: BufferView, out: BufferView) -
 def _allow_undo(instructions: InstructionList, first: int, undo: Callable[[InstructionList], Undo]) -> None:
     """Mark the instructions from `first` on as an update, which `undo` can save for in the list that it is given."""
     if first < len(instructions):
-        saving = InstructionList(instructions.target, instructions.winograd)
+        saving = InstructionList(instructions.target, instructions.winograd, instructions.symbolic)
         instructions[first] = undoable(instructions[first], partial(undo, saving))
 
 
@@ -204,7 +207,7 @@ def scatter(
     positions: BufferView,
     rows: BufferView,
 ) -> None:
-    put(instructions, IndexPut(tuple(map(range, x.shape)), (0,), primitive.add), fused, x, rows, positions)
+    put(instructions, IndexPut(tuple(map(span, x.shape)), (0,), primitive.add), fused, x, rows, positions)
 
 
 def put_layouts(_: IndexPut, x: StridedSpec, *others: StridedSpec) -> LayoutConstraints:

@@ -16,6 +16,7 @@ from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import compute_dtype, float32, int32, int64, is_floating, uint64
 from corundum.ir.spec import Spec, StridedSpec, order_of, row_major
+from corundum.ir.symbolic import upper_bound
 from corundum.primitives.ordering import Cumulative, Ranking
 from corundum.primitives.reductions import Reduction
 
@@ -124,9 +125,9 @@ def rank(instructions: InstructionList, primitive: Ranking, fused: CpuFusedOps, 
     piece, chunks = cut(rows, chunks_for(x.spec.size, CHUNK_ELEMENTS // 8))
     sizes = {"rows": rows, "length": length, "count": count, "piece": piece}
     written = {"values": values, "positions": positions}
-    if count > _MOST_INSERTED:
-        written["lists"] = BufferView.new(Spec((chunks, 4, length), uint64))
-    method = RadixSort if count > _MOST_INSERTED else InsertionSort
+    if upper_bound(count) > _MOST_INSERTED:
+        written["lists"] = BufferView.new(Spec((chunks * 4 * length,), uint64))
+    method = RadixSort if upper_bound(count) > _MOST_INSERTED else InsertionSort
     kernel = method(primitive.descending, StridedIndex.along(x, range(x.spec.ndim - 1)), x.strides[-1])
     instructions.launch(fused.label, kernel, {"x": x, **written, **sizes}, chunks, written.values())
 

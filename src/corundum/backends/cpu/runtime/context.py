@@ -1,5 +1,6 @@
 """Execution contexts: the memory of one run in flight. Runs that overlap have one each, so none waits for another."""
 
+import mmap
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -48,10 +49,18 @@ def release(context: ExecutionContext) -> None:
         finish_deferred()
 
 
+def touch(arena_bytes: int) -> None:
+    """Take the page faults that the first run with so large an arena would."""
+    context = acquire(arena_bytes)
+    finish_deferred()
+    context.arena[: arena_bytes : mmap.PAGESIZE] = 0
+    release(context)
+
+
 def register(user: Any, arena_bytes: int) -> None:
-    """Note what a new executable needs, and free the idle arenas that were grown for users that have gone."""
+    """Note what an executable needs, and free the idle arenas that were grown for users that have gone."""
     with lock_for(register):
-        _needs[user] = arena_bytes
+        _needs[user] = max(arena_bytes, _needs.get(user, 0))
         largest = max((context.arena.size for context in _idle[:]), default=0)
         if largest > max(memory.RECYCLED_BYTES, 2 * arena_bytes) and largest > 2 * max(_needs.values()):
             contexts = [acquire(0) for _ in _idle[:]]

@@ -11,6 +11,7 @@ from weakref import ref
 
 from corundum.backends.cpu.runtime.pool import get_num_threads, shared_pool
 from corundum.compiler.plan import Instruction, Phase, Plan, Role
+from corundum.ir.symbolic import upper_bound
 
 _MOST_BYTES = 48 << 20
 """About two milliseconds of one core, which outlasts Python and is too little to mislead a clock."""
@@ -40,7 +41,7 @@ class Deferrable(NamedTuple):
             if instruction.phase is not Phase.COMMIT or not (native and in_place) or nbytes > _MOST_BYTES:
                 break
             last.append(instruction)
-        if all(instruction.chunks == 1 for instruction in last):
+        if all(upper_bound(instruction.chunks) == 1 for instruction in last):
             return None
         written = {view.buffer for instruction in last for view in instruction.writes}
         used = written | {view.buffer for instruction in last for view in instruction.reads}

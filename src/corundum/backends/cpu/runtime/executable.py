@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -23,13 +24,15 @@ from corundum.interrupts import deliver_signals
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import LinAlgError
 from corundum.ir.spec import StridedSpec
+from corundum.ir.symbolic import symbolic_in
+from corundum.ir.symbolic.evaluation import Hole, Values, evaluator, fill
 
 _ARENA, _FAULT = int(Slot.ARENA), int(Slot.FAULT)  # Looking up an enum's member is slow.
 
 
 class CpuExecutable:
     def __init__(self, program: Program) -> None:
-        self._inputs, self._results, self._outputs = list(program.inputs), program.results, program.outputs
+        self._inputs, self._results, self._outputs = list(program.inputs), list(program.results), list(program.outputs)
         self._arena_bytes, self._deferrable = program.arena_bytes, program.deferrable
         self._host_steps, self._labels = dict(program.host_steps), [command.label for command in program.commands]
         self._variables = [0] * program.variables
@@ -45,20 +48,56 @@ class CpuExecutable:
             for each, sources in program.prepacks
         ]
         self._weights = PackedWeights(packers)
-        contexts.register(self, program.arena_bytes)
+        self._numbers: Sequence[int] = ()
+        """Those that fill the program's holes."""
+        if program.sizes is None:
+            self._place(self._operands)
+            contexts.register(self, program.arena_bytes)
+        else:
+            self._evaluate = evaluator(program.sizes)
+            self._sized = [[i for i, x in enumerate(each) if symbolic_in(x, Hole)] for each in self._signature()]
+
+    def _signature(self) -> tuple[list[Any], ...]:
+        return list(self._inputs), list(self._results), list(self._outputs)
 
     def _link(self, program: Program) -> None:
-        """Make the table that the pool's driver reads: for each command, its opcode and the address of its operands."""
+        """Lay out the commands' operands as words, and note which of them are holes."""
         self._functions = [load(kernel) for kernel in program.kernels]
-        self._operands, starts = array("q"), []
+        words, commands, holes = list[int](), list[tuple[int, int]](), list[tuple[int, int]]()
         for command in program.commands:
-            starts.append(len(self._operands))
+            commands.append((command.opcode, 8 * len(words)))
             for slot, offset in command.operands:
-                self._operands.extend((0, self._functions[offset].address) if slot == KERNEL_SLOT else (slot, offset))
-        operands, self._table = self._operands.buffer_info()[0], array("q")
-        for command, start in zip(program.commands, starts, strict=True):
-            self._table.extend((command.opcode, operands + 8 * start))
-        self._table_address, self._count = self._table.buffer_info()[0], len(program.commands)
+                if isinstance(offset, Hole):
+                    holes.append((len(words) + 1, offset.position))
+                    words += slot, 0
+                else:
+                    words += (0, self._functions[offset].address) if slot == KERNEL_SLOT else (slot, offset)
+        self._operands, self._count = np.array(words, np.int64), len(commands)
+        self._commands, self._holes = (np.array(pairs, np.int64).reshape(-1, 2) for pairs in (commands, holes))
+
+    def _place(self, operands: Array) -> None:
+        """Make the table that the pool's driver reads: for each command, its opcode and the address of its operands."""
+        self._operands, self._table = operands, self._commands + np.array([0, memory.address_of(operands)])
+        self._table_address = memory.address_of(self._table)
+
+    def at(self, values: Values) -> "CpuExecutable":
+        if (numbers := self._evaluate(values)) is None:
+            raise ValueError(f"The program was not compiled for the sizes {values}.")
+        sized, signature, operands = copy(self), self._signature(), self._operands.copy()
+        for items, positions in zip(signature, self._sized, strict=True):
+            for position in positions:
+                items[position] = fill(items[position], numbers)
+        sized._inputs, sized._results, sized._outputs = signature
+        sized._numbers, sized._arena_bytes = numbers, fill(self._arena_bytes, numbers)
+        words, holes = self._holes.T
+        operands[words] = np.array(numbers, np.int64)[holes]
+        sized._place(operands)
+        contexts.register(self, sized._arena_bytes)
+        return sized
+
+    def warm(self, inputs: Sequence[Any]) -> None:
+        self._weights.bind(inputs)
+        contexts.touch(self._arena_bytes)
 
     def retained(self) -> dict[object, int]:
         return {self: self._constants.size} | {entry: entry.nbytes for entry in self._weights.entries}
@@ -124,6 +163,7 @@ class CpuExecutable:
         """A host step; or a check that has failed, whose reference raises the error."""
         if (step := self._host_steps.get(number)) is None:
             raise IndexError(f"The check {self._labels[number]} has failed.")
+        step = fill(step, self._numbers) if self._numbers else step
         operands = [_array(*view, slots) for view in step.reads]
         if step.action:
             step.action(*operands)
@@ -141,12 +181,12 @@ class CpuExecutable:
         while number < self._count:
             if number in self._jumps:  # Made-up inputs might keep a `While` going for ever, so it takes one step.
                 distance, (slot, offset) = self._jumps[number]
-                taken = self._table[COMMAND_WORDS * number] == Opcode.JUMP and slots[slot] + offset > 0
+                taken = self._commands[number, 0] == Opcode.JUMP and slots[slot] + offset > 0
                 number += distance.offset if taken else 1
                 continue
             start = perf_counter()
             self._launch(number, number + 1, slots, context)
-            if self._table[COMMAND_WORDS * number] == Opcode.HOST and not self._host_steps[number].action:
+            if self._commands[number, 0] == Opcode.HOST and not self._host_steps[number].action:
                 with suppress(LinAlgError):  # Made-up matrices are singular. Other ranks may not be timing.
                     self._run_on_host(number, slots)
             seconds[number] += perf_counter() - start

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from corundum.backends.dsl.kernel import Code, Kernel
 from corundum.backends.dsl.pointer import Pointer
+from corundum.backends.dsl.value import SizeRegister
 from corundum.compiler.plan import BufferView, Slot
 from corundum.ir.dtypes import int64, uint8
+from corundum.ir.symbolic.evaluation import fill
 
 Argument: TypeAlias = BufferView | int | Code
 Arguments: TypeAlias = Mapping[str, Any]
@@ -34,7 +36,7 @@ class Chunked(Protocol):
 
 @dataclass(frozen=True)
 class Entry:
-    """A kernel, with the names and dtypes of its arguments."""
+    """A kernel, with the names and dtypes of its arguments. Those called `holes` fill the holes in its description."""
 
     kernel: Chunked
     signature: tuple[tuple[str, Any], ...]
@@ -51,7 +53,8 @@ class Entry:
 
         named = {name: read(kind) for name, kind in self.signature}
         own = {"round": round_, "chunk": chunk, "scratch": Pointer.at(scratch, uint8), "fault": slots + int(Slot.FAULT)}
-        self.kernel.emit(k, KernelArguments(**own, **named))
+        sizes = [SizeRegister(k, int64, 1, size.text) for size in named.get("holes", ())]
+        fill(self.kernel, sizes).emit(k, KernelArguments(**own, **named))
         k.drain()
 
 

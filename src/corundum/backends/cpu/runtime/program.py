@@ -6,7 +6,7 @@ It holds no address, closure or tensor. So threads share it, and another process
 import hashlib
 import json
 from base64 import b64decode, b64encode
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 from corundum.backends.common.disk_cache import name_of
@@ -20,6 +20,7 @@ from corundum.compiler.plan import Address, BufferView, Instruction, Jump, Load,
 from corundum.ir.dtypes import as_dtype
 from corundum.ir.errors import FormatError
 from corundum.ir.spec import Spec, StridedSpec
+from corundum.ir.symbolic.evaluation import Hole, lift, source_of
 
 KERNEL_SLOT = -1
 """In place of a slot: the offset is an index into `Program.kernels`, and loading replaces it by that code's address."""
@@ -63,6 +64,8 @@ class Program:
     """How the packed weights are made: each a program, and the inputs that it reads. Their slots come next."""
     variables: int
     """How many slots come after those, for loops and branches to set."""
+    sizes: str | None = None
+    """With symbolic sizes, the source of the function that gives the numbers for the holes in the other fields."""
     host_steps: tuple[tuple[int, HostStep], ...] = field(default=(), repr=False)
     """By the number of their command. These alone are Python's objects, and `to_bytes` leaves them out."""
 
@@ -125,7 +128,7 @@ def compile_program(plan: Plan, target: Target) -> Program:
         return HostStep(instruction.primitive, instruction.action, reads, writes)
 
     commands, results = tuple(map(command, plan.instructions)), plan.results
-    return Program(
+    program = Program(
         machine=_machine(target),
         kernels=tuple(function_of(code, target).source for code in kernels),
         commands=commands,
@@ -140,10 +143,14 @@ def compile_program(plan: Plan, target: Target) -> Program:
         variables=sum(buffer.role is Role.INDIRECT for buffer in plan.addresses),
         host_steps=tuple((number, host_step(each)) for number, each in enumerate(plan.instructions) if each.primitive),
     )
+    if plan.scope is None:
+        return program
+    program, sizes = lift(program)
+    return replace(program, sizes=source_of(plan.scope, sizes))
 
 
 _RECORDS: dict[str, Any] = {
-    kind.__name__: kind for kind in (Address, Command, Deferrable, ObjectCode, Program, StridedSpec)
+    kind.__name__: kind for kind in (Address, Command, Deferrable, Hole, ObjectCode, Program, StridedSpec)
 }
 
 
@@ -154,7 +161,7 @@ def _encoded(item: Any) -> Any:
             raise ValueError(f"A program with host steps needs Python's objects, and this one has {', '.join(names)}.")
         return {"Program": [_encoded(getattr(item, each.name)) for each in fields(item) if each.name != "host_steps"]}
     if isinstance(item, Spec):
-        return {"Spec": [item.shape, item.dtype.name]}
+        return {"Spec": [_encoded(item.shape), item.dtype.name]}
     if isinstance(item, bytes):
         return {"bytes": b64encode(item).decode()}
     if isinstance(item, tuple):
@@ -166,7 +173,7 @@ def _encoded(item: Any) -> Any:
 def _decoded(item: Any) -> Any:
     match item:
         case {"Spec": [shape, dtype]}:
-            return Spec(tuple(shape), as_dtype(dtype))
+            return Spec(_decoded(shape), as_dtype(dtype))
         case {"bytes": text}:
             return b64decode(text)
         case dict():

@@ -79,7 +79,7 @@ def layouts(primitive: PoolBase, *inputs: StridedSpec) -> LayoutConstraints:
 
 
 def _taps(primitive: PoolBase, fused: FusedOps, x: BufferView) -> Taps:
-    return Taps(primitive.window, x.shape[2:], fused.shape[2:], (x.strides[0], *x.strides[2:]))
+    return Taps.of(primitive.window, x.shape[2:], fused.shape[2:], (x.strides[0], *x.strides[2:]))
 
 
 def pool(instructions: InstructionList, primitive: PoolBase, fused: FusedOps, x: BufferView) -> None:

@@ -64,6 +64,12 @@ class CudaExecutable:
     def retained(self) -> dict[object, int]:
         return {self: self._plan.constant_bytes} | {entry: entry.nbytes for entry in self._weights.entries}
 
+    def at(self, values: tuple[Any, ...]) -> "CudaExecutable":
+        raise AssertionError("a plan for a GPU has no symbolic sizes")
+
+    def warm(self, inputs: Sequence[Any]) -> None:
+        """Loading has compiled the kernels, and the rest depends on where a run's operands are."""
+
     def new_outputs(self) -> list[CudaStorage]:
         return [CudaStorage.blank(self._device, strided) for _, strided in self._outputs]
 

@@ -9,13 +9,14 @@ from corundum.backends.cpu.kernels.attention.backward import FlashBackward
 from corundum.backends.cpu.kernels.attention.decoding import PIECE, STATISTICS, AttendPieces, CombinePieces
 from corundum.backends.cpu.kernels.attention.forward import FlashForward
 from corundum.backends.cpu.kernels.attention.scores import FlashAttention
-from corundum.backends.cpu.kernels.fusion.elementwise import copy
+from corundum.backends.cpu.kernels.fusion.elementwise import copy, new_partials
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
 from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, InstructionList, chunks_for, cut
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import HALF_PRECISION, compute_dtype, float32
-from corundum.ir.spec import Order, Shape, Spec, StridedSpec, order_of, row_major
+from corundum.ir.spec import Order, Shape, StridedSpec, order_of, row_major
+from corundum.ir.symbolic import fixed, lower_bound, minimum, upper_bound
 from corundum.primitives.nn.attention import Attention, AttentionBase, AttentionGradient
 from corundum.primitives.shape.views import BroadcastTo
 
@@ -45,7 +46,7 @@ def _order_like(x: StridedSpec) -> Order:
 
 def layouts(primitive: AttentionBase, *operands: StridedSpec) -> LayoutConstraints | None:
     query, key, value = (_named(primitive, operands)[name] for name in ("query", "key", "value"))
-    if max(query.spec.shape[-1], value.spec.shape[-1]) > _WIDEST:
+    if max(fixed((query.spec.shape[-1], value.spec.shape[-1]))) > _WIDEST:
         return None
     copies = tuple(None if x.strides[-1] in (0, 1) else row_major(x.spec.ndim) for x in operands)
     models = (query, key, value) if isinstance(primitive, AttentionGradient) else (query,) * 3
@@ -82,7 +83,7 @@ def _prepare(
     (scores, widths), dtype = _sizes(views), compute_dtype(views["query"].spec.dtype)
     # One microkernel serves all GEMMs. Its columns are a panel of queries in some, and of the width in the others.
     microkernel = Microkernel.for_columns(
-        instructions.target, dtype, widths[0] if scores[-2] > instructions.target.lanes(dtype) else 1
+        instructions.target, dtype, widths[0] if upper_bound(scores[-2]) > instructions.target.lanes(dtype) else 1
     )
     rows = min(_BLOCK_BYTES // (max(widths) * dtype.itemsize), _BLOCK_ROWS)
     kernel = kind(*_constants(primitive, views, widths), microkernel, round_up(max(rows, 1), microkernel.columns))
@@ -94,14 +95,14 @@ def _decode(
 ) -> None:
     scores, widths = _sizes(views)
     rows, pieces = prod(scores[:-1]), ceil_divide(scores[-1], PIECE)
-    partial = BufferView.new(Spec((rows, pieces, STATISTICS + widths[1]), views["row_max"].spec.dtype))
+    partial = new_partials(rows * pieces, STATISTICS + widths[1], views["row_max"].spec.dtype)
     common = {"partial": partial, "pieces": pieces}
 
     operands = {name: view for name, view in views.items() if name not in _RESULTS}
     shared = len(scores) > 2 and not any(views[x].strides[-3] for x in ("key", "value", "offset") if x in views)
     sharing = scores[-3] if shared else 1
     groups = prod(scores[:-2]) // sharing
-    splits = min(ceil_divide(chunks_for(fused.flops, _DECODING_FLOPS), groups), pieces)
+    splits = minimum(ceil_divide(chunks_for(fused.flops, _DECODING_FLOPS), upper_bound(groups)), pieces)
     arguments = _arguments(operands, scores) | common | {"sharing": sharing, "splits": splits}
     kernel = AttendPieces(*_constants(primitive, operands, widths))
     instructions.launch(fused.label, kernel, arguments, groups * splits, [partial], flops=fused.flops)
@@ -114,14 +115,15 @@ def _decode(
 
 def attend(instructions: InstructionList, primitive: Attention, fused: CpuFusedOps, *operands: BufferView) -> None:
     views = _named(primitive, operands) | dict(zip(_RESULTS, fused.written, strict=True))
-    if views["query"].shape[-2] <= _FEW_QUERIES and not primitive.dropout:
+    if upper_bound(views["query"].shape[-2]) <= _FEW_QUERIES and not primitive.dropout:
         _decode(instructions, primitive, fused, views)
         return
     kernel, arguments = _prepare(instructions, FlashForward, primitive, views)
     heads, queries = arguments["heads"], arguments["queries"]
-    wanted = min(ceil_divide(chunks_for(fused.flops, CHUNK_FLOPS), heads), queries // _SHORTEST_PIECE)
-    piece = min(
-        cut(queries, max(wanted, ceil_divide(queries, kernel.block)), kernel.microkernel.columns)[0], kernel.block
+    most = upper_bound(queries)
+    wanted = min(ceil_divide(chunks_for(fused.flops, CHUNK_FLOPS), upper_bound(heads)), most // _SHORTEST_PIECE)
+    piece = minimum(
+        cut(queries, max(wanted, ceil_divide(most, kernel.block)), kernel.microkernel.columns)[0], kernel.block
     )
     pieces = ceil_divide(queries, piece)
     arguments |= {"piece": piece, "pieces": pieces}
@@ -138,8 +140,8 @@ def differentiate(
     ]
     views = _named(primitive, operands) | dict(zip(("of_query", "of_key", "of_value"), sums, strict=True))
     kernel, arguments = _prepare(instructions, FlashBackward, primitive, views)
-    heads, shorter = arguments["heads"], min(arguments["queries"], arguments["keys"])
-    groups = min(ceil_divide(chunks_for(fused.flops, CHUNK_FLOPS), heads), max(shorter // kernel.block, 1))
+    heads, shorter = arguments["heads"], min(lower_bound(arguments[name]) for name in ("queries", "keys"))
+    groups = min(ceil_divide(chunks_for(fused.flops, CHUNK_FLOPS), upper_bound(heads)), max(shorter // kernel.block, 1))
     for rotation in range(groups):
         own = arguments | {"groups": groups, "rotation": rotation}
         instructions.launch(fused.label, kernel, own, heads * groups, sums, flops=fused.flops // groups)

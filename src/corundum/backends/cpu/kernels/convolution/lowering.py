@@ -23,6 +23,7 @@ from corundum.backends.cpu.kernels.vision.pooling import pixel_axes, with_adjace
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import compute_dtype, float32
 from corundum.ir.spec import Shape, StridedSpec, channels_last, filters_last
+from corundum.ir.symbolic import fixed, minimum, span
 from corundum.primitives.nn.convolution import (
     Convolution,
     ConvolutionBase,
@@ -42,6 +43,7 @@ def layouts(primitive: ConvolutionBase, image: StridedSpec, other: StridedSpec) 
     if primitive.window.taps > _MOST_TAPS:
         return None
     ndim = image.spec.ndim
+    fixed((image.spec.shape[1], other.spec.shape[1] if isinstance(primitive, ConvolutionWeightGradient) else other))
     if isinstance(primitive, ConvolutionWeightGradient):
         return LayoutConstraints(
             (with_adjacent_channels(image), with_adjacent_channels(other)), (filters_last(ndim),), channel=0
@@ -62,7 +64,7 @@ def convolution(
 
 
 def _polyphase_slice(shape: Shape, corner: Shape, steps: Shape) -> Slice:
-    return Slice((range(shape[0]), range(shape[1]), *map(range, corner, shape[2:], steps)))
+    return Slice((span(shape[0]), range(shape[1]), *map(span, corner, shape[2:], steps)))
 
 
 def transposed_convolution(
@@ -111,9 +113,9 @@ def _joined_taps(
     if len(positions) - 1 in taps.padded or x.strides[-1] != x.shape[1]:
         before, length = window.before[-1], (positions[-1] - 1) * window.stride[-1] + window.size[-1]
         wide = BufferView.new(x.spec.with_shape((*x.shape[:-1], length)), channels_last(x.spec.ndim))
-        whole, kept = [range(n) for n in x.shape[:-1]], range(max(-before, 0), min(x.shape[-1], length - before))
+        whole, kept = [span(n) for n in x.shape[:-1]], span(max(-before, 0), minimum(x.shape[-1], length - before))
         copy(instructions, filled(0, x.spec.dtype), wide, "pad")
-        inside = wide.through(Slice((*whole, range(kept.start + before, kept.stop + before))))
+        inside = wide.through(Slice((*whole, span(kept.start + before, kept.stop + before))))
         copy(instructions, x.through(Slice((*whole, kept))), inside, "pad")
         x, window = wide, replace(window, before=(*window.before[:-1], 0))
     return x, Taps.over(x, replace(window, size=(*window.size[:-1], 1)), positions), True
@@ -139,7 +141,7 @@ def _by_polyphase(
     dense, dilation = replace(window, dilation=(1,) * len(window.size)), window.dilation
     if not 1 < prod(dilation) <= _MOST_PHASES or not _suits_winograd(instructions, x, dense, matrices.shape[0]):
         return False
-    smallest = tuple(min(n, m) // d for n, m, d in zip(fused.shape[2:], x.shape[2:], dilation, strict=True))
+    smallest = tuple(minimum(n, m) // d for n, m, d in zip(fused.shape[2:], x.shape[2:], dilation, strict=True))
     if not all(smallest) or not forward_scheme(forward_problem(instructions, x, matrices, smallest)):
         return False
     for corner in product(*map(range, dilation)):

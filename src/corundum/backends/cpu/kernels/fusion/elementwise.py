@@ -17,8 +17,9 @@ from corundum.backends.dsl.kernel import Kernel
 from corundum.backends.dsl.target import Target
 from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import Buffer, BufferView
-from corundum.ir.dtypes import compute_dtype, float32
+from corundum.ir.dtypes import DType, compute_dtype, float32
 from corundum.ir.spec import Order, Spec, order_of
+from corundum.ir.symbolic import upper_bound
 from corundum.primitives.reductions import Reduction, Sum
 
 _ROWS_PER_SPLIT = 16  # With fewer, the partial results would be more traffic than the data.
@@ -53,7 +54,7 @@ class ElementwiseLoop:
     def _ahead(self) -> tuple[int, int]:
         """The prefetch distance in rows and columns. Short rows may lie far apart; the shortest are not worth it."""
         columns = self.epilogue.columns
-        if columns is None or columns >= _COLUMNS_AHEAD:
+        if not isinstance(columns, int) or columns >= _COLUMNS_AHEAD:
             return 0, _COLUMNS_AHEAD
         return (_ELEMENTS_AHEAD // columns if columns >= self.epilogue.lanes else 0), 0
 
@@ -106,9 +107,11 @@ def lower_elementwise(
     lengths = outer, inner, width = [prod(fused.shape[axis] for axis in axes) for axes in (kept, reduced, columns)]
     lanes, wanted = elementwise_lanes(instructions.target), chunks_for(outer * inner * width * effort)
     outer_piece, outer_blocks = cut(outer, wanted)
-    inner_wanted = min(ceil_divide(wanted, outer_blocks), max(inner * effort // _ROWS_PER_SPLIT, 1))
+    inner_wanted = min(
+        ceil_divide(wanted, upper_bound(outer_blocks)), max(upper_bound(inner * effort) // _ROWS_PER_SPLIT, 1)
+    )
     inner_piece, inner_blocks = cut(inner, inner_wanted)
-    column_piece, column_blocks = cut(width, ceil_divide(wanted, outer_blocks * inner_blocks), lanes)
+    column_piece, column_blocks = cut(width, ceil_divide(wanted, upper_bound(outer_blocks * inner_blocks)), lanes)
     column_splits = column_blocks if total and not any(total.strides[axis] for axis in columns) else 1
     length = width if outer * inner > 1 else None
     epilogue, own = fused.bind([*kept, *reduced], columns, lanes, length, inner_blocks * column_splits)
@@ -164,6 +167,11 @@ def reduce_partials(
     )
 
 
+def new_partials(splits: int, size: int, dtype: DType) -> BufferView:
+    """`[splits, size]`. It is row-major even where a symbolic length is one, so that needs no guard."""
+    return BufferView(Buffer(splits * size * dtype.itemsize), Spec((splits, size), dtype), (size, 1))
+
+
 @contextmanager
 def with_partial_reductions(instructions: InstructionList, fused: CpuFusedOps) -> Iterator[CpuFusedOps]:
     """Yields `fused` with its reductions going into partial results, which are cleared before and combined after."""
@@ -198,14 +206,12 @@ def split_k(
 
     With several splits, that only stores partial results, `[splits * rows, columns]`, and `fused` runs on their sum.
     """
-    if splits == 1:
+    if upper_bound(splits) == 1:
         yield fused, rows, column
         return
-    partial, width = (
-        BufferView.new(Spec((splits, prod(fused.shape)), compute_dtype(fused.accumulators[0]))),
-        fused.shape[column],
-    )
-    matrix = restride(partial, (partial.spec.size // width, width), (width, 1))
+    partial = new_partials(upper_bound(splits), prod(fused.shape), compute_dtype(fused.accumulators[0]))
+    matrix = restride(partial, (partial.spec.size // (width := fused.shape[column]), width), (width, 1))
+    partial = partial._replace(spec=partial.spec.with_shape((splits, partial.shape[1])))
     yield CpuFusedOps.storing(matrix, fused.label.split(" + ")[0] + " split-K", flops=fused.flops), [0], 1
     reduce_partials(
         instructions, replace(fused, label=f"finish {fused.label}", flops=0), rows, [column], partial, Sum(())

@@ -10,6 +10,7 @@ from corundum.backends.cpu.kernels.fusion.epilogue import Access, Epilogue
 from corundum.backends.dsl.target import CACHE_LINE, Target
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import HALF_PRECISION, float32, float64
+from corundum.ir.symbolic import provably_equal, upper_bound
 from corundum.primitives.elementwise.arithmetic import Elementwise
 
 _SHORT = 5
@@ -33,7 +34,7 @@ class CpuFusedOps(fused_ops.FusedOps):
         """The same operations, with non-temporal stores, where they pay, to views that other threads will read."""
         wanted = {view for view in views if view.spec.dtype in (float32, float64)}
         totals = {view for register, view in self.stores if self.reduction(register)}
-        large = frozenset(view for view in wanted - totals if view.spec.nbytes >= _LEAST_NONTEMPORAL_BYTES)
+        large = frozenset(view for view in wanted - totals if upper_bound(view.spec.nbytes) >= _LEAST_NONTEMPORAL_BYTES)
         return replace(self, nontemporal=large) if target.prefers_nontemporal_stores else self
 
     def bind(
@@ -47,11 +48,15 @@ class CpuFusedOps(fused_ops.FusedOps):
 
         stores = tuple((register, access(view)) for register, view in self.stores)
         for total in (view for register, view in self.stores if self.reduction(register) and splits):
-            total.buffer.nbytes = max(total.buffer.nbytes, splits * self.partial_stride * total.spec.dtype.itemsize)
+            total.buffer.nbytes = max(
+                total.buffer.nbytes, upper_bound(splits) * self.partial_stride * total.spec.dtype.itemsize
+            )
 
         def fills_lines(view: BufferView) -> bool:
             index, step = access(view)
-            return step == 1 and not any(n * view.spec.dtype.itemsize % CACHE_LINE for n in (lanes, *index.strides))
+            return step == 1 and all(
+                provably_equal(n * view.spec.dtype.itemsize % CACHE_LINE, 0) for n in (lanes, *index.strides)
+            )
 
         nontemporal = tuple(i for i, view in enumerate(self.written) if view in self.nontemporal and fills_lines(view))
         return Epilogue(

@@ -30,6 +30,7 @@ from corundum.backends.dsl.pointer import Pointer
 from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import BufferView
 from corundum.ir.spec import dense_strides
+from corundum.ir.symbolic import lower_bound, upper_bound
 
 _PANEL_BYTES = 24 << 10  # Of one K segment of a panel, which stays in L1 while the rows pass.
 _FUSED_PANEL_BYTES = 64 << 10  # With fused packing, long contiguous reads matter more than fitting L1.
@@ -61,6 +62,7 @@ class Gemm:
     taps: Taps
     segments: Segments
     columns: int
+    block_columns: int
     batch: GemmBatch
     epilogue: Epilogue
     packing: FusedPacking | None
@@ -78,7 +80,7 @@ class Gemm:
         a, b = args.a + self.batch.a.offset(batch_index), args.b + self.batch.b.offset(batch_index)
         first_row, first_column = self.batch.origin(batch_index, args.rows, self.columns)
 
-        width = round_up(min(self.columns, _BLOCK_COLUMNS), microkernel.columns)
+        width = self.block_columns
         # An odd count avoids cache-set conflicts.
         stride = width + microkernel.lanes * (1 - width // microkernel.lanes % 2)
         blocks = ScratchBlocks(k, args, microkernel)
@@ -173,7 +175,7 @@ class Gemm:
 
 def as_rows(instructions: InstructionList, a: BufferView, inner: int, taps: int = 1) -> BufferView:
     """`a` as `lower_gemm` takes it. Half precision stays if the kernel can convert it and a copy would be large."""
-    return a if taps == 1 and a.spec.size > _COPIED_ELEMENTS else to_compute_dtype(instructions, a, inner)
+    return a if taps == 1 and upper_bound(a.spec.size) > _COPIED_ELEMENTS else to_compute_dtype(instructions, a, inner)
 
 
 def lower_gemm(
@@ -205,7 +207,7 @@ def lower_gemm(
     most = panel_bytes // (microkernel.columns * microkernel.dtype.itemsize)
     segments = Segments.of(taps.window.taps, length, most, _SEGMENT_UNIT)
     most_splits, block_rows = (
-        min(segments.total, k_size // _LEAST_SPLIT_K),
+        min(lower_bound(segments.total), upper_bound(k_size) // _LEAST_SPLIT_K),
         INDIRECTION_ROWS if packing else _BLOCK_ROWS,
     )
     plan = partition(microkernel, batch.size, height, width, k_size, most_splits, packs=packing is not None)
@@ -213,9 +215,11 @@ def lower_gemm(
     partials = row_blocks * (1 if batch.in_columns else batch.size)
     # Each thread takes a run of chunks. If those share rows, it reads its own results from the previous kernel, which
     # is worth several times as much as reading only its own share of the weights.
-    rows_outside = _OWN_ROWS * height * (length + width) >= k_size * width
+    rows_outside = upper_bound(_OWN_ROWS * height * (length + width)) >= upper_bound(k_size * width)
     with split_k(instructions, fused, rows, column, splits) as (fused, rows, column):
-        if splits > 1 or (column_blocks > 1 and (row_blocks == 1 or not rows_outside)):  # Threads share every row.
+        if splits > 1 or (
+            upper_bound(column_blocks) > 1 and (upper_bound(row_blocks) == 1 or not rows_outside)
+        ):  # Threads share every row.
             fused = fused.for_other_threads(instructions.target, fused.written)
         epilogue, arguments = fused.bind(
             rows, [column], gcd(elementwise_lanes(instructions.target), microkernel.columns), width, partials
@@ -234,6 +238,7 @@ def lower_gemm(
             "rows_outside": int(rows_outside),
             "block_rows": round_up(ceil_divide(row_piece, ceil_divide(row_piece, block_rows)), microkernel.rows),
         }
-        kernel = Gemm(microkernel, taps, segments, width, batch._replace(size=0), epilogue, packing)
+        block_columns = round_up(min(upper_bound(width), _BLOCK_COLUMNS), microkernel.columns)
+        kernel = Gemm(microkernel, taps, segments, width, block_columns, batch._replace(size=0), epilogue, packing)
         chunks = batch.size * splits * row_blocks * column_blocks
         instructions.launch(fused.label, kernel, arguments, chunks, fused.written, flops=fused.flops)

@@ -11,6 +11,7 @@ from corundum.backends.cpu.kernels.gemm.microkernel import INDIRECTION_ROWS
 from corundum.backends.dsl.pointer import Pointer
 from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import BufferView
+from corundum.ir.symbolic import is_symbolic, upper_bound
 
 _MOST_ROWS = 2 * INDIRECTION_ROWS  # Each block of rows packs every panel.
 _LEAST_ELEMENTS = 1 << 14
@@ -28,9 +29,13 @@ class FusedPacking:
 
     @classmethod
     def of(cls, b: BufferView, rows: int) -> "FusedPacking | None":
-        """None if `b` is better packed beforehand: many blocks of `rows` share it, or many runs."""
+        """None if `b` is better packed beforehand: many blocks of `rows` share it, or many runs.
+
+        Only this way packs a symbolic number of columns.
+        """
         down, across = b.strides[-2:]
-        if b.buffer.frozen or rows > _MOST_ROWS or b.spec.size < _LEAST_ELEMENTS or 1 not in (down, across):
+        beforehand = b.buffer.frozen or upper_bound(rows) > _MOST_ROWS or upper_bound(b.spec.size) < _LEAST_ELEMENTS
+        if (beforehand and not is_symbolic(b.shape[-1])) or 1 not in (down, across):
             return None
         return cls(b.shape[-1], down if across == 1 else across, across != 1)
 
@@ -45,7 +50,7 @@ class FusedPacking:
             return
         for first, lanes in k.vectors(column, end, blocks.microkernel.columns, self.columns):
             with k.loop(k_size) as row:
-                out.store(row, 0, source.load(k_index + row, first, lanes))
+                out.store(row, first - column, source.load(k_index + row, first, lanes))
 
     def enqueue_prefetches(
         self, blocks: ScratchBlocks, b: Pointer, k_index: Register, k_size: Register, column: Register

@@ -14,6 +14,7 @@ from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import compute_dtype, is_floating
 from corundum.ir.spec import StridedSpec, row_major
+from corundum.ir.symbolic import is_symbolic
 from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.shape.views import BroadcastTo
 
@@ -22,12 +23,14 @@ def _rows_are_contiguous(a: StridedSpec) -> bool:
     return a.strides[-1] == 1 or (a.spec.shape[-1] == 1 and a.strides[-2] != 1)
 
 
-def layouts(_: MatMul, a: StridedSpec, b: StridedSpec) -> LayoutConstraints | None:
+def layouts(primitive: MatMul, a: StridedSpec, b: StridedSpec) -> LayoutConstraints | None:
     if not is_floating(a.spec.dtype):
         return None
     ndim = max(a.spec.ndim, b.spec.ndim)
     usable = _rows_are_contiguous(a) or a.strides[-2] == 1
-    return LayoutConstraints((None if usable else row_major(a.spec.ndim), None), (row_major(ndim),), channel=ndim - 1)
+    packable = 1 in b.strides[-2:] or not is_symbolic(b.spec.shape[-1 - primitive.transposed])
+    orders = None if usable else row_major(a.spec.ndim), None if packable else row_major(b.spec.ndim)
+    return LayoutConstraints(orders, (row_major(ndim),), channel=ndim - 1)
 
 
 def matmul(instructions: InstructionList, primitive: MatMul, fused: CpuFusedOps, a: BufferView, b: BufferView) -> None:

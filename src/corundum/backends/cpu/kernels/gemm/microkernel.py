@@ -18,6 +18,7 @@ from corundum.backends.dsl.value import Index, Register
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import DType, int64
 from corundum.ir.spec import Spec
+from corundum.ir.symbolic import upper_bound
 
 INDIRECTION_ROWS = 144
 """The stride from one tap to the next in an indirection buffer, and so the most rows in one."""
@@ -75,7 +76,9 @@ class Microkernel:
             # The accumulators, one row of b and one broadcast of a must all stay in registers.
             rows = min((target.vector_registers - vectors - 1) // vectors, _MOST_ROWS)
             shapes.append(cls(dtype, rows, vectors, target.lanes(dtype)))
-        return min(shapes, key=lambda microkernel: microkernel.cost * round_up(columns, microkernel.columns))
+        return min(
+            shapes, key=lambda microkernel: microkernel.cost * round_up(upper_bound(columns), microkernel.columns)
+        )
 
     @property
     def columns(self) -> int:

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from corundum.backends.common.buffer_views import ceil_divide, round_up
 from corundum.backends.cpu.kernels.gemm.microkernel import INDIRECTION_ROWS, Microkernel
-from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, chunks_for, cut
+from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, chunks_for, cut, cut_evenly
 from corundum.backends.dsl.value import Register
+from corundum.ir.symbolic import upper_bound
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 64)
 SHARED_BY = 4
@@ -39,8 +40,10 @@ def partition(
     """Enough chunks with the least traffic.
 
     If the operands are `copied`, that bounds a chunk's rows and columns. If a chunk `packs` its own panels, each block
-    of rows pays for that.
+    of rows pays for that. Symbolic sizes count as their upper bounds.
     """
+    lengths = rows, columns
+    groups, rows, columns, k_size = map(upper_bound, (groups, *lengths, k_size))
     wanted = ceil_divide(chunks_for(2 * groups * max(rows, microkernel.rows) * columns * k_size, CHUNK_FLOPS), groups)
     most_rows, most_columns = copied or (rows, columns)
     row_cuts = {cut(rows, max(count, ceil_divide(rows, most_rows)), microkernel.rows) for count in _COUNTS}
@@ -61,7 +64,12 @@ def partition(
         packings = max(row_cut[1], ceil_divide(rows, INDIRECTION_ROWS)) if packs else 0
         return max(missing - wanted * 3 // 4, 0), packings, missing, cycles, Partition(row_cut, column_cut, splits)
 
-    return min(option(*cuts) for cuts in product(row_cuts, column_cuts))[-1]
+    (row_piece, _), (column_piece, _), splits = min(option(*cuts) for cuts in product(row_cuts, column_cuts))[-1]
+    return Partition(
+        cut_evenly(lengths[0], row_piece, microkernel.rows),
+        cut_evenly(lengths[1], column_piece, microkernel.columns),
+        splits,
+    )
 
 
 class Segments(NamedTuple):
@@ -75,9 +83,11 @@ class Segments(NamedTuple):
 
     @classmethod
     def of(cls, taps: int, length: int, most: int, unit: int) -> "Segments":
-        if length <= most:
-            return cls(taps, length, ceil_divide(taps, ceil_divide(taps, most // length)), length)
-        return cls(taps, length, 1, round_up(ceil_divide(length, ceil_divide(length, most)), unit))
+        """`length` may be symbolic if there is one tap."""
+        longest, most = upper_bound(length), upper_bound(most)
+        if longest <= most:
+            return cls(taps, length, ceil_divide(taps, ceil_divide(taps, most // longest)), longest)
+        return cls(taps, length, 1, round_up(ceil_divide(longest, ceil_divide(longest, most)), unit))
 
     @property
     def per_tap(self) -> Any:

@@ -19,6 +19,7 @@ from corundum.backends.dsl.kernel import Kernel
 from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import BufferView
 from corundum.ir.spec import dense_strides
+from corundum.ir.symbolic import is_symbolic, upper_bound
 
 _MOST_K = 384
 _MOST_BYTES = 256 << 10  # All the panels are read for each register tile of rows, so they must stay in L2.
@@ -88,9 +89,10 @@ def lower_small_k(
     """Lower the GEMM and return True, if it is of this kind."""
     height, width, k_size = prod(fused.shape[axis] for axis in rows), fused.shape[column], taps.window.taps * length
     if (
-        k_size > _MOST_K
+        is_symbolic((width, k_size))
+        or k_size > _MOST_K
         or b.spec.nbytes > _MOST_BYTES
-        or height < _LEAST_TILES * microkernel.rows
+        or upper_bound(height) < _LEAST_TILES * microkernel.rows
         or not fused.is_short
     ):
         return False

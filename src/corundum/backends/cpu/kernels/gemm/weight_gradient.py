@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from corundum.backends.common.buffer_views import ceil_divide, filled
 from corundum.backends.common.strided_index import StridedIndex, Taps, unravel
-from corundum.backends.cpu.kernels.fusion.elementwise import elementwise_lanes, split_k
+from corundum.backends.cpu.kernels.fusion.elementwise import elementwise_lanes, new_partials, split_k
 from corundum.backends.cpu.kernels.fusion.epilogue import ROWS_AHEAD, Access, Epilogue
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.gemm.blocked import GemmBatch
@@ -26,7 +26,7 @@ from corundum.backends.dsl.pointer import Pointer
 from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import compute_dtype, int64
-from corundum.ir.spec import Spec
+from corundum.ir.symbolic import maximum, minimum, upper_bound
 
 _K_BLOCK = 128
 _LARGEST = (288, 192)  # The rows and columns of a chunk, whose blocks then share L2.
@@ -113,7 +113,7 @@ class BPacker:
             for column, lanes in k.vectors(left, right, self.panel, self.columns):
                 panel = Pointer.at(destination.value, out.dtype)
                 store(panel, source.load(column * step, lanes, step).broadcast(lanes))
-                destination.value = (panel + count * self.panel).address
+                destination.value = (panel + (count * self.panel if lanes == self.panel else lanes)).address
 
     def enqueue_prefetches(
         self,
@@ -250,12 +250,12 @@ def lower_weight_gradient(
     split_rows, lanes = prod(fused.shape[axis] for axis in rows), elementwise_lanes(instructions.target)
     height, width = batch.shape_of_each(split_rows, fused.shape[column])
     microkernel = Microkernel.for_columns(instructions.target, compute_dtype(a.spec.dtype), width)
-    plan = partition(microkernel, batch.size, height, width, k_size, k_size // _K_BLOCK, copied=_LARGEST)
+    plan = partition(microkernel, batch.size, height, width, k_size, upper_bound(k_size) // _K_BLOCK, copied=_LARGEST)
     (row_piece, _), (column_piece, column_blocks), splits = plan
     segments = Segments.of(taps.window.taps, height // taps.window.taps, row_piece, lanes)
-    block = ceil_divide(k_size, splits * ceil_divide(k_size, splits * _K_BLOCK))
+    splits = minimum(splits, maximum(k_size // _K_BLOCK, 1))
+    block = minimum(ceil_divide(k_size, splits * ceil_divide(k_size, splits * _K_BLOCK)), _K_BLOCK)
     blocks, strips = ceil_divide(k_size, block), [segments.total, column_blocks]
-    splits = min(splits, blocks)
     # An odd count of cache lines, so that a column of the packed rows uses every set of the cache.
     step = (ceil_divide(segments.taps_each * segments.length_each, 16) | 1) * 16
     common: dict[str, Any] = {
@@ -270,11 +270,11 @@ def lower_weight_gradient(
         "step": step,
     }
     operands = APacker(taps, segments.length, batch.a), BPacker(access, width, microkernel.columns, batch.b)
-    shared = column_blocks >= SHARED_BY and taps.window.taps == 1, segments.total >= SHARED_BY
+    shared = upper_bound(column_blocks) >= SHARED_BY and taps.window.taps == 1, upper_bound(segments.total) >= SHARED_BY
     either: Sequence[APacker | BPacker] = operands
     for name, operand, count, size, wanted in zip("ab", either, strips, (step, column_piece), shared, strict=True):
         if wanted:
-            out = BufferView.new(Spec((batch.size * count * blocks, block * size), microkernel.dtype))
+            out = new_partials(batch.size * count * blocks, block * size, microkernel.dtype)
             piece, chunks = cut(out.shape[0], chunks_for(out.spec.size))
             own = {"out": out, "count": out.shape[0], "piece": piece, "strips": count, "size": block * size}
             instructions.launch(

@@ -16,6 +16,7 @@ from corundum.backends.dsl.target import CACHE_LINE, Target
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import compute_dtype
 from corundum.ir.spec import Spec, StridedSpec, row_major
+from corundum.ir.symbolic import fixed, upper_bound
 from corundum.primitives.nn.recurrence import CheckLengths, Extras, Recurrence, RecurrenceBase, RecurrenceGradient
 from corundum.primitives.shape.indexing import CheckIndices
 
@@ -42,6 +43,7 @@ def check_lengths(
 def layouts(primitive: RecurrenceBase, *inputs: StridedSpec) -> LayoutConstraints | None:
     if primitive.epsilon is not None and inputs[1].spec.shape[1] > _MOST_NORMALIZED_ROWS:
         return None
+    fixed(inputs[2].spec)  # The weight, and so the units.
     # The state and the weight are copied anyway.
     orders = tuple(None if number in (1, 2) else row_major(strided.spec.ndim) for number, strided in enumerate(inputs))
     return LayoutConstraints(
@@ -84,23 +86,26 @@ def pieces(loop: TimeLoop, steps: int, batch: int) -> RecurrencePartition:
     weights, but threads exchange the carry in every round, which costs more than reading cached weights.
     """
     microkernel, weights = loop.microkernel, loop.cell.gates * loop.units**2
+    samples, batch = batch, upper_bound(batch)
     group, flops = max(microkernel.columns, loop.line), 2 * weights * max(batch, _least_rows(microkernel))
     # A power of two, which threads are likeliest to share evenly: a round is too short for work stealing.
     wanted = 1 << (chunks_for(flops // len(loop.cell.stages), _ROUND_FLOPS) - 1).bit_length()
     if loop.epsilon is not None:
-        return RecurrencePartition((batch, 1), cut(loop.units, wanted, group))
+        return RecurrencePartition((samples, 1), cut(loop.units, wanted, group))
     least = ceil_divide(batch, _MOST_ROWS)
     if _cuts_batch(loop, batch):
         unit = microkernel.rows if _fills_tiles(microkernel, batch) else _least_rows(microkernel)
         return RecurrencePartition(
-            cut(batch, max(chunks_for(flops * steps, CHUNK_FLOPS), least), unit), (loop.units, 1)
+            cut(samples, max(chunks_for(flops * steps, CHUNK_FLOPS), least), unit), (loop.units, 1)
         )
     if loop.weight_bytes <= _CACHED_BYTES and (pairs := batch // (2 * round_up(_OWN_ROWS, microkernel.rows))):
-        rows = cut(batch, 2 * pairs)
-        return RecurrencePartition(rows, cut(loop.units, ceil_divide(wanted, rows[1]), group), rows_outside=True)
+        rows = cut(samples, 2 * pairs)
+        return RecurrencePartition(
+            rows, cut(loop.units, ceil_divide(wanted, upper_bound(rows[1])), group), rows_outside=True
+        )
     units = cut(loop.units, wanted, group)
     return RecurrencePartition(
-        cut(batch, max(min(wanted // units[1], batch // (2 * microkernel.rows)), least), microkernel.rows), units
+        cut(samples, max(min(wanted // units[1], batch // (2 * microkernel.rows)), least), microkernel.rows), units
     )
 
 
@@ -116,7 +121,7 @@ def _describe(
     columns = max(2 * instructions.target.lanes(dtype), CACHE_LINE // dtype.itemsize)
     microkernel = replace(Microkernel.for_columns(instructions.target, dtype, columns), in_flight=_IN_FLIGHT)
     loop = kind(primitive.cell, state.shape[2], microkernel, extras.lengths is not None, primitive.epsilon, saved_count)
-    return replace(loop, microkernel=_widened(loop, instructions.target, state.shape[1]))
+    return replace(loop, microkernel=_widened(loop, instructions.target, upper_bound(state.shape[1])))
 
 
 def _widened(loop: TimeLoop, target: Target, batch: int) -> Microkernel:

@@ -1,6 +1,6 @@
 """The cost model that blocks a Winograd convolution, or prefers the direct one. Costs are a core's cycles."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from math import log2, prod
 from typing import NamedTuple
@@ -8,8 +8,9 @@ from typing import NamedTuple
 from corundum.backends.common.buffer_views import ceil_divide, round_up
 from corundum.backends.cpu.kernels.convolution.winograd.transforms import PLANES, outputs_for
 from corundum.backends.cpu.kernels.gemm.microkernel import SATURATING_ACCUMULATORS, Microkernel
-from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, chunks_for, cut
+from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, chunks_for, cut, cut_evenly
 from corundum.ir.spec import Shape
+from corundum.ir.symbolic import is_symbolic, map_symbolic, minimum, upper_bound
 
 # To transform one tile of vectors.
 _IMAGE, _OUTPUT, _WEIGHT = 100, 75, 55
@@ -131,16 +132,24 @@ def _gradient_schemes(problem: Problem, strip: int) -> Iterator[Scheme]:
                 )
 
 
-def _best(problem: Problem, schemes: Iterator[Scheme]) -> Scheme | None:
-    return min((scheme for scheme in schemes if scheme.cycles < problem.direct), default=None)
-
-
 @lru_cache(1024)
+def _best(schemes: Callable[..., Iterator[Scheme]], problem: Problem, *settings: int) -> Scheme | None:
+    return min((scheme for scheme in schemes(problem, *settings) if scheme.cycles < problem.direct), default=None)
+
+
+def _fitted(schemes: Callable[..., Iterator[Scheme]], problem: Problem, *settings: int) -> Scheme | None:
+    """A symbolic problem gets the scheme of its upper bound, with as many blocks as its own tiles need."""
+    scheme = _best(schemes, map_symbolic(problem, upper_bound), *settings)
+    if scheme is None or not is_symbolic(problem):
+        return scheme
+    block, blocks = cut_evenly(problem.tiles, scheme.block)
+    return scheme._replace(block=block, splits=minimum(scheme.splits, blocks))
+
+
 def forward_scheme(problem: Problem) -> Scheme | None:
     """The cheapest scheme, or None if the direct kernel is cheaper still."""
-    return _best(problem, _forward_schemes(problem))
+    return _fitted(_forward_schemes, problem)
 
 
-@lru_cache(1024)
 def gradient_scheme(problem: Problem, strip: int) -> Scheme | None:
-    return _best(problem, _gradient_schemes(problem, strip))
+    return _fitted(_gradient_schemes, problem, strip)

@@ -18,6 +18,7 @@ from corundum.backends.dsl.value import Index, Register
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import float32
 from corundum.ir.spec import Shape, Spec
+from corundum.ir.symbolic import upper_bound
 from corundum.primitives.nn.window import Window
 
 _BATCH = 8  # Tiles whose addresses are listed at once.
@@ -25,7 +26,7 @@ _BATCH = 8  # Tiles whose addresses are listed at once.
 
 def plane_stride(elements: Any) -> Any:
     """The stride of a plane: an odd count of cache lines, so that the 36 do not conflict in the cache."""
-    return ((elements + 15) // 16 | 1) * 16
+    return (elements + 15) // 32 * 32 + 16
 
 
 @dataclass(frozen=True)
@@ -134,8 +135,8 @@ class TileTransform:
 
 def transform_all(instructions: InstructionList, tiles: Tiles, x: BufferView, count: int, block: int) -> BufferView:
     blocks = ceil_divide(count, block)
-    out = BufferView.new(Spec((blocks, tiles.block_size(block)), float32))
-    piece, pieces = cut(block, ceil_divide(CHUNKS, blocks))
+    out = BufferView.new(Spec((blocks * tiles.block_size(block),), float32))
+    piece, pieces = cut(block, ceil_divide(CHUNKS, upper_bound(blocks)))
     arguments = {
         "image": tiles.argument(x),
         "out": out,
