@@ -18,6 +18,7 @@ import decimal
 import enum
 import fractions
 import functools
+import gc
 import hashlib
 import heapq
 import importlib
@@ -62,6 +63,7 @@ import scipy.stats
 
 import corundum as cr
 from corundum import nn
+from corundum.jit.guards.builder import GuardBuilder
 
 FACTOR = 1
 
@@ -754,3 +756,31 @@ def test_cprofile_goes_on_after_a_trace():
         call(times(lambda: 2))
         first([])
     assert "first" in pstats.Stats(profile).get_stats_profile().func_profiles
+
+
+def test_what_the_garbage_collector_finalizes_during_a_trace_is_not_the_steps():
+    def worker(tasks):
+        try:
+            yield
+        finally:
+            tasks.get_nowait()
+
+    tasks = queue.SimpleQueue()
+    tasks.put(1)
+    gc.collect()
+    cycle = [worker(tasks)]
+    next(cycle[0])
+    cycle.append(cycle)
+    del cycle
+    assert cr.compile(lambda x: (gc.collect(), x + 1)[1])(cr.ones(())).item() == 2
+    assert tasks.empty()
+
+
+def test_an_assert_in_a_test_and_a_type_variable_lead_the_guard_nowhere():
+    kind = typing.TypeVar("kind")
+
+    def step(x):
+        assert x.shape == (2,), kind
+        return x
+
+    assert len(GuardBuilder(step, ()).facts) < 100

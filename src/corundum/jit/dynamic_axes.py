@@ -61,9 +61,14 @@ class DynamicAxes:
     def _tensors(self, call: CallArguments) -> Iterator[tuple[Tensor, Mapping[int, str]]]:
         args, kwargs = call.with_leaves(call.leaves)
         arguments: dict[str | int, Any] = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
-        if self._given:
-            for position, name in enumerate(signature_of(self._function).parameters):
-                arguments[name] = arguments[position] = arguments.get(position, arguments.get(name))
+        if self._given:  # A built-in function may have no signature.
+            for position, parameter in enumerate(signature_of(self._function).parameters.values()):
+                if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+                    arguments[parameter.name] = arguments[position] = arguments.get(
+                        position, kwargs.get(parameter.name)
+                    )
+                elif parameter.kind is parameter.VAR_POSITIONAL:
+                    arguments[parameter.name] = args[position:]
         for argument, axes in self._given.items():
             flatten(arguments.get(argument), leaves := list[Any]())
             yield from ((leaf._live(), axes) for leaf in leaves if isinstance(leaf, Tensor))

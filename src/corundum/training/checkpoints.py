@@ -91,6 +91,15 @@ class TrainingState:
             shapes = [(x.shape, str(x.dtype)) for x in self.steps.to_device(batch)]
             self.models = [fingerprint_model(self.steps, self.schedule, shapes)]
 
+    def share_first_shapes(self, batch: Any) -> None:
+        """Tell every rank's steps those of the run's first batch, which is this one unless it was recorded."""
+
+        def shapes() -> list[list[int]]:
+            recorded = [shape for shape, _ in self.models[0]["batch"]] if self.models else None
+            return list(map(list, recorded or [x.shape for x in self.steps.to_device(batch)]))
+
+        self.steps.first_shapes = self.steps.first_shapes or self.steps.ranks.on_leader(shapes)
+
     def record_changed_model(self) -> None:
         if self.models:
             latest = fingerprint_model(self.steps, self.schedule, self.models[0]["batch"])

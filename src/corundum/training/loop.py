@@ -81,6 +81,7 @@ class TrainingLoop:
             for batch in batches:
                 if self._writes:
                     self.state.record_model(batch.data)
+                self.state.share_first_shapes(batch.data)
                 schedule.before_step((position.epoch + batch.number / length) / self.epochs)
                 try:
                     self._steps.train_step(batch.data, batch.count, batch.total)
@@ -129,6 +130,7 @@ class TrainingLoop:
         accumulator = MetricAccumulator(self.state.loaders.preprocessing)
         with self._batches(self.state.loaders.validation, 0) as batches:
             for batch in batches:
+                self.state.share_first_shapes(batch.data)
                 accumulator.add(self._steps.eval_step(batch.data), batch.count)
                 if requests := self._sync_requests():
                     self._handle_requests(requests)

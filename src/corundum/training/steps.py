@@ -8,12 +8,12 @@ import numpy as np
 from corundum import nn
 from corundum.ir.dtypes import Array, DType, compute_dtype, float16, float64, int64, is_floating
 from corundum.ir.errors import ShapeError
-from corundum.jit import compile
 from corundum.nn.functional import cross_entropy, mse_loss
 from corundum.nn.utils import clip_grad_norm_
 from corundum.ops import argmax, asarray, moveaxis
 from corundum.optim import Optimizer
 from corundum.tensor import Tensor, autocast, enable_grad, no_grad
+from corundum.training.dynamic_shapes import BatchStep
 from corundum.training.ranks import Ranks
 from corundum.training.scaling import GradScaler
 
@@ -48,7 +48,9 @@ class CompiledSteps:
         self.scaler = GradScaler(self.device, enabled=precision is not None and precision == float16)
         self._totals = [asarray(0, dtype=float64, device=self.device) for _ in range(3)]
         # Compiled for each instance, so that their traces end with the run.
-        self._train_step, self._eval_step = compile(self._update), compile(self._evaluate)
+        self._train_step, self._eval_step = BatchStep(self._update), BatchStep(self._evaluate)
+        self.first_shapes: list[list[int]] = []
+        """Those of the first batch of the run, which may have begun in another process."""
 
     @property
     def totals(self) -> Array:
@@ -63,12 +65,12 @@ class CompiledSteps:
     def train_step(self, batch: Any, count: int, total: int) -> None:
         """One update. This rank has `count` of the batch's `total` samples."""
         with enable_grad():
-            self._train_step(count, total, *self.to_device(batch))
+            self._train_step(self.first_shapes, (count, total), self.to_device(batch))
         self.ranks.after_batch(total)
 
     def eval_step(self, batch: Any) -> EvalOutput:
         with no_grad():
-            return self._eval_step(*self.to_device(batch))
+            return self._eval_step(self.first_shapes, (), self.to_device(batch))
 
     def to_device(self, batch: Any) -> list[Tensor]:
         if not isinstance(batch, tuple | list) or len(batch) < 2 or not all(isinstance(x, Tensor) for x in batch):
