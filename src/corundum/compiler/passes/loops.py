@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from corundum.ir.symbolic import span
 from corundum.compiler.batching import batch, can_batch, repeated
 from corundum.compiler.passes.simplify import eliminate_common_subexpressions
 from corundum.compiler.rewrite import GraphValue, copy_node, eliminate_dead_code, rewrite
@@ -189,8 +190,8 @@ def _sink(loop: _Loop) -> list[Value]:
         # A step writes its new carry straight into a stack, and would have to copy its old one.
         first, updated = repeated(loop.later(carry.initial), 1), loop.stack(carry.updated)
         if loop.scan.reverse:
-            return Concat(0)(slice_along(updated.shape, 0, range(1, loop.length))(updated), first)
-        return Concat(0)(first, slice_along(updated.shape, 0, range(loop.length - 1))(updated))
+            return Concat(0)(slice_along(updated.shape, 0, span(1, loop.length))(updated), first)
+        return Concat(0)(first, slice_along(updated.shape, 0, span(loop.length - 1))(updated))
 
     for node in reversed(movable):
         inputs = [x for x in node.inputs if x in loop.varying]

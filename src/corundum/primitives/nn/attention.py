@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from corundum.ir.symbolic import minimum
 from corundum.ir.dtypes import Array, bool_, compute_dtype, int64, is_floating, uint32
 from corundum.ir.errors import DTypeError
 from corundum.ir.operand import Operand
@@ -140,7 +141,7 @@ class AttentionBase(Primitive):
     def _flops(self, widths: int, *operands: Spec) -> int:
         *batch_shape, queries, keys = self.scores_shape(*operands)
         # With an offset, this counts for a full cache.
-        corner = min(queries, keys)
+        corner = minimum(queries, keys)
         hidden = corner * (corner - 1 if self.shifted else 2 * keys - corner - 1) // 2 if self.causal else 0
         return 2 * math.prod(batch_shape) * (queries * keys - hidden) * widths
 
