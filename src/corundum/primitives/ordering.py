@@ -8,6 +8,7 @@ from corundum.ir.dtypes import ALL, NUMERIC, Array, int64
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample, Saves
 from corundum.ir.spec import Spec
+from corundum.ir.symbolic import span
 from corundum.primitives.elementwise.arithmetic import Iota, Minimum, where
 from corundum.primitives.reductions import Product, Reduction, Sum
 from corundum.primitives.shape.indexing import Scatter, Take
@@ -112,7 +113,7 @@ class Cumulative(Primitive):
 
 
 def _sums_from_the_end(x: Operand) -> Operand:
-    flip = slice_along(x.shape, x.ndim - 1, range(x.shape[-1])[::-1])
+    flip = slice_along(x.shape, x.ndim - 1, span(x.shape[-1])[::-1])
     return flip(CumulativeSum()(flip(x)))
 
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from corundum.ir.symbolic import span
 from corundum.compiler.batching import batch, can_batch, repeated
 from corundum.compiler.passes.simplify import eliminate_common_subexpressions
 from corundum.compiler.rewrite import GraphValue, copy_node, eliminate_dead_code, rewrite
@@ -18,7 +17,7 @@ from corundum.ir.dtypes import compute_dtype, is_floating
 from corundum.ir.graph import Graph, Node, Output, Value, constant
 from corundum.ir.primitive import Kind
 from corundum.ir.subgraph import Subgraph
-from corundum.ir.symbolic import upper_bound
+from corundum.ir.symbolic import span, upper_bound
 from corundum.primitives.control_flow import Scan
 from corundum.primitives.elementwise.arithmetic import Add, Cast, Copy, Multiply, Negative, Subtract
 from corundum.primitives.linalg.matmul import MatMul

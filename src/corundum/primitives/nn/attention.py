@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from corundum.ir.symbolic import minimum
 from corundum.ir.dtypes import Array, bool_, compute_dtype, int64, is_floating, uint32
 from corundum.ir.errors import DTypeError
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Precision, Primitive, Sample
 from corundum.ir.spec import Shape, Spec, broadcast
+from corundum.ir.symbolic import minimum
 from corundum.primitives.elementwise.arithmetic import Clamp, where
 from corundum.primitives.elementwise.floats import FlushSubnormal
 from corundum.primitives.elementwise.transcendental import Exp
