@@ -9,9 +9,10 @@ from typing import Any
 def count(who: str, name: str, value: Any, least: int = 1) -> int:
     if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
         raise TypeError(f"{who}: {name} must be an integer, not {value!r}.")
-    if int(value) < least:
+    number: int = value if value.__class__ is int else int(value)  # A symbolic size stays one.
+    if number < least:
         raise ValueError(f"{who}: {name} must be at least {least}, not {value}.")
-    return int(value)
+    return number
 
 
 def between(who: str, name: str, value: Any, low: float = 0, high: float = math.inf) -> float:

@@ -95,8 +95,8 @@ def pooling(
         window = _extended(given, image, pooling_convention)
         if pool_type != "avg":
             return _pooled(x, window, pool_type, p_value)
-        cells = cells_covered(window, image, None if count_include_pad is False else given)
-        return averaged(x, window, [np.maximum(counts, 1) for counts in cells])
+        cells = cells_covered(window, x, None if count_include_pad is False else given)
+        return averaged(x, window, [counts.clip(1, None) for counts in cells])
 
     return in_layout(layout, pool, data)
 

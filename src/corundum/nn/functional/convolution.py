@@ -5,6 +5,7 @@ from dataclasses import replace
 from corundum.checks import count, require_choice
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape
+from corundum.ir.symbolic import is_symbolic
 from corundum.nn.arguments import (
     Padding,
     Sizes,
@@ -65,7 +66,7 @@ def conv(
     require_choice(who, "padding_mode", padding_mode, PADDING_MODES)
     window = convolution_window(who, _kernel_size(who, input, weight), stride, padding, dilation)
     x, weight = factors(input, weight)
-    if padding_mode != "zeros" and any(window.before + window.after):
+    if is_symbolic(widths := window.before + window.after) or (padding_mode != "zeros" and any(widths)):
         x, none = padded(x, window.before, window.after, padding_mode), (0,) * len(window.size)
         window = replace(window, before=none, after=none)
     return _biased(who, Convolution(window, count(who, "groups", groups))(x, weight), bias)
@@ -111,11 +112,11 @@ def conv_transpose(
     window = transposed_window(who, _kernel_size(who, input, weight), stride, padding, dilation)
     extra = checked_output_padding(who, output_padding, window)
     image = tuple(map(sum, zip(smallest_image(input.shape[2:], window), extra, strict=True)))
-    if min(image) < 1:
+    if any(length < 1 for length in image):
         raise ShapeError(f"{who} of {input.spec}: the padding {padding} leaves an image of the shape {list(image)}.")
     x, weight = factors(input, weight)
     # With dilation, the output padding may hold whole strides. The window has positions there too, which add zeros.
-    further = tuple(e // s for e, s in zip(extra, window.stride, strict=True))
+    further = tuple(e // s if d > s else 0 for e, s, d in zip(extra, window.stride, window.dilation, strict=True))
     if any(further):
         x = padded(x, (0,) * len(further), further, "zeros")
     return _biased(who, TransposedConvolution(window, count(who, "groups", groups), image)(x, weight), bias)

@@ -6,13 +6,21 @@ from itertools import product
 from operator import add, and_, mul
 from typing import NamedTuple
 
-import numpy as np
-
 from corundum.checks import require_choice
-from corundum.ir.dtypes import compute_dtype, int64
+from corundum.ir.dtypes import compute_dtype, float64, int64
 from corundum.ir.errors import ShapeError
+from corundum.ir.symbolic import maximum
 from corundum.nn.arguments import lengths, require_floating, require_shape
-from corundum.nn.functional.image_indexing import as_image, as_rows, counting, table, take_rows
+from corundum.nn.functional.image_indexing import (
+    as_image,
+    as_rows,
+    counting,
+    crossed,
+    functions_for,
+    indices,
+    table,
+    take_rows,
+)
 from corundum.ops import floor, where
 from corundum.signal.interpolation import cubic_weights, linear_weights
 from corundum.tensor import Tensor
@@ -95,6 +103,10 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
         raise ShapeError(f"affine_grid: size must be batch, channels and two or three image axes, not {tuple(size)}.")
     image = lengths("affine_grid", "size", size[2:])
     require_shape("affine_grid", "theta", theta, (size[0], len(image), len(image) + 1))
-    centres = [(2 * np.arange(n) + 1 - n) / (max(n - 1, 1) if align_corners else n) for n in image]
-    pixels = np.stack([*reversed(np.meshgrid(*centres, indexing="ij")), np.ones(image)], -1)
+    centres = [
+        (2 * indices(n, theta) + 1 - n).astype(float64) / (maximum(n - 1, 1) if align_corners else n) for n in image
+    ]
+    coordinates = crossed(centres, theta)[::-1]
+    xp = functions_for(coordinates[0])
+    pixels = xp.stack([xp.broadcast_to(each, image) for each in (*coordinates, xp.ones_like(coordinates[0]))], axis=-1)
     return (table(pixels.reshape(-1, len(image) + 1), theta) @ theta.mT).reshape(size[0], *image, len(image))

@@ -1,28 +1,58 @@
-"""Rearranging the pixels of `[batch, channels, *image]` by tables that depend on the shapes alone."""
+"""Rearranging the pixels of `[batch, channels, *image]` by tables that depend on the shapes alone.
+
+A table is an array, which costs a run nothing. Where it depends on a symbolic size, it is a tensor that a run computes.
+"""
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from corundum.ir.dtypes import Array, int64
+from corundum import ops
+from corundum.ir.dtypes import int64
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape, channels_last
+from corundum.ir.symbolic import Dim, is_symbolic, maximum, span
 from corundum.primitives.nn.pooling import SumPool
 from corundum.primitives.nn.window import Window
 from corundum.primitives.reductions import positions_along
 from corundum.primitives.shape.indexing import Take
-from corundum.primitives.shape.views import Transpose
-from corundum.tensor import Tensor, asarray
+from corundum.primitives.shape.views import Transpose, UpdateSlice, zeros
+from corundum.tensor import Tensor
 
-_NUMPY_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-PADDING_MODES = ("zeros", *_NUMPY_MODES)
+Table: TypeAlias = Any
+"""An array or a tensor."""
+
+PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
-def table(values: Array, like: Tensor) -> Tensor:
-    """A constant in the dtype of `like`, and on its device."""
-    return asarray(values, dtype=like.dtype, device=like.device)
+def indices(count: int, like: Tensor, *others: Any) -> Table:
+    """0, 1, ... up to `count`, from which to compute a table that depends on the numbers `others` too."""
+    return ops.arange(count, device=like.device) if is_symbolic((count, *others)) else np.arange(count)
+
+
+def functions_for(values: Table) -> Any:
+    return ops if isinstance(values, Tensor) else np
+
+
+def table(values: Table, like: Tensor) -> Tensor:
+    """In the dtype of `like`, and on its device."""
+    return like._tensor(values, like.dtype)
+
+
+def crossed(vectors: Sequence[Table], like: Tensor, *others: Any) -> list[Table]:
+    """Each vector along an axis of its own. All are tensors if one is, or if one of `others` is symbolic."""
+    if is_symbolic(others) or any(isinstance(vector, Tensor) for vector in vectors):
+        vectors = [like._tensor(vector) for vector in vectors]
+    return [vector.reshape(vector.shape + (1,) * (len(vectors) - 1 - axis)) for axis, vector in enumerate(vectors)]
+
+
+def flat_index(positions: Sequence[Table], image: Shape) -> Table:
+    index = positions[0]
+    for position, length in zip(positions[1:], image[1:], strict=True):
+        index = index * length + position
+    return index
 
 
 def counting(x: Tensor, axis: int) -> Tensor:
@@ -50,27 +80,37 @@ def take_rows(rows: Tensor, numbers: Tensor) -> Tensor:
     return Take()(rows, numbers.reshape((numbers.size,))).reshape((*numbers.shape, rows.shape[1]))
 
 
-def row_numbers(x: Tensor, positions: Sequence[Array], image: Shape) -> Tensor:
+def row_numbers(x: Tensor, positions: Sequence[Table], image: Shape) -> Tensor:
     """Where `as_rows` has the pixels at `positions`, in a batch of images of the shape `image` as long as `x`."""
-    pixels = asarray(np.ravel_multi_index(np.ix_(*positions), image), dtype=int64, device=x.device)
+    pixels = x._tensor(flat_index(crossed(positions, x, *image[1:]), image), int64)
     return counting(x, 0).reshape((x.shape[0], *(1,) * len(image))) * prod(image) + pixels
 
 
-def pick(x: Tensor, positions: Sequence[Array]) -> Tensor:
+def pick(x: Tensor, positions: Sequence[Table]) -> Tensor:
     """The image whose rows, columns and so on are those of `x` at `positions`, which has one vector per image axis."""
     return as_image(take_rows(as_rows(x), row_numbers(x, positions, x.shape[2:])))
 
 
 def padded(x: Tensor, before: Shape, after: Shape, mode: str) -> Tensor:
     """`x` with a border, filled in one of the `PADDING_MODES`."""
-    image = x.shape[2:]
-    if mode == "zeros":
-        ones = (1,) * len(image)
-        return SumPool(Window(ones, ones, ones, before, after))(x)
-    positions = []
-    for length, ends in zip(image, zip(before, after, strict=True), strict=True):
-        needed = {"reflect": max(ends) + 1, "replicate": 1, "circular": max(ends)}[mode]
-        if length < needed:
-            raise ShapeError(f"{mode} padding of {ends} needs an axis of at least {needed}, but {x.spec} has {length}.")
-        positions.append(np.pad(np.arange(length), ends, _NUMPY_MODES[mode]))
-    return pick(x, positions)
+    image, ones = x.shape[2:], (1,) * (x.ndim - 2)
+    if mode != "zeros":
+        return pick(x, [_continued(x, *axis, mode) for axis in zip(image, before, after, strict=True)])
+    window = Window(ones, ones, ones, before, after)
+    if Dim not in map(type, before + after):
+        return SumPool(window)(x)
+    inside = (span(start, start + length) for start, length in zip((0, 0, *before), x.shape, strict=True))
+    return UpdateSlice(tuple(inside))(cast(Tensor, zeros(x, x.shape[:2] + window.padded(image))), x)
+
+
+def _continued(x: Tensor, length: int, before: int, after: int, mode: str) -> Table:
+    """The pixel that each position of a padded axis shows."""
+    needed = 1 if mode == "replicate" else maximum(before, after) + (mode == "reflect")
+    if length < needed:
+        raise ShapeError(
+            f"{mode} padding of {before, after} needs an axis of at least {needed}, but {x.spec} has {length}."
+        )
+    positions, last = indices(before + length + after, x, before, length) - before, length - 1
+    if mode == "reflect":
+        return last - abs(last - abs(positions))
+    return positions.clip(0, last) if mode == "replicate" else positions % length

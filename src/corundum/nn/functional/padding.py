@@ -1,10 +1,10 @@
 """Giving tensors a border."""
 
 from collections.abc import Sequence
-from operator import index
 
 from corundum.checks import require_choice
 from corundum.ir.errors import ShapeError
+from corundum.ir.symbolic import as_size, maximum, minimum, provably_equal, span
 from corundum.nn.arguments import require_tensor
 from corundum.nn.functional.image_indexing import PADDING_MODES, padded
 from corundum.ops import broadcast_to
@@ -22,28 +22,29 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     """
     require_tensor("pad", input)
     require_choice("pad", "mode", mode, _MODES)
-    if value and mode != "constant":
+    if mode != "constant" and value:
         raise ValueError(f"pad: the mode {mode!r} takes no value.")
     if len(pad) % 2 or len(pad) > 2 * input.ndim:
         raise ShapeError(f"pad takes two numbers for each of the last axes of {input.spec}, not {tuple(pad)}.")
-    widths = [*map(index, pad), *[0] * (2 * input.ndim - len(pad))]
+    widths = [*map(as_size, pad), *[0] * (2 * input.ndim - len(pad))]
     before, after = widths[-2::-2], widths[::-2]
     shape = tuple(map(sum, zip(input.shape, before, after, strict=True)))
     if any(
-        length + min(start, 0) + min(end, 0) < 0 for length, start, end in zip(input.shape, before, after, strict=True)
+        length + minimum(start, 0) + minimum(end, 0) < 0
+        for length, start, end in zip(input.shape, before, after, strict=True)
     ):
         raise ShapeError(f"pad: {tuple(pad)} cuts off more than {input.spec} has.")
 
     def cropped(x: Tensor) -> Tensor:
         edges = zip(x.shape, before, after, strict=True)
-        return +x[tuple(slice(max(-start, 0), length + min(end, 0)) for length, start, end in edges)]
+        return +x[tuple(slice(maximum(-start, 0), length + minimum(end, 0)) for length, start, end in edges)]
 
-    ahead, behind = (tuple(max(width, 0) for width in side) for side in (before, after))
-    if not any(ahead + behind):
+    ahead, behind = (tuple(maximum(width, 0) for width in side) for side in (before, after))
+    if provably_equal(ahead + behind, (0,) * len(widths)):
         return cropped(input)
     if mode == "constant":
-        x, ground = cropped(input), asarray(value or 0, dtype=input.dtype, device=input.device)
-        inside = tuple(range(start, start + length) for start, length in zip(ahead, x.shape, strict=True))
+        x, ground = cropped(input), asarray(0 if value is None else value, dtype=input.dtype, device=input.device)
+        inside = tuple(span(start, start + length) for start, length in zip(ahead, x.shape, strict=True))
         return UpdateSlice(inside)(broadcast_to(ground, shape), x)
     # As in PyTorch, a circle closes over what is left after cutting, and a mirror shows what is cut off too.
     x = cropped(input) if mode == "circular" else input

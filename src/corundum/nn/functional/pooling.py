@@ -2,15 +2,17 @@
 
 from dataclasses import replace
 from functools import reduce
+from operator import mul
 from typing import Any
 
 import numpy as np
 
 from corundum.checks import count
-from corundum.ir.dtypes import Array, compute_dtype, int64
+from corundum.ir.dtypes import compute_dtype, int64
 from corundum.ir.spec import Shape
+from corundum.ir.symbolic import is_symbolic
 from corundum.nn.arguments import Padding, Sizes, for_images, per_axis, require_floating, sides
-from corundum.nn.functional.image_indexing import counting, table
+from corundum.nn.functional.image_indexing import Table, counting, crossed, flat_index, indices, table
 from corundum.primitives.nn import pooling
 from corundum.primitives.nn.window import Window
 from corundum.tensor import Tensor
@@ -35,9 +37,9 @@ def _rounded_up(window: Window, image: Shape) -> Window:
     for length, span, stride, before, after in zip(
         image, window.span, window.stride, window.before, window.after, strict=True
     ):
-        overhang = -(before + length + after - span) % stride
-        start = length + after + overhang - span
-        padding.append(after + overhang if start < length else after)
+        most = min(after + stride - 1, span - 1)  # This is right for every length, but no window may reach its end.
+        unused = 0 if is_symbolic(length) else (before + length + most - span) % stride
+        padding.append(max(most - unused, after))
     return replace(window, after=tuple(padding))
 
 
@@ -49,13 +51,6 @@ def winning_pixels(winner: Tensor, window: Window) -> list[Tensor]:
         positions.append(tap % window.size[axis] * window.dilation[axis] + start)
         tap = tap // window.size[axis]
     return positions[::-1]
-
-
-def flat_index(positions: list[Tensor], image: Shape) -> Tensor:
-    index = positions[0]
-    for position, length in zip(positions[1:], image[1:], strict=True):
-        index = index * length + position
-    return index
 
 
 def max_pool(
@@ -74,20 +69,30 @@ def max_pool(
     return (out, flat_index(winning_pixels(winner, window), image)) if return_indices else out
 
 
-def averaged(x: Tensor, window: Window, cells: list[Array]) -> Tensor:
+def divided(total: Tensor, cells: list[Table]) -> Tensor:
+    """Each element of an image, over the product of its `cells` along each axis."""
+    cells = [each[:1] if isinstance(each, np.ndarray) and each.min() == each.max() else each for each in cells]
+    counts = reduce(mul, crossed(cells, total))
+    if isinstance(counts, Tensor):
+        return total * (1 / table(counts, total))
+    return total * (1 / counts.item() if counts.size == 1 else table(1 / counts, total))
+
+
+def averaged(x: Tensor, window: Window, cells: list[Table]) -> Tensor:
     """Each window's sum, divided by the product of that window's `cells` along each axis."""
-    total = pooling.SumPool(window)(x.astype(compute_dtype(x.dtype)))
-    scale = 1 / reduce(np.multiply.outer, [counts[:1] if counts.min() == counts.max() else counts for counts in cells])
-    return (total * (scale.item() if scale.size == 1 else table(scale, total))).astype(x.dtype)
+    return divided(pooling.SumPool(window)(x.astype(compute_dtype(x.dtype))), cells).astype(x.dtype)
 
 
-def cells_covered(window: Window, image: Shape, counted: Window | None) -> list[Array]:
-    """Along each axis, how many cells each window covers of the image and of the padding that `counted` has."""
-    cells = []
+def cells_covered(window: Window, x: Tensor, counted: Window | None) -> list[Table]:
+    """Along each axis, how many cells each window covers of the images `x` and of the padding that `counted` has."""
+    cells, image = [], x.shape[2:]
     for axis, (length, positions) in enumerate(zip(image, window.positions(image), strict=True)):
-        starts = np.arange(positions) * window.stride[axis] - window.before[axis]
-        low, high = (-counted.before[axis], length + counted.after[axis]) if counted else (0, length)
-        cells.append(np.minimum(starts + window.size[axis], high) - np.maximum(starts, low))
+        before, after = (counted.before[axis], counted.after[axis]) if counted else (0, 0)
+        if window.before[axis] <= before and window.after[axis] <= after:
+            cells.append(np.array([window.size[axis]]))
+        else:
+            starts = indices(positions, x, length) * window.stride[axis] - window.before[axis]
+            cells.append((starts + window.size[axis]).clip(None, length + after) - starts.clip(-before, None))
     return cells
 
 
@@ -109,7 +114,7 @@ def avg_pool(
     window.slide(pooling.SumPool(window), input.spec)
     if divisor_override is not None:
         return averaged(input, window, [np.array([count(who, "divisor_override", divisor_override)])])
-    return averaged(input, window, cells_covered(window, image, given if count_include_pad else None))
+    return averaged(input, window, cells_covered(window, input, given if count_include_pad else None))
 
 
 max_pool1d, max_pool2d, max_pool3d = (for_images(max_pool, axes) for axes in (1, 2, 3))

@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 from math import prod
 
-import numpy as np
-
-from corundum.ir.dtypes import Array
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape, inverse_order
 from corundum.nn.arguments import Padding, Sizes, per_axis, require_floating, sides
-from corundum.nn.functional.image_indexing import as_image, as_rows, padded, pick, row_numbers
+from corundum.nn.functional.image_indexing import Table, as_image, as_rows, indices, padded, pick, row_numbers
 from corundum.ops import zeros
 from corundum.primitives.nn.window import Window
 from corundum.primitives.shape.indexing import Scatter
@@ -23,13 +20,15 @@ def _window(who: str, kernel_size: Sizes, dilation: Sizes, padding: Padding, str
     return Window(size, step, spacing, *sides(who, padding, axes))
 
 
-def _seen(who: str, window: Window, image: Shape) -> list[Array]:
+def _seen(who: str, x: Tensor, window: Window, image: Shape) -> list[Table]:
     """For each axis of the padded image, the pixel that each tap sees at each position, tap by tap."""
     positions = window.positions(image)
-    if min(positions) < 1:
+    if any(count < 1 for count in positions):
         raise ShapeError(f"{who}: the window {window.span} is larger than the padded image {window.padded(image)}.")
     axes = zip(window.size, window.dilation, positions, window.stride, strict=True)
-    return [np.add.outer(np.arange(taps) * gap, np.arange(count) * step).ravel() for taps, gap, count, step in axes]
+    return [
+        (indices(taps, x, count)[:, None] * gap + indices(count, x) * step).ravel() for taps, gap, count, step in axes
+    ]
 
 
 def _interleaved(window: Window, image: Shape) -> tuple[Shape, Shape]:
@@ -50,7 +49,7 @@ def unfold(input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Padd
         raise ShapeError(f"unfold takes batch, channels and {axes} image axes, not {input.spec}.")
     x = input if input.ndim == axes + 2 else input[None]
     (batch, channels), image = x.shape[:2], x.shape[2:]
-    seen, (shape, order) = _seen("unfold", window, image), _interleaved(window, image)
+    seen, (shape, order) = _seen("unfold", input, window, image), _interleaved(window, image)
     if any(window.before + window.after):
         x = padded(x, window.before, window.after, "zeros")
     patches = pick(x, seen).reshape(batch, channels, *shape).transpose(order)
@@ -64,7 +63,11 @@ def fold(
     require_floating("fold", input)
     window = _window("fold", kernel_size, dilation, padding, stride)
     image = per_axis("fold", "output_size", output_size, len(window.size))
-    seen, (_, order), positions = _seen("fold", window, image), _interleaved(window, image), window.positions(image)
+    seen, (_, order), positions = (
+        _seen("fold", input, window, image),
+        _interleaved(window, image),
+        window.positions(image),
+    )
     if input.ndim not in (2, 3) or input.shape[-2] % window.taps or input.shape[-1] != prod(positions):
         raise ShapeError(f"fold needs [batch, channels * {window.taps}, {prod(positions)}] here, not {input.spec}.")
     batch, channels, whole = prod(input.shape[:-2]), input.shape[-2] // window.taps, window.padded(image)

@@ -4,16 +4,16 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 from itertools import starmap
-from operator import add
-from typing import TypeAlias
-
-import numpy as np
+from operator import add, and_
+from typing import Any, TypeAlias
 
 from corundum.checks import require_choice
-from corundum.ir.dtypes import Array, compute_dtype, float32, is_floating
+from corundum.ir.dtypes import compute_dtype, float32, float64, int64, is_floating
 from corundum.ir.errors import ShapeError
+from corundum.ir.symbolic import example_of, fixed, is_symbolic, maximum, provably_equal
 from corundum.nn.arguments import Sizes, per_axis, require_floating, require_tensor, spread
-from corundum.nn.functional.image_indexing import pick, table, touching
+from corundum.nn.functional.image_indexing import Table, functions_for, indices, pick, table, touching
+from corundum.ops import where
 from corundum.primitives.nn.pooling import SumUnpool
 from corundum.signal.interpolation import cubic_weights, linear_weights
 from corundum.tensor import Tensor
@@ -56,15 +56,15 @@ def interpolate(
         )
     if size is None:
         factors = spread("interpolate", "scale_factor", scale_factor, len(image))
-        sizes = tuple(math.floor(length * factor) for length, factor in zip(image, factors, strict=True))
-        if min(sizes) < 1:
+        if all(factor % 1 == 0 for factor in factors):  # These have a kernel of their own.
+            factors = fixed(factors)
+        sizes = tuple(map(_scaled, image, factors))
+        if any(length < 1 for length in sizes):
             raise ShapeError(f"scale_factor {scale_factor} leaves no pixels of {input.spec}.")
     else:
         sizes = per_axis("interpolate", "size", size, len(image))
-    if size is None and not recompute_scale_factor:
-        steps = [1 / factor for factor in factors]
-    else:
-        steps = [length / new for length, new in zip(image, sizes, strict=True)]
+    spaced_by_factor = size is None and not recompute_scale_factor
+    steps = [1 / factor for factor in factors] if spaced_by_factor else [None] * len(image)
     if mode == "nearest":
         return _nearest(input, sizes, steps)
     require_floating("interpolate", input)
@@ -74,26 +74,62 @@ def interpolate(
     return x.astype(input.dtype)
 
 
-def _nearest(x: Tensor, sizes: tuple[int, ...], steps: list[float]) -> Tensor:
+def _scaled(length: int, factor: float) -> int:
+    if type(factor) in (int, float) and (factor * 64) % 1 == 0:  # The product is exact, so it can stay an integer.
+        return length * int(factor * 64) // 64
+    return math.floor(length * factor)
+
+
+def _ratio(x: Tensor, length: int, size: int) -> Any:
+    """`length / size`, which the graph computes if it is symbolic."""
+    return (x._tensor(length, float64) if is_symbolic((length, size)) else length) / size
+
+
+def _nearest(x: Tensor, sizes: tuple[int, ...], steps: Sequence[float | None]) -> Tensor:
+    """A step of None stands for the ratio of the sizes."""
     axes = list(zip(x.shape[2:], sizes, steps, strict=True))
-    if is_floating(x.dtype) and all(size % length == 0 and step == length / size for length, size, step in axes):
-        return SumUnpool(touching(tuple(size // length for length, size, _ in axes)), sizes)(x)
-    # In float32, whose rounding decides the pixels that fall on a boundary as it does in PyTorch.
-    sources = [np.minimum(np.arange(size, dtype=float32) * step, length - 1) for length, size, step in axes]
-    return pick(x, [source.astype(int) for source in sources])
+    factors = tuple(example_of(size) // example_of(length) for length, size, _ in axes)
+    if is_floating(x.dtype) and all(
+        provably_equal(size, length * factor) and step in (None, 1 / factor)
+        for (length, size, step), factor in zip(axes, factors, strict=True)
+    ):
+        return SumUnpool(touching(factors), sizes)(x)
+    sources = []
+    for length, size, step in axes:
+        spacing = _ratio(x, length, size) if step is None else step
+        # In float32, whose rounding decides the pixels that fall on a boundary as it does in PyTorch.
+        spacing = spacing.astype(float32) if isinstance(spacing, Tensor) else spacing
+        sources.append((indices(size, x, length, step).astype(float32) * spacing).astype(int64).clip(0, length - 1))
+    if is_floating(x.dtype) and steps[0] is None and is_symbolic(axes):  # The factors may be whole in some runs.
+        whole = reduce(and_, (x._tensor(size % length, int64) == 0 for length, size, _ in axes))
+        exact = (indices(size, x, length) * length // size for length, size, _ in axes)
+        sources = [where(whole, *pair) for pair in zip(exact, sources, strict=True)]
+    return pick(x, sources)
 
 
-def _resample_along(x: Tensor, axis: int, size: int, step: float, align_corners: bool, cubic: bool) -> Tensor:
+def _resample_along(x: Tensor, axis: int, size: int, step: float | None, align_corners: bool, cubic: bool) -> Tensor:
     image = x.shape[2:]
-    last = image[axis] - 1
-    if size == image[axis] and (not cubic or align_corners or step == 1):
+    length, last = image[axis], image[axis] - 1
+    if provably_equal(size, length) if step is None else size == length and (not cubic or align_corners or step == 1):
         return x
-    source = np.linspace(0, last, size) if align_corners else (np.arange(size) + 0.5) * step - 0.5
-    below, fraction = np.divmod(source if cubic else source.clip(0, last), 1)
+    outputs = indices(size, x, length, step).astype(float64)
+    if align_corners:
+        source = outputs * last / maximum(size - 1, 1)
+    else:
+        source = (outputs + 0.5) * (_ratio(x, length, size) if step is None else step) - 0.5
+    source = source if cubic else source.clip(0, last)
+    below = functions_for(source).floor(source)
 
-    def term(move: int, weight: Array) -> Tensor:
-        positions = (below.astype(int) + move).clip(0, last)
-        neighbours = pick(x, [positions if i == axis else np.arange(length) for i, length in enumerate(image)])
-        return neighbours * table(weight.reshape(size, *(1,) * (len(image) - axis - 1)), x)
+    def neighbours(move: int) -> Tensor:
+        positions = (below.astype(int64) + move).clip(0, last)
+        return pick(x, [positions if i == axis else indices(other, x) for i, other in enumerate(image)])
 
-    return reduce(add, starmap(term, (cubic_weights(fraction) if cubic else linear_weights(fraction)).items()))
+    def term(move: int, weight: Table) -> Tensor:
+        return neighbours(move) * table(weight.reshape(size, *(1,) * (len(image) - axis - 1)), x)
+
+    total: Tensor = reduce(add, starmap(term, (cubic_weights if cubic else linear_weights)(source - below).items()))
+    if step is None and is_symbolic(
+        (size, length)
+    ):  # In a run that keeps the size, no infinity may meet a weight of 0.
+        return where(x._tensor(size - length, int64) == 0, neighbours(0), total)
+    return total
