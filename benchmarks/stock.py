@@ -1,0 +1,216 @@
+"""Races corundum on published PyTorch models, unchanged: as a back end of `torch.compile`, and imported.
+
+A stream of requests, of varying shapes where the model has them, goes through every contender, in float32. One whose
+results stray from PyTorch's is disqualified. "Unseen" is a first pass over new requests, relative to the second pass
+over the same ones.
+Needs: torch, transformers, pillow, scikit-learn, onnx, onnxruntime, openvino, and no torchvision. Linux only.
+"""
+
+import argparse
+import logging
+import os
+import pickle
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from contenders import THREADS
+from lanes import Lane, race, speedup, turn
+from stock_models import STOCK, Request, Stock
+
+Runner = Callable[..., np.ndarray]
+LEARNING_RATE = 2e-5
+OUTPUT_TOLERANCE = 1e-3  # of the results' norm
+LOSS_TOLERANCE = 0.1  # of what training gained between the first two passes
+UNSEEN_GOAL = 1.5
+WAYS = ("backend", "import")
+
+
+def network(stock: Stock) -> Any:
+    import torch
+
+    torch.manual_seed(0)
+    torch.set_num_threads(THREADS)
+    return stock.build().train(stock.trains)
+
+
+def requests(folder: Path, name: str) -> list[Request]:
+    return pickle.loads((folder / f"{name}.pickle").read_bytes())  # noqa: S301  `prepare` wrote it.
+
+
+def prepare(stock: Stock, folder: Path) -> None:
+    """Write the requests and, for inference, an ONNX file in which the axes that vary are symbolic."""
+    import torch
+
+    for seed, name in enumerate(("usual", "unseen")):
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(stock.requests(seed)))
+    if not stock.trains:
+        first, *others = requests(folder, "usual")
+        varying = {axis for other in others for axis, size in enumerate(other[0].shape) if size != first[0].shape[axis]}
+        names = [f"input{i}" for i in range(len(first))]
+        axes = {name: {axis: f"axis{axis}" for axis in varying} for name in names}
+        example = tuple(torch.from_numpy(x.copy()) for x in first)
+        if len(example) > 1:
+            example[1][:, -1] = 0  # A trace that sees no padding would drop the mask.
+        torch.onnx.export(
+            network(stock), example, folder / "model.onnx", input_names=names, dynamic_axes=axes, dynamo=False
+        )
+
+
+def step(lib: Any, forward: Any, optimizer: Any, *inputs: Any) -> Any:
+    if optimizer is None:
+        with lib.no_grad():
+            return forward(*inputs)
+    optimizer.zero_grad()
+    loss = lib.nn.functional.cross_entropy(forward(*inputs), lib.arange(inputs[0].shape[0]) % 10)
+    loss.backward()
+    optimizer.step()
+    return loss.detach()
+
+
+def pytorch(stock: Stock, _: Path, backend: str | None = None) -> Runner:
+    """With a fused optimizer. Compiled inference has frozen weights, and Inductor has channels last."""
+    import torch
+
+    forward = model = network(stock)
+    if backend == "inductor":
+        model.to(memory_format=torch.channels_last)
+    if backend:
+        forward = torch.compile(model, backend=backend, options={"freezing": not stock.trains})
+    optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, fused=True) if stock.trains else None
+    return lambda *inputs: step(torch, forward, optimizer, *map(torch.from_numpy, inputs)).numpy()
+
+
+def compiled(stock: Stock, model: Any) -> Runner:
+    import corundum as cr
+
+    optimizer = cr.optim.AdamW(model.parameters(), LEARNING_RATE) if stock.trains else None
+    run = cr.compile(partial(step, cr, model, optimizer))
+    return lambda *inputs: np.array(run(*map(cr.asarray, inputs)))
+
+
+def corundum_import(stock: Stock, folder: Path) -> Runner:
+    import torch
+
+    import corundum as cr
+
+    return compiled(stock, cr.from_torch(network(stock), tuple(map(torch.from_numpy, requests(folder, "usual")[0]))))
+
+
+def feeds(inputs: Request) -> dict[str, np.ndarray]:
+    return {f"input{i}": x for i, x in enumerate(inputs)}
+
+
+def onnx_runtime(_: Stock, folder: Path) -> Runner:
+    import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = THREADS
+    session = onnxruntime.InferenceSession(folder / "model.onnx", settings)
+    return lambda *inputs: session.run(None, feeds(inputs))[0]
+
+
+def open_vino(_: Stock, folder: Path) -> Runner:
+    import openvino
+
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    run = openvino.Core().compile_model(folder / "model.onnx", "CPU", settings)
+    return lambda *inputs: run(feeds(inputs))[0]
+
+
+CONTENDERS = {
+    "torch": pytorch,
+    "torch-compile": partial(pytorch, backend="inductor"),
+    "onnxruntime": onnx_runtime,
+    "openvino": open_vino,
+    "corundum-backend": partial(pytorch, backend="corundum"),
+    "corundum-import": corundum_import,
+}
+
+
+class Report(NamedTuple):
+    first_pass: float
+    unseen: float
+    results: np.ndarray
+
+
+def timed_pass(run: Runner, stream: list[Request]) -> tuple[float, np.ndarray]:
+    start = time.perf_counter()
+    results = [run(*request) for request in stream]
+    return time.perf_counter() - start, np.concatenate([result.ravel() for result in results])
+
+
+def quietly() -> None:
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    os.environ |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "ORT_DISABLE_TELEMETRY": "1", "CI": "true"}  # CI: no telemetry
+
+
+def enter(name: str, stock: Stock, folder: Path) -> tuple[Report, Callable[[], float]]:
+    quietly()
+    usual, unseen = requests(folder, "usual"), requests(folder, "unseen")
+    with redirect_stdout(None):
+        run = CONTENDERS[name](stock, folder)
+        times, results = zip(*(timed_pass(run, stream) for stream in (usual, usual, unseen, unseen)), strict=True)
+    report = Report(times[0], times[2] / times[3], np.stack(results[:3]) if stock.trains else np.hstack(results[::2]))
+    return report, lambda: turn(lambda _: timed_pass(run, usual)[0]) / len(usual)
+
+
+def judge(stock: Stock, lanes: dict[str, Lane]) -> dict[str, float]:
+    """Print the table; return the speed of each right corundum contender over the fastest right peer."""
+    expected, right = lanes["torch"].report.results, {}
+    scale = np.linalg.norm(expected[1] - expected[0] if stock.trains else expected)
+    for name, lane in lanes.items():
+        first_pass, unseen, results = lane.report
+        if (error := np.linalg.norm(results - expected) / scale) < (
+            LOSS_TOLERANCE if stock.trains else OUTPUT_TOLERANCE
+        ):
+            right[name] = lane
+        print(
+            f"  {name:18}{median(lane.times) * 1e3:9.2f} ms  first pass {first_pass:6.2f} s  unseen {unseen:5.2f}x"
+            f"  peak {lane.peak_mb:5.0f} MB  error {error:.0e}{'' if name in right else '  WRONG'}"
+        )
+    peers = [lane for name, lane in right.items() if name not in stock.goals]
+    return {name: speedup(lane, peers) for name, lane in right.items() if name in stock.goals}
+
+
+def main(models: dict[str, Stock]) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="MODEL", help=f"default: all of {', '.join(models)}")
+    parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
+    parser.add_argument("--skip", nargs="+", default=[], metavar="PEER", help="leave out, for a quick look")
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    quietly()
+    summary, missed = [], bool(args.skip)
+    for name in args.names or models:
+        stock = models[name]
+        ours = [f"corundum-{way}" for way in args.ways]
+        peers = ["torch", "torch-compile", *(() if stock.trains else ("onnxruntime", "openvino"))]
+        print(name, flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            prepare(stock, Path(folder))
+            entries = {x: partial(enter, x, stock, Path(folder)) for x in peers + ours if x not in args.skip}
+            lanes = race(entries, args.rounds)
+        ratios = judge(stock, lanes)
+        for way in ours:
+            stalls = way in ratios and lanes[way].report.unseen > UNSEEN_GOAL
+            missed |= stalls or ratios.get(way, 0) < stock.goals[way]
+            summary.append(f"{name} {way[9:]} {ratios.get(way, 0):.2f}x (goal {stock.goals[way]}){' STALLS' * stalls}")
+    if args.skip:
+        print("peers were left out: these ratios do not count")
+    print("over the fastest peer:", ", ".join(summary))
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(STOCK))
