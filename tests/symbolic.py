@@ -6,12 +6,12 @@ import numpy as np
 
 import corundum as cr
 from corundum.backends import backend_for
+from corundum.compiler.blueprint import Blueprint
 from corundum.compiler.symbolic import Blueprints
 from corundum.ir.symbolic import fixed, lower_bound, upper_bound
 from corundum.jit import symbolic_trace
 from corundum.jit.backward import blueprints_of
 from corundum.jit.symbolic_trace import SymbolicTrace
-from corundum.compiler.blueprint import Blueprint
 
 
 class Interpreted(Blueprint):

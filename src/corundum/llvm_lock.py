@@ -13,9 +13,12 @@ _locks: list[Any] = [LLVM_LOCK]
 
 
 def also_hold_across_forks(lock: Any) -> None:
-    """For llvmlite's own lock, which its finalizers and its other users take without ours."""
+    """For a lock round calls of LLVM that are made without ours.
+
+    A fork takes the first such lock last. That is llvmlite's own, which a finalizer may need under any of the others.
+    """
     with LLVM_LOCK:
-        _locks.append(lock)
+        _locks.insert(1, lock)
 
 
 def _acquire() -> None:

@@ -1,9 +1,11 @@
 """From IR to object code, and from object code to an address. LLVM loads on first use, to keep imports quick.
 
-Any thread may call these functions. They take turns, which costs nothing, as llvmlite runs one call at a time anyway.
+Any thread may call these functions. They take turns, except to optimise and to emit object code, which takes nearly all
+the time. LLVM allows that for modules in contexts of their own, each with its own target machine.
 """
 
 import os
+import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache, wraps
@@ -30,7 +32,33 @@ def _exclusive(function: Callable[_P, _R]) -> Callable[_P, _R]:
     return call
 
 
+class _Compiler:
+    """What one thread needs to make object code while others do."""
+
+    def __init__(self) -> None:
+        self.lock, self.machine = threading.Lock(), cache(_exclusive(_new_machine))
+        also_hold_across_forks(self.lock)
+
+
+_idle_compilers: list[_Compiler] = []
+_in_use = threading.local()
+
+
+class _OwnOrShared:
+    """In place of llvmlite's one lock, for a long call. Its other users, such as Numba, still take that lock."""
+
+    def __init__(self, shared: Any) -> None:
+        self._shared = shared
+
+    def __enter__(self) -> None:
+        getattr(_in_use, "lock", self._shared).__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        getattr(_in_use, "lock", self._shared).__exit__(None, None, None)
+
+
 @cache
+@_exclusive
 def _binding() -> Any:
     from llvmlite import binding  # noqa: PLC0415
 
@@ -38,6 +66,8 @@ def _binding() -> Any:
     binding.initialize_native_asmprinter()
     binding.initialize_native_asmparser()
     also_hold_across_forks(binding.ffi.lib._lock)
+    for call in (binding.ffi.lib.LLVMPY_RunNewModulePassManager, binding.ffi.lib.LLVMPY_TargetMachineEmitToMemory):
+        call._lock = _OwnOrShared(binding.ffi.lib._lock)
     return binding
 
 
@@ -79,25 +109,25 @@ def _link(module: Any, library: bytes, context: Any, exported: Collection[str] =
     module.link_in(functions)
 
 
-def _parsed(source: str, target: Target) -> tuple[Any, Any]:
+def _parsed(source: str, target: Target, machine: Any) -> tuple[Any, Any]:
     """A module in a context of its own, so that its constants are freed with it."""
     context = _binding().create_context()
     module = _binding().parse_assembly(source, context)
-    module.triple, module.data_layout = target.triple, str(_machine(target).target_data)
+    module.triple, module.data_layout = target.triple, str(machine.target_data)
     return module, context
 
 
 @_exclusive
 def excerpt(library: bytes, names: Collection[str], target: Target) -> bytes:
     """Bitcode with only these functions and what they need."""
-    module, context = _parsed("", target)
+    module, context = _parsed("", target, _machine(target))
     _link(module, library, context, names)
     return bytes(module.as_bitcode())
 
 
-def _optimized(source: str, target: Target, library: bytes | None = None) -> Any:
-    binding, machine = _binding(), _machine(target)
-    module, context = _parsed(source, target)
+def _optimized(source: str, target: Target, machine: Any, library: bytes | None = None) -> Any:
+    binding = _binding()
+    module, context = _parsed(source, target, machine)
     if library is not None:
         _link(module, library, context)
     # Kernels spell out their own vectors and unrolling; more of either from LLVM only costs time.
@@ -112,15 +142,21 @@ def _optimized(source: str, target: Target, library: bytes | None = None) -> Any
     return module
 
 
-@_exclusive
 def object_code(source: str, target: Target) -> bytes:
-    return bytes(_machine(target).emit_object(_optimized(source, target)))
+    with LLVM_LOCK:
+        compiler = _idle_compilers.pop() if _idle_compilers else _Compiler()
+    try:
+        _in_use.lock, machine = compiler.lock, compiler.machine(target)
+        return bytes(machine.emit_object(_optimized(source, target, machine)))
+    finally:
+        vars(_in_use).clear()
+        _idle_compilers.append(compiler)
 
 
 @_exclusive
 def assembly(source: str, target: Target, library: bytes | None = None) -> str:
     """`library` is bitcode that defines the functions that the source calls."""
-    return str(_machine(target).emit_assembly(_optimized(source, target, library)))
+    return str(_machine(target).emit_assembly(_optimized(source, target, _machine(target), library)))
 
 
 @dataclass(frozen=True, eq=False)

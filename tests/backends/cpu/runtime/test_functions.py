@@ -1,6 +1,7 @@
 import ctypes
 import gc
 import os
+import threading
 from collections import deque
 from dataclasses import dataclass
 from unittest import mock
@@ -38,6 +39,17 @@ def start(tmp_path, monkeypatch):
         return generate.called, load.call_args.args[0]
 
     return start
+
+
+def test_threads_share_out_a_programs_kernels_and_the_first_error_is_raised(tmp_path, monkeypatch):
+    monkeypatch.setenv("CORUNDUM_CACHE_DIR", str(tmp_path))
+    together, generate = threading.Barrier(3), loaded.generate
+    monkeypatch.setattr(loaded, "generate", lambda *arguments: (together.wait(30), generate(*arguments))[1])
+    functions = loaded.functions_of(map(Returns, range(900, 903)), llvm.host(), 3)
+    assert [ctypes.CFUNCTYPE(ctypes.c_int64)(each.address)() for each in functions] == [900, 901, 902]
+    monkeypatch.setattr(loaded, "generate", generate)
+    with pytest.raises(ValueError, match="first"):
+        loaded.functions_of(map(Returns, [903, "first", "second"]), llvm.host(), 3)
 
 
 def test_a_warm_start_builds_no_ir(start):

@@ -6,13 +6,14 @@ It holds no address, closure or tensor. So threads share it, and another process
 import hashlib
 import json
 from base64 import b64decode, b64encode
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 from corundum.backends.common.disk_cache import name_of
 from corundum.backends.cpu.runtime.deferred import Deferrable
-from corundum.backends.cpu.runtime.functions import ObjectCode, function_of
-from corundum.backends.cpu.runtime.pool import Opcode
+from corundum.backends.cpu.runtime.functions import ObjectCode, functions_of
+from corundum.backends.cpu.runtime.pool import Opcode, get_num_threads
 from corundum.backends.dsl import llvm
 from corundum.backends.dsl.kernel import Code
 from corundum.backends.dsl.target import Target
@@ -90,6 +91,14 @@ def _machine(target: Target) -> str:
 
 
 def compile_program(plan: Plan, target: Target) -> Program:
+    launches = [each.launch for each in plan.listing if each.launch]
+    routines = (x for launch in launches for x in launch.flat() if not isinstance(x, BufferView | int))
+    codes = list(dict.fromkeys([*(launch.entry for launch in launches), *routines]))
+    functions = functions_of(codes, target, get_num_threads())
+    return _program(plan, target, {code: each.source for code, each in zip(codes, functions, strict=True)})
+
+
+def _program(plan: Plan, target: Target, objects: Mapping[Code, ObjectCode]) -> Program:
     kernels: dict[Code, int] = {}
 
     def operand(argument: BufferView | int | Code) -> Address:
@@ -130,7 +139,7 @@ def compile_program(plan: Plan, target: Target) -> Program:
     commands, results = tuple(map(command, plan.instructions)), plan.results
     program = Program(
         machine=_machine(target),
-        kernels=tuple(function_of(code, target).source for code in kernels),
+        kernels=tuple(objects[code] for code in kernels),
         commands=commands,
         constants=plan.constants().tobytes(),
         arena_bytes=plan.arena_bytes,
@@ -139,7 +148,7 @@ def compile_program(plan: Plan, target: Target) -> Program:
         outputs=tuple((results[view.buffer], view.strided) for view in plan.outputs),
         aliases=tuple(plan.aliases.items()),
         deferrable=Deferrable.of(plan),
-        prepacks=tuple((compile_program(each.plan, target), each.sources) for each in plan.prepacks),
+        prepacks=tuple((_program(each.plan, target, objects), each.sources) for each in plan.prepacks),
         variables=sum(buffer.role is Role.INDIRECT for buffer in plan.addresses),
         host_steps=tuple((number, host_step(each)) for number, each in enumerate(plan.instructions) if each.primitive),
     )
