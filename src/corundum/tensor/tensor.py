@@ -73,7 +73,7 @@ class Tensor(Items, Copies, Gradients, Conversions):
         for data in outputs:
             results.append(new_tensor(data, trace))  # noqa: PERF401
         if required and modes.gradients:
-            attach(results, _PrimitiveNode(primitive, list(map(edge_of, tensors)), specs, inputs, outputs))
+            attach(results, PrimitiveNode(primitive, list(map(edge_of, tensors)), specs, inputs, outputs))
         return results
 
     def _constant(self, number: Number, dtype: DType) -> Any:
@@ -231,7 +231,7 @@ class _Unsaved:
     spec: Spec
 
 
-class _PrimitiveNode(GradNode):
+class PrimitiveNode(GradNode):
     """A primitive on the tape. It saves values, not tensors, so later writes do not change its gradient."""
 
     __slots__ = ()

@@ -1,4 +1,4 @@
-"""The Gaussian error linear unit, whose gradient reads its input alone."""
+"""The normal distribution function, and the Gaussian error linear unit, whose gradient reads its input alone."""
 
 import math
 from typing import Any
@@ -14,6 +14,23 @@ from corundum.primitives.elementwise.transcendental import Exp
 
 def _distribution(x: Array) -> Any:
     return np.vectorize(math.erfc, otypes=[np.float64])(x.astype(np.float64) * -math.sqrt(0.5)) / 2
+
+
+class NormalCdf(Elementwise):
+    """The normal distribution function. Unlike `1 + erf`, it keeps its digits far below zero."""
+
+    saves, samples = Saves.INPUTS, (Sample(Draw((5, 19), -6, 6)),)
+    slowness = 32
+    costly = True
+
+    def reference(self, x: Array) -> Any:
+        return _distribution(x)
+
+    def formula(self, x: Element) -> Element:
+        return x.call("normcdf")
+
+    def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
+        return (grad * (Exp()(x * x * -0.5) / math.sqrt(math.tau)),)
 
 
 class Gelu(Elementwise):
