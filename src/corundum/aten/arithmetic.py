@@ -160,7 +160,9 @@ def clamp_max(self: Tensor, max: Operand) -> Tensor:
 @operator(_both("lerp"))
 def lerp(self: Tensor, end: Tensor, weight: Operand) -> Tensor:
     # From the nearer end, so that both ends are exact.
-    return elementwise(lambda x, y, w: ops.where(abs(w) < 0.5, x + w * (y - x), y - (y - x) * (1 - w)), self, end, weight)
+    return elementwise(
+        lambda x, y, w: ops.where(abs(w) < 0.5, x + w * (y - x), y - (y - x) * (1 - w)), self, end, weight
+    )
 
 
 @operator("addcmul")

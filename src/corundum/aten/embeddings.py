@@ -1,7 +1,6 @@
 """Looking up the rows of a table. Gradients are always dense."""
 
 from corundum import ops
-from corundum.aten.promotion import converted
 from corundum.aten.table import operator, refuse_if
 from corundum.ir.dtypes import int64, is_floating
 from corundum.nn import functional as F

@@ -5,7 +5,7 @@ from typing import Any
 from corundum import ops
 from corundum.aten.arithmetic import xlogy
 from corundum.aten.products import pairwise_distance
-from corundum.aten.promotion import converted, elementwise, promoted
+from corundum.aten.promotion import elementwise, promoted
 from corundum.aten.table import operator
 from corundum.nn import functional as F
 from corundum.nn.functional.losses import reduced
@@ -33,7 +33,12 @@ def cross_entropy(
     label_smoothing: float = 0.0,
 ) -> Tensor:
     return F.cross_entropy(
-        self, target, weight, ignore_index=ignore_index, reduction=_REDUCTIONS[reduction], label_smoothing=label_smoothing
+        self,
+        target,
+        weight,
+        ignore_index=ignore_index,
+        reduction=_REDUCTIONS[reduction],
+        label_smoothing=label_smoothing,
     )
 
 
@@ -99,7 +104,9 @@ def soft_margin_loss(self: Tensor, target: Tensor, reduction: int = 1) -> Tensor
 
 
 @operator("margin_ranking_loss")
-def margin_ranking_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 1) -> Tensor:
+def margin_ranking_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 1
+) -> Tensor:
     return _reduced((margin - target * (input1 - input2)).clip(0), reduction)
 
 

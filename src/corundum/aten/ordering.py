@@ -55,7 +55,9 @@ def median(self: Tensor) -> Tensor:
     refuse_if(not self.size, "the median of nothing")
     middle = median_along(self.detach().flatten(), 0)[0]
     # Equal elements share the gradient, as they do in a maximum.
-    return ops.where((self == middle) | (self != self), self, self.detach().min()).max() if self.requires_grad else middle
+    return (
+        ops.where((self == middle) | (self != self), self, self.detach().min()).max() if self.requires_grad else middle
+    )
 
 
 @operator("searchsorted.Tensor searchsorted.Scalar")
@@ -97,7 +99,9 @@ def bincount(self: Tensor, weights: Tensor | None = None, minlength: int = 0) ->
 @operator("histc")
 def histc(self: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
     x = self.detach().flatten()._floating()
-    low, high = (x.min(), x.max()) if min == max and x.size else (converted(each, x.dtype, x.device) for each in (min, max))
+    low, high = (
+        (x.min(), x.max()) if min == max and x.size else (converted(each, x.dtype, x.device) for each in (min, max))
+    )
     low, high = low - (low == high), high + (low == high)
     places = converted((x - low) * bins / (high - low), int64).clip(0, bins - 1)
     inside = converted((x >= low) & (x <= high), int64)

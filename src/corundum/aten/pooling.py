@@ -62,7 +62,9 @@ for _axes in (1, 2, 3):
 
 
 @operator("max_unpool2d max_unpool3d")
-def max_unpool(self: Tensor, indices: Tensor, output_size: Sequence[int], stride: Sizes = (), padding: Sizes = 0) -> Tensor:
+def max_unpool(
+    self: Tensor, indices: Tensor, output_size: Sequence[int], stride: Sizes = (), padding: Sizes = 0
+) -> Tensor:
     image = self.ndim - len(output_size)
     ground = filled((*self.shape[:image], prod(output_size)), 0, self.dtype, self.device)
     return scatter(ground, -1, indices.flatten(image), self.flatten(image)).reshape(*self.shape[:image], *output_size)

@@ -9,7 +9,7 @@ from corundum.aten.patterns import recognized
 from corundum.aten.promotion import converted, promoted, scaled
 from corundum.aten.reductions import total, vector_norm
 from corundum.aten.table import operator
-from corundum.ir.dtypes import Number, int8, int32
+from corundum.ir.dtypes import Number, int32
 from corundum.ir.spec import broadcast
 from corundum.nn import functional as F
 from corundum.tensor import Tensor
@@ -52,7 +52,8 @@ def addmv(self: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Nu
 
 @operator("addr")
 def addr(self: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
-    return _accumulated(*promoted(self, mul(vec1[:, None], vec2)), beta, alpha)
+    x, product = promoted(self, mul(vec1[:, None], vec2))
+    return _accumulated(x, product, beta, alpha)
 
 
 @operator("baddbmm")

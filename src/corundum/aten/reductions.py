@@ -213,5 +213,7 @@ def logcumsumexp(self: Tensor, dim: int) -> Tensor:
 
 
 @operator("diff")
-def diff(self: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None) -> Tensor:
+def diff(
+    self: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
     return ops.diff(self, axis=dim, n=n, prepend=prepend, append=append)

@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
-from operator import add
 from typing import Any, TypeAlias
 
 from corundum import ops
-from corundum.aten.axes import with_trailing
 from corundum.aten.promotion import converted, widened
 from corundum.aten.table import operator, refuse_if
-from corundum.ir.dtypes import DType, float32, float64, int64, is_floating
+from corundum.ir.dtypes import DType, float32, int64, is_floating
 from corundum.nn import functional as F
 from corundum.ops.manipulation import along
 from corundum.tensor import Tensor
@@ -110,8 +107,13 @@ _enter("_upsample_bicubic2d_aa", 2, _antialiasing(_cubic))
 
 
 @operator("grid_sampler grid_sampler_2d grid_sampler_3d")
-def grid_sampler(input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool) -> Tensor:
-    mode, outside = ("bilinear", "nearest", "bicubic")[interpolation_mode], ("zeros", "border", "reflection")[padding_mode]
+def grid_sampler(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
+    mode, outside = (
+        ("bilinear", "nearest", "bicubic")[interpolation_mode],
+        ("zeros", "border", "reflection")[padding_mode],
+    )
     return F.grid_sample(input, grid, mode, outside, align_corners)
 
 

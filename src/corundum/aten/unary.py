@@ -88,7 +88,9 @@ def polygamma(n: int, self: Tensor) -> Tensor:
 
 
 @operator("nan_to_num")
-def nan_to_num(self: Tensor, nan: float | None = None, posinf: float | None = None, neginf: float | None = None) -> Tensor:
+def nan_to_num(
+    self: Tensor, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
     if not is_floating(self.dtype):
         return self
     limits = ops.finfo(self)

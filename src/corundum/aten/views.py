@@ -216,7 +216,7 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
 def strided_positions(
     x: Tensor, size: Sequence[int], stride: Sequence[int], offset: int | None, own: Sequence[int] | None, start: int
 ) -> tuple[list[int], Tensor]:
-    """The order in memory of the axes of `x`, which has the strides `own`, and where in it each element of a view is."""
+    """The order in memory of the axes of `x`, which has the strides `own`, and the view's positions in that."""
     refuse_if(own is None, "a strided view without the strides that PyTorch gave its argument")
     assert own is not None
     order, expected = sorted(range(x.ndim), key=lambda axis: own[axis], reverse=True), 1

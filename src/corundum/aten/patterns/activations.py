@@ -27,7 +27,9 @@ def gelu(term: Term, dtype: DType) -> Tensor | None:
             approximate, wanted = _FORMS[type(found["curve"].primitive)]  # type: ignore[index]
             given = _polynomial(found["argument"], x)
             tolerance = 1e-14 if dtype == float64 else 3e-6  # Models write the square root of two as 1.41421.
-            if given.keys() == wanted.keys() and all(math.isclose(given[n], wanted[n], rel_tol=tolerance) for n in given):
+            if given.keys() == wanted.keys() and all(
+                math.isclose(given[n], wanted[n], rel_tol=tolerance) for n in given
+            ):
                 return scaled(F.gelu(x.tensor(dtype), approximate), 2 * coefficient)
     return None
 
