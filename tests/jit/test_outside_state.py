@@ -758,7 +758,7 @@ def test_cprofile_goes_on_after_a_trace():
     assert "first" in pstats.Stats(profile).get_stats_profile().func_profiles
 
 
-def test_what_the_garbage_collector_finalizes_during_a_trace_is_not_the_steps():
+def test_what_the_garbage_collector_finalizes_during_a_trace_is_not_the_steps(request):
     def worker(tasks):
         try:
             yield
@@ -772,6 +772,8 @@ def test_what_the_garbage_collector_finalizes_during_a_trace_is_not_the_steps():
     next(cycle[0])
     cycle.append(cycle)
     del cycle
+    gc.callbacks.append(callback := lambda *_: time.time())
+    request.addfinalizer(lambda: gc.callbacks.remove(callback))
     assert cr.compile(lambda x: (gc.collect(), x + 1)[1])(cr.ones(())).item() == 2
     assert tasks.empty()
 

@@ -79,7 +79,8 @@ class CallWatcher:
         previous, root = sys.getprofile(), self._root
         if root is None:
             self._outer, self._hook = previous, self._make_hook(previous if callable(previous) else None)
-            gc.callbacks.append(self._on_collection)
+            gc.callbacks.insert(0, self._before_collection)  # Round those of other libraries, such as JAX's.
+            gc.callbacks.append(self._after_collection)
         self._root = sys._getframe()
         try:
             sys.setprofile(self._hook)
@@ -91,7 +92,8 @@ class CallWatcher:
             _install(previous)
             self._root = root
             if root is None:
-                gc.callbacks.remove(self._on_collection)
+                gc.callbacks.remove(self._before_collection)
+                gc.callbacks.remove(self._after_collection)
                 self._outer = self._hook = self._exempt = self._collecting = None
         if (error := self._error) is not None:
             self._error = None if root is None else error
@@ -110,8 +112,12 @@ class CallWatcher:
             if pauses:
                 sys.setprofile(self._hook)
 
-    def _on_collection(self, phase: str, _: object) -> None:
-        self._collecting = threading.get_ident() if phase == "start" else None
+    def _before_collection(self, *_: object) -> None:
+        self._collecting = threading.get_ident()
+
+    def _after_collection(self, phase: str, _: object) -> None:
+        if phase == "stop":
+            self._collecting = None
 
     def _make_hook(self, outer: Any) -> Callable[[FrameType, str, Any], None]:
         roles, ours, observe = _roles, _Role.OURS, self._observe
