@@ -19,7 +19,6 @@ CHAT = (
     "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\n"
     "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
 )
-LONG_BLOCK, SHORT_BLOCK = 128, 32  # A prompt goes in by blocks of these sizes, so there are three traces in all.
 
 
 def rotate(x, cos, sin):
@@ -76,8 +75,7 @@ class Llama(nn.Module):
         super().__init__()
         self.config, self.context = config, context
         self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
-        capacity = context + LONG_BLOCK  # With room for a block's padding.
-        self.layers = nn.ModuleList(Layer(config, capacity) for _ in range(config.num_hidden_layers))
+        self.layers = nn.ModuleList(Layer(config, context) for _ in range(config.num_hidden_layers))
         self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
         head_dim = config.hidden_size // config.num_attention_heads
         self.frequencies = 1 / config.rope_theta ** (cr.arange(0, head_dim, 2) / head_dim)
@@ -86,18 +84,15 @@ class Llama(nn.Module):
     def caches(self):
         return [layer.self_attn.cache for layer in self.layers]
 
-    def forward(self, tokens, count):
-        """The logits that follow the first `count` of `tokens`. The rest is padding, which the caches forget."""
+    def forward(self, tokens):
+        """Append `tokens` to the sequence, and return the logits of the next."""
         positions = self.caches[0].positions(len(tokens))
         angles = positions[..., None, None, None] * self.frequencies
         cos, sin = cr.cos(angles), cr.sin(angles) * cr.asarray([[-1.0], [1.0]])
         x = self.embed_tokens(tokens[None])
         for layer in self.layers:
             x = layer(x, cos, sin)
-        if len(tokens) > 1:
-            for cache in self.caches:
-                cache.truncate(positions[:, 0] + count)
-        return F.linear(self.norm(x[0, count - 1]), self.embed_tokens.weight)
+        return F.linear(self.norm(x[0, -1]), self.embed_tokens.weight)
 
 
 def load(folder, context):
@@ -114,19 +109,14 @@ def load(folder, context):
 
 class Generator:
     def __init__(self, model):
-        self.model, self.step = model, cr.compile(model)
+        self.model, self.step = model, cr.compile(model, dynamic_axes={"tokens": {0: "tokens"}})
 
     def reset(self):
         for cache in self.model.caches:
             cache.truncate(0)
 
     def feed(self, tokens):
-        """Append tokens to the sequence, and return the logits of the next."""
-        while tokens:
-            size = 1 if len(tokens) == 1 else SHORT_BLOCK if len(tokens) <= 3 * SHORT_BLOCK else LONG_BLOCK
-            block, tokens = tokens[:size], tokens[size:]
-            logits = self.step(cr.asarray(block + [0] * (size - len(block))), cr.asarray(len(block)))
-        return logits
+        return self.step(cr.asarray(tokens))  # One trace serves all prompts, and another single tokens.
 
     def generate(self, prompt, temperature=0.0):
         """Yield the tokens that follow `prompt`, until the model ends its reply or the context is full."""

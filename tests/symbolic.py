@@ -79,8 +79,8 @@ def _compare(fast, step, arguments):
         np.testing.assert_allclose(got, expected, rtol=2e-4, atol=5e-5)
 
 
-def assert_symbolic(function, layouts, sizes, *, compiled=False):
-    """One trace serves all the `sizes`, with its gradients, and planning it fixes none of its lengths."""
+def assert_symbolic(function, layouts, sizes, *, compiled=False, planned=True):
+    """One trace serves all the `sizes`, with its gradients, and if `planned`, planning it fixes none of its lengths."""
     names = [dict(enumerate(layout.partition("<")[0].split(","))) for layout in layouts.split()]
     axes = {i: {axis: name for axis, name in each.items() if name.isalpha()} for i, each in enumerate(names)}
     step, rng, traced = with_gradients(function), np.random.default_rng(0), []
@@ -97,10 +97,10 @@ def assert_symbolic(function, layouts, sizes, *, compiled=False):
         isinstance(sizes[0].get(layout), float) for layout in layouts.split()
     )  # That shows in the second call.
     assert isinstance(fast._cache.latest_trace, SymbolicTrace), "the trace fell back on plain numbers"
-    assert fast.retraces[varies:] == []
-    if not compiled:
+    assert not fast.retraces[varies:], fast.retraces
+    if planned and not compiled:
         graph, scope = traced[-1]
         plans = blueprints_of(graph, scope)
         plans.at(tuple(fixed(scope.symbols)))
-        planned = plans._plans[0].scope
-        assert [x.name for x in planned.symbols if isinstance(x, int) and lower_bound(x) == upper_bound(x)] == []
+        symbols = plans._plans[0].scope.symbols
+        assert [x.name for x in symbols if isinstance(x, int) and lower_bound(x) == upper_bound(x)] == []

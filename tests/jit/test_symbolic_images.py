@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import corundum as cr
-from corundum import nn
+from corundum import darknet, models, nn
+from corundum.darknet.layers import UnbiasedBatchNorm
 from corundum.nn import functional as F
+from darknet_files import written
 from symbolic import assert_symbolic
 
 # The two images, of `h` by `w` and `r` by `c`, are also equal, and a whole multiple of each other.
@@ -47,6 +49,10 @@ CASES = {
     "avg": (lambda x: [F.avg_pool2d(x, 3, 2, 1, count_include_pad=counts) for counts in (False, True)], IMAGE),
     "avg ceil": (lambda x: [F.avg_pool2d(x, *each, ceil_mode=True) for each in [(2, 2, 1), (3, 2), (4, 3, 1)]], IMAGE),
     "avg of one axis": (partial(F.avg_pool2d, kernel_size=3, padding=1, count_include_pad=False), "b,2,h,5"),
+    "whole axes": (
+        lambda x: [f(x, size) for f in (F.avg_pool2d, F.max_pool2d) for size in (x.shape[2:], (1, x.shape[3]))],
+        IMAGE,
+    ),
     "adaptive avg": (lambda x: [F.adaptive_avg_pool2d(x, size) for size in (1, (5, 7), (None, 2))], IMAGE),
     "adaptive max": (
         lambda x: [F.adaptive_max_pool2d(x.round() + x * 0, n, True) for n in (1, (5, 7), (None, 2))],
@@ -79,6 +85,36 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_one_trace_serves_every_size(name):
     assert_symbolic(*CASES[name], SIZES)
+
+
+@pytest.mark.parametrize("head", ["[yolo] mask=0", "[region] softmax=1"])
+def test_darknet_detectors(tmp_path, head):
+    layers = (
+        "[net] width=4 height=4 channels=2 [maxpool] size=2 stride=2 [upsample] stride=2 [shortcut] from=-1 "
+        "[reorg3d] stride=2 [convolutional] filters=7 size=1 activation=linear"
+    )
+    network = darknet.load(written(tmp_path, f"{layers} {head} num=1 classes=2 anchors=2,3")).eval()
+    sizes = [{"b": 3, "h": 6, "w": 10}, {"b": 2, "h": 8, "w": 4}, {"b": 2, "h": 6, "w": 6}]
+    assert_symbolic(lambda x: network.best_boxes(x, overlap=None, limit=9), IMAGE, sizes)
+
+
+def test_darknet_batch_norm_in_training():
+    layer = UnbiasedBatchNorm(2, eps=0.1)
+
+    def step(x):
+        layer.running_mean.fill_(0.5)
+        layer.running_var.fill_(2)
+        return layer(x), layer.running_mean * 100, layer.running_var * 100
+
+    assert_symbolic(step, IMAGE, [{"b": 3, "h": 3, "w": 4}, {"b": 2, "h": 2, "w": 2}, {"b": 2, "h": 5, "w": 3}])
+
+
+def test_a_ready_model_is_traced_once():
+    network = cr.compile(models.resnet18(num_classes=3).eval(), dynamic_axes={"x": {0: "b", 2: "h", 3: "w"}})
+    with cr.no_grad():
+        for batch, height, width in [(3, 100, 120), (4, 127, 97)]:
+            assert network.blueprint(cr.zeros((batch, 3, height, width))).outputs[0].shape == (batch, 3)
+    assert not network.retraces
 
 
 def test_tables_that_kernels_compute():

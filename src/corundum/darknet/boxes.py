@@ -10,6 +10,7 @@ from corundum.checks import count, require_fraction
 from corundum.darknet.heads import Head
 from corundum.ir.dtypes import Array
 from corundum.ir.spec import Shape
+from corundum.ir.symbolic import minimum
 from corundum.ops import concat, take_along_axis, top_k, where
 from corundum.tensor import Tensor, asarray
 
@@ -51,7 +52,7 @@ def decode(
 def best(rows: Tensor, limit: int = LIMIT) -> Tensor:
     """The rows that `Network.best_boxes` describes, from those of `decode`."""
     batch, boxes, classes = rows[..., 5:].shape
-    limit = min(count("Network", "limit", limit), boxes * classes)
+    limit = minimum(count("Network", "limit", limit), boxes * classes)
     scores, positions = (x[..., None] for x in top_k(rows[..., 5:].reshape((batch, boxes * classes)), limit))
     corners = _corners(take_along_axis(rows[..., :4], positions // classes, axis=1))
     return where(scores > 0, concat([corners, scores, (positions % classes).astype(rows.dtype)], axis=-1), 0)

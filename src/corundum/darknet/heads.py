@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from corundum import nn
+from corundum.ir.dtypes import float64
 from corundum.ir.spec import Shape
+from corundum.ir.symbolic import is_symbolic
 from corundum.nn import functional
-from corundum.nn.functional.image_indexing import table
+from corundum.nn.functional.image_indexing import crossed, functions_for, indices, table
 from corundum.ops import concat, exp, permute_dims, where
 from corundum.tensor import Tensor
 
@@ -40,9 +42,12 @@ class Head(nn.Module):
     def _placed(self, cells: Tensor, sizes: Tensor, unit: Shape) -> Tensor:
         """`cells` as boxes. `sizes` are multiples of the anchors, and `unit` is the image's size in their terms."""
         height, width = cells.shape[1:3]
-        corners = np.stack(np.meshgrid(np.arange(width), np.arange(height)), -1)[:, :, None]
-        centres = (cells[..., :2] + table(corners, cells)) / table(np.array([width, height]), cells)
-        sizes = sizes * table(np.divide(self.anchors, unit[::-1]), cells)
+        rows, columns = crossed([indices(height, cells), indices(width, cells)], cells)
+        xp = functions_for(rows)
+        corners = xp.stack(xp.broadcast_arrays(columns, rows), axis=-1)[:, :, None]
+        centres = (cells[..., :2] + table(corners, cells)) / table([width, height], cells)
+        units = cells._tensor(unit[::-1], float64) if is_symbolic(unit) else unit[::-1]
+        sizes = sizes * table(np.array(self.anchors) / units, cells)
         return concat([centres, sizes, cells[..., 4:5], cells[..., 5:] * cells[..., 4:5]], axis=-1)
 
 

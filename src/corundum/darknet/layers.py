@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 from corundum import nn
 from corundum.darknet.activations import NamedActivation
+from corundum.ir.dtypes import compute_dtype
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape
+from corundum.ir.symbolic import is_symbolic
 from corundum.nn import functional, init
 from corundum.nn.modules.normalization import BatchNorm
 from corundum.ops import concat, permute_dims
@@ -52,8 +54,22 @@ class UnbiasedBatchNorm(BatchNorm):
         assert self.weight is not None
         # batch_norm divides by the biased variance. Its epsilon and its scale make up for that.
         bessel, running = values / (values - 1), (self.running_mean, self.running_var)
+        if is_symbolic(bessel):
+            return self._scaled_first(x, bessel)
         weight, eps = self.weight / sqrt(bessel), self.eps / bessel
         return functional.batch_norm(x, *running, weight, self.bias, True, MOMENTUM, eps)
+
+    def _scaled_first(self, x: Tensor, bessel: float) -> Tensor:
+        """For a symbolic count. Epsilon is a constant, so the input and the statistics are scaled instead."""
+        assert self.weight is not None
+        root, kept = bessel**0.5, (self.running_mean, self.running_var)
+        pairs = [(each, factor) for each, factor in zip(kept, (root, bessel), strict=True) if each is not None]
+        mean, variance = (each * factor for each, factor in pairs)
+        wide = x.astype(compute_dtype(x.dtype)) * root
+        out = functional.batch_norm(wide, mean, variance, self.weight / root, self.bias, True, MOMENTUM, self.eps)
+        for (each, factor), moved in zip(pairs, (mean, variance), strict=True):
+            each.copy_(moved / factor)
+        return out.astype(x.dtype)
 
 
 class AffineLayer(WeightedLayer):
@@ -189,7 +205,7 @@ class Crop(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         top, left = (x.shape[2] - self.height) // 2, (x.shape[3] - self.width) // 2
-        if min(top, left) < 0:
+        if top < 0 or left < 0:
             raise ShapeError(f"{x.spec} is smaller than the crop.")
         middle = x[:, :, top : top + self.height, left : left + self.width]
         return middle * 2 - 1 if self.adjust else middle

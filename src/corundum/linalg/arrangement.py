@@ -6,6 +6,7 @@ from typing import Any
 
 from corundum import ops
 from corundum.ir.errors import ShapeError
+from corundum.ir.symbolic import is_symbolic, maximum, minimum
 from corundum.ops.arguments import TensorLike, as_tensor, promoted
 from corundum.ops.products import paired_vectors
 from corundum.tensor import Tensor
@@ -52,7 +53,12 @@ def diag_embed(x: TensorLike, /, *, offset: int = 0) -> Tensor:
 
 def trace(x: TensorLike, /, *, offset: int = 0, dtype: Any = None) -> Tensor:
     """The sum of `diagonal`."""
-    return diagonal(as_matrices("trace", x), offset=offset).sum(-1, dtype=dtype)
+    x = as_matrices("trace", x)
+    if not is_symbolic(x.shape[-2:]):
+        return diagonal(x, offset=offset).sum(-1, dtype=dtype)
+    row, column = max(-offset, 0), max(offset, 0)  # A view would need a fixed step.
+    steps = ops.arange(maximum(minimum(x.shape[-2] - row, x.shape[-1] - column), 0), device=x.device)
+    return x[..., steps + row, steps + column].sum(-1, dtype=dtype)
 
 
 def outer(x1: TensorLike, x2: TensorLike, /) -> Tensor:

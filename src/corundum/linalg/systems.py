@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from corundum import ops
 from corundum.ir.dtypes import compute_dtype
+from corundum.ir.symbolic import maximum
 from corundum.linalg.arrangement import as_matrices, identity_like
 from corundum.linalg.factorizations import svdvals
 from corundum.ops.arguments import TensorLike, as_floating, promoted
@@ -88,7 +89,7 @@ def slogdet(x: TensorLike, /) -> SlogdetResult:
 
 def _tolerances(x: Tensor, rtol: TensorLike | None) -> Tensor:
     dtype = compute_dtype(x.dtype)
-    given = max(x.shape[-2:]) * ops.finfo(dtype).eps if rtol is None else rtol
+    given = maximum(*x.shape[-2:]) * ops.finfo(dtype).eps if rtol is None else rtol
     return ops.broadcast_to(x._tensor(given, dtype), x.shape[:-2])
 
 

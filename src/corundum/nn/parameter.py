@@ -5,6 +5,7 @@ from typing import Any
 from corundum.ir.dtypes import as_dtype, float32, is_floating
 from corundum.ir.errors import DTypeError
 from corundum.ir.spec import Order, Shape
+from corundum.ir.symbolic import fixed
 from corundum.ops import zeros
 from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.tensor import Tensor
@@ -28,5 +29,5 @@ def blank(shape: Shape, device: str | None, dtype: Any, order: Order | None = No
     dtype = float32 if dtype is None else as_dtype(dtype)
     if not is_floating(dtype):
         raise DTypeError(f"A layer's parameters must have a floating-point dtype, not {dtype}.")
-    values = zeros(shape, dtype=dtype, device=device)
+    values = zeros(fixed(shape), dtype=dtype, device=device)
     return Parameter(values if order is None else Copy(order)(values))

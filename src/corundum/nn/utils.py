@@ -29,9 +29,9 @@ def _gradients(who: str, parameters: Any) -> list[list[Tensor]]:
 def _limit(who: str, name: str, value: Any) -> Tensor:
     if isinstance(value, Tensor) and value.size == 1:
         return value.detach().reshape(()).astype(float64)
-    if not isinstance(value, Real) or not float(value) >= 0:
+    if not isinstance(value, Real) or value < 0 or value != value:
         raise ValueError(f"{who}: {name} must be a number of at least 0, not {value!r:.60}.")
-    return asarray(float(value), dtype=float64)
+    return asarray(1.0 * value, dtype=float64)
 
 
 @compile(dynamic_axes={})

@@ -7,6 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from corundum.ir.errors import ShapeError
+from corundum.ir.symbolic import example_of
 from corundum.ops.arguments import TensorLike, promoted
 from corundum.ops.products import vecdot
 from corundum.tensor import Tensor
@@ -46,7 +47,7 @@ def einsum(subscripts: str, /, *operands: TensorLike) -> Tensor:
     terms = [_summed(term, needed(position)) for position, term in enumerate(terms)]
     while len(terms) > 1:
         pairs = combinations(range(len(terms)), 2)
-        first, second = min(pairs, key=lambda pair: prod(lengths[label] for label in needed(*pair)))
+        first, second = min(pairs, key=lambda pair: prod(example_of(lengths[label]) for label in needed(*pair)))
         terms[first] = _contracted(terms[first], terms[second], needed(first, second))
         del terms[second]
     return terms[0].grouped(*([label] for label in output))._alias()  # No view, however little was done.

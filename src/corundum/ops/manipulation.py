@@ -1,13 +1,13 @@
 """Functions that rearrange elements without changing them."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from corundum.ir.errors import ShapeError
-from corundum.ir.spec import Shape
+from corundum.ir.spec import Shape, broadcast
+from corundum.ir.symbolic import as_size
 from corundum.ops.arguments import ShapeLike, TensorLike, as_shape, as_tensor, promoted
 from corundum.primitives.operators import Axes, normalize_axes, normalize_axis
 from corundum.primitives.shape.indexing import Concat
@@ -70,10 +70,9 @@ def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
 def broadcast_shapes(*shapes: ShapeLike) -> Shape:
     """The shape that tensors of these shapes broadcast to."""
     given = [as_shape(shape) for shape in shapes]
-    try:
-        return np.broadcast_shapes(*given)
-    except ValueError:
-        raise ShapeError(f"The shapes {' and '.join(map(str, given))} do not broadcast.") from None
+    if (shape := broadcast(*given)) is None:
+        raise ShapeError(f"The shapes {' and '.join(map(str, given))} do not broadcast.")
+    return shape
 
 
 def broadcast_arrays(*arrays: TensorLike) -> tuple[Tensor, ...]:
@@ -124,7 +123,7 @@ def roll(x: TensorLike, /, shift: int | Sequence[int], *, axis: Axes = None) -> 
     if len(shifts) != len(axes):
         raise ShapeError(f"roll of {x.spec}: the shifts {shift} do not match the axes {axis}.")
     for each, distance in zip(axes, shifts, strict=True):
-        cut = -operator.index(distance) % max(x.shape[each], 1)
+        cut = -as_size(distance) % max(x.shape[each], 1)
         x = concat([x[along(each, slice(cut, None))], x[along(each, slice(cut))]], axis=each)
     return x._alias()
 

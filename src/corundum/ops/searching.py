@@ -1,6 +1,5 @@
 """Functions that choose, find and order elements."""
 
-import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from corundum.checks import require_choice
 from corundum.ir.dtypes import bool_, compute_dtype, int64
 from corundum.ir.errors import ShapeError
+from corundum.ir.symbolic import as_size
 from corundum.ops.arguments import TensorLike, as_indices, as_tensor, promoted
 from corundum.ops.creation import arange, full_like
 from corundum.ops.manipulation import along
@@ -69,7 +69,7 @@ class Ranked(NamedTuple):
 
 def top_k(x: TensorLike, k: int, /, *, axis: int = -1, largest: bool = True) -> Ranked:
     """The `k` largest or smallest elements along `axis`, in the order that `sort` gives them, and their positions."""
-    outputs = TopK(largest, operator.index(k)).outputs(as_tensor(x).swapaxes(axis, -1))
+    outputs = TopK(largest, as_size(k)).outputs(as_tensor(x).swapaxes(axis, -1))
     return Ranked(*(output.swapaxes(axis, -1) for output in outputs))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from corundum import ops
 from corundum.ir.dtypes import INTEGER, as_dtype, compute_dtype, extremes, float32, float64, int64, uint64
 from corundum.ir.errors import DTypeError, ShapeError
+from corundum.ir.symbolic import as_size
 from corundum.ops.arguments import ShapeLike, TensorLike, as_operand, as_shape, as_tensor, require
 from corundum.primitives.ordering import SearchSorted
 from corundum.random.arguments import first_parameter, floating_dtype, result_device, result_shape
@@ -73,7 +74,7 @@ def integers(
     low: int, high: int | None = None, size: ShapeLike = (), *, dtype: Any = int64, device: str | None = None
 ) -> Tensor:
     """Integers from `low` up to but not including `high`. A single number is `high`, and `low` is then zero."""
-    low, high = map(operator.index, (0, low) if high is None else (low, high))
+    low, high = map(as_size, (0, low) if high is None else (low, high))
     if (dtype := as_dtype(dtype)) not in INTEGER:
         raise DTypeError(f"integers gives integers, not {dtype}.")
     lowest, highest = extremes(dtype)
@@ -84,7 +85,7 @@ def integers(
     if span < 2**64:
         # The remainder favours small numbers by span / 2**64, so a large span takes a fraction of 128 bits instead.
         bits = bits % span if span <= 2**32 else _scaled(bits, draw(shape, uint64, device), span)
-    return (bits + low % 2**64).astype(dtype).copy()
+    return (bits + (low if low >= 0 else low + 2**64)).astype(dtype).copy()
 
 
 def _scaled(upper: Tensor, lower: Tensor, span: int) -> Tensor:
@@ -125,5 +126,6 @@ def categorical(weights: TensorLike, size: ShapeLike = (), *, dtype: Any = int64
 def permutation(x: int | TensorLike) -> Tensor:
     """The integers below `x` in random order, or if `x` is a tensor, its rows."""
     rows = as_tensor(x)
-    order = ops.argsort(draw(as_shape(len(rows) if rows.ndim else operator.index(rows)), uint64, rows.device)).copy()
+    count = len(rows) if rows.ndim else x if isinstance(x, int) and rows.dtype == int64 else operator.index(rows)
+    order = ops.argsort(draw(as_shape(count), uint64, rows.device)).copy()
     return rows[order] if rows.ndim else order

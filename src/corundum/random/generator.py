@@ -9,6 +9,7 @@ from corundum.backends import backend_for
 from corundum.ir.dtypes import DType, uint64
 from corundum.ir.errors import DTypeError
 from corundum.ir.spec import Shape
+from corundum.ir.symbolic import is_symbolic
 from corundum.jit import claiming, outside_trace
 from corundum.locks import lock_for
 from corundum.primitives.random import INCREMENT, Random, Scramble
@@ -35,7 +36,8 @@ def draw(shape: Shape, dtype: DType, device: str = "cpu") -> Tensor:
     state = _current()
     with claiming(writes=[state]):
         numbers = Random(shape, dtype)(state._on(backend_for(device).device))
-        state += prod(shape) * INCREMENT % _MODULUS
+        count = prod(shape)  # A symbolic one is multiplied in the graph, as no size holds the product.
+        state += state._constant(count, uint64) * INCREMENT if is_symbolic(count) else count * INCREMENT % _MODULUS
     return numbers
 
 

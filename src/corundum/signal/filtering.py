@@ -9,6 +9,7 @@ import numpy as np
 from corundum.checks import count, require_choice
 from corundum.ir.dtypes import Array, is_floating, promote
 from corundum.ir.errors import DTypeError, ShapeError, TraceError
+from corundum.ir.symbolic import span
 from corundum.ops.arguments import as_tensor
 from corundum.primitives.shape.views import Slice
 from corundum.primitives.vision.filtering import Correlate, CorrelateReverse, Pair, Spread
@@ -72,7 +73,7 @@ def xcorr2d_reverse(
     who = "xcorr2d_reverse"
     (x, grad), steps = _matrices(who, x, grad), _pair(who, stride)
     shape = tuple(length - (taps - 1) * step for length, taps, step in zip(x.shape, grad.shape, steps, strict=True))
-    if min(shape) < 1:
+    if any(length < 1 for length in shape):
         raise ShapeError(f"{who}: at the stride {steps}, the gradient {grad.spec} is larger than the input {x.spec}.")
     return _delivered(who, CorrelateReverse(steps, shape)(x, grad), alpha, add_to)
 
@@ -80,7 +81,7 @@ def xcorr2d_reverse(
 def _filtered(who: str, x: Matrix, kernel: Matrix, mode: Mode, stride: Stride, *, convolve: bool) -> Tensor:
     full, (x, kernel), steps = _is_full(who, mode), _matrices(who, x, kernel), _pair(who, stride)
     if convolve != full:  # Gathering through a kernel correlates, and spreading through it convolves.
-        kernel = Slice(tuple(range(length)[::-1] for length in kernel.shape))(kernel)
+        kernel = Slice(tuple(span(length)[::-1] for length in kernel.shape))(kernel)
     axes = list(zip(x.shape, kernel.shape, steps, strict=True))
     if full:
         return Spread(steps, tuple(conv_size(*axis, mode) for axis in axes))(x, kernel)

@@ -13,7 +13,7 @@ from corundum.ir.dtypes import Array, DType, Number, as_dtype, is_floating, prom
 from corundum.ir.errors import DeviceError, DTypeError
 from corundum.ir.primitive import Precision, Primitive, Saves
 from corundum.ir.spec import Order, Spec, inverse_order, order_of
-from corundum.ir.symbolic import Symbolic
+from corundum.ir.symbolic import Symbolic, is_symbolic
 from corundum.modes import Tracer, modes
 from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.primitives.shape.indexing import Concat
@@ -195,7 +195,7 @@ def from_data(data: Any, dtype: DType | None = None, device: str = "cpu") -> Ten
         return from_number(cast(Number, data), dtype, backend_for(device).device)
     if dtype is not None and type(data) in (bool, int, float):
         return from_number(data, dtype, backend_for(device).device)
-    if _holds_tensors(data):
+    if _holds_tensors(data) or (modes.trace is not None and isinstance(data, list | tuple) and is_symbolic(data)):
         return _stacked([from_data(part, dtype, device) for part in data])
     array, backend = as_array(data, dtype), backend_for(device)
     if modes.trace is None:

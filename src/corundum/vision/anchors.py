@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from corundum.ir.dtypes import float32
+from corundum.ir.dtypes import float32, float64
 from corundum.ir.errors import ShapeError
 from corundum.nn.arguments import per_axis, require_floating
-from corundum.ops import arange, argsort, full, less, take_along_axis, top_k, where
+from corundum.nn.functional.image_indexing import crossed, functions_for, indices
+from corundum.ops import arange, argsort, full, less, take_along_axis, top_k, where, zeros
 from corundum.tensor import Tensor, asarray
 
 _TOUCHING = 1e-6
@@ -33,9 +34,15 @@ def grid_anchors(
     steps = [1 / count for count in cells] if steps is None else steps
     if halves.shape[1:] != (2,) or len(steps) != 2 or len(offsets) != 2:
         raise ValueError(f"grid_anchors takes pairs, not the sizes {sizes}, steps {steps} and offsets {offsets}.")
-    ys, xs = ((np.arange(count) + offset) * step for count, offset, step in zip(cells, offsets, steps, strict=True))
-    centres = np.stack(np.meshgrid(xs, ys), -1)[:, :, None]
-    return asarray(np.concatenate([centres - halves, centres + halves], -1).reshape(-1, 4), dtype=dtype, device=device)
+    like = zeros((), device=device)
+    lines = [
+        (indices(n, like, *axis).astype(float64) + axis[0]) * axis[1]
+        for n, *axis in zip(cells, offsets, steps, strict=True)
+    ]
+    ys, xs = crossed(lines, like)
+    xp = functions_for(xs)
+    centres = xp.stack(xp.broadcast_arrays(xs, ys), axis=-1)[:, :, None]
+    return asarray(xp.concat([centres - halves, centres + halves], axis=-1).reshape(-1, 4), dtype=dtype, device=device)
 
 
 def match_anchors(overlaps: Tensor, threshold: float) -> Tensor:

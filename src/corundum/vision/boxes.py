@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from corundum.checks import count, require_choice
+from corundum.ir import symbolic
 from corundum.ir.dtypes import INTEGER, compute_dtype, int64
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.nn.arguments import promoted, require_floating, require_shape, require_tensor
@@ -137,7 +138,7 @@ def suppress(
         if labels.dtype not in INTEGER:
             raise DTypeError(f"suppress: labels must be integers, not {labels.spec}.")
         operands.append(labels.astype(int64).reshape(batch, length))
-    limit = length if top_k is None else min(count("suppress", "top_k", top_k, least=0), length)
+    limit = length if top_k is None else symbolic.minimum(count("suppress", "top_k", top_k, least=0), length)
     results = Suppress(float(iou_threshold), limit, distance_power).outputs(*operands)
     return Suppression(*(result.reshape(*scores.shape[:-1], result.shape[-1]) for result in results))
 

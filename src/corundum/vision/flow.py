@@ -31,7 +31,7 @@ def correlation(
     margin = count("correlation", "max_displacement", max_displacement, least=0)
     border, patch = count("correlation", "padding", padding, least=0), count("correlation", "kernel_size", kernel_size)
     step = count("correlation", "displacement_stride", displacement_stride)
-    if input1.ndim != 4 or min(input1.shape[2:]) + 2 * (border - margin) < patch:
+    if input1.ndim != 4 or any(length + 2 * (border - margin) < patch for length in input1.shape[2:]):
         raise ShapeError(
             f"correlation takes [batch, channels, height, width] with room for a patch of {patch} "
             f"and displacements of {margin}, not {input1.spec} padded by {border}."

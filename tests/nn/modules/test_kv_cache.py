@@ -74,7 +74,7 @@ def test_a_full_cache_raises_and_stays_as_it_was(compiled):
     step = cr.compile(step) if compiled else step
     step(*part(arrays, 0, 3))
     before = [x.numpy().copy() for cache in (first, second) for x in cache.buffers()]
-    with pytest.raises(ValueError, match="3 more would exceed its capacity of 5 tokens"):
+    with pytest.raises(ValueError, match="would exceed its capacity of 5 tokens"):
         step(*part(arrays, 3, 6))
     np.testing.assert_equal([x.numpy() for cache in (first, second) for x in cache.buffers()], before)
 

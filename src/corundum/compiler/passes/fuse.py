@@ -36,7 +36,8 @@ def _distance(value: Value, user: Node) -> int:
     if value.base or not value.node or kind not in (_ELEMENTWISE, _REDUCTION):
         return _MEMORY
     domain = user.inputs[0] if kind is _REDUCTION else user.outputs[0]
-    return _ROW if value.node.primitive.kind is _REDUCTION or domain.spec.shape != value.spec.shape else _REGISTER
+    broadcast = domain.spec.ndim != value.spec.ndim or domain.spec.shape != value.spec.shape
+    return _ROW if value.node.primitive.kind is _REDUCTION or broadcast else _REGISTER
 
 
 class _Fuser:

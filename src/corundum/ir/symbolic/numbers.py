@@ -175,6 +175,13 @@ class Dim(Symbolic):
     def __index__(self) -> int:
         return self.fix()  # type: ignore[no-any-return]
 
+    def bit_length(self) -> int:
+        """It guards the two powers of two around the number, which loops that double their reach depend on."""
+        bits = max(self.example.bit_length() - 1, 0)
+        while abs(self) >= 1 << bits:
+            bits += 1
+        return bits
+
     def __invert__(self) -> Any:
         return -self - 1
 

@@ -59,7 +59,9 @@ def symbolic_in(item: Any, wanted: type = Symbolic) -> list[Any]:
 
 
 def is_symbolic(item: Any) -> bool:
-    return bool(symbolic_in(item))
+    if type(item) is tuple:  # Eager calls ask this of shapes and numbers, so those take a short way.
+        return any(map(is_symbolic, item))
+    return type(item) not in _LEAVES and bool(symbolic_in(item))
 
 
 def fixed(item: T) -> T:

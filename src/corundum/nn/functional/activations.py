@@ -8,6 +8,7 @@ from typing import Concatenate, NamedTuple, ParamSpec
 from corundum.checks import require_choice
 from corundum.ir.dtypes import compute_dtype
 from corundum.ir.errors import ShapeError
+from corundum.ir.symbolic import is_symbolic
 from corundum.nn.arguments import per_channel, promoted, require_floating, require_tensor
 from corundum.ops import where
 from corundum.primitives.elementwise.arithmetic import Clamp, Relu, Round
@@ -128,6 +129,8 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     """`x` held within the bounds. The gradient is zero on them too."""
     require_floating("hardtanh", input)
     require_ordered("hardtanh", min_val, max_val)
+    if is_symbolic((min_val, max_val)):  # Those of `Clamp` are constants.
+        return delivered(input, where(input <= min_val, min_val, where(input >= max_val, max_val, input)), inplace)
     return delivered(input, Clamp(min_val, max_val)(input), inplace)
 
 

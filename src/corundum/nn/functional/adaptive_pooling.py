@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from math import prod
-from operator import and_
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,16 +13,14 @@ from corundum.ir.symbolic import is_symbolic, provably_equal
 from corundum.nn.arguments import for_images, require_floating, spread
 from corundum.nn.functional.image_indexing import (
     as_image,
-    as_rows,
     counting,
-    crossed,
     flat_index,
     pick,
-    take_rows,
     touching,
 )
 from corundum.nn.functional.pooling import averaged, divided, winning_pixels
-from corundum.ops import arange, take_along_axis, where
+from corundum.nn.functional.symbolic_bins import gathered, gathered_maxima
+from corundum.ops import where
 from corundum.primitives.nn.pooling import MaxPool
 from corundum.primitives.nn.window import Window
 from corundum.tensor import Tensor, asarray
@@ -82,33 +78,6 @@ def _windowed(x: Tensor, bins: list[Bins]) -> tuple[Tensor, Window]:
     return pick(x, [axis.pixels() for axis in bins]), window
 
 
-class Gathered(NamedTuple):
-    """The bins of symbolic sizes, which no window fits: each is a row, filled up by repeats of its own pixels."""
-
-    values: Tensor
-    """`[batch, *outputs, taps, channels]`."""
-    pixels: Tensor
-    """Where the flat image has them: `[*outputs, taps, 1]`."""
-    firsts: Tensor
-    """Which of those are no repeats."""
-    widths: list[Tensor]
-
-
-def _gathered(x: Tensor, sizes: Shape) -> Gathered:
-    image, axes = x.shape[2:], list(zip(x.shape[2:], sizes, strict=True))
-    taps = [1 if provably_equal(length, size) else (length + 2 * size - 2) // size for length, size in axes]
-    counters = crossed([arange(count, device=x.device) for count in (*sizes, *taps)], x)
-    positions, firsts, widths = [], [], []
-    for (length, size), number, tap in zip(axes, counters, counters[len(axes) :], strict=False):
-        start, last = number * length // size, ((number + 1) * length - 1) // size
-        positions.append((start + tap).clip(None, last))
-        firsts.append(start + tap <= last)
-        widths.append((last + 1 - start).flatten())
-    pixels, first = (each.reshape(*sizes, prod(taps)) for each in (flat_index(positions, image), reduce(and_, firsts)))
-    samples = counting(x, 0).reshape(x.shape[0], *(1,) * pixels.ndim)
-    return Gathered(take_rows(as_rows(x), samples * prod(image) + pixels), pixels[..., None], first[..., None], widths)
-
-
 def adaptive_avg_pool(input: Tensor, output_size: OutputSize) -> Tensor:
     """Means over bins that cut each image into `output_size`."""
     who, image = f"adaptive_avg_pool{input.ndim - 2}d", input.shape[2:]
@@ -119,7 +88,7 @@ def adaptive_avg_pool(input: Tensor, output_size: OutputSize) -> Tensor:
     if provably_equal(size, image):  # As in VGG, at the size that it was made for.
         return +input
     if is_symbolic((image, size)):
-        values, _, inside, widths = _gathered(input.astype(compute_dtype(input.dtype)), size)
+        values, _, inside, widths = gathered(input.astype(compute_dtype(input.dtype)), size)
         return divided(as_image(where(inside, values, 0).sum(-2)), widths).astype(input.dtype)
     bins = _bins(image, size)
     x, window = _windowed(input, bins)
@@ -129,24 +98,12 @@ def adaptive_avg_pool(input: Tensor, output_size: OutputSize) -> Tensor:
     return averaged(x, window, [axis.widths for axis in bins])
 
 
-def _gathered_maxima(x: Tensor, sizes: Shape, return_indices: bool) -> Any:
-    """The winner is that of `MaxPool`: the first of equals, or the last NaN."""
-    values, pixels, *_ = _gathered(x.detach(), sizes)
-    best, area = values.max(-2, keepdims=True), prod(x.shape[2:])
-    if not (return_indices or x.requires_grad):
-        return as_image(best.squeeze(-2))
-    rank = where(values != values, pixels, where(values == best, -1 - pixels, -area)).max(-2)
-    winners = as_image(where(rank < 0, -1 - rank, rank))
-    out = take_along_axis(x.flatten(2), winners.flatten(2), axis=2).reshape(winners.shape)
-    return (out, winners) if return_indices else out
-
-
 def adaptive_max_pool(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """Maxima over bins that cut each image into `output_size`; with `return_indices`, also their flat positions."""
     image = input.shape[2:]
     sizes = checked_output_size(f"adaptive_max_pool{len(image)}d", output_size, image)
     if is_symbolic((image, sizes)):
-        return _gathered_maxima(input, sizes, return_indices)
+        return gathered_maxima(input, sizes, return_indices)
     x, window = _windowed(input, _bins(image, sizes))
     out, winner = MaxPool(window).outputs(x)
     if not return_indices:

@@ -4,8 +4,9 @@ import math
 from numbers import Real
 
 from corundum.checks import require_fraction
-from corundum.ir.dtypes import INTEGER, int64, uint32, uint64
+from corundum.ir.dtypes import INTEGER, compute_dtype, int64, uint32, uint64
 from corundum.ir.errors import DTypeError, ShapeError
+from corundum.ir.symbolic import is_symbolic
 from corundum.nn.arguments import require_floating, require_tensor
 from corundum.ops import broadcast_to
 from corundum.primitives.nn.attention import Attention
@@ -31,6 +32,8 @@ def bound(
 ) -> tuple[Attention, list[Tensor]]:
     """The primitive and its operands, which for dropout include fresh seeds."""
     scale = 1 / math.sqrt(max(query.shape[-1], 1)) if scale is None else scale
+    if is_symbolic(scale) and query.dtype == compute_dtype(query.dtype):  # The primitive's scale is a constant.
+        query, scale = query * scale, 1
     primitive = Attention(float(scale), bool(causal), mask is not None, float(dropout), offset is not None)
     operands = [query, key, value, *(x for x in (mask, offset) if x is not None)]
     if dropout:

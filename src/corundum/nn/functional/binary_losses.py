@@ -45,7 +45,7 @@ def _scaled(who: str, total: Tensor, scale: float | None, p: Tensor, sign: int =
     """The mean, or else `scale` times the sum that `total` is `sign` times."""
     if scale is not None and not isinstance(scale, Real):
         raise TypeError(f"{who}: a scale must be a number or None, not {scale!r:.60}.")
-    return (total / p.size if scale is None else total * (sign * float(scale))).astype(loss_dtype(p.dtype))
+    return (total / p.size if scale is None else total * (float(sign) * scale)).astype(loss_dtype(p.dtype))
 
 
 def binary_cross_entropy(

@@ -13,6 +13,7 @@ from corundum.ir.spec import Shape
 from corundum.ir.symbolic import is_symbolic
 from corundum.nn.arguments import Padding, Sizes, for_images, per_axis, require_floating, sides
 from corundum.nn.functional.image_indexing import Table, counting, crossed, flat_index, indices, table
+from corundum.nn.functional.symbolic_bins import gathered_maxima
 from corundum.primitives.nn import pooling
 from corundum.primitives.nn.window import Window
 from corundum.tensor import Tensor
@@ -43,6 +44,14 @@ def _rounded_up(window: Window, image: Shape) -> Window:
     return replace(window, after=tuple(padding))
 
 
+def _spanned_axes(window: Window, image: Shape) -> list[int]:
+    """The image axes that a window of a symbolic size reduces whole, if it leaves the others as they are."""
+    if not is_symbolic(window.size) or any(window.before + window.after) or max(window.dilation) > 1:
+        return []
+    axes = [axis for axis, size in enumerate(window.size) if (size, window.stride[axis]) != (1, 1)]
+    return axes if all(window.size[axis] == image[axis] for axis in axes) else []
+
+
 def winning_pixels(winner: Tensor, window: Window) -> list[Tensor]:
     """For each image axis, the position of the tap that `MaxPool` says has won."""
     tap, positions = winner.astype(int64), []
@@ -65,6 +74,8 @@ def max_pool(
     """Each window's maximum, which is never padding; with `return_indices`, also its position in the flat image."""
     image = input.shape[2:]
     window = pooling_window(f"max_pool{len(image)}d", len(image), kernel_size, stride, padding, dilation)
+    if axes := _spanned_axes(window, image):
+        return gathered_maxima(input, tuple(1 if i in axes else n for i, n in enumerate(image)), return_indices)
     out, winner = pooling.MaxPool(_rounded_up(window, image) if ceil_mode else window).outputs(input)
     return (out, flat_index(winning_pixels(winner, window), image)) if return_indices else out
 
@@ -110,6 +121,8 @@ def avg_pool(
     who = f"avg_pool{len(image)}d"
     require_floating(who, input)
     given = pooling_window(who, len(image), kernel_size, stride, padding)
+    if divisor_override is None and (axes := _spanned_axes(given, image)):
+        return input.mean([axis + 2 for axis in axes], keepdims=True)
     window = _rounded_up(given, image) if ceil_mode else given
     window.slide(pooling.SumPool(window), input.spec)
     if divisor_override is not None:

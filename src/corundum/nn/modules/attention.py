@@ -18,17 +18,18 @@ from corundum.ops import arange, broadcast_to, concat, where, zeros
 from corundum.tensor import Tensor
 
 
-def _additive(name: str, mask: Tensor, shapes: dict[Shape, Shape], like: Tensor) -> Tensor:
-    """A mask of the layer, which is true where a key is hidden, as floats. `shapes` maps those allowed to four axes."""
+def _additive(name: str, mask: Tensor, shapes: list[tuple[Shape, Shape]], like: Tensor) -> Tensor:
+    """A mask of the layer, which is true where a key is hidden, as floats. Each allowed shape has its 4-D form."""
     require_tensor(LAYER_NAME, mask)
     if mask.dtype != bool_ and not is_floating(mask.dtype):
         raise DTypeError(f"{name} holds bools, or floats to add to the scores, not {mask.spec}.")
-    if mask.shape not in shapes:
-        allowed = " or ".join(str(list(shape)) for shape in shapes)
+    fitting = [full for shape, full in shapes if mask.ndim == len(shape) and mask.shape == shape]
+    if not fitting:
+        allowed = " or ".join(str(list(shape)) for shape, _ in shapes)
         raise ShapeError(f"{name} must have the shape {allowed}, not {list(mask.shape)}.")
     if mask.dtype == bool_:
         mask = where(mask, -math.inf, zeros((), dtype=compute_dtype(like.dtype), device=like.device))
-    return mask.reshape(shapes[mask.shape])
+    return mask.reshape(fitting[0])
 
 
 class MultiheadAttention(Module):
@@ -149,13 +150,13 @@ class MultiheadAttention(Module):
         (batch, heads, queries, _), keys, masks = query.shape, key.shape[2], []
         if padding is not None:
             masks.append(
-                _additive("key_padding_mask", padding, {(batch, keys)[not batched :]: (batch, 1, 1, keys)}, query)
+                _additive("key_padding_mask", padding, [((batch, keys)[not batched :], (batch, 1, 1, keys))], query)
             )
         if pairs is not None:
-            shapes: dict[Shape, Shape] = {
-                (queries, keys): (1, 1, queries, keys),
-                (batch * heads, queries, keys): (batch, heads, queries, keys),
-            }
+            shapes: list[tuple[Shape, Shape]] = [
+                ((queries, keys), (1, 1, queries, keys)),
+                ((batch * heads, queries, keys), (batch, heads, queries, keys)),
+            ]
             masks.append(_additive("attn_mask", pairs, shapes, query))
         return sum(masks[1:], masks[0]) if masks else None
 

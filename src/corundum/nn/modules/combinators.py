@@ -9,6 +9,7 @@ from typing import Any
 from corundum.checks import count
 from corundum.ir.dtypes import as_dtype
 from corundum.ir.errors import ShapeError
+from corundum.ir.symbolic import span
 from corundum.nn.arguments import lengths, require_tensor
 from corundum.nn.module import Module
 from corundum.nn.modules.containers import Ordered
@@ -84,7 +85,7 @@ class Branch(Module):
                 f"The pieces add up to {sum(self.sizes)}, but axis {axis} of {input.spec} has {input.shape[axis]}."
             )
         edges = pairwise(accumulate(self.sizes, initial=0))
-        return tuple(slice_along(input.shape, axis, range(start, stop))(input) for start, stop in edges)
+        return tuple(slice_along(input.shape, axis, span(start, stop))(input) for start, stop in edges)
 
 
 class Split(Module):

@@ -58,7 +58,7 @@ class KVCache(Module):
         tokens = self._count_tokens(query, key, value)
         require(
             self.lengths + tokens <= self.capacity,
-            f"KVCache: {tokens} more would exceed its capacity of {self.capacity} tokens.",
+            f"KVCache: these tokens would exceed its capacity of {self.capacity} tokens.",
         )
         index = arange(self.batch_size, device=self.lengths.device)[:, None], slice(None), self.positions(tokens)
         self.keys[index], self.values[index] = key.swapaxes(1, 2), value.swapaxes(1, 2)

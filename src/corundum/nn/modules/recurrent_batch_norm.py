@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from math import inf, sqrt
 from typing import Any
 
-import numpy as np
-
 from corundum.checks import require_fraction
+from corundum.ir.dtypes import float64
 from corundum.ir.errors import ShapeError
 from corundum.nn import init
 from corundum.nn.functional.dense import linear
+from corundum.nn.functional.image_indexing import indices, table
 from corundum.nn.modules.recurrent import RecurrentLayers, recur, rows_of
 from corundum.nn.parameter import blank
 from corundum.primitives.nn.cells import Cell
 from corundum.primitives.nn.normalization import Normalize, Standardize
-from corundum.tensor import Tensor, asarray, no_grad
+from corundum.tensor import Tensor, no_grad
 
 
 class BatchNormRecurrentLayers(RecurrentLayers):
@@ -107,8 +107,8 @@ class BatchNormRecurrentLayers(RecurrentLayers):
     def _roll(self, side: str, *statistics: Tensor) -> None:
         """Move the running mean and variance toward each step's, `[steps, rows]`, as if one step after the other."""
         steps, kept = statistics[0].shape[0], 1 - self.momentum
-        ages = np.arange(steps)[:: 1 if side.endswith("reverse") else -1, None]
-        shares = asarray(self.momentum * kept**ages, dtype=statistics[0].dtype, device=statistics[0].device)
+        ages = indices(steps, statistics[0], kept).astype(float64)[:: 1 if side.endswith("reverse") else -1, None]
+        shares = table(self.momentum * kept**ages, statistics[0])
         for name, statistic in zip(("running_mean", "running_var"), statistics, strict=True):
             average = self._wide(f"{name}_{side}", statistic) * kept**steps + (statistic * shares).sum(0)
             getattr(self, f"{name}_{side}").copy_(average)

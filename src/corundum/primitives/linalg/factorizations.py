@@ -10,6 +10,7 @@ from corundum.ir.errors import GradientError
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Sample, Saves
 from corundum.ir.spec import Spec
+from corundum.ir.symbolic import length_of, minimum, span
 from corundum.primitives.elementwise.arithmetic import where
 from corundum.primitives.linalg.solvers import OnMatrices, SolveTriangular, diagonals, product
 from corundum.primitives.shape.indexing import Concat
@@ -95,7 +96,7 @@ class Qr(OnMatrices):
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         self.require_matrices(x)
         *stack, rows, columns = x.shape
-        inner = rows if self.complete else min(rows, columns)
+        inner = rows if self.complete else minimum(rows, columns)
         return x.with_shape((*stack, rows, inner)), x.with_shape((*stack, inner, columns))
 
     def reference(self, x: Array) -> Any:
@@ -108,7 +109,7 @@ class Qr(OnMatrices):
         if rows >= columns:
             return (self._of_tall(q, r, of_q, of_r),)
         # The first columns decide `q`, and the others are only turned by it.
-        square, rest = range(rows), range(rows, columns)
+        square, rest = span(rows), span(rows, columns)
         of_q += product(_columns(x, rest), transposed(_columns(of_r, rest)))
         of_square = self._of_tall(q, _columns(r, square), of_q, _columns(of_r, square))
         return (Concat(x.ndim - 1)(of_square, product(q, _columns(of_r, rest))),)
@@ -129,7 +130,7 @@ class Svd(OnMatrices):
     def infer(self, x: Spec) -> tuple[Spec, Spec, Spec]:
         self.require_matrices(x)
         *stack, rows, columns = x.shape
-        count = min(rows, columns)
+        count = minimum(rows, columns)
         u, vh = (rows, rows if self.full else count), (columns if self.full else count, columns)
         return x.with_shape((*stack, *u)), x.with_shape((*stack, count)), x.with_shape((*stack, *vh))
 
@@ -138,7 +139,7 @@ class Svd(OnMatrices):
         return self.attempt(lambda x: np.linalg.svd(x, self.full), "has singular values that do not converge", x)
 
     def gradient(self, grads: tuple[Operand | None, ...], outs: tuple[Operand, ...], x: Operand) -> Gradients:
-        given, values, paired = _or_zeros(grads, outs), _as_row(outs[1]), range(outs[1].shape[-1])
+        given, values, paired = _or_zeros(grads, outs), _as_row(outs[1]), span(outs[1].shape[-1])
         u, of_u = _columns(outs[0], paired), _columns(given[0], paired)
         v, of_v = _columns(transposed(outs[2]), paired), _columns(transposed(given[2]), paired)
         if grads[0] is None and grads[2] is None:
@@ -151,8 +152,8 @@ class Svd(OnMatrices):
         )
         total = product(u, inner, transposed(v))
         # The longer vectors can also turn out of the space that they span.
-        if x.shape[-2] > len(paired):
+        if x.shape[-2] > length_of(paired):
             total += product(_quotient(of_u - product(u, within_u), values), transposed(v))
-        if x.shape[-1] > len(paired):
+        if x.shape[-1] > length_of(paired):
             total += product(u, transposed(_quotient(of_v - product(v, within_v), values)))
         return (total,)

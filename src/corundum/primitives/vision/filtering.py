@@ -31,7 +31,7 @@ class Filtering(Primitive):
 
     def _require_fit(self, image: Shape, kernel: Shape, response: Shape, *operands: Spec) -> None:
         self.require_dtype(*operands)
-        matrices = all(len(shape) == 2 and min(shape) > 0 for shape in (image, kernel, response))
+        matrices = all(len(shape) == 2 and all(length > 0 for length in shape) for shape in (image, kernel, response))
         fits = matrices and response == self._positions(image, kernel)
         self.require(fits, f"an image {image} and a kernel {kernel} do not give a response {response}", *operands)
 
@@ -67,6 +67,7 @@ class Spread(Filtering):
     """The image, of the given shape, in which each element of a response has added its multiple of a kernel."""
 
     shape: Shape
+    sized = ("shape",)
     samples = tuple(Sample(response, kernel, stride=stride, shape=image) for image, kernel, response, stride in _CASES)
 
     def infer(self, response: Spec, kernel: Spec) -> Spec:
@@ -97,6 +98,7 @@ class CorrelateReverse(Filtering):
     """The kernel, of the given shape, that is the sum of an image's windows, each weighted by its response."""
 
     shape: Shape
+    sized = ("shape",)
     samples = tuple(Sample(image, response, stride=stride, shape=kernel) for image, kernel, response, stride in _CASES)
 
     def infer(self, image: Spec, response: Spec) -> Spec:

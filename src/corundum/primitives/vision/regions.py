@@ -68,6 +68,7 @@ class RegionSpread(Regions):
     """The adjoint of `RegionSum`, for a batch of this `shape`."""
 
     shape: Shape
+    sized = ("shape",)
     saves, dtypes = Saves.INPUTS, (float32, float64)
     samples = (Sample((4, 19, 2, 3), _IMAGES, *_MASKS, shape=_BATCH),)
 

@@ -26,6 +26,7 @@ class Suppress(Primitive):
     threshold: float
     limit: int
     distance_power: float | None = None
+    sized = ("limit",)
     kind, saves = Kind.OPAQUE, Saves.NOTHING
     samples = (
         Sample(_BOXES, (2, 3, 300), threshold=0.2, limit=300),
