@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type c
     from corundum import nn as nn
     from corundum import onnx as onnx
     from corundum import optim as optim
+    from corundum import pytorch as pytorch
     from corundum import random as random
     from corundum import signal as signal
     from corundum import vision as vision
@@ -46,6 +47,7 @@ if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type c
     from corundum.jit import scan as scan
     from corundum.jit import while_loop as while_loop
     from corundum.ops import *  # noqa: F403
+    from corundum.pytorch import from_torch as from_torch
     from corundum.random import manual_seed as manual_seed
     from corundum.storage import load as load
     from corundum.storage import load_metadata as load_metadata
@@ -61,7 +63,7 @@ if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type c
     from corundum.training.fitting import fit as fit
     from corundum.training.scaling import GradScaler as GradScaler
 else:
-    _MODULES = "cuda darknet data debug distributed linalg models mxnet nn onnx optim random signal vision"
+    _MODULES = "cuda darknet data debug distributed linalg models mxnet nn onnx optim pytorch random signal vision"
     _NAMES = {
         "backends.cpu": "get_num_threads set_num_threads set_winograd",
         "ir.errors": "CorundumError DeviceError DTypeError FormatError GradientError ShapeError TraceError",
@@ -71,6 +73,7 @@ else:
         "tensor": "Function Tensor autocast enable_grad grad is_autocast_enabled is_grad_enabled no_grad",
         "training.fitting": "fit",
         "training.scaling": "GradScaler",
+        "pytorch": "from_torch",
         "finetune": "load_model",
     }
     _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}

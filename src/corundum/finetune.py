@@ -14,14 +14,17 @@ from corundum import nn
 from corundum.data import Preprocessing
 from corundum.ir.errors import FormatError
 from corundum.models.predictor import Design, Predictor, load_predictor, new_predictor
+from corundum.storage import load_metadata
 from corundum.tensor import Tensor
 
 
-def load_model(path: str | PathLike[str], network: nn.Module | None = None) -> Predictor:
-    """The model that `fit` or `corundum train` wrote, with its preprocessing, in evaluation mode.
+def load_model(path: str | PathLike[str], network: nn.Module | None = None) -> Any:
+    """The model that `fit` or `corundum train` wrote, with its preprocessing, or an imported one, in evaluation mode.
 
     A file cannot describe a module of your own, so pass one like it as `network`, and it gets the weights.
     """
+    if network is None and "imported_version" in load_metadata(path):
+        return import_module("corundum.pytorch.files").load_imported(path)
     return load_predictor(path, network, {"darknet": _rebuild_darknet, "mxnet": _rebuild_mxnet})
 
 

@@ -12,6 +12,10 @@ _SEQUENCES = frozenset([tuple, list])
 _MAPPINGS = frozenset([dict, OrderedDict])
 
 
+class Record(dict[str, Any]):
+    """The base of dicts that are taken apart as plain ones are, and keep their class."""
+
+
 def flatten(item: Any, leaves: list[Any], whole: Container[int] = (), *, records: bool = False) -> TreeSpec:
     """Append the leaves of `item` to `leaves`. Objects whose ids are in `whole` are leaves, whatever their type.
 
@@ -22,7 +26,7 @@ def flatten(item: Any, leaves: list[Any], whole: Container[int] = (), *, records
         parts = None
     elif kind in _SEQUENCES or (isinstance(item, tuple) and hasattr(kind, "_make")):
         parts = item
-    elif kind in _MAPPINGS:
+    elif kind in _MAPPINGS or issubclass(kind, Record):
         keys, parts = tuple(item), item.values()
     elif records and dataclasses.is_dataclass(kind):
         keys = tuple(field.name for field in dataclasses.fields(kind))
@@ -43,7 +47,7 @@ def rebuild(treespec: TreeSpec, leaves: Iterator[Any]) -> Any:
     parts = [rebuild(inner, leaves) for inner in treespecs]
     if keys is None:
         return kind(parts) if kind in _SEQUENCES else kind._make(parts)
-    if kind in _MAPPINGS:
+    if kind in _MAPPINGS or issubclass(kind, Record):
         return kind(zip(keys, parts, strict=True))
     record = object.__new__(kind)  # Its __post_init__ has run already, in the trace.
     for key, part in zip(keys, parts, strict=True):

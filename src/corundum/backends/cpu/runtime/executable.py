@@ -15,7 +15,7 @@ from corundum.backends.cpu.runtime import context as contexts
 from corundum.backends.cpu.runtime import memory
 from corundum.backends.cpu.runtime.context import ExecutionContext
 from corundum.backends.cpu.runtime.functions import load
-from corundum.backends.cpu.runtime.pool import COMMAND_WORDS, Opcode, finish_deferred, shared_pool
+from corundum.backends.cpu.runtime.pool import COMMAND_WORDS, Opcode, borrowed, finish_deferred, shared_pool
 from corundum.backends.cpu.runtime.program import KERNEL_SLOT, Program
 from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.compiler.passes.overlap import abandon_collectives
@@ -157,7 +157,8 @@ class CpuExecutable:
     def _launch(self, start: int, stop: int, slots: "array[int]", context: ExecutionContext, deferred: int = 0) -> int:
         """Run commands natively, and return the number of the one that needs Python, or else `stop`."""
         table = self._table_address + 8 * COMMAND_WORDS * start
-        return start + shared_pool().run(table, stop - start, slots.buffer_info()[0], context.scratch_address, deferred)
+        pool = borrowed.team or shared_pool()
+        return start + pool.run(table, stop - start, slots.buffer_info()[0], context.scratch_address, deferred)
 
     def _run_on_host(self, number: int, slots: "array[int]") -> None:
         """A host step; or a check that has failed, whose reference raises the error."""

@@ -10,6 +10,8 @@ The workers serve one launch at a time. A caller that finds them busy runs a chu
 so callers never wait for each other. Each further caller takes the place of one worker.
 
 A lone caller may defer its last launches. The first thread to see them drives them in the caller's place.
+
+A caller whose own library keeps threads spinning, as PyTorch does, runs on those instead: a `Team`.
 """
 
 import atexit
@@ -17,6 +19,7 @@ import ctypes
 import operator
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -53,6 +56,7 @@ _DEFERRED = range(8, 11)  # The driver's table, count and slots.
 _DRIVER, _ACQUIRE, _RELEASE, _YIELD, _THREADS = range(11, 16)
 _FINISHED = 16
 _BUSY, _CALLERS, _HELPING = range(32, 35)
+_JOB, _PASSED, _THREAD_NUMBER = range(35, 39), 39, 40  # For a team: the driver's arguments and its result.
 _WORKERS, _WORKER_WORDS = 48, 32
 # The words of each worker. The first is not a thread: callers use its queue, and to help, its scratch memory.
 _UNCLAIMED, _END = 0, 1
@@ -256,6 +260,27 @@ class Caller:
             _back_off(k, pool, spins.value)
 
 
+@dataclass(frozen=True)
+class TeamMember:
+    """A thread of another library's team, for one run. The first drives, and the others serve until it has done."""
+
+    def emit(self, k: Kernel) -> None:
+        pool = Pointer.at(k.parameters(1)[0], int64)
+        number = k.call(pool.load(_THREAD_NUMBER)) & 0xFFFF_FFFF  # A C int.
+        with k.gradual_underflow():
+            with k.when(number == 0):
+                pool.store_release(_PASSED, k.call(pool.load(_DRIVER), pool, 0, *map(pool.load, _JOB)))
+            seen, spins = k.variable(-1), k.variable(0)
+            with k.repeat() as loop:
+                loop.until(pool.load_atomic(_PASSED) >= 0)
+                generation = pool.load_atomic(_GENERATION)
+                with k.when(generation != seen.value):
+                    _serve(k, pool, number)
+                    spins.value = k.index(0)
+                seen.value, spins.value = generation, spins.value + 1
+                _back_off(k, pool, spins.value)
+
+
 def _python(name: str, result: Any, *parameters: Any) -> Any:
     """A function of CPython's portable thread layer, which needs no GIL."""
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
@@ -297,19 +322,22 @@ class ThreadPool:
 
     def _resize(self, threads: int) -> None:
         """Launches that are under way keep the width that they began with."""
-        pointer = ctypes.c_void_p
         with lock_for(self):
             for number in range(self._workers, threads):
                 worker = _WORKERS + number * _WORKER_WORDS
                 self._words[worker + _SCRATCH], self._words[worker + _NUMBER] = self._reserve(SCRATCH_BYTES)[1], number
                 if number:
-                    self._words[worker + _LOCK] = lock = _python("PyThread_allocate_lock", pointer)()
-                    _python("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 0)
-                    # If the system refuses a thread, the others steal its chunks.
-                    start = _python("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)
-                    start(self._link(Worker()), self._address + 8 * worker)
+                    self._start(worker)
                 self._workers += 1
             self._words[_THREADS] = self._threads = threads
+
+    def _start(self, worker: int) -> None:
+        pointer = ctypes.c_void_p
+        self._words[worker + _LOCK] = lock = _python("PyThread_allocate_lock", pointer)()
+        _python("PyThread_acquire_lock", ctypes.c_int, pointer, ctypes.c_int)(lock, 0)
+        # If the system refuses a thread, the others steal its chunks.
+        start = _python("PyThread_start_new_thread", ctypes.c_ulong, pointer, pointer)
+        start(self._link(Worker()), self._address + 8 * worker)
 
     def finish(self) -> None:
         """Wait for the deferred launches, and help with them."""
@@ -325,6 +353,36 @@ class ThreadPool:
         return self._call(self._address, table, count, slots, scratch, deferred)  # type: ignore[no-any-return]
 
 
+class Team(ThreadPool):
+    """A pool for one caller at a time, on the threads of an OpenMP runtime. It defers nothing."""
+
+    def __init__(self, parallel: Any, thread_number: Any) -> None:
+        """They are the C functions `GOMP_parallel` and `omp_get_thread_num`."""
+        super().__init__()
+        self._parallel = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 2, *[ctypes.c_uint] * 2)(_address(parallel))
+        self._words[_THREAD_NUMBER], self._member = _address(thread_number), self._link(TeamMember())
+        self.threads = 1
+
+    def _start(self, worker: int) -> None:
+        pass
+
+    def run(self, table: int, count: int, slots: int, scratch: int, deferred: int = 0) -> int:
+        finish_deferred()
+        if self._threads != (threads := min(self.threads, MOST_THREADS)):
+            self._resize(threads)
+        if threads == 1:  # As in a forked child, where OpenMP would hang.
+            return self._call(self._address, table, count, slots, scratch, 0)  # type: ignore[no-any-return]
+        self._words[_JOB.start : _PASSED + 1] = scratch, table, count, slots, -1
+        self._parallel(self._member, self._address, threads, 0)
+        return int(self._words[_PASSED])
+
+
+class _Borrowed(threading.local):
+    team: Team | None = None
+
+
+borrowed = _Borrowed()
+"""This thread's programs run on its `team`, while it has one."""
 _pool: ThreadPool | None = None
 
 

@@ -1,0 +1,176 @@
+"""Running a PyTorch model once on fake arguments of symbolic lengths, to get one variant of it."""
+
+import re
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._dynamo.source import ConstantSource
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental import _config as symbolic_config
+from torch.fx.experimental.symbolic_shapes import DimDynamic, GuardOnDataDependentSymNode, ShapeEnv
+from torch.overrides import TorchFunctionMode
+
+from corundum.pytorch.aliasing import GraphBuilder
+from corundum.pytorch.custom_functions import recording_custom_functions
+from corundum.pytorch.errors import RecordingError, UnsupportedModelError
+from corundum.pytorch.graph import INPUT, Graph, leaves_of
+from corundum.pytorch.recorder import Recorder
+from corundum.pytorch.shapes import ShapeInference, fake, strides_in
+from corundum.pytorch.signature import Signature
+from corundum.pytorch.sizes import SYMBOLIC
+from corundum.pytorch.source import model_line
+from corundum.pytorch.structure import describe, rebuild
+from corundum.pytorch.tree import ModelTree
+from corundum.pytorch.variants import Shapes, Situation, Variant
+
+_LARGEST_CONSTANT = 1 << 20
+
+
+class _SymbolicData(TorchFunctionMode):
+    """`torch.tensor` would fix a symbolic size. Under any such mode, PyTorch's layers also leave their fused paths."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if (
+            func in (torch.tensor, torch.as_tensor)
+            and args
+            and any(isinstance(x, SYMBOLIC) for x in leaves_of(args[0]))
+        ):
+            func = torch._refs.tensor
+        return func(*args, **kwargs or {})
+
+
+@contextmanager
+def _as_if_exporting() -> Iterator[None]:
+    """Libraries then take the paths that read no values."""
+    flags = torch.compiler._is_compiling_flag, torch.compiler._is_exporting_flag
+    torch.compiler._is_compiling_flag = torch.compiler._is_exporting_flag = True
+    try:
+        # Lengths of one are symbolic too, and PyTorch's own rules do not ask whether a length is one.
+        oblivious = symbolic_config.patch(backed_size_oblivious=True)
+        with oblivious, torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            yield
+    finally:
+        torch.compiler._is_compiling_flag, torch.compiler._is_exporting_flag = flags
+
+
+def capture(
+    model: torch.nn.Module, signature: Signature, situation: Situation, shapes: Shapes, fixed: Sequence[set[int]]
+) -> Variant:
+    """The `fixed` axes of each tensor have plain lengths. The model is left as it was."""
+    tree, name = ModelTree(model), type(model).__name__
+    try:
+        with _as_if_exporting(), tree.in_modes(situation.training):
+            return _capture(tree, signature, situation, shapes, fixed)
+    except (RecordingError, GuardOnDataDependentSymNode) as error:
+        line = model_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+        problem = str(error) if isinstance(error, RecordingError) else "item: it branches on the values in a tensor"
+        mode = " in training mode" * ("1" in situation.training)
+        raise UnsupportedModelError(
+            f"{name} cannot be imported{mode}. {problem}.{f' At {line}' * bool(line)}\n"
+            'torch.compile(model, backend="corundum") leaves such a step to PyTorch.'
+        ) from None
+
+
+def _capture(
+    tree: ModelTree, signature: Signature, situation: Situation, shapes: Shapes, fixed: Sequence[set[int]]
+) -> Variant:
+    sizes = ShapeEnv(duck_shape=False, specialize_zero_one=False)
+    mode = FakeTensorMode(shape_env=sizes)
+    names = list(_names_of_leaves(situation.arguments, ""))
+    tensors = [
+        _symbolic_tensor(mode, name, shape, axes, getattr(torch, dtype))
+        for name, shape, axes, (dtype, _) in zip(names, shapes, fixed, situation.inputs, strict=True)
+    ]
+    recorder = Recorder(
+        ShapeInference(mode), lambda: model_line(traceback.walk_stack(sys._getframe())), reads_values=True
+    )
+    builder = recorder.builder
+    for tensor in (*tensors, *tree.tensors):
+        builder.alias_of(tensor)
+    count = len(builder.inputs)
+    result = _run(tree.modules[0], recorder, *signature.call(rebuild(situation.arguments, iter(tensors))))
+
+    builder.source, builder.taped = "", False
+    for old, new in tree.rebound():
+        if (new.shape, new.dtype) != (old.shape, old.dtype):
+            raise RecordingError("setattr", "it gives a buffer another shape or dtype")
+        builder.write(old, builder.argument(new))
+    leaves: list[Any] = []
+    try:
+        structure = describe(result, leaves, lambda x: isinstance(x, (torch.Tensor, *SYMBOLIC)))
+    except TypeError as error:
+        raise RecordingError("Its result", str(error)) from None
+    written = builder.written_inputs()
+    outputs = [builder.argument(leaves), [base.ref for base in written.values()]]
+    _inline_constants(builder, count)
+    return Variant(situation, *_conditions(sizes, names, tensors), builder.graph(outputs), structure, list(written))
+
+
+def _conditions(sizes: ShapeEnv, names: Sequence[str], tensors: Sequence[Any]) -> tuple[Graph, list[str]]:
+    """All that the run assumed of the lengths, as a graph and in words."""
+    builder, outcomes, meanings, spelled = GraphBuilder(), list[Any](), list[str](), {}
+    for name, tensor in zip(names, tensors, strict=True):
+        ref = builder.argument(tensor)
+        for axis, length in enumerate(tensor.shape):
+            if isinstance(length, SYMBOLIC):
+                spelled[str(length.node._expr)] = f"{name}.shape[{axis}]"
+            else:
+                outcomes.append(builder.emit("eq", builder.emit("size", ref, axis), length))
+                meanings.append(f"{name}.shape[{axis}] == {length}")
+    for expression in dict.fromkeys(guard.expr for guard in sizes.guards):
+        outcomes.append(builder.sizes.argument(expression))
+        meanings.append(_in_words(expression, spelled))
+    return builder.graph(outcomes), meanings
+
+
+def _run(model: torch.nn.Module, recorder: Recorder, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    with recording_custom_functions(recorder), recorder.recording(), _SymbolicData():
+        return model(*args, **kwargs)
+
+
+def _symbolic_tensor(
+    mode: FakeTensorMode, name: str, shape: Sequence[int], fixed: set[int], dtype: torch.dtype
+) -> torch.Tensor:
+    sizes: Any = mode.shape_env
+    lengths: list[Any] = list(shape)
+    for axis, length in enumerate(shape):
+        if axis in fixed:
+            continue
+        source = ConstantSource(f"{name}.shape[{axis}]")
+        symbol = sizes.create_symbol(length, source, DimDynamic.DYNAMIC, do_not_specialize_zero_one=True)
+        lengths[axis] = sizes.create_symintnode(symbol, hint=length, source=source)
+    return fake(mode, lengths, strides_in(range(len(shape)), lengths), dtype)
+
+
+def _names_of_leaves(structure: Any, path: str) -> Iterator[str]:
+    if structure[0] == "leaf":
+        yield path
+    elif structure[0] != "constant":
+        _, _, keys, parts = structure
+        for key, part in zip(keys or range(len(parts)), parts, strict=True):
+            yield from _names_of_leaves(part, f"{path}[{key!r}]" if path else str(key))
+
+
+def _in_words(expression: Any, names: dict[str, str]) -> str:
+    signs = {"Equality": "==", "Unequality": "!="}
+    sign = signs.get(type(expression).__name__)
+    text = f"{expression.lhs} {sign} {expression.rhs}" if sign else str(expression)
+    return re.sub(r"\w+", lambda word: names.get(word[0], word[0]), text)
+
+
+def _inline_constants(builder: GraphBuilder, count: int) -> None:
+    """Inputs after the first `count` are tensors that no module holds, such as globals."""
+    for position, node in enumerate(builder.nodes):
+        if node.operator == INPUT and node.args[0] >= count:
+            tensor = builder.inputs[node.args[0]]
+            changes = builder.alias_of(tensor).base.writes or tensor.requires_grad or hasattr(tensor, "fake_mode")
+            if changes or tensor.numel() > _LARGEST_CONSTANT:
+                raise RecordingError(
+                    f"A tensor of the shape {list(tensor.shape)}", "it must be a parameter or a buffer of the model"
+                )
+            args = [tensor.reshape(-1).tolist(), tensor.shape, tensor.dtype, tensor.device]
+            builder.nodes[position] = builder.node("constant", args, {})

@@ -1,0 +1,199 @@
+"""The module that `from_torch` gives: PyTorch's tree of weights, and graphs that read them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from importlib import import_module
+from itertools import groupby
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from corundum.ir.spec import channels_last, filters_last
+from corundum.ir.symbolic import example_of
+from corundum.modes import GradientMode, modes
+from corundum.nn import Module, Parameter
+from corundum.ops import asarray, from_dlpack
+from corundum.pytorch.errors import UnsupportedModelError
+from corundum.pytorch.graph import INPUT, Ref
+from corundum.pytorch.signature import Signature
+from corundum.pytorch.structure import describe, rebuild
+from corundum.pytorch.variants import Situation, Variant, Variants
+from corundum.tensor import Tensor
+
+ROLES = PARAMETER, BUFFER, UNSAVED, ATTRIBUTE = "parameter", "buffer", "unsaved", "attribute"
+"""The last is a tensor that is in no `state_dict`, and that `to` leaves alone in PyTorch."""
+_CONVOLUTIONS = frozenset(["conv1d", "conv2d", "conv3d", "convolution"])
+
+
+class Layout(NamedTuple):
+    """The tree of a model. Modules and tensors are known by their numbers, so that one may have several places."""
+
+    modules: list[list[Any]]
+    """For each, its class's name, and `[name, module]` for each child. The first is the root."""
+    tensors: list[list[list[Any]]]
+    """For each, `[module, name, role]` for each of its places."""
+
+    def order(self) -> list[int]:
+        """The modules, each after all that hold it. It lacks any that is unreachable, or holds itself."""
+        waiting = Counter(child for _, children in self.modules for _, child in children)
+        order = [] if waiting[0] else [0]
+        for number in order:
+            for _, child in self.modules[number][1]:
+                waiting[child] -= 1
+                order += [child] * (not waiting[child])
+        return order
+
+
+class Part(Module):
+    """Holds what a submodule of the PyTorch model held. Only the whole model can be called."""
+
+    def __init__(self, kind: str) -> None:
+        super().__init__()
+        self._kind = kind
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        raise UnsupportedModelError(f"This {self._kind} is part of an imported model. To call it, import it by itself.")
+
+    def __len__(self) -> int:
+        return len(self._own(Module))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Any]:
+        return (child for _, child in self._own(Module))
+
+    def __getitem__(self, key: int | str | slice) -> Any:
+        """A child, as in a `Sequential`, a `ModuleList` or a `ModuleDict`."""
+        return dict(self._own(Module))[key] if isinstance(key, str) else list(self)[key]
+
+    def _heading(self) -> str:
+        return self._kind
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}: {x.spec}" for name, x in self._own(Parameter))
+
+    def __repr__(self) -> str:
+        return self._kind + super().__repr__().removeprefix(type(self).__name__)
+
+
+class _Tree:
+    """It has slots, so that guards do not walk the layout. They find the modules and their tensors by themselves."""
+
+    __slots__ = ("__weakref__", "layout", "order", "places")
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.order, self.places = layout, layout.order(), [places[0][:2] for places in layout.tensors]
+
+    def __reduce__(self) -> Any:
+        return _Tree, (self.layout,)
+
+
+class ImportedModule(Part):
+    """A PyTorch model as a corundum module, with the same `state_dict` keys, arguments and structure of results."""
+
+    def __init__(self, layout: Layout, tensors: Sequence[Tensor], signature: Signature, variants: Variants) -> None:
+        """Internal: `from_torch` and `load_model` make one."""
+        super().__init__(layout.modules[0][0])
+        self._tree, self._signature, self._variants = _Tree(layout), signature, variants
+        parts = [self, *(Part(kind) for kind, _ in layout.modules[1:])]
+        for tensor, places in zip(tensors, layout.tensors, strict=True):
+            for number, name, role in places:
+                if role == PARAMETER:
+                    parts[number].register_parameter(name, tensor)
+                else:
+                    parts[number].register_buffer(name, tensor, persistent=role == BUFFER)
+        for part, (_, children) in zip(parts, layout.modules, strict=True):
+            for name, number in children:
+                part.add_module(name, parts[number])
+        self._arrange()
+
+    @property
+    def forward(self) -> Any:
+        """It has the signature of the PyTorch model's."""
+        function: Any = partial(ImportedModule._forward, self)
+        function.__signature__, function.__self__ = self._signature.python, self
+        return function
+
+    def _forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        leaves: list[Any] = []
+        arguments = describe(self._signature.named(args, kwargs), leaves, _is_array)
+        parts = self._parts()
+        tensors, weights = list(map(_as_tensor, leaves)), self._weights(parts)
+        situation = situation_of(arguments, tensors, [part.training for part in parts], weights)
+        variant = self._variants.select(situation, tensors, [list(map(example_of, x.shape)) for x in tensors])
+        inputs = [*tensors, *weights]
+        results, written = variant.graph(inputs, inputs[0].device if inputs else "cpu")
+        for position, new in zip(variant.written, written, strict=True):
+            with GradientMode(modes.gradients and position < len(tensors) and not _is_leaf(inputs[position])):
+                inputs[position].copy_(new)
+        return rebuild(variant.result, iter(results))
+
+    def _parts(self) -> list[Any]:
+        parts: list[Any] = [self, *[None] * (len(self._tree.layout.modules) - 1)]
+        for parent in self._tree.order:
+            for name, number in self._tree.layout.modules[parent][1]:
+                parts[number] = child = vars(parts[parent]).get(name)
+                if type(child) is not Part or child._hooks:
+                    raise UnsupportedModelError(
+                        f"The part {name!r} of an imported model has been replaced or given a hook, which its graph "
+                        "cannot follow. Do that in PyTorch, and then import the model."
+                    )
+        return parts
+
+    def _weights(self, parts: Sequence[Module]) -> list[Tensor]:
+        weights = [vars(parts[number])[name] for number, name in self._tree.places]
+        for weight, (_, *others) in zip(weights, self._tree.layout.tensors, strict=True):
+            for number, name, _ in others:
+                if vars(parts[number])[name] is not weight:
+                    raise UnsupportedModelError(f"The tensor {name!r} was tied to another when the model was imported.")
+        return weights
+
+    def _arrange(self) -> None:
+        """Convolutions read their weights, and give their gradients, in a layout of their own."""
+        weights = self._weights(self._parts())
+        for position in {each for variant in self._variants.known for each in _filters(variant)}:
+            weight = weights[position]
+            order = (filters_last if weight.device == "cpu" else channels_last)(weight.ndim)
+            for tensor in (weight, weight.grad):
+                if tensor is not None and weight.ndim > 2:
+                    tensor.data = tensor.detach()._laid_out(order)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the graphs and the weights to one file, which `load_model` opens where there is no PyTorch."""
+        import_module("corundum.pytorch.files").save_imported(self, path)
+
+
+def situation_of(arguments: Any, tensors: Sequence[Any], training: Sequence[bool], weights: Sequence[Any]) -> Situation:
+    """The tensors are corundum's or PyTorch's."""
+    runs = [(_name(dtype), len(list(run))) for dtype, run in groupby(x.dtype for x in weights)]
+    inputs = [[_name(x.dtype), x.ndim] for x in tensors]
+    return Situation(arguments, inputs, "".join("01"[each] for each in training), [f"{x}*{n}" for x, n in runs])
+
+
+def _name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _filters(variant: Variant) -> Iterator[int]:
+    """The positions of the model's tensors that are the weights of convolutions."""
+    nodes, first = variant.graph.nodes, len(variant.situation.inputs)
+    for node in nodes:
+        if node.operator.partition(".")[0] in _CONVOLUTIONS and len(node.args) > 1 and type(node.args[1]) is Ref:
+            source = nodes[node.args[1].node]
+            if source.operator == INPUT and source.args[0] >= first:
+                yield source.args[0] - first
+
+
+def _is_array(item: Any) -> bool:
+    return isinstance(item, Tensor | np.ndarray) or hasattr(item, "__dlpack__")
+
+
+def _as_tensor(item: Any) -> Tensor:
+    return item if isinstance(item, Tensor) else asarray(item) if isinstance(item, np.ndarray) else from_dlpack(item)
+
+
+def _is_leaf(tensor: Tensor) -> bool:
+    return tensor.requires_grad and tensor.is_leaf

@@ -1,0 +1,85 @@
+"""Whether corundum can do an operation: it is traced on the example's sizes, and compared with PyTorch's."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from corundum.ir.dtypes import ALL, as_dtype
+from corundum.ir.errors import TraceError
+from corundum.ir.graph import Value
+from corundum.ir.spec import Spec
+from corundum.jit.trace import Trace
+from corundum.modes import AutocastMode, tracing
+from corundum.pytorch.aliasing import plain
+from corundum.pytorch.errors import RecordingError
+from corundum.pytorch.graph import Named, Node, function_of, leaves_of, resolved
+from corundum.pytorch.shapes import signature
+from corundum.pytorch.sizes import hint
+from corundum.tensor.tensor import Tensor, new_tensor
+
+DTYPES = {getattr(torch, str(dtype)): as_dtype(dtype) for dtype in ALL}
+
+
+class Verdict(NamedTuple):
+    objection: str | None = None
+    is_random: bool = False
+
+
+def objection_to(value: Any) -> str | None:
+    """Why corundum cannot hold this tensor, or make one of this dtype or on this device."""
+    if isinstance(value, torch.Tensor):
+        if value.layout is not torch.strided or value.is_nested or value.is_neg():
+            return "corundum has dense tensors only"
+        if type(value).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ and not hasattr(value, "fake_mode"):
+            return f"corundum cannot take a {type(value).__name__}"
+        return objection_to(value.dtype) or objection_to(value.device)
+    if isinstance(value, torch.dtype) and value not in DTYPES:
+        return f"corundum lacks the dtype {value}"
+    if isinstance(value, torch.device) and value.type != "cpu":
+        return f"it is on the device {value}, and not on the CPU"
+    return None
+
+
+class Support:
+    def __init__(self) -> None:
+        self._verdicts: dict[Any, Verdict] = {}
+
+    def of(self, operator: str, args: Sequence[Any], kwargs: dict[str, Any], expected: Any) -> Verdict:
+        key = operator, signature(args), *kwargs, signature(list(kwargs.values()))
+        if key not in self._verdicts:
+            self._verdicts[key] = _try(Node(operator, list(args), kwargs), expected)
+        return self._verdicts[key]
+
+
+def _spec(tensor: torch.Tensor) -> Spec:
+    return Spec(tuple(map(hint, tensor.shape)), DTYPES[tensor.dtype])
+
+
+def _try(node: Node, expected: Any) -> Verdict:
+    if objection := next(filter(None, map(objection_to, leaves_of(expected))), None):
+        return Verdict(objection)
+    if (function := function_of(node.operator)) is None:
+        return Verdict("corundum lacks this operator")
+    trace = Trace(node.operator)
+
+    def ours(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return new_tensor(Value(_spec(value)), trace)
+        return resolved(leaf) if type(leaf := plain(hint(value))) is Named else leaf
+
+    try:
+        with tracing(trace), AutocastMode(None):
+            node = node.mapped(ours)
+            results = list(leaves_of(function(*node.args, **node.kwargs)))
+    except TraceError:
+        return Verdict("the shape of its result depends on the values in a tensor")
+    except RecordingError as error:
+        return Verdict(f"corundum cannot take its {error.operator}")
+    except Exception as error:  # Whatever the cause, PyTorch can do it.
+        return Verdict(str(error).rstrip(".") or type(error).__name__)
+    found = [x.spec if isinstance(x, Tensor) else x for x in results]
+    wanted = [_spec(x) if isinstance(x, torch.Tensor) else hint(x) for x in leaves_of(expected)]
+    if found != wanted:
+        return Verdict(f"corundum's gives {', '.join(map(str, found))}, and not {', '.join(map(str, wanted))}")
+    return Verdict(is_random=bool(trace.proxies))  # The only outside tensor that an operator reads is the random state.
