@@ -109,14 +109,14 @@ def load(folder, context):
 
 class Generator:
     def __init__(self, model):
-        self.model, self.step = model, cr.compile(model, dynamic_axes={"tokens": {0: "tokens"}})
+        self.model, self.step = model, cr.compile(model)
 
     def reset(self):
         for cache in self.model.caches:
             cache.truncate(0)
 
     def feed(self, tokens):
-        return self.step(cr.asarray(tokens))  # One trace serves all prompts, and another single tokens.
+        return self.step(cr.asarray(tokens))
 
     def generate(self, prompt, temperature=0.0):
         """Yield the tokens that follow `prompt`, until the model ends its reply or the context is full."""

@@ -9,7 +9,7 @@ from typing import Any
 def count(who: str, name: str, value: Any, least: int = 1) -> int:
     if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
         raise TypeError(f"{who}: {name} must be an integer, not {value!r}.")
-    number: int = value if value.__class__ is int else int(value)  # A symbolic size stays one.
+    number: int = value + 0 if isinstance(value, int) else int(value)  # A symbolic size stays one during its trace.
     if number < least:
         raise ValueError(f"{who}: {name} must be at least {least}, not {value}.")
     return number

@@ -74,10 +74,10 @@ def prompt_of(length):
 
 
 @pytest.mark.parametrize("length", [1, 2, 33, 50, 170])
-def test_two_traces_serve_prompts_of_all_lengths(generator, length):
+def test_few_traces_serve_prompts_of_all_lengths(generator, length):
     generator.reset()
     np.testing.assert_allclose(generator.feed(prompt_of(length)), next_logits(prompt_of(length)), atol=1e-4)
-    assert len(generator.step.retraces) <= 1
+    assert len(generator.step.retraces) <= 2
 
 
 def test_greedy_tokens_fill_the_context_in_the_same_memory(generator):

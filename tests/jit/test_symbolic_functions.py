@@ -71,6 +71,7 @@ ARRAYS = {
     "writes": (written, "n,m b<n"),
     "writes without a tape": (in_place_without_a_tape, MATRIX),
     "norms": (lambda x: [linalg.vector_norm(x, ord=3), linalg.matrix_norm(x), linalg.trace(x, offset=1)], MATRIX),
+    "diagonals": (lambda x, y: [cr.einsum("bii->bi", x), linalg.diag_embed(y, offset=-1)], "b,n,n b,m"),
     "solve": (lambda x: linalg.solve(x @ x.T + cr.eye(len(x)), x), "n,2"),
     "factorizations": (lambda x: [linalg.svdvals(x), abs(linalg.qr(x)[0]), linalg.pinv(x)], "n,2"),
     "numbers": (lambda x, p: [x.clip(-p, p), abs(x) ** p, p**x, cr.full_like(x, p), cr.where(x > p, p, x)], "n,m p"),

@@ -27,17 +27,19 @@ def identity_like(x: Tensor) -> Tensor:
     return ops.eye(x.shape[-1], dtype=x.dtype, device=x.device)
 
 
-def _diagonal(rows: int, columns: int, offset: int) -> slice:
-    """Where a diagonal lies in the flattened matrix."""
+def _diagonal(x: Tensor, rows: int, columns: int, offset: int, *, view: bool = False) -> slice | Tensor:
+    """Where a diagonal lies in the flattened matrix. A `view` takes a slice, which fixes a symbolic step."""
     row, column = max(-offset, 0), max(offset, 0)
-    start, count = row * columns + column, max(min(rows - row, columns - column), 0)
+    start, count = row * columns + column, maximum(minimum(rows - row, columns - column), 0)
+    if is_symbolic(columns) and not view:
+        return ops.arange(count, device=x.device) * (columns + 1) + start
     return slice(start, start + count * (columns + 1), columns + 1)
 
 
 def diagonal(x: TensorLike, /, *, offset: int = 0) -> Tensor:
     """The diagonal of each matrix. A positive `offset` counts diagonals above the main one."""
     x = as_matrices("diagonal", x)
-    return x.flatten(-2)[..., _diagonal(x.shape[-2], x.shape[-1], operator.index(offset))]
+    return x.flatten(-2)[..., _diagonal(x, x.shape[-2], x.shape[-1], operator.index(offset), view=True)]
 
 
 def diag_embed(x: TensorLike, /, *, offset: int = 0) -> Tensor:
@@ -47,18 +49,14 @@ def diag_embed(x: TensorLike, /, *, offset: int = 0) -> Tensor:
         raise ShapeError(f"diag_embed of {x.spec}: a diagonal needs an axis.")
     size = x.shape[-1] + abs(operator.index(offset))
     flat = ops.zeros((*x.shape[:-1], size * size), dtype=x.dtype, device=x.device)
-    flat[..., _diagonal(size, size, offset)] = x
+    flat[..., _diagonal(x, size, size, offset)] = x
     return flat.reshape(*x.shape[:-1], size, size)
 
 
 def trace(x: TensorLike, /, *, offset: int = 0, dtype: Any = None) -> Tensor:
     """The sum of `diagonal`."""
     x = as_matrices("trace", x)
-    if not is_symbolic(x.shape[-2:]):
-        return diagonal(x, offset=offset).sum(-1, dtype=dtype)
-    row, column = max(-offset, 0), max(offset, 0)  # A view would need a fixed step.
-    steps = ops.arange(maximum(minimum(x.shape[-2] - row, x.shape[-1] - column), 0), device=x.device)
-    return x[..., steps + row, steps + column].sum(-1, dtype=dtype)
+    return x.flatten(-2)[..., _diagonal(x, x.shape[-2], x.shape[-1], operator.index(offset))].sum(-1, dtype=dtype)
 
 
 def outer(x1: TensorLike, x2: TensorLike, /) -> Tensor:

@@ -7,8 +7,10 @@ from math import prod
 from typing import NamedTuple
 
 from corundum.ir.errors import ShapeError
-from corundum.ir.symbolic import example_of
+from corundum.ir.symbolic import example_of, is_symbolic
 from corundum.ops.arguments import TensorLike, promoted
+from corundum.ops.creation import arange
+from corundum.ops.manipulation import along
 from corundum.ops.products import vecdot
 from corundum.tensor import Tensor
 
@@ -100,8 +102,10 @@ def _distinct(term: _Term, lengths: dict[str, int]) -> _Term:
     x = term.tensor.transpose(sorted(range(len(term.labels)), key=lambda axis: term.labels.index(term.labels[axis])))
     powers = [(lengths[label], term.labels.count(label)) for label in kept]
     x = x.reshape([length**count for length, count in powers])
-    if any(count > 1 for _, count in powers):
-        x = x[tuple(slice(None, None, sum(length**power for power in range(count))) for length, count in powers)]
+    for axis, (length, count) in enumerate(powers):
+        if count > 1:
+            step = sum(length**power for power in range(count))  # That of a slice cannot be symbolic.
+            x = x[along(axis, arange(length, device=x.device) * step if is_symbolic(step) else slice(None, None, step))]
     return _Term(x, kept)
 
 
