@@ -4,6 +4,8 @@ import math
 from typing import cast
 
 from corundum import ops
+from corundum.aten.patterns.copies import without_repeats
+from corundum.ir.symbolic import provably_equal
 from corundum.aten.promotion import converted
 from corundum.aten.table import operator
 from corundum.ir.dtypes import bool_
@@ -24,6 +26,9 @@ def attend(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
+    keys, values = without_repeats(key), without_repeats(value)
+    if keys is not key and values is not value and query.ndim == 4 and provably_equal(query.shape[1], key.shape[1]):
+        key, value, enable_gqa = keys, values, True
     return F.scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
 
 

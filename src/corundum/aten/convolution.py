@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from corundum.aten.patterns.copies import without_border
 from corundum.aten.table import operator
-from corundum.nn.arguments import Sizes
+from corundum.nn.arguments import Sizes, per_axis
 from corundum.nn.functional.convolution import conv, conv_transpose
 from corundum.tensor import Tensor
 
@@ -20,7 +21,12 @@ def convolve(
 ) -> Tensor:
     if input.ndim < weight.ndim:
         return convolve(input[None], weight, bias, stride, padding, dilation, groups)[0]
-    return conv(input, weight, bias, stride, padding, dilation, groups)
+    if isinstance(padding, str):
+        return conv(input, weight, bias, stride, padding, dilation, groups)
+    x, border = without_border(input)
+    own = per_axis("convolution", "padding", padding, len(border), least=0)
+    sides = [(before + both, after + both) for (before, after), both in zip(border, own, strict=True)]
+    return conv(x, weight, bias, stride, sides, dilation, groups)
 
 
 @operator("conv_transpose1d conv_transpose2d.input conv_transpose3d.input")

@@ -5,7 +5,7 @@ from functools import wraps
 from inspect import unwrap
 from typing import Any
 
-from corundum.aten.table import OPERATORS, operator
+from corundum.aten.table import OPERATORS, operator, refuse_if
 from corundum.ir.errors import ShapeError
 from corundum.tensor import Tensor
 
@@ -41,8 +41,7 @@ def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @wraps(function)
     def write(self: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
         result = function(self, *arguments, **keywords)
-        if result.shape != self.shape:
-            raise ShapeError(f"An operation in place on {self.spec} gives {result.spec}, but a write keeps the shape.")
+        refuse_if(result.shape != self.shape, "a write in place that changes the shape")
         return self if result is self else self.copy_(result)
 
     return write

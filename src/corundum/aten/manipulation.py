@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import accumulate
 from typing import Any
 
 from corundum import linalg, ops
@@ -175,3 +176,10 @@ def im2col(self: Tensor, kernel_size: Any, dilation: Any, padding: Any, stride: 
 @operator("col2im")
 def col2im(self: Tensor, output_size: Any, kernel_size: Any, dilation: Any, padding: Any, stride: Any) -> Tensor:
     return F.fold(self, output_size, kernel_size, dilation, padding, stride)
+
+
+@operator("block_diag")
+def block_diag(tensors: Sequence[Tensor]) -> Tensor:
+    blocks = [_at_least(x, 2) for x in _in_one_dtype(tensors)]
+    edges = list(accumulate((x.shape[1] for x in blocks), initial=0))
+    return cat([F.pad(x, (edges[i], edges[-1] - edges[i + 1])) for i, x in enumerate(blocks)])

@@ -15,8 +15,8 @@ Results = tuple[Tensor, ...]
 
 
 def _statistics(x: Tensor, axes: Sequence[int], eps: float, *parameters: Tensor | None) -> Results:
-    """The mean and the reciprocal of the deviation, in the dtype of the parameters. They pass no gradient."""
-    dtype, wide = next(each.dtype for each in (*parameters, x) if each is not None), widened(x.detach())
+    """The mean and the reciprocal of the deviation, in the dtype of the parameters."""
+    dtype, wide = next(each.dtype for each in (*parameters, x) if each is not None), widened(x)
     mean, scale = wide.mean(axes, keepdims=True), ops.rsqrt(wide.var(axes, keepdims=True) + eps)
     return converted(mean, dtype), converted(scale, dtype)
 
@@ -37,7 +37,7 @@ def layer_norm(
 def native_layer_norm(
     input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> Results:
-    statistics = _statistics(input, range(-len(normalized_shape), 0), eps, weight, bias)
+    statistics = _statistics(input.detach(), range(-len(normalized_shape), 0), eps, weight, bias)
     return layer_norm(input, normalized_shape, weight, bias, eps), *statistics
 
 
@@ -110,6 +110,8 @@ def batch_norm(
     eps: float,
     cudnn_enabled: bool = True,
 ) -> Tensor:
+    if not input.size and input.ndim < 2:
+        return input
     return F.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
 
 
@@ -124,7 +126,8 @@ def native_batch_norm(
     momentum: float,
     eps: float,
 ) -> Results:
-    statistics = _statistics(input, (0, *range(2, input.ndim)), eps, weight, bias, running_mean) if training else ()
+    axes = (0, *range(2, input.ndim))
+    statistics = _statistics(input.detach(), axes, eps, weight, bias, running_mean) if training else ()
     nothing = (ops.zeros(0, dtype=input.dtype, device=input.device),) * 2
     out = batch_norm(input, weight, bias, running_mean, running_var, training, momentum, eps)
     return out, *(each.flatten() for each in statistics or nothing)

@@ -3,7 +3,8 @@
 from math import prod
 
 from corundum import ops
-from corundum.aten.axes import axis_of, with_axis
+from corundum.aten.arithmetic import lerp
+from corundum.aten.axes import axes_of, axis_of, with_axis
 from corundum.aten.indexing import gather
 from corundum.aten.promotion import Operand, converted, promoted
 from corundum.aten.reductions import picked
@@ -115,3 +116,21 @@ def unique(
     found, nothing = ops.unique_all(self.detach()), ops.zeros(0, dtype=int64, device=self.device)
     inverse = found.inverse_indices if return_inverse or return_counts else nothing
     return found.values, inverse, found.counts if return_counts else nothing
+
+
+@operator("quantile quantile.scalar")
+def quantile(
+    self: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
+) -> Tensor:
+    shares = converted(q, self.dtype, self.device)
+    lines = sort(self.flatten() if dim is None else ops.moveaxis(with_axis(self), dim, -1))[0]
+    last = lines.shape[-1] - 1
+    ranks = ops.where(ops.isnan(lines[..., last:]), last, shares.flatten() * last)  # A NaN is sorted last, and wins.
+    if interpolation in ("lower", "higher", "nearest"):
+        ranks = {"lower": ops.floor, "higher": ops.ceil}.get(interpolation, ops.round)(ranks)
+    below, above = (gather(lines, -1, converted(rounded(ranks), int64)) for rounded in (ops.floor, ops.ceil))
+    fraction = 0.5 if interpolation == "midpoint" else ranks - ops.floor(ranks)
+    found = lerp(below, above, fraction) if interpolation in ("linear", "midpoint") else below
+    axes = axes_of(self, dim)
+    shape = [1 if axis in axes else n for axis, n in enumerate(self.shape) if keepdim or axis not in axes]
+    return ops.moveaxis(found, -1, 0).reshape((*shares.shape, *shape))

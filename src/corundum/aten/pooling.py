@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
+from corundum import ops
 from corundum.aten.axes import listed
 from corundum.aten.creation import filled
-from corundum.aten.scattering import scatter
+from corundum.aten.scattering import scatter, scatter_add
 from corundum.aten.table import operator
 from corundum.nn import functional as F
 from corundum.nn.arguments import Sizes, per_axis
@@ -67,4 +68,8 @@ def max_unpool(
 ) -> Tensor:
     image = self.ndim - len(output_size)
     ground = filled((*self.shape[:image], prod(output_size)), 0, self.dtype, self.device)
-    return scatter(ground, -1, indices.flatten(image), self.flatten(image)).reshape(*self.shape[:image], *output_size)
+    places, pixels = indices.flatten(image), self.flatten(image)
+    out = scatter(ground, -1, places, pixels.detach())
+    if self.requires_grad:  # Overlapping windows may have one winner, and PyTorch gives its gradient to each of them.
+        out = scatter_add(out, -1, places, ops.where(ops.isfinite(pixels), pixels - pixels.detach(), 0))
+    return out.reshape(*self.shape[:image], *output_size)

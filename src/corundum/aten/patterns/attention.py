@@ -43,14 +43,24 @@ _PATTERNS = [Op(MatMul(), _regrouped(weights), "value") for weights in (_SOFTMAX
 
 
 class _Step(NamedTuple):
-    """What is done to scores of this shape: a `factor`, an `added` mask, or a `fill` where `condition` is `hides`."""
+    """What is done to scores of this shape.
+
+    That is a constant `factor`; a `gain` for each row, by which it `divides` or multiplies; an `added` mask; or a `fill`
+    where `condition` is `hides`.
+    """
 
     shape: Shape
     factor: float = 1.0
+    gain: Term | None = None
+    divides: bool = False
     added: Term | None = None
     condition: Term | None = None
     hides: bool = True
     fill: float = -math.inf
+
+    @property
+    def masks(self) -> bool:
+        return self.added is not None or self.condition is not None
 
 
 def _last_steps(term: Term) -> Iterator[tuple[Term, _Step]]:
@@ -64,15 +74,18 @@ def _last_steps(term: Term) -> Iterator[tuple[Term, _Step]]:
     for scores, other in ((first, second), (second, first)):
         if not provably_equal(scores.shape, shape):
             continue
+        number, divides = other.number, isinstance(primitive, Divide)
         if isinstance(primitive, Add):
             yield scores, _Step(shape, added=other)
-        elif (number := other.number) is None:
-            continue
         elif isinstance(primitive, Where):
-            if number <= _HIDING:
+            if number is not None and number <= _HIDING:
                 yield scores, _Step(shape, condition=condition[0], hides=other is first, fill=number)
-        elif 0 < number < math.inf and (isinstance(primitive, Multiply) or other is second):
-            yield scores, _Step(shape, number if isinstance(primitive, Multiply) else 1 / number)
+        elif divides and other is first:
+            continue
+        elif number is not None and 0 < number < math.inf:
+            yield scores, _Step(shape, 1 / number if divides else number)
+        elif provably_equal(other.shape[-1:] or (1,), (1,)):
+            yield scores, _Step(shape, gain=other, divides=divides)
 
 
 def _history(scores: Term, depth: int = _MOST_STEPS) -> tuple[Term, list[_Step]] | None:
@@ -80,7 +93,8 @@ def _history(scores: Term, depth: int = _MOST_STEPS) -> tuple[Term, list[_Step]]
     if isinstance(scores.primitive, MatMul):
         return scores, []
     for earlier, step in _last_steps(scores) if depth else ():
-        if found := _history(earlier, depth - 1):
+        found = _history(earlier, depth - 1)
+        if found and not (step.gain and any(each.masks for each in found[1])):  # A gain goes into the query.
             return found[0], [*found[1], step]
     return None
 
@@ -122,7 +136,7 @@ def _dropout(found: dict[str, Term]) -> float | None:
 
 def _is_only_mask(steps: list[_Step]) -> bool:
     """Whether one fill is all the masking, and no later factor brings it near the scores that are seen."""
-    *earlier, last = (step for step in steps if step.added or step.condition)
+    *earlier, last = (step for step in steps if step.masks)
     later = steps[next(place for place, step in enumerate(steps) if step is last) :]
     return not earlier and last.fill * math.prod(step.factor for step in later) <= _HIDING / 100
 
@@ -134,7 +148,7 @@ def attention(term: Term, dtype: DType) -> Tensor | None:
     if found is None or (dropout := _dropout(found)) is None or (history := _history(found["scores"])) is None:
         return None
     (product, steps), weights = history, term.operands[0]
-    masks = [step for step in steps if step.added or step.condition]
+    masks = [step for step in steps if step.masks]
     finite = any(step.fill > -math.inf for step in masks)
     widths = product.operands[0].shape[-1], term.shape[-1]
     if (
@@ -146,6 +160,10 @@ def attention(term: Term, dtype: DType) -> Tensor | None:
     stack = max([step.shape for step in masks] or [product.shape], key=len)[:-2]
     query, key = (_restacked(x.tensor(dtype), product.shape[:-2], stack) for x in product.operands)
     key = key if product.primitive == MatMul(transposed=True) else key.mT
+    for step in steps:
+        if step.gain is not None:
+            gain = _restacked(step.gain.tensor(dtype), step.shape[:-2], stack)
+            query = query / gain if step.divides else query * gain
     value = _restacked(found["value"].tensor(dtype), term.shape[:-2], stack)
     scale, mask = _combined(steps, stack, compute_dtype(dtype))
     if mask is not None and finite:
