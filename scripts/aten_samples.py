@@ -24,6 +24,8 @@ from corundum.aten import OPERATORS, UnsupportedOperatorError
 
 DTYPES = ("float32", "int64", "bool", "float64", "uint8", "bfloat16")
 TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
+LARGEST = 20_000
+"""The elements of a sample's tensors. Larger ones would compile kernels, which have tests of their own."""
 NO_GRADIENTS = ("as_strided_scatter", "logical_")
 """PyTorch's own are wrong: they reach elements that were overwritten."""
 OUTCOMES = ("wrong", "refused", "missing", "passed")
@@ -231,7 +233,8 @@ def sweep(infos, dtypes, most=None, seed=0):
 
 def _outcomes(info, sample):
     recorder, given = Recorder(), ((sample.input, *sample.args), sample.kwargs)
-    if not all(map(is_real, tree_leaves(given))):
+    leaves = tree_leaves(given)
+    if not all(map(is_real, leaves)) or any(isinstance(x, torch.Tensor) and x.numel() > LARGEST for x in leaves):
         return []
     for function in filter(None, (info.op, info.inplace_variant)):
         calls, missing = len(recorder.calls), set(recorder.missing)
@@ -252,8 +255,12 @@ def _outcomes(info, sample):
         except UnsupportedOperatorError as error:
             found.append(("refused", name_of(operator), str(error)))
         except Exception as error:
-            shown = tree_map(lambda x: f"{x.dtype}{list(x.shape)}" if isinstance(x, torch.Tensor) else x, (args, kwargs))
-            found.append(("wrong", name_of(operator), f"{shown} {type(error).__name__}: {' '.join(str(error).split())}"))
+            shown = tree_map(
+                lambda x: f"{x.dtype}{list(x.shape)}" if isinstance(x, torch.Tensor) else x, (args, kwargs)
+            )
+            found.append(
+                ("wrong", name_of(operator), f"{shown} {type(error).__name__}: {' '.join(str(error).split())}")
+            )
     return found
 
 

@@ -5,10 +5,10 @@ from typing import cast
 
 from corundum import ops
 from corundum.aten.patterns.copies import without_repeats
-from corundum.ir.symbolic import provably_equal
 from corundum.aten.promotion import converted
 from corundum.aten.table import operator
 from corundum.ir.dtypes import bool_
+from corundum.ir.symbolic import provably_equal
 from corundum.nn import functional as F
 from corundum.nn.functional.attention import bound, with_axes
 from corundum.tensor import Tensor

@@ -84,8 +84,8 @@ def linspace(start: Operand, end: Operand, steps: int, **options: Any) -> Tensor
     return converted(ops.where(early, first + position * step, last - (steps - 1 - position) * step), dtype)
 
 
-@operator("logspace")
-def logspace(start: Number, end: Number, steps: int, base: float = 10.0, **options: Any) -> Tensor:
+@operator("logspace logspace.Tensor_Tensor logspace.Tensor_Scalar logspace.Scalar_Tensor")
+def logspace(start: Operand, end: Operand, steps: int, base: float = 10.0, **options: Any) -> Tensor:
     dtype, device = placement(options)
     return converted(base ** linspace(start, end, steps, dtype=float64, device=device), dtype)
 

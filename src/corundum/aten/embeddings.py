@@ -1,6 +1,8 @@
 """Looking up the rows of a table. Gradients are always dense."""
 
 from corundum import ops
+from corundum.aten.normalization import renorm
+from corundum.aten.scattering import written
 from corundum.aten.table import operator, refuse_if
 from corundum.ir.dtypes import int64, is_floating
 from corundum.nn import functional as F
@@ -21,7 +23,7 @@ def embedding(
     return vectors.detach() + (vectors - vectors.detach()) / counts[..., None]
 
 
-@operator("embedding_bag embedding_bag.padding_idx _embedding_bag _embedding_bag_forward_only")
+@operator("embedding_bag _embedding_bag _embedding_bag_forward_only")
 def embedding_bag(
     weight: Tensor,
     indices: Tensor,
@@ -31,7 +33,7 @@ def embedding_bag(
     sparse: bool = False,
     per_sample_weights: Tensor | None = None,
     include_last_offset: bool = False,
-    padding_idx: int | None = -1,
+    padding_idx: int = -1,
 ) -> tuple[Tensor, None, None, None]:
     """The other results are notes for PyTorch's own backward pass, whose contents differ between its kernels."""
     refuse_if((sparse or scale_grad_by_freq) and weight.requires_grad, "sparse or rescaled gradients of bags")
@@ -42,9 +44,31 @@ def embedding_bag(
         mode=("sum", "mean", "max")[mode],
         per_sample_weights=None if per_sample_weights is None else per_sample_weights.flatten(),
         include_last_offset=include_last_offset,
-        padding_idx=None if padding_idx is None or padding_idx < 0 else padding_idx,
+        padding_idx=None if padding_idx < 0 else padding_idx,
     )
     return out, None, None, None
+
+
+@operator("embedding_bag.padding_idx")
+def padded_embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int | None,
+) -> tuple[Tensor, None, None, None]:
+    """Only here does a negative `padding_idx` count from the end."""
+    settings = scale_grad_by_freq, mode, sparse, per_sample_weights, include_last_offset
+    return embedding_bag(weight, indices, offsets, *settings, -1 if padding_idx is None else padding_idx % len(weight))
+
+
+@operator("embedding_renorm")
+def embedding_renorm(self: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
+    return written(self, indices.flatten(), renorm(self[indices.flatten()], norm_type, 0, max_norm))
 
 
 @operator("one_hot")

@@ -6,8 +6,10 @@ from typing import Any
 from corundum import ops
 from corundum.aten.convolution import convolution
 from corundum.aten.embeddings import embedding
-from corundum.aten.normalization import layer_norm
 from corundum.aten.scattering import scatter_add
+from corundum.aten.promotion import converted, widened
+from corundum.aten.reductions import total
+from corundum.ir.dtypes import DType
 from corundum.aten.table import OPERATORS, operator, refuse_if
 from corundum.nn import functional as F
 from corundum.nn.arguments import Sizes
@@ -90,7 +92,9 @@ def embedding_backward(
     grad_output: Tensor, indices: Tensor, num_weights: int, padding_idx: int, scale_grad_by_freq: bool
 ) -> Any:
     table = ops.zeros((num_weights, grad_output.shape[-1]), dtype=grad_output.dtype, device=grad_output.device)
-    return _pulled_back(lambda weight: embedding(weight, indices, padding_idx, scale_grad_by_freq), grad_output, table)[0]
+    return _pulled_back(lambda weight: embedding(weight, indices, padding_idx, scale_grad_by_freq), grad_output, table)[
+        0
+    ]
 
 
 def _norm_backward(
@@ -133,5 +137,13 @@ def group_norm_backward(
 ) -> tuple[Any, ...]:
     grads, x = (each.reshape(N, group, C // group, HxW) for each in (grad_out, input))
     mean, rstd = (each.reshape(N, group, 1, 1) for each in (mean, rstd))
-    of_input, terms = _norm_backward(grads, x, mean, rstd, None if weight is None else weight.reshape(group, -1, 1), (2, 3))
+    of_input, terms = _norm_backward(
+        grads, x, mean, rstd, None if weight is None else weight.reshape(group, -1, 1), (2, 3)
+    )
     return _chosen(output_mask, of_input.reshape(input.shape), terms.sum((0, 3)).flatten(), grads.sum((0, 3)).flatten())
+
+
+@operator("_softmax_backward_data")
+def softmax_backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype: DType) -> Tensor:
+    grads, weights = widened(grad_output), widened(output)
+    return converted(weights * (grads - total(grads * weights, dim, True)), input_dtype)

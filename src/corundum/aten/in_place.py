@@ -6,20 +6,20 @@ from inspect import unwrap
 from typing import Any
 
 from corundum.aten.table import OPERATORS, operator, refuse_if
-from corundum.ir.errors import ShapeError
 from corundum.tensor import Tensor
 
 _REGULAR = """
     abs absolute acos acosh add addbmm addcdiv addcmul addmm addmv addr alpha_dropout arccos arccosh arcsin arcsinh
     arctan arctan2 arctanh asin asinh atan atan2 atanh baddbmm bitwise_and bitwise_left_shift bitwise_not bitwise_or
-    bitwise_right_shift bitwise_xor ceil celu clamp clamp_max clamp_min clip copy copysign cos cosh cumprod cumsum
-    deg2rad digamma div divide dropout elu eq erf erfc erfinv exp exp2 expm1 exponential feature_alpha_dropout
-    feature_dropout fill fix floor fmod frac ge gelu greater greater_equal gt hardsigmoid hardswish hardtanh heaviside
-    hypot index_add index_copy index_fill index_put index_reduce le leaky_relu lerp less less_equal lgamma log log10
-    log1p log2 logical_and logical_not logical_or logical_xor logit lt masked_fill masked_scatter mish mul multiply
-    nan_to_num ne neg negative nextafter not_equal put rad2deg reciprocal relu relu6 remainder renorm round rrelu
-    rsqrt scatter scatter_add scatter_reduce selu sgn sigmoid sign silu sin sinc sinh sqrt square sub subtract tan
-    tanh threshold tril triu true_divide trunc uniform xlogy zero
+    bitwise_right_shift bitwise_xor cauchy ceil celu clamp clamp_max clamp_min clip copy copysign cos cosh cumprod
+    cumsum deg2rad digamma div divide dropout elu embedding_renorm eq erf erfc erfinv exp exp2 expm1 exponential
+    feature_alpha_dropout feature_dropout fill fix floor fmod frac ge gelu geometric greater greater_equal gt
+    hardsigmoid hardswish hardtanh heaviside hypot index_add index_copy index_fill index_put index_reduce le
+    leaky_relu lerp less less_equal lgamma log log10 log1p log2 log_normal logical_and logical_not logical_or
+    logical_xor logit lt masked_fill masked_scatter mish mul multiply nan_to_num ne neg negative nextafter not_equal
+    put rad2deg reciprocal relu relu6 remainder renorm round rrelu rsqrt scatter scatter_add scatter_reduce selu sgn
+    sigmoid sign silu sin sinc sinh sqrt square sub subtract tan tanh threshold tril triu true_divide trunc uniform
+    xlogy zero
 """
 """Their variants have an underscore after the name, and the same overloads."""
 _IRREGULAR = {

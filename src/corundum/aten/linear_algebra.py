@@ -23,6 +23,7 @@ operator("linalg_slogdet")(lambda A: linalg.slogdet(A))
 operator("slogdet")(lambda self: linalg.slogdet(self))
 operator("linalg_cholesky cholesky")(lambda self, upper=False: linalg.cholesky(self, upper=upper))
 operator("linalg_matrix_power matrix_power")(lambda self, n: linalg.matrix_power(self, n))
+operator("cholesky_inverse")(lambda self, upper=False: linalg.cholesky_inverse(self, upper=upper))
 operator("linalg_multi_dot")(lambda tensors: reduce(matmul, tensors))
 operator("linalg_svdvals")(lambda A, *, driver=None: linalg.svdvals(A))
 
@@ -37,7 +38,11 @@ def logdet(self: Tensor) -> Tensor:
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     if not left:
         return linalg.solve(A.mT, B.mT).mT
-    return linalg.solve(A, B[..., None])[..., 0] if B.ndim == A.ndim - 1 and B.shape == A.shape[:-1] else linalg.solve(A, B)
+    return (
+        linalg.solve(A, B[..., None])[..., 0]
+        if B.ndim == A.ndim - 1 and B.shape == A.shape[:-1]
+        else linalg.solve(A, B)
+    )
 
 
 @operator("linalg_solve_triangular")
@@ -74,7 +79,11 @@ def matrix_norm(
     *,
     dtype: DType | None = None,
 ) -> Tensor:
-    norm = linalg.matrix_norm(ops.moveaxis(converted(self, dtype), dim, (-2, -1)), ord=ord)
+    matrices = ops.moveaxis(converted(self, dtype), dim, (-2, -1))
+    if ord in (2, -2) and matrices.size:  # Unlike that of `linalg`, its gradient is not zero where the norm is.
+        norm = (ops.max if ord == 2 else ops.min)(linalg.svdvals(matrices), axis=-1)
+    else:
+        norm = linalg.matrix_norm(matrices, ord=ord)
     return ops.expand_dims(norm, axes_of(self, dim)) if keepdim else norm
 
 

@@ -4,6 +4,8 @@ from typing import Any
 
 from corundum import ops
 from corundum.aten.arithmetic import xlogy
+from corundum.aten.indexing import gather
+from corundum.nn.functional.image_indexing import counting
 from corundum.aten.products import pairwise_distance
 from corundum.aten.promotion import elementwise, promoted
 from corundum.aten.table import operator
@@ -153,3 +155,14 @@ def ctc_loss(
     zero_infinity: bool = False,
 ) -> Tensor:
     return F.ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, _REDUCTIONS[reduction], zero_infinity)
+
+
+@operator("multi_margin_loss")
+def multi_margin_loss(
+    self: Tensor, target: Tensor, p: int = 1, margin: float = 1, weight: Tensor | None = None, reduction: int = 1
+) -> Tensor:
+    scores = self.reshape(target.size, self.shape[-1] if self.ndim else 1)
+    labels = target.reshape(target.size, 1)
+    excess = F.relu(margin - gather(scores, 1, labels) + scores) ** p
+    losses = ops.where(counting(scores, 1) == labels, 0, excess if weight is None else excess * weight.flatten()[labels])
+    return _reduced(losses.mean(1).reshape(target.shape), reduction)

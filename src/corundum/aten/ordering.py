@@ -1,6 +1,6 @@
 """Sorting, searching and counting."""
 
-from math import prod
+from math import inf, prod
 
 from corundum import ops
 from corundum.aten.arithmetic import lerp
@@ -42,23 +42,29 @@ def kthvalue(self: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tupl
     return picked(self, dim, keepdim, positions[along(axis_of(self, dim), slice(k - 1, k))] if self.ndim else positions)
 
 
-@operator("median.dim")
-def median_along(self: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-    """The lower of two in the middle, or the first NaN."""
-    x, axis = with_axis(self), axis_of(self, dim)
-    length, numbers = x.shape[axis], (x == x).sum(axis, keepdims=True)
-    positions = gather(argsort(x, axis), axis, ops.where(numbers < length, numbers, (length - 1) // 2))
-    return picked(self, dim, keepdim, positions if self.ndim else positions.reshape(()))
+def _median(x: Tensor, dim: int, keepdim: bool, skips_nans: bool) -> tuple[Tensor, Tensor]:
+    """The lower of two in the middle. NaNs are sorted last."""
+    lines, axis = with_axis(x), axis_of(x, dim)
+    numbers = (lines == lines).sum(axis, keepdims=True)
+    ranks = ops.maximum(numbers - 1, 0) // 2
+    ranks = ranks if skips_nans else ops.where(numbers < lines.shape[axis], numbers, ranks)
+    positions = gather(argsort(lines, axis), axis, ranks)
+    return picked(x, dim, keepdim, positions if x.ndim else positions.reshape(()))
 
 
-@operator("median")
-def median(self: Tensor) -> Tensor:
-    refuse_if(not self.size, "the median of nothing")
-    middle = median_along(self.detach().flatten(), 0)[0]
+def _median_of_all(x: Tensor, skips_nans: bool) -> Tensor:
+    refuse_if(not x.size, "the median of nothing")
+    middle = _median(x.detach().flatten(), 0, False, skips_nans)[0]
+    if not x.requires_grad:
+        return middle
     # Equal elements share the gradient, as they do in a maximum.
-    return (
-        ops.where((self == middle) | (self != self), self, self.detach().min()).max() if self.requires_grad else middle
-    )
+    return ops.where((x == middle) | (ops.isnan(x) & ops.isnan(middle)), x, -inf).max()
+
+
+operator("median")(lambda self: _median_of_all(self, False))
+operator("nanmedian")(lambda self: _median_of_all(self, True))
+operator("median.dim")(lambda self, dim, keepdim=False: _median(self, dim, keepdim, False))
+operator("nanmedian.dim")(lambda self, dim, keepdim=False: _median(self, dim, keepdim, True))
 
 
 @operator("searchsorted.Tensor searchsorted.Scalar")
@@ -114,7 +120,7 @@ def unique(
     self: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:
     found, nothing = ops.unique_all(self.detach()), ops.zeros(0, dtype=int64, device=self.device)
-    inverse = found.inverse_indices if return_inverse or return_counts else nothing
+    inverse = found.inverse_indices if return_inverse else nothing
     return found.values, inverse, found.counts if return_counts else nothing
 
 

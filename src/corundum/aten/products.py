@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from corundum import linalg, ops
 from corundum.aten.arithmetic import add, mul, sub
+from corundum.aten.axes import with_axis
 from corundum.aten.creation import triu_indices
 from corundum.aten.patterns import recognized
 from corundum.aten.promotion import converted, promoted, scaled
@@ -117,7 +118,7 @@ def trace(self: Tensor) -> Tensor:
 
 @operator("cosine_similarity")
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    return F.cosine_similarity(x1, x2, dim, eps)
+    return F.cosine_similarity(with_axis(x1), with_axis(x2), dim, eps)
 
 
 @operator("pairwise_distance")

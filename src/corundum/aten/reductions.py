@@ -9,7 +9,7 @@ from corundum.aten.axes import Dims, axes_of, axis_of, listed, with_axis
 from corundum.aten.indexing import gather
 from corundum.aten.promotion import converted, widened
 from corundum.aten.table import operator
-from corundum.ir.dtypes import DType, bool_, int64, is_floating, uint8
+from corundum.ir.dtypes import DType, bool_, float64, int64, is_floating, uint8
 from corundum.nn.functional.image_indexing import counting
 from corundum.ops.manipulation import along
 from corundum.primitives.shape.views import shifted
@@ -205,7 +205,7 @@ operator("cummin")(lambda self, dim: _running_extreme(self, dim, ops.less))
 
 @operator("logcumsumexp")
 def logcumsumexp(self: Tensor, dim: int) -> Tensor:
-    totals, axis = widened(with_axis(self)), axis_of(self, dim)
+    totals, axis = converted(with_axis(self), float64), axis_of(self, dim)  # Each pass rounds.
     for reach in _reaches(totals, axis):
         early, late, before = (totals[along(axis, part)] for part in (slice(reach), slice(reach, None), slice(-reach)))
         totals = ops.concat([early, ops.logaddexp(late, before)], axis=axis)

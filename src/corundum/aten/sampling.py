@@ -1,5 +1,6 @@
 """Random tensors. They come from corundum's stream, so they have PyTorch's distributions but not its numbers."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -97,3 +98,19 @@ def multinomial(self: Tensor, num_samples: int, replacement: bool = False, **opt
     require((self >= 0).all() & (self.sum(-1) > 0).all(), "multinomial needs weights with a positive sum.")
     # Each class waits an exponential time with its weight as the rate, and the earliest are drawn.
     return ops.top_k(self.detach() / random.exponential(size=self.shape, dtype=float32, device=device), num_samples)[1]
+
+
+@operator("log_normal")
+def log_normal(self: Tensor, mean: float = 1.0, std: float = 2.0, **options: Any) -> Tensor:
+    return ops.exp(normal_like(self, mean, std, **options))
+
+
+@operator("cauchy")
+def cauchy(self: Tensor, median: float = 0.0, sigma: float = 1.0, **options: Any) -> Tensor:
+    return ops.tan(uniform(self, -math.pi / 2, math.pi / 2, **options)) * sigma + median
+
+
+@operator("geometric")
+def geometric(self: Tensor, p: float, **options: Any) -> Tensor:
+    waits = exponential(self, -math.log1p(-p), dtype=float64, **options)
+    return converted(ops.floor(waits) + 1, self.dtype)

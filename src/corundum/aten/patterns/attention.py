@@ -45,8 +45,8 @@ _PATTERNS = [Op(MatMul(), _regrouped(weights), "value") for weights in (_SOFTMAX
 class _Step(NamedTuple):
     """What is done to scores of this shape.
 
-    That is a constant `factor`; a `gain` for each row, by which it `divides` or multiplies; an `added` mask; or a `fill`
-    where `condition` is `hides`.
+    That is a constant `factor`; a `gain` for each row, by which it `divides` or multiplies; an `added` mask; or a
+    `fill` where `condition` is `hides`.
     """
 
     shape: Shape

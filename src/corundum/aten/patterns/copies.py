@@ -18,7 +18,9 @@ def without_border(x: Tensor) -> tuple[Tensor, list[tuple[int, int]]]:
     (ground, images), axes = term.operands, list(zip(update.ranges, x.shape, strict=True))
     border = [(inside.start, length - inside.start - length_of(inside)) for inside, length in axes[2:]]
     is_border = all(is_whole(*axis) for axis in axes[:2]) and all(inside.step == 1 for inside in update.ranges)
-    return (images.tensor(x.dtype), border) if ground.number == 0 and is_border and not is_symbolic(border) else unpadded
+    return (
+        (images.tensor(x.dtype), border) if ground.number == 0 and is_border and not is_symbolic(border) else unpadded
+    )
 
 
 def without_repeats(x: Tensor) -> Tensor:
