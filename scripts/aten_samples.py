@@ -26,6 +26,7 @@ DTYPES = ("float32", "int64", "bool", "float64", "uint8", "bfloat16")
 TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 LARGEST = 20_000
 """The elements of a sample's tensors. Larger ones would compile kernels, which have tests of their own."""
+UNSTABLE = ("sort.default", "argsort.default", "topk.default", "kthvalue.default", "median.dim", "nanmedian.dim")
 NO_GRADIENTS = ("as_strided_scatter", "logical_")
 """PyTorch's own are wrong: they reach elements that were overwritten."""
 OUTCOMES = ("wrong", "refused", "missing", "passed")
@@ -135,8 +136,16 @@ class Call:
             return results[:1]
         if self.name.startswith(("linalg_eigh", "linalg_svd.", "linalg_qr")):  # The signs of the vectors are free.
             return [abs(x) for x in results if x.ndim < args[0].ndim or self.named.get("full_matrices") is False]
+        if self.name in UNSTABLE:  # The order of equal elements is free, so what the positions point to is compared.
+            results[-1] = self._pointed_to(args[0], results[-1])
         writes = self.operator._schema.is_mutable or "batch_norm" in self.name or "instance_norm" in self.name
         return results + (tree_leaves(args) if writes and torch.Tag.inplace_view not in self.operator.tags else [])
+
+    def _pointed_to(self, x, positions):
+        x, dim = torch.as_tensor(np.array(x.tolist())).reshape(x.shape or (1,)), self.named.get("dim", self.kwargs.get("dim", -1))
+        index = torch.tensor(positions.tolist(), dtype=torch.int64).reshape(positions.shape)
+        found = x.gather(dim, index if index.ndim == x.ndim else index.unsqueeze(dim))
+        return found if isinstance(positions, torch.Tensor) else ours(found)
 
     def taped(self, convert):
         """The arguments, and the leaves among them in which PyTorch differentiates."""

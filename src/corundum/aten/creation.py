@@ -64,7 +64,8 @@ operator("zero")(lambda self: full_like(self, 0))
 def arange(start: Number, end: Number, step: Number = 1, **options: Any) -> Tensor:
     dtype, device = placement(options, result_type(start, end, step, 0))
     if dtype in INTEGER and result_type(start, end, step) == float32:
-        count = maximum(math.ceil((end - start) / step), 0)
+        bounds = [math.trunc(x) if dtype == int64 else x for x in (start, end, step)]
+        count = maximum(math.ceil((bounds[1] - bounds[0]) / bounds[2]), 0)
         return converted(ops.arange(count, device=device) * math.trunc(step) + math.trunc(start), dtype)
     return ops.arange(start, end, step, dtype=dtype, device=device)
 

@@ -109,7 +109,7 @@ def soft_margin_loss(self: Tensor, target: Tensor, reduction: int = 1) -> Tensor
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 1
 ) -> Tensor:
-    return _reduced((margin - target * (input1 - input2)).clip(0), reduction)
+    return _reduced((-target * (input1 - input2) + margin).clip(0), reduction)
 
 
 @operator("hinge_embedding_loss")
