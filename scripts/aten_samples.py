@@ -142,7 +142,10 @@ class Call:
         return results + (tree_leaves(args) if writes and torch.Tag.inplace_view not in self.operator.tags else [])
 
     def _pointed_to(self, x, positions):
-        x, dim = torch.as_tensor(np.array(x.tolist())).reshape(x.shape or (1,)), self.named.get("dim", self.kwargs.get("dim", -1))
+        x, dim = (
+            torch.as_tensor(np.array(x.tolist())).reshape(x.shape or (1,)),
+            self.named.get("dim", self.kwargs.get("dim", -1)),
+        )
         index = torch.tensor(positions.tolist(), dtype=torch.int64).reshape(positions.shape)
         found = x.gather(dim, index if index.ndim == x.ndim else index.unsqueeze(dim))
         return found if isinstance(positions, torch.Tensor) else ours(found)

@@ -6,11 +6,11 @@ from typing import Any
 from corundum import ops
 from corundum.aten.convolution import convolution
 from corundum.aten.embeddings import embedding
-from corundum.aten.scattering import scatter_add
 from corundum.aten.promotion import converted, widened
 from corundum.aten.reductions import total
-from corundum.ir.dtypes import DType
+from corundum.aten.scattering import scatter_add
 from corundum.aten.table import OPERATORS, operator, refuse_if
+from corundum.ir.dtypes import DType
 from corundum.nn import functional as F
 from corundum.nn.arguments import Sizes
 from corundum.tensor import Tensor, enable_grad, grad, is_grad_enabled

@@ -5,11 +5,11 @@ from typing import Any
 from corundum import ops
 from corundum.aten.arithmetic import xlogy
 from corundum.aten.indexing import gather
-from corundum.nn.functional.image_indexing import counting
 from corundum.aten.products import pairwise_distance
 from corundum.aten.promotion import elementwise, promoted
 from corundum.aten.table import operator
 from corundum.nn import functional as F
+from corundum.nn.functional.image_indexing import counting
 from corundum.nn.functional.losses import reduced
 from corundum.tensor import Tensor
 
@@ -164,5 +164,7 @@ def multi_margin_loss(
     scores = self.reshape(target.size, self.shape[-1] if self.ndim else 1)
     labels = target.reshape(target.size, 1)
     excess = F.relu(margin - gather(scores, 1, labels) + scores) ** p
-    losses = ops.where(counting(scores, 1) == labels, 0, excess if weight is None else excess * weight.flatten()[labels])
+    losses = ops.where(
+        counting(scores, 1) == labels, 0, excess if weight is None else excess * weight.flatten()[labels]
+    )
     return _reduced(losses.mean(1).reshape(target.shape), reduction)

@@ -7,7 +7,7 @@ from corundum import linalg, ops
 from corundum.aten.arithmetic import sub
 from corundum.aten.axes import Dims, axes_of, axis_of, listed, with_axis
 from corundum.aten.indexing import gather
-from corundum.aten.promotion import converted, widened
+from corundum.aten.promotion import converted
 from corundum.aten.table import operator
 from corundum.ir.dtypes import DType, bool_, float64, int64, is_floating, uint8
 from corundum.nn.functional.image_indexing import counting
