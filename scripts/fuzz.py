@@ -33,7 +33,7 @@ from functools import cache
 from inspect import Parameter
 from pathlib import Path
 from types import FunctionType
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -212,6 +212,23 @@ def shard_indexes() -> list[bytes]:
     return [json.dumps({"metadata": {"total_size": 48}, "weight_map": each}, indent=2).encode() for each in maps]
 
 
+def read_imported(path: Path) -> None:
+    """The input is the model's description, as a change to the file itself would only fail its checksum."""
+    tests, file = imported_tests(), path.with_name("model.safetensors")
+    tests["write"](file, path.read_bytes().decode(errors="replace"))
+    model = cr.load_model(file)
+    model.state_dict(), repr(model)
+
+
+@cache
+def imported_tests() -> dict[str, Any]:
+    return runpy.run_path(str(TESTS / "pytorch/test_files.py"))
+
+
+def imported_models() -> list[bytes]:
+    return [json.dumps(imported_tests()["DESCRIPTION"], indent=indent).encode() for indent in (None, 0)]
+
+
 class Reader(NamedTuple):
     read: Callable[[Path], object]
     seeds: Callable[[], Iterator[bytes] | list[bytes]]
@@ -231,6 +248,7 @@ READERS = {
     "idx": Reader(read_idx, idx_files, "idx|gzip"),
     "pytorch": Reader(cr.load, pytorch_files, r"corundum\.storage"),
     "tensors": Reader(cr.load, tensor_files, r"corundum\.storage"),
+    "imported": Reader(read_imported, imported_models, r"corundum\.pytorch", is_text=True),
     "shards": Reader(read_shards, shard_indexes, r"corundum\.storage", is_text=True),
 }
 

@@ -10,7 +10,7 @@ from corundum import nn
 from corundum.torch_names import TABLE
 
 ROWS = pytest.mark.parametrize(("theirs", "ours"), [row for section in TABLE.values() for row in section.items()])
-PAGE = Path(__file__).parents[1] / "docs" / "pytorch.md"
+PAGE = Path(__file__).parents[1] / "docs" / "porting.md"
 
 
 def run(code, path=None):

@@ -17,13 +17,16 @@ from corundum.models.predictor import Design, Predictor, load_predictor, new_pre
 from corundum.storage import load_metadata
 from corundum.tensor import Tensor
 
+IMPORTED_KEY = "imported_version"
+"""In the metadata of a model that came from PyTorch."""
+
 
 def load_model(path: str | PathLike[str], network: nn.Module | None = None) -> Any:
     """The model that `fit` or `corundum train` wrote, with its preprocessing, or an imported one, in evaluation mode.
 
     A file cannot describe a module of your own, so pass one like it as `network`, and it gets the weights.
     """
-    if network is None and "imported_version" in load_metadata(path):
+    if network is None and IMPORTED_KEY in load_metadata(path):
         return import_module("corundum.pytorch.files").load_imported(path)
     return load_predictor(path, network, {"darknet": _rebuild_darknet, "mxnet": _rebuild_mxnet})
 

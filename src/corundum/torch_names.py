@@ -1,4 +1,4 @@
-"""Internal: PyTorch's spellings beside ours, in the one table behind their errors and behind docs/pytorch.md.
+"""Internal: PyTorch's spellings beside ours, in the one table behind their errors and behind docs/porting.md.
 
 Both sides are code that runs, given the matrices `x` and `y`, a `mask` and positions `i` of their shape, the stacks
 of matrices `a` and `b`, a vector `v`, a NumPy `array` and the `path` of a file.

@@ -45,6 +45,8 @@ def test_python_runs_and_prints_what_is_shown(page):
     names = {"__name__": "__main__"}
     for block in blocks(page, "python"):
         code = compile("\n" * (block.line - 1) + block.code, page, "exec")  # Tracebacks then point into the page.
+        if "import torch" in block.code:
+            pytest.importorskip("torch")
         if block.runs:
             stand_ins.write_those_in(block.code)
             printed = run(code, names, block.output)

@@ -128,3 +128,16 @@ def test_a_compiled_step_with_labels_is_traced_once_for_all_lengths():
             inputs = text(3, length) | {"labels": labels}
             same(run(**{name: x.numpy() for name, x in inputs.items()}).loss, model(**inputs).loss)
     assert not run.retraces
+
+
+def test_fit_takes_the_logits_and_onnx_takes_any_batch(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    model, _ = build("bert")
+    ids, mask = (x.numpy() for x in text(3, 6).values())
+    imported = cr.from_torch(model, (ids, mask))
+    data = cr.data.TensorDataset(ids, mask, np.array([0, 1, 1]))
+    history = cr.fit(imported, data, epochs=20, lr=0.01, progress=False).history
+    assert history[-1]["loss"] < history[0]["loss"] / 2
+    cr.onnx.export(imported, (ids[:1], mask[:1]), tmp_path / "model.onnx", input_names=["ids", "mask"])
+    (logits,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"ids": ids, "mask": mask})
+    same(imported(ids, mask).logits, torch.from_numpy(logits))

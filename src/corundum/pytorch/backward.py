@@ -37,8 +37,8 @@ class Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, segment: "Segment", gradients: bool, *args: Any) -> tuple[Any, ...]:
         inputs, outputs, numbers = segment.run(args)
-        node = next((x._edge[0] for x in outputs if isinstance(x._edge, tuple)), None)
-        saved = node.saved[1] if isinstance(node, CompiledNode) else []
+        nodes = (x._edge[0] for x in outputs if isinstance(x._edge, tuple))
+        saved: Sequence[Any] = next((node.saved[1] for node in nodes if isinstance(node, CompiledNode)), ())
         weights = [args[position] for position in segment.saved_weights(inputs, saved)]
         context.save_for_backward(*weights)
         memory = [(storage := x.untyped_storage(), storage.data_ptr()) for x in weights]

@@ -1,6 +1,7 @@
 """The two ways in. PyTorch is imported only when one of them is called."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Any
 
@@ -29,3 +30,11 @@ def from_torch(model: Any, example_args: Any = (), example_kwargs: Mapping[str, 
     args = tuple(example_args) if isinstance(example_args, tuple | list) else (example_args,)
     importing = import_module("corundum.pytorch.importing")
     return importing.import_model(model, args, dict(example_kwargs or {}))  # type: ignore[no-any-return]
+
+
+def shared_threads() -> AbstractContextManager[None]:
+    """In this block, the thread's kernels run on PyTorch's threads, as those of the back end always do.
+
+    It is for a loop that alternates between the two libraries, whose idle threads would otherwise compete for cores.
+    """
+    return import_module("corundum.pytorch.threads").PyTorchThreads()  # type: ignore[no-any-return]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from corundum.ir.errors import ShapeError
 from corundum.nn import Parameter
 from corundum.pytorch.capture import capture
 from corundum.pytorch.errors import UnsupportedModelError
@@ -39,14 +40,21 @@ class _Source:
         self._model = ModelTree(self._model).without_weights()
 
     def capture(self, situation: Situation, shapes: Shapes) -> Variant:
-        self._unfinished.append((situation, shapes))
+        variant = None
         try:
-            return self._captured(situation, shapes)
+            variant = self._captured(situation, shapes)
         except UnsupportedModelError:
             raise
         except Exception:  # The code may need plain numbers. An error of its own comes again.
             pass
-        return self._captured(situation, shapes, symbolic=False)
+        try:
+            variant = variant or self._captured(situation, shapes, symbolic=False)
+        except UnsupportedModelError:
+            raise
+        except RuntimeError as error:  # As PyTorch reports shapes that do not fit.
+            raise ShapeError(f"PyTorch refuses tensors of the shapes {list(map(list, shapes))}: {error}") from error
+        self._unfinished.append((situation, shapes))
+        return variant
 
     def _captured(self, situation: Situation, shapes: Shapes, symbolic: bool = True) -> Variant:
         model = self._model

@@ -91,8 +91,7 @@ class _Partitioner:
 
     def _take_segment(self, nodes: Sequence[fx.Node]) -> int:
         """Add as many of these nodes as corundum can do, and give their number."""
-        count = next((i for i, node in enumerate(nodes) if dynamo.switches_mode(node)), len(nodes))
-        gradients = torch.is_grad_enabled()
+        count, gradients = len(nodes), torch.is_grad_enabled()
         while (recorded := self._record(nodes[:count])) < count:  # Again, as the one that failed may have written.
             count = recorded
             torch.set_grad_enabled(gradients)
@@ -108,6 +107,8 @@ class _Partitioner:
     def _record(self, nodes: Sequence[fx.Node]) -> int:
         self._recorder.builder = GraphBuilder(self._definition)
         for position, node in enumerate(nodes):
+            if dynamo.switches_mode(node):
+                return position
             self._line, name = dynamo.source_of(node), dynamo.name_of(node)
             try:
                 self._values[node] = None if dynamo.only_checks(node) else self._recorded(node, name)

@@ -169,8 +169,11 @@ class Recorder(TorchDispatchMode):
             ("sym_", "is_")
         ):
             return result  # A question about a shape or a layout.
+        given = kwargs
+        if func in (aten.as_strided.default, aten.as_strided_scatter.default):  # corundum chooses its own strides.
+            kwargs = kwargs | {"self_stride": args[0].stride(), "self_offset": args[0].storage_offset()}
         if objection := self._checked(func, args, kwargs, result):
-            return self._decomposed(func, args, kwargs, objection)
+            return self._decomposed(func, args, given, objection)
         self._define(self.builder.node(name_of(func), args, kwargs), args[0] if args else None, result)
         return result
 

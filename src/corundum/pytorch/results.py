@@ -24,7 +24,7 @@ class _Result(NamedTuple):
     table: int
     position: int
     view: int | None = None
-    """Where the numbers have its shape, strides and offset."""
+    """Where the numbers have its shape, strides and offset, and the strides of its base."""
     requires_grad: bool = False
 
 
@@ -35,6 +35,13 @@ def _is_dense(tensor: torch.Tensor) -> bool:
     shape, strides = map_leaves(hint, [tensor.shape, tensor.stride()])
     dense = strides_in(order_in_memory(tensor), shape)
     return 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True))
+
+
+def _with_strides(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
+    """What PyTorch has computed between two segments may not be laid out as Dynamo foresaw."""
+    if all(n < 2 or a == b for n, a, b in zip(tensor.shape, tensor.stride(), strides, strict=True)):
+        return tensor
+    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
 class Results:
@@ -80,7 +87,7 @@ class Results:
         if alone or x.dtype != whole.dtype or (base.input is None and not _is_dense(whole)):
             return _Result(_TENSORS, self._computed(x, self._builder.argument(x), required))
         offset = x.storage_offset() - whole.storage_offset()
-        view = self._number([x.shape, x.stride(), offset]) if alias.steps else None
+        view = self._number([x.shape, x.stride(), offset, whole.stride()]) if alias.steps else None
         if base.input is not None:
             return _Result(_ARGUMENTS, base.input, view, required)
         if base not in self._bases:
@@ -109,9 +116,9 @@ class Results:
         for table, position, view, required in self._results:
             result = tables[table][position]
             if view is not None:
-                shape, strides, offset = numbers[view]
+                shape, strides, offset, expected = numbers[view]
                 with torch.set_grad_enabled(required):
-                    base = result if required else result.detach()
+                    base = _with_strides(result if required else result.detach(), expected)
                     result = base.as_strided(shape, strides, base.storage_offset() + offset)
             results.append(result)
         return results

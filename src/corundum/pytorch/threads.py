@@ -1,6 +1,7 @@
 """Running corundum's kernels on PyTorch's OpenMP threads, which would otherwise spin on the cores that ours need."""
 
 import ctypes
+import os
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -9,6 +10,8 @@ import torch
 
 from corundum.backends.cpu.runtime.pool import Team, borrowed
 
+_PROCESS = os.getpid()
+"""OpenMP hangs in a forked child, which therefore uses corundum's own threads."""
 _idle: list[Team] = []  # Appending and popping are atomic.
 
 
@@ -25,15 +28,16 @@ class PyTorchThreads:
     """In this context, the calling thread's programs run on the threads that PyTorch's operators would."""
 
     def __enter__(self) -> None:
-        self._outer = borrowed.team
-        if (functions := _openmp()) is not None:
+        self._outer, self._team = borrowed.team, None
+        if (functions := _openmp()) is not None and os.getpid() == _PROCESS:
             try:
                 team = _idle.pop()
             except IndexError:
                 team = Team(*functions)
-            team.threads, borrowed.team = torch.get_num_threads(), team
+            team.threads = torch.get_num_threads()
+            borrowed.team = self._team = team
 
     def __exit__(self, *_: object) -> None:
-        if (team := borrowed.team) is not None:
+        if self._team is not None:
             borrowed.team = self._outer
-            _idle.append(team)
+            _idle.append(self._team)

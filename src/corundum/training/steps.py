@@ -109,6 +109,7 @@ class CompiledSteps:
 
 def _compare(outputs: Any, targets: Tensor, own: Tensor | None) -> EvalOutput:
     """`own` is the value of the user's loss, if there is one."""
+    outputs = outputs.get("logits", outputs) if isinstance(outputs, dict) else outputs  # As transformers gives them.
     if isinstance(outputs, Tensor):
         outputs = outputs.astype(compute_dtype(outputs.dtype))
         if (scores := _scores(outputs, targets)) is not None:

@@ -9,7 +9,7 @@ from corundum import data
 from corundum.cli.models.model import Model, Scaling
 from corundum.cli.terminal import CommandError
 from corundum.data.pixels import reframe
-from corundum.finetune import load_model
+from corundum.finetune import IMPORTED_KEY, load_model
 from corundum.ir.dtypes import Array, int64
 from corundum.ir.spec import Shape
 from corundum.models.predictor import VERSION_KEY, Predictor, save_predictor
@@ -26,6 +26,8 @@ class CorundumModel(Model):
         metadata = files.load_metadata(path)
         if checkpoints.VERSION_KEY in metadata:
             raise CommandError(f"{path} is for train --resume. A run writes model.safetensors beside it when it ends.")
+        if IMPORTED_KEY in metadata:
+            raise CommandError(f"{path} was imported from PyTorch, and has no preprocessing. Open it with load_model.")
         if VERSION_KEY not in metadata:
             raise CommandError(f"{path} holds only weights. Give the network's file as MODEL, and this as --weights.")
         self.module = load_model(path)

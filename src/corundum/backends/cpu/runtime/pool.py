@@ -370,7 +370,7 @@ class Team(ThreadPool):
         finish_deferred()
         if self._threads != (threads := min(self.threads, MOST_THREADS)):
             self._resize(threads)
-        if threads == 1:  # As in a forked child, where OpenMP would hang.
+        if threads == 1:
             return self._call(self._address, table, count, slots, scratch, 0)  # type: ignore[no-any-return]
         self._words[_JOB.start : _PASSED + 1] = scratch, table, count, slots, -1
         self._parallel(self._member, self._address, threads, 0)
