@@ -10,6 +10,7 @@ from commands import DARKNET, MXNET, assert_fails, write_classifier
 from corundum.cli import convert
 from corundum.cli.checking import difference
 from corundum.darknet import network
+from corundum.onnx import serialization
 from exports import assert_agree, normal
 
 YOLO, DENSE = DARKNET / "pj_yolov3_style.cfg", DARKNET / "pj_dense_v1.cfg"
@@ -29,7 +30,9 @@ def test_a_detector_gives_its_heads_or_its_boxes(corundum, folder):
     assert_agree(run("heads.onnx", record["x"]), [record["out0"], record["out1"]], 1e-4)
 
     settings = "--threshold", record["thresh"], "--overlap", record["nms_thresh"]
-    assert corundum("convert", YOLO, "boxes.onnx", "--boxes", *settings).code == 0
+    result = corundum("convert", YOLO, "boxes.onnx", "--boxes", "--dynamic", *settings)
+    assert (result.code, result.err) == (0, "")
+    assert "takes input [batch, 3, height, width]" in result.out
     best = np.sort(record["boxes_nms"][:, 5:].ravel())[::-1][:100]
     assert_agree([run("boxes.onnx", record["x"])[0][0, :, 4]], [np.pad(best, (0, 100 - len(best)))], 1e-4)
 
@@ -48,6 +51,16 @@ def test_one_wrong_box_fails_the_conversion(corundum, folder, monkeypatch):
 def test_an_ssd_is_compared_in_stages(corundum, folder):
     result = corundum("convert", MXNET / "ssd-symbol.json", "ssd.onnx", "--input-shape", "1,3,64,64")
     assert (result.code, result.err) == (0, "")
+
+
+def test_weights_that_are_apart_come_along(corundum, folder, monkeypatch):
+    monkeypatch.setattr(serialization, "_LARGEST_FILE", 1000)
+    (folder / "out.onnx.data").write_text("old")
+    assert "out.onnx.data exists" in corundum("convert", YOLO, "out.onnx").err
+    assert [path.name for path in folder.iterdir()] == ["out.onnx.data"]
+    assert "Keep it beside out.onnx" in corundum("convert", YOLO, "out.onnx", "--force").out
+    record = np.load(YOLO.with_suffix(".npz"))
+    assert_agree(run("out.onnx", record["x"]), [record["out0"], record["out1"]], 1e-4)
 
 
 def test_an_archive_keeps_its_names(corundum, folder):
@@ -123,6 +136,8 @@ def test_without_the_runtime_the_file_is_written_unchecked(corundum, folder, mon
         ([DENSE, "out.onnx", "--boxes"], "is no detector"),
         ([YOLO, "out.safetensors", "--boxes"], "for ONNX only"),
         ([YOLO, "out.onnx", "--threshold", "0.5"], "they are for --boxes"),
+        ([YOLO, "out.safetensors", "--dynamic"], "for ONNX only"),
+        ([DENSE, "out.onnx", "--dynamic"], "cannot be --dynamic"),
         (["bare.cfg", "out.onnx"], "no bare.weights beside it"),
     ],
 )

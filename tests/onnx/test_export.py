@@ -1,10 +1,13 @@
+import errno
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 import corundum as cr
 from corundum import models, nn
+from corundum.onnx import serialization
 from exports import Applying, Exported, assert_agree, normal
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -36,8 +39,8 @@ FOLLOWING = {
     "extended": (lambda x: cr.concat([x, cr.ones((2, 6)), x]), ["2*batch+2", 6]),
     "pairs": (lambda x: (x @ x.T).reshape((len(x), 1, len(x))), ["batch", 1, "batch"]),
     "filled": (lambda x: cr.ones((len(x), 2)) * len(x), ["batch", 2]),
-    "numpy-filled": (lambda x: cr.asarray(np.ones((len(x), 1), np.float32) * [1, 2]), ["batch", 2]),
-    "numpy-counted": (lambda x: x[np.arange(len(x)), x.argmax(1)], ["batch"]),
+    "counted": (lambda x: x[cr.arange(len(x)), x.argmax(1)], ["batch"]),
+    "printed": (lambda x: (f"{x.shape} {len(x)}", x)[1], ["batch", 6]),
     "taken": (lambda x: cr.take_along_axis(x, cr.argsort(x)[:, :2], axis=1), ["batch", 2]),
     "variance": (lambda x: x.var(0, correction=1), [6]),
     "itself": (lambda x: x, ["batch", 6]),
@@ -55,9 +58,9 @@ def test_sizes_follow_the_batch(name, tmp_path):
 
 FIXED = {
     "refuses": lambda x: x.reshape((2, 3)),
-    "operations change": lambda x: cr.stack([row.sum() * row[0] for row in x.reshape((-1, 3))]),
-    "not in proportion": lambda x: x.squeeze() + cr.ones(6),
-    "table": lambda x: x @ cr.ones((6, 1)) + np.cos(np.arange(len(x), dtype=np.float32)),
+    "plain number of 2.batch": lambda x: cr.stack([row.sum() * row[0] for row in x.reshape((-1, 3))]),
+    "something else where batch is 1": lambda x: x.squeeze() + cr.ones(6),
+    r"NumPy do.\n.*np.cos": lambda x: x @ cr.ones((6, 1)) + np.cos(np.arange(len(x), dtype=np.float32)),
 }
 
 
@@ -73,7 +76,7 @@ BRANCHES = {
 @pytest.mark.parametrize("batch", [1, 4])
 @pytest.mark.parametrize("branch", BRANCHES)
 def test_a_python_branch_on_the_batch_size_fixes_it(branch, batch, tmp_path):
-    with pytest.warns(cr.onnx.FixedBatchWarning, match="something else where batch is"):
+    with pytest.warns(cr.onnx.FixedBatchWarning, match=rf'something else where batch is \d+.\n.*"{branch}": lambda'):
         exported = Exported(Applying(BRANCHES[branch]), x := normal(batch, 2, 3, 3), tmp_path)
     assert exported.shapes["input"][0] == batch
     exported.check(x)
@@ -182,6 +185,28 @@ def test_mistakes(changes, error, message, tmp_path):
     with pytest.raises(error, match=message):
         cr.onnx.export(**arguments | changes)
     assert not list(tmp_path.iterdir())
+
+
+def test_large_weights_go_into_a_second_file(monkeypatch, tmp_path):
+    monkeypatch.setattr(serialization, "_LARGEST_FILE", 20_000)
+    monkeypatch.setattr(serialization, "_PIECE", 100)
+    module = nn.Sequential(nn.Conv2d(9, 40, 3), nn.Flatten(2), nn.Linear(16, 300), nn.Linear(300, 1))
+    exported = Exported(module, normal(1, 9, 6, 6), tmp_path)
+    exported.check(normal(3, 9, 6, 6))
+    sizes = {path.name: path.stat().st_size for path in tmp_path.iterdir()}
+    assert sizes.keys() == {"model.onnx", "model.onnx.data"}
+    assert sizes["model.onnx"] < 2000 < 30_000 < sizes["model.onnx.data"]
+    onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
+
+    def failing(array):
+        yield b"some"
+        raise OSError(errno.ENOSPC, "No space left")
+
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    monkeypatch.setattr(serialization, "_pieces", failing)
+    with pytest.raises(OSError, match="No space"):
+        cr.onnx.export(nn.Linear(99, 99), normal(1, 99), tmp_path / "model.onnx")
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_the_missing_package_is_named(monkeypatch, tmp_path):

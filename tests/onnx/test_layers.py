@@ -1,12 +1,14 @@
 """Layers become ONNX's own operators, and agree with them at batch sizes that were not traced."""
 
+import sys
+
 import numpy as np
 import pytest
 
 import corundum as cr
 from corundum import nn, vision
 from corundum.nn import functional as F
-from exports import Applying, Exported, normal
+from exports import Applying, Exported, assert_agree, normal
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -139,6 +141,20 @@ def test_a_recurrence_with_a_given_state_and_lengths(tmp_path):
     exported = Exported(module, (normal(5, 2, 4), normal(2, 2, 3), normal(2, 2, 3), np.array([5, 2])), tmp_path)
     assert exported.shapes["input_1"] == [2, "batch", 3]
     exported.check(normal(6, 3, 4), normal(2, 3, 3), -normal(2, 3, 3), np.array([4, 0, 6]))
+
+
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.LSTM])
+def test_lengths_in_openvino(kind, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "openvino_telemetry", None)  # It then sends no usage reports.
+    openvino = pytest.importorskip("openvino")
+    layer = randomized(kind(4, 3, bidirectional=True, batch_first=True))
+    module = Applying(lambda x, h, lengths: layer(x, (h, -h) if kind is nn.LSTM else h, lengths), layer=layer)
+    exported = Exported(module, (normal(3, 5, 4), normal(2, 3, 3), np.array([5, 2, 3])), tmp_path)
+    x, h, lengths = normal(4, 40, 4), normal(2, 4, 3), np.array([40, 0, 1, 17])
+    x[np.arange(40) >= lengths[:, None]] = np.nan
+    exported.check(x, h, lengths)
+    compiled = openvino.Core().compile_model(tmp_path / "model.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    assert_agree(compiled((x, h, lengths)).to_tuple(), exported(x, h, lengths))
 
 
 @pytest.mark.parametrize("need_weights", [False, True])

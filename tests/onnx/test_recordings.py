@@ -55,3 +55,11 @@ def test_mxnet(name, tmp_path):
     outputs = [record[f"predict:{number}"] for number in range(len(network.output_names))]
     exported = check(network, record["in0:data"], outputs, tmp_path)
     assert "NonMaxSuppression" in exported.operators if name == "ssd" else "Where" not in exported.operators
+
+
+@pytest.mark.parametrize("name", ["ssd", "fcn", "resnet_v1"])
+def test_mxnet_at_other_image_sizes(name, tmp_path):
+    network, record = mxnet.load(MXNET / name), np.load(MXNET / f"{name}.npz")
+    x, axes = record["in0:data"], {"input": {0: "batch", 2: "height", 3: "width"}}
+    exported = Exported(network, x[:1, :, 3:, :-5], tmp_path, dynamic_axes=axes)
+    assert_agree(exported(x), [record[f"predict:{number}"] for number in range(len(network.output_names))], 1e-4)

@@ -1,6 +1,7 @@
 """Comparing a model with its ONNX file in ONNX Runtime."""
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,14 @@ from corundum.ir.dtypes import Array, float32, float64
 from corundum.jit import compile
 
 TOLERANCE = 1e-4
+_LARGEST_STRIDE = 128
 
 
-def open_session(runtime: Any, content: bytes) -> Any:
+def open_session(runtime: Any, path: Path) -> Any:
     options = runtime.SessionOptions()
     options.log_severity_level = 4  # It would print its errors, as well as raise them.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Idle, it leaves the cores to corundum.
-    return _in_runtime(runtime.InferenceSession, content, options, providers=["CPUExecutionProvider"])
+    return _in_runtime(runtime.InferenceSession, path, options, providers=["CPUExecutionProvider"])
 
 
 def _in_runtime(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -49,7 +51,9 @@ def largest_in_stages(model: Model, stages: Stages, scoring: Any, whole: Any) ->
         return max(
             difference(ours, theirs, apart=True)
             for inputs in _noise(model, whole, seed)
-            for ours, theirs in zip(outputs_of(choosing, _theirs(scoring, inputs)), _theirs(whole, inputs), strict=True)
+            for ours, theirs in zip(
+                outputs_of(choosing, [*inputs, *_theirs(scoring, inputs)]), _theirs(whole, inputs), strict=True
+            )
         )
 
     # An overlap can still lie within rounding of the limit. That is rare, whereas a fault shows again on other noise.
@@ -60,12 +64,19 @@ def largest_in_stages(model: Model, stages: Stages, scoring: Any, whole: Any) ->
 def _noise(model: Model, session: Any, seed: int) -> Iterator[list[Array]]:
     """Inputs in the model's own shapes, and then with every dynamic axis longer."""
     generator = np.random.default_rng(seed)
-    longer = [
-        tuple(length + isinstance(named, str) for length, named in zip(shape, port.shape, strict=True))
+    larger = [
+        tuple(map(longer, shape, port.shape))
         for shape, port in zip(model.input_shapes, session.get_inputs(), strict=True)
     ]
-    for shapes in dict.fromkeys((tuple(model.input_shapes), tuple(longer))):
+    for shapes in dict.fromkeys((tuple(model.input_shapes), tuple(larger))):
         yield [(generator.random(x, float32) * model.brightest).astype(model.label_dtype or float32) for x in shapes]
+
+
+def longer(length: int, declared: int | str | None) -> int:
+    """A network with strides may take only multiples of a power of two, so a side grows by one that it has."""
+    if not isinstance(declared, str):
+        return length
+    return length + (1 if declared in ("batch", "steps") else min(length & -length, _LARGEST_STRIDE))
 
 
 def _theirs(session: Any, inputs: Sequence[Array]) -> list[Array]:

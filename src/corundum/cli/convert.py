@@ -1,8 +1,9 @@
 """`corundum convert`."""
 
+import shutil
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +11,7 @@ from typing import Annotated
 import numpy as np
 from typer import Argument, BadParameter, Option
 
-from corundum.cli.checking import TOLERANCE, largest_difference, largest_in_stages, open_session
+from corundum.cli.checking import TOLERANCE, largest_difference, largest_in_stages, longer, open_session
 from corundum.cli.models import open_model
 from corundum.cli.models.model import Conversion, Model
 from corundum.cli.options import (
@@ -23,8 +24,12 @@ from corundum.cli.options import (
 )
 from corundum.cli.terminal import CommandError, say
 from corundum.ir.dtypes import float32
+from corundum.ir.errors import CorundumError
 from corundum.onnx import export
-from corundum.storage.atomic import require_replaceable, write_atomically
+from corundum.onnx.serialization import data_path
+from corundum.storage.atomic import replacing, require_replaceable
+
+Axes = Mapping[str, Mapping[int, str]]
 
 
 def convert(
@@ -34,6 +39,7 @@ def convert(
     ],
     weights: WeightsOption = None,
     input_shape: ShapesOption = None,
+    dynamic: Annotated[bool, Option("--dynamic", help="Take any length, height and width, besides any batch.")] = False,
     boxes: Annotated[bool, Option("--boxes", help="Include a detector's decoding and suppression.")] = False,
     threshold: ThresholdOption = None,
     overlap: OverlapOption = None,
@@ -45,6 +51,8 @@ def convert(
         raise BadParameter(f"{out} must end in .onnx or .safetensors.", param_hint="OUT")
     if suffix != ".onnx" and boxes:
         raise BadParameter("it is for ONNX only: weights hold no decoding.", param_hint="--boxes")
+    if suffix != ".onnx" and dynamic:
+        raise BadParameter("it is for ONNX only: weights hold no shapes of inputs.", param_hint="--dynamic")
     if not boxes and (threshold, overlap) != (None, None):
         raise BadParameter("they are for --boxes.", param_hint="--threshold and --overlap")
     require_replaceable(out)
@@ -58,41 +66,65 @@ def convert(
     if boxes and not model.detects:
         raise CommandError(f"{path} is no detector, so --boxes has nothing to decode.")
     if suffix == ".onnx":
-        _write_onnx(model, out, model.with_boxes(threshold, overlap) if boxes else model.as_it_is())
+        conversion = model.with_boxes(threshold, overlap) if boxes else model.as_it_is()
+        with tempfile.TemporaryDirectory() as folder:
+            trial = Path(folder, out.name)
+            _write_checked(model, conversion, _dynamic_axes(model) if dynamic else None, trial)
+            _deliver(trial, out, force)
     else:
         model.save_weights(out)
     say(f"Wrote {out}, {out.stat().st_size:,} bytes")
 
 
-def _write_onnx(model: Model, out: Path, conversion: Conversion) -> None:
-    """The file takes its place only once it has passed."""
-    content = _exported(model, conversion, model.output_names)
+def _dynamic_axes(model: Model) -> Axes | None:
+    """Strides round, so even a dense layer allows a few sizes. That is not what the option asks for."""
+    if (axes := model.dynamic_axes()) is not None:
+        pairs = zip(model.input_shapes, axes.values(), strict=True)
+        try:
+            model.module.blueprint(*([longer(n, named.get(i)) for i, n in enumerate(shape)] for shape, named in pairs))
+        except CorundumError as error:
+            raise CommandError(f"{model.path} takes no larger input, so it cannot be --dynamic. {error}") from None
+    return axes
+
+
+def _write_checked(model: Model, conversion: Conversion, axes: Axes | None, path: Path) -> None:
+    _export(model, conversion, axes, path, model.output_names)
     try:
         runtime = import_module("onnxruntime")
     except ModuleNotFoundError:
         warnings.warn("The result is not checked, as ONNX Runtime is missing: pip install onnxruntime.", stacklevel=1)
     else:
-        session = open_session(runtime, content)
+        session = open_session(runtime, path)
         for side, ports in (("takes", session.get_inputs()), ("gives", session.get_outputs())):
             say(*(f"{side} {port.name} [{', '.join(map(str, port.shape))}]" for port in ports))
         if any(len(port.shape) == 3 and port.shape[:2] == [1, "batch"] for port in session.get_inputs()):
             warnings.warn("The file takes sequences of one step only. Give --input-shape for more.", stacklevel=1)
         if stages := conversion.stages:
-            scoring = open_session(runtime, _exported(model, Conversion(stages.scoring)))
-            largest = largest_in_stages(model, stages, scoring, session)
+            _export(model, Conversion(stages.scoring), axes, scoring := path.with_suffix(".scoring"))
+            largest = largest_in_stages(model, stages, open_session(runtime, scoring), session)
         else:
             largest = largest_difference(model, model.module, session)
         verdict = f"The largest difference in ONNX Runtime is {largest:.1e}, and the limit is {TOLERANCE:.0e}."
         if largest > TOLERANCE:
             raise CommandError(f"{verdict} Nothing was written.")
         say(verdict)
-    write_atomically(out, content)
 
 
-def _exported(model: Model, conversion: Conversion, output_names: Sequence[str] | None = None) -> bytes:
+def _export(
+    model: Model, conversion: Conversion, axes: Axes | None, path: Path, output_names: Sequence[str] | None = None
+) -> None:
     function, settings, _ = conversion
     examples = [*(np.zeros(shape, model.label_dtype or float32) for shape in model.input_shapes), *settings]
-    with tempfile.TemporaryDirectory() as folder:
-        trial = Path(folder, "model.onnx")
-        export(function, examples, trial, input_names=model.input_names, output_names=output_names)
-        return trial.read_bytes()
+    export(function, examples, path, input_names=model.input_names, output_names=output_names, dynamic_axes=axes)
+
+
+def _deliver(trial: Path, out: Path, force: bool) -> None:
+    """A file takes its place only once it has passed, and together with its weights if they are apart."""
+    with replacing(out) as file:
+        file.write(trial.read_bytes())
+        if data_path(trial).exists():
+            if (data := data_path(out)).exists() and not force:
+                raise CommandError(f"{data} exists. Give --force to replace it.")
+            with data_path(trial).open("rb") as source, replacing(data) as target:
+                shutil.copyfileobj(source, target)
+            say(f"Wrote {data}, {data.stat().st_size:,} bytes. Keep it beside {out.name}.")

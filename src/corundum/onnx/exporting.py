@@ -11,24 +11,23 @@ from typing import Any
 import numpy as np
 
 from corundum.ir.dtypes import float32, float64
-from corundum.ir.errors import CorundumError, DTypeError
+from corundum.ir.errors import DTypeError
+from corundum.ir.symbolic import is_symbolic
 from corundum.jit import Compiled, claiming
 from corundum.jit.export import TracedGraph
 from corundum.nn import Module
-from corundum.onnx.branches import same_computation
-from corundum.onnx.dynamic import Axes, FixedLengthError, LengthSamples, resized, unused_primes
-from corundum.onnx.graph import ExportError, OnnxValue
-from corundum.onnx.serialization import ValueInfo, library, serialize
-from corundum.onnx.tracing import trace_inference, translate, varying
+from corundum.onnx import sizes
+from corundum.onnx.graph import ExportError, FixedLengthError, OnnxValue
+from corundum.onnx.paths import Axes, general_path, trace_path
+from corundum.onnx.serialization import Model, ValueInfo, library, named, write
+from corundum.onnx.tracing import trace_inference, translate
 from corundum.primitives.nn.attention import Attention
 from corundum.primitives.nn.recurrence import Recurrence
 from corundum.primitives.nn.softmax import Softmax
 from corundum.primitives.operators import normalize_axis
-from corundum.storage.atomic import write_atomically
 from corundum.tensor import Tensor, asarray
 
 _GUESSES = 32  # At which axis of each further input is the batch's.
-_EXTREMES = (1, 2, 1009)  # Lengths on either side of the sampled ones.
 
 
 class FixedBatchWarning(UserWarning):
@@ -50,12 +49,12 @@ def export(
     A number, a string or None in that tuple is passed on as it is, and is no input of the file.
     The batch axis is found and made dynamic, and so are the steps of a recurrent layer. `dynamic_axes` names the
     dynamic axes of the inputs instead, as in `{"input": {0: "batch", 1: "tokens"}}`; `{}` fixes them all.
+    Weights of more than 2 GiB go into a second file, whose name is that of `path` with `.data` added.
     """
     library()
     exporter = _Exporter(module, example_inputs, input_names, output_names)
     with claiming(reads=[*exporter.module.parameters(), *exporter.module.buffers()]):  # The weights are of one step.
-        content = exporter.with_inferred_axes() if dynamic_axes is None else exporter.with_axes(dynamic_axes)
-    write_atomically(Path(path), content)
+        write(exporter.with_inferred_axes() if dynamic_axes is None else exporter.with_axes(dynamic_axes), Path(path))
 
 
 class _Exporter:
@@ -71,7 +70,7 @@ class _Exporter:
         if not examples or not all(isinstance(x, Tensor | np.ndarray | int | float | str | None) for x in given):
             kinds = ", ".join(type(x).__name__ for x in given) or "nothing"
             raise TypeError(f"export takes a tensor or an array as the example of each input, not {kinds}.")
-        self._function = partial(_call, function, given)
+        self._trace = partial(trace_inference, self.module, partial(_call, function, given))
         self._title = type(self.module).__name__
         self._specs = [(x if isinstance(x, Tensor) else asarray(x)).spec for x in examples]
         if any(x.dtype == float64 for x in self._specs) and {x.dtype for x in self.module.parameters()} == {float32}:
@@ -79,13 +78,13 @@ class _Exporter:
                 f"export: an example is float64, but {self._title} is float32, and the whole file would be widened. "
                 "Convert the example with astype(float32)."
             )
-        self._example = trace_inference(self.module, self._function, self._specs)
+        self._example = self._trace(self._specs)
         self._inputs = _names("input", input_names, len(examples))
         self._outputs = _names("output", output_names, len(self._example.graph.outputs))
         if len({*self._inputs, *self._outputs}) < len(self._inputs) + len(self._outputs):
             raise ValueError(f"export: the names {self._inputs} and {self._outputs} must all differ.")
 
-    def with_axes(self, dynamic_axes: Mapping[str, Mapping[int, str]]) -> bytes:
+    def with_axes(self, dynamic_axes: Mapping[str, Mapping[int, str]]) -> Model:
         if unknown := [name for name in dynamic_axes if name not in self._inputs]:
             raise ValueError(
                 f"export: dynamic_axes names {unknown}, but the inputs are {self._inputs}. "
@@ -93,27 +92,27 @@ class _Exporter:
             )
         axes = []
         for name, spec in zip(self._inputs, self._specs, strict=True):
-            if not isinstance(named := dynamic_axes.get(name, {}), Mapping):
+            if not isinstance(labels := dynamic_axes.get(name, {}), Mapping):
                 raise TypeError(f"export: dynamic_axes names each axis, as in {{{name!r}: {{0: 'batch'}}}}.")
-            axes.append({normalize_axis(axis, spec.ndim): label for axis, label in named.items()})
+            axes.append({normalize_axis(axis, spec.ndim): label for axis, label in labels.items()})
         try:
-            return self._serialized(axes)
+            return self._model(axes)
         except FixedLengthError as reason:
-            raise ExportError(f"{self._title} cannot have the dynamic axes {dict(dynamic_axes)}: {reason}.") from None
+            raise ExportError(f"{self._title} cannot have the dynamic axes {dict(dynamic_axes)}: {reason}") from None
 
-    def with_inferred_axes(self) -> bytes:
+    def with_inferred_axes(self) -> Model:
         reasons = []
         for axes in self._candidates():
             try:
-                return self._serialized(axes)
+                return self._model(axes)
             except FixedLengthError as reason:
                 reasons += [reason] * (len(axes[0]) == 1)
-        content = self._serialized([{} for _ in self._specs])
+        model = self._model([{} for _ in self._specs])
         if reasons:
             shapes = " and ".join(str(list(spec.shape)) for spec in self._specs)
             message = f"The batch axis of {self._title} cannot be dynamic, so the file takes only {shapes}"
-            warnings.warn(f"{message}: {reasons[0]}.", FixedBatchWarning, stacklevel=3)
-        return content
+            warnings.warn(f"{message}: {reasons[0]}", FixedBatchWarning, stacklevel=3)
+        return model
 
     def _candidates(self) -> Iterator[Axes]:
         """The batch is axis 0 of the first input or, in a time-major sequence, axis 1."""
@@ -130,64 +129,33 @@ class _Exporter:
 
     def _is_time_major(self) -> bool:
         """Whether a longer axis 0 makes a longer sequence."""
-        length = next(unused_primes(self._example, 5))
         axes = [{0: "steps"}, *({} for _ in self._specs[1:])]
         try:
-            return length in _sequences(self._trace(axes, {"steps": length}))
+            traced = trace_path(self._trace, self._specs, axes, {"steps": max(self._specs[0].shape[0], 2)}).traced
         except FixedLengthError:
             return False
+        return traced is not None and is_symbolic(_sequences(traced))
 
-    def _trace(self, axes: Axes, lengths: Mapping[str, int]) -> TracedGraph:
-        specs = resized(self._specs, axes, lengths)
-        try:
-            return trace_inference(self.module, self._function, specs) if specs != self._specs else self._example
-        except (CorundumError, ValueError, IndexError, AssertionError) as error:
-            shapes = " and ".join(str(list(spec.shape)) for spec in specs)
-            raise FixedLengthError(f"it refuses {shapes} ({str(error).rstrip('.')})") from None
-
-    def _require_no_branch(self, axes: Axes, traces: Sequence[TracedGraph], given: Mapping[str, int]) -> None:
-        """Python code may treat some lengths apart, a batch of one above all, and the samples have none of those."""
-        for lengths in [given, *({**given, name: length} for name in given for length in _EXTREMES)]:
-            try:
-                probe = self._trace(axes, lengths)
-            except FixedLengthError:  # The file then takes more than the module does, which gives no wrong number.
-                continue
-            if not same_computation(probe, traces):
-                where = " and ".join(f"{name} is {length}" for name, length in lengths.items())
-                raise FixedLengthError(f"it computes something else where {where}")
-
-    def _serialized(self, axes: Axes) -> bytes:
+    def _model(self, axes: Axes) -> Model:
+        given: dict[str, int] = {}
+        for spec, labels in zip(self._specs, axes, strict=True):
+            for axis, label in labels.items():
+                if given.setdefault(label, length := spec.shape[axis]) != length:
+                    raise FixedLengthError(f"{label} is both {given[label]} and {length} in the examples")
+        path = general_path(self._trace, self._specs, axes, given)
         sources = [OnnxValue(name=name) for name in self._inputs]
-        samples, traces = LengthSamples(axes, sources, self._example), list[TracedGraph]()
-        for lengths in samples.lengths:
-            traces.append(self._trace(axes, lengths))
-            if _structure(traces[-1]) != _structure(traces[0]):
-                raise FixedLengthError("its operations change with the length")
         weights = (*self.module.named_parameters(), *self.module.named_buffers())
-        names, varies = {id(weight): name for name, weight in weights}, varying(traces)
-        results = [translate(traced, sources, names, varies) for traced in traces]
-        shapes = [[value.shape for value in values] for values in zip(*results, strict=True)]
-
-        given = {
-            name: spec.shape[i] for spec, named in zip(self._specs, axes, strict=True) for i, name in named.items()
-        }
-        expected = [output.value.spec.shape for output in self._example.graph.outputs]
-        if [samples.predict(each, given) for each in shapes] != expected:
-            raise FixedLengthError("the shapes of its results are not in proportion to the length")
-        self._require_no_branch(axes, traces, given)
-
-        merged = samples.merge([[value.onnx for value in values] for values in results])
+        results = translate(path, sources, {id(weight): name for name, weight in weights})
         inputs = [
-            ValueInfo(
-                value.name, value, spec.dtype, [named.get(axis, length) for axis, length in enumerate(spec.shape)]
-            )
-            for value, spec, named in zip(sources, self._specs, axes, strict=True)
+            ValueInfo(x.name, x, spec.dtype, [labels.get(axis, length) for axis, length in enumerate(spec.shape)])
+            for x, spec, labels in zip(sources, self._specs, axes, strict=True)
         ]
-        outputs = [
-            ValueInfo(name, value, output.dtype, samples.describe(each))
-            for name, value, output, each in zip(self._outputs, merged, results[0], shapes, strict=True)
-        ]
-        return serialize(self._title, inputs, outputs)
+        fresh: dict[int, str] = {}  # Equal lengths share a name.
+        outputs = []
+        for name, x in zip(self._outputs, results, strict=True):
+            shape = [sizes.declared(n, fresh.setdefault(id(n), f"{name}_axis_{i}")) for i, n in enumerate(x.shape)]
+            outputs.append(ValueInfo(name, x.onnx, x.dtype, shape))
+        return named(self._title, inputs, outputs)
 
 
 def _call(function: Callable[..., Any], examples: Sequence[Any], *inputs: Tensor) -> Any:

@@ -1,8 +1,10 @@
-"""Lowering primitives to ONNX's operators, one at a time and for concrete shapes.
+"""Lowering primitives to ONNX's operators, one at a time.
 
 A *rule* gives the operators for one primitive. A *pattern* gives them for several at once, as `Gemm` stands for a
 matmul and an add; it applies at the last of them, and the operators of the others drop out if nothing else needs them.
 A primitive with neither is exported as its decomposition or its formula.
+
+Sizes may be symbolic, and what a rule emits must be right for all their values. Rules ask `provably_equal`, not `==`.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,8 +17,10 @@ from corundum.compiler.patterns import Op, PatternLike, RuleSet, ZeroOrMore
 from corundum.ir.dtypes import Array, DType, Number, int64
 from corundum.ir.primitive import Kind, Primitive
 from corundum.ir.spec import Shape, Spec
-from corundum.onnx.graph import ExportError, OnnxNode, OnnxValue
-from corundum.primitives.elementwise.arithmetic import Elementwise, where
+from corundum.ir.symbolic import Symbolic, fixed, is_symbolic, provably_equal
+from corundum.onnx import sizes
+from corundum.onnx.graph import ExportError, OnnxValue, add_node
+from corundum.primitives.elementwise.arithmetic import Elementwise, broadcast_shapes, where
 from corundum.primitives.operators import Operators
 from corundum.primitives.random import Random
 from corundum.primitives.shape.views import BroadcastTo, Reshape, Transpose
@@ -24,7 +28,7 @@ from corundum.tensor.constants import number_array
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_RULES: dict[type[Primitive], Callable[..., Any]] = {}
+_RULES: dict[type, Callable[..., Any]] = {}
 _PATTERNS = RuleSet()
 
 pattern = _PATTERNS.on
@@ -37,7 +41,7 @@ class MathCall(Elementwise):
     routine: str
 
     def infer(self, *operands: Spec) -> Spec:
-        return operands[0].with_shape(np.broadcast_shapes(*(operand.shape for operand in operands)))
+        return operands[0].with_shape(broadcast_shapes(self, *operands))
 
 
 @dataclass(eq=False)
@@ -48,8 +52,8 @@ class ExportedValue(Operators):
     onnx: OnnxValue
     primitive: Primitive | None = None
     operands: Sequence["ExportedValue"] = ()
-    static: bool = False
-    """A constant that is the same for every batch size, so that it can be folded."""
+    symbolic: Any = None
+    """The symbolic number that it holds, if it is one."""
     shared: bool = False
     """Has several uses, so a pattern that absorbed it would leave it to be computed twice."""
 
@@ -72,6 +76,10 @@ class ExportedValue(Operators):
         return self.onnx.array
 
     @property
+    def static(self) -> bool:
+        return self.constant is not None
+
+    @property
     def number(self) -> float | None:
         """The value of a constant with one element and no axes."""
         return None if self.constant is None or self.ndim else float(self.constant)
@@ -85,17 +93,17 @@ class ExportedValue(Operators):
         return Transpose(axes)(self)
 
     def broadcast(self, shape: Shape) -> "ExportedValue":
-        return self if shape == self.shape else BroadcastTo(shape)(self)
+        return self if provably_equal(shape, self.shape) else BroadcastTo(shape)(self)
 
     def emit_like(self, op_type: str, *others: Any, **attributes: Any) -> "ExportedValue":
         """Emit an operator that takes this value first, and whose result has the same spec."""
         return ExportedValue(self.spec, emit(op_type, self, *others, **attributes))
 
     def _apply(self, primitive: Primitive, operands: Sequence[Any]) -> Sequence["ExportedValue"]:
-        return apply(primitive, operands, foldable=bool(operands))  # A rule's own Iota may follow the batch.
+        return apply(primitive, operands)
 
     def _constant(self, number: Number, dtype: DType) -> "ExportedValue":
-        return constant(number_array(number, dtype))
+        return scalar(number, dtype)
 
     # What a formula does with an element, these do with the whole array.
 
@@ -113,30 +121,39 @@ class ExportedValue(Operators):
 
 
 def constant(array: Array, name: str = "") -> ExportedValue:
-    return ExportedValue(Spec(array.shape, array.dtype), OnnxValue(array=array, name=name), static=True)
+    return ExportedValue(Spec(array.shape, array.dtype), OnnxValue(array=array, name=name))
+
+
+def scalar(number: Number, dtype: DType) -> ExportedValue:
+    if isinstance(number, Symbolic):
+        return ExportedValue(Spec((), dtype), sizes.scalar(number, dtype), symbolic=number)
+    return constant(number_array(number, dtype))
 
 
 def emit_several(op_type: str, outputs: int, *inputs: Any, **attributes: Any) -> list[OnnxValue]:
-    """An input is an exported or an ONNX value, an array, None, or Python's integers, which become int64."""
+    """An input is an exported or an ONNX value, an array, None, or sizes, which become int64."""
 
     def onnx_value(given: Any) -> OnnxValue | None:
         if given is None or isinstance(given, OnnxValue):
             return given
         if isinstance(given, ExportedValue):
             return given.onnx
+        if is_symbolic(given):
+            return sizes.scalar(given) if isinstance(given, Symbolic) else sizes.vector(given)
         return OnnxValue(array=np.asarray(given, None if isinstance(given, np.ndarray | np.generic) else int64))
 
-    node = OnnxNode(op_type, [onnx_value(given) for given in inputs], attributes)
-    node.outputs = [OnnxValue(node) for _ in range(outputs)]
-    return node.outputs
+    return add_node(op_type, [onnx_value(given) for given in inputs], fixed(attributes), outputs)
 
 
 def emit(op_type: str, *inputs: Any, **attributes: Any) -> OnnxValue:
     return emit_several(op_type, 1, *inputs, **attributes)[0]
 
 
-def rule(*kinds: type[Primitive]) -> Callable[[F], F]:
-    """The function takes the primitive and its operands, and gives a value for each output, or None to decline."""
+def rule(*kinds: type) -> Callable[[F], F]:
+    """The function takes the primitive and its operands, and gives a value for each output, or None to decline.
+
+    A kind may also be the class of a `Composite`'s operation.
+    """
 
     def register(function: F) -> F:
         _RULES.update(dict.fromkeys(kinds, function))
@@ -150,20 +167,26 @@ def reshaped(inner: PatternLike) -> ZeroOrMore:
     return ZeroOrMore(Op(Reshape, inner))
 
 
-def apply(primitive: Primitive, operands: Sequence[ExportedValue], *, foldable: bool) -> list[ExportedValue]:
+def apply_composite(operation: Any, operands: Sequence[ExportedValue], result: ExportedValue) -> ExportedValue:
+    """`result`, by fewer operators if a rule knows them."""
+    found = None if result.static else _RULES[type(operation)](operation, result.spec, *operands)
+    return result if found is None else ExportedValue(result.spec, found)
+
+
+def apply(primitive: Primitive, operands: Sequence[ExportedValue]) -> list[ExportedValue]:
     """The outputs of a primitive, or an `ExportError` that says why ONNX cannot compute them."""
     if isinstance(primitive, Random):  # Its state is a constant here, so it would fold.
         raise ExportError("it would draw the same numbers in every run")
     specs = primitive.specs([operand.spec for operand in operands])
     outputs = [ExportedValue(specs[0], OnnxValue(), primitive, operands)]
     outputs += [ExportedValue(spec, OnnxValue()) for spec in specs[1:]]
-    if foldable and all(operand.static for operand in operands) and not isinstance(primitive, MathCall):
+    if all(x.static for x in operands) and not (isinstance(primitive, MathCall) or is_symbolic(primitive)):
         results: Any = _folded(primitive, operands, specs)
     else:
         results = _lowered(primitive, operands, outputs[0])
     for output, result in zip(outputs, results if isinstance(results, tuple | list) else [results], strict=True):
         if isinstance(result, ExportedValue):
-            output.onnx, output.static = result.onnx, result.static
+            output.onnx, output.symbolic = result.onnx, result.symbolic
         else:
             output.onnx = result
     return outputs

@@ -1,16 +1,18 @@
 """Naming a graph's values, and writing it as ONNX's protocol buffer."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from corundum.ir.dtypes import DType
+from corundum.ir.dtypes import Array, DType
 from corundum.ir.spec import Spec
 from corundum.onnx.graph import ExportError, OnnxNode, OnnxValue, Subgraph, topological_order
 from corundum.onnx.lowering import emit
+from corundum.storage.atomic import replacing, write_atomically
 from corundum.version import __version__
 from corundum.wording import install
 
@@ -18,6 +20,9 @@ OPSET = 20
 _IR_VERSION = 9  # That of the opset. A newer one would shut out older runtimes for nothing.
 _LARGEST_FILE = 2**31 - 2**24  # A protocol buffer ends at 2 GiB, and the nodes need some room.
 _SMALL = 64  # Elements up to which equal constants are stored once.
+_SMALLEST_EXTERNAL = 1024  # In bytes. Shape inference reads the values of small constants.
+_ALIGNMENT = 1 << 16  # So that a runtime can map a large weight into memory, on Windows too.
+_PIECE = 1 << 24
 
 
 class ValueInfo(NamedTuple):
@@ -27,6 +32,13 @@ class ValueInfo(NamedTuple):
     onnx: OnnxValue
     dtype: DType
     shape: Sequence[int | str | None]
+
+
+class Model(NamedTuple):
+    """A protocol buffer that still lacks its constants, and those by their names."""
+
+    proto: Any
+    constants: dict[str, Array]
 
 
 def library() -> Any:
@@ -72,29 +84,77 @@ class _Names:
         return self._stored[key]
 
 
-def serialize(title: str, inputs: Sequence[ValueInfo], outputs: Sequence[ValueInfo]) -> bytes:
-    """The bytes of a model that ONNX's checker has passed."""
+def named(title: str, inputs: Sequence[ValueInfo], outputs: Sequence[ValueInfo]) -> Model:
+    """A model that ONNX's checker has passed."""
     onnx, names = library(), _Names([*inputs, *outputs])
-    graph = _graph(title, inputs, outputs, names)
-    if (size := sum(array.nbytes for array in names.constants.values())) > _LARGEST_FILE:
-        raise ExportError(f"The weights of {title} take {size:,} bytes, and one ONNX file holds less than 2 GiB.")
     model = onnx.helper.make_model(
-        graph,
+        _graph(title, inputs, outputs, names),
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
         producer_name="corundum",
         producer_version=__version__,
     )
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in names.constants.items())
-    content: bytes = model.SerializeToString()
+    for name, array in names.constants.items():
+        if array.nbytes >= _SMALLEST_EXTERNAL:  # For the checker it is an input, which takes no memory.
+            model.graph.input.append(onnx.helper.make_tensor_value_info(name, _code(array.dtype), array.shape))
+        else:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
     try:
-        onnx.checker.check_model(content, full_check=True)
+        onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise ExportError(f"ONNX does not allow this graph of {title}: {str(error).strip()}") from None
-    return content
+    del model.graph.input[len(inputs) :], model.graph.initializer[:]
+    return Model(model, names.constants)
 
 
-def _graph(title: str, inputs: Sequence[ValueInfo], outputs: Sequence[ValueInfo], names: _Names) -> Any:
+def data_path(path: Path) -> Path:
+    """Where a model that is too large for one file has its weights."""
+    return path.with_name(f"{path.name}.data")
+
+
+def write(model: Model, path: Path) -> None:
+    onnx, (proto, constants) = library(), model
+    if proto.ByteSize() + sum(array.nbytes for array in constants.values()) <= _LARGEST_FILE:
+        proto.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in constants.items())
+        write_atomically(path, proto.SerializeToString())
+        return
+    with replacing(path) as file, replacing(data_path(path)) as data:  # Neither is replaced until both are written.
+        for name, array in constants.items():
+            if array.nbytes < _SMALLEST_EXTERNAL:
+                proto.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+                continue
+            data.write(bytes(-data.tell() % (_ALIGNMENT if array.nbytes >= 16 * _ALIGNMENT else 64)))
+            tensor = proto.graph.initializer.add(name=name, data_type=_code(array.dtype), dims=array.shape)
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            for key, value in (("location", data_path(path).name), ("offset", data.tell()), ("length", array.nbytes)):
+                tensor.external_data.add(key=key, value=str(value))
+            data.writelines(_pieces(array))
+        file.write(proto.SerializeToString())
+        file.flush()
+
+
+def _pieces(array: Array) -> Iterator[bytes]:
+    """Its bytes in row-major order, with no copy of the whole."""
+    if array.nbytes <= _PIECE:
+        yield array.tobytes()
+    elif len(array) == 1:
+        yield from _pieces(array[0])
+    else:
+        for half in np.array_split(array, 2):
+            yield from _pieces(half)
+
+
+def _code(dtype: DType) -> int:
+    return int(library().helper.np_dtype_to_tensor_dtype(dtype))
+
+
+def _graph(
+    title: str,
+    inputs: Sequence[ValueInfo],
+    outputs: Sequence[ValueInfo],
+    names: _Names,
+    captured: Container[OnnxValue] = (),
+) -> Any:
     helper = library().helper
 
     def loop_carried(side: Sequence[tuple[OnnxValue, Spec]]) -> list[ValueInfo]:
@@ -102,8 +162,9 @@ def _graph(title: str, inputs: Sequence[ValueInfo], outputs: Sequence[ValueInfo]
 
     def attribute(value: Any) -> Any:
         if isinstance(value, Subgraph):
-            return _graph(names.unique("body"), loop_carried(value.inputs), loop_carried(value.outputs), names)
-        return helper.np_dtype_to_tensor_dtype(value) if isinstance(value, np.dtype) else value
+            sides = loop_carried(value.inputs), loop_carried(value.outputs)
+            return _graph(names.unique("body"), *sides, names, set(value.captured))
+        return _code(value) if isinstance(value, np.dtype) else value
 
     def node_proto(node: OnnxNode) -> Any:
         attributes = {key: attribute(each) for key, each in node.attributes.items()}
@@ -120,4 +181,4 @@ def _graph(title: str, inputs: Sequence[ValueInfo], outputs: Sequence[ValueInfo]
         [helper.make_tensor_value_info(info.name, attribute(info.dtype), info.shape) for info in side]
         for side in (inputs, outputs)
     )
-    return helper.make_graph([node_proto(node) for node in topological_order(results)], title, *declared)
+    return helper.make_graph([node_proto(node) for node in topological_order(results, captured)], title, *declared)

@@ -1,23 +1,25 @@
-"""From a module to its graph of primitives, and from several such graphs to ONNX's operators."""
+"""From a module to its graph of primitives, and from that to ONNX's operators."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 import corundum.onnx.rules  # noqa: F401  Registers the rules.
-from corundum.ir.dtypes import Array
 from corundum.ir.graph import Node, Value
 from corundum.ir.spec import Spec
+from corundum.ir.symbolic import Symbolic
 from corundum.jit.export import TracedGraph, trace_graph
+from corundum.jit.symbols import Symbols
 from corundum.nn import KVCache, Module
-from corundum.onnx.graph import ExportError, OnnxValue
-from corundum.onnx.lowering import ExportedValue, apply, constant
+from corundum.onnx.graph import ExportError, FixedLengthError, OnnxValue
+from corundum.onnx.lowering import ExportedValue, apply, apply_composite, constant, emit, scalar
+from corundum.onnx.paths import Path
 from corundum.source_location import SourceLocation
 from corundum.tensor import Tensor, no_grad
 
 
-def trace_inference(module: Module, function: Callable[..., Any], inputs: Sequence[Spec]) -> TracedGraph:
+def trace_inference(
+    module: Module, function: Callable[..., Any], inputs: Sequence[Spec], symbols: Symbols | None = None
+) -> TracedGraph:
     """Trace `function` with `module` in evaluation mode and no carried state. The module is left as it was."""
 
     def infer(*tensors: Tensor) -> Any:
@@ -27,7 +29,7 @@ def trace_inference(module: Module, function: Callable[..., Any], inputs: Sequen
                     part.reset_state()
             return function(*tensors)
 
-    traced = trace_graph(infer, inputs, name := type(module).__name__, list(module.modules()))
+    traced = trace_graph(infer, inputs, name := type(module).__name__, list(module.modules()), symbols)
     if not traced.graph.outputs:
         raise ExportError(f"{name} returns no tensor, so there is nothing to export.")
     read = set(map(id, traced.weights.values()))
@@ -40,53 +42,47 @@ def trace_inference(module: Module, function: Callable[..., Any], inputs: Sequen
     return traced
 
 
-def same(arrays: Sequence[Array | None]) -> bool:
-    first, *others = arrays
-    if first is None or any(other is None for other in others):
-        return all(array is None for array in arrays)
-    return all(  # Weights are large, and each trace sees the same memory.
-        other.__array_interface__ == first.__array_interface__ or np.array_equal(first, other, equal_nan=True)
-        for other in others
-        if other is not None
-    )
-
-
-def varying(traces: Sequence[TracedGraph]) -> list[bool]:
-    """For each node, whether its parameters or constants differ between traces that have the same nodes."""
-    return [
-        any(node.primitive != nodes[0].primitive for node in nodes)
-        or not all(same([x.constant for x in values]) for values in zip(*(node.inputs for node in nodes), strict=False))
-        for nodes in zip(*(traced.graph.nodes for traced in traces), strict=True)
-    ]
-
-
-def translate(
-    traced: TracedGraph, inputs: Sequence[OnnxValue], names: Mapping[int, str], varies: Sequence[bool]
-) -> list[ExportedValue]:
-    """The outputs, in ONNX's operators. `names` are the weights', by their ids. What `varies` is not folded."""
-    graph = traced.graph
+def translate(path: Path, inputs: Sequence[OnnxValue], names: Mapping[int, str]) -> list[ExportedValue]:
+    """The outputs, in ONNX's operators. `names` are the weights', by their ids."""
+    traced, scope, guards = path.traced, path.scope, path.guards
+    assert traced is not None
+    graph, scope.exported = traced.graph, {}
+    for spec, given in zip(path.inputs, inputs, strict=True):
+        for axis, length in enumerate(spec.shape):
+            if isinstance(length, Symbolic):
+                scope.exported.setdefault(length.number, emit("Shape", given, start=axis, end=axis + 1))
     exported = {
         entry.value: ExportedValue(entry.value.spec, given) for entry, given in zip(graph.inputs, inputs, strict=True)
     }
     exported |= {value: constant(weight.numpy(), names.get(id(weight), "")) for value, weight in traced.weights.items()}
+    exported |= {value: scalar(number, value.spec.dtype) for value, number in traced.scalars.items()}
     uses = graph.use_counts()
 
-    def lookup(value: Value, static: bool = True) -> ExportedValue:
-        if value.constant is not None:
-            exported.setdefault(value, constant(value.constant)).static &= static
+    def lookup(value: Value) -> ExportedValue:
+        if value.constant is not None and value not in exported:
+            exported[value] = constant(value.constant)
         return exported[value]
 
-    for node, differs in zip(graph.nodes, varies, strict=True):
+    for node in graph.nodes:
         try:
-            results = apply(node.primitive, [lookup(value, not differs) for value in node.inputs], foldable=not differs)
+            results = apply(node.primitive, list(map(lookup, node.inputs)))
         except ExportError as reason:
-            failed = OnnxValue(error=_error_message(node, str(reason), traced.locations.get(node.outputs[0])))
+            failed = OnnxValue(error=_error(node, reason, traced.locations.get(node.outputs[0])))
             results = [ExportedValue(value.spec, failed) for value in node.outputs]
         for value, result in zip(node.outputs, results, strict=True):
-            exported[value], result.shared = result, uses[value] > 1
+            exported[value] = result
+            for operation, operands in traced.composites.get(value, ()):
+                exported[value] = apply_composite(operation, list(map(lookup, operands)), exported[value])
+            exported[value].shared = uses[value] > 1
+    for guard in path.guards[len(guards) :]:  # A decomposition may have compared sizes.
+        general = guard.relation == "ne" or (guard.relation == "ge" and guard.right <= 2)
+        if not general and path.solver.breaking(guard, guards, (), 1):
+            raise FixedLengthError(f"its ONNX operators would be right only where {guard}")
     return [lookup(output.value) for output in graph.outputs]
 
 
-def _error_message(node: Node, reason: str, line: SourceLocation | None) -> str:
+def _error(node: Node, reason: ExportError, line: SourceLocation | None) -> ExportError:
+    if isinstance(reason, FixedLengthError):
+        return FixedLengthError(f"for the primitive {node.primitive.name}, {reason.reason}", line)
     problem = f"The primitive {node.primitive.name} cannot be exported: {reason}."
-    return problem if line is None else f"{problem}\n{line}"
+    return ExportError(problem if line is None else f"{problem}\n{line}")

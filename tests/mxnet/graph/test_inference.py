@@ -17,6 +17,20 @@ def test_an_unknown_batch_leaves_the_weights_known():
     assert (arguments, outputs) == ([(0, 3, 10, 10), (4, 3, 3, 3), (4,), (5, 64), (5,)], [(0, 5)])
 
 
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda x: mx.sym.slice(x, begin=(0,), end=(8,)), (0, 3, 0, 6)),  # It is 8 only if the batch is as long.
+        (lambda x: mx.sym.Pooling(x, kernel=(2, 2), stride=(2, 2), pooling_convention="full"), (0, 3, 0, 3)),
+        (lambda x: mx.sym.contrib.AdaptiveAvgPooling2D(x, output_size=(2, 2)), (0, 3, 2, 2)),
+        (lambda x: x.reshape((-3, -2)), (0, 0, 6)),
+        (lambda x: x.sum(axis=(0, 2)), (3, 6)),
+    ],
+)
+def test_lengths_that_follow_from_unknown_ones_are_unknown(make, shape):
+    assert make(data).infer_shape_partial(data=(0, 3, 0, 6))[1] == [shape]
+
+
 def test_without_inputs_nothing_is_known():
     assert perceptron().infer_shape_partial() == ([()] * 6, [()], [])
     with pytest.warns(UserWarning, match="data, hidden_weight"):

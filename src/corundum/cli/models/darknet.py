@@ -13,6 +13,7 @@ from corundum.ir.dtypes import Array
 from corundum.ir.spec import Shape
 from corundum.nn.blueprint import Layer, ModuleBlueprint
 from corundum.storage import files
+from corundum.tensor import Tensor
 
 _FORK_KEY = "darknet_fork"
 
@@ -42,6 +43,10 @@ class DarknetModel(Model):
         return self.module.kind == "detector"
 
     @property
+    def reads_steps(self) -> bool:
+        return self.module.kind == "recurrent"
+
+    @property
     def classes(self) -> int:
         return self.module.classes
 
@@ -51,9 +56,12 @@ class DarknetModel(Model):
 
     def with_boxes(self, threshold: float | None, overlap: float | None) -> Conversion:
         settings = THRESHOLD if threshold is None else threshold, _overlap(overlap)
-        heads, image = [layer for layer in self.module.layers if isinstance(layer, Head)], self.module.input_shape[1:]
-        stages = Stages(self.module, lambda *outputs: best(decode(heads, outputs, image, *settings)))
-        return Conversion(self.module.best_boxes, settings, stages)
+        heads = [layer for layer in self.module.layers if isinstance(layer, Head)]
+
+        def choosing(x: Tensor, *outputs: Tensor) -> Tensor:
+            return best(decode(heads, outputs, x.shape[2:] if x.ndim == 4 else self.module.input_shape[1:], *settings))
+
+        return Conversion(self.module.best_boxes, settings, Stages(self.module, choosing))
 
     def save_weights(self, path: Path) -> None:
         files.save(self.module.state_dict(), path, metadata={_FORK_KEY: self.module.fork})

@@ -34,7 +34,7 @@ class Stages(NamedTuple):
 
     scoring: nn.Module
     choosing: Callable[..., Any]
-    """From the outputs of `scoring` to the detector's."""
+    """From the inputs and then the outputs of `scoring`, to the detector's outputs."""
 
 
 class Conversion(NamedTuple):
@@ -118,6 +118,23 @@ class Model:
 
     def layers(self, blueprint: ModuleBlueprint) -> Sequence[Layer]:
         return blueprint.layers
+
+    @property
+    def reads_steps(self) -> bool:
+        """Whether the input is a sequence for recurrent layers."""
+        return self.label_dtype is not None
+
+    def dynamic_axes(self) -> dict[str, dict[int, str]] | None:
+        """For `--dynamic`: the batch, and the axes after the channels. None leaves them for the export to find."""
+        if self.reads_steps:
+            return None
+        first, axes = self.input_shapes[0], {}
+        names = ["length"] if len(first) < 4 else ["depth", "height", "width"][5 - len(first) :]
+        spatial = dict(enumerate(names, max(len(first) - len(names), 1))) if len(first) > 1 else {}
+        for name, shape in zip(self.input_names or ["input"], self.input_shapes, strict=True):
+            alike = len(shape) == len(first) and all(shape[axis] == first[axis] for axis in spatial)
+            axes[name] = ({0: "batch"} if shape[0] == first[0] else {}) | (spatial if alike else {})
+        return axes
 
     def as_it_is(self) -> Conversion:
         return Conversion(self.module)

@@ -55,6 +55,10 @@ class MXNetModel(Model):
         return super().image_shape(size) if channels or self.module.input_shapes else None
 
     @property
+    def reads_steps(self) -> bool:
+        return not self.module.input_channels and any(node.kind == "RNN" for node in walk(self.module.symbol.heads))
+
+    @property
     def _gives_rows(self) -> bool:
         """As an SSD does: a row for each box, with its class, its score and its corners as fractions."""
         return self._suppresses and self._output_shapes[0][2:] == (6,)
@@ -108,7 +112,7 @@ def _stages(network: mxnet.Network) -> Stages:
     rest = GraphFunction([copies.get(head, head) for head in heads])
 
     def choosing(*values: Tensor) -> list[Tensor]:
-        return rest({**weights, **dict(zip(names, values, strict=True))}, training=False)
+        return rest({**weights, **dict(zip(names, values[len(network.input_names) :], strict=True))}, training=False)
 
     return Stages(mxnet.Network(mxnet.sym.Symbol(cut), weights).eval(), choosing)
 

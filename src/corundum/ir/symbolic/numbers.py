@@ -408,8 +408,7 @@ class Scope:
         else:
             relation, limits = "le", (low, min(high, limit))
         if limits != (low, high):
-            dim.limits = limits
-            self._intervals.clear()
+            self._narrow(dim, limits)
         elif relation != "ne" or self._results.get(key := ("guard", dim.number, limit)):
             return
         else:
@@ -417,6 +416,11 @@ class Scope:
         self.guards.append(Guard(relation, dim, limit, True, self._locate()))
         if relation == "eq":
             self._solve(dim, limit)
+
+    def _narrow(self, dim: Dim, limits: Interval) -> None:
+        """Let later proofs build on a guard."""
+        dim.limits = limits
+        self._intervals.clear()
 
     def _solve(self, dim: Dim, value: int) -> None:
         for symbol in reversed(dim.operands if dim.operation == "polynomial" else ()):

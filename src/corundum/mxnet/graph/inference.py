@@ -2,17 +2,22 @@
 
 Shapes go forward by tracing each operator, so that none needs a rule of its own. A few rules carry them to weights and
 labels, and back to states of an open batch size. As in MXNet, a length of 0 is one that is not known.
+It is traced as a symbol, and each length of a result that does not depend on such a symbol is known.
 """
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from heapq import heappop, heappush
-from math import prod
+from math import lcm, prod
+from typing import cast
 
 from corundum.ir.dtypes import DType, as_dtype, compute_dtype, float32, int64
 from corundum.ir.graph import Value
 from corundum.ir.spec import Shape, Spec
+from corundum.ir.symbolic import example_of, fixed, is_symbolic, settled
+from corundum.ir.symbolic.evaluation import Substitution, symbols_of
+from corundum.jit.symbols import Symbols, symbolic_len
 from corundum.jit.trace import Trace
 from corundum.modes import tracing
 from corundum.mxnet.base import MXNetError, MXNetFormatError, require
@@ -38,8 +43,8 @@ _ELEMENTWISE = frozenset(
 )
 """Operators whose inputs and output all have one shape."""
 _FIXED_DTYPES = {"shape_array": int64, "size_array": int64, "_image_to_tensor": float32}
-_PROBES = 840, 1680
-"""Two guesses at each unknown length. What comes out the same for both does not depend on it."""
+_EXAMPLE = lcm(*range(1, 9))
+"""The symbol for an unknown length needs a value at which operators pass their checks, as a split's."""
 
 
 def is_known(shape: Shape | None) -> bool:
@@ -89,6 +94,38 @@ def infer_dtypes(nodes: Sequence[SymbolNode], given: Mapping[str, DType]) -> dic
             main = as_dtype(asked)
         dtypes.update(dict.fromkeys(node.outputs, main))
     return {node.name: float32 for node in nodes if node.operator is None} | dtypes
+
+
+class _Sizes:
+    """The symbols of one operator's trace: for unknown lengths, and for the symbolic ones of the caller's trace."""
+
+    def __init__(self) -> None:
+        self.symbols = Symbols()
+        self._given: dict[int, int] = {}
+        """What each symbol stands for, by its number."""
+
+    def inside(self, shape: Shape) -> Shape:
+        return tuple(length if length and not is_symbolic(length) else self._symbol(length) for length in shape)
+
+    def _symbol(self, length: int) -> int:
+        if length == 1:
+            return 1
+        key = id(length) if length else len(self._given)
+        symbol = self.symbols.size(key, f"length {len(self._given)}", example_of(length) or _EXAMPLE)
+        self._given[symbol.number] = length
+        return cast(int, symbol)
+
+    def outside(self, shape: Shape) -> Shape:
+        if not (symbols := self.symbols.scope.symbols):
+            return shape
+        unknown = {number for number, length in self._given.items() if not length}
+        for symbol in symbols:
+            if not is_symbolic(settled(symbol)):  # Any plain number may have been made from it.
+                if symbol.number in unknown:
+                    return (0,) * len(shape)
+                fixed(self._given[symbol.number])
+        given = Substitution(symbols, list(self._given.values()), meet_guards=False)
+        return tuple(0 if symbols_of([length]) & unknown else given(length) for length in shape)
 
 
 class Inference:
@@ -148,18 +185,20 @@ class Inference:
                 self._set(entry, spec.shape)
         elif all(shapes) and not node.user_operator:
             with suppress(MXNetError):
-                guesses = ([tuple(length or probe for length in shape) for shape in shapes] for probe in _PROBES)
-                for entry, one, other in zip(node.outputs, *(self._traced(node, x)[0] for x in guesses), strict=True):
-                    self._learn(entry, tuple(a * (a == b) for a, b in zip(one.shape, other.shape, strict=False)))
+                for entry, spec in zip(node.outputs, self._traced(node, shapes)[0], strict=True):
+                    self._learn(entry, spec.shape)
 
     def _traced(self, node: SymbolNode, shapes: Sequence[Shape]) -> tuple[list[Spec], int]:
         """The outputs' specs, and the arithmetic that they take."""
         specs = [Spec(shape, self.dtypes[entry.key]) for entry, shape in zip(node.inputs, shapes, strict=True)]
         if node.user_operator:
             return node.user_operator.specs(specs), 0
-        with tracing(trace := Trace(node.name)), no_grad(), cpu():
+        sizes = _Sizes()
+        specs = [spec.with_shape(sizes.inside(spec.shape)) for spec in specs]
+        trace = Trace(node.name, symbols=sizes.symbols if sizes.symbols.in_use else None)
+        with symbolic_len() if trace.scope else nullcontext(), tracing(trace), no_grad(), cpu():
             outputs = node.run([new_tensor(Value(spec), trace) for spec in specs], training=False)
-            return [x.spec for x in outputs], flops_since(0)
+            return [x.spec.with_shape(sizes.outside(x.shape)) for x in outputs], example_of(flops_since(0))
 
     def _complete_inputs(self, node: SymbolNode) -> None:
         assert node.operator is not None

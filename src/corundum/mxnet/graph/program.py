@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from corundum.ir.spec import Spec, filters_last
+from corundum.ir.symbolic import is_symbolic
 from corundum.mxnet.base import MXNetError, require
 from corundum.mxnet.context import context_of, current_context
 from corundum.mxnet.graph.building import from_json, to_json
@@ -63,13 +64,15 @@ class GraphFunction:
     def __call__(self, variables: Mapping[str, Tensor], training: bool) -> list[Tensor]:
         """The value of each head. Training writes to the auxiliary states among `variables`."""
         values: dict[Hashable, Tensor] = dict(variables.items())
+        closed: dict[SymbolNode, SymbolNode] = {}
         with next((context_of(x.device) for x in variables.values()), current_context()):
             for node in self.nodes:
                 if node.operator is None:
                     continue
-                called = self._with_shape(node, variables) if is_open(node) else node
+                if not closed and is_open(node):
+                    closed = self._completed(variables)
                 try:
-                    outputs = called.run([values[entry.key] for entry in node.inputs], training)
+                    outputs = closed.get(node, node).run([values[entry.key] for entry in node.inputs], training)
                 except MXNetError as error:
                     raise MXNetError(f"At node {node.name!r}: {error}") from error
                 values.update(zip(node.outputs, outputs, strict=True))
@@ -77,17 +80,21 @@ class GraphFunction:
                     del values[key]
         return [values[head.key] for head in self.heads]
 
-    def _with_shape(self, node: SymbolNode, variables: Mapping[str, Tensor]) -> SymbolNode:
-        """An open node, with the shape that it has beside these variables."""
+    def _completed(self, variables: Mapping[str, Tensor]) -> dict[SymbolNode, SymbolNode]:
+        """Each open node, with the shape that it has beside these variables."""
         specs = {name: variables[name].spec for name in self.arguments}
-        if (key := tuple(specs.values())) not in self._closed:
-            shapes, closed = self.infer(specs).shapes, {}
-            for each in filter(is_open, self.nodes):
-                shape = shapes[NodeEntry(each)]
-                require(is_known(shape), f"The shape {shape} of {each.name!r} cannot be completed from its uses.")
-                closed[each] = SymbolNode(each.operator, each.name, each.attrs | {"shape": str(shape)})
+        symbolic = is_symbolic(key := tuple(specs.values()))  # Such sizes end with their trace.
+        if not symbolic and key in self._closed:
+            return self._closed[key]
+        shapes, closed = self.infer(specs).shapes, {}
+        for each in filter(is_open, self.nodes):
+            shape = shapes[NodeEntry(each)]
+            require(is_known(shape), f"The shape {shape} of {each.name!r} cannot be completed from its uses.")
+            closed[each] = SymbolNode(each.operator, each.name, each.attrs)
+            closed[each].attributes.shape = shape
+        if not symbolic:
             self._closed[key] = closed
-        return self._closed[key][node]
+        return closed
 
 
 def _restore(text: str) -> GraphFunction:

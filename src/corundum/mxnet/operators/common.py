@@ -34,4 +34,4 @@ def number_like(number: float, dtype: Any) -> Number:
 
 
 def require_same_shapes(*inputs: Tensor) -> None:
-    require(len({x.shape for x in inputs}) == 1, "the inputs must have one shape.")
+    require(all(x.shape == inputs[0].shape for x in inputs), "the inputs must have one shape.")

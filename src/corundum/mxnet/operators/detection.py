@@ -1,12 +1,14 @@
 """Operators on boxes, and those of the single-shot detector. Only `box_nms` passes on a gradient."""
 
+from functools import partial
 from math import inf, sqrt
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from corundum import ops, vision
-from corundum.ir.dtypes import DType, compute_dtype, int64
+from corundum.ir.dtypes import DType, compute_dtype, float64, int64
+from corundum.ir.symbolic import is_symbolic
 from corundum.jit import compile
 from corundum.mxnet.base import require
 from corundum.mxnet.registry import operator
@@ -129,9 +131,13 @@ def multibox_prior(
     pairs = [*((size, ratios[0]) for size in sizes), *((sizes[0], ratio) for ratio in ratios[1:])]
     boxes = [(size * sqrt(ratio) * height / width, size / sqrt(ratio)) for size, ratio in pairs]
     given = steps if min(steps) > 0 else None
-    anchors = vision.grid_anchors(
-        (height, width), boxes, steps=given, offsets=offsets, dtype=data.dtype, device=data.device
-    )[None]
+    grid = partial(vision.grid_anchors, (height, width), steps=given, offsets=offsets, device=data.device)
+    if is_symbolic(boxes):  # A run computes their widths.
+        halves = ops.asarray(boxes, dtype=float64, device=data.device) / 2
+        centres = grid([(0, 0)], dtype=float64)[:, None]
+        anchors = (centres + ops.concat([-halves, halves], axis=1)).reshape(1, -1, 4).astype(data.dtype)
+    else:
+        anchors = grid(boxes, dtype=data.dtype)[None]
     return anchors.clip(0, 1) if clip else anchors
 
 

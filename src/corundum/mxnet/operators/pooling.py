@@ -9,6 +9,7 @@ import numpy as np
 from corundum import ops
 from corundum.ir.dtypes import compute_dtype
 from corundum.ir.spec import Shape
+from corundum.ir.symbolic import is_symbolic
 from corundum.mxnet.base import require
 from corundum.mxnet.operators.layers import in_layout, per_axis, require_kernel_fits
 from corundum.mxnet.registry import operator
@@ -30,6 +31,9 @@ def _window(data: Tensor, kernel: Shape, stride: Shape, pad: Shape) -> Window:
 def _extended(window: Window, image: Shape, convention: str) -> Window:
     """With the further padding at the end that admits the windows which overhang."""
     axes = list(zip(window.padded(image), window.size, window.stride, window.after, strict=True))
+    if convention != "valid" and is_symbolic(image):  # The most that any length needs admits no further window.
+        most = (after + stride - 1 if convention == "full" else size - 1 for _, size, stride, after in axes)
+        return replace(window, after=tuple(most))
     if convention == "full":
         return replace(window, after=tuple(after + (size - length) % stride for length, size, stride, after in axes))
     if convention == "same":
@@ -60,6 +64,8 @@ def _global(x: Tensor, pool_type: str, p_value: int | None = None) -> Tensor:
     require(3 <= x.ndim <= 5, "the data needs batch, channels and one to three more axes.")
     if pool_type == "avg":
         return x.mean(tuple(range(2, x.ndim)), keepdims=True)
+    if pool_type == "max" and is_symbolic(x.shape[2:]) and not x.requires_grad:  # The gradients differ at ties.
+        return x.max(tuple(range(2, x.ndim)), keepdims=True)
     return _pooled(x, touching(x.shape[2:]), pool_type, p_value)
 
 

@@ -2,12 +2,13 @@
 
 from functools import reduce
 from operator import add
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from corundum import ops, vision
 from corundum.ir.spec import Shape
+from corundum.ir.symbolic import is_symbolic
 from corundum.mxnet.base import require
 from corundum.mxnet.operators.common import as_positions
 from corundum.mxnet.registry import Attributes, operator
@@ -84,7 +85,7 @@ def upsampling(
     require(whole, f"each image must divide the size {height, width}.")
     parts = [F.interpolate(x, (height, width)) for x in data]
     if multi_input_mode == "sum":
-        require(len({x.shape for x in parts}) == 1, "a sum needs equal numbers of images and channels.")
+        require(all(x.shape == parts[0].shape for x in parts), "a sum needs equal numbers of images and channels.")
         return reduce(add, parts)
     return parts[0] if len(parts) == 1 else ops.concat(parts, axis=1)
 
@@ -115,10 +116,18 @@ def bilinear_resize(
         require(None not in (scale_height, scale_width), "it needs both scale_height and scale_width.")
         for axis, scale in enumerate((scale_height, scale_width)):
             odd = image[axis] % 2 if mode == "odd_scale" else 0
-            size[axis] = int(np.float32(scale) * np.float32(image[axis] - odd)) + odd
-    # MXNet makes a single row or column from the first, however the corners are aligned.
-    data = data[..., : 1 if size[0] == 1 else None, : 1 if size[1] == 1 else None]
+            size[axis] = _scaled(image[axis] - odd, scale) + odd
+    # MXNet makes a single row or column from the first, as aligned corners do anyway.
+    if not align_corners:
+        data = data[..., : 1 if size[0] == 1 else None, : 1 if size[1] == 1 else None]
     return F.interpolate(data, size, mode="bilinear", align_corners=align_corners)
+
+
+def _scaled(length: int, scale: Any) -> int:
+    """As MXNet rounds, in float32. A product that is exact there stays symbolic."""
+    if is_symbolic(length) and scale * 64 % 1 == 0:
+        return length * int(scale * 64) // 64
+    return int(np.float32(scale) * np.float32(length))
 
 
 @operator("contrib.AdaptiveAvgPooling2D")

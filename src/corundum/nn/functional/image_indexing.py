@@ -5,7 +5,7 @@ A table is an array, which costs a run nothing. Where it depends on a symbolic s
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from corundum.ir.dtypes import int64
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape, channels_last
 from corundum.ir.symbolic import Dim, is_symbolic, maximum, span
+from corundum.jit.export import composite
 from corundum.primitives.nn.pooling import SumPool
 from corundum.primitives.nn.window import Window
 from corundum.primitives.reductions import positions_along
@@ -25,6 +26,18 @@ Table: TypeAlias = Any
 """An array or a tensor."""
 
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+
+
+class Picking:
+    """What `pick` does, for an export."""
+
+
+class Border(NamedTuple):
+    """What `padded` does, for an export."""
+
+    before: Shape
+    after: Shape
+    mode: str
 
 
 def indices(count: int, like: Tensor, *others: Any) -> Table:
@@ -88,14 +101,15 @@ def row_numbers(x: Tensor, positions: Sequence[Table], image: Shape) -> Tensor:
 
 def pick(x: Tensor, positions: Sequence[Table]) -> Tensor:
     """The image whose rows, columns and so on are those of `x` at `positions`, which has one vector per image axis."""
-    return as_image(take_rows(as_rows(x), row_numbers(x, positions, x.shape[2:])))
+    return composite(as_image(take_rows(as_rows(x), row_numbers(x, positions, x.shape[2:]))), Picking(), x, *positions)
 
 
 def padded(x: Tensor, before: Shape, after: Shape, mode: str) -> Tensor:
     """`x` with a border, filled in one of the `PADDING_MODES`."""
     image, ones = x.shape[2:], (1,) * (x.ndim - 2)
     if mode != "zeros":
-        return pick(x, [_continued(x, *axis, mode) for axis in zip(image, before, after, strict=True)])
+        positions = [_continued(x, *axis, mode) for axis in zip(image, before, after, strict=True)]
+        return composite(pick(x, positions), Border(before, after, mode), x)
     window = Window(ones, ones, ones, before, after)
     if Dim not in map(type, before + after):
         return SumPool(window)(x)

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from functools import reduce
 from itertools import starmap
 from operator import add, and_
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from corundum.checks import require_choice
 from corundum.ir.dtypes import compute_dtype, float32, float64, int64, is_floating
 from corundum.ir.errors import ShapeError
 from corundum.ir.symbolic import example_of, fixed, is_symbolic, maximum, provably_equal
+from corundum.jit.export import composite
 from corundum.nn.arguments import Sizes, per_axis, require_floating, require_tensor, spread
 from corundum.nn.functional.image_indexing import Table, functions_for, indices, pick, table, touching
 from corundum.ops import where
@@ -21,6 +22,15 @@ from corundum.tensor import Tensor
 Factors: TypeAlias = float | Sequence[float]
 
 _SMOOTH_AXES = {"linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}
+
+
+class Interpolation(NamedTuple):
+    """What `interpolate` does, for an export."""
+
+    mode: str
+    align_corners: bool
+    factors: Sequence[float] | None
+    """If they space the pixels, and the sizes do not."""
 
 
 def check_resizing(
@@ -65,13 +75,14 @@ def interpolate(
         sizes = per_axis("interpolate", "size", size, len(image))
     spaced_by_factor = size is None and not recompute_scale_factor
     steps = [1 / factor for factor in factors] if spaced_by_factor else [None] * len(image)
+    operation = Interpolation(mode, bool(align_corners), factors if spaced_by_factor else None)
     if mode == "nearest":
-        return _nearest(input, sizes, steps)
+        return composite(_nearest(input, sizes, steps), operation, input)
     require_floating("interpolate", input)
-    x = input.astype(compute_dtype(input.dtype))
+    x = wide = input.astype(compute_dtype(input.dtype))
     for axis in reversed(range(len(image))):
         x = _resample_along(x, axis, sizes[axis], steps[axis], bool(align_corners), cubic=mode == "bicubic")
-    return x.astype(input.dtype)
+    return composite(x, operation, wide).astype(input.dtype)
 
 
 def _scaled(length: int, factor: float) -> int:

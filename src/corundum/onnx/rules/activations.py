@@ -5,6 +5,7 @@ import math
 from corundum.compiler.patterns import Op, PatternLike, ZeroOrOne
 from corundum.ir.dtypes import is_floating
 from corundum.ir.primitive import Primitive
+from corundum.ir.symbolic import provably_equal
 from corundum.onnx.graph import OnnxValue
 from corundum.onnx.lowering import ExportedValue, emit, pattern, rule
 from corundum.primitives.elementwise.arithmetic import Add, Clamp, Maximum, Multiply, Relu, Where
@@ -45,7 +46,7 @@ def softmax(primitive: Softmax, x: ExportedValue) -> OnnxValue:
 
 @pattern(Op(Where, _POSITIVE, "x", Op(Multiply, "x", "slope"), name="out"))
 def leaky_relu(out: ExportedValue, x: ExportedValue, slope: ExportedValue) -> OnnxValue | None:
-    if out.shape != x.shape or not is_floating(x.dtype):
+    if not provably_equal(out.shape, x.shape) or not is_floating(x.dtype):
         return None
     named = slope.number is None or slope.onnx.name
     return emit("PRelu", x, slope) if named else emit("LeakyRelu", x, alpha=slope.number)

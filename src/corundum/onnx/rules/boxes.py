@@ -7,6 +7,7 @@ import numpy as np
 
 from corundum.ir.dtypes import bool_, float32, int32, int64
 from corundum.ir.spec import Spec
+from corundum.ir.symbolic import provably_equal, upper_bound
 from corundum.onnx.graph import ExportError, OnnxValue, Subgraph
 from corundum.onnx.lowering import ExportedValue, emit, emit_several, rule
 from corundum.primitives.elementwise.arithmetic import Maximum, Minimum
@@ -23,7 +24,7 @@ _OUT = -math.inf  # The score of a box that is suppressed.
 def suppress(
     primitive: Suppress, boxes: ExportedValue, scores: ExportedValue, *labels: ExportedValue
 ) -> tuple[ExportedValue, ExportedValue, ExportedValue]:
-    if not primitive.limit:
+    if not upper_bound(primitive.limit):
         raise ExportError("it has no boxes")
     boxes, scores = boxes.astype(float32), (scores > _OUT).select(scores.astype(float32), _OUT)
     ranking = TopK(True, primitive.limit)
@@ -33,7 +34,7 @@ def suppress(
         return (values > _OUT).select(positions, -1)
 
     running = scores
-    if primitive.limit < scores.shape[2]:
+    if not provably_equal(primitive.limit, scores.shape[2]):
         values, positions = ranking.outputs(scores)
         none = scores._constant(_OUT, float32).broadcast(scores.shape)
         running = none.emit_like("ScatterElements", positions, values, axis=2)

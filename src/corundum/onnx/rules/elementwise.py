@@ -9,7 +9,7 @@ from corundum.compiler.patterns import Op
 from corundum.ir.dtypes import INTEGER, DType, bool_, int32, int64, is_floating, uint32, uint64
 from corundum.ir.primitive import Primitive
 from corundum.onnx.graph import ExportError, OnnxValue
-from corundum.onnx.lowering import ExportedValue, MathCall, emit, pattern, rule
+from corundum.onnx.lowering import ExportedValue, MathCall, emit, pattern, rule, scalar
 from corundum.primitives.elementwise import arithmetic as e
 from corundum.primitives.elementwise import logic
 from corundum.primitives.elementwise.transcendental import Sigmoid
@@ -162,8 +162,10 @@ def minimum(x: ExportedValue, y: ExportedValue) -> ExportedValue:
 
 
 @rule(e.Cast)
-def cast(primitive: e.Cast, x: ExportedValue) -> OnnxValue:
+def cast(primitive: e.Cast, x: ExportedValue) -> OnnxValue | ExportedValue:
     dtype = primitive.dtype
+    if x.symbolic is not None and x.dtype == int64:
+        return scalar(x.symbolic, dtype)
     if is_floating(x.dtype) and dtype in INTEGER and dtype not in (int32, int64):  # ONNX's cast does not saturate.
         x = e.Clamp(np.iinfo(dtype).min, np.iinfo(dtype).max)(x)
     return emit("Cast", x, to=dtype)
@@ -172,4 +174,7 @@ def cast(primitive: e.Cast, x: ExportedValue) -> OnnxValue:
 @rule(e.Iota)
 def iota(primitive: e.Iota) -> ExportedValue:
     spec = primitive.infer()
-    return ExportedValue(spec.with_shape([spec.size]), emit("Range", 0, spec.size, 1)).reshape(spec.shape)
+    if not spec.ndim:
+        return scalar(primitive.start, int64)
+    positions = emit("Range", primitive.start, primitive.start + spec.size, 1)
+    return ExportedValue(spec.with_shape([spec.size]), positions).reshape(spec.shape)

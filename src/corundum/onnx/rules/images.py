@@ -9,6 +9,7 @@ import numpy as np
 from corundum.compiler.patterns import Op
 from corundum.ir.dtypes import float64, int64
 from corundum.ir.spec import Shape
+from corundum.ir.symbolic import is_symbolic, provably_equal
 from corundum.onnx.graph import OnnxValue
 from corundum.onnx.lowering import ExportedValue, constant, emit, emit_several, pattern, rule
 from corundum.onnx.rules.norms import by_channel
@@ -38,9 +39,12 @@ def transposed_convolution(
     primitive: TransposedConvolution, x: ExportedValue, weight: ExportedValue, *bias: ExportedValue
 ) -> OnnxValue:
     window = primitive.window
-    axes = zip(window.padded(primitive.image), window.span, window.stride, strict=True)
-    attributes = _attributes(window) | {"output_padding": [(length - span) % stride for length, span, stride in axes]}
-    return emit("ConvTranspose", x, weight.astype(x.dtype), *bias, group=primitive.groups, **attributes)
+    axes = zip(window.padded(primitive.image), x.shape[2:], window.span, window.stride, strict=True)
+    extra = [length - (positions - 1) * stride - span for length, positions, span, stride in axes]
+    most = [stride - 1 if is_symbolic(each) else each for each, stride in zip(extra, window.stride, strict=True)]
+    attributes = _attributes(window) | {"output_padding": most}
+    out = emit("ConvTranspose", x, weight.astype(x.dtype), *bias, group=primitive.groups, **attributes)
+    return emit("Slice", out, [0] * len(extra), primitive.image, range(2, x.ndim)) if is_symbolic(extra) else out
 
 
 @pattern(Op(Add, Op(Convolution | TransposedConvolution, "x", "weight", name="filtered", single_use=True), "bias"))
@@ -93,14 +97,15 @@ def average_pool(
     out: ExportedValue, sums: ExportedValue, x: ExportedValue, scale: ExportedValue
 ) -> ExportedValue | None:
     pool = cast(SumPool, sums.primitive)
-    if scale.constant is None or out.shape != sums.shape or pool.window.taps == 1:
+    if scale.constant is None or not provably_equal(out.shape, sums.shape) or pool.window.taps == 1:
         return None
     factors = scale.constant.astype(float64)
     if np.allclose(factors * pool.window.taps, 1, rtol=0, atol=1e-6):
         return _average(x, pool.window)
-    pixels = pool.reference(np.ones((1, 1, *x.shape[2:])))
-    if _with_narrow_padding(x, pool.window, 0)[0] is x and np.allclose(factors * pixels, 1, rtol=0, atol=1e-6):
-        return _average(x, pool.window, counts_padding=False)
+    if not is_symbolic(x.shape[2:]) and _with_narrow_padding(x, pool.window, 0)[0] is x:
+        pixels = pool.reference(np.ones((1, 1, *x.shape[2:])))
+        if np.allclose(factors * pixels, 1, rtol=0, atol=1e-6):
+            return _average(x, pool.window, counts_padding=False)
     return _average(x, pool.window) * (scale * pool.window.taps)
 
 
@@ -108,8 +113,9 @@ def average_pool(
 def sum_unpool(primitive: SumUnpool, y: ExportedValue) -> ExportedValue:
     window, channels = primitive.window, y.shape[1]
     covered = tuple(length * size for length, size in zip(y.shape[2:], window.size, strict=True))
-    if window.size == window.stride == window.span and primitive.image == window.padded(primitive.image) == covered:
-        return resized(y, primitive.image, "nearest", "asymmetric")
+    touching = window.size == window.stride == window.span and not any(window.before + window.after)
+    if touching and provably_equal(primitive.image, covered):
+        return ExportedValue(primitive.infer(y.spec), resized(y, primitive.image, "nearest", "asymmetric"))
     ones = constant(np.ones((channels, 1, *window.size), y.dtype))
     return TransposedConvolution(window, channels, primitive.image)(y, ones)
 

@@ -5,6 +5,7 @@ from typing import cast
 
 from corundum.compiler.patterns import Op
 from corundum.ir.dtypes import bool_, is_floating
+from corundum.ir.symbolic import provably_equal, upper_bound
 from corundum.onnx.graph import ExportError, OnnxValue
 from corundum.onnx.lowering import ExportedValue, emit, pattern, rule
 from corundum.onnx.rules.elementwise import computable, converted
@@ -17,7 +18,7 @@ from corundum.primitives.shape.views import transpose_matrices
 
 
 def _gemm(primitive: MatMul, a: ExportedValue, b: ExportedValue, *bias: ExportedValue) -> OnnxValue | None:
-    if a.ndim != 2 or b.ndim != 2 or not is_floating(a.dtype) or not a.shape[1]:
+    if a.ndim != 2 or b.ndim != 2 or not is_floating(a.dtype) or not upper_bound(a.shape[1]):
         return None
     return emit("Gemm", a, b.astype(a.dtype), *bias, transB=int(primitive.transposed))
 
@@ -35,7 +36,7 @@ def matmul(primitive: MatMul, a: ExportedValue, b: ExportedValue) -> OnnxValue:
 def linear(
     out: ExportedValue, product: ExportedValue, a: ExportedValue, b: ExportedValue, bias: ExportedValue
 ) -> OnnxValue | None:
-    if out.shape != product.shape or bias.ndim > 1:
+    if not provably_equal(out.shape, product.shape) or bias.ndim > 1:
         return None
     return _gemm(cast(MatMul, product.primitive), a, b, bias)
 
@@ -48,7 +49,7 @@ def attention(
         raise ExportError("its dropout is random")
     mask, offset, last = primitive.optional(extras)[0], primitive.offset(extras), query.ndim - 1
     specs = primitive.specs([x.spec for x in (query, key, value, *extras)])
-    if not key.shape[-2]:
+    if not upper_bound(key.shape[-2]):
         return [query._constant(0, spec.dtype).broadcast(spec.shape) for spec in specs]
     scores = MatMul(transposed=True)(query, key) * primitive.scale
     if mask is not None:

@@ -4,6 +4,7 @@ from math import prod
 
 from corundum.compiler.patterns import Op
 from corundum.ir.dtypes import compute_dtype, float32
+from corundum.ir.symbolic import provably_equal
 from corundum.onnx.graph import OnnxValue
 from corundum.onnx.lowering import ExportedValue, emit, pattern, reshaped, rule
 from corundum.onnx.rules.reductions import mean_along
@@ -18,7 +19,9 @@ from corundum.primitives.shape.views import Transpose
 def by_channel(parameter: ExportedValue, x: ExportedValue) -> ExportedValue | None:
     """A parameter that broadcasts to `x` as a vector along axis 1, if it changes along no other."""
     shape = (1,) * (x.ndim - parameter.ndim) + parameter.shape
-    if not 2 <= x.ndim == len(shape) or prod(shape) != shape[1] or shape[1] not in (1, x.shape[1]):
+    if not 2 <= x.ndim == len(shape) or not provably_equal(prod(shape), shape[1]):
+        return None
+    if not (provably_equal(shape[1], 1) or provably_equal(shape[1], x.shape[1])):
         return None
     return parameter.reshape(shape[1:2]).broadcast(x.shape[1:2])
 
@@ -48,7 +51,7 @@ def normalize(
         means = mean_along(values, primitive.axes)
         if primitive.group == 1:
             return means
-        groups = means.reshape((means.shape[0], -1, primitive.group, *means.shape[2:]))
+        groups = means.reshape((means.shape[0], means.shape[1] // primitive.group, primitive.group, *means.shape[2:]))
         return mean_along(groups, (2,)).broadcast(groups.shape).reshape(means.shape)
 
     mean = average(wide)
@@ -80,7 +83,7 @@ def _instance_norm(
     vectors = [by_channel(parameter, x) for parameter in (weight, bias)]
     if primitive.group == 1 and all(vector is not None for vector in vectors):
         return x.emit_like("InstanceNormalization", *vectors, epsilon=primitive.epsilon)
-    groups = x.reshape((x.shape[0], x.shape[1] // primitive.group, -1))
+    groups = x.reshape((x.shape[0], x.shape[1] // primitive.group, primitive.group * prod(x.shape[2:])))
     neutral = (x._constant(number, x.dtype).broadcast(groups.shape[1:2]) for number in (1, 0))
     return (
         groups.emit_like("InstanceNormalization", *neutral, epsilon=primitive.epsilon).reshape(x.shape) * weight + bias
@@ -99,7 +102,7 @@ def local_response_norm(
     assert isinstance(pool, SumPool)
     size = pool.window.taps
     centred = size % 2 == 1 and pool.window == window((size,), before=size // 2, after=size // 2)
-    if not (centred and x.ndim == 4 and x.dtype == float32 and squares.shape[:2] == x.shape[:2]):
+    if not (centred and x.ndim == 4 and x.dtype == float32 and provably_equal(squares.shape[:2], x.shape[:2])):
         return None
     if not (scale.number and offset.number and exponent.number) or scale.number < 0 or exponent.number > 0:
         return None

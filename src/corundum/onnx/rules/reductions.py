@@ -6,6 +6,7 @@ from typing import cast
 from corundum.compiler.patterns import Op
 from corundum.ir.dtypes import is_floating
 from corundum.ir.primitive import Primitive
+from corundum.ir.symbolic import is_symbolic
 from corundum.onnx.graph import OnnxValue
 from corundum.onnx.lowering import ExportedValue, emit, pattern, reshaped, rule
 from corundum.onnx.rules.elementwise import computable, converted
@@ -36,7 +37,9 @@ def mean_along(x: ExportedValue, axes: tuple[int, ...]) -> ExportedValue:
 @pattern(Op(Divide, reshaped(Op(Sum, "x", name="total")), "count", name="out"))
 def mean(out: ExportedValue, total: ExportedValue, x: ExportedValue, count: ExportedValue) -> ExportedValue | None:
     axes = cast(Sum, total.primitive).axes
-    if not is_floating(x.dtype) or not count.number or count.number != prod(x.shape[axis] for axis in axes):
+    elements = prod(x.shape[axis] for axis in axes)
+    counts = count.symbolic is elements if is_symbolic(elements) else elements and count.number == elements
+    if not is_floating(x.dtype) or not counts:
         return None
     return mean_along(x, axes).reshape(out.shape)
 
