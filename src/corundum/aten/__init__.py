@@ -3,7 +3,8 @@
 `OPERATORS` is keyed by overload, as "add.Tensor" or "relu.default". A function takes the arguments of its schema:
 tensors, Python's numbers (which may be symbolic), bools, strings, None, lists of those, corundum's dtypes, and strings
 for a device, a layout or a memory format. It runs eagerly or in a trace, and the tape differentiates it. For arguments
-that it cannot do, it raises `UnsupportedOperatorError`, as one whose result's shape depends on values does in a trace.
+that it cannot do, it raises `UnsupportedOperatorError`. One that needs a tensor's values for a shape or for a
+Python number runs eagerly, and raises `TraceError` in a trace.
 
 **Aliasing.** An in-place operator gives its first argument a new value, and returns it. If that is a view, the write
 reaches the tensors that it is a view of. But reading a view gives a snapshot, so a caller must functionalise a graph

@@ -25,10 +25,10 @@ def _chosen(wanted: Sequence[bool], *gradients: Tensor) -> tuple[Any, ...]:
 def _pulled_back(
     forward: Callable[..., Tensor], weights: Tensor, *operands: Tensor, wanted: Sequence[bool] = (True,)
 ) -> tuple[Any, ...]:
-    refuse_if(is_grad_enabled() and any(x.requires_grad for x in (weights, *operands)), "the gradient of a gradient")
+    taped = is_grad_enabled() and any(x.requires_grad for x in (weights, *operands))
     with enable_grad():
-        leaves = [Tensor(x.detach(), requires_grad=True) for x in operands]
-        return _chosen(wanted, *grad(forward(*leaves), leaves, weights))
+        leaves = [x._alias() if taped and x.requires_grad else Tensor(x.detach(), requires_grad=True) for x in operands]
+        return _chosen(wanted, *grad(forward(*leaves), leaves, weights, create_graph=taped))
 
 
 @operator("convolution_backward")

@@ -5,6 +5,8 @@ from functools import wraps
 from inspect import unwrap
 from typing import Any
 
+from corundum.aten.sampling import bernoulli
+from corundum.aten.unary import polygamma
 from corundum.aten.table import OPERATORS, operator, refuse_if
 from corundum.tensor import Tensor
 
@@ -25,6 +27,9 @@ _REGULAR = """
 _IRREGULAR = {
     "pow_.Scalar": "pow.Tensor_Scalar",
     "pow_.Tensor": "pow.Tensor_Tensor",
+    "float_power_.Scalar": "float_power.Tensor_Scalar",
+    "float_power_.Tensor": "float_power.Tensor_Tensor",
+    "conj_physical_.default": "conj_physical.default",
     "floor_divide_.Tensor": "floor_divide.default",
     "floor_divide_.Scalar": "floor_divide.Scalar",
     "normal_.default": "normal_functional.default",
@@ -56,5 +61,5 @@ def enter_variants() -> None:
             twins[f"{name}_.{overload}"] = key
     for variant, twin in twins.items():
         operator(variant, aliases=True)(_in_place(unwrap(OPERATORS[twin])))
-    draw = unwrap(OPERATORS["bernoulli.p"])
-    operator("bernoulli_.float", aliases=True)(_in_place(lambda self, p=0.5, **options: draw(self, p, **options)))
+    operator("polygamma_", aliases=True)(_in_place(lambda self, n: polygamma(n, self)))
+    operator("bernoulli_.float", aliases=True)(_in_place(lambda self, p=0.5, **options: bernoulli(self, p, **options)))

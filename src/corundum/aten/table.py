@@ -39,7 +39,7 @@ def _entry(name: str, function: Callable[..., Any], aliases: bool) -> Callable[.
     def call(*arguments: Any, **keywords: Any) -> Any:
         try:
             result = function(*arguments, **keywords)
-        except (UnsupportedOperatorError, DTypeError, TraceError) as error:
+        except (UnsupportedOperatorError, DTypeError) as error:
             raise UnsupportedOperatorError(f"aten.{name}: {error}") from error
         return result if aliases else _independent(result)
 

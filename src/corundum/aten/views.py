@@ -206,7 +206,7 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
     x, axis = with_axis(self), axis_of(self, dimension)
     count = (x.shape[axis] - size) // step + 1
     if provably_equal(size, step):  # Patches that touch need no gather.
-        windows = _slice(x, axis, 0, count * size).reshape(replaced(x.shape, axis, count, size))
+        windows = _slice(x, axis, 0, count * size)._alias().reshape(replaced(x.shape, axis, count, size))
     else:
         starts = ops.arange(count, device=x.device)[:, None] * step
         windows = x[along(axis, starts + ops.arange(size, device=x.device))]
