@@ -137,6 +137,10 @@ def filled(value):
     return lambda q, k, v, mask: ((q @ k.mT).masked_fill(mask, value) * 0.5).softmax(-1) @ v
 
 
+def with_fixed_masks(function):
+    return lambda q, k, v, *masks: function(q, k, v, *(x.detach() for x in masks))
+
+
 ATTENTION = {
     "bert": lambda: (bert, *heads(2, 3), hidden(2, 1) * LOWEST),
     "bert, infinite mask": lambda: (bert, *heads(2, 3), torch.zeros(2, 1, 5, 6).masked_fill(hidden(2, 1), -math.inf)),
@@ -158,18 +162,24 @@ ATTENTION = {
 @pytest.mark.parametrize("name", ATTENTION)
 def test_attention(name):
     function, *arguments = ATTENTION[name]()
-    found = compared(function, *arguments)
+    found = compared(with_fixed_masks(function), *arguments)
     assert (found["attention"], found["attention_gradient"]) == (1, 1)
 
 
 @pytest.mark.parametrize("name", ["bert", "bert, infinite mask", "gpt2"])
 def test_rows_that_are_all_masked_in_the_kernels(name):
-    assert compared(*ATTENTION[name](), compiled=True)["attention"] == 1
+    function, *arguments = ATTENTION[name]()
+    assert compared(with_fixed_masks(function), *arguments, compiled=True)["attention"] == 1
+
+
+@pytest.mark.parametrize(("name", "count"), [("t5", 0), ("learnt scale", 1)])
+def test_training_keeps_the_weights_only_for_a_learnt_bias(name, count):
+    assert compared(*ATTENTION[name]())["attention"] == count
 
 
 def test_attention_in_half_precision():
     arguments = (x.bfloat16() for x in (*heads(2, 3), hidden(2, 1) * -1e30))
-    assert compared(llama, *arguments, tolerance=0.05)["attention"] == 1
+    assert compared(with_fixed_masks(llama), *arguments, tolerance=0.05)["attention"] == 1
 
 
 @pytest.mark.parametrize(

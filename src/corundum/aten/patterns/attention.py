@@ -154,6 +154,7 @@ def attention(term: Term, dtype: DType) -> Tensor | None:
     if (
         not all(0 < upper_bound(width) <= _WIDEST for width in widths)
         or not provably_equal(weights.shape[:-2], term.shape[:-2])
+        or any(step.added and step.added.requires_grad for step in masks)  # Its gradient needs all the weights anyway.
         or (finite and not _is_only_mask(steps))
     ):
         return None

@@ -64,9 +64,13 @@ class Term:
     def dtype(self) -> DType:
         return self.value.spec.dtype
 
+    @property
+    def requires_grad(self) -> bool:
+        return self._edge is not None
+
     def tensor(self, dtype: DType | None = None) -> Tensor:
         x = new_tensor(self.value, modes.trace)
-        x._requires_grad, x._edge = self._edge is not None, self._edge
+        x._requires_grad, x._edge = self.requires_grad, self._edge
         return x if dtype is None or dtype == x.dtype else x.astype(dtype)
 
     def factors(self, depth: int = _DEEPEST) -> tuple[float, list["Term"]]:
