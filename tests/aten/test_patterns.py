@@ -5,14 +5,15 @@ from collections import Counter
 
 import numpy as np
 import pytest
+
 from symbolic import Interpreted
 
 torch = pytest.importorskip("torch")
 
-from aten_samples import name_of, ours  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 
 import corundum as cr  # noqa: E402
+from aten_samples import name_of, ours  # noqa: E402
 from corundum.aten import OPERATORS  # noqa: E402
 from corundum.compiler.rewrite import eliminate_dead_code  # noqa: E402
 from corundum.ir.graph import Graph, Input, Output  # noqa: E402
@@ -28,7 +29,13 @@ def translated(function, arguments):
     places = {node: slice(place) for place, node in enumerate(nodes)}
 
     def plain(x):
-        return [plain(each) for each in x] if isinstance(x, list | tuple) else places[x] if isinstance(x, torch.fx.Node) else ours(x)
+        return (
+            [plain(each) for each in x]
+            if isinstance(x, list | tuple)
+            else places[x]
+            if isinstance(x, torch.fx.Node)
+            else ours(x)
+        )
 
     calls = [
         (OPERATORS[name_of(node.target)], plain(node.args), {name: plain(x) for name, x in node.kwargs.items()})

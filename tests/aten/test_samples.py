@@ -7,7 +7,6 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from aten_samples import check, op_db, sweep  # noqa: E402
-
 from corundum import aten  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -36,7 +35,16 @@ def test_the_comparison_finds_a_wrong_value_dtype_or_gradient(monkeypatch, wrong
 
 
 def test_promotion_of_every_pair_of_operands():
-    dtypes = torch.bool, torch.uint8, torch.int8, torch.int64, torch.float16, torch.bfloat16, torch.float32, torch.float64
+    dtypes = (
+        torch.bool,
+        torch.uint8,
+        torch.int8,
+        torch.int64,
+        torch.float16,
+        torch.bfloat16,
+        torch.float32,
+        torch.float64,
+    )
     tensors = [torch.full(shape, 3).to(dtype) for dtype in dtypes for shape in ((), (2,))]
     for x, y in itertools.product(tensors, [*tensors, True, 2, 2.5]):
         for operator in (ops.mul.Tensor, ops.div.Tensor):
@@ -51,7 +59,9 @@ def recurrent(name, gates, layers, bidirectional, batch_first, bias):
     directions, parameters = 1 + bidirectional, []
     for layer in range(layers * directions):
         inputs = 3 if layer < directions else 4 * directions
-        parameters += [normal(4 * gates, inputs), normal(4 * gates, 4), normal(4 * gates), normal(4 * gates)][: 4 if bias else 2]
+        parameters += [normal(4 * gates, inputs), normal(4 * gates, 4), normal(4 * gates), normal(4 * gates)][
+            : 4 if bias else 2
+        ]
     state = [normal(layers * directions, 5 if batch_first else 2, 4) for _ in range(2)]
     settings = bias, layers, 0.0, True, bidirectional, batch_first
     return getattr(ops, name).input, (normal(5, 2, 3), state if name == "lstm" else state[0], parameters, *settings)
@@ -97,7 +107,10 @@ CALLS = {
     "encoder layer, norm first": lambda: (ops._transformer_encoder_layer_fwd.default, encoder_layer(False, True)),
     "one window": lambda: (ops.avg_pool2d.default, (normal(2, 3, 4, 5), [64, 64], [], [0, 0], True)),
     "endless slice": lambda: (ops.slice.Tensor, (normal(4, 5), 1, -3, 2**63 - 1, 2)),
-    "index after None": lambda: (ops.index.Tensor, (normal(3, 4, 5), [None, torch.tensor([[1], [-1]]), torch.tensor([0, 4])])),
+    "index after None": lambda: (
+        ops.index.Tensor,
+        (normal(3, 4, 5), [None, torch.tensor([[1], [-1]]), torch.tensor([0, 4])]),
+    ),
     "put after None": lambda: (ops.index_put.default, (normal(3, 4), [None, torch.tensor([1, 1])], normal(2), True)),
     "rows under a mask": lambda: (ops.index_put.default, (normal(3, 4), [ROWS], normal(2, 4))),
     "one row under a mask": lambda: (ops.index_put_.default, (normal(3, 4), [ROWS], normal(1, 4), True)),
@@ -108,9 +121,24 @@ CALLS = {
     "tail of erfc": lambda: (ops.erfc.default, (torch.tensor([-3.0, 0.5, 6.0]),)),
     "convolution's gradient": lambda: (
         ops.convolution_backward.default,
-        (normal(2, 4, 3, 3), normal(2, 2, 5, 5), normal(4, 1, 3, 3), [4], [2, 2], [1, 1], [1, 1], False, [0, 0], 2, [True] * 3),
+        (
+            normal(2, 4, 3, 3),
+            normal(2, 2, 5, 5),
+            normal(4, 1, 3, 3),
+            [4],
+            [2, 2],
+            [1, 1],
+            [1, 1],
+            False,
+            [0, 0],
+            2,
+            [True] * 3,
+        ),
     ),
-    "adaptive pooling's gradient": lambda: (ops._adaptive_avg_pool2d_backward.default, (normal(1, 2, 2, 3), normal(1, 2, 5, 7))),
+    "adaptive pooling's gradient": lambda: (
+        ops._adaptive_avg_pool2d_backward.default,
+        (normal(1, 2, 2, 3), normal(1, 2, 5, 7)),
+    ),
     "average pooling's gradient": lambda: (
         ops.avg_pool2d_backward.default,
         (normal(1, 2, 3, 3), normal(1, 2, 5, 5), [3, 3], [2, 2], [1, 1], False, False, None),

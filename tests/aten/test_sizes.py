@@ -1,10 +1,10 @@
 """One trace of an operator serves all sizes, with its gradient."""
 
 import pytest
-from symbolic import assert_symbolic
 
 import corundum as cr
 from corundum.aten import OPERATORS
+from symbolic import assert_symbolic
 
 
 class Aten:
@@ -29,7 +29,10 @@ CASES = {
     "flatten": (ROWS, lambda x: A.unflatten__int(A.flatten__using_ints(x, 0, 1), 0, [-1, x.shape[1]])),
     "squeeze": (ROWS, lambda x: A.squeeze(A.unsqueeze(x, -2))),
     "expand": (ROWS, lambda x: A.expand(x[:, None], [-1, x.shape[1], -1, 8])),
-    "slice": (ROWS, lambda x: (A.slice__Tensor(x, 1, 1, END), A.slice__Tensor(x, 1, 0, -1, 2), A.select__int(x, 1, -1))),
+    "slice": (
+        ROWS,
+        lambda x: (A.slice__Tensor(x, 1, 1, END), A.slice__Tensor(x, 1, 0, -1, 2), A.select__int(x, 1, -1)),
+    ),
     "slice of a table": (f"{ROWS} 1,512,8", lambda x, table: x + A.slice__Tensor(table, 1, 0, x.shape[1])),
     "narrow": (ROWS, lambda x: A.narrow(x, 1, -3, 2)),
     "split": (ROWS, lambda x: (*A.split__Tensor(x, 3, 2), *A.split_with_sizes(x, [1, x.shape[1] - 1], 1))),
@@ -53,7 +56,10 @@ CASES = {
     "embedding": ("b,n<7 7,3", lambda ids, table: A.embedding(table, ids, 0)),
     "index": (f"{ROWS} b<2", lambda x, at: (A.index__Tensor(x, [A.arange(x.shape[0]), at]), A.index_select(x, 1, at))),
     "gather": (f"{ROWS} b,2,8<5", lambda x, at: (A.gather(x, 1, at), A.scatter_add(x, 1, at, x))),
-    "put": (f"{ROWS} b<2", lambda x, at: (A.index_put(x, [None, at], x[0, 0], True), A.index_put(x, [x > 0], x[0, 0, 0]))),
+    "put": (
+        f"{ROWS} b<2",
+        lambda x, at: (A.index_put(x, [None, at], x[0, 0], True), A.index_put(x, [x > 0], x[0, 0, 0])),
+    ),
     "masked scatter": (ROWS, lambda x: A.masked_scatter(x, x > 0, x * 2)),
     "slice scatter": (ROWS, lambda x: (A.slice_scatter(x, x[:, :-1], 1, 1, END), A.select_scatter(x, x[:, 0], 1, -1))),
     "in place": (ROWS, lambda x: (y := x * 2, A.add___Tensor(A.slice__Tensor(y, 1, 1, END), 1))),
@@ -67,7 +73,10 @@ CASES = {
     "transposed": (f"{IMAGES} 4,2,3,3", lambda x, w: A.conv_transpose2d__input(x, w, None, [2, 2])),
     "batch norm": (IMAGES, lambda x: A.native_batch_norm(x, None, None, cr.zeros(4), cr.ones(4), True, 0.1, 1e-5)),
     "group norm": (IMAGES, lambda x: A.group_norm(x, 2)),
-    "pooling": (IMAGES, lambda x: (A.max_pool2d(x, [3], [2], [1]), A.avg_pool2d(x, [2]), A.adaptive_avg_pool2d(x, [1, 1]))),
+    "pooling": (
+        IMAGES,
+        lambda x: (A.max_pool2d(x, [3], [2], [1]), A.avg_pool2d(x, [2]), A.adaptive_avg_pool2d(x, [1, 1])),
+    ),
     "resizing": (
         IMAGES,
         lambda x: (

@@ -40,7 +40,13 @@ def _mistakes(key):
         signature = signature.replace(parameters=[first.replace(name="self"), *others])
     positional = [x for x in arguments if not x.kwarg_only]
     keywords = {x.name: x for x in arguments if x.kwarg_only}
-    calls = [(positional, keywords), ([x for x in positional if not x.has_default_value()], {name: x for name, x in keywords.items() if not x.has_default_value()})]
+    calls = [
+        (positional, keywords),
+        (
+            [x for x in positional if not x.has_default_value()],
+            {name: x for name, x in keywords.items() if not x.has_default_value()},
+        ),
+    ]
     if all(x.name != "from" for x in arguments):
         calls.append(([], {x.name: x for x in arguments}))
     for args, kwargs in calls:
@@ -80,4 +86,6 @@ def test_every_variant_in_place_is_there():
 
 def test_it_needs_no_pytorch():
     program = "import sys, corundum.aten; print('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout == "False\n"
+    assert (
+        subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout == "False\n"
+    )

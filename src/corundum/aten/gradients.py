@@ -9,7 +9,7 @@ from corundum.aten.embeddings import embedding
 from corundum.aten.promotion import converted, widened
 from corundum.aten.reductions import total
 from corundum.aten.scattering import scatter_add
-from corundum.aten.table import OPERATORS, operator, refuse_if
+from corundum.aten.table import OPERATORS, operator
 from corundum.ir.dtypes import DType
 from corundum.nn import functional as F
 from corundum.nn.arguments import Sizes

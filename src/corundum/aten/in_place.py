@@ -6,8 +6,8 @@ from inspect import unwrap
 from typing import Any
 
 from corundum.aten.sampling import bernoulli
-from corundum.aten.unary import polygamma
 from corundum.aten.table import OPERATORS, operator, refuse_if
+from corundum.aten.unary import polygamma
 from corundum.tensor import Tensor
 
 _REGULAR = """

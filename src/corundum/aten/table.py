@@ -5,7 +5,7 @@ from functools import wraps
 from types import MappingProxyType
 from typing import Any, TypeVar
 
-from corundum.ir.errors import CorundumError, DTypeError, TraceError
+from corundum.ir.errors import CorundumError, DTypeError
 from corundum.tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -80,6 +80,7 @@ def _try(node: Node, expected: Any) -> Verdict:
         return Verdict(str(error).rstrip(".") or type(error).__name__)
     found = [x.spec if isinstance(x, Tensor) else x for x in results]
     wanted = [_spec(x) if isinstance(x, torch.Tensor) else hint(x) for x in leaves_of(expected)]
-    if found != wanted:
+    # In place of the notes that PyTorch keeps for its own backward pass, an operator may give None.
+    if len(found) != len(wanted) or any(x is not None and x != y for x, y in zip(found, wanted, strict=True)):
         return Verdict(f"corundum's gives {', '.join(map(str, found))}, and not {', '.join(map(str, wanted))}")
     return Verdict(is_random=bool(trace.proxies))  # The only outside tensor that an operator reads is the random state.
