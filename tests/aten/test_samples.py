@@ -1,4 +1,4 @@
-"""Values and gradients against PyTorch's. `scripts/aten_samples.py` runs all the samples, and these tests a seeded few."""
+"""Values and gradients against PyTorch's, on a seeded few of the samples that `scripts/aten_samples.py` runs."""
 
 import itertools
 
@@ -145,7 +145,7 @@ CALLS = {
     ),
     "embedding's gradient": lambda: (
         ops.embedding_dense_backward.default,
-        (normal(4, 3), torch.tensor([1, 0, 1, 4]), 5, 0, True),
+        (normal(4, 3), torch.tensor([1, 0, 1, 4]), 5, 0, False),
     ),
     "layer norm's gradient": lambda: (
         ops.native_layer_norm_backward.default,

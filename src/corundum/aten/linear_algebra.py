@@ -23,7 +23,6 @@ operator("linalg_slogdet")(lambda A: linalg.slogdet(A))
 operator("slogdet")(lambda self: linalg.slogdet(self))
 operator("linalg_cholesky cholesky")(lambda self, upper=False: linalg.cholesky(self, upper=upper))
 operator("linalg_matrix_power matrix_power")(lambda self, n: linalg.matrix_power(self, n))
-operator("cholesky_inverse")(lambda self, upper=False: linalg.cholesky_inverse(self, upper=upper))
 operator("linalg_multi_dot")(lambda tensors: reduce(matmul, tensors))
 operator("linalg_svdvals")(lambda A, *, driver=None: linalg.svdvals(A))
 
