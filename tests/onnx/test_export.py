@@ -101,6 +101,14 @@ def test_a_module_for_one_batch_size_is_exported_for_that(reason, tmp_path):
     assert not (tmp_path / "other.onnx").exists()
 
 
+def test_axis_1_is_the_batch_only_if_python_loops_over_axis_0(tmp_path):
+    exported = Exported(Applying(lambda x: sum(cr.tanh(step) for step in x)), normal(5, 2), tmp_path)
+    assert exported.shapes["input"] == [5, "batch"]
+    with pytest.warns(cr.onnx.FixedBatchWarning, match="plain number of batch"):
+        exported = Exported(Applying(lambda x: x[np.arange(len(x)), x.argmax(1)]), normal(5, 2), tmp_path)
+    assert exported.shapes["input"] == [5, 2]
+
+
 def test_named_inputs_outputs_and_axes(tmp_path):
     def attend(x, shift):
         out = nn.functional.scaled_dot_product_attention(x, x, x + shift, is_causal=True)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice, product
 from os import PathLike
 from pathlib import Path
@@ -18,7 +18,7 @@ from corundum.jit.export import TracedGraph
 from corundum.nn import Module
 from corundum.onnx import sizes
 from corundum.onnx.graph import ExportError, FixedLengthError, OnnxValue
-from corundum.onnx.paths import Axes, general_path, trace_path
+from corundum.onnx.paths import Axes, PlainNumberError, general_path, trace_path
 from corundum.onnx.serialization import Model, ValueInfo, library, named, write
 from corundum.onnx.tracing import trace_inference, translate
 from corundum.primitives.nn.attention import Attention
@@ -101,8 +101,10 @@ class _Exporter:
             raise ExportError(f"{self._title} cannot have the dynamic axes {dict(dynamic_axes)}: {reason}") from None
 
     def with_inferred_axes(self) -> Model:
-        reasons = []
+        reasons: list[FixedLengthError] = []
         for axes in self._candidates():
+            if reasons and axes[0] == {1: "batch"} and isinstance(reasons[0], PlainNumberError) and not self._unrolls:
+                break  # Axis 0 can change, so it is the batch.
             try:
                 return self._model(axes)
             except FixedLengthError as reason:
@@ -135,6 +137,16 @@ class _Exporter:
         except FixedLengthError:
             return False
         return traced is not None and is_symbolic(_sequences(traced))
+
+    @cached_property
+    def _unrolls(self) -> bool:
+        """Whether Python loops over axis 0, as over the steps of a time-major sequence."""
+        axes = [{0: "steps"} if spec.shape[:1] == self._specs[0].shape[:1] else {} for spec in self._specs]
+        try:
+            short, long = (trace_path(self._trace, self._specs, axes, {"steps": n}).traced for n in (2, 3))
+        except FixedLengthError:
+            return True
+        return short is None or long is None or len(short.graph.nodes) != len(long.graph.nodes)
 
     def _model(self, axes: Axes) -> Model:
         given: dict[str, int] = {}

@@ -27,6 +27,10 @@ _MOST_ATTEMPTS = 4
 _POINTS = 6  # At which the other side of a branch is compared, besides where it was traced.
 
 
+class PlainNumberError(FixedLengthError):
+    """The module works at other lengths, but no one trace shows how."""
+
+
 @dataclass(eq=False)
 class Path:
     """A trace at some lengths, which stands for all that meet its conditions."""
@@ -130,7 +134,7 @@ class _Search:
         *earlier, guard = path.guards[: position + 1]
         if path.traced and path.solver.breaking(guard, earlier, (), 1):
             problem = f"it makes a plain number of {describe(guard.left)}, as range, int and NumPy do"
-            raise FixedLengthError(problem, guard.location)
+            raise PlainNumberError(problem, guard.location)
 
     def _branch_off(self, path: Path, position: int) -> None:
         *earlier, condition = path.scope.conditions[: position + 1]

@@ -10,7 +10,7 @@ from corundum.checks import require_choice
 from corundum.ir.dtypes import Number, as_dtype, float32, float64, int64
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Order, Shape, row_major
-from corundum.ir.symbolic import as_size, length_of, span
+from corundum.ir.symbolic import as_size, length_of, maximum, span
 from corundum.ops.arguments import ShapeLike, TensorLike, as_shape, as_tensor, default_dtype, result_type
 from corundum.ops.manipulation import broadcast_to
 from corundum.primitives.elementwise.arithmetic import Copy, Iota, Where
@@ -100,7 +100,7 @@ def linspace(
     start: float, stop: float, /, num: int, *, dtype: Any = None, device: str | None = None, endpoint: bool = True
 ) -> Tensor:
     """`num` evenly spaced numbers from `start` to `stop`, or without `endpoint` to one step short of it."""
-    positions, steps = _positions(as_shape(num), device), max(num - endpoint, 1)
+    positions, steps = _positions(as_shape(num), device), maximum(num - endpoint, 1)
     values = positions.astype(float64) * ((stop - start) / steps) + start
     exact: Tensor = Where()(positions == steps, values._constant(stop, float64), values)
     return exact.astype(float32 if dtype is None else dtype).copy()
