@@ -2,6 +2,8 @@
 
 import copy
 import gc
+import subprocess
+import sys
 import threading
 import weakref
 from importlib.metadata import entry_points
@@ -369,3 +371,60 @@ def test_threads_may_call_at_once_on_the_threads_of_pytorch():
         thread.join()
     torch.set_num_threads(before)
     same(torch.stack([results[number] for number in range(3)]), model(inputs))
+
+
+def test_gradients_flow_through_writes_into_new_and_detached_tensors():
+    def function(x):
+        filled, constant, hidden = torch.zeros(2, 4), torch.tensor([1.0, 2, 3, 4]), x * 3
+        filled[0] = x
+        constant *= x
+        detached = hidden.detach()
+        detached[1:] += x[1:].sin()  # The values reach `hidden`, and their gradient does not.
+        return filled, constant, detached * 2, hidden + 1
+
+    x = torch.randn(4, requires_grad=True)
+    for ours, theirs in zip(fast(function)(x), function(x), strict=True):
+        same(ours, theirs)
+        same(*(torch.autograd.grad(y.sum(), x, retain_graph=True) for y in (ours, theirs)))
+
+
+def test_a_hook_and_a_sparse_gradient_are_left_to_pytorch():
+    table = nn.Embedding(5, 2, sparse=True)
+
+    def function(ids):
+        hidden = table(ids) * 2
+        before = hidden.sin()
+        hidden.register_hook(lambda grad: grad * 3)
+        return (before + hidden).sum()
+
+    ids = torch.tensor([1, 3])
+    with pytest.warns(cr.pytorch.FallbackWarning, match="sparse gradients"):
+        loss = fast(function)(ids)
+    close(*(torch.autograd.grad(y, table.weight) for y in (loss, function(ids))))
+
+
+def test_backward_and_the_optimizer_inside_a_compiled_function():
+    models, x = [model := nn.Linear(8, 8), copy.deepcopy(model)], torch.randn(4, 8)
+
+    def step(model, optimizer):
+        model(x).square().mean().backward()
+        optimizer.step()
+
+    for model, run in zip(models, (fast(step), step), strict=True):
+        run(model, torch.optim.Adam(model.parameters(), lr=0.1))
+    same(*(model.state_dict() for model in models))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It counts the threads in /proc.")
+def test_corundum_starts_no_threads_beside_those_of_pytorch():
+    script = """
+import os, torch, corundum as cr
+torch.set_num_threads(3), cr.set_num_threads(3)
+torch.ones(1 << 20).sum()
+x, count = cr.asarray(torch.ones(256, 256).numpy()), len(os.listdir("/proc/self/task"))
+with cr.pytorch.shared_threads():
+    print((x @ x).numpy().min(), len(os.listdir("/proc/self/task")) - count)
+print((x @ x).numpy().min(), len(os.listdir("/proc/self/task")) - count)
+"""
+    printed = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
+    assert printed.split() == ["256.0", "0", "256.0", "2"]

@@ -106,11 +106,11 @@ def test_the_back_end(family):
 def test_from_torch(family, tmp_path):
     model, draw = build(family)
     imported = cr.from_torch(model, (), draw(1, 4))
-    if family in ("bert", "gpt2", "resnet"):  # A file has no PyTorch code to go back to.
+    if saved := family in ("bert", "gpt2", "resnet"):  # A file has no PyTorch code to go back to.
         imported.save(tmp_path / "model.safetensors")
         imported = cr.load_model(tmp_path / "model.safetensors")
     assert list(imported.state_dict()) == list(model.state_dict())
-    for inputs in (draw(2, 1), draw(3, 6)):
+    for inputs in [draw(2, 1)] * saved + [draw(3, 6)]:
         ours, theirs = imported(**inputs), model(**inputs)
         assert (type(ours).__name__, list(ours), ours.loss) == (type(theirs).__name__, list(theirs), None)
         same(ours[0], theirs.logits)

@@ -52,6 +52,8 @@ class Step(NamedTuple):
     node: Node
     position: int | None
     shape: Sequence[Any]
+    history: list[Ref]
+    """What has been written to a detached tensor with gradients, which its base does not get."""
 
 
 @dataclass(eq=False)
@@ -126,7 +128,7 @@ class GraphBuilder:
         self._aliases[id(tensor)] = Alias(tensor, above.base, (*above.steps, step), ref, above.base.writes)
 
     def rename(self, view: torch.Tensor, tensor: torch.Tensor) -> None:
-        """`tensor` has become `view`, as after `unsqueeze_`."""
+        """`tensor` stands for `view` from now on, as after `unsqueeze_`."""
         self._aliases[id(tensor)] = replace(self._aliases[id(view)], tensor=tensor)
 
     def written_inputs(self) -> dict[int, Base]:
@@ -138,6 +140,8 @@ class GraphBuilder:
         return Graph.pruned(self.nodes, outputs)
 
     def _view(self, step: Step, parent: Ref) -> Ref:
+        if step.history:
+            return self.emit("untaped_write", step.history[-1], parent)
         ref = self.add(step.node._replace(args=[parent, *step.node.args[1:]]))
         return ref if step.position is None else self.emit("getitem", ref, step.position)
 
@@ -154,8 +158,11 @@ class GraphBuilder:
 
     def write(self, tensor: torch.Tensor, new: Ref) -> None:
         alias = self.alias_of(tensor)
-        base, taped = alias.base, self.taped and not any(_detaches(step) for step in alias.steps)
+        base, taped = alias.base, self.taped
         for step, parent in reversed(list(zip(alias.steps, self._chain(alias), strict=False))):
+            if taped and step.node.operator == "detach.default":
+                step.history.append(new)
+                taped = False
             new = self._with_part(step, parent, new)
         base.ref = new if taped else self.emit("untaped_write", base.ref, new)
         base.writes, base.taped = base.writes + 1, base.taped or taped
@@ -180,10 +187,6 @@ class GraphBuilder:
         positions = self._view(step, self.emit("reshape.default", numbers, shape))
         flat = self.emit("index_put.default", self.emit("reshape.default", parent, [-1]), [positions], part)
         return self.emit("reshape.default", flat, shape)
-
-
-def _detaches(step: Step) -> bool:
-    return step.node.operator == "detach.default"
 
 
 def plain(value: Any) -> Any:

@@ -53,6 +53,7 @@ class Differentiable(torch.autograd.Function):
         return *tensors, numbers
 
     @staticmethod
+    @torch.compiler.disable  # A compiled function may call `backward`, and Dynamo would trace corundum itself.
     def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
         segment, call = context.segment, context.call
         if call is None:
@@ -95,4 +96,4 @@ def _taped(segment: "Segment", call: _Call, cotangents: dict[int, torch.Tensor])
     with torch.set_grad_enabled(gradients), torch.autocast("cpu", half, enabled=half is not None):
         results = segment.original(*args)
     outputs, inputs = [results[places[position]] for position in cotangents], [args[i] for i in positions]
-    return torch.autograd.grad(outputs, inputs, list(cotangents.values()), create_graph=True, allow_unused=True)
+    return list(torch.autograd.grad(outputs, inputs, list(cotangents.values()), create_graph=True, allow_unused=True))

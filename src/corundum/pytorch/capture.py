@@ -40,6 +40,8 @@ class _SymbolicData(TorchFunctionMode):
             and any(isinstance(x, SYMBOLIC) for x in leaves_of(args[0]))
         ):
             func = torch._refs.tensor
+        if func in (torch.nn.functional.embedding, torch.nn.functional.embedding_bag):
+            kwargs = {**kwargs, "sparse": False}  # corundum's optimizers take the same gradient, dense.
         return func(*args, **kwargs or {})
 
 
@@ -67,7 +69,9 @@ def capture(
             return _capture(tree, signature, situation, shapes, fixed)
     except (RecordingError, GuardOnDataDependentSymNode) as error:
         line = model_line(reversed(list(traceback.walk_tb(error.__traceback__))))
-        problem = str(error) if isinstance(error, RecordingError) else "item: it branches on the values in a tensor"
+        problem = (
+            str(error) if isinstance(error, RecordingError) else "item: its Python code needs the value of a tensor"
+        )
         mode = " in training mode" * ("1" in situation.training)
         raise UnsupportedModelError(
             f"{name} cannot be imported{mode}. {problem}.{f' At {line}' * bool(line)}\n"

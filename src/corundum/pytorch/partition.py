@@ -29,12 +29,12 @@ def partition(module: fx.GraphModule, freezing: bool) -> Callable[..., Any]:
     for node in filter(dynamo.is_transform, module.graph.nodes):
         reason = "the whole graph stays with it, as it needs PyTorch's own tape"
         report([Fallback(dynamo.name_of(node), reason, dynamo.source_of(node))])
-        return module.forward
+        return module.forward  # type: ignore[no-any-return]
     partitioner = _Partitioner(module, freezing)
     with torch.set_grad_enabled(torch.is_grad_enabled()):
         partitioned = partitioner.partitioned()
     report(partitioner.fallbacks)
-    return partitioned.forward
+    return partitioned.forward  # type: ignore[no-any-return]
 
 
 def _follows(node: fx.Node) -> bool:
@@ -107,7 +107,8 @@ class _Partitioner:
     def _record(self, nodes: Sequence[fx.Node]) -> int:
         self._recorder.builder = GraphBuilder(self._definition)
         for position, node in enumerate(nodes):
-            if dynamo.switches_mode(node):
+            # A hook must see all uses of its tensor, so that has to be one of PyTorch's from the start.
+            if dynamo.switches_mode(node) or any(dynamo.name_of(user) in _ON_THE_TAPE for user in node.users):
                 return position
             self._line, name = dynamo.source_of(node), dynamo.name_of(node)
             try:

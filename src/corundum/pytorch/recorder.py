@@ -18,7 +18,7 @@ from corundum.pytorch.errors import RecordingError
 from corundum.pytorch.graph import Named, Node, Ref, leaves_of, map_leaves
 from corundum.pytorch.shapes import ShapeInference, bound, fake, strides_in
 from corundum.pytorch.sizes import SYMBOLIC
-from corundum.pytorch.support import Support, objection_to
+from corundum.pytorch.support import LACKING, Support, objection_to
 
 aten = torch.ops.aten
 
@@ -64,6 +64,8 @@ class Recorder(TorchDispatchMode):
         self.inference, self._support = inference, Support()
         self._locate, self._reads_values = locate, reads_values
         self._twins: dict[int, tuple[torch.Tensor, FakeTensor]] = {}
+        self._made: Any = None
+        """What a function such as `zeros` has just made. PyTorch detaches that by itself, which must cut nothing."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -93,8 +95,16 @@ class Recorder(TorchDispatchMode):
             raise RecordingError(name, "its result depends on the values in a tensor") from None
 
     def _dispatch(self, func: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        made, self._made = self._made, None
+        if func in (aten.detach.default, aten.detach_.default) and args[0] is made:
+            self.builder.rename(made, result := self._infer(func, args, kwargs))
+            return result
         if func in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
-            return self._constant(args[0])
+            self._made = self._constant(args[0])
+            return self._made
+        if name == "prims.fma.default":  # Dynamo's form of `addcmul_`.
+            with self:
+                return args[0] * args[1] + args[2]
         if func in _READ_VALUES or name.startswith(("_assert", "sym_constrain")):
             if not self._reads_values:
                 raise RecordingError(name, "it needs the value of a tensor")
@@ -111,7 +121,10 @@ class Recorder(TorchDispatchMode):
             return self._decomposed(func, args, kwargs, "it updates running statistics")
         if torch.Tag.inplace_view in func.tags:
             return self._view_in_place(func, args, kwargs)
-        return self._write(func, args, kwargs) if func._schema.is_mutable else self._pure(func, args, kwargs)
+        result = self._write(func, args, kwargs) if func._schema.is_mutable else self._pure(func, args, kwargs)
+        is_factory = any(x.name == "pin_memory" for x in func._schema.arguments) and not name.startswith(("to", "_to"))
+        self._made = result if is_factory else None
+        return result
 
     def _twin(self, value: Any) -> Any:
         """A fake tensor for a real one, which may be a mere stand-in with no strides."""
@@ -185,7 +198,7 @@ class Recorder(TorchDispatchMode):
                 continue
             ref = builder.emit("getitem", whole, position) if several else whole
             if isinstance(first, torch.Tensor) and torch._C._is_alias_of(tensor, self._twin(first)):
-                builder.define_view(tensor, ref, first, Step(node, position, first.shape))
+                builder.define_view(tensor, ref, first, Step(node, position, first.shape, []))
             else:
                 builder.define(tensor, ref)
 
@@ -194,7 +207,8 @@ class Recorder(TorchDispatchMode):
         try:
             with self:
                 result = func.decompose(*args, **kwargs)
-                if result is NotImplemented and func.namespace == "aten" and func in decomposition_table:
+                # These may have other gradients than what corundum has refused, as for a sparse embedding.
+                if result is NotImplemented and objection == LACKING and func in decomposition_table:
                     result = decomposition_table[func](*args, **kwargs)
         except (RecordingError, RecursionError):
             result = NotImplemented

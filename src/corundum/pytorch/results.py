@@ -84,7 +84,8 @@ class Results:
         alias = self._builder.alias_of(x)
         base, whole = alias.base, alias.base.tensor
         alone = base.input is None and shared[base] == 1 and _is_dense(x)
-        if alone or x.dtype != whole.dtype or (base.input is None and not _is_dense(whole)):
+        apart = x.dtype != whole.dtype or any(step.history for step in alias.steps)
+        if alone or apart or (base.input is None and not _is_dense(whole)):
             return _Result(_TENSORS, self._computed(x, self._builder.argument(x), required))
         offset = x.storage_offset() - whole.storage_offset()
         view = self._number([x.shape, x.stride(), offset, whole.stride()]) if alias.steps else None

@@ -117,7 +117,7 @@ class Segment:
                 _, outputs, numbers = self.run(args)
                 tensors = self.results.handed_over(outputs, numbers, set())
         except UnsupportedOperatorError as error:  # For these sizes only, since the example's were tried.
-            return self._in_pytorch(args, str(error))
+            return self._in_pytorch(args, str(error).rstrip("."))
         return self.results.assemble(args, tensors, numbers)
 
     def run(self, args: Sequence[Any]) -> tuple[list[Any], list[Tensor], list[Any]]:

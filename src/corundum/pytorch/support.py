@@ -10,7 +10,7 @@ from corundum.ir.errors import TraceError
 from corundum.ir.graph import Value
 from corundum.ir.spec import Spec
 from corundum.jit.trace import Trace
-from corundum.modes import AutocastMode, tracing
+from corundum.modes import AutocastMode, enable_grad, tracing
 from corundum.pytorch.aliasing import plain
 from corundum.pytorch.errors import RecordingError
 from corundum.pytorch.graph import Named, Node, function_of, leaves_of, resolved
@@ -18,6 +18,7 @@ from corundum.pytorch.shapes import signature
 from corundum.pytorch.sizes import hint
 from corundum.tensor.tensor import Tensor, new_tensor
 
+LACKING = "corundum lacks this operator"
 DTYPES = {getattr(torch, str(dtype)): as_dtype(dtype) for dtype in ALL}
 
 
@@ -47,9 +48,15 @@ class Support:
 
     def of(self, operator: str, args: Sequence[Any], kwargs: dict[str, Any], expected: Any) -> Verdict:
         key = operator, signature(args), *kwargs, signature(list(kwargs.values()))
+        key += tuple(map(_is_differentiated, leaves_of(args)))
         if key not in self._verdicts:
             self._verdicts[key] = _try(Node(operator, list(args), kwargs), expected)
         return self._verdicts[key]
+
+
+def _is_differentiated(value: Any) -> bool:
+    """Known only of the inputs of Dynamo's graphs. An imported model may never be trained."""
+    return hasattr(value, "fake_mode") and value.requires_grad and torch.is_grad_enabled()
 
 
 def _spec(tensor: torch.Tensor) -> Spec:
@@ -60,16 +67,16 @@ def _try(node: Node, expected: Any) -> Verdict:
     if objection := next(filter(None, map(objection_to, leaves_of(expected))), None):
         return Verdict(objection)
     if (function := function_of(node.operator)) is None:
-        return Verdict("corundum lacks this operator")
+        return Verdict(LACKING)
     trace = Trace(node.operator)
 
     def ours(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            return new_tensor(Value(_spec(value)), trace)
+            return new_tensor(Value(_spec(value)), trace).requires_grad_(_is_differentiated(value))
         return resolved(leaf) if type(leaf := plain(hint(value))) is Named else leaf
 
     try:
-        with tracing(trace), AutocastMode(None):
+        with tracing(trace), AutocastMode(None), enable_grad():
             node = node.mapped(ours)
             results = list(leaves_of(function(*node.args, **node.kwargs)))
     except TraceError:
