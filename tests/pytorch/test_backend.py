@@ -428,3 +428,28 @@ print((x @ x).numpy().min(), len(os.listdir("/proc/self/task")) - count)
 """
     printed = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
     assert printed.split() == ["256.0", "0", "256.0", "2"]
+
+
+def test_a_cache_is_updated_in_place(runs):
+    def function(cache, strided, position, row):
+        before = cache[0].clone()
+        cache.index_copy_(0, position, row * 2)
+        strided += 1
+        return before
+
+    run, row, found = fast(function), torch.randn(1, 64), []
+    for each in (run, function):
+        cache, wide = torch.zeros(4096, 64), torch.zeros(3, 4)
+        results = [each(cache, wide.T[::2], torch.tensor([position]), row) for position in (0, 7)]
+        found.append([cache, wide, *results, cache._version > 0])
+    close(*found)
+    assert runs[-1].aliases
+    assert runs[-1].bytes_moved < cache.nbytes
+
+
+def test_the_default_dtype_is_heeded():
+    torch.set_default_dtype(torch.float64)
+    try:
+        same(fast(lambda x: x + torch.ones(3) / 3)(torch.zeros(3)), torch.ones(3) / 3)
+    finally:
+        torch.set_default_dtype(torch.float32)

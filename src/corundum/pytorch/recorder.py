@@ -38,6 +38,11 @@ def name_of(operator: Any) -> str:
     return str(operator).removeprefix("aten.")
 
 
+def _is_factory(operator: Any) -> bool:
+    converts = operator.overloadpacket in (aten.to, aten._to_copy)
+    return not converts and any(argument.name == "pin_memory" for argument in operator._schema.arguments)
+
+
 def _pure_form(operator: Any) -> Any:
     """The operator that returns what this one writes: into its first argument, or into `out`."""
     if operator in _PURE_FORMS or operator.namespace != "aten":
@@ -122,8 +127,7 @@ class Recorder(TorchDispatchMode):
         if torch.Tag.inplace_view in func.tags:
             return self._view_in_place(func, args, kwargs)
         result = self._write(func, args, kwargs) if func._schema.is_mutable else self._pure(func, args, kwargs)
-        is_factory = any(x.name == "pin_memory" for x in func._schema.arguments) and not name.startswith(("to", "_to"))
-        self._made = result if is_factory else None
+        self._made = result if _is_factory(func) else None
         return result
 
     def _twin(self, value: Any) -> Any:
@@ -178,13 +182,13 @@ class Recorder(TorchDispatchMode):
         result = self._infer(func, args, kwargs)
         if args and result is args[0]:
             return result
-        if not any(isinstance(x, torch.Tensor) for x in leaves_of(result)) and name_of(func).startswith(
-            ("sym_", "is_")
-        ):
+        if name_of(func).startswith(("sym_", "is_")) and not isinstance(result, torch.Tensor):
             return result  # A question about a shape or a layout.
         given = kwargs
         if func in (aten.as_strided.default, aten.as_strided_scatter.default):  # corundum chooses its own strides.
             kwargs = kwargs | {"self_stride": args[0].stride(), "self_offset": args[0].storage_offset()}
+        elif _is_factory(func) and isinstance(result, torch.Tensor):  # The default may have been changed.
+            kwargs = kwargs | {"dtype": result.dtype}
         if objection := self._checked(func, args, kwargs, result):
             return self._decomposed(func, args, given, objection)
         self._define(self.builder.node(name_of(func), args, kwargs), args[0] if args else None, result)
@@ -237,11 +241,8 @@ class Recorder(TorchDispatchMode):
 
     def _view_in_place(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         x, alias = args[0], self.builder.alias_of(args[0])
-        if (
-            (pure := _pure_form(func)) is None
-            or "resize" in name_of(func)
-            or (not alias.steps and alias.base.input is not None)
-        ):
+        is_input = not alias.steps and alias.base.input is not None
+        if is_input or "resize" in name_of(func) or (pure := _pure_form(func)) is None:
             raise RecordingError(name_of(func), "it changes the shape or the layout of a tensor in place")
         view = self._pure(pure, args, kwargs)
         if view is not x:

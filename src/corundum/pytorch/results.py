@@ -6,6 +6,7 @@ another result, is a view that PyTorch takes of its base.
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import torch
@@ -53,16 +54,18 @@ class Results:
         self.orders: list[tuple[int, ...]] = []
         self.required: list[bool] = []
         self._strides: list[int] = []
-        """These three are for each computed tensor. The last says where the numbers have its strides."""
+        """These three are for each computed tensor. The last says where the numbers have a result's strides."""
         self._bases: dict[Base, int] = {}
         tensors = {id(x): x for x in values if isinstance(x, torch.Tensor)}
         shared = Counter(builder.alias_of(x).base for x in tensors.values())
         found = {id(x): self._result(x, on, shared) for x, on in zip(values, required, strict=True)}
         self._results = [found[id(x)] for x in values]
-        self._writes = [
-            (position, self._computed(base.tensor, base.ref, base.taped and base.tensor.is_floating_point()))
+        self.writes = {
+            position: self._computed(base.tensor, base.ref, base.taped and base.tensor.is_floating_point())
             for position, base in builder.written_inputs().items()
-        ]
+        }
+        """For each argument that is written, which of the computed tensors is its new value. These come last."""
+        del self._strides[len(self._refs) - len(self.writes) :]
         self.graph = builder.graph([self._refs, self._numbers])
         del self._builder, self._bases
 
@@ -98,7 +101,7 @@ class Results:
 
     def taped(self, outputs: Sequence[Tensor]) -> list[bool]:
         """Which of the computed tensors carry gradients. Dynamo does not say so of what is written to an argument."""
-        writes = {new for _, new in self._writes}
+        writes = set(self.writes.values())
         return [on and (i not in writes or outputs[i].requires_grad) for i, on in enumerate(self.required)]
 
     def places(self) -> dict[int, int]:
@@ -106,13 +109,17 @@ class Results:
         return {x.position: i for i, x in enumerate(self._results) if x.table == _TENSORS and x.view is None}
 
     def handed_over(self, outputs: Sequence[Tensor], numbers: Sequence[Any], taken: set[int]) -> list[torch.Tensor]:
-        return [handed_over(x, taken, numbers[strides]) for x, strides in zip(outputs, self._strides, strict=True)]
+        strides = [numbers[position] for position in self._strides]
+        return [handed_over(x, taken, each) for x, each in zip_longest(outputs, strides)]
 
     def assemble(self, args: Sequence[Any], tensors: Sequence[torch.Tensor], numbers: Sequence[Any]) -> list[Any]:
         """Make the writes, and give the results."""
-        for position, new in self._writes:
-            with torch.set_grad_enabled(tensors[new].requires_grad):
-                args[position].copy_(tensors[new])
+        for position, new in self.writes.items():
+            if tensors[new].data_ptr() == args[position].data_ptr():  # The blueprint has updated it in place.
+                torch.autograd.graph.increment_version(args[position])
+            else:
+                with torch.set_grad_enabled(tensors[new].requires_grad):
+                    args[position].copy_(tensors[new])
         tables, results = (args, tensors, numbers), []
         for table, position, view, required in self._results:
             result = tables[table][position]

@@ -15,11 +15,10 @@ from corundum.primitives.random import Scramble
 from corundum.pytorch.aliasing import GraphBuilder
 from corundum.pytorch.backward import Differentiable
 from corundum.pytorch.fallback import Fallback, report
-from corundum.pytorch.graph import Graph
 from corundum.pytorch.results import Results
 from corundum.pytorch.shapes import order_in_memory
 from corundum.pytorch.sizes import expression_of, is_fixed
-from corundum.pytorch.tensors import borrowed
+from corundum.pytorch.tensors import borrowed, copied
 from corundum.pytorch.threads import PyTorchThreads
 from corundum.pytorch.weights import FrozenWeights, LiveWeights
 from corundum.random import get_state, set_state
@@ -50,10 +49,13 @@ class _GradientIn(Function):
 class _Program:
     """What is compiled. It has slots, so that guards know it by identity, and it never touches PyTorch."""
 
-    __slots__ = ("__weakref__", "_frozen", "_gradient_orders", "_graph", "_orders")
+    __slots__ = ("__weakref__", "_frozen", "_gradient_orders", "_graph", "_orders", "_updates")
 
-    def __init__(self, graph: Graph, orders: list[Order], frozen: list[int], gradient_orders: dict[int, Order]) -> None:
-        self._graph, self._orders, self._frozen, self._gradient_orders = graph, orders, frozen, gradient_orders
+    def __init__(
+        self, results: Results, frozen: list[int], gradient_orders: dict[int, Order], updates: dict[int, int]
+    ) -> None:
+        self._graph, self._orders = results.graph, results.orders
+        self._frozen, self._gradient_orders, self._updates = frozen, gradient_orders, updates
 
     def __call__(self, *given: Any, weights: Any = None, seed: Tensor | None = None) -> Any:
         inputs = list(given)
@@ -67,7 +69,10 @@ class _Program:
         tensors, numbers = self._graph(inputs)
         if seed is not None:
             set_state(state)
-        return [x._laid_out(order) for x, order in zip(tensors, self._orders, strict=True)], numbers
+        outputs = [x._laid_out(order) for x, order in zip(tensors, self._orders, strict=True)]
+        for position, new in self._updates.items():
+            outputs[new] = inputs[position].copy_(tensors[new])
+        return outputs, numbers
 
 
 class Segment:
@@ -84,7 +89,7 @@ class Segment:
         self.__name__ = "corundum"
         self.results, self.original, self._is_random = results, original, builder.is_random
         self.required = [operand.requires_grad and any(results.required) for operand in operands]
-        self._written = list(builder.written_inputs())
+        self._written = list(results.writes)
         self.can_repeat = not (builder.is_random or self._written)
         self._tensors = [i for i, x in enumerate(builder.inputs) if isinstance(x, torch.Tensor)]
         freezes = freezing and not any(self.required)
@@ -102,7 +107,9 @@ class Segment:
         self._frozen = FrozenWeights() if frozen else None
         self._given = [position not in frozen for position in range(len(operands))]
         orders = {i: order_in_memory(builder.inputs[i]) for i in self._held if self.required[i]}
-        program = _Program(results.graph, results.orders, frozen, {i: x for i, x in orders.items() if len(x) > 1})
+        self._updates = {} if any(self.required) else results.writes
+        """These are written in place. A backward pass may need the old values."""
+        program = _Program(results, frozen, {i: x for i, x in orders.items() if len(x) > 1}, self._updates)
         self.compiled = compile(program, dynamic_axes=_dynamic_axes(list(compress(builder.inputs, self._given))))
 
     def __call__(self, *args: Any) -> Sequence[Any]:
@@ -122,16 +129,14 @@ class Segment:
 
     def run(self, args: Sequence[Any]) -> tuple[list[Any], list[Tensor], list[Any]]:
         """The inputs as corundum's tensors, and the two kinds of outputs."""
-        inputs, weights, options = (
-            list(args[: len(self.required)]),
-            [args[position] for position in self._held],
-            dict[str, Any](),
-        )
+        inputs, options = list(args[: len(self.required)]), dict[str, Any]()
+        weights = [args[position] for position in self._held]
         for position in self._passing:
-            inputs[position] = tensor = borrowed(args[position])
+            updated = position in self._updates
+            inputs[position] = tensor = borrowed(args[position], shared=not updated, writable=updated)
             tensor._requires_grad = self.required[position]
         if self._is_random:
-            options["seed"] = borrowed(seed := torch.randint(1 << 62, (), device="cpu"))  # noqa: F841
+            options["seed"] = copied(torch.randint(1 << 62, (), device="cpu"))
         if self._frozen:
             inputs, options["weights"] = list(compress(inputs, self._given)), self._frozen.of(weights)
         else:

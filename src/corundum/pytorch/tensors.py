@@ -21,14 +21,15 @@ def _strided(shape: Shape, strides: Strides, dtype: torch.dtype) -> StridedSpec:
     return StridedSpec(spec, tuple(step if n > 1 and spec.size else 0 for n, step in zip(shape, strides, strict=True)))
 
 
-def borrowed(tensor: torch.Tensor, *, shared: bool = True) -> Tensor:
-    """A leaf in the memory of `tensor`, which the caller keeps alive. corundum never writes there.
+def borrowed(tensor: torch.Tensor, *, shared: bool = True, writable: bool = False) -> Tensor:
+    """A leaf in the memory of `tensor`, which the caller keeps alive.
 
-    Unless it is `shared`, a tape keeps it without a copy, and a function that captures it packs it once.
+    Unless it is `shared`, a tape keeps it without a copy, a function that captures it packs it once, and a write to it
+    may be made in place if it is `writable`.
     """
     strided, address = _strided(tensor.shape, tensor.stride(), tensor.dtype), tensor.data_ptr()
     array = array_at(address, strided) if strided.spec.size else np.empty(strided.spec.shape, strided.spec.dtype)
-    array.flags.writeable = False
+    array.flags.writeable = writable
     storage = CpuStorage(array, strided.spec, shared)
     storage.address, storage.strided = address, strided
     return new_tensor(storage, None)
