@@ -9,7 +9,7 @@ from corundum.aten.creation import triu_indices
 from corundum.aten.patterns import recognized
 from corundum.aten.promotion import converted, promoted, scaled
 from corundum.aten.reductions import total, vector_norm
-from corundum.aten.table import operator
+from corundum.aten.table import operator, refuse_if
 from corundum.ir.dtypes import Number, int32, int64, is_floating
 from corundum.ir.spec import broadcast
 from corundum.nn import functional as F
@@ -67,21 +67,15 @@ def addbmm(self: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, al
     return _accumulated(self, ops.tensordot(batch1, batch2, axes=((0, 2), (0, 1))), beta, alpha)
 
 
-def _distinct_axes(labels: str, x: Tensor) -> int:
-    letters = list(filter(str.isalpha, labels))
-    return x.ndim - len(letters) + len(set(letters))
-
-
 @operator("einsum")
 def einsum(equation: str, tensors: Sequence[Tensor], *, path: Sequence[int] | None = None) -> Tensor:
+    narrow = any(not is_floating(x.dtype) and x.dtype != int64 for x in tensors)
+    refuse_if(narrow, "an einsum of narrow integers, whose dtype depends on PyTorch's order of work")
     inputs, arrow, output = equation.partition("->")
     if arrow and "..." in inputs and "..." not in output:  # NumPy would refuse to sum over those axes.
         out = ops.einsum(f"{inputs}->...{output}", *tensors)
         return out.sum(range(out.ndim - len(output.replace(" ", ""))), dtype=out.dtype)
-    out = ops.einsum(equation, *tensors)
-    if len(tensors) == 1 and not is_floating(out.dtype) and out.ndim < _distinct_axes(inputs, tensors[0]):
-        return ops.einsum(equation, converted(tensors[0], int64))  # As `sum` does.
-    return recognized(out)
+    return recognized(ops.einsum(equation, *tensors))
 
 
 @operator("tensordot")
