@@ -179,6 +179,7 @@ class CpuExecutable:
         slots, _packed = self._slots(inputs, _outputs := self._storages(reused))
         context, seconds, number = contexts.acquire(self._arena_bytes), [0.0] * self._count, 0
         slots[_ARENA] = context.arena_address
+        on_host = {i for i, step in self._host_steps.items() if self._commands[i, 0] == Opcode.HOST and not step.action}
         while number < self._count:
             if number in self._jumps:  # Made-up inputs might keep a `While` going for ever, so it takes one step.
                 distance, (slot, offset) = self._jumps[number]
@@ -187,7 +188,7 @@ class CpuExecutable:
                 continue
             start = perf_counter()
             self._launch(number, number + 1, slots, context)
-            if self._commands[number, 0] == Opcode.HOST and not self._host_steps[number].action:
+            if number in on_host:
                 with suppress(LinAlgError):  # Made-up matrices are singular. Other ranks may not be timing.
                     self._run_on_host(number, slots)
             seconds[number] += perf_counter() - start
