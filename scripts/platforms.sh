@@ -25,7 +25,7 @@ environment() {
     micromamba create --quiet --yes --prefix "$HERE/python" --channel conda-forge --platform "$1" "python=$3"
   rm -rf "$HERE/site-packages"
   # Unlike pip, uv chooses the dependencies of another platform, and the lowest versions.
-  "$WORK/tools/bin/uv" pip install --quiet --native-tls --python "$WORK/tools/bin/python" --only-binary :all: \
+  "$WORK/tools/bin/uv" pip install --quiet --system-certs --python "$WORK/tools/bin/python" --only-binary :all: \
     --target "$HERE/site-packages" --python-platform "$2" --python-version "$3" --requirements pyproject.toml "${@:4}"
 }
 
@@ -83,7 +83,7 @@ if [[ $# == 0 || ! "$* " =~ ^((oldest|newest|aarch64|nehalem|windows) )+$ ]]; th
   exit 2
 fi
 python3 -m venv "$WORK/tools"
-"$WORK/tools/bin/python" -m pip install --quiet --disable-pip-version-check uv
+"$WORK/tools/bin/python" -m pip install --quiet --disable-pip-version-check 'uv>=0.14,<0.15' # Its options change.
 unset PYTHONDONTWRITEBYTECODE # Compiling byte code is slow under an emulator.
 for platform in "$@"; do
   (
