@@ -49,6 +49,8 @@ CASES = {
     "reductions": (ROWS, lambda x: (A.sum__dim_IntList(x, [1]), A.mean(x), A.amax(x, [0]), *A.max__dim(x, 1))),
     "deviation": (ROWS, lambda x: (A.std__correction(x, [1]), A.linalg_vector_norm(x, 2, [1]), A.logsumexp(x, [1]))),
     "scans": (ROWS, lambda x: (A.cumsum(x, 1), A.any__dim(x > 0, 1), A.argmax(x, 1))),
+    "doubling scans": ("3,n,8", lambda x: A.cummax(A.cat([x, x[:, :1]], 1), 1)),
+    "reducing scatter": ("n,1 n,1<5", lambda x, at: A.scatter_reduce__two(x, 0, at, x * 2, "amax")),
     "sorting": (ROWS, lambda x: (*A.sort(x, 1), *A.topk(x, 2, 1))),
     "softmax": (ROWS, lambda x: (A.softmax__int(x, 1), A._log_softmax(x, 0, False))),
     "products": (f"{ROWS} 5,8 5", lambda x, w, b: (A.linear(x, w, b), A.addmm(b, x[0], w.T), A.bmm(x, x.mT))),

@@ -206,6 +206,13 @@ def test_a_number_keeps_pythons_errors_and_types():
         add(cr.ones(2, dtype=cr.int8), 300)
 
 
+def test_an_expression_of_sizes_may_outgrow_int64():
+    assert_like_eager(lambda x: x * (len(x) * 2**59), at_lengths(2, 3, 40, 41), retraces=2)
+    step = assert_like_eager(lambda x: x.astype(cr.int64) * 0 + len(x) * 2**59, at_lengths(2, 3))
+    with pytest.raises(OverflowError):
+        step(tensor(40, 3))
+
+
 def test_a_counter_in_an_attribute_or_a_closure_is_one_too():
     class Trainer:
         steps, samples = 0, 0

@@ -186,6 +186,24 @@ def test_gradients_of_gradients():
         same(penalized(fast(model)), penalized(model))
 
 
+def test_batched_and_forward_mode_gradients():
+    run, x = fast(lambda x: x.sin() * 2), torch.randn(4)
+    with pytest.warns(cr.pytorch.FallbackWarning, match="a batch of gradients"):
+        close(torch.autograd.functional.jacobian(run, x, vectorize=True), torch.diag(x.cos() * 2))
+    dual = torch.autograd.forward_ad
+    with dual.dual_level(), pytest.warns(cr.pytorch.FallbackWarning, match="forward-mode"):
+        same(dual.unpack_dual(run(dual.make_dual(x, torch.ones(4)))).tangent, x.cos() * 2)
+
+
+def test_a_slice_that_is_whole_only_in_the_example():
+    def function(x):
+        return (F.pad(x, (0, (4 - x.shape[1] % 4) % 4)) + 1)[:, : x.shape[1]]
+
+    run = fast(function, dynamic=True)
+    for x in (torch.randn(3, 8), torch.randn(3, 6)):
+        same(run(x), function(x))
+
+
 def test_varying_sizes_and_floats_are_traced_twice():
     model, graphs = mlp(), []
 
@@ -256,6 +274,8 @@ def test_arguments_that_overlap_a_written_one_go_to_pytorch():
     same(run(torch.zeros(4), torch.zeros(4)), torch.ones(4))
     with pytest.warns(cr.pytorch.FallbackWarning, match="shares memory"):
         same(run(x[:4], x[1:]), torch.tensor([2.0, 2, 2, 1]))
+    memory = torch.zeros(5).numpy()  # Each view gets a storage of its own.
+    same(run(torch.from_numpy(memory[:4]), torch.from_numpy(memory[1:])), torch.tensor([2.0, 2, 2, 1]))
 
 
 def test_what_corundum_lacks_stays_in_pytorch_visibly(runs):

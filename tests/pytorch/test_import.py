@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import inspect
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -266,3 +267,115 @@ def test_what_a_graph_cannot_follow_is_refused():
     setattr(ours, "0", cr.nn.Linear(2, 2))
     with pytest.raises(Unsupported, match="replaced"):
         ours(cr.ones((1, 2)))
+
+
+def carries(m, x):
+    m.state = x.mean() + (0 if m.state is None else m.state)
+    return x + m.state
+
+
+def counts(m, x):
+    m.count += 1
+    return x * (m.count > 100)
+
+
+def remembers(m, x):
+    return x + m.table.setdefault("first", x.sum())
+
+
+def assigns_data(m, x):
+    m.layer.bias.data = x[0]
+    return m.layer(x)
+
+
+def reverses(m, x):
+    if (y := m.layer(x)).requires_grad:
+        y.register_hook(torch.neg)
+    return y
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (carries, "self.state: it carries"),
+        (counts, "self.count: it carries"),
+        (remembers, "self.table.first: it carries"),
+        (lambda _, x: x if random.random() < 2 else -x, "Python's or NumPy's generator"),
+        (assigns_data, "An assignment to data"),
+        (reverses, "register_hook"),
+        (lambda m, x: m.layer.requires_grad_(False)(x), "requires_grad_"),
+        (lambda m, x: torch.autograd.grad(m.layer(x).sum(), m.layer.bias), "autograd.grad"),
+    ],
+)
+def test_what_a_graph_would_lose_is_refused_and_the_model_is_unharmed(function, message):
+    model = Lambda(function, layer=nn.Linear(2, 2), state=None, count=0, table={})
+    bias = model.layer.bias.detach().clone()
+    with pytest.raises(Unsupported, match=message):
+        cr.from_torch(model, torch.ones(3, 2))
+    assert (model.state, model.count, model.table, model.layer.bias.requires_grad) == (None, 0, {}, True)
+    assert torch.equal(model.layer.bias, bias)
+
+
+def test_caches_and_records_in_python_are_allowed():
+    def function(m, x):
+        if m.shape != x.shape:
+            m.shape, m.grid = x.shape, torch.arange(x.shape[0])[:, None] * 1.0
+        m.last = m.norm(x) + m.grid
+        m.log.append(m.last)
+        return m.last
+
+    model = Lambda(function, norm=nn.BatchNorm1d(2), shape=None, grid=torch.empty(0), last=None, log=[])
+    ours = restored(cr.from_torch(model, torch.ones(3, 2)))
+    assert not model.log
+    for x in (torch.randn(3, 2), torch.randn(5, 2)):
+        same(ours(x), model(x))
+    same(ours.norm.running_mean, model.norm.running_mean)
+
+
+def test_hooks_on_gradients_and_weights_tied_through_their_memory_are_refused():
+    for change, message in [
+        (lambda m: m[1].register_full_backward_hook(print), "its '1': it has a hook"),
+        (lambda m: m[1].bias.register_hook(print), "its 'bias': it has a hook"),
+        (lambda m: setattr(m[1].weight, "data", m[0].weight.data.T), "shares memory with '1.weight'"),
+    ]:
+        change(model := nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)))
+        with pytest.raises(Unsupported, match=message):
+            cr.from_torch(model, torch.ones(1, 2))
+
+
+def test_a_models_own_train_keeps_its_batch_norm_frozen(tmp_path):
+    class Backbone(nn.Sequential):
+        def train(self, mode=True):
+            super().train(mode)[0].eval()
+            return self
+
+    model, x = nn.Sequential(Backbone(nn.BatchNorm1d(2)), nn.BatchNorm1d(2)).eval(), torch.randn(4, 2)
+    cr.from_torch(model, x).save(tmp_path / "model.safetensors")
+    ours = cr.load_model(tmp_path / "model.safetensors").train()
+    assert [part.training for part in ours.modules()] == [True, True, False, True]
+    same(cr.compile(ours)(x.numpy()), model.train()(x))
+    with pytest.raises(Unsupported, match="'momentum' would have no effect"):
+        ours[1].momentum = 0.5
+
+
+def test_a_write_reaches_an_array_and_equal_numbers_of_two_types_differ():
+    ours = cr.from_torch(
+        Lambda(lambda _, x, y, factor: (x.add_(1) + y) * factor), (torch.arange(2), torch.arange(2), 2)
+    )
+    array, tensor = np.arange(2), torch.arange(2)
+    assert [ours(x, np.arange(2), n).dtype for x, n in ((array, 2), (tensor, np.float32(2)))] == [cr.int64, cr.float32]
+    assert array.tolist() == tensor.tolist() == [1, 2]
+    with pytest.raises(Unsupported, match="given twice"):
+        ours(x := cr.arange(2), x, 2)
+
+
+def test_sizes_that_pytorch_would_fix_stay_symbolic():
+    def function(_, x):
+        with torch.profiler.record_function("pools"):
+            pooled = F.max_pool1d(x, 3, 2, 1), F.max_pool1d(x, x.size(2)), F.avg_pool2d(x[None], x.shape[1:])
+        density = torch.distributions.Normal(x, x.exp()).log_prob(torch.linspace(0, 1, x.shape[2]))
+        return *pooled, density, x.take_along_dim(x.argsort(2), 2)
+
+    model, x = Lambda(function), torch.randn(4, 5, 9)
+    for ours, theirs in zip(restored(cr.from_torch(model, torch.ones(2, 3, 6)))(x), model(x), strict=True):
+        same(ours, theirs)

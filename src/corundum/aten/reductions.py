@@ -184,7 +184,7 @@ def cumprod(self: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 
 def _reaches(x: Tensor, axis: int) -> list[int]:
     """Of the passes of a scan by doubling."""
-    return [1 << level for level in range(int(max(x.shape[axis] - 1, 0)).bit_length())]
+    return [1 << level for level in range(max(x.shape[axis] - 1, 0).bit_length())]
 
 
 def _running_extreme(x: Tensor, dim: int, beats: Any) -> tuple[Tensor, Tensor]:

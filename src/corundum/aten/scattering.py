@@ -131,7 +131,7 @@ def _folded(x: Tensor, positions: Tensor, rows: Tensor, combine: Callable[[Tenso
     """
     order, places = ops.argsort(positions), ops.arange(positions.size, device=x.device)
     positions, rows = positions[order], Take()(rows, order)
-    for doubling in range((int(positions.size) - 1).bit_length()):
+    for doubling in range((positions.size - 1).bit_length()):
         earlier = ops.maximum(places - 2**doubling, 0)
         joins = (places >= 2**doubling) & (positions[earlier] == positions)
         rows = ops.where(joins[:, None], combine(rows, Take()(rows, earlier)), rows)

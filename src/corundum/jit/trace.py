@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from corundum.ir.dtypes import INTEGER, Array, DType, Number, extremes, int64
+from corundum.ir.dtypes import INTEGER, Array, DType, Number, extremes
 from corundum.ir.errors import TraceError
 from corundum.ir.graph import Graph, Value, constant
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Order, Spec, StridedSpec, order_of
-from corundum.ir.symbolic import Scope, Symbolic, example_of
+from corundum.ir.symbolic import Scope, Symbolic
 from corundum.ir.symbolic.numbers import LARGEST
 from corundum.jit.guards.hidden import HiddenState
 from corundum.jit.guards.watcher import CallWatcher
@@ -299,9 +299,9 @@ def set_before_trace(container: dict[Any, Any], key: Any, value: Any) -> None:
 
 
 def _fits(size: Any, dtype: DType) -> bool:
-    """Where it does not, the eager conversion of a run-time scalar raises the error."""
-    lowest, highest = extremes(dtype)
-    return abs(example_of(size)) <= LARGEST and (dtype == int64 or dtype not in INTEGER or lowest <= size <= highest)
+    """It is guarded, since another call's size may not. Then a run-time scalar is converted, as in eager code."""
+    lowest, highest = extremes(dtype) if dtype in INTEGER else (-LARGEST, LARGEST)
+    return bool(max(lowest, -LARGEST) <= size <= min(highest, LARGEST))
 
 
 def _itself(number: Any) -> Any:

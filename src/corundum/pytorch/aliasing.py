@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from corundum.pytorch.errors import RecordingError
-from corundum.pytorch.graph import INPUT, Graph, Named, Node, Ref, map_leaves
+from corundum.pytorch.graph import INPUT, Graph, Named, Node, Ref, map_leaves, refs_in
 from corundum.pytorch.sizes import SYMBOLIC, Sizes
 
 _KINDS = {torch.dtype: "dtype", torch.device: "device", torch.layout: "layout", torch.memory_format: "memory_format"}
@@ -64,6 +64,12 @@ class Alias:
     ref: Ref
     writes: int
     """Those of the base that `ref` has seen."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has each element of its base once, at all sizes."""
+        operators = (step.node.operator for step in self.steps)
+        return all(x in _OWN_INVERSES or x.partition(".")[0] in (*_RESHAPES, "permute") for x in operators)
 
 
 class GraphBuilder:
@@ -135,6 +141,22 @@ class GraphBuilder:
         """By their positions."""
         bases = {i: self._aliases[id(x)].base for i, x in enumerate(self.inputs) if isinstance(x, torch.Tensor)}
         return {position: base for position, base in bases.items() if base.writes}
+
+    def forget_writes(self) -> None:
+        """Give each input its first value again."""
+        firsts = {node.args[0]: Ref(i) for i, node in enumerate(self.nodes) if node.operator == INPUT}
+        for position, base in self.written_inputs().items():
+            base.ref, base.writes = firsts[position], base.writes + 1
+
+    def inputs_behind(self, item: Any, passes: Callable[[Node], bool] = lambda x: x.operator != "size") -> list[Any]:
+        """Those that the refs in `item` are computed from, through the nodes that `passes` accepts."""
+        reached, found = {ref.node for ref in refs_in(item)}, []
+        for position in range(max(reached, default=-1), -1, -1):
+            if position in reached and (node := self.nodes[position]).operator == INPUT:
+                found.append(self.inputs[node.args[0]])
+            elif position in reached and passes(node):
+                reached.update(ref.node for ref in node.refs())
+        return found
 
     def graph(self, outputs: list[Any]) -> Graph:
         return Graph.pruned(self.nodes, outputs)

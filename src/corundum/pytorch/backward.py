@@ -62,9 +62,8 @@ class Differentiable(torch.autograd.Function):
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             context.call = None
         given = {i: x for i, x in enumerate(cotangents[:-1]) if x is not None and call.outputs[i].requires_grad}
-        found = iter(
-            () if not given else _taped(segment, call, given) if torch.is_grad_enabled() else _plain(call, given)
-        )
+        plain = not torch.is_grad_enabled() and all(x.is_sparse or torch._C._has_storage(x) for x in given.values())
+        found = iter(() if not given else _plain(call, given) if plain else _taped(segment, call, given))
         gradients = [next(found, None) if required else None for required in segment.required]
         return None, None, *gradients, *[None] * (len(call.args) - len(gradients))
 
@@ -80,20 +79,24 @@ def _plain(call: _Call, cotangents: dict[int, torch.Tensor]) -> list[torch.Tenso
 
 
 def _taped(segment: "Segment", call: _Call, cotangents: dict[int, torch.Tensor]) -> Sequence[torch.Tensor | None]:
-    """Gradients that have gradients, for `create_graph`. PyTorch computes the segment again to find them."""
-    places = segment.results.places()
+    """Gradients that have gradients, or a batch of them under `vmap`. PyTorch computes the segment again."""
+    places, creates = segment.results.places(), torch.is_grad_enabled()
+    cause = "create_graph=True" if creates else "a batch of gradients"
     if not (segment.can_repeat and _versions(call.args) == call.versions and cotangents.keys() <= places.keys()):
         raise RuntimeError(
-            "For create_graph=True, corundum's back end has PyTorch compute the graph again. This one draws random "
+            f"For {cause}, corundum's back end has PyTorch compute the graph again. This one draws random "
             "numbers, writes to a tensor or returns a view, or its inputs have changed. Call it without torch.compile."
         )
-    report([Fallback("backward", "create_graph=True needs PyTorch's own tape", segment.results.source)])
+    report([Fallback("backward", f"{cause} needs PyTorch's own tape", segment.results.source)])
     args, (gradients, half) = list(call.args), call.modes
     positions = list(compress(range(len(args)), segment.required))
     for position in positions:  # One input may have been computed from another, and that path is not this node's.
         x = args[position]
-        args[position] = x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
+        with torch.enable_grad():
+            args[position] = x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
     with torch.set_grad_enabled(gradients), torch.autocast("cpu", half, enabled=half is not None):
         results = segment.original(*args)
     outputs, inputs = [results[places[position]] for position in cotangents], [args[i] for i in positions]
-    return list(torch.autograd.grad(outputs, inputs, list(cotangents.values()), create_graph=True, allow_unused=True))
+    return list(
+        torch.autograd.grad(outputs, inputs, list(cotangents.values()), create_graph=creates, allow_unused=True)
+    )

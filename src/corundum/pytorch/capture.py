@@ -3,46 +3,42 @@
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import torch
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental import _config as symbolic_config
 from torch.fx.experimental.symbolic_shapes import DimDynamic, GuardOnDataDependentSymNode, ShapeEnv
-from torch.overrides import TorchFunctionMode
 
 from corundum.pytorch.aliasing import GraphBuilder
 from corundum.pytorch.custom_functions import recording_custom_functions
 from corundum.pytorch.errors import RecordingError, UnsupportedModelError
-from corundum.pytorch.graph import INPUT, Graph, leaves_of
+from corundum.pytorch.graph import INPUT, Graph, Ref, map_leaves
+from corundum.pytorch.module import ATTRIBUTE
+from corundum.pytorch.python_calls import PythonCalls
+from corundum.pytorch.python_state import PythonState
 from corundum.pytorch.recorder import Recorder
 from corundum.pytorch.shapes import ShapeInference, fake, strides_in
 from corundum.pytorch.signature import Signature
-from corundum.pytorch.sizes import SYMBOLIC
+from corundum.pytorch.sizes import SYMBOLIC, hint
 from corundum.pytorch.source import model_line
-from corundum.pytorch.structure import describe, rebuild
+from corundum.pytorch.structure import Structure, describe, rebuild
 from corundum.pytorch.tree import ModelTree
 from corundum.pytorch.variants import Shapes, Situation, Variant
 
 _LARGEST_CONSTANT = 1 << 20
 
 
-class _SymbolicData(TorchFunctionMode):
-    """`torch.tensor` would fix a symbolic size. Under any such mode, PyTorch's layers also leave their fused paths."""
+class _Outcome(NamedTuple):
+    """Of one call. `written` has the new values of inputs, by their positions."""
 
-    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        if (
-            func in (torch.tensor, torch.as_tensor)
-            and args
-            and any(isinstance(x, SYMBOLIC) for x in leaves_of(args[0]))
-        ):
-            func = torch._refs.tensor
-        if func in (torch.nn.functional.embedding, torch.nn.functional.embedding_bag):
-            kwargs = {**kwargs, "sparse": False}  # corundum's optimizers take the same gradient, dense.
-        return func(*args, **kwargs or {})
+    structure: Structure
+    leaves: list[Any]
+    written: dict[int, Ref]
 
 
 @contextmanager
@@ -53,7 +49,14 @@ def _as_if_exporting() -> Iterator[None]:
     try:
         # Lengths of one are symbolic too, and PyTorch's own rules do not ask whether a length is one.
         oblivious = symbolic_config.patch(backed_size_oblivious=True)
-        with oblivious, torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        unchecked = patch.object(torch.distributions.Distribution, "_validate_args", False)
+        with (
+            oblivious,
+            unchecked,
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast("cpu", enabled=False),
+        ):
             yield
     finally:
         torch.compiler._is_compiling_flag, torch.compiler._is_exporting_flag = flags
@@ -92,26 +95,82 @@ def _capture(
     recorder = Recorder(
         ShapeInference(mode), lambda: model_line(traceback.walk_stack(sys._getframe())), reads_values=True
     )
-    builder = recorder.builder
-    for tensor in (*tensors, *tree.tensors):
-        builder.alias_of(tensor)
-    count = len(builder.inputs)
-    result = _run(tree.modules[0], recorder, *signature.call(rebuild(situation.arguments, iter(tensors))))
+    builder, model = recorder.builder, tree.modules[0]
+    others = [fake(mode, x.shape, x.stride(), x.dtype) for x in tensors]  # The arguments of a second call.
+    inputs = [*tensors, *tree.tensors]
+    firsts = builder.argument([*inputs, *others])
 
-    builder.source, builder.taped = "", False
-    for old, new in tree.rebound():
+    def call(arguments: list[torch.Tensor]) -> _Outcome:
+        result = _run(model, recorder, *signature.call(rebuild(situation.arguments, iter(arguments))))
+        builder.source, builder.taped = "", False
+        _write_rebound(tree, builder)
+        leaves: list[Any] = []
+        try:
+            structure = describe(result, leaves, lambda x: isinstance(x, (torch.Tensor, *SYMBOLIC)))
+        except TypeError as error:
+            raise RecordingError("Its result", str(error)) from None
+        refs = builder.argument(leaves)
+        _inline_constants(builder, len(firsts))
+        written = {i % len(inputs): x.ref for i, x in builder.written_inputs().items() if x.ref != firsts[i]}
+        return _Outcome(structure, refs, written)
+
+    def second_call_agrees() -> bool:
+        builder.forget_writes()
+        second = call(others)
+        read = map(id, builder.inputs_behind([second.leaves, *second.written.values()]))
+        return set(map(id, tensors)).isdisjoint(read) and _compute_alike(builder, len(inputs), first, second)
+
+    state, first = PythonState(model), call(tensors)
+    graph = builder.graph([first.leaves, list(first.written.values())])
+    variant = Variant(situation, *_conditions(sizes, names, tensors), graph, first.structure, list(first.written))
+    _require_stateless(model, state, second_call_agrees)
+    return variant
+
+
+def _write_rebound(tree: ModelTree, builder: GraphBuilder) -> None:
+    """Make a write of each assignment, except to an attribute that is a mere record, or a cache made from sizes."""
+    for old, new, role, table, name in tree.rebound():
+        ref = builder.argument(new)
+        if role == ATTRIBUTE and not (tuple(map(hint, new.shape)) == old.shape and builder.inputs_behind(ref)):
+            continue
         if (new.shape, new.dtype) != (old.shape, old.dtype):
-            raise RecordingError("setattr", "it gives a buffer another shape or dtype")
-        builder.write(old, builder.argument(new))
-    leaves: list[Any] = []
+            raise RecordingError(f"An assignment to {name}", "it gives a buffer another shape or dtype")
+        builder.write(old, ref)
+        table[name] = old
+
+
+def _require_stateless(model: torch.nn.Module, before: PythonState, second_call_agrees: Callable[[], bool]) -> None:
+    """A graph repeats the first call. If that has left something in Python, it must make no difference to the next."""
+    changed, drew = [change.path for change in before.changes()], before.has_drawn()
+    if not (changed or drew):
+        return
+    between = PythonState(model)
     try:
-        structure = describe(result, leaves, lambda x: isinstance(x, (torch.Tensor, *SYMBOLIC)))
-    except TypeError as error:
-        raise RecordingError("Its result", str(error)) from None
-    written = builder.written_inputs()
-    outputs = [builder.argument(leaves), [base.ref for base in written.values()]]
-    _inline_constants(builder, count)
-    return Variant(situation, *_conditions(sizes, names, tensors), builder.graph(outputs), structure, list(written))
+        agrees = second_call_agrees()
+    except Exception:
+        agrees = False
+    # A draw or a count may decide a branch that two calls happen to share. In evaluation, draws are mostly ignored.
+    if between.has_drawn() and (not agrees or any(module.training for module in model.modules())):
+        raise RecordingError("random", "it draws from Python's or NumPy's generator, and a graph would repeat one draw")
+    counters = [path for path, old, new in between.changes() if {type(old), type(new)} <= {int, float}]
+    if counters or not agrees:
+        raise RecordingError(
+            ", ".join(list(dict.fromkeys(counters or changed))[:3]),
+            "it carries this from call to call in Python. Make it an argument, or a buffer of a fixed shape",
+        )
+
+
+def _compute_alike(builder: GraphBuilder, count: int, *outcomes: _Outcome) -> bool:
+    """By value numbering. The inputs from `count` on stand for the first ones."""
+    known, numbers = dict[str, int](), list[Ref]()
+
+    def numbered(leaf: Any) -> Any:
+        return numbers[leaf.node] if type(leaf) is Ref else None if isinstance(leaf, Graph) else leaf
+
+    for node in builder.nodes:
+        key = node.args[0] % count if node.operator == INPUT else node.mapped(numbered)._replace(source="")
+        numbers.append(Ref(known.setdefault(repr(key), len(known))))
+    return len({repr(map_leaves(numbered, [x.structure, x.leaves, sorted(x.written.items())])) for x in outcomes}) == 1
 
 
 def _conditions(sizes: ShapeEnv, names: Sequence[str], tensors: Sequence[Any]) -> tuple[Graph, list[str]]:
@@ -132,7 +191,7 @@ def _conditions(sizes: ShapeEnv, names: Sequence[str], tensors: Sequence[Any]) -
 
 
 def _run(model: torch.nn.Module, recorder: Recorder, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    with recording_custom_functions(recorder), recorder.recording(), _SymbolicData():
+    with recording_custom_functions(recorder), recorder.recording(), PythonCalls(recorder):
         return model(*args, **kwargs)
 
 

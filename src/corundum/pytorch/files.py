@@ -122,7 +122,7 @@ class _Reader:
         )
 
     def _layout(self) -> Layout:
-        layout = Layout(self._content["modules"], self._content["tensors"])
+        layout = Layout(self._content["modules"], self._content["tensors"], self._content.get("contrary", []))
         _require(
             _is_list(layout.modules, list) and 0 < (count := len(layout.modules)) <= MOST_MODULES, "the list of modules"
         )
@@ -141,6 +141,9 @@ class _Reader:
                 _require(_is_index(number, count) and type(name) is str and role in ROLES, "a tensor's place")
                 _require((number, name) not in names and name != "forward", "a tensor's name")
                 names.add((number, name))
+        _require(_is_list(layout.contrary, list) and len(layout.contrary) <= count, "the list of modes")
+        for number, evaluation, training in layout.contrary:
+            _require(all(_is_index(x, count) for x in [number, *evaluation, *training]), "the list of modes")
         # Shared modules could give a small file more paths than can be listed.
         paths, depths = dict.fromkeys(range(count), 0) | {0: 1}, dict.fromkeys(range(count), 0)
         _require(len(order := layout.order()) == count, "the tree of modules")

@@ -1,8 +1,9 @@
 """`from_torch`: which variants of a model are captured when, and the module that holds them."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import product
+from itertools import chain, combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from corundum.pytorch.module import PARAMETER, ImportedModule, situation_of
 from corundum.pytorch.signature import Signature
 from corundum.pytorch.structure import describe
 from corundum.pytorch.support import objection_to
-from corundum.pytorch.tensors import copied
+from corundum.pytorch.tensors import borrowed, copied
 from corundum.pytorch.tree import ModelTree
 from corundum.pytorch.variants import Shapes, Situation, Variant, Variants
 from corundum.tensor import Tensor
@@ -32,21 +33,14 @@ class _Source:
     """Fulfils `Source`, with the model's code."""
 
     def __init__(self, model: torch.nn.Module) -> None:
-        self._model, self.signature = model, Signature.of(model.forward)
+        self.model, self.signature = model, Signature.of(model.forward)
         self._dtypes = situation_of([], [], [], ModelTree(model).tensors).dtypes
         self._unfinished: list[tuple[Situation, Shapes]] = []
 
-    def forget_weights(self) -> None:
-        self._model = ModelTree(self._model).without_weights()
-
     def capture(self, situation: Situation, shapes: Shapes) -> Variant:
         variant = None
-        try:
+        with suppress(Exception):  # The code may need plain numbers. An error of its own comes again.
             variant = self._captured(situation, shapes)
-        except UnsupportedModelError:
-            raise
-        except Exception:  # The code may need plain numbers. An error of its own comes again.
-            pass
         try:
             variant = variant or self._captured(situation, shapes, symbolic=False)
         except UnsupportedModelError:
@@ -57,7 +51,7 @@ class _Source:
         return variant
 
     def _captured(self, situation: Situation, shapes: Shapes, symbolic: bool = True) -> Variant:
-        model = self._model
+        model = self.model
         if situation.dtypes != self._dtypes:
             runs = (run.split("*") for run in situation.dtypes)
             model = ModelTree(model).without_weights(
@@ -120,30 +114,57 @@ def import_model(model: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Imp
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"from_torch takes a torch.nn.Module, not a {type(model).__name__}.")
     model = getattr(model, "_orig_mod", model)  # What torch.compile wraps.
-    tree, source, variants = ModelTree(model), _Source(model), Variants(type(model).__name__, [])
-    for tensor, ((_, name, _), *_) in zip(tree.tensors, tree.layout.tensors, strict=True):
-        if objection := "it has no shape yet" if torch.nn.parameter.is_lazy(tensor) else objection_to(tensor):
-            raise UnsupportedModelError(f"{variants.name} cannot be imported because of its {name!r}: {objection}.")
+    tree, variants = ModelTree(model), Variants(type(model).__name__, [])
+    for name, objection in _objections(model, tree):
+        raise UnsupportedModelError(f"{variants.name} cannot be imported because of {name}: {objection}.")
+    source = _Source(model)
     examples: list[Any] = []
     arguments = describe(source.signature.named(args, kwargs), examples, _is_array)
     situation = situation_of(arguments, examples, [module.training for module in tree.modules], tree.tensors)
     source.require(variants, situation, shapes := [list(x.shape) for x in examples])
-    for training in sorted({digit * len(tree.modules) for digit in "01"} - {situation.training}):
-        with suppress(Exception):  # It comes again if that mode is used.
-            source.require(variants, situation._replace(training=training), shapes)
-    try:
-        source.forget_weights()
-        variants.source = source
-    except Exception:  # A model that cannot be copied is not kept.
-        source.complete(variants)
+    layout, hollow = tree.layout, None
+    with suppress(Exception):  # Not every model can be copied.
+        hollow = tree.without_weights()
+        layout = layout._replace(contrary=ModelTree(hollow).contrary_modes())
     tensors = [
         Parameter(copied(tensor), tensor.requires_grad) if places[0][2] == PARAMETER else copied(tensor)
-        for tensor, places in zip(tree.tensors, tree.layout.tensors, strict=True)
+        for tensor, places in zip(tree.tensors, layout.tensors, strict=True)
     ]
-    imported = ImportedModule(tree.layout, tensors, source.signature, variants)
+    imported = ImportedModule(layout, tensors, source.signature, variants)
+    for mode in (False, True):
+        training = "".join("01"[part.training] for part in imported.train(mode)._parts())
+        if training != situation.training:
+            with suppress(Exception):  # It comes again if that mode is used.
+                source.require(variants, situation._replace(training=training), shapes)
+    if hollow is None:
+        source.complete(variants)
+    else:
+        source.model, variants.source = hollow, source
     for part, module in zip(imported._parts(), tree.modules, strict=True):
         part.training = module.training
+    imported._arrange()
     return imported
+
+
+def _objections(model: torch.nn.Module, tree: ModelTree) -> Iterator[tuple[str, str]]:
+    """Each part that a corundum module cannot stand for, and why."""
+    hooks = "it has a hook on its gradient, which needs PyTorch's own tape"
+    for path, module in model.named_modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            yield f"its {path or 'forward'!r}", "it is TorchScript. Import the module that it was made from"
+        if module._backward_hooks or module._backward_pre_hooks:
+            yield f"its {path or 'forward'!r}", hooks
+    for tensor, ((_, name, _), *_) in zip(tree.tensors, tree.layout.tensors, strict=True):
+        if objection := "it has no shape yet" if torch.nn.parameter.is_lazy(tensor) else objection_to(tensor):
+            yield f"its {name!r}", objection
+        if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
+            yield f"its {name!r}", hooks
+    sharing = defaultdict(list)
+    for name, weight in model.named_parameters():
+        sharing[weight.untyped_storage().data_ptr()].append((name, weight.requires_grad, borrowed(weight)._data.array))
+    for (name, trained, array), (other, too, its) in chain.from_iterable(combinations(x, 2) for x in sharing.values()):
+        if (trained or too) and np.shares_memory(array, its):
+            yield f"its {name!r}", f"it shares memory with {other!r}. To tie the two, make them one Parameter"
 
 
 def _is_array(item: Any) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 from importlib import import_module
 from itertools import groupby
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -34,6 +34,8 @@ class Layout(NamedTuple):
     """For each, its class's name, and `[name, module]` for each child. The first is the root."""
     tensors: list[list[list[Any]]]
     """For each, `[module, name, role]` for each of its places."""
+    contrary: Sequence[list[Any]] = ()
+    """For each module that overrides `train`: its number, and for each mode, the modules that it sets the other way."""
 
     def order(self) -> list[int]:
         """The modules, each after all that hold it. It lacks any that is unreachable, or holds itself."""
@@ -49,9 +51,27 @@ class Layout(NamedTuple):
 class Part(Module):
     """Holds what a submodule of the PyTorch model held. Only the whole model can be called."""
 
+    _contrary: tuple[tuple["Part", ...], ...] = ()
+
     def __init__(self, kind: str) -> None:
         super().__init__()
         self._kind = kind
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, int | float) and name != "training" and not name.startswith("_"):
+            raise UnsupportedModelError(
+                f"The settings of an imported {self._kind} are in its graph, so {name!r} would have no effect. "
+                "Set it in PyTorch, and then import the model."
+            )
+        super().__setattr__(name, value)
+
+    def train(self, mode: bool = True) -> Self:
+        """It sets the modes that the PyTorch module's own `train` does, which may keep batch norms frozen."""
+        super().train(mode)
+        for part in self.modules() if self._contrary else ():
+            if part.training != (wanted := mode != (part in self._contrary[mode])):
+                part.training = wanted
+        return self
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         raise UnsupportedModelError(f"This {self._kind} is part of an imported model. To call it, import it by itself.")
@@ -108,6 +128,8 @@ class ImportedModule(Part):
         for part, (_, children) in zip(parts, layout.modules, strict=True):
             for name, number in children:
                 part.add_module(name, parts[number])
+        for number, *contrary in layout.contrary:
+            parts[number]._contrary = tuple(tuple(parts[each] for each in numbers) for numbers in contrary)
         self._arrange()
 
     @property
@@ -125,10 +147,14 @@ class ImportedModule(Part):
         situation = situation_of(arguments, tensors, [part.training for part in parts], weights)
         variant = self._variants.select(situation, tensors, [list(map(example_of, x.shape)) for x in tensors])
         inputs = [*tensors, *weights]
+        if any(inputs[i] is x for i in variant.written for j, x in enumerate(tensors) if i != j):
+            raise UnsupportedModelError(f"{self._kind} writes to a tensor that it is given twice. Pass a copy.")
         results, written = variant.graph(inputs, inputs[0].device if inputs else "cpu")
         for position, new in zip(variant.written, written, strict=True):
             with GradientMode(modes.gradients and position < len(tensors) and not _is_leaf(inputs[position])):
                 inputs[position].copy_(new)
+            if position < len(leaves) and not isinstance(leaves[position], Tensor):  # The graph was given a copy.
+                np.from_dlpack(leaves[position])[...] = new.detach().numpy()
         return rebuild(variant.result, iter(results))
 
     def _parts(self) -> list[Any]:

@@ -90,6 +90,8 @@ class Recorder(TorchDispatchMode):
         if func is torch.ops.prim.device.default:
             return args[0].fake_device
         kwargs, name = kwargs or {}, name_of(func)
+        if func.namespace == "profiler":  # It only labels a stretch of time.
+            return func(*args, **kwargs)
         for value in leaves_of([args, *kwargs.values()]):
             if objection := objection_to(value):
                 raise RecordingError(name, objection)

@@ -10,6 +10,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from corundum.pytorch.aliasing import Base, GraphBuilder
 from corundum.pytorch.graph import map_leaves
@@ -36,6 +37,13 @@ def _is_dense(tensor: torch.Tensor) -> bool:
     shape, strides = map_leaves(hint, [tensor.shape, tensor.stride()])
     dense = strides_in(order_in_memory(tensor), shape)
     return 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True))
+
+
+def _is_always_dense(view: torch.Tensor) -> bool:
+    """A slice may be the whole of its axis in the example, and leave gaps at another size."""
+    dense = strides_in(order_in_memory(view), view.shape)
+    axes = zip(view.shape, view.stride(), dense, strict=True)
+    return all(statically_known_true(n == 1) or statically_known_true(a == b) for n, a, b in axes)
 
 
 def _with_strides(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
@@ -87,6 +95,7 @@ class Results:
         alias = self._builder.alias_of(x)
         base, whole = alias.base, alias.base.tensor
         alone = base.input is None and shared[base] == 1 and _is_dense(x)
+        alone = alone and (alias.is_whole or _is_always_dense(x))
         apart = x.dtype != whole.dtype or any(step.history for step in alias.steps)
         if alone or apart or (base.input is None and not _is_dense(whole)):
             return _Result(_TENSORS, self._computed(x, self._builder.argument(x), required))

@@ -5,6 +5,7 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
+from torch.autograd import forward_ad
 
 from corundum.aten import UnsupportedOperatorError
 from corundum.ir.dtypes import uint64
@@ -89,7 +90,7 @@ class Segment:
         self.__name__ = "corundum"
         self.results, self.original, self._is_random = results, original, builder.is_random
         self.required = [operand.requires_grad and any(results.required) for operand in operands]
-        self._written = list(results.writes)
+        self._written = set(results.writes)
         self.can_repeat = not (builder.is_random or self._written)
         self._tensors = [i for i, x in enumerate(builder.inputs) if isinstance(x, torch.Tensor)]
         freezes = freezing and not any(self.required)
@@ -113,6 +114,8 @@ class Segment:
         self.compiled = compile(program, dynamic_axes=_dynamic_axes(list(compress(builder.inputs, self._given))))
 
     def __call__(self, *args: Any) -> Sequence[Any]:
+        if forward_ad._current_level >= 0:
+            return self._in_pytorch(args, "forward-mode gradients need PyTorch's own operators")
         if self._written and self._writes_an_alias(args):
             return self._in_pytorch(args, "it writes to an argument that shares memory with another")
         try:
@@ -149,9 +152,14 @@ class Segment:
         return inputs, outputs, numbers
 
     def _writes_an_alias(self, args: Sequence[Any]) -> bool:
-        addresses = {position: args[position].untyped_storage().data_ptr() for position in self._tensors}
-        written = {addresses.pop(position) for position in self._written}
-        return len(written) < len(self._written) or not written.isdisjoint(addresses.values())
+        """Two storages may overlap too, if they were made from NumPy's views."""
+        storages = ((args[position].untyped_storage(), position in self._written) for position in self._tensors)
+        any_end = written_end = 0
+        for start, size, written in sorted((x.data_ptr(), x.nbytes(), on) for x, on in storages):
+            if start < (any_end if written else written_end):
+                return True
+            any_end, written_end = max(any_end, start + size), start + size if written else written_end
+        return False
 
     def _in_pytorch(self, args: Sequence[Any], reason: str) -> Sequence[Any]:
         report([Fallback("a whole graph", reason, self.results.source)])

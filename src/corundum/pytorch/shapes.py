@@ -68,10 +68,32 @@ def _convolution(given: dict[str, Any]) -> list[Sequence[Any]] | None:
     return [(x.shape[0], weight.shape[0], *lengths)]
 
 
+def _pooling(given: dict[str, Any]) -> list[Sequence[Any]] | None:
+    """Along one axis, where PyTorch's own rule fixes the length."""
+    (*others, length), (window,), (padding,), (dilation,) = (
+        given["self"].shape,
+        *(list(leaves_of(given[name])) for name in ("kernel_size", "padding", "dilation")),
+    )
+    stride = next(leaves_of(given["stride"]), window)
+    span = length + 2 * padding - dilation * (window - 1) - 1
+    return None if given["ceil_mode"] else [(*others, span // stride + 1)]
+
+
+def _taken_along(given: dict[str, Any]) -> list[Sequence[Any]] | None:
+    x, indices, axis = given["self"], given["indices"], given["dim"]
+    if axis is None or x.ndim != indices.ndim:
+        return None
+    shape = list(x.shape)
+    shape[axis] = 1
+    return [torch.broadcast_shapes(shape, indices.shape)]
+
+
 def _attention(given: dict[str, Any]) -> list[Sequence[Any]] | None:
     query, key, value = given["query"], given["key"], given["value"]
-    batches = {tuple(map(hint, x.shape[: -3 if given["enable_gqa"] else -2])) for x in (query, key, value)}
-    return [(*query.shape[:-1], value.shape[-1])] if len(batches) == 1 else None
+    batches = [x.shape[: -3 if given["enable_gqa"] else -2] for x in (query, key, value)]
+    # A fixed length of one broadcasts where a symbolic one, which is one only in the example, would not.
+    kinds = {tuple((hint(n), hint(n) == 1 and is_fixed(n)) for n in batch) for batch in batches}
+    return [(*query.shape[:-1], value.shape[-1])] if len(kinds) == 1 else None
 
 
 def _recurrence(given: dict[str, Any]) -> list[Sequence[Any]] | None:
@@ -88,6 +110,9 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(("lstm", "gru", "rnn_tanh", "rnn_relu"), _recurrence),
     "linear": lambda given: [(*given["input"].shape[:-1], *given["weight"].shape[:-1])],
     "_native_batch_norm_legit_functional": lambda given: [given["input"].shape, *[given["running_mean"].shape] * 4],
+    "max_pool1d": _pooling,
+    "take_along_dim": _taken_along,
+    "affine_grid_generator": lambda given: [(given["size"][0], *given["size"][2:], len(given["size"]) - 2)],
     "scaled_dot_product_attention": _attention,
 }
 

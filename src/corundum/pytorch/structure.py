@@ -9,6 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, TypeAlias
 
+import numpy as np
+
+from corundum.ir.symbolic import fixed
 from corundum.jit.pytree import Record
 
 Structure: TypeAlias = list[Any]
@@ -47,8 +50,8 @@ def describe(item: Any, leaves: list[Any], is_leaf: Callable[[Any], bool], depth
     if is_leaf(item):
         leaves.append(item)
         return ["leaf"]
-    if item is None or isinstance(item, bool | int | float | str):
-        return ["constant", item]
+    if item is None or isinstance(item, bool | int | float | str | np.bool_ | np.integer | np.floating):
+        return ["constant", item.item() if isinstance(item, np.generic) else fixed(item)]
     if depth > MOST_DEPTH:
         raise TypeError(f"its containers are nested more than {MOST_DEPTH} deep")
     kind, keys, parts = _parts(item)

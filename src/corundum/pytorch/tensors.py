@@ -44,7 +44,7 @@ def copied(tensor: torch.Tensor) -> Tensor:
 def handed_over(tensor: Tensor, taken: set[int], strides: Sequence[int] | None = None) -> torch.Tensor:
     """A result of a blueprint, whose memory is PyTorch's from now on. It is copied if its address is `taken` already.
 
-    `strides` may differ from its own along axes of length one, where PyTorch's still tell a memory format.
+    It takes `strides` along axes of length one, where PyTorch's still tell a memory format.
     """
     storage: Any = tensor._data
     array = storage.array.copy("K") if storage.address in taken else storage.array
@@ -54,5 +54,6 @@ def handed_over(tensor: Tensor, taken: set[int], strides: Sequence[int] | None =
     else:
         result = torch.from_numpy(array)
     if strides is not None and list(result.stride()) != strides:
-        result.as_strided_(array.shape, strides)
+        own = strides if not array.size else result.stride()
+        result.as_strided_(array.shape, [a if n == 1 else b for n, a, b in zip(array.shape, strides, own, strict=True)])
     return result

@@ -1,13 +1,15 @@
 """The modules and tensors of a PyTorch model, in the order of its `Layout`."""
 
 import copy
+import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 
 from corundum.pytorch.module import ATTRIBUTE, BUFFER, PARAMETER, UNSAVED, Layout
+from corundum.pytorch.python_state import PythonState
 
 
 def _holdings(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor, str]]:
@@ -18,6 +20,12 @@ def _holdings(module: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor, str]
     for name, x in vars(module).items():
         if isinstance(x, torch.Tensor) and not x.requires_grad:  # A hook computes the others, as `weight_norm`'s does.
             yield name, x, ATTRIBUTE
+
+
+def _overrides_train(module: torch.nn.Module) -> bool:
+    """A method of that name with other parameters is somebody's training loop."""
+    inherited = getattr(module.train, "__func__", None) is torch.nn.Module.train
+    return not inherited and "mode" in inspect.signature(module.train).parameters
 
 
 class ModelTree:
@@ -39,24 +47,36 @@ class ModelTree:
     @contextmanager
     def in_modes(self, training: str) -> Iterator[None]:
         """A digit gives each module's mode. Afterwards all attributes are put back, so that no fake tensor stays."""
-        tables = [table for module in self.modules for table in (vars(module), module._buffers, module._parameters)]
-        before = [dict(table) for table in tables]
+        state = PythonState(self.modules[0])
         try:
             for module, digit in zip(self.modules, training, strict=True):
                 vars(module)["training"] = digit == "1"
             yield
         finally:
-            for table, contents in zip(tables, before, strict=True):
-                table.clear()
-                table.update(contents)
+            state.restore()
 
-    def rebound(self) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """Each buffer that an assignment has replaced, with its successor."""
+    def rebound(self) -> Iterator[tuple[torch.Tensor, torch.Tensor, str, dict[str, Any], str]]:
+        """Each buffer or attribute that an assignment has replaced: its successor, its role, its table and its name."""
         for old, places in zip(self.tensors, self.layout.tensors, strict=True):
             number, name, role = places[0]
-            new = getattr(self.modules[number], name, None)
-            if isinstance(new, torch.Tensor) and new is not old and role != PARAMETER:
-                yield old, new
+            table = vars(self.modules[number]) if role == ATTRIBUTE else self.modules[number]._buffers
+            if isinstance(new := table.get(name), torch.Tensor) and new is not old:
+                yield old, new, role, table, name
+
+    def contrary_modes(self) -> list[list[Any]]:
+        """For `Layout.contrary`. It calls `train`, which may write to weights, so it is for a copy."""
+        numbers, found = {id(module): number for number, module in enumerate(self.modules)}, []
+        present = "".join("01"[module.training] for module in self.modules)
+
+        def contrary(module: torch.nn.Module, mode: bool) -> list[int]:
+            with self.in_modes(present):
+                module.train(mode)
+                return [numbers[id(x)] for x in module.modules() if x.training != mode]
+
+        for module in filter(_overrides_train, self.modules):
+            with suppress(RuntimeError):  # As from a write to a weight that takes no memory.
+                found.append([numbers[id(module)], contrary(module, False), contrary(module, True)])
+        return found
 
     def without_weights(self, dtypes: list[torch.dtype] | None = None) -> torch.nn.Module:
         """A copy of the model whose tensors, of these dtypes, take no memory."""

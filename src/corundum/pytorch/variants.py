@@ -26,8 +26,12 @@ class Situation(NamedTuple):
     dtypes: list[str]
     """Those of the weights. A run of equal ones comes once, with its length."""
 
+    def matches(self, known: "Situation") -> bool:
+        """As text, 1, 1.0 and True differ, and NaN equals itself."""
+        return self[1:] == known[1:] and repr(self.arguments) == repr(known.arguments)
+
     def difference(self, known: "Situation") -> str:
-        if self.arguments != known.arguments:
+        if repr(self.arguments) != repr(known.arguments):
             return f"it was imported with the arguments ({_spelled(known)}), and is called with ({_spelled(self)})"
         if self.inputs != known.inputs:
             was, now = (", ".join(f"{dtype} with {ndim} axes" for dtype, ndim in x.inputs) for x in (known, self))
@@ -81,7 +85,7 @@ class Variants:
         self.source: Source | None = None
 
     def find(self, situation: Situation, tensors: Sequence[Any]) -> Variant | None:
-        return next((x for x in self.known if x.situation == situation and x.objection(tensors) is None), None)
+        return next((x for x in self.known if situation.matches(x.situation) and x.objection(tensors) is None), None)
 
     def select(self, situation: Situation, tensors: Sequence[Tensor], shapes: Shapes) -> Variant:
         """`shapes` are those of the tensors, in plain numbers."""
@@ -99,7 +103,7 @@ class Variants:
 
     def _reason(self, situation: Situation, tensors: Sequence[Tensor], shapes: Shapes) -> str:
         for variant in self.known:
-            if variant.situation == situation:
+            if situation.matches(variant.situation):
                 return f"it needs {variant.objection(tensors)}, and the shapes are {[list(x) for x in shapes]}"
         nearest = max(self.known, key=lambda x: [a == b for a, b in zip(x.situation, situation, strict=True)])
         return situation.difference(nearest.situation)
