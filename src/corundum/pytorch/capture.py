@@ -3,7 +3,7 @@
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -69,7 +69,14 @@ def capture(
     tree, name = ModelTree(model), type(model).__name__
     try:
         with _as_if_exporting(), tree.in_modes(situation.training):
-            return _capture(tree, signature, situation, shapes, fixed)
+            state = PythonState(model)
+            variant = _Recording(tree, signature, situation, shapes, fixed).variant()
+            if state.changes() or state.has_drawn():
+                state.restore()
+                # In plain sizes, as what one call teaches PyTorch about symbols may change the nodes of the next.
+                plain = [set(range(len(shape))) for shape in shapes]
+                _require_stateless(model, _Recording(tree, signature, situation, shapes, plain))
+            return variant
     except (RecordingError, GuardOnDataDependentSymNode) as error:
         line = model_line(reversed(list(traceback.walk_tb(error.__traceback__))))
         problem = (
@@ -82,49 +89,65 @@ def capture(
         ) from None
 
 
-def _capture(
-    tree: ModelTree, signature: Signature, situation: Situation, shapes: Shapes, fixed: Sequence[set[int]]
-) -> Variant:
-    sizes = ShapeEnv(duck_shape=False, specialize_zero_one=False)
-    mode = FakeTensorMode(shape_env=sizes)
-    names = list(_names_of_leaves(situation.arguments, ""))
-    tensors = [
-        _symbolic_tensor(mode, name, shape, axes, getattr(torch, dtype))
-        for name, shape, axes, (dtype, _) in zip(names, shapes, fixed, situation.inputs, strict=True)
-    ]
-    recorder = Recorder(
-        ShapeInference(mode), lambda: model_line(traceback.walk_stack(sys._getframe())), reads_values=True
-    )
-    builder, model = recorder.builder, tree.modules[0]
-    others = [fake(mode, x.shape, x.stride(), x.dtype) for x in tensors]  # The arguments of a second call.
-    inputs = [*tensors, *tree.tensors]
-    firsts = builder.argument([*inputs, *others])
+class _Recording:
+    """Calls of the model, in one graph. Its inputs are the arguments, the model's tensors, and then other arguments."""
 
-    def call(arguments: list[torch.Tensor]) -> _Outcome:
-        result = _run(model, recorder, *signature.call(rebuild(situation.arguments, iter(arguments))))
+    def __init__(
+        self, tree: ModelTree, signature: Signature, situation: Situation, shapes: Shapes, fixed: Sequence[set[int]]
+    ) -> None:
+        self._tree, self._signature, self._situation = tree, signature, situation
+        self._sizes = ShapeEnv(duck_shape=False, specialize_zero_one=False)
+        mode = FakeTensorMode(shape_env=self._sizes)
+        self._names = list(_names_of_leaves(situation.arguments, ""))
+        self.arguments = [
+            _symbolic_tensor(mode, name, shape, axes, getattr(torch, dtype))
+            for name, shape, axes, (dtype, _) in zip(self._names, shapes, fixed, situation.inputs, strict=True)
+        ]
+        self._others = [fake(mode, x.shape, x.stride(), x.dtype) for x in self.arguments]
+        self._recorder = Recorder(
+            ShapeInference(mode), lambda: model_line(traceback.walk_stack(sys._getframe())), reads_values=True
+        )
+        self._builder, self._count = self._recorder.builder, len(self.arguments) + len(tree.tensors)
+        self._inputs = self._builder.argument([*self.arguments, *tree.tensors, *self._others])
+
+    def variant(self) -> Variant:
+        structure, leaves, written = self.call(self.arguments)
+        graph, conditions = (
+            self._builder.graph([leaves, list(written.values())]),
+            _conditions(self._sizes, self._names, self.arguments),
+        )
+        return Variant(self._situation, *conditions, graph, structure, list(written))
+
+    def call(self, arguments: list[torch.Tensor]) -> _Outcome:
+        builder, named = self._builder, rebuild(self._situation.arguments, iter(arguments))
+        result = _run(self._tree.modules[0], self._recorder, *self._signature.call(named))
         builder.source, builder.taped = "", False
-        _write_rebound(tree, builder)
+        _write_rebound(self._tree, builder)
         leaves: list[Any] = []
         try:
             structure = describe(result, leaves, lambda x: isinstance(x, (torch.Tensor, *SYMBOLIC)))
         except TypeError as error:
             raise RecordingError("Its result", str(error)) from None
         refs = builder.argument(leaves)
-        _inline_constants(builder, len(firsts))
-        written = {i % len(inputs): x.ref for i, x in builder.written_inputs().items() if x.ref != firsts[i]}
-        return _Outcome(structure, refs, written)
+        _inline_constants(builder, len(self._inputs))
+        bases = builder.written_inputs().items()
+        return _Outcome(structure, refs, {i % self._count: x.ref for i, x in bases if x.ref != self._inputs[i]})
 
-    def second_call_agrees() -> bool:
-        builder.forget_writes()
-        second = call(others)
-        read = map(id, builder.inputs_behind([second.leaves, *second.written.values()]))
-        return set(map(id, tensors)).isdisjoint(read) and _compute_alike(builder, len(inputs), first, second)
+    def repeats(self, first: _Outcome) -> bool:
+        """Whether one more call computes from its own arguments what the first did. It is found by value numbering."""
+        self._builder.forget_writes()
+        second = self.call(self._others)
+        read = self._builder.inputs_behind([second.leaves, *second.written.values()])
+        known, numbers = dict[str, int](), list[Ref]()
 
-    state, first = PythonState(model), call(tensors)
-    graph = builder.graph([first.leaves, list(first.written.values())])
-    variant = Variant(situation, *_conditions(sizes, names, tensors), graph, first.structure, list(first.written))
-    _require_stateless(model, state, second_call_agrees)
-    return variant
+        def numbered(leaf: Any) -> Any:
+            return numbers[leaf.node] if type(leaf) is Ref else None if isinstance(leaf, Graph) else leaf
+
+        for node in self._builder.nodes:
+            key = node.args[0] % self._count if node.operator == INPUT else node.mapped(numbered)._replace(source="")
+            numbers.append(Ref(known.setdefault(repr(key), len(known))))
+        one, other = (map_leaves(numbered, [x.structure, x.leaves, sorted(x.written.items())]) for x in (first, second))
+        return repr(one) == repr(other) and set(map(id, self.arguments)).isdisjoint(map(id, read))
 
 
 def _write_rebound(tree: ModelTree, builder: GraphBuilder) -> None:
@@ -139,14 +162,12 @@ def _write_rebound(tree: ModelTree, builder: GraphBuilder) -> None:
         table[name] = old
 
 
-def _require_stateless(model: torch.nn.Module, before: PythonState, second_call_agrees: Callable[[], bool]) -> None:
-    """A graph repeats the first call. If that has left something in Python, it must make no difference to the next."""
-    changed, drew = [change.path for change in before.changes()], before.has_drawn()
-    if not (changed or drew):
-        return
-    between = PythonState(model)
+def _require_stateless(model: torch.nn.Module, recording: _Recording) -> None:
+    """A graph repeats the first call. What that leaves in Python must make no difference to the next."""
+    before, first = PythonState(model), recording.call(recording.arguments)
+    changed, between = [change.path for change in before.changes()], PythonState(model)
     try:
-        agrees = second_call_agrees()
+        agrees = recording.repeats(first)
     except Exception:
         agrees = False
     # A draw or a count may decide a branch that two calls happen to share. In evaluation, draws are mostly ignored.
@@ -158,19 +179,6 @@ def _require_stateless(model: torch.nn.Module, before: PythonState, second_call_
             ", ".join(list(dict.fromkeys(counters or changed))[:3]),
             "it carries this from call to call in Python. Make it an argument, or a buffer of a fixed shape",
         )
-
-
-def _compute_alike(builder: GraphBuilder, count: int, *outcomes: _Outcome) -> bool:
-    """By value numbering. The inputs from `count` on stand for the first ones."""
-    known, numbers = dict[str, int](), list[Ref]()
-
-    def numbered(leaf: Any) -> Any:
-        return numbers[leaf.node] if type(leaf) is Ref else None if isinstance(leaf, Graph) else leaf
-
-    for node in builder.nodes:
-        key = node.args[0] % count if node.operator == INPUT else node.mapped(numbered)._replace(source="")
-        numbers.append(Ref(known.setdefault(repr(key), len(known))))
-    return len({repr(map_leaves(numbered, [x.structure, x.leaves, sorted(x.written.items())])) for x in outcomes}) == 1
 
 
 def _conditions(sizes: ShapeEnv, names: Sequence[str], tensors: Sequence[Any]) -> tuple[Graph, list[str]]:
