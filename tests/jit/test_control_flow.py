@@ -465,7 +465,6 @@ def test_ctrl_c_stops_an_endless_loop(mode, host_step):
         return x
 
     run(-cr.eye(2))
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
     try:
         timer.start()
@@ -473,7 +472,6 @@ def test_ctrl_c_stops_an_endless_loop(mode, host_step):
             run(cr.eye(2))
     finally:
         timer.join()
-        signal.signal(signal.SIGINT, previous)
     assert count.item() == 1
 
 
