@@ -4,17 +4,21 @@ A graph is pure: `aliasing.py` has replaced each write by new values. Its operat
 of `builtins.py`.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 from corundum.aten import OPERATORS
+from corundum.aten.patterns.pushdown import pushed_down
 from corundum.ir.dtypes import as_dtype
-from corundum.modes import no_grad, unwatched
+from corundum.modes import modes, no_grad, unwatched
 from corundum.pytorch.builtins import BUILTINS
 
 INPUT = "input"
 """The operator whose one argument is a position among the graph's inputs."""
+_SLICES = "select.int", "slice.Tensor"
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +82,7 @@ def resolved(leaf: Named, device: str = "cpu") -> Any:
 class Graph:
     """Immutable. It has slots, so that the guards of a compiled step know it by identity and do not walk it."""
 
-    __slots__ = ("__weakref__", "_dying", "nodes", "outputs")
+    __slots__ = ("__weakref__", "_dying", "_sole_slices", "nodes", "outputs")
 
     def __init__(self, nodes: Sequence[Node], outputs: list[Any]) -> None:
         self.nodes, self.outputs = nodes, outputs
@@ -87,6 +91,7 @@ class Graph:
         """For each node, the values that nothing needs after it."""
         for value in last_uses.keys() - {ref.node for ref in refs_in(outputs)}:
             self._dying[last_uses[value]].append(value)
+        self._sole_slices = _sole_slices(nodes, outputs)
 
     @classmethod
     def pruned(cls, nodes: Sequence[Node], outputs: list[Any]) -> "Graph":
@@ -109,12 +114,27 @@ class Graph:
         def value_of(leaf: Any) -> Any:
             return values[leaf.node] if type(leaf) is Ref else resolved(leaf, device) if type(leaf) is Named else leaf
 
+        start = None if modes.trace is None else len(modes.trace.graph.nodes)
         with unwatched():
             for node, dying in zip(self.nodes, self._dying, strict=True):
-                values.append(inputs[node.args[0]] if node.operator == INPUT else _apply(node.mapped(value_of)))
+                value = inputs[node.args[0]] if node.operator == INPUT else _apply(node.mapped(value_of))
+                values.append(
+                    value if start is None or len(values) not in self._sole_slices else pushed_down(value, start)
+                )
                 for position in dying:
                     values[position] = None
             return map_leaves(value_of, self.outputs)  # type: ignore[no-any-return]
+
+
+def _sole_slices(nodes: Sequence[Node], outputs: list[Any]) -> set[int]:
+    """The nodes that slice a value which has no other use."""
+    uses, found = Counter(chain(refs_in(outputs), *map(Node.refs, nodes))), set()
+    for position, node in enumerate(nodes):
+        whole = next(node.refs(), None) if node.operator in _SLICES else None
+        # An earlier slice may have left its own operand whole.
+        if whole and uses[whole] == 1 and (nodes[whole.node].operator not in _SLICES or whole.node in found):
+            found.add(position)
+    return found
 
 
 def _apply(node: Node) -> Any:

@@ -1,7 +1,8 @@
 """How a segment's results, and its writes to its arguments, reach PyTorch with the strides and aliases of eager code.
 
 corundum computes dense tensors that share nothing. A result that has gaps, or shares memory with an argument or with
-another result, is a view that PyTorch takes of its base.
+another result, is a view that PyTorch takes of its base. One position of an axis is instead computed alone, and copied
+apart, as the rest of its base may be much work.
 """
 
 from collections import Counter
@@ -28,6 +29,8 @@ class _Result(NamedTuple):
     view: int | None = None
     """Where the numbers have its shape, strides and offset, and the strides of its base."""
     requires_grad: bool = False
+    strides: int | None = None
+    """Where the numbers have the strides that it is copied to."""
 
 
 _ARGUMENTS, _TENSORS, _NUMBERS = range(3)
@@ -47,10 +50,11 @@ def _is_always_dense(view: torch.Tensor) -> bool:
 
 
 def _with_strides(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
-    """What PyTorch has computed between two segments may not be laid out as Dynamo foresaw."""
     if all(n < 2 or a == b for n, a, b in zip(tensor.shape, tensor.stride(), strides, strict=True)):
         return tensor
-    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
+    spread = tensor.new_empty_strided(tensor.shape, strides)
+    spread.untyped_storage().fill_(0)  # `torch.save` writes the gaps too.
+    return spread.copy_(tensor)
 
 
 class Results:
@@ -94,11 +98,14 @@ class Results:
             return _Result(_NUMBERS, self._number(x))
         alias = self._builder.alias_of(x)
         base, whole = alias.base, alias.base.tensor
-        alone = base.input is None and shared[base] == 1 and _is_dense(x)
-        alone = alone and (alias.is_whole or _is_always_dense(x))
+        private = base.input is None and shared[base] == 1
+        alone = private and _is_dense(x) and (alias.is_whole or _is_always_dense(x))
         apart = x.dtype != whole.dtype or any(step.history for step in alias.steps)
         if alone or apart or (base.input is None and not _is_dense(whole)):
             return _Result(_TENSORS, self._computed(x, self._builder.argument(x), required))
+        if private and {step.node.operator for step in alias.steps} - {"slice.Tensor"} == {"select.int"}:
+            position = self._computed(x, self._builder.argument(x), required)
+            return _Result(_TENSORS, position, None, required, self._number(x.stride()))
         offset = x.storage_offset() - whole.storage_offset()
         view = self._number([x.shape, x.stride(), offset, whole.stride()]) if alias.steps else None
         if base.input is not None:
@@ -130,11 +137,15 @@ class Results:
                 with torch.set_grad_enabled(tensors[new].requires_grad):
                     args[position].copy_(tensors[new])
         tables, results = (args, tensors, numbers), []
-        for table, position, view, required in self._results:
+        for table, position, view, required, apart in self._results:
             result = tables[table][position]
+            if apart is not None:
+                with torch.set_grad_enabled(required):
+                    result = _with_strides(result, numbers[apart])
             if view is not None:
                 shape, strides, offset, expected = numbers[view]
                 with torch.set_grad_enabled(required):
+                    # What PyTorch has computed between two segments may not be laid out as Dynamo foresaw.
                     base = _with_strides(result if required else result.detach(), expected)
                     result = base.as_strided(shape, strides, base.storage_offset() + offset)
             results.append(result)

@@ -32,10 +32,11 @@ class Term:
         self.primitive: Primitive | None = value.primitive if follows else None
 
     @staticmethod
-    def of(x: Tensor) -> "Term":
-        """If `x` is in half precision, the conversions between that and float32 that lead to it are passed over."""
+    def of(x: Tensor, *, rounded: bool = True) -> "Term":
+        """If `x` is `rounded` to half precision, the conversions to and from float32 before it are passed over."""
         live = x._live()
-        return _term(live._data, edge_of(live) if modes.gradients else None, {}, x.dtype in HALF_PRECISION)
+        edge = edge_of(live) if modes.gradients else None
+        return _term(live._data, edge, {}, rounded and x.dtype in HALF_PRECISION)
 
     @cached_property
     def operands(self) -> list["Term"]:
