@@ -147,9 +147,9 @@ def test_a_new_batch_size_needs_no_new_code():
             step, IMAGE.repeat(9, 0)[:batch], FILTERS, normal(10, 24), np.zeros((batch, 1), int)
         )
         blueprint.run(inputs)
-        return len(functions._loaded)
+        return set(functions._loaded)
 
-    assert run(27) == run(23) == run(19)  # Sizes far apart may be worth different methods.
+    assert run(27) >= run(23) >= run(19)  # Sizes far apart may be worth different methods.
 
 
 def test_a_primitive_without_a_kernel_is_a_host_step(capsys):

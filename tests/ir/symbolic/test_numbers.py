@@ -114,7 +114,7 @@ def test_an_equation_is_solved_for_a_symbol():
         lambda n: {4: "other"}.get(n),
         lambda n: [0] * n,
         lambda n: np.float32(2) * n,
-        lambda n: n.bit_length(),
+        lambda n: n.bit_count(),
         lambda n: 1 << n,
         lambda n: 2**n,
         lambda n: json.dumps({"size": int(n)}),
@@ -127,6 +127,12 @@ def test_any_other_use_fixes_the_value(use):
     assert type(found) is type(expected)
     assert failed_guard(scope, (5,)) is None
     assert failed_guard(scope, (6,)) is not None
+
+
+def test_a_bit_length_holds_between_two_powers_of_two():
+    scope, a = sizes(5)
+    assert a.bit_length() == 3
+    assert [n for n in range(2, 20) if failed_guard(scope, (n,)) is None] == [4, 5, 6, 7]
 
 
 def test_it_passes_for_pythons_number_and_is_one_after_its_trace():

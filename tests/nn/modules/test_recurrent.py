@@ -188,11 +188,11 @@ def test_half_precision(dtype, autocast):
 @pytest.mark.parametrize("batch_first", [False, True])
 def test_a_new_length_or_batch_needs_no_new_machine_code(batch_first):
     layer = made(nn.GRU, 16, 32, batch_first=batch_first, dtype=cr.float32)
-    run = cr.no_grad()(cr.compile(layer))
+    run = cr.no_grad()(cr.compile(layer, dynamic_axes={}))
     run(cr.ones((70, 70, 16)), lengths=cr.full((70,), 3))
     known = set(functions._loaded)
     run(cr.ones((81, 90, 16)), lengths=cr.full((81 if batch_first else 90,), 3))
-    assert set(functions._loaded) == known
+    assert set(functions._loaded) <= known
 
 
 @pytest.mark.parametrize("compiled", [False, True])

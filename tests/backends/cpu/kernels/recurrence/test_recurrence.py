@@ -93,7 +93,7 @@ def test_other_steps_batches_and_directions_need_no_new_code():
     known = set(functions._loaded)
     compiled(*case(GruResetAfter(), 9, 2, 150, "lengths", batch_first=True))
     compiled(*case(GruResetAfter(), 1, 800, 150, "lengths", reverse=True))
-    assert set(functions._loaded) == known
+    assert set(functions._loaded) <= known
 
 
 @pytest.mark.parametrize("target", TARGETS, ids=[target.name for target in TARGETS])
