@@ -2,7 +2,8 @@
 
 A stream of requests, of varying shapes where the model has them, goes through every contender, in float32. One whose
 results stray from PyTorch's is disqualified. "Unseen" is a first pass over new requests, relative to the second pass
-over the same ones.
+over the same ones. The first pass begins with empty caches of kernels, and corundum's must take under half of
+Inductor's time. "Warm" is that pass in a second process.
 Needs: torch, transformers, pillow, scikit-learn, onnx, onnxruntime, openvino, and no torchvision. Linux only.
 """
 
@@ -15,8 +16,11 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from functools import partial
+from math import nan
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -31,7 +35,7 @@ Runner = Callable[..., np.ndarray]
 LEARNING_RATE = 2e-5
 OUTPUT_TOLERANCE = 1e-3  # of the results' norm
 LOSS_TOLERANCE = 0.1  # of what training gained between the first two passes
-UNSEEN_GOAL = 1.5
+UNSEEN_GOAL, COLD_GOAL, WARM_GOAL_SECONDS = 1.5, 0.5, 2.0
 WAYS = ("backend", "import")
 
 
@@ -155,14 +159,26 @@ def quietly() -> None:
     os.environ |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "ORT_DISABLE_TELEMETRY": "1", "CI": "true"}  # CI: no telemetry
 
 
-def enter(name: str, stock: Stock, folder: Path) -> tuple[Report, Callable[[], float]]:
+def prepare_process(name: str, folder: Path) -> None:
     quietly()
+    os.environ |= {cache: str(folder / name) for cache in ("CORUNDUM_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")}
+
+
+def enter(name: str, stock: Stock, folder: Path) -> tuple[Report, Callable[[], float]]:
+    prepare_process(name, folder)
     usual, unseen = requests(folder, "usual"), requests(folder, "unseen")
     with redirect_stdout(None):
         run = CONTENDERS[name](stock, folder)
         times, results = zip(*(timed_pass(run, stream) for stream in (usual, usual, unseen, unseen)), strict=True)
     report = Report(times[0], times[2] / times[3], np.stack(results[:3]) if stock.trains else np.hstack(results[::2]))
     return report, lambda: turn(lambda _: timed_pass(run, usual)[0]) / len(usual)
+
+
+def start_again(name: str, stock: Stock, folder: Path) -> float:
+    """The time of the first pass, with the caches that `enter` has left."""
+    prepare_process(name, folder)
+    with redirect_stdout(None):
+        return timed_pass(CONTENDERS[name](stock, folder), requests(folder, "usual"))[0]
 
 
 def judge(stock: Stock, lanes: dict[str, Lane]) -> dict[str, float]:
@@ -201,7 +217,14 @@ def main(models: dict[str, Stock]) -> int:
             prepare(stock, Path(folder))
             entries = {x: partial(enter, x, stock, Path(folder)) for x in peers + ours if x not in args.skip}
             lanes = race(entries, args.rounds)
+            with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
+                warm = {x: fresh.submit(start_again, x, stock, Path(folder)).result() for x in ours if x in lanes}
         ratios = judge(stock, lanes)
+        inductor = lanes["torch-compile"].report.first_pass if "torch-compile" in lanes else nan
+        for way, seconds in warm.items():
+            share = lanes[way].report.first_pass / inductor
+            missed |= (slow := share > COLD_GOAL or seconds > WARM_GOAL_SECONDS)
+            print(f"  {way:18} first pass {share:.2f} of Inductor's, and {seconds:.2f} s warm{'  SLOW' * slow}")
         for way in ours:
             stalls = way in ratios and lanes[way].report.unseen > UNSEEN_GOAL
             missed |= stalls or ratios.get(way, 0) < stock.goals[way]
