@@ -286,6 +286,7 @@ def test_gelu(function, recognized):
 def test_a_border_of_zeros_becomes_the_padding_of_a_convolution():
     arguments = torch.randn(2, 3, 6, 7), torch.randn(4, 3, 3, 3)
     assert not compared(lambda x, w: F.conv2d(F.pad(x, (0, 1, 2, 1)), w, None, 2, 1), *arguments)["update_slice"]
+    assert not compared(lambda x, w: F.conv2d(F.pad(x, (0, 1, 2, 1)), w, None, 2, "valid"), *arguments)["update_slice"]
     assert compared(lambda x, w: F.conv2d(F.pad(x, (0, 1, 2, 1), value=1.0), w), *arguments)["update_slice"]
 
 

@@ -21,7 +21,7 @@ def convolve(
 ) -> Tensor:
     if input.ndim < weight.ndim:
         return convolve(input[None], weight, bias, stride, padding, dilation, groups)[0]
-    if isinstance(padding, str):
+    if isinstance(padding := 0 if padding == "valid" else padding, str):
         return conv(input, weight, bias, stride, padding, dilation, groups)
     x, border = without_border(input)
     own = per_axis("convolution", "padding", padding, len(border), least=0)

@@ -62,7 +62,7 @@ class Element(Arithmetic, Protocol):
         """Choose by this condition. One of the two may be a Python number."""
 
     def call(self, function: str, /, *others: Any) -> Self:
-        """A function of C's mathematics library, by its name there, or the normal `normcdf` or `normpdf`."""
+        """A function of C's mathematics library, by its name there, or `sigmoid`, `normcdf` or `normpdf`."""
 
     def divide_truncating(self, divisor: Any, /) -> Self:
         """The integer quotient, rounded toward zero. It may trap if the divisor is zero or the quotient overflows."""

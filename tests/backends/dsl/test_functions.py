@@ -66,3 +66,12 @@ def test_half_precision_converts_as_numpy_does(dtype, target):
         )
         np.testing.assert_array_equal(wide, exact)
         np.testing.assert_array_equal(narrow.astype(float32), between.astype(dtype).astype(float32))
+
+
+@pytest.mark.parametrize(("dtype", "lowest"), [(float32, -110), (float64, -750)])
+def test_sigmoid_falls_through_the_subnormals_and_ends_at_zero_and_one(dtype, lowest):
+    x = np.linspace(lowest, lowest + 45, 999).astype(dtype)
+    ends = np.array([-np.inf, -1e30, 0, 50, 1e30, np.inf, np.nan], dtype)
+    tail, out = compiled(lambda *both: tuple(map(t.Sigmoid(), both)), x, ends)
+    np.testing.assert_allclose(tail, np.exp(x), 8 * np.finfo(dtype).eps, np.finfo(dtype).smallest_subnormal)
+    np.testing.assert_array_equal(out, [0, 0, 0.5, 1, 1, 1, np.nan])

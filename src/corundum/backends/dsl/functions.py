@@ -13,6 +13,7 @@ from corundum.ir.dtypes import float32, float64, int32, int64, uint32, uint64
 # ln 2 in two parts, the first so short that its product with any exponent is exact.
 _LN2_HIGH = 0.693145751953125
 _LN2_LOW = 1.4286068203094173e-06
+_LARGEST_REST = math.log(2) / 2
 _GAUSSIAN_SHIFT = 24  # `_gaussian` is larger by this power of two, so that its tail can end in subnormal numbers.
 _GAUSSIAN_END = math.sqrt(2 * (127 + _GAUSSIAN_SHIFT) * math.log(2))  # Where it runs out of float32's exponents.
 _KNEE = 4.25  # With this, the normal tail beyond `d` needs the shortest polynomial in `1 / (d + _KNEE)`.
@@ -40,21 +41,39 @@ def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     return total
 
 
-def _estrin(x: Register, coefficients: Sequence[float]) -> Register:
-    """`_polynomial` as two independent halves (Estrin's scheme), for code that is bound by latency."""
-    square = x * x
-    return _polynomial(square, coefficients[1::2]).multiply_add(x, _polynomial(square, coefficients[::2]))
-
-
-def _split_exponential(x: Register) -> tuple[Register, Register]:
-    """`n` and `p` such that `exp(x) = 2**n * (1 + p)`, with `p` accurate however small it is."""
+def _reduced(x: Register) -> tuple[Register, Register]:
+    """The integer `n` and the small rest for which `x = n log(2) + rest`."""
     fmt = _FloatFormat(x)
     shifter = 1.5 * 2.0**fmt.fraction_bits  # Adding it rounds to an integer, which the low bits then hold.
     shifted = x.multiply_add(1 / math.log(2), shifter)
     n = shifted - shifter
     rest = n.multiply_add(-_LN2_LOW, n.multiply_add(-_LN2_HIGH, x))
-    series = _polynomial(rest, [1 / math.factorial(power) for power in range(2, 8 if fmt.single else 14)])
-    return shifted.bits_as(fmt.integer) - fmt.bits(shifter), series.multiply_add(rest * rest, rest)
+    return shifted.bits_as(fmt.integer) - fmt.bits(shifter), rest
+
+
+def _exp_tail(x: float) -> float:
+    """`(exp(x) - 1 - x) / x**2`."""
+    return math.fsum(x**power / math.factorial(power + 2) for power in range(16))
+
+
+def _exp_slope(x: float) -> float:
+    return 1 + x * _exp_tail(x)
+
+
+def _exp_coefficients(rest: Register) -> list[float]:
+    """Of `_exp_tail`, for the rest that `_reduced` gives."""
+    if _FloatFormat(rest).single:
+        return _fit(_exp_tail, -_LARGEST_REST, _LARGEST_REST, 4)
+    return [1 / math.factorial(power) for power in range(2, 14)]
+
+
+def _short_exp_coefficients() -> list[float]:
+    """Of `exp` itself in float32, for the same rest, to within 3e-7."""
+    return [1, *_fit(_exp_slope, -_LARGEST_REST, _LARGEST_REST, 4)]
+
+
+def _small_exp(rest: Register) -> Register:
+    return _polynomial(rest, [1, 1, *_exp_coefficients(rest)])
 
 
 def _power_of_two(n: Register, like: Register) -> Any:
@@ -65,23 +84,31 @@ def _power_of_two(n: Register, like: Register) -> Any:
 def _exp(x: Register) -> Any:
     # At the lower limit the factors below are exact zeros. So a masked score does not underflow, which can be slow.
     limit = 2 * _FloatFormat(x).bias * math.log(2)
-    n, p = _split_exponential(x.minimum(limit).maximum(-limit))
+    n, rest = _reduced(x.minimum(limit).maximum(-limit))
     # Two factors, so that overflow and underflow happen in the product and not in the exponent's bits.
-    return (p + 1) * _power_of_two(n >> 1, x) * _power_of_two(n - (n >> 1), x)
+    return _small_exp(rest) * _power_of_two(n >> 1, x) * _power_of_two(n - (n >> 1), x)
 
 
 def exp_nonpositive(x: Register) -> Register:
     """A cheaper `exp` for arguments that are not positive. It gives zero in place of a subnormal result."""
-    bias = _FloatFormat(x).bias
-    n, p = _split_exponential((x < (1 - bias) * math.log(2)).select(-bias * math.log(2), x))
-    scale = _power_of_two(n, x)
-    return p.multiply_add(scale, scale)
+    fmt, (n, rest) = _FloatFormat(x), _reduced(x)
+    series = _polynomial(rest, _short_exp_coefficients()) if fmt.single else _small_exp(rest)
+    return (x < (1 - fmt.bias) * math.log(2)).select(0, series * _power_of_two(n, x))
+
+
+def _sigmoid(x: Register) -> Register:
+    """`1 / (1 + exp(-x))`. Both terms are scaled down, so that the second overflows only where the result is zero."""
+    fmt = _FloatFormat(x)
+    shift = 2 * fmt.fraction_bits
+    n, rest = _reduced(x.minimum((fmt.bias - shift) * math.log(2)).maximum(-(fmt.bias + shift + 1) * math.log(2)))
+    falling = [(-1) ** power * each for power, each in enumerate([1, 1, *_exp_coefficients(x)])]
+    return 2.0**-shift / _polynomial(rest, falling).multiply_add(_power_of_two(-shift - n, x), 2.0**-shift)
 
 
 def _moderate_expm1(x: Register) -> Register:
-    n, p = _split_exponential(x)
-    scale = _power_of_two(n, x)
-    return p.multiply_add(scale, scale - 1)
+    n, rest = _reduced(x)
+    scale, excess = _power_of_two(n, x), _polynomial(rest, _exp_coefficients(x)).multiply_add(rest * rest, rest)
+    return excess.multiply_add(scale, scale - 1)
 
 
 def _expm1(x: Register) -> Any:
@@ -136,10 +163,10 @@ def _log1p(x: Register) -> Any:
 
 
 @cache
-def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
-    """The coefficients, in powers of `x - low`, of a polynomial through Chebyshev's points."""
-    shifted = np.vectorize(lambda offset: function(low + offset))
-    series = np.polynomial.Chebyshev.interpolate(shifted, degree, [0, high - low])
+def _fit(function: Callable[[float], float], low: float, high: float, degree: int, origin: float = 0) -> list[float]:
+    """The coefficients, in powers of `x - origin`, of a polynomial through Chebyshev's points."""
+    shifted = np.vectorize(lambda offset: function(origin + offset))
+    series = np.polynomial.Chebyshev.interpolate(shifted, degree, [low - origin, high - origin])
     return list(series.convert(kind=np.polynomial.Polynomial).coef)
 
 
@@ -159,20 +186,18 @@ def _erf(x: Register) -> Any:
     if x.dtype != float32:
         return _from_library("erf", x)
     near = x * _polynomial(x * x, _fit(_erf_over_root, 0, 1, 6))
-    far = -_moderate_expm1(_polynomial(abs(x).minimum(4) - 1, _fit(_log_erfc, 1, 4, 8)))
+    far = -_moderate_expm1(_polynomial(abs(x).minimum(4) - 1, _fit(_log_erfc, 1, 4, 8, origin=1)))
     return (abs(x) > 1).select(far.intrinsic("copysign", x), near)
 
 
 def _gaussian(x: Register) -> Any:
     """`exp(-x * x / 2) * 2**_GAUSSIAN_SHIFT` in float32. The square is not rounded: the tail would magnify that."""
     distance, shifter = abs(x).minimum(_GAUSSIAN_END), 1.5 * 2.0**23 + 127 + _GAUSSIAN_SHIFT
-    slope = distance * -0.5
     shifted = (distance * distance).multiply_add(-0.5 / math.log(2), shifter)  # The low bits are the exponent's.
     n = shifted - shifter
-    rest = n.multiply_add(-_LN2_LOW, distance.multiply_add(slope, n * -_LN2_HIGH))
-    return _estrin(rest, [1 / math.factorial(power) for power in range(7)]) * (shifted.bits_as(int32) << 23).bits_as(
-        float32
-    )
+    rest = n.multiply_add(2 * _LN2_LOW, distance.multiply_add(distance, n * (2 * _LN2_HIGH)))
+    series = _polynomial(rest, [each * (-0.5) ** power for power, each in enumerate(_short_exp_coefficients())])
+    return series * (shifted.bits_as(int32) << 23).bits_as(float32)
 
 
 def _tail_over_gaussian(inverse: float) -> float:
@@ -185,7 +210,7 @@ def _normcdf(x: Register) -> Any:
     if x.dtype != float32:
         return _from_library("erfc", x * -math.sqrt(0.5)) * 0.5
     inverse, least = 1 / (abs(x).minimum(_GAUSSIAN_END) + _KNEE), 1 / (_GAUSSIAN_END + _KNEE)
-    series = _estrin(inverse - least, _fit(_tail_over_gaussian, least, 1 / _KNEE, 7))
+    series = _polynomial(inverse - least, _fit(_tail_over_gaussian, least, 1 / _KNEE, 7, origin=least))
     tail = series * (inverse * _gaussian(x))
     return (x > 0).select(1 - tail, tail)
 
@@ -247,6 +272,7 @@ _OURS: dict[str, Callable[..., Register]] = {
     "exp": _exp,
     "expm1": _expm1,
     "tanh": _tanh,
+    "sigmoid": _sigmoid,
     "log": _log,
     "log1p": _log1p,
     "erf": _erf,

@@ -145,8 +145,7 @@ class Sigmoid(Elementwise):
         return np.where(x < 0, small, 1) / (1 + small)  # type: ignore[no-any-return]
 
     def formula(self, x: Element) -> Element:
-        small = (-abs(x)).call("exp")
-        return (x < 0).select(small, 1) / (1 + small)
+        return x.call("sigmoid")
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
         return (grad * out * (1 - out),)

@@ -1,6 +1,6 @@
 """The epilogue: fused elementwise operations and reductions, which any kernel can run over a row of its results."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
@@ -13,9 +13,11 @@ from corundum.backends.dsl.kernel import Kernel
 from corundum.backends.dsl.pointer import Pointer
 from corundum.backends.dsl.value import Index, Register, join
 from corundum.ir.dtypes import DType, compute_dtype
+from corundum.primitives.elementwise.arithmetic import Elementwise
 from corundum.primitives.reductions import Reduction
 
 _MOST_STREAMS = 4
+_MOST_WIDENED = 6  # More operations have independent work of their own, and take long to compile.
 ROWS_AHEAD = 8
 """A GEMM epilogue's prefetch distance. A queued line may still be in another core's cache, which stalls a store."""
 
@@ -150,6 +152,17 @@ class Epilogue:
             registers.append(registers[operation.arguments[0]] if reduces else operation.apply(registers))
         return registers
 
+    def _steps(self, k: Kernel, start: Index, stop: Index, may_widen: bool) -> Iterator[tuple[Register, int]]:
+        """As `Kernel.vectors`. A costly function is bound by its latency, so it begins with twice the lanes."""
+        costly = any(isinstance(each.primitive, Elementwise) and each.primitive.costly for each in self.operations)
+        wide, short = 2 * self.lanes, type(self.columns) is int and self.columns < 2 * self.lanes
+        if may_widen and costly and not short and len(self.operations) <= _MOST_WIDENED:
+            end = k.index(stop) - (k.index(stop) - start) % wide
+            with k.loop(start, end, wide) as position:
+                yield position, wide
+            start = end
+        yield from k.vectors(start, stop, self.lanes, self.columns)
+
     def vectors(
         self, k: Kernel, args: KernelArguments, row: Index, results: Sequence[tuple[Index, Register]], ahead: int = 0
     ) -> None:
@@ -192,7 +205,7 @@ class Epilogue:
             before = sink.load(offset, terms.lanes, step)
             sink.store(offset, totals[number].primitive.formula(before, terms.astype(before.dtype)), step)
 
-        for column, lanes in k.vectors(*columns, self.lanes, self.columns):
+        for column, lanes in self._steps(k, *columns, may_widen=not along_row):
             for stream in self._streams(args) if any(ahead) else ():
                 stream.prefetch(row + ahead[0], first + column + ahead[1], lanes)
             results = (
