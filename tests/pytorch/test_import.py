@@ -301,6 +301,9 @@ def reverses(m, x):
         (counts, "self.count: it carries"),
         (remembers, "self.table.first: it carries"),
         (lambda _, x: x if random.random() < 2 else -x, "Python's or NumPy's generator"),
+        (lambda m, x: x * m.generator.random(), "Python's or NumPy's generator"),
+        (lambda m, x: x * m.layer.bias.tolist()[0], "tolist: its Python code needs the values"),
+        (lambda _, x: torch.from_numpy(np.sin(x.numpy())), "numpy: its Python code needs the values"),
         (assigns_data, "An assignment to data"),
         (reverses, "register_hook"),
         (lambda m, x: m.layer.requires_grad_(False)(x), "requires_grad_"),
@@ -308,12 +311,20 @@ def reverses(m, x):
     ],
 )
 def test_what_a_graph_would_lose_is_refused_and_the_model_is_unharmed(function, message):
-    model = Lambda(function, layer=nn.Linear(2, 2), state=None, count=0, table={})
+    model = Lambda(function, layer=nn.Linear(2, 2), state=None, count=0, table={}, generator=np.random.default_rng(0))
     bias = model.layer.bias.detach().clone()
     with pytest.raises(Unsupported, match=message):
         cr.from_torch(model, torch.ones(3, 2))
     assert (model.state, model.count, model.table, model.layer.bias.requires_grad) == (None, 0, {}, True)
     assert torch.equal(model.layer.bias, bias)
+
+
+def test_a_tensor_made_of_the_models_tensors_follows_them():
+    model = Lambda(lambda m, x: x * torch.tensor([m.scale, 1.0]))
+    model.register_buffer("scale", torch.tensor(2.0))
+    ours = cr.from_torch(model, torch.ones(2))
+    ours.load_state_dict({"scale": np.float32(3)})
+    assert ours(cr.ones(2)).tolist() == ours(cr.ones((1, 2)))[0].tolist() == [3, 1]
 
 
 def test_caches_and_records_in_python_are_allowed():

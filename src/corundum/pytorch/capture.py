@@ -120,7 +120,7 @@ class _Recording:
 
     def call(self, arguments: list[torch.Tensor]) -> _Outcome:
         builder, named = self._builder, rebuild(self._situation.arguments, iter(arguments))
-        result = _run(self._tree.modules[0], self._recorder, *self._signature.call(named))
+        result = _run(self._tree, self._recorder, *self._signature.call(named))
         builder.source, builder.taped = "", False
         _write_rebound(self._tree, builder)
         leaves: list[Any] = []
@@ -198,9 +198,9 @@ def _conditions(sizes: ShapeEnv, names: Sequence[str], tensors: Sequence[Any]) -
     return builder.graph(outcomes), meanings
 
 
-def _run(model: torch.nn.Module, recorder: Recorder, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    with recording_custom_functions(recorder), recorder.recording(), PythonCalls(recorder):
-        return model(*args, **kwargs)
+def _run(tree: ModelTree, recorder: Recorder, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    with recording_custom_functions(recorder), recorder.recording(), PythonCalls(recorder, tree.tensors):
+        return tree.modules[0](*args, **kwargs)
 
 
 def _symbolic_tensor(

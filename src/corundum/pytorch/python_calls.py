@@ -22,6 +22,8 @@ _REFUSED = {
     torch.autograd.backward: ("backward", _TAPE),
     torch.autograd.grad: ("autograd.grad", _TAPE),
 }
+_READS = {getattr(_Tensor, name): name for name in ("tolist", "numpy", "__array__", "__dlpack__", "__float__")}
+"""These go straight to a tensor's memory."""
 _GLOBAL_POOLS = {
     getattr(functional, f"{kind}_pool{axes}d"): (getattr(functional, f"adaptive_{kind}_pool{axes}d"), axes)
     for kind in ("avg", "max")
@@ -45,21 +47,29 @@ def _is_global(x: torch.Tensor, axes: int, args: Sequence[Any], kwargs: dict[str
     return all(n == window[axis % len(window)] for axis, n in enumerate(x.shape[-axes:]))
 
 
+def _lists_tensors(data: Any) -> bool:
+    return isinstance(data, list | tuple) and any(isinstance(x, torch.Tensor) for x in leaves_of(data))
+
+
 def _passes_gradients(node: Node) -> bool:
     return node.taped and node.operator not in ("size", "detach.default") and "_like" not in node.operator
 
 
 class PythonCalls(TorchFunctionMode):
-    """Under any such mode, PyTorch's layers also leave their fused paths."""
+    """Under any such mode, PyTorch's layers also leave their fused paths. `held` are the model's own tensors."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, held: Sequence[torch.Tensor]) -> None:
         super().__init__()
-        self._recorder = recorder
+        self._recorder, self._held = recorder, set(map(id, held))
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func in _REFUSED:
             raise RecordingError(*_REFUSED[func])
+        if func in _READS and (
+            id(args[0]) in self._held or (func is _Tensor.numpy and isinstance(args[0], FakeTensor))
+        ):
+            raise RecordingError(_READS[func], "its Python code needs the values of a tensor")
         if func == _Tensor.requires_grad.__get__:
             return func(*args) or self._is_differentiable(args[0])
         if func is _Tensor.retain_grad:
@@ -69,6 +79,8 @@ class PythonCalls(TorchFunctionMode):
                 raise RecordingError("requires_grad_", "it changes which of the model's tensors are trained")
         elif func in (functional.embedding, functional.embedding_bag):
             kwargs = {**kwargs, "sparse": False}  # corundum's optimizers take the same gradient, dense.
+        elif func in (torch.tensor, torch.as_tensor) and args and _lists_tensors(args[0]):
+            func = torch._refs.tensor
         elif any(isinstance(x, SYMBOLIC) for x in leaves_of([args, *kwargs.values()])):
             func, (adaptive, axes) = _FOR_SYMBOLS.get(func, func), _GLOBAL_POOLS.get(func, (None, 0))
             if adaptive and args and _is_global(args[0], axes, args[1:], kwargs):

@@ -1,5 +1,6 @@
 """What a model keeps in Python from one call to the next: its attributes, and the containers and objects in them."""
 
+import pickle
 import random
 from collections import deque
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import torch
 from corundum.libraries import is_library
 
 _MISSING = object()
+_GENERATORS = random.Random, np.random.RandomState, np.random.Generator
 
 
 class Change(NamedTuple):
@@ -39,22 +41,23 @@ def _differences(before: dict[Any, Any], now: dict[Any, Any]) -> Iterator[tuple[
             yield key, old, new
 
 
-def _generators() -> list[Any]:
-    return [random.getstate(), *(x.tobytes() if isinstance(x, np.ndarray) else x for x in np.random.get_state())]  # noqa: NPY002
-
-
 class PythonState:
     """As it is now. The values in tensors are no part of it."""
 
     def __init__(self, model: torch.nn.Module) -> None:
         self._tables: dict[int, tuple[str, Any, dict[Any, Any]]] = {}
-        self._generators = _generators()
+        self._generators: list[Any] = []
         pending: list[tuple[str, Any]] = [("self", model)]
         while pending:
             path, item = pending.pop()
             if (table := _table_of(item)) is not None and id(table) not in self._tables:
                 self._tables[id(table)] = path, table, (contents := _contents(table))
                 pending += [(_joined(path, key), part) for key, part in contents.items() if _table_of(part) is not None]
+                self._generators += [part for part in contents.values() if type(part) in _GENERATORS]
+        self._draws = self._random_states()
+
+    def _random_states(self) -> bytes:
+        return pickle.dumps([random.getstate(), np.random.get_state(), *self._generators])  # noqa: NPY002
 
     def changes(self) -> list[Change]:
         return [
@@ -64,8 +67,8 @@ class PythonState:
         ]
 
     def has_drawn(self) -> bool:
-        """Whether Python's or NumPy's global generator has been used since."""
-        return _generators() != self._generators
+        """Whether a generator of Python's or NumPy's, the global one or the model's own, has been used since."""
+        return self._random_states() != self._draws
 
     def restore(self) -> None:
         for _, table, old in self._tables.values():
