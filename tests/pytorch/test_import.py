@@ -385,7 +385,8 @@ def test_sizes_that_pytorch_would_fix_stay_symbolic():
         with torch.profiler.record_function("pools"):
             pooled = F.max_pool1d(x, 3, 2, 1), F.max_pool1d(x, x.size(2)), F.avg_pool2d(x[None], x.shape[1:])
         density = torch.distributions.Normal(x, x.exp()).log_prob(torch.linspace(0, 1, x.shape[2]))
-        return *pooled, density, x.take_along_dim(x.argsort(2), 2)
+        attended = F.scaled_dot_product_attention(x, x, x, is_causal=x.shape[1] > 1)
+        return *pooled, density, attended, x.take_along_dim(x.argsort(2), 2)
 
     model, x = Lambda(function), torch.randn(4, 5, 9)
     for ours, theirs in zip(restored(cr.from_torch(model, torch.ones(2, 3, 6)))(x), model(x), strict=True):

@@ -6,7 +6,6 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import torch
 from torch._dynamo.source import ConstantSource
@@ -19,7 +18,7 @@ from corundum.pytorch.custom_functions import recording_custom_functions
 from corundum.pytorch.errors import RecordingError, UnsupportedModelError
 from corundum.pytorch.graph import INPUT, Graph, Ref, map_leaves
 from corundum.pytorch.module import ATTRIBUTE
-from corundum.pytorch.python_calls import PythonCalls
+from corundum.pytorch.python_calls import PythonCalls, lenient_arguments
 from corundum.pytorch.python_state import PythonState
 from corundum.pytorch.recorder import Recorder
 from corundum.pytorch.shapes import ShapeInference, fake, strides_in
@@ -49,14 +48,7 @@ def _as_if_exporting() -> Iterator[None]:
     try:
         # Lengths of one are symbolic too, and PyTorch's own rules do not ask whether a length is one.
         oblivious = symbolic_config.patch(backed_size_oblivious=True)
-        unchecked = patch.object(torch.distributions.Distribution, "_validate_args", False)
-        with (
-            oblivious,
-            unchecked,
-            torch.inference_mode(False),
-            torch.enable_grad(),
-            torch.autocast("cpu", enabled=False),
-        ):
+        with oblivious, torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
             yield
     finally:
         torch.compiler._is_compiling_flag, torch.compiler._is_exporting_flag = flags
@@ -199,7 +191,9 @@ def _conditions(sizes: ShapeEnv, names: Sequence[str], tensors: Sequence[Any]) -
 
 
 def _run(tree: ModelTree, recorder: Recorder, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    with recording_custom_functions(recorder), recorder.recording(), PythonCalls(recorder, tree.tensors):
+    calls = PythonCalls(recorder, tree.tensors)
+    # The first holds a lock, so that threads patch PyTorch in turn.
+    with recording_custom_functions(recorder), lenient_arguments(), recorder.recording(), calls:
         return tree.modules[0](*args, **kwargs)
 
 

@@ -1,7 +1,9 @@
 """The calls of an imported model that never become ATen operators, or that must be changed before they do."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
@@ -53,6 +55,21 @@ def _lists_tensors(data: Any) -> bool:
 
 def _passes_gradients(node: Node) -> bool:
     return node.taped and node.operator not in ("size", "detach.default") and "_like" not in node.operator
+
+
+@contextmanager
+def lenient_arguments() -> Iterator[None]:
+    """Distributions check no values, and attention takes `is_causal=length > 1`, which PyTorch would refuse."""
+    attend = functional.scaled_dot_product_attention
+
+    def attention(*args: Any, **kwargs: Any) -> Any:
+        return attend(*args, **{name: bool(x) if isinstance(x, torch.SymBool) else x for name, x in kwargs.items()})
+
+    with (
+        patch.object(torch.distributions.Distribution, "_validate_args", False),
+        patch.object(functional, "scaled_dot_product_attention", attention),
+    ):
+        yield
 
 
 class PythonCalls(TorchFunctionMode):
