@@ -1,4 +1,4 @@
-"""Races corundum on published PyTorch models, unchanged: as a back end of `torch.compile`, and imported.
+"""Races corundum on published PyTorch models, unchanged: as a back end of `torch.compile`, imported, and from ONNX.
 
 A stream of requests, of varying shapes where the model has them, goes through every contender, in float32. One whose
 results stray from PyTorch's is disqualified. "Unseen" is a first pass over new requests, relative to the second pass
@@ -36,7 +36,7 @@ LEARNING_RATE = 2e-5
 OUTPUT_TOLERANCE = 1e-3  # of the results' norm
 LOSS_TOLERANCE = 0.1  # of what training gained between the first two passes
 UNSEEN_GOAL, COLD_GOAL, WARM_GOAL_SECONDS = 1.5, 0.5, 2.0
-WAYS = ("backend", "import")
+WAYS = ("backend", "import", "onnx")
 
 
 def network(stock: Stock) -> Any:
@@ -110,6 +110,12 @@ def corundum_import(stock: Stock, folder: Path) -> Runner:
     return compiled(stock, cr.from_torch(network(stock), tuple(map(torch.from_numpy, requests(folder, "usual")[0]))))
 
 
+def corundum_onnx(stock: Stock, folder: Path) -> Runner:
+    import corundum as cr
+
+    return compiled(stock, cr.onnx.load(folder / "model.onnx"))
+
+
 def feeds(inputs: Request) -> dict[str, np.ndarray]:
     return {f"input{i}": x for i, x in enumerate(inputs)}
 
@@ -138,6 +144,7 @@ CONTENDERS = {
     "openvino": open_vino,
     "corundum-backend": partial(pytorch, backend="corundum"),
     "corundum-import": corundum_import,
+    "corundum-onnx": corundum_onnx,
 }
 
 
@@ -210,7 +217,8 @@ def main(models: dict[str, Stock]) -> int:
     summary, missed = [], bool(args.skip)
     for name in args.names or models:
         stock = models[name]
-        ours = [f"corundum-{way}" for way in args.ways]
+        if not (ours := [way for way in stock.goals if way.removeprefix("corundum-") in args.ways]):
+            continue
         peers = ["torch", "torch-compile", *(() if stock.trains else ("onnxruntime", "openvino"))]
         print(name, flush=True)
         with tempfile.TemporaryDirectory() as folder:

@@ -133,7 +133,7 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 IMAGE = partial(noise, (1, 3, 224, 224))
 B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280}
 SMALL_VIT = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}
-SERVING = {"corundum-backend": 1.0, "corundum-import": 1.2}
+SERVING = {"corundum-backend": 1.0, "corundum-import": 1.2, "corundum-onnx": 1.2}
 
 STOCK = {
     "minilm-query": Stock(partial(encoder, MINILM), partial(text, MINILM, 1, 6, 48), SERVING, count=24),

@@ -47,6 +47,7 @@ from corundum.data.recordio import Labelled, RecordFile, read_labels, read_paths
 from corundum.mxnet.files.arrays import StoredArray, write_arrays
 from corundum.mxnet.parsing import as_text
 from corundum.mxnet.registry import OPERATORS
+from corundum.onnx import load as load_onnx
 
 SECONDS, MEMORY = 3, 1 << 30
 TESTS = Path(__file__).parents[1] / "tests"
@@ -229,6 +230,25 @@ def imported_models() -> list[bytes]:
     return [json.dumps(imported_tests()["DESCRIPTION"], indent=indent).encode() for indent in (None, 0)]
 
 
+def read_onnx(path: Path) -> None:
+    path.with_name("data").write_bytes(bytes(1024))
+    model = load_onnx(path)
+    model.state_dict(), repr(model)
+
+
+def onnx_files() -> list[bytes]:
+    import onnx_models  # noqa: PLC0415 - it needs the package onnx, and the other readers do not.
+
+    models = [onnx_models.classifier(), *map(onnx_models.proto, (onnx_models.CONTROL_FLOW, onnx_models.FUNCTIONS))]
+    models.append(apart := onnx_models.classifier())
+    for weight in apart.graph.initializer:
+        weight.ClearField("raw_data")
+        weight.data_location = weight.EXTERNAL
+        weight.external_data.add(key="location", value="data")
+        weight.external_data.add(key="offset", value="16")
+    return [model.SerializeToString() for model in models]
+
+
 class Reader(NamedTuple):
     read: Callable[[Path], object]
     seeds: Callable[[], Iterator[bytes] | list[bytes]]
@@ -250,6 +270,7 @@ READERS = {
     "tensors": Reader(cr.load, tensor_files, r"corundum\.storage"),
     "imported": Reader(read_imported, imported_models, r"corundum\.pytorch", is_text=True),
     "shards": Reader(read_shards, shard_indexes, r"corundum\.storage", is_text=True),
+    "onnx": Reader(read_onnx, onnx_files, r"corundum\.onnx\.reader"),
 }
 
 
@@ -348,6 +369,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=180, help="of CPU time")
     parser.add_argument("--folder", type=Path, default=Path("build/fuzz"))
     options = parser.parse_args()
+    sys.path.append(str(TESTS))
     fuzz(READERS[options.reader], options.folder / options.reader, options.seconds)
 
 

@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+import corundum as cr
 from commands import write_classifier, write_noise
 from corundum import darknet
 from corundum import mxnet as mx
@@ -46,6 +47,12 @@ def _mxnet(name):
     mx.model.save_checkpoint(name, 0, symbol, *random_parameters(symbol, data=(1, 3, 224, 224)))
 
 
+def _encoder(name):
+    axes = {"input_ids": {0: "batch", 1: "tokens"}}
+    names = {"input_names": ["input_ids"], "output_names": ["vectors"]}
+    cr.onnx.export(cr.nn.Embedding(100, 8), cr.asarray([[1, 2]]), name, dynamic_axes=axes, **names)
+
+
 def _run(name):
     Path(name).parent.mkdir()
     write_classifier(name)
@@ -65,6 +72,7 @@ _WRITERS = {
     "tiny.cfg": lambda name: _darknet(name, _DETECTOR),
     "resnet-18": _mxnet,
     "checkpoint.pth": lambda name: shutil.copy(Path(__file__).parent / "storage" / "pytorch_files" / "zip.pt", name),
+    "encoder.onnx": _encoder,
     "run/model.safetensors": _run,
 }
 

@@ -28,7 +28,7 @@ def load_model(path: str | PathLike[str], network: nn.Module | None = None) -> A
     """
     if network is None and IMPORTED_KEY in load_metadata(path):
         return import_module("corundum.pytorch.files").load_imported(path)
-    return load_predictor(path, network, {"darknet": _rebuild_darknet, "mxnet": _rebuild_mxnet})
+    return load_predictor(path, network, {"darknet": _rebuild_darknet, "mxnet": _rebuild_mxnet, "onnx": _rebuild_onnx})
 
 
 def tune_native(architecture: str, weights: Mapping[str, Any], data: Preprocessing, freeze: bool) -> Predictor:
@@ -61,6 +61,13 @@ def tune_darknet(network: Any, data: Preprocessing, freeze: bool) -> Predictor:
     return Predictor(_without_softmax(network), data, design, freeze)
 
 
+def tune_onnx(network: Any, data: Preprocessing, freeze: bool) -> Predictor:
+    """A classifier of `onnx/reader/classifier.py`, changed in place."""
+    network.requires_grad_(not freeze)
+    network.replace_last_layer(data.outputs)
+    return Predictor(network, data, {"architecture": "onnx", **network.design}, freeze)
+
+
 def _without_softmax(network: Any) -> nn.Module:
     for index in range(network.output_layer, len(network.layers)):
         if network.summary[index].kind == "softmax":
@@ -82,4 +89,9 @@ def _rebuild_mxnet(design: Design, weights: Mapping[str, Tensor]) -> nn.Module:
     return network
 
 
-FOREIGN = {"darknet": tune_darknet, "mxnet": tune_mxnet}
+def _rebuild_onnx(design: Design, weights: Mapping[str, Tensor]) -> nn.Module:
+    network: nn.Module = import_module("corundum.onnx.reader.classifier").rebuild(design, weights)
+    return network
+
+
+FOREIGN = {"darknet": tune_darknet, "mxnet": tune_mxnet, "onnx": tune_onnx}

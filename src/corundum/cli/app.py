@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import typer
 
+from corundum.cli.bench import bench
 from corundum.cli.convert import convert
 from corundum.cli.info import info
 from corundum.cli.inspect import inspect
@@ -32,6 +33,7 @@ app.command()(train)
 app.command()(inspect)
 app.command()(predict)
 app.command()(convert)
+app.command()(bench)
 app.command()(info)
 
 

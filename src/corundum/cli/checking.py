@@ -9,7 +9,7 @@ import numpy as np
 from corundum import nn
 from corundum.cli.models.model import Model, Stages, outputs_of
 from corundum.cli.terminal import CommandError
-from corundum.ir.dtypes import Array, float32, float64
+from corundum.ir.dtypes import Array, float64
 from corundum.jit import compile
 
 TOLERANCE = 1e-4
@@ -69,7 +69,7 @@ def _noise(model: Model, session: Any, seed: int) -> Iterator[list[Array]]:
         for shape, port in zip(model.input_shapes, session.get_inputs(), strict=True)
     ]
     for shapes in dict.fromkeys((tuple(model.input_shapes), tuple(larger))):
-        yield [(generator.random(x, float32) * model.brightest).astype(model.label_dtype or float32) for x in shapes]
+        yield model.noise(shapes, generator)
 
 
 def longer(length: int, declared: int | str | None) -> int:

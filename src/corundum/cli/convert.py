@@ -23,7 +23,6 @@ from corundum.cli.options import (
     parse_shapes,
 )
 from corundum.cli.terminal import CommandError, say
-from corundum.ir.dtypes import float32
 from corundum.ir.errors import CorundumError
 from corundum.onnx import export
 from corundum.onnx.serialization import data_path
@@ -69,7 +68,7 @@ def convert(
         conversion = model.with_boxes(threshold, overlap) if boxes else model.as_it_is()
         with tempfile.TemporaryDirectory() as folder:
             trial = Path(folder, out.name)
-            _write_checked(model, conversion, _dynamic_axes(model) if dynamic else None, trial)
+            _write_checked(model, conversion, _dynamic_axes(model) if dynamic else model.declared_axes(), trial)
             _deliver(trial, out, force)
     else:
         model.save_weights(out)
@@ -81,7 +80,8 @@ def _dynamic_axes(model: Model) -> Axes | None:
     if (axes := model.dynamic_axes()) is not None:
         pairs = zip(model.input_shapes, axes.values(), strict=True)
         try:
-            model.module.blueprint(*([longer(n, named.get(i)) for i, n in enumerate(shape)] for shape, named in pairs))
+            shapes = ([longer(n, named.get(i)) for i, n in enumerate(shape)] for shape, named in pairs)
+            model.module.blueprint(*shapes, dtype=model.input_dtypes)
         except CorundumError as error:
             raise CommandError(f"{model.path} takes no larger input, so it cannot be --dynamic. {error}") from None
     return axes
@@ -114,7 +114,7 @@ def _export(
     model: Model, conversion: Conversion, axes: Axes | None, path: Path, output_names: Sequence[str] | None = None
 ) -> None:
     function, settings, _ = conversion
-    examples = [*(np.zeros(shape, model.label_dtype or float32) for shape in model.input_shapes), *settings]
+    examples = [*map(np.zeros, model.input_shapes, model.input_dtypes), *settings]
     export(function, examples, path, input_names=model.input_names, output_names=output_names, dynamic_axes=axes)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated
 
+import numpy as np
 from typer import Option
 
 from corundum.cli.models import open_model
@@ -21,6 +22,14 @@ def inspect(
 ) -> None:
     """Show a model's layers, with their shapes, parameters and FLOPs. It needs no weights."""
     model = open_model(path, weights, parse_shapes(input_shape), untrained=True)
+    if (outline := model.outline()) is not None:
+        say(f"model    {model.path} ({model.format})", *outline)
+        if profile:
+            model.run_on(model.noise(model.input_shapes, np.random.default_rng(0)))
+            for each in model.blueprints():
+                say("")
+                each.profile()
+        return
     blueprint = model.module.blueprint(*model.input_shapes, dtype=model.label_dtype)
     layers, whole = model.layers(blueprint), blueprint.summarize(model.module)
 

@@ -30,7 +30,8 @@ def _fraction(number: float | None) -> float | None:
 ModelArgument = Annotated[
     Path,
     Argument(
-        metavar="MODEL", help="A corundum .safetensors, an MXNet -symbol.json or model.tar.gz, or a Darknet .cfg."
+        metavar="MODEL",
+        help="A corundum .safetensors, an .onnx file, an MXNet -symbol.json or model.tar.gz, or a Darknet .cfg.",
     ),
 ]
 WeightsOption = Annotated[Path | None, Option(metavar="FILE", help="The weights.  [default: found beside MODEL]")]

@@ -8,9 +8,11 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from typer import Argument, BadParameter, Context, Exit, Option
 
 from corundum import data
+from corundum.cli.arrays import are_arrays, read_inputs, report_outputs, require_place
 from corundum.cli.images import find_images, place_drawings, read_labels
 from corundum.cli.models import open_model
 from corundum.cli.models.model import Model, Scaling
@@ -40,12 +42,13 @@ from corundum.wording import quantity
 
 Fit = StrEnum("Fit", ["crop", "stretch", "letterbox"])
 
-_IMAGES, _TABLES, _TEXT = "images", "tables", "text"
+_IMAGES, _TABLES, _TEXT, _ARRAYS = "images", "tables", "text", "arrays"
 _KINDS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("path", "inputs", "weights", "as_json", "device"), ()),
     **dict.fromkeys(("length", "temperature", "seed"), (_TEXT,)),
     "top": (_IMAGES, _TABLES),
     "decimal": (_TABLES,),
+    **dict.fromkeys(("out", "force"), (_IMAGES, _ARRAYS)),
 }
 """The data that each option is limited to, if that is not images."""
 
@@ -54,7 +57,7 @@ def predict(
     context: Context,
     path: ModelArgument,
     inputs: Annotated[
-        list[str], Argument(metavar="INPUT...", help="Images or folders of them; tables; or texts to continue.")
+        list[str], Argument(metavar="INPUT...", help="Images or folders of them; arrays; tables; or texts to continue.")
     ],
     weights: WeightsOption = None,
     labels: Annotated[Path | None, Option(metavar="FILE", help="The name of each class, one on a line.")] = None,
@@ -73,7 +76,8 @@ def predict(
     drawings: Annotated[
         Path | None, Option("--draw", metavar="DIR", help="Write each image there, with its labelled boxes.")
     ] = None,
-    force: Annotated[bool, Option("--force", help="Let --draw replace earlier drawings.")] = False,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write the raw outputs to this .npy or .npz.")] = None,
+    force: Annotated[bool, Option("--force", help="Let --draw and --out replace earlier files.")] = False,
     decimal: DecimalOption = None,
     length: Annotated[int, Option(metavar="N", min=1, help="Characters to add to a text.")] = 200,
     temperature: Annotated[
@@ -82,7 +86,9 @@ def predict(
     seed: Annotated[int, Option(metavar="N", min=0, help="Decides the draws.")] = 0,
     device: DeviceOption = "cpu",
 ) -> None:
-    """Show the top classes or the boxes of images, predict the rows of a table, or continue a text."""
+    """Show the top classes or the boxes of images, run on arrays, predict the rows of a table, or continue a text."""
+    if out:
+        require_place(out, force, list(map(Path, inputs)))
     model = open_model(path, weights, parse_shapes(input_shape))
     model.move_to(device)
     if isinstance(own := model.module, Predictor) and not isinstance(own.preprocessing.inputs, data.Pixels):
@@ -93,11 +99,24 @@ def predict(
             _require_only(context, _TABLES)
             predict_tables(own, list(map(Path, inputs)), decimal and decimal.value, top, as_json, device)
         return
+    if are_arrays(inputs):
+        _require_only(context, _ARRAYS)
+        report_outputs(model, model.run_on(read_inputs(model, list(map(Path, inputs)))), out, as_json)
+        return
     _require_only(context, _IMAGES)
+    if out and (labels, top, threshold, overlap, drawings) != (None,) * 5:
+        raise BadParameter("raw outputs have no labels, order or threshold, and are not drawn.", param_hint="--out")
     sources = find_images(list(map(Path, inputs)), drawings)
     places = place_drawings(sources, drawings, force) if drawings else [None] * len(sources)
     channels = _channels(model)
     scaling = _scaling(model, channels, Levels(scale, mean, std), bgr)
+    if out:
+        images = (read_image(file, grey=channels == 1) for file, _ in sources)
+        results = [model.run(model.prepare(image, scaling, fit and fit.value)) for image in images]
+        report_outputs(
+            model, [np.concatenate(list(map(np.atleast_1d, each))) for each in zip(*results, strict=True)], out, as_json
+        )
+        return
     look = image_predictor(model, scaling, fit and fit.value, _names(model, labels), top, threshold, overlap)
 
     reports: list[dict[str, Any]] = []

@@ -30,15 +30,19 @@ class Compiled(Wrapper, Generic[R]):
     """A callable that runs as a blueprint. Attributes that it lacks are read from, and written to, what it wraps."""
 
     _cache: TraceCache
+    _passes: bool
+    """It wraps a module that no one trace can hold, and that compiles its own parts."""
 
     def __init__(self, function: Callable[..., R], cache_size: int, dynamic_axes: AxisNames | None = None) -> None:
         own = {"__wrapped__": function, "__doc__": function.__doc__, "_options": (cache_size, dynamic_axes)}
         axes = None if dynamic_axes is None else DynamicAxes(function, dynamic_axes)
-        vars(self).update(own, _cache=TraceCache(function, cache_size, axes))
+        passes = isinstance(function, Versioned) and getattr(function, "_compiles_itself", False)
+        vars(self).update(own, _cache=TraceCache(function, cache_size, axes), _passes=passes)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> R:
         call = CallArguments(args, kwargs)
-        if modes.trace is not None or modes.eager or modes.detects_nans:  # An outer trace takes this function in.
+        # An outer trace takes this function in.
+        if modes.trace is not None or modes.eager or modes.detects_nans or self._passes:
             args, kwargs = call.with_leaves(call.leaves) if call.arrays else call.given
             return self.__wrapped__(*args, **kwargs)  # type: ignore[no-any-return]
         claim = Claim()

@@ -7,13 +7,13 @@ from typing import NamedTuple
 from corundum import ops
 from corundum.aten.patterns.terms import Term
 from corundum.aten.promotion import converted, scaled
-from corundum.compiler.patterns import Op, ZeroOrMore, ZeroOrOne, match
+from corundum.compiler.patterns import Capture, Op, ZeroOrMore, ZeroOrOne, match
 from corundum.ir.dtypes import DType, compute_dtype
 from corundum.ir.spec import Shape
 from corundum.ir.symbolic import provably_equal, upper_bound
 from corundum.nn.functional.attention import bound, with_axes
 from corundum.primitives.elementwise.arithmetic import Add, Copy, Divide, Multiply, Where
-from corundum.primitives.elementwise.logic import Less
+from corundum.primitives.elementwise.logic import Less, NotEqual
 from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.nn.softmax import Softmax
 from corundum.primitives.random import Random
@@ -39,7 +39,10 @@ def _regrouped(operand: Op | ZeroOrOne) -> ZeroOrMore:
 _SOFTMAX = Op(Softmax, "scores", when=lambda term: term.primitive == Softmax(len(term.shape) - 1))
 _KEPT = ZeroOrOne(Op(Copy, Op(Less, Op(Random, name="draws"), "share")))
 _DROPOUT = Op(Where, _KEPT, Op(Multiply, _regrouped(_SOFTMAX), "factor"), 0, name="dropped")
-_PATTERNS = [Op(MatMul(), _regrouped(weights), "value") for weights in (_SOFTMAX, _DROPOUT)]
+_ZERO = Capture("zero", lambda term: term.number == 0 and provably_equal(math.prod(term.shape), 1))
+_WITHOUT_NANS = Op(Where, Op(NotEqual, _SOFTMAX, _SOFTMAX), _ZERO, _SOFTMAX, name="zeroed")
+"""As PyTorch writes attention into an ONNX file, so that a row that is all masked gives zeros."""
+_PATTERNS = [Op(MatMul(), _regrouped(weights), "value") for weights in (_SOFTMAX, _DROPOUT, _WITHOUT_NANS)]
 
 
 class _Step(NamedTuple):
@@ -141,6 +144,13 @@ def _is_only_mask(steps: list[_Step]) -> bool:
     return not earlier and last.fill * math.prod(step.factor for step in later) <= _HIDING / 100
 
 
+def _unscaled(term: Term) -> tuple[float, Term]:
+    """A constant factor of the queries or the keys, which costs nothing as part of the scale, and the rest."""
+    factor, others = term.factors()
+    is_scaled = len(others) == 1 and 0 < factor < math.inf and provably_equal(others[0].shape, term.shape)
+    return (factor, others[0]) if is_scaled else (1.0, term)
+
+
 def attention(term: Term, dtype: DType) -> Tensor | None:
     if not isinstance(term.primitive, MatMul) or len(term.shape) < 3:
         return None
@@ -159,7 +169,8 @@ def attention(term: Term, dtype: DType) -> Tensor | None:
     ):
         return None
     stack = max([step.shape for step in masks] or [product.shape], key=len)[:-2]
-    query, key = (_restacked(x.tensor(dtype), product.shape[:-2], stack) for x in product.operands)
+    factors, operands = zip(*map(_unscaled, product.operands), strict=True)
+    query, key = (_restacked(x.tensor(dtype), product.shape[:-2], stack) for x in operands)
     key = key if product.primitive == MatMul(transposed=True) else key.mT
     for step in steps:
         if step.gain is not None:
@@ -170,8 +181,9 @@ def attention(term: Term, dtype: DType) -> Tensor | None:
     if mask is not None and finite:
         # Where every score of a row is replaced, the weights are even and the scores get no gradient.
         query = ops.where((mask == 0).any(-1, keepdims=True), query, 0)
-    primitive, operands = bound(query, key, value, mask, dropout, False, scale)
-    out, _, inverse_sum = primitive.outputs(*operands)
-    if mask is not None and not finite:  # Unlike the primitive, softmax gives NaN for a row that is all masked.
+    primitive, tensors = bound(query, key, value, mask, dropout, False, scale * math.prod(factors))
+    out, _, inverse_sum = primitive.outputs(*tensors)
+    # Unlike the primitive, softmax gives NaN for a row that is all masked.
+    if mask is not None and not finite and "zeroed" not in found:
         out = ops.where(inverse_sum == 0, math.nan, out)
     return out.reshape(term.shape)

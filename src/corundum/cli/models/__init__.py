@@ -11,6 +11,7 @@ from corundum.training.folder import RunFolder
 
 _FORMATS = {
     (".safetensors",): ("native", "CorundumModel"),
+    (".onnx",): ("onnx", "OnnxModel"),
     (".cfg",): ("darknet", "DarknetModel"),
     (".json", ".tar.gz", ".tgz", ".tar"): ("mxnet", "MXNetModel"),
 }
@@ -30,4 +31,4 @@ def open_model(path: Path, weights: Path | None, shapes: Sequence[Shape], *, unt
             return model
     if graph := _GRAPHS.get(path.suffix):
         raise CommandError(f"{path} holds only weights. Give the network's {graph} as MODEL, and this as --weights.")
-    raise CommandError(f"{path} is not named as a model is: .safetensors, -symbol.json, .tar.gz or .cfg.")
+    raise CommandError(f"{path} is not named as a model is: .safetensors, .onnx, -symbol.json, .tar.gz or .cfg.")

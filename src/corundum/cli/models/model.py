@@ -10,10 +10,11 @@ from PIL import Image, ImageOps
 
 from corundum import nn
 from corundum.cli.terminal import CommandError
+from corundum.compiler.blueprint import Blueprint
 from corundum.data import Quantities
-from corundum.ir.dtypes import Array, DType
+from corundum.ir.dtypes import Array, DType, float32
 from corundum.ir.spec import Shape
-from corundum.jit import compile
+from corundum.jit import Compiled, compile
 from corundum.nn.blueprint import Layer, ModuleBlueprint
 from corundum.storage import files
 from corundum.tensor import Tensor, asarray, no_grad
@@ -102,9 +103,29 @@ class Model:
         """The top of the range of made-up inputs. Too high a one would saturate a softmax, and hide differences."""
         return 1
 
+    @property
+    def input_dtypes(self) -> list[DType]:
+        return [self.label_dtype or float32] * len(self.input_names or [None])
+
+    def noise(self, shapes: Sequence[Shape], generator: np.random.Generator) -> list[Array]:
+        """Made-up inputs."""
+        pairs = zip(shapes, self.input_dtypes, strict=True)
+        return [np.asarray(generator.random(shape, float32) * self.brightest).astype(dtype) for shape, dtype in pairs]
+
     @cached_property
     def _output_shapes(self) -> Sequence[Shape]:
-        return self.module.blueprint(*self.input_shapes).output_shapes
+        return self.module.blueprint(*self.input_shapes, dtype=self.input_dtypes).output_shapes
+
+    def outline(self) -> list[str] | None:
+        """What `inspect` shows in place of layers, if the files have none."""
+        return None
+
+    def blueprints(self) -> list[Blueprint]:
+        """Those of the latest `run_on`."""
+        return [self._compiled.blueprint()]
+
+    def for_tuning(self) -> nn.Module:
+        return self.module
 
     @property
     def classes(self) -> int | None:
@@ -136,6 +157,10 @@ class Model:
             axes[name] = ({0: "batch"} if shape[0] == first[0] else {}) | (spatial if alike else {})
         return axes
 
+    def declared_axes(self) -> dict[str, dict[int, str]] | None:
+        """Those that are dynamic without `--dynamic`. None leaves them for the export to find."""
+        return None
+
     def as_it_is(self) -> Conversion:
         return Conversion(self.module)
 
@@ -149,12 +174,15 @@ class Model:
         files.save(self.module.state_dict(), path)
 
     @cached_property
-    def _compiled(self) -> Callable[..., Any]:
+    def _compiled(self) -> Compiled[Any]:
         return compile(self.module)
+
+    def run_on(self, inputs: Sequence[Array]) -> list[Array]:
+        return outputs_of(self._compiled, inputs, self.device)
 
     def run(self, sample: Array) -> list[Array]:
         """The outputs for a batch of one."""
-        return outputs_of(self._compiled, [sample[None]], self.device)
+        return self.run_on([sample[None].astype(self.input_dtypes[0], copy=False)])
 
     def prepare(self, image: Array, scaling: Scaling, fit: str | None) -> Array:
         """An image as one sample."""

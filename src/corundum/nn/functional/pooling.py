@@ -32,7 +32,7 @@ def pooling_window(
     return window
 
 
-def _rounded_up(window: Window, image: Shape) -> Window:
+def rounded_up(window: Window, image: Shape) -> Window:
     """With the padding that admits a last window that overhangs, unless that window would begin beyond the image."""
     padding = []
     for length, span, stride, before, after in zip(
@@ -76,7 +76,7 @@ def max_pool(
     window = pooling_window(f"max_pool{len(image)}d", len(image), kernel_size, stride, padding, dilation)
     if axes := _spanned_axes(window, image):
         return gathered_maxima(input, tuple(1 if i in axes else n for i, n in enumerate(image)), return_indices)
-    out, winner = pooling.MaxPool(_rounded_up(window, image) if ceil_mode else window).outputs(input)
+    out, winner = pooling.MaxPool(rounded_up(window, image) if ceil_mode else window).outputs(input)
     return (out, flat_index(winning_pixels(winner, window), image)) if return_indices else out
 
 
@@ -123,7 +123,7 @@ def avg_pool(
     given = pooling_window(who, len(image), kernel_size, stride, padding)
     if divisor_override is None and (axes := _spanned_axes(given, image)):
         return input.mean([axis + 2 for axis in axes], keepdims=True)
-    window = _rounded_up(given, image) if ceil_mode else given
+    window = rounded_up(given, image) if ceil_mode else given
     window.slide(pooling.SumPool(window), input.spec)
     if divisor_override is not None:
         return averaged(input, window, [np.array([count(who, "divisor_override", divisor_override)])])

@@ -1,0 +1,123 @@
+"""An ONNX file."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from corundum import nn
+from corundum.cli.models.model import Conversion, Model
+from corundum.cli.terminal import CommandError
+from corundum.compiler.blueprint import Blueprint
+from corundum.compiler.report import table
+from corundum.ir.dtypes import Array, DType, float32, is_floating
+from corundum.ir.spec import Shape
+from corundum.onnx import OnnxModule, ValueInfo, load
+from corundum.onnx.reader.classifier import open_classifier
+from corundum.storage import files
+from corundum.wording import quantity
+
+
+class OnnxModel(Model):
+    format = "ONNX"
+    module: OnnxModule
+
+    def __init__(self, path: Path, weights: Path | None, shapes: Sequence[Shape], untrained: bool) -> None:
+        super().__init__(path, weights or path, shapes)
+        self.module = load(path)
+        if weights:
+            self.module.load_state_dict(files.load(weights))
+        self.input_names = [info.name for info in self.module.inputs]
+        self.output_names = [info.name for info in self.module.outputs]
+        self._graph = graph = self.module._contents.graph
+        makers, last = {x: node for node in graph.nodes for x in node.outputs}, graph.outputs[0]
+        while last in makers and makers[last].operator.name in ("Identity", "Reshape", "Flatten", "Squeeze"):
+            last = makers[last].reads[0]
+        self.gives_probabilities = last in makers and makers[last].operator.name in ("Softmax", "Sigmoid")
+
+    def _own_shapes(self) -> Sequence[Shape | None]:
+        return list(map(_usual_shape, self.module.inputs))
+
+    @property
+    def input_dtypes(self) -> list[DType]:
+        return [float32 if info.dtype is None else info.dtype for info in self.module.inputs]
+
+    def noise(self, shapes: Sequence[Shape], generator: np.random.Generator) -> list[Array]:
+        """Integers are ones, which suit tokens, masks and lengths, but zeros for the types of tokens."""
+        pairs = zip(super().noise(shapes, generator), self.module.inputs, strict=True)
+        return [x if is_floating(x.dtype) else np.full_like(x, "type" not in info.name) for x, info in pairs]
+
+    def run_on(self, inputs: Sequence[Array]) -> list[Array]:
+        with self._explaining():
+            return super().run_on(inputs)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        """Only a run shows whether the inputs, and a graph's own numbers, fit its nodes."""
+        try:
+            yield
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            notes = getattr(error, "__notes__", [])
+            raise CommandError(" ".join([f"{self.path} cannot run on these inputs. {error}", *notes])) from None
+
+    def outline(self) -> list[str]:
+        counts = Counter(node.operator.name for node in self._graph.all_nodes())
+        parameters = sum(x.size for x in self.module.parameters())
+        rows = [("operator", "nodes"), *((name, f"{count:,}") for name, count in counts.most_common())]
+        lines = [*(f"input    {x}" for x in self.module.inputs), *(f"output   {x}" for x in self.module.outputs), ""]
+        lines += [*table([*rows, ("all", f"{counts.total():,}")], right=(1,)).splitlines(), ""]
+        lines.append(quantity(parameters, "parameter"))
+        if not self.module._contents.program.is_whole:
+            lines.append("Some shapes or branches depend on values, so it compiles in several stages")
+        elif self._given_shapes or None not in self._own_shapes():
+            with self._explaining():
+                planned = self.module.blueprint(*self.input_shapes, dtype=self.input_dtypes)
+            lines.append(
+                f"Compiled for {', '.join(str(list(x)) for x in self.input_shapes)}: {planned.flops:,} FLOPs, "
+                f"{quantity(planned.kernels, 'kernel')}, {planned.arena_bytes:,} bytes of working memory"
+            )
+        return lines
+
+    def blueprints(self) -> list[Blueprint]:
+        program = self.module._contents.program
+        return super().blueprints() if program.is_whole else [stage.blueprint() for stage in program.compiled]
+
+    def for_tuning(self) -> nn.Module:
+        network = open_classifier(self.path)
+        if self.weights != self.path:
+            network.body.load_state_dict(self.module.state_dict(), strict=False)  # It lacks the last layer.
+        return network
+
+    def image_shape(self, size: tuple[int, int] | None) -> tuple[int, int, int] | None:
+        shape = self.module.inputs[0].shape if self.module.inputs else None
+        if shape is None or len(shape) != 4:
+            return None
+        channels, height, width = shape[1], *(size or shape[2:])
+        if channels not in (1, 3):
+            raise CommandError(f"{self.path} takes {self.module.inputs[0]}, not [batch, 1 or 3, height, width].")
+        if not (isinstance(height, int) and isinstance(width, int)):
+            raise CommandError(f"{self.path} takes images of any size. Choose one with --image-size.")
+        return int(channels), height, width
+
+    def declared_axes(self) -> dict[str, dict[int, str]]:
+        return {
+            name: {axis: str(n or f"{name}_axis_{axis}") for axis, n in enumerate(shape or ()) if type(n) is not int}
+            for name, _, shape in self.module.inputs
+        }
+
+    def as_it_is(self) -> Conversion:
+        if not self.module._contents.program.is_whole:
+            raise CommandError(f"{self.path} has shapes or branches that depend on values, and cannot be written anew.")
+        return super().as_it_is()
+
+    def dynamic_axes(self) -> dict[str, dict[int, str]]:
+        raise CommandError(f"{self.path} says itself which of its axes are dynamic, and those stay so.")
+
+
+def _usual_shape(info: ValueInfo) -> Shape | None:
+    """With a batch of one, if no other length is open."""
+    if info.shape is None or any(type(length) is not int for length in info.shape[1:]):
+        return None
+    return tuple(length if type(length) is int else 1 for length in info.shape)

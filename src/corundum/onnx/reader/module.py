@@ -1,0 +1,170 @@
+"""`load`, and the module that it gives."""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corundum.ir.dtypes import is_floating
+from corundum.ir.errors import DTypeError, ShapeError
+from corundum.ir.spec import channels_last, filters_last
+from corundum.modes import modes
+from corundum.nn import Module
+from corundum.onnx.reader.analysis import Analysis
+from corundum.onnx.reader.graph import Graph, ValueInfo
+from corundum.onnx.reader.known import Known, as_tensor
+from corundum.onnx.reader.parsing import Model, opened, parse
+from corundum.onnx.reader.program import Axes, Program
+from corundum.onnx.reader.weights import Uses, place
+from corundum.tensor import Tensor, asarray
+from corundum.wording import listed, quantity
+
+
+def load(path: str | PathLike[str]) -> "OnnxModule":
+    """An ONNX file as a module, in evaluation mode. It compiles itself, and its float weights are parameters.
+
+    A damaged file raises `FormatError`, and one that needs what corundum lacks raises `UnsupportedModelError`.
+    """
+    with opened(Path(path)) as contents:
+        return OnnxModule(parse(*contents)).eval()
+
+
+class _Contents:
+    """All but the weights. It has slots, so that guards do not walk it."""
+
+    __slots__ = ("__weakref__", "constants", "filters", "graph", "inputs", "metadata", "paths", "program")
+
+    def __init__(self, model: Model) -> None:
+        self.graph: Graph = model.graph
+        self.inputs, self.metadata = model.inputs, model.metadata
+        self.constants: dict[int, Known] = {}
+        self.paths: dict[int, list[str]] = {}
+        self.filters: set[int] = set()
+        self.program: Program
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__slots__[1:-1]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
+        analysis = Analysis(self.graph)
+        self.program = Program(analysis.graph, analysis, self.constants | self.paths)
+
+
+class OnnxModule(Module):
+    """It takes the file's inputs by position or by name, and returns one tensor, or a tuple of several."""
+
+    def __init__(self, model: Model) -> None:
+        """Internal: `load` makes one."""
+        super().__init__()
+        analysis = Analysis(model.graph)
+        uses, weights = Uses(analysis), {}
+        self._contents = contents = _Contents(model)
+        for value, (name, tensor, is_initializer) in model.tensors.items():
+            held = Known.of(tensor) if value in analysis.known else uses.held(value, tensor, is_initializer)
+            if isinstance(held, Known):
+                contents.constants[value] = held
+            else:
+                weights[value] = name, held
+        contents.program = Program(analysis.graph, analysis, model.tensors)
+        contents.paths, contents.filters = place(self, weights), uses.filters & weights.keys()
+        self._arrange()
+
+    @property
+    def inputs(self) -> tuple[ValueInfo, ...]:
+        """The name, the dtype and the shape of each input."""
+        return self._contents.inputs
+
+    @property
+    def outputs(self) -> tuple[ValueInfo, ...]:
+        """The name, the dtype and the shape of each output."""
+        return tuple(self._contents.graph.declared)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The texts that the file's author added to it."""
+        return dict(self._contents.metadata)
+
+    @property
+    def _compiles_itself(self) -> bool:
+        """`compile` then leaves it alone, as one trace cannot hold it."""
+        return not self._contents.program.is_whole
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Each input is a tensor, or what `asarray` takes."""
+        contents = self._contents
+        inputs = list(map(_checked, contents.inputs, _in_order(contents.inputs, args, kwargs)))
+        first = inputs[0] if inputs else next(self.parameters(), None)
+        device = "cpu" if first is None else first.device
+        axes = _symbolic_axes(contents.inputs, inputs) if modes.trace is None else None
+        outputs = [as_tensor(x, device)._alias() for x in contents.program(self, device, inputs, axes)]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _stored(self, value: int) -> Any:
+        if (path := self._contents.paths.get(value)) is None:
+            return self._contents.constants[value]
+        return reduce(lambda module, name: vars(module)[name], path, self)
+
+    def _arrange(self) -> None:
+        """Convolutions read their weights, and give their gradients, in a layout of their own."""
+        for weight in map(self._stored, self._contents.filters):
+            order = (
+                (filters_last if weight.device == "cpu" else channels_last)(weight.ndim) if weight.ndim > 2 else None
+            )
+            for tensor in (weight, weight.grad):
+                if tensor is not None:
+                    tensor.data = tensor.detach()._laid_out(order)
+
+    def _heading(self) -> str:
+        return type(self).__name__
+
+    def _shown_members(self) -> list[str]:
+        return [*(f"input {x}" for x in self.inputs), *(f"output {x}" for x in self.outputs)]
+
+
+def _in_order(declared: Sequence[ValueInfo], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+    names = [info.name for info in declared]
+    if len(args) > len(names) or kwargs.keys() != set(names[len(args) :]):
+        given = " and ".join(filter(None, [f"{len(args)} by position" * bool(args), listed(kwargs)])) or "none"
+        raise TypeError(f"This model takes {quantity(len(names), 'input')} ({listed(names)}), but was given {given}.")
+    return [*args, *(kwargs[name] for name in names[len(args) :])]
+
+
+def _checked(info: ValueInfo, given: Any) -> Tensor:
+    """An input, which is converted only to a dtype of its own kind that holds all its values."""
+    if isinstance(given, Tensor):
+        x = given
+    else:
+        x = asarray(given)
+        if (
+            not hasattr(given, "dtype")
+            and info.dtype is not None
+            and (is_floating(info.dtype) or not is_floating(x.dtype))
+        ):
+            x = asarray(given, dtype=info.dtype)
+    if info.dtype is not None and x.dtype != info.dtype:
+        if is_floating(x.dtype) != is_floating(info.dtype) or not np.can_cast(x.dtype, info.dtype):
+            raise DTypeError(f"The input is {info}, and was given {x.spec}. Convert it with astype.")
+        x = x.astype(info.dtype)
+    if info.shape is not None and (
+        x.ndim != len(info.shape)
+        or any(type(n) is int and n != own for n, own in zip(info.shape, x.shape, strict=True))
+    ):
+        raise ShapeError(f"The input is {info}, and was given {x.spec}.")
+    return x
+
+
+def _symbolic_axes(declared: Sequence[ValueInfo], inputs: Sequence[Tensor]) -> Axes | None:
+    """None if the file does not say which they are, or gives one name to axes that differ in this call."""
+    axes, lengths = list[dict[int, str]](), dict[str, int]()
+    for info, x in zip(declared, inputs, strict=True):
+        if info.shape is None:
+            return None
+        axes.append({i: str(n or f"{info.name}_{i}") for i, n in enumerate(info.shape) if type(n) is not int})
+        if any(lengths.setdefault(name, x.shape[i]) != x.shape[i] for i, name in axes[-1].items()):
+            return None
+    return axes

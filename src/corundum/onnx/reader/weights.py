@@ -1,0 +1,96 @@
+"""Which of a file's tensors are parameters, which buffers and which constants, and where the module keeps each."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from corundum.ir.dtypes import is_floating
+from corundum.nn import Module, Parameter
+from corundum.onnx.reader.analysis import Analysis
+from corundum.onnx.reader.graph import Node
+from corundum.onnx.reader.known import SMALL, Known
+from corundum.tensor import Tensor
+
+_DEEPEST = 16
+"""Of the modules that a dotted name makes."""
+_PASSING = frozenset(["Identity", "Cast", "CastLike", "Reshape", "Unsqueeze", "Transpose"])
+_LAYERS = frozenset(["Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "RNN", "GRU", "LSTM"])
+
+
+class Part(Module):
+    """Holds the tensors whose names begin alike. Only the whole model can be called."""
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}: {x.spec}" for name, x in self._own(Parameter))
+
+
+class Uses:
+    """What a graph does with its tensors, seen through casts and reshapes."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self.of_layers: set[int] = set()
+        self.statistics: set[int] = set()
+        """Those of batch norm, and the scales of quantisation."""
+        self.filters: set[int] = set()
+        self._origins: dict[int, int] = {}
+        self._products: set[int] = set()
+        for node in analysis.graph.all_nodes():
+            self._note(node)
+
+    def _note(self, node: Node) -> None:
+        name, inputs = node.operator.name, [self._origins.get(x, x) for x in node.inputs if x is not None]
+        if name in _PASSING:
+            self._origins.update(dict.fromkeys(node.outputs, inputs[0]))
+        elif name in _LAYERS or name.endswith("Normalization"):
+            self.of_layers.update(inputs[1:])
+            self._products.update(node.outputs)
+        elif name == "Add" and not self._products.isdisjoint(inputs):
+            self.of_layers.update(inputs)
+        if name == "BatchNormalization":
+            self.statistics.update(inputs[3:])
+        elif "uantize" in name or name.startswith("QLinear"):
+            self.statistics.update(inputs[1:])
+        elif name in ("Conv", "ConvTranspose") and node.inputs[1] == inputs[1]:
+            self.filters.add(inputs[1])
+
+    def held(self, value: int, tensor: Tensor, is_initializer: bool) -> Tensor | Known:
+        """A parameter, a buffer or a constant."""
+        if not is_floating(tensor.dtype):
+            return tensor if is_initializer and tensor.size > SMALL else Known.of(tensor)
+        if value not in self.statistics:
+            is_weight = (value in self.of_layers and tensor.ndim > 0) or (is_initializer and tensor.size > 1)
+            if is_weight and _is_moderate(tensor):
+                return Parameter(tensor)
+        return tensor if tensor.size > SMALL or (value in self.statistics and tensor.ndim) else Known.of(tensor)
+
+
+def _is_moderate(tensor: Tensor) -> bool:
+    """A mask is not: it has minus infinity, or nearly."""
+    with np.errstate(invalid="ignore"):
+        return not tensor.size or float(tensor.numpy().min()) > -1e4 or bool(np.isnan(tensor.numpy().min()))
+
+
+def place(root: Module, tensors: Mapping[int, tuple[str, Tensor]]) -> dict[int, list[str]]:
+    """Give the tensors to `root`, so that their keys in its `state_dict` are their names. Return the path of each."""
+    paths = {}
+    for value, (name, tensor) in tensors.items():
+        *parents, last = (part.replace(".", "_") or "_" for part in name.split(".", _DEEPEST))
+        module, paths[value] = root, list[str]()
+        for part in parents:
+            if type(vars(module).get(part := _free(module, part, "", Part))) is not Part:
+                module.add_module(part, Part())
+            module = vars(module)[part]
+            paths[value].append(part)
+        paths[value].append(last := _free(module, last, str(value)))
+        if isinstance(tensor, Parameter):
+            module.register_parameter(last, tensor)
+        else:
+            module.register_buffer(last, tensor)
+    return paths
+
+
+def _free(module: Module, name: str, suffix: str, shared: type | None = None) -> str:
+    """`name`, or one like it if the module has such an attribute already."""
+    while (name in vars(module) or hasattr(type(module), name)) and type(vars(module).get(name, 0)) is not shared:
+        name += f"_{suffix}"
+    return name
