@@ -18,6 +18,7 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
+from dataclasses import replace
 from functools import partial
 from math import nan
 from multiprocessing import get_context
@@ -89,7 +90,7 @@ def pytorch(stock: Stock, _: Path, backend: str | None = None) -> Runner:
     if backend == "inductor":
         model.to(memory_format=torch.channels_last)
     if backend:
-        forward = torch.compile(model, backend=backend, options={"freezing": not stock.trains})
+        forward = torch.compile(model, backend=backend, options={"freezing": stock.frozen and not stock.trains})
     optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, fused=True) if stock.trains else None
     return lambda *inputs: step(torch, forward, optimizer, *map(torch.from_numpy, inputs)).numpy()
 
@@ -211,15 +212,16 @@ def main(models: dict[str, Stock]) -> int:
     parser.add_argument("names", nargs="*", metavar="MODEL", help=f"default: all of {', '.join(models)}")
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
     parser.add_argument("--skip", nargs="+", default=[], metavar="PEER", help="leave out, for a quick look")
+    parser.add_argument("--unfrozen", action="store_true", help="race the back end and PyTorch without freezing")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     quietly()
     summary, missed = [], bool(args.skip)
     for name in args.names or models:
-        stock = models[name]
-        if not (ours := [way for way in stock.goals if way.removeprefix("corundum-") in args.ways]):
+        stock, ways = replace(models[name], frozen=not args.unfrozen), ["backend"] if args.unfrozen else args.ways
+        if not (ours := [way for way in stock.goals if way.removeprefix("corundum-") in ways]):
             continue
-        peers = ["torch", "torch-compile", *(() if stock.trains else ("onnxruntime", "openvino"))]
+        peers = ["torch", "torch-compile", *(() if stock.trains or args.unfrozen else ("onnxruntime", "openvino"))]
         print(name, flush=True)
         with tempfile.TemporaryDirectory() as folder:
             prepare(stock, Path(folder))

@@ -21,6 +21,7 @@ class Stock:
     goals: dict[str, float]
     trains: bool = False
     count: int = 12
+    frozen: bool = True
 
     def requests(self, seed: int) -> list[Request]:
         rng = np.random.default_rng(seed)

@@ -176,3 +176,9 @@ def test_an_encoder_with_a_mask(tmp_path):
     exported = Exported(module, np.ones((1, 1), np.int64), tmp_path, dynamic_axes=SEQUENCES)
     for batch, length in ((1, 1), (3, 2), (2, 30)):
         exported.check(np.arange(1, batch * length + 1).reshape(batch, length) % 9)
+
+
+def test_a_size_that_could_overflow_is_refused(tmp_path):
+    hashed = Applying(lambda x: x * ((x.shape[1] * 6364136223846793005 + 1) % 1000))
+    with pytest.raises(cr.onnx.ExportError, match="could overflow"):
+        cr.onnx.export(hashed, normal(2, 5, 4), tmp_path / "model.onnx", dynamic_axes=SEQUENCES)

@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import inspect
+import numbers
 import pickle
 import random
 
@@ -391,3 +392,22 @@ def test_sizes_that_pytorch_would_fix_stay_symbolic():
     model, x = Lambda(function), torch.randn(4, 5, 9)
     for ours, theirs in zip(restored(cr.from_torch(model, torch.ones(2, 3, 6)))(x), model(x), strict=True):
         same(ours, theirs)
+
+
+def test_a_size_is_an_int_to_isinstance():
+    def function(_, x):
+        n = x.shape[0]
+        answers = isinstance(n, int), isinstance(n, numbers.Integral), isinstance(n / 2, float), isinstance(n, tuple)
+        return x.new_ones(n) * sum(answer << place for place, answer in enumerate(answers))
+
+    model, x = Lambda(function), torch.ones(5, 2)
+    same(restored(cr.from_torch(model, torch.ones(3, 2)))(x), model(x))
+
+
+@pytest.mark.parametrize(
+    "use", [torch.Tensor.gather, torch.Tensor.index_select, lambda x, dim, index: x.scatter(dim, index, 1.0)]
+)
+def test_a_negative_index_raises_where_it_does_in_pytorch(use):
+    ours = cr.from_torch(Lambda(lambda _, x, index: use(x, 0, index)), (torch.ones(4), torch.arange(2)))
+    with pytest.raises(IndexError, match="-1 is out of range"):
+        cr.compile(ours)(np.ones(4, np.float32), np.array([0, -1]))

@@ -28,7 +28,8 @@ def index(self: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
 
 @operator("index_select")
 def index_select(self: Tensor, dim: int, index: Tensor) -> Tensor:
-    picked = with_axis(self)[along(axis_of(self, dim), with_axis(index))]
+    x, axis = with_axis(self), axis_of(self, dim)
+    picked = x[along(axis, CheckIndices(x.shape[axis], signed=False)(with_axis(index)))]
     return picked if self.ndim else picked.reshape(())
 
 
@@ -37,7 +38,7 @@ def flat_positions(x: Tensor, axis: int, index: Tensor) -> Tensor:
     pairs = enumerate(zip(index.shape, x.shape, strict=False))
     if index.ndim != x.ndim or any(own > whole for each, (own, whole) in pairs if each != axis):
         raise ShapeError(f"The index {index.spec} does not lie within {x.spec} along the axes other than {axis}.")
-    positions = CheckIndices(x.shape[axis])(index) * prod(x.shape[axis + 1 :])
+    positions = CheckIndices(x.shape[axis], signed=False)(index) * prod(x.shape[axis + 1 :])
     for other in range(x.ndim):
         if other != axis and index.shape[other] != 1:
             positions = positions + counting(index, other) * prod(x.shape[other + 1 :])

@@ -17,6 +17,7 @@ _OPERATORS = {
     "truediv": "Div",
 }
 _LONGEST_FORMULA = 40
+_LARGEST_FACTOR = 2**32
 
 
 def scalar(number: Any, dtype: DType = int64) -> OnnxValue:
@@ -84,6 +85,8 @@ def _of_floats(operation: str, *operands: OnnxValue) -> OnnxValue:
 
 
 def _product(polynomial: Dim, term: Sequence[int], coefficient: int) -> OnnxValue:
+    if term and abs(coefficient) >= _LARGEST_FACTOR:
+        return OnnxValue(error=ExportError(f"A size is multiplied by {coefficient}, which could overflow int64."))
     factors = [polynomial.scope.expressions[x] for x in term] + [coefficient] * (coefficient != 1 or not term)
     return reduce(lambda a, b: _apply("Mul", a, b), (_element(factor, int64) for factor in factors))
 

@@ -18,7 +18,7 @@ from corundum.pytorch.custom_functions import recording_custom_functions
 from corundum.pytorch.errors import RecordingError, UnsupportedModelError
 from corundum.pytorch.graph import INPUT, Graph, Ref, map_leaves
 from corundum.pytorch.module import ATTRIBUTE
-from corundum.pytorch.python_calls import PythonCalls, lenient_arguments
+from corundum.pytorch.python_calls import PythonCalls, lenient_arguments, plain_seeming_sizes
 from corundum.pytorch.python_state import PythonState
 from corundum.pytorch.recorder import Recorder
 from corundum.pytorch.shapes import ShapeInference, fake, strides_in
@@ -193,7 +193,7 @@ def _conditions(sizes: ShapeEnv, names: Sequence[str], tensors: Sequence[Any]) -
 def _run(tree: ModelTree, recorder: Recorder, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     calls = PythonCalls(recorder, tree.tensors)
     # The first holds a lock, so that threads patch PyTorch in turn.
-    with recording_custom_functions(recorder), lenient_arguments(), recorder.recording(), calls:
+    with recording_custom_functions(recorder), lenient_arguments(), plain_seeming_sizes(), recorder.recording(), calls:
         return tree.modules[0](*args, **kwargs)
 
 

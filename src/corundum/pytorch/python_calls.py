@@ -1,7 +1,9 @@
 """The calls of an imported model that never become ATen operators, or that must be changed before they do."""
 
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from traceback import walk_stack
 from typing import Any
 from unittest.mock import patch
 
@@ -10,6 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from corundum.libraries import is_library, package_of
 from corundum.pytorch.errors import RecordingError
 from corundum.pytorch.graph import Node, leaves_of
 from corundum.pytorch.recorder import Recorder
@@ -37,6 +40,7 @@ _FOR_SYMBOLS = {
     torch.linspace: torch._refs.linspace,
 }
 """The first of each pair would fix a symbolic size."""
+_PLAIN_TYPES = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 
 def _is_global(x: torch.Tensor, axes: int, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
@@ -69,6 +73,25 @@ def lenient_arguments() -> Iterator[None]:
         patch.object(torch.distributions.Distribution, "_validate_args", False),
         patch.object(functional, "scaled_dot_product_attention", attention),
     ):
+        yield
+
+
+def _as_plain(number: Any, name: str) -> Any:
+    """A symbolic number's attribute. `isinstance` asks for `__class__` when the real type does not match."""
+    if name == "__class__":
+        modules = (package_of(frame.f_globals.get("__name__")) for frame, _ in walk_stack(sys._getframe(1)))
+        asker = next((module for module in modules if module != "abc"), "")
+        if asker != "sympy" and not is_library(asker):
+            return _PLAIN_TYPES[type(number)]
+    return object.__getattribute__(number, name)
+
+
+@contextmanager
+def plain_seeming_sizes() -> Iterator[None]:
+    """The model's code takes the branch of eager code at `isinstance(x.shape[0], int)`."""
+    with ExitStack() as patches:
+        for kind in _PLAIN_TYPES:
+            patches.enter_context(patch.object(kind, "__getattribute__", _as_plain))
         yield
 
 

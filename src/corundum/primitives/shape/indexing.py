@@ -21,14 +21,15 @@ from corundum.primitives.shape.views import BroadcastTo, Slice, Transpose, Updat
 class CheckIndices(Primitive):
     """Users' indices as int64 positions in `[0, length)`, or an `IndexError`. `Take` and `Scatter` trust the result.
 
-    Indices may count from the end, unless they are class `labels` or name rows of a `table` of embeddings. One that
-    equals `ignore` passes unchanged.
+    `signed` indices may count from the end, unless they are class `labels` or name rows of a `table` of embeddings.
+    One that equals `ignore` passes unchanged.
     """
 
     length: int
     labels: bool = False
     ignore: int | None = None
     table: bool = False
+    signed: bool = True
     sized = ("length",)
     kind, dtypes = Kind.CHECK, INTEGER
     samples = (
@@ -38,7 +39,7 @@ class CheckIndices(Primitive):
 
     @property
     def wraps(self) -> bool:
-        return not (self.labels or self.table)
+        return self.signed and not (self.labels or self.table)
 
     def infer(self, indices: Spec) -> Spec:
         if indices.dtype not in INTEGER:

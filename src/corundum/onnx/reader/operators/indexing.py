@@ -32,7 +32,7 @@ def gather(x: Tensor, indices: Any, *, axis: int = 0) -> Tensor:
 
 @operator("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return indexing.gather(x, axis, indices)
+    return indexing.gather(x, axis, CheckIndices(x.shape[axis])(indices))
 
 
 def _as_rows(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Tensor, Tensor]:
@@ -66,7 +66,8 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduct
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none"
 ) -> Tensor:
-    return scattering.scatter(x, axis, indices, updates, reduce=_REDUCTIONS.get(reduction))
+    positions = CheckIndices(x.shape[axis])(indices)
+    return scattering.scatter(x, axis, positions, updates, reduce=_REDUCTIONS.get(reduction))
 
 
 @operator("TensorScatter")
