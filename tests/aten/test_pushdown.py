@@ -87,3 +87,13 @@ def test_the_back_end_gives_the_token_with_eager_strides_and_zeros_between():
     torch.testing.assert_close(ours, theirs, check_stride=True)
     assert not ours.as_strided((4 * WIDTH,), (1,), WIDTH).any()
     torch.testing.assert_close(*(torch.autograd.grad(y.sin().sum(), model.a.weight) for y in (ours, theirs)))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_onnx_file_is_narrowed_too(tmp_path):
+    model, x = Model(CASES["across tokens"][0]), torch.randn(3, 7, WIDTH)
+    torch.onnx.export(model, (x,), tmp_path / "model.onnx", dynamo=False)
+    run = cr.compile(cr.onnx.load(tmp_path / "model.onnx"))
+    with cr.no_grad():
+        torch.testing.assert_close(torch.from_dlpack(run(x.numpy())), model(x))
+    assert run.blueprint().flops // (2 * x.numel() * WIDTH) == 1

@@ -1,8 +1,11 @@
 """Running a graph: within a trace node by node, and otherwise as compiled stages with what splits them in between."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
+from corundum.aten.patterns.pushdown import pushed_down
 from corundum.ir.errors import ShapeError, TraceError
 from corundum.ir.spec import Spec
 from corundum.jit import Compiled, compile
@@ -56,6 +59,8 @@ class _Step(NamedTuple):
     is_known: bool
     dying: list[int]
     """The values that nothing reads after it."""
+    is_sole_slice: bool
+    """Whether it slices a value whose elements nothing else reads."""
 
     def results(self, values: _Values) -> Sequence[Any]:
         operator, attributes = self.node.operator, self.node.attributes
@@ -94,9 +99,12 @@ _PICKING = ("Gather", "Slice", "Reshape", "Squeeze", "Unsqueeze")
 
 
 def _run(steps: Sequence[_Step], values: _Values) -> None:
+    start = None if modes.trace is None else len(modes.trace.graph.nodes)
     for step in steps:
         try:
             results = step.results(values)
+            if step.is_sole_slice and start is not None and isinstance(results[0], Tensor):
+                results = [pushed_down(results[0], start)]
         except Exception as error:
             name = f" {step.node.name!r}" if step.node.name else ""
             error.add_note(f"In the ONNX model's {step.node.operator.name} node{name}.")
@@ -163,12 +171,14 @@ class Program:
         ordered = sorted(zip(_levels(graph, splits), graph.nodes, strict=True), key=lambda pair: pair[0])
         last_reads = {x: position for position, (_, node) in enumerate(ordered) for x in node.reads}
         last_reads |= dict.fromkeys(graph.outputs, len(ordered))
+        uses = Counter(chain(graph.outputs, *(node.reads for node in graph.nodes if node.operator.name != "Shape")))
         groups: dict[int, list[_Step]] = {}
         for position, (level, node) in enumerate(ordered):
             inner = {name: Program(x, analysis, stored) for name, x in node.attributes.items() if isinstance(x, Graph)}
             dying = [x for x in node.reads if last_reads[x] == position]
             is_known = not analysis.known.isdisjoint(node.outputs)
-            groups.setdefault(level, []).append(_Step(node, inner, is_known, dying))
+            is_sole_slice = node.operator.name in ("Gather", "Slice") and uses[node.reads[0]] == 1
+            groups.setdefault(level, []).append(_Step(node, inner, is_known, dying, is_sole_slice))
         self._stages: list[tuple[_Stage, bool]] = []
         """Each with whether it is compiled."""
         end = 0
