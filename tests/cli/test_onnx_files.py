@@ -43,6 +43,7 @@ def test_predict_takes_arrays_and_writes_raw_outputs(corundum):
     with np.load("out.npz") as outputs:
         np.testing.assert_allclose(outputs["file"], normal(5)[IDS] * MASK)
     assert json.loads(corundum("predict", "text.onnx", "ids.npy", "mask.npy", "--json").out)["same"] == IDS.tolist()
+    assert json.loads(corundum("predict", "text.onnx", "mask.npy", "ids.npy", "--json").out)["same"] == IDS.tolist()
     assert corundum("predict", "text.onnx", "inputs.npz").out.startswith("file: float32[2, 3]\n[[")
 
 
@@ -52,6 +53,7 @@ def test_predict_takes_arrays_and_writes_raw_outputs(corundum):
         (["text.onnx", "ids.npy"], "takes 'ids', 'mask'. Give one .npz"),
         (["images.onnx", "inputs.npz"], "takes 'image', and inputs.npz holds 'mask', 'ids'"),
         (["images.onnx", "mask.npy"], "and was given float32[2, 3]"),
+        (["text.onnx", "mask.npy", "far.npy"], "mask.npy is in the place of the input 'ids'"),
         (["text.onnx", "half.npy", "mask.npy"], "cannot hold this array of float64"),
         (["text.onnx", "far.npy", "mask.npy"], "out of"),
         (["text.onnx", "inputs.npz", "--out", "out.npy"], "gives 2 outputs"),

@@ -23,7 +23,7 @@ def are_arrays(paths: Sequence[str]) -> bool:
 
 
 def read_inputs(model: Model, paths: Sequence[Path]) -> list[Array]:
-    """From one .npz file with an array of each input's name, or from a .npy file for each input in turn."""
+    """From one .npz file with an array of each input's name, or from a .npy file for each input, by name or in turn."""
     names = model.input_names or ["input"]
     if len(paths) == 1 and paths[0].suffix.lower() == ".npz":
         held = array_names(paths[0])
@@ -31,6 +31,12 @@ def read_inputs(model: Model, paths: Sequence[Path]) -> list[Array]:
             raise CommandError(f"{model.path} takes {listed(names)}, and {paths[0]} holds {listed(held) or 'nothing'}.")
         arrays = [read_array(paths[0], name) for name in (held if len(held) == 1 else names)]
     elif len(paths) == len(names) and all(path.suffix.lower() == ".npy" for path in paths):
+        named = {path.stem: path for path in paths}  # A shell's `*.npy` gives them in the order of the alphabet.
+        if named.keys() == set(names):
+            paths = [named[name] for name in names]
+        for name, path in zip(names, paths, strict=True):
+            if path.stem != name and path.stem in names:
+                raise CommandError(f"{path} is in the place of the input {name!r}. The order is {listed(names)}.")
         arrays = list(map(read_array, paths))
     else:
         raise CommandError(f"{model.path} takes {listed(names)}. Give one .npz file, or a .npy file for each input.")

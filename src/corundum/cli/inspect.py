@@ -30,7 +30,7 @@ def inspect(
                 say("")
                 each.profile()
         return
-    blueprint = model.module.blueprint(*model.input_shapes, dtype=model.label_dtype)
+    blueprint = model.module.blueprint(*model.input_shapes, dtype=model.input_dtypes)
     layers, whole = model.layers(blueprint), blueprint.summarize(model.module)
 
     facts = [

@@ -98,7 +98,8 @@ def _from_file(model: Model, freeze: bool, size: Size | None, levels: Levels) ->
         else:
             build = partial(finetune.FOREIGN[str(old.architecture)], old.network, freeze=freeze)
         return ModelSource(build, True, _adjusted(_in_bytes(old.preprocessing.inputs), size, levels))
-    build = partial(finetune.FOREIGN[model.format.lower()], model.for_tuning(), freeze=freeze)
+    network = model.for_tuning()
+    build = partial(finetune.FOREIGN[model.format.lower()], network, freeze=freeze)
     if (shape := model.image_shape(size)) is None:
         if levels.given:
             raise CommandError(f"{model.path} does not say that it takes images, so the data's own statistics apply.")

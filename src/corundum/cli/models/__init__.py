@@ -10,7 +10,7 @@ from corundum.ir.spec import Shape
 from corundum.training.folder import RunFolder
 
 _FORMATS = {
-    (".safetensors",): ("native", "CorundumModel"),
+    (".safetensors",): ("native", "open_tensor_file"),
     (".onnx",): ("onnx", "OnnxModel"),
     (".cfg",): ("darknet", "DarknetModel"),
     (".json", ".tar.gz", ".tgz", ".tar"): ("mxnet", "MXNetModel"),

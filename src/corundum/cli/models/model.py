@@ -12,7 +12,7 @@ from corundum import nn
 from corundum.cli.terminal import CommandError
 from corundum.compiler.blueprint import Blueprint
 from corundum.data import Quantities
-from corundum.ir.dtypes import Array, DType, float32
+from corundum.ir.dtypes import Array, DType, float32, is_floating
 from corundum.ir.spec import Shape
 from corundum.jit import Compiled, compile
 from corundum.nn.blueprint import Layer, ModuleBlueprint
@@ -111,6 +111,11 @@ class Model:
         """Made-up inputs."""
         pairs = zip(shapes, self.input_dtypes, strict=True)
         return [np.asarray(generator.random(shape, float32) * self.brightest).astype(dtype) for shape, dtype in pairs]
+
+    def _with_plain_integers(self, inputs: Sequence[Array]) -> list[Array]:
+        """Ones suit tokens, masks and lengths, and zeros the types of tokens."""
+        pairs = zip(inputs, self.input_names or (), strict=True)
+        return [x if is_floating(x.dtype) else np.full_like(x, "type" not in name) for x, name in pairs]
 
     @cached_property
     def _output_shapes(self) -> Sequence[Shape]:

@@ -1,6 +1,7 @@
 """The models that `corundum train` writes."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,12 @@ from corundum.storage import files
 from corundum.training import checkpoints
 
 
+def open_tensor_file(path: Path, weights: Path | None, shapes: Sequence[Shape], untrained: bool) -> Model:
+    is_imported = IMPORTED_KEY in files.load_metadata(path)
+    kind = import_module("corundum.cli.models.pytorch").PyTorchModel if is_imported else CorundumModel
+    return kind(path, weights, shapes, untrained)
+
+
 class CorundumModel(Model):
     format = "corundum classifier"
     module: Predictor
@@ -26,8 +33,6 @@ class CorundumModel(Model):
         metadata = files.load_metadata(path)
         if checkpoints.VERSION_KEY in metadata:
             raise CommandError(f"{path} is for train --resume. A run writes model.safetensors beside it when it ends.")
-        if IMPORTED_KEY in metadata:
-            raise CommandError(f"{path} was imported from PyTorch, and has no preprocessing. Open it with load_model.")
         if VERSION_KEY not in metadata:
             raise CommandError(f"{path} holds only weights. Give the network's file as MODEL, and this as --weights.")
         self.module = load_model(path)

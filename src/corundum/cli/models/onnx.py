@@ -12,7 +12,7 @@ from corundum.cli.models.model import Conversion, Model
 from corundum.cli.terminal import CommandError
 from corundum.compiler.blueprint import Blueprint
 from corundum.compiler.report import table
-from corundum.ir.dtypes import Array, DType, float32, is_floating
+from corundum.ir.dtypes import Array, DType, float32
 from corundum.ir.spec import Shape
 from corundum.onnx import OnnxModule, ValueInfo, load
 from corundum.onnx.reader.classifier import open_classifier
@@ -45,9 +45,7 @@ class OnnxModel(Model):
         return [float32 if info.dtype is None else info.dtype for info in self.module.inputs]
 
     def noise(self, shapes: Sequence[Shape], generator: np.random.Generator) -> list[Array]:
-        """Integers are ones, which suit tokens, masks and lengths, but zeros for the types of tokens."""
-        pairs = zip(super().noise(shapes, generator), self.module.inputs, strict=True)
-        return [x if is_floating(x.dtype) else np.full_like(x, "type" not in info.name) for x, info in pairs]
+        return self._with_plain_integers(super().noise(shapes, generator))
 
     def run_on(self, inputs: Sequence[Array]) -> list[Array]:
         with self._explaining():
