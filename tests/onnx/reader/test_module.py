@@ -80,6 +80,29 @@ def test_weights_are_parameters_but_statistics_and_settings_are_not(tmp_path):
     assert list(dict(module.named_parameters())) == ["weight", "bias"]
 
 
+def test_masks_standardisation_and_fixed_matrices_are_not_trained(tmp_path):
+    text = """(float[2, 2] x) => (float[2, 2] y) {
+        centred = Sub (x, mean)
+        standard = Div (centred, deviation)
+        fixed = Constant <value = float[2, 2] {1, 2, 3, 4}> ()
+        mixed = MatMul (standard, fixed)
+        scores = MatMul (mixed, identity)
+        windowed = Add (scores, window)
+        seen = Mul (windowed, causal)
+        y = Sub (seen, centres)
+    }"""
+    causal = np.tri(2, dtype=np.float32)
+    masks = {"causal": causal, "window": causal * -100, "identity": np.eye(2, dtype=np.float32)}
+    module = loaded(model := proto(text, mean=normal(2), deviation=normal(2), centres=normal(2), **masks), tmp_path)
+    assert set(dict(module.named_parameters())) == {"identity", "centres"}
+    assert_as_in_runtime(module, model, normal(2, 2))
+
+
+def test_constant_nodes_are_weights_in_a_file_that_has_no_others(tmp_path):
+    text = "(float[2] x) => (float[1] y) { w = Constant <value = float[2, 1] {1, 2}> () y = MatMul (x, w) }"
+    assert list(dict(loaded(proto(text), tmp_path).named_parameters())) == ["w"]
+
+
 def test_keys_are_the_names_in_the_file_unless_they_clash(tmp_path):
     names = ["layer.0.weight", "onnx::MatMul_7", "layer.0", "training", "forward.x", "a..b", "inputs", "_contents"]
     model = proto("(float[2] x) => (float[2] y) { y = Sum (x) }", **{name: normal(2) for name in names})

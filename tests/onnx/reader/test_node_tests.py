@@ -42,7 +42,7 @@ def outcome(case, folder):
     if any(node.op_type.startswith("Random") for node in nodes):
         return "random"
     # A graph that spells an operator out rounds after each step, and its test expects what the operator would give.
-    is_rounding = all(x.dtype.kind == "f" and agrees(x, y, 0, np.finfo(x.dtype).eps) for x, y in pairs)
+    is_rounding = all(x.dtype == np.float16 and agrees(x, y, 0, np.finfo(x.dtype).eps) for x, y in pairs)
     return "rounding" if is_rounding and "_expanded" in case.name else "wrong"
 
 
@@ -62,7 +62,7 @@ def test_most_pass_and_none_is_wrong(tmp_path):
         eager = outcomes(cases, tmp_path)
     assert eager["wrong"] == []
     assert len(eager["passed"]) >= 0.75 * len(cases)
-    assert len(eager["random"]) + len(eager["rounding"]) < 0.01 * len(cases)
+    assert len(eager["rounding"]) <= 1
     passed = set(eager["passed"])
     sample = random.Random(0).sample([case for case in cases if case.name in passed], 40)
     assert outcomes(sample, tmp_path) == {"passed": [case.name for case in sample]}

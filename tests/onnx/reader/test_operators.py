@@ -44,6 +44,9 @@ def check(tmp_path):
         ("Clip", [], 1, 9, {"min": -0.5}),
         ("Slice", [], 1, 9, {"starts": [1, -3], "ends": [99, -1], "axes": [1, 3]}),
         ("Slice", [ints(-99, 99), ints(-(2**63), -99), ints(2, 3), ints(-1, -2)], 1, 13, {}),
+        ("Slice", [ints(-1, 2), ints(2**63 - 1, 2**31 - 1), ints(2, 3), ints(-1, -1)], 1, 13, {}),
+        ("Resize", [None, floats(1, 1, 1.1, 1.1)], 1, 13, {"mode": "linear"}),
+        ("Resize", [None, floats(1, 1, 1.1, 1.2)], 1, 13, {"mode": "linear"}),
         ("Pad", [], 1, 9, {"pads": [0, 1, 2, -1, 0, 0, 1, 3], "value": 2.5}),
         ("Pad", [ints(0, 0, 2, 1, 0, 0, 1, 3)], 1, 11, {"mode": "reflect"}),
         ("Split", [], 2, 11, {"split": [1, 3], "axis": 1}),
@@ -96,7 +99,7 @@ def test_resizing(check, coordinates):
 def test_recurrent_layers_with_lengths_and_states(check, kind, gates, attributes, direction):
     count, states = 1 + (direction == "bidirectional"), 1 + (kind == "LSTM")
     weights = normal(count, gates * 3, 4), normal(count, gates * 3, 3), normal(count, gates * 6)
-    inputs = [normal(5, 2, 4), *weights, ints(5, 3, dtype=np.int32), *normal(states, count, 2, 3)]
+    inputs = [normal(5, 3, 4), *weights, ints(5, 0, 3, dtype=np.int32), *normal(states, count, 3, 3)]
     check(kind, inputs, 1 + states, hidden_size=3, direction=direction, **attributes)
 
 
@@ -180,3 +183,8 @@ def test_random_numbers_differ_between_calls_and_follow_the_seed(tmp_path):
     assert np.array_equal(module(x), first)
     assert not np.array_equal(first, second)
     np.testing.assert_allclose([first.mean(), first.std()], [3, 0.5], atol=0.03)
+
+
+def test_a_split_into_more_pieces_than_elements_is_refused(tmp_path):
+    with pytest.raises(cr.ShapeError, match="does not split into"):
+        loaded(one_node("Split", [IMAGE], 2, num_outputs=2**40), tmp_path)(IMAGE)

@@ -62,7 +62,7 @@ class OnnxModule(Module):
         """Internal: `load` makes one."""
         super().__init__()
         analysis = Analysis(model.graph)
-        uses, weights = Uses(analysis), {}
+        uses, weights = Uses(analysis, model.tensors), {}
         self._contents = contents = _Contents(model)
         for value, (name, tensor, is_initializer) in model.tensors.items():
             held = Known.of(tensor) if value in analysis.known else uses.held(value, tensor, is_initializer)

@@ -24,6 +24,7 @@ from corundum.onnx.reader.fields import (
 from corundum.onnx.reader.graph import Graph, Node, ValueInfo
 from corundum.onnx.reader.known import Known
 from corundum.onnx.reader.operators import OPSETS, find
+from corundum.onnx.reader.rewriting import rewritten
 from corundum.onnx.reader.wire import Message, Span
 from corundum.storage.streaming import Region
 from corundum.tensor import Tensor, asarray
@@ -194,7 +195,8 @@ class _Parser:
         outputs = [_look_up(context, info.text(NAME)) for info in message.messages(GraphProto.OUTPUTS)]
         if None in outputs:
             raise FormatError("an output of a graph has no value")
-        return Graph(inputs, nodes, outputs, tuple(map(self._declared, message.messages(GraphProto.OUTPUTS))))  # type: ignore[arg-type]
+        declared = tuple(map(self._declared, message.messages(GraphProto.OUTPUTS)))
+        return Graph(inputs, rewritten(nodes), outputs, declared)  # type: ignore[arg-type]
 
     def _body(self, owner: Message, field: int, own: dict[str, int | None], context: _Context) -> list[Node]:
         self._nodes += len(owner.spans(field))

@@ -4,17 +4,20 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from corundum.ir.dtypes import is_floating
+from corundum.ir.dtypes import Array, is_floating
 from corundum.nn import Module, Parameter
 from corundum.onnx.reader.analysis import Analysis
 from corundum.onnx.reader.graph import Node
 from corundum.onnx.reader.known import SMALL, Known
+from corundum.onnx.reader.parsing import Stored
 from corundum.tensor import Tensor
 
 _DEEPEST = 16
 """Of the modules that a dotted name makes."""
 _PASSING = frozenset(["Identity", "Cast", "CastLike", "Reshape", "Unsqueeze", "Transpose"])
 _LAYERS = frozenset(["Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "RNN", "GRU", "LSTM"])
+_WITH_TABLES = ("RotaryEmbedding", "GroupQueryAttention", "STFT")
+"""What they read from the file is sines, cosines or a window."""
 
 
 class Part(Module):
@@ -27,15 +30,21 @@ class Part(Module):
 class Uses:
     """What a graph does with its tensors, seen through casts and reshapes."""
 
-    def __init__(self, analysis: Analysis) -> None:
+    def __init__(self, analysis: Analysis, tensors: Mapping[int, Stored]) -> None:
         self.of_layers: set[int] = set()
         self.statistics: set[int] = set()
-        """Those of batch norm, and the scales of quantisation."""
+        """Those of batch norm and of the inputs, the scales of quantisation, and tables of angles."""
         self.filters: set[int] = set()
         self._origins: dict[int, int] = {}
         self._products: set[int] = set()
+        self._operands: set[int] = set()
+        """The layers' own, without the biases that are added to their results."""
+        self._raw = set(analysis.graph.inputs)
+        """The inputs, also while they are being standardised."""
         for node in analysis.graph.all_nodes():
             self._note(node)
+        self._has_initializers = any(tensors[x].is_initializer for x in self._operands & tensors.keys())
+        """A few exporters write all weights as `Constant` nodes. From the others, such a node is meant to be one."""
 
     def _note(self, node: Node) -> None:
         name, inputs = node.operator.name, [self._origins.get(x, x) for x in node.inputs if x is not None]
@@ -43,13 +52,17 @@ class Uses:
             self._origins.update(dict.fromkeys(node.outputs, inputs[0]))
         elif name in _LAYERS or name.endswith("Normalization"):
             self.of_layers.update(inputs[1:])
+            self._operands.update(inputs[1:])
             self._products.update(node.outputs)
         elif name == "Add" and not self._products.isdisjoint(inputs):
             self.of_layers.update(inputs)
         if name == "BatchNormalization":
             self.statistics.update(inputs[3:])
-        elif "uantize" in name or name.startswith("QLinear"):
+        elif "uantize" in name or name.startswith("QLinear") or name.endswith(_WITH_TABLES):
             self.statistics.update(inputs[1:])
+        elif name in ("Sub", "Div") and inputs[0] in self._raw:
+            self.statistics.add(inputs[1])
+            self._raw.update(node.outputs)
         elif name in ("Conv", "ConvTranspose") and node.inputs[1] == inputs[1]:
             self.filters.add(inputs[1])
 
@@ -57,17 +70,22 @@ class Uses:
         """A parameter, a buffer or a constant."""
         if not is_floating(tensor.dtype):
             return tensor if is_initializer and tensor.size > SMALL else Known.of(tensor)
-        if value not in self.statistics:
+        if value not in self.statistics and (is_initializer or not self._has_initializers):
             is_weight = (value in self.of_layers and tensor.ndim > 0) or (is_initializer and tensor.size > 1)
-            if is_weight and _is_moderate(tensor):
+            if is_weight and (value in self._operands or not _is_mask(tensor.numpy())):
                 return Parameter(tensor)
         return tensor if tensor.size > SMALL or (value in self.statistics and tensor.ndim) else Known.of(tensor)
 
 
-def _is_moderate(tensor: Tensor) -> bool:
-    """A mask is not: it has minus infinity, or nearly."""
+def _is_mask(array: Array) -> bool:
+    """It has minus infinity or nearly, or is a matrix of zeros and one other number."""
+    if not array.size:
+        return False
     with np.errstate(invalid="ignore"):
-        return not tensor.size or float(tensor.numpy().min()) > -1e4 or bool(np.isnan(tensor.numpy().min()))
+        low, high = array.min(), array.max()
+    if array.ndim > 1 and (low == 0) != (high == 0) and ((array == low) | (array == high)).all():
+        return True
+    return float(low) <= -1e4
 
 
 def place(root: Module, tensors: Mapping[int, tuple[str, Tensor]]) -> dict[int, list[str]]:

@@ -11,7 +11,7 @@ from corundum.ir.dtypes import bool_
 from corundum.nn import functional as F
 from corundum.nn.functional.image_indexing import counting
 from corundum.onnx.reader.operators.elementwise import unary
-from corundum.onnx.reader.operators.table import operator
+from corundum.onnx.reader.operators.table import Ints, operator
 from corundum.primitives.operators import normalize_axis
 from corundum.tensor import Tensor
 
@@ -83,15 +83,21 @@ def swiglu(gate: Tensor, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return F.silu(gate, alpha=alpha) * x
 
 
-def log_softmax(x: Tensor, axis: int) -> Tensor:
+def log_softmax(x: Tensor, axis: int | tuple[int, ...]) -> Tensor:
     """By `log1p`, as ONNX asks that the logarithm of a probability near one keep its digits."""
-    if not x.shape[axis]:
+    if not x.size:
         return x
     shifted = widened(x) - widened(x).max(axis, keepdims=True).detach()
     is_top = shifted == 0
     others = (ops.exp(shifted) - is_top).sum(axis, keepdims=True)
     ties = converted(is_top, shifted.dtype).sum(axis, keepdims=True) - 1
     return converted(shifted - ops.log1p(others + ties), x.dtype)
+
+
+@operator("corundum.LogSoftmax")
+def log_softmax_over(x: Tensor, axes: Ints = ()) -> Tensor:
+    """No file has this one: `rewriting.py` makes it."""
+    return log_softmax(x, tuple({normalize_axis(axis, x.ndim) for axis in axes or range(x.ndim)}))
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:

@@ -61,7 +61,8 @@ def _layer(
         own = (converted(in_order(each), compute_dtype(projected.dtype)) for each in (r[number], biases[w.shape[1] :]))
         sequence, final, *_ = recur(Recurrence(cell, batch_first, reverse), projected, state, *own, *extras)
         hidden.append(sequence)
-        finals.append(final)
+        # As in ONNX Runtime, a sample without steps ends in zeros, and not in its initial state.
+        finals.append(final if lengths is None else ops.where(lengths[:, None] > 0, final, 0))
     return [ops.stack(hidden, axis=1 + batch_first), *ops.unstack(ops.stack(finals, axis=1 + batch_first))]
 
 

@@ -155,6 +155,9 @@ def resize(
     crops = coordinates == "tf_crop_and_resize"
     every = _axes(x, axes, roi if crops else (), scales, sizes, keep_aspect_ratio_policy)
     changed = [axis for axis in every if axis.factor != 1 or axis.region != (0, 1)]
+    # ONNX Runtime and PyTorch copy where the scales are too near one to add an element.
+    if not crops and all(axis.scale and 1 < axis.scale < 1.5 and axis.size == axis.length for axis in changed):
+        return x
     if (out := _as_in_pytorch(x, changed, mode, coordinates, nearest_mode)) is not None:
         return out
     out = x if mode == "nearest" else widened(x) if is_floating(x.dtype) else x.astype(float64)

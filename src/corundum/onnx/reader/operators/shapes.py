@@ -91,6 +91,8 @@ def pieces(x: Tensor, lengths: Ints, axis: int) -> list[Tensor]:
 def split(x: Tensor, split: Ints = (), *, axis: int = 0, num_outputs: int = 0, outputs: int) -> list[Tensor]:
     axis, count = normalize_axis(axis, x.ndim), max(num_outputs, outputs)
     if not split:
+        if count > outputs and count > x.shape[axis]:
+            raise ShapeError(f"Axis {axis} of {x.spec} does not split into {count:,} pieces.")
         length = (x.shape[axis] + count - 1) // count
         split = [*[length] * (count - 1), x.shape[axis] - length * (count - 1)]
     if len(split) < outputs:
@@ -104,9 +106,9 @@ def slice_(x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps:
     axes, steps = range(len(starts)) if axes is None else axes, [1] * len(starts) if steps is None else steps
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         length = x.shape[axis := normalize_axis(axis, x.ndim)]
-        endless = type(end) is int and (end if step > 0 else -end) >= max(
-            _ENDLESS, length if type(length) is int else 0
-        )
+        far = max(_ENDLESS, length if type(length) is int else 0)
+        # With a negative step, ONNX Runtime takes the largest number of either sign.
+        endless = type(end) is int and (end if step > 0 else abs(end)) >= far
         # Backwards from before the beginning, Python gives nothing and ONNX the first element.
         index[axis] = slice(start if step > 0 else maximum(start, -length), None if endless else end, step)
     return x[tuple(index)]
