@@ -65,4 +65,5 @@ def test_most_pass_and_none_is_wrong(tmp_path):
     assert len(eager["rounding"]) <= 1
     passed = set(eager["passed"])
     sample = random.Random(0).sample([case for case in cases if case.name in passed], 40)
+    sample += [case for case in cases if case.name in eager["rounding"]]  # Compiled, those steps are one kernel.
     assert outcomes(sample, tmp_path) == {"passed": [case.name for case in sample]}

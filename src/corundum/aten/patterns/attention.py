@@ -42,7 +42,12 @@ _DROPOUT = Op(Where, _KEPT, Op(Multiply, _regrouped(_SOFTMAX), "factor"), 0, nam
 _ZERO = Capture("zero", lambda term: term.number == 0 and provably_equal(math.prod(term.shape), 1))
 _WITHOUT_NANS = Op(Where, Op(NotEqual, _SOFTMAX, _SOFTMAX), _ZERO, _SOFTMAX, name="zeroed")
 """As PyTorch writes attention into an ONNX file, so that a row that is all masked gives zeros."""
-_PATTERNS = [Op(MatMul(), _regrouped(weights), "value") for weights in (_SOFTMAX, _DROPOUT, _WITHOUT_NANS)]
+_WITHOUT_ROWS = Op(Where, Capture("rows", lambda term: provably_equal(term.shape[-1:], (1,))), _ZERO, _SOFTMAX)
+"""As ONNX itself spells that out."""
+_PATTERNS = [
+    *(Op(MatMul(), _regrouped(weights), "value") for weights in (_SOFTMAX, _DROPOUT, _WITHOUT_NANS)),
+    Op(MatMul(), _WITHOUT_ROWS, "value"),
+]
 
 
 class _Step(NamedTuple):
@@ -186,4 +191,5 @@ def attention(term: Term, dtype: DType) -> Tensor | None:
     # Unlike the primitive, softmax gives NaN for a row that is all masked.
     if mask is not None and not finite and "zeroed" not in found:
         out = ops.where(inverse_sum == 0, math.nan, out)
-    return out.reshape(term.shape)
+    out = out.reshape(term.shape)
+    return ops.where(found["rows"].tensor(), 0, out) if "rows" in found else out
