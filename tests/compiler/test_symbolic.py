@@ -81,7 +81,7 @@ def test_the_arena_shrinks_with_the_sizes():
 
 def test_a_symbolic_program_is_plain_data():
     step = cr.compile(lambda x: (x * 2).sum(1), dynamic_axes={"x": {1: "length"}})
-    general = step.blueprint(cr.ones((3, 20)))._general
+    general = step.blueprint(cr.ones((3, 20))).general
     program = Program.from_bytes(compile_program(general._plan, cpu.BACKEND.target).to_bytes())
     executable, x = CpuExecutable(program), normal(3, 29)
     assert_close(executable.at((29,)).run([cr.asarray(x)._data], {})[0].numpy(), 2 * x.sum(1))

@@ -61,8 +61,12 @@ def optimize(graph: Graph, backend: Backend) -> tuple[Graph, Layout, list[Fusion
     return graph, layout, groups
 
 
+def dumps_graphs() -> bool:
+    return os.environ.get("CORUNDUM_DUMP_GRAPHS", "") not in ("", "0")
+
+
 def _after(name: str, graph: Graph, layout: Layout | None = None, groups: Sequence[FusionGroup] | None = None) -> None:
-    if dumps := os.environ.get("CORUNDUM_DUMP_GRAPHS", "") not in ("", "0"):
+    if dumps := dumps_graphs():
         print(f"# After {name}\n{format_graph(graph, layout, groups or ())}\n", file=sys.stderr)
     if dumps or always_verify:
         try:

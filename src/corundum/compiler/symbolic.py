@@ -55,21 +55,21 @@ class SizedBlueprint(Blueprint):
     """A symbolic blueprint at one shape."""
 
     def __init__(self, general: Blueprint, scope: Scope, values: Values) -> None:
-        self._general, self._scope, self._values, self._backend = general, scope, values, general._backend
+        self.general, self._scope, self._values, self._backend = general, scope, values, general._backend
         self._updates, self._late, self.aliases = general._updates, general._late, general.aliases
         self._executable = None
 
     def _load(self) -> Executable:
-        return self._general.load().at(self._values)
+        return self.general.load().at(self._values)
 
     @property
     def is_loaded(self) -> bool:
-        return self._general.is_loaded
+        return self.general.is_loaded
 
     @cached_property
     def _plan(self) -> Plan:  # type: ignore[override]
         """For reports: what they read of the plan, in plain numbers."""
-        plan, numbers = self._general._plan, Substitution(self._scope.symbols, self._values)
+        plan, numbers = self.general._plan, Substitution(self._scope.symbols, self._values)
         names = "reads", "writes", "chunks", "flops", "repeats"
         instructions = [replace(x, **{name: numbers(getattr(x, name)) for name in names}) for x in plan.instructions]
         sized = {name: numbers(getattr(plan, name)) for name in ("inputs", "outputs", "arena_bytes")}
@@ -92,7 +92,8 @@ class Blueprints:
         found = symbolic_in([_specs(graph), [x.strides for x in graph.inputs], [x.primitive for x in graph.nodes]])
         used = {each.number for each in dependencies([*found, *scope.solutions.values()])} - scope.solutions.keys()
         self._positions = [position for position, symbol in enumerate(scope.symbols) if symbol.number in used]
-        self._symbols = [scope.symbols[position] for position in self._positions]
+        self.symbols = [scope.symbols[position] for position in self._positions]
+        """Those of the scope's that plans depend on."""
         self._plans: deque[_Planned] = deque(maxlen=PLANS_KEPT)
         self._sized: OrderedDict[Values, Blueprint] = OrderedDict()
 
@@ -125,12 +126,12 @@ class Blueprints:
 
     def _new_plan(self, values: Values) -> _Planned:
         if not (self._symbolic and values):
-            graph = substituted(self._graph, Substitution(self._symbols, values))
+            graph = substituted(self._graph, Substitution(self.symbols, values))
             return _Planned(lambda others: repr(others) == repr(values), self._plan(graph, None), None)
         scope = Scope()
-        pairs = zip(self._symbols, values, strict=True)
+        pairs = zip(self.symbols, values, strict=True)
         numbers = [scope.symbol(old.name, value, getattr(old, "limits", None)) for old, value in pairs]
-        graph = substituted(self._graph, Substitution(self._symbols, numbers))
+        graph = substituted(self._graph, Substitution(self.symbols, numbers))
         _keep_to_buckets(symbolic_in(_specs(graph)))
         blueprint = self._plan(graph, scope)
         admits = evaluator(source_of(scope, [True]))

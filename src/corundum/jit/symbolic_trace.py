@@ -23,7 +23,7 @@ _LENGTH, _STRIDE, _ARGUMENT = Kind.LENGTH, Kind.STRIDE, Kind.ARGUMENT  # Looking
 
 class SymbolicTrace:
     def __init__(self, general: CompiledTrace, graph: Graph, scope: Scope, readers: Sequence[Reader]) -> None:
-        self._general, self.scope, self._readers = general, scope, readers
+        self._general, self.scope, self.readers = general, scope, readers
         self.blueprints = blueprints_of(graph, scope)
         assumptions, effects = general.assumptions, general.effects
         specs = {i: strided for i, strided in enumerate(assumptions.strided_specs) if is_symbolic(strided)}
@@ -46,7 +46,7 @@ class SymbolicTrace:
     def values(self, call: CallArguments, guard: Guard) -> Values | None:
         """None if a tensor has too few axes."""
         values, arguments = [], len(call.tensors)
-        for kind, position, axis in self._readers:
+        for kind, position, axis in self.readers:
             if kind is _LENGTH or kind is _STRIDE:
                 tensor = call.tensors[position] if position < arguments else guard.tensors[position - arguments]
                 if tensor._trace is not None or axis >= len((strided := tensor._data.strided).strides):

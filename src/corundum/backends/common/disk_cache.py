@@ -1,4 +1,4 @@
-"""Compiled kernels on disk. A warm start builds no IR."""
+"""Compiled kernels, and whole programs, on disk. A warm start builds no IR."""
 
 import hashlib
 import os
@@ -17,6 +17,9 @@ from corundum.version import __version__
 LIMIT_BYTES = 256 << 20
 WRITES_PER_TRIM = 1024
 """Listing a full cache takes as long as compiling some tens of kernels."""
+LARGEST_ENTRY = 16 << 20
+_KERNEL_BYTES = 8 << 10
+"""A larger entry counts as several writes."""
 _SUFFIX = ".kernel"
 _CHECKSUM_BYTES = 32
 _SHARED_PACKAGES = ("ir", "primitives", "backends/dsl", "backends/common")
@@ -78,7 +81,7 @@ def _checksum(name: str, code: bytes) -> bytes:
     return hashlib.sha256(name.encode() + code).digest()
 
 
-def _read(name: str) -> bytes | None:
+def read(name: str) -> bytes | None:
     with suppress(OSError):
         if not _distrust():
             entry = (folder() / f"{name}{_SUFFIX}").read_bytes()
@@ -98,10 +101,10 @@ def _draft(content: bytes) -> Iterator[Path]:
         path.unlink(missing_ok=True)
 
 
-def _write(name: str, code: bytes) -> None:
+def write(name: str, code: bytes) -> None:
     with suppress(OSError):  # A read-only or full disk only costs time.
-        if not _distrust():
-            if int(name[-4:], 16) % WRITES_PER_TRIM == 0:  # A name is a hash, so this needs no counter.
+        if len(code) <= LARGEST_ENTRY and not _distrust():
+            if int(name[-4:], 16) % WRITES_PER_TRIM <= len(code) // _KERNEL_BYTES:  # A hash needs no counter.
                 _trim()
             with _draft(_checksum(name, code) + code) as draft:
                 draft.replace(folder() / f"{name}{_SUFFIX}")
@@ -122,10 +125,10 @@ def name_of(backend: str, description: str) -> str:
 
 
 def fetch(name: str, make: Callable[[], bytes]) -> bytes:
-    code = _read(name)
+    code = read(name)
     if code is None:
         code = make()
-        _write(name, code)
+        write(name, code)
     return code
 
 

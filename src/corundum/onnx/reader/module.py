@@ -1,19 +1,23 @@
 """`load`, and the module that it gives."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from corundum.compiler.pipeline import gc_paused
 from corundum.ir.dtypes import is_floating
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import channels_last, filters_last
+from corundum.jit import Compiled
+from corundum.jit.saved import SavedPrograms
 from corundum.modes import modes
 from corundum.nn import Module
 from corundum.onnx.reader.analysis import Analysis
+from corundum.onnx.reader.digest import digest
 from corundum.onnx.reader.graph import Graph, ValueInfo
 from corundum.onnx.reader.known import Known, as_tensor
 from corundum.onnx.reader.parsing import Model, opened, parse
@@ -22,20 +26,23 @@ from corundum.onnx.reader.weights import Uses, place
 from corundum.tensor import Tensor, asarray
 from corundum.wording import listed, quantity
 
+FEWEST_SAVED_NODES = 32
+"""The programs of a smaller graph are not kept on disk, as it is traced about as quickly as they are found."""
+
 
 def load(path: str | PathLike[str]) -> "OnnxModule":
     """An ONNX file as a module, in evaluation mode. It compiles itself, and its float weights are parameters.
 
     A damaged file raises `FormatError`, and one that needs what corundum lacks raises `UnsupportedModelError`.
     """
-    with opened(Path(path)) as contents:
+    with gc_paused(), opened(Path(path)) as contents:
         return OnnxModule(parse(*contents)).eval()
 
 
 class _Contents:
     """All but the weights. It has slots, so that guards do not walk it."""
 
-    __slots__ = ("__weakref__", "constants", "filters", "graph", "inputs", "metadata", "paths", "program")
+    __slots__ = ("__weakref__", "constants", "filters", "graph", "inputs", "metadata", "paths", "program", "saved")
 
     def __init__(self, model: Model) -> None:
         self.graph: Graph = model.graph
@@ -44,15 +51,21 @@ class _Contents:
         self.paths: dict[int, list[str]] = {}
         self.filters: set[int] = set()
         self.program: Program
+        self.saved: SavedPrograms | None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__slots__[1:-1]}
+        return {name: getattr(self, name) for name in self.__slots__[1:-2]}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
             setattr(self, name, value)
         analysis = Analysis(self.graph)
         self.program = Program(analysis.graph, analysis, self.constants | self.paths)
+        self.use_disk()
+
+    def use_disk(self) -> None:
+        is_worthy = self.program.is_whole and len(self.graph.nodes) >= FEWEST_SAVED_NODES
+        self.saved = SavedPrograms(partial(digest, self.graph, self.constants, [*self.paths])) if is_worthy else None
 
 
 class OnnxModule(Module):
@@ -72,6 +85,7 @@ class OnnxModule(Module):
                 weights[value] = name, held
         contents.program = Program(analysis.graph, analysis, model.tensors)
         contents.paths, contents.filters = place(self, weights), uses.filters & weights.keys()
+        contents.use_disk()
         self._arrange()
 
     @property
@@ -107,7 +121,17 @@ class OnnxModule(Module):
     def _stored(self, value: int) -> Any:
         if (path := self._contents.paths.get(value)) is None:
             return self._contents.constants[value]
-        return reduce(lambda module, name: vars(module)[name], path, self)
+        found: Any = self
+        for name in path:
+            found = found.__dict__[name]
+        return found
+
+    def _run_stage(self, function: Compiled[list[Any]], device: str, inputs: list[Any]) -> list[Any]:
+        if (saved := self._contents.saved) is not None:
+            weights = list(map(self._stored, self._contents.paths))
+            if (results := saved.run(function, (self, device), inputs, weights)) is not None:
+                return results
+        return function(self, device, *inputs)
 
     def _arrange(self) -> None:
         """Convolutions read their weights, and give their gradients, in a layout of their own."""

@@ -1,7 +1,7 @@
 """Running a graph: within a trace node by node, and otherwise as compiled stages with what splits them in between."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
@@ -27,6 +27,7 @@ class Owner(Protocol):
     """The module. It is an argument of each stage, so that guards see its weights."""
 
     def _stored(self, value: int) -> Tensor | Known: ...
+    def _run_stage(self, function: Compiled[list[Any]], device: str, inputs: list[Any]) -> list[Any]: ...
 
 
 class _Values(dict[int, Any]):
@@ -204,11 +205,11 @@ class Program:
                     _run(stage.steps, values)
             else:
                 function = self._function(position, axes)
-                results = function(owner, device, *[_listed(values[x]) for x in stage.inputs])
+                results = owner._run_stage(function, device, [_listed(values[x]) for x in stage.inputs])
                 values.update(zip(stage.outputs, map(_unlisted, results), strict=True))
         return [values[x] for x in self.graph.outputs]
 
-    def _function(self, position: int, axes: Axes | None) -> Callable[..., list[Any]]:
+    def _function(self, position: int, axes: Axes | None) -> Compiled[list[Any]]:
         """In a stage that reads more than the graph's inputs, a length becomes symbolic when it first changes."""
         if (key := (position, axes is None)) not in self._compiled:
             stage, named = self._stages[position][0], dict(zip(self.graph.inputs, axes or (), strict=False))

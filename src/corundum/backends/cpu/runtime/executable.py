@@ -80,6 +80,12 @@ class CpuExecutable:
         self._operands, self._table = operands, self._commands + np.array([0, memory.address_of(operands)])
         self._table_address = memory.address_of(self._table)
 
+    def admits(self, values: Values) -> bool:
+        return self._evaluate(values) is not None
+
+    def takes(self, inputs: list[StridedSpec]) -> bool:
+        return inputs == self._inputs
+
     def at(self, values: Values) -> "CpuExecutable":
         if (numbers := self._evaluate(values)) is None:
             raise ValueError(f"The program was not compiled for the sizes {values}.")
