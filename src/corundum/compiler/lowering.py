@@ -7,7 +7,8 @@ from corundum.compiler.control_flow import keep_alive_in_loops
 from corundum.compiler.passes.memory import find_aliases, find_late, plan_memory
 from corundum.compiler.passes.prepack import hoist_frozen
 from corundum.compiler.passes.schedule import assign_buffers, lower
-from corundum.compiler.pipeline import gc_paused, optimize
+from corundum.collector import gc_paused
+from corundum.compiler.pipeline import optimize
 from corundum.compiler.plan import Address, Buffer, BufferView, Instruction, Plan, Prepack, Role, Slot
 from corundum.ir.dtypes import uint8
 from corundum.ir.graph import Graph

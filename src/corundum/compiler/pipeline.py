@@ -1,10 +1,8 @@
 """The graph passes, in order: from a traced graph to scheduled fusion groups."""
 
-import gc
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from corundum.compiler.backend import Backend
@@ -23,18 +21,6 @@ from corundum.ir.graph import Graph
 
 always_verify = False
 """The tests set this. Otherwise only the graphs that are dumped are verified."""
-
-
-@contextmanager
-def gc_paused() -> Iterator[None]:
-    """Planning makes millions of objects that stay alive, and scanning them repeatedly takes a third of its time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def graph_passes(backend: Backend) -> list[tuple[str, Callable[[Graph], Graph]]]:

@@ -102,6 +102,7 @@ class Primitive:
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name") or re.sub(r"(?<=.)(?=[A-Z])", "_", cls.__name__).lower()
+        cls.__doc__ = cls.__doc__ or cls.name  # Or else `dataclass` makes one up, slowly.
         # One set of methods serves all: generating them for each class would take a third of the import's time.
         dataclass(init=False, repr=False, eq=False)(cls)
         cls._fields = tuple(field.name for field in fields(cls))  # type: ignore[arg-type]

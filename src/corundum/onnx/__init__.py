@@ -3,10 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from corundum.onnx.graph import ExportError
-from corundum.onnx.reader.errors import UnsupportedModelError
-from corundum.onnx.reader.graph import ValueInfo
-from corundum.onnx.reader.module import OnnxModule, load
+from corundum.collector import long_lived
+
+with long_lived():  # These import most of corundum.
+    from corundum.onnx.graph import ExportError
+    from corundum.onnx.reader.errors import UnsupportedModelError
+    from corundum.onnx.reader.graph import ValueInfo
+    from corundum.onnx.reader.module import OnnxModule, load
 
 __all__ = ["ExportError", "FixedBatchWarning", "OnnxModule", "UnsupportedModelError", "ValueInfo", "export", "load"]
 

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Mapping
 from functools import partial
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from corundum.ir.errors import FormatError
-from corundum.storage.pytorch import is_pytorch_file, load_pytorch
 from corundum.storage.shards import is_index, load_shards
 from corundum.storage.structure import flatten, restore
 from corundum.storage.tensor_file import TensorFile, open_tensor_file, write_tensor_file
@@ -65,8 +65,13 @@ def load(path: str | PathLike[str], *, mmap: bool = False) -> Any:
     return _load_file(Path(path), mmap)
 
 
+def _pytorch() -> Any:
+    """It loads on first use, as `zipfile`, `tarfile` and the rest would slow every start."""
+    return import_module("corundum.storage.pytorch")
+
+
 def _load_file(path: Path, mapped: bool) -> Any:
-    return load_pytorch(path, mapped) if is_pytorch_file(path) else read(path, mapped)[0]
+    return _pytorch().load_pytorch(path, mapped) if _pytorch().is_pytorch_file(path) else read(path, mapped)[0]
 
 
 def read(path: Path, mapped: bool = False) -> tuple[dict[Any, Any], dict[str, str]]:
@@ -86,7 +91,7 @@ def read(path: Path, mapped: bool = False) -> tuple[dict[Any, Any], dict[str, st
 
 def load_metadata(path: str | PathLike[str]) -> dict[str, str]:
     """The `metadata` that a safetensors file was saved with, of which other files have none. No tensor is read."""
-    if is_index(Path(path)) or is_pytorch_file(Path(path)):
+    if is_index(Path(path)) or _pytorch().is_pytorch_file(Path(path)):
         return {}
     with open_tensor_file(Path(path)) as file:
         return _user_metadata(file)

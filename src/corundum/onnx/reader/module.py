@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from corundum.compiler.pipeline import gc_paused
+from corundum.collector import gc_paused
 from corundum.ir.dtypes import is_floating
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import channels_last, filters_last
