@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
+from corundum.collector import gc_paused
 from corundum.compiler.backend import Backend
 from corundum.compiler.control_flow import keep_alive_in_loops
 from corundum.compiler.passes.memory import find_aliases, find_late, plan_memory
 from corundum.compiler.passes.prepack import hoist_frozen
 from corundum.compiler.passes.schedule import assign_buffers, lower
-from corundum.collector import gc_paused
 from corundum.compiler.pipeline import optimize
 from corundum.compiler.plan import Address, Buffer, BufferView, Instruction, Plan, Prepack, Role, Slot
 from corundum.ir.dtypes import uint8

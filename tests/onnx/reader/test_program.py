@@ -75,6 +75,12 @@ BRANCH = """
 }"""
 
 
+@pytest.fixture(autouse=True)
+def _always_traced(monkeypatch):
+    """These tests read blueprints, which a program from the disk lacks."""
+    monkeypatch.setattr("corundum.onnx.reader.module.FEWEST_SAVED_NODES", np.inf)
+
+
 def stages(module):
     return module._contents.program.compiled
 
