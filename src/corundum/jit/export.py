@@ -45,6 +45,10 @@ class _ExportTrace(Trace):
     composites: dict[Value, list[Composite]] = field(default_factory=dict)
 
 
+def is_exporting() -> bool:
+    return isinstance(current_trace(), _ExportTrace)
+
+
 def composite(result: Tensor, operation: Any, *operands: Tensor | Array) -> Tensor:
     """`result` itself. An export learns that it is `operation`, a description, of the `operands` that it came from."""
     if isinstance(trace := current_trace(), _ExportTrace):

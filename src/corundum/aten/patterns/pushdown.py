@@ -14,6 +14,7 @@ from corundum.ir.graph import Node, Value
 from corundum.ir.primitive import Kind
 from corundum.ir.spec import Shape
 from corundum.ir.symbolic import example_of, is_whole, length_of, provably_equal
+from corundum.jit.export import is_exporting
 from corundum.modes import AutocastMode, modes
 from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.nn.attention import Attention
@@ -99,6 +100,8 @@ def pushed_down(x: Tensor, start: int) -> Tensor:
     their results may have gradients of their own to receive.
     """
     assert modes.trace is not None
+    if is_exporting():  # It compares the traces of several sizes, in which a slice may get unequally far.
+        return x
     if not (found := match(_SLICED, Term.of(x, rounded=False))) or not example_of(found["whole"].value.spec.size):
         return x
     whole, ranges = found["whole"], cast(Slice, found["part"].primitive).ranges
