@@ -23,9 +23,8 @@ def convolve(
         return convolve(input[None], weight, bias, stride, padding, dilation, groups)[0]
     if isinstance(padding := 0 if padding == "valid" else padding, str):
         return conv(input, weight, bias, stride, padding, dilation, groups)
-    x, border = without_border(input)
-    own = per_axis("convolution", "padding", padding, len(border), least=0)
-    sides = [(before + both, after + both) for (before, after), both in zip(border, own, strict=True)]
+    own = per_axis("convolution", "padding", padding, input.ndim - 2, least=0)
+    x, sides = without_border(input, [(both, both) for both in own])
     return conv(x, weight, bias, stride, sides, dilation, groups)
 
 

@@ -1,5 +1,7 @@
 """Copies that a model makes for an operator which can do without: a border of zeros, and repeated heads."""
 
+from collections.abc import Sequence
+
 from corundum.aten.patterns.terms import Term
 from corundum.compiler.patterns import Op, match
 from corundum.ir.symbolic import is_symbolic, is_whole, length_of, provably_equal
@@ -10,17 +12,17 @@ from corundum.tensor import Tensor
 _REPEATED = Op(Reshape, Op(BroadcastTo, "heads", name="spread"))
 
 
-def without_border(x: Tensor) -> tuple[Tensor, list[tuple[int, int]]]:
-    """The images that `x` has padded with zeros, and the padding before and after each axis. It may be none."""
-    unpadded = x, [(0, 0)] * (x.ndim - 2)
+def without_border(x: Tensor, sides: Sequence[tuple[int, int]]) -> tuple[Tensor, list[tuple[int, int]]]:
+    """The images that `x` has padded with zeros, and `sides`, a padding of each axis, widened by that border if any."""
+    unpadded = x, list(sides)
     if modes.trace is None or not isinstance(update := (term := Term.of(x)).primitive, UpdateSlice):
         return unpadded
     (ground, images), axes = term.operands, list(zip(update.ranges, x.shape, strict=True))
     border = [(inside.start, length - inside.start - length_of(inside)) for inside, length in axes[2:]]
     is_border = all(is_whole(*axis) for axis in axes[:2]) and all(inside.step == 1 for inside in update.ranges)
-    return (
-        (images.tensor(x.dtype), border) if ground.number == 0 and is_border and not is_symbolic(border) else unpadded
-    )
+    if ground.number != 0 or not is_border or is_symbolic(border):
+        return unpadded
+    return images.tensor(x.dtype), [(a + c, b + d) for (a, b), (c, d) in zip(sides, border, strict=True)]
 
 
 def without_repeats(x: Tensor) -> Tensor:

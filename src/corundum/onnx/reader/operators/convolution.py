@@ -53,8 +53,7 @@ def convolve(
     strides: Ints = (),
 ) -> Tensor:
     own = padding(x.shape[2:], spans(weight.shape[2:], dilations), strides, pads, auto_pad)
-    x, border = without_border(x)
-    sides = [(a + c, b + d) for (a, b), (c, d) in zip(own, border, strict=True)]
+    x, sides = without_border(x, own)
     return conv(x, weight, bias, strides or 1, sides, dilations or 1, group)
 
 
