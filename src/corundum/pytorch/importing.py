@@ -13,7 +13,7 @@ from corundum.ir.errors import ShapeError
 from corundum.nn import Parameter
 from corundum.pytorch.capture import capture
 from corundum.pytorch.errors import UnsupportedModelError
-from corundum.pytorch.module import PARAMETER, ImportedModule, situation_of
+from corundum.pytorch.module import PARAMETER, ImportedModule, modes_of, situation_of
 from corundum.pytorch.signature import Signature
 from corundum.pytorch.structure import describe
 from corundum.pytorch.support import objection_to
@@ -120,7 +120,7 @@ def import_model(model: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Imp
     source = _Source(model)
     examples: list[Any] = []
     arguments = describe(source.signature.named(args, kwargs), examples, _is_array)
-    situation = situation_of(arguments, examples, [module.training for module in tree.modules], tree.tensors)
+    situation = situation_of(arguments, examples, tree.modules, tree.tensors)
     source.require(variants, situation, shapes := [list(x.shape) for x in examples])
     layout, hollow = tree.layout, None
     with suppress(Exception):  # Not every model can be copied.
@@ -132,7 +132,7 @@ def import_model(model: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Imp
     ]
     imported = ImportedModule(layout, tensors, source.signature, variants)
     for mode in (False, True):
-        training = "".join("01"[part.training] for part in imported.train(mode)._parts())
+        training = modes_of(imported.train(mode)._parts())
         if training != situation.training:
             with suppress(Exception):  # It comes again if that mode is used.
                 source.require(variants, situation._replace(training=training), shapes)

@@ -144,7 +144,7 @@ class ImportedModule(Part):
         arguments = describe(self._signature.named(args, kwargs), leaves, _is_array)
         parts = self._parts()
         tensors, weights = list(map(_as_tensor, leaves)), self._weights(parts)
-        situation = situation_of(arguments, tensors, [part.training for part in parts], weights)
+        situation = situation_of(arguments, tensors, parts, weights)
         variant = self._variants.select(situation, tensors, [list(map(example_of, x.shape)) for x in tensors])
         inputs = [*tensors, *weights]
         if any(inputs[i] is x for i in variant.written for j, x in enumerate(tensors) if i != j):
@@ -192,11 +192,16 @@ class ImportedModule(Part):
         import_module("corundum.pytorch.files").save_imported(self, path)
 
 
-def situation_of(arguments: Any, tensors: Sequence[Any], training: Sequence[bool], weights: Sequence[Any]) -> Situation:
+def modes_of(modules: Sequence[Any]) -> str:
+    """A digit for each of corundum's or PyTorch's modules, which is 1 if it is training."""
+    return "".join("01"[module.training] for module in modules)
+
+
+def situation_of(arguments: Any, tensors: Sequence[Any], modules: Sequence[Any], weights: Sequence[Any]) -> Situation:
     """The tensors are corundum's or PyTorch's."""
     runs = [(_name(dtype), len(list(run))) for dtype, run in groupby(x.dtype for x in weights)]
     inputs = [[_name(x.dtype), x.ndim] for x in tensors]
-    return Situation(arguments, inputs, "".join("01"[each] for each in training), [f"{x}*{n}" for x, n in runs])
+    return Situation(arguments, inputs, modes_of(modules), [f"{x}*{n}" for x, n in runs])
 
 
 def _name(dtype: Any) -> str:

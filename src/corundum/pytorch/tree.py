@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from corundum.pytorch.module import ATTRIBUTE, BUFFER, PARAMETER, UNSAVED, Layout
+from corundum.pytorch.module import ATTRIBUTE, BUFFER, PARAMETER, UNSAVED, Layout, modes_of
 from corundum.pytorch.python_state import PythonState
 
 
@@ -66,7 +66,7 @@ class ModelTree:
     def contrary_modes(self) -> list[list[Any]]:
         """For `Layout.contrary`. It calls `train`, which may write to weights, so it is for a copy."""
         numbers, found = {id(module): number for number, module in enumerate(self.modules)}, []
-        present = "".join("01"[module.training] for module in self.modules)
+        present = modes_of(self.modules)
 
         def contrary(module: torch.nn.Module, mode: bool) -> list[int]:
             with self.in_modes(present):

@@ -12,7 +12,7 @@ from corundum.cli.terminal import CommandError
 from corundum.ir.dtypes import Array, DType, as_dtype
 from corundum.ir.spec import Shape
 from corundum.pytorch.files import load_imported
-from corundum.pytorch.module import ImportedModule
+from corundum.pytorch.module import ImportedModule, modes_of
 from corundum.pytorch.structure import Structure, describe, rebuild
 from corundum.storage import files
 from corundum.tensor import Tensor
@@ -42,7 +42,7 @@ class PyTorchModel(Model):
         network = load_imported(path)
         if weights:
             network.load_state_dict(files.load(weights))
-        modes = "".join("01"[part.training] for part in network._parts())
+        modes = modes_of(network._parts())
         variant = next((x for x in network._variants.known if x.situation.training == modes), None)
         if variant is None:
             raise CommandError(f"{path} was not imported in evaluation mode.")
