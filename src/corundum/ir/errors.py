@@ -35,6 +35,10 @@ class TraceError(CorundumError, RuntimeError):
     """A compiled function did something that its blueprint could not repeat."""
 
 
+class ExportError(CorundumError, RuntimeError):
+    """A module does something that an ONNX file or a native library cannot hold."""
+
+
 class RankError(CorundumError, RuntimeError):
     """The processes of an MPI job cannot work together, or another of them has failed."""
 

@@ -38,15 +38,18 @@ class TracedGraph(NamedTuple):
     """The Python numbers that are neither constants nor nodes, such as a float that is made from symbolic sizes."""
     composites: Mapping[Value, Sequence[Composite]]
     """By their results, the innermost first."""
+    written: Sequence[Tensor] = ()
+    """The tensors from outside that the function would have changed."""
 
 
 @dataclass(eq=False)
 class _ExportTrace(Trace):
     composites: dict[Value, list[Composite]] = field(default_factory=dict)
+    portable: bool = True
 
 
 def is_exporting() -> bool:
-    return isinstance(current_trace(), _ExportTrace)
+    return isinstance(trace := current_trace(), _ExportTrace) and trace.portable
 
 
 def composite(result: Tensor, operation: Any, *operands: Tensor | Array) -> Tensor:
@@ -64,12 +67,16 @@ def trace_graph(
     name: str,
     reaches: Sequence[Any] = (),
     symbols: Symbols | None = None,
+    *,
+    portable: bool = True,
 ) -> TracedGraph:
     """Trace `function` on row-major tensors, whose lengths may be of `symbols`.
 
-    Its side effects are undone, also on the objects in `reaches`.
+    Its side effects are undone, also on the objects in `reaches`. Unless it is `portable` to another system, the
+    graph is the one that `compile` would run.
     """
-    trace, claim, values = _ExportTrace(name, symbols=symbols), Claim(), [Value(spec) for spec in inputs]
+    trace = _ExportTrace(name, symbols=symbols, portable=portable)
+    claim, values = Claim(), [Value(spec) for spec in inputs]
     builder = GuardBuilder(function, reaches)
     identities = [*builder.slots, *(each for source in builder.sources for each in source.identities())]
     leaves: list[Any] = []
@@ -88,4 +95,5 @@ def trace_graph(
     graph = Graph([Input(value, dense_strides(value.spec.shape)) for value in values], trace.graph.nodes, outputs)
     weights = {proxy.value: proxy.real for proxy in trace.proxies.values()}
     scalars = {each.value: each.function(each.group) for each in trace.scalars.values()}
-    return TracedGraph(eliminate_dead_code(graph), weights, trace.locations, scalars, trace.composites)
+    written = [proxy.real for proxy in trace.proxies.values() if proxy.tensor._data is not proxy.value]
+    return TracedGraph(eliminate_dead_code(graph), weights, trace.locations, scalars, trace.composites, written)

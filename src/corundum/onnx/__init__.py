@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from corundum.collector import long_lived
 
 with long_lived():  # These import most of corundum.
-    from corundum.onnx.graph import ExportError
+    from corundum.ir.errors import ExportError
     from corundum.onnx.reader.errors import UnsupportedModelError
     from corundum.onnx.reader.graph import ValueInfo
     from corundum.onnx.reader.module import OnnxModule, load

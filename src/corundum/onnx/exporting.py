@@ -2,30 +2,24 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice, product
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from corundum.ir.dtypes import float32, float64
-from corundum.ir.errors import DTypeError
 from corundum.ir.symbolic import is_symbolic
-from corundum.jit import Compiled, claiming
 from corundum.jit.export import TracedGraph
 from corundum.nn import Module
+from corundum.nn.inference import Inference
 from corundum.onnx import sizes
 from corundum.onnx.graph import ExportError, FixedLengthError, OnnxValue
 from corundum.onnx.paths import Axes, PlainNumberError, general_path, trace_path
 from corundum.onnx.serialization import Model, ValueInfo, library, named, write
-from corundum.onnx.tracing import trace_inference, translate
+from corundum.onnx.tracing import translate
 from corundum.primitives.nn.attention import Attention
 from corundum.primitives.nn.recurrence import Recurrence
 from corundum.primitives.nn.softmax import Softmax
-from corundum.primitives.operators import normalize_axis
-from corundum.tensor import Tensor, asarray
 
 _GUESSES = 32  # At which axis of each further input is the batch's.
 
@@ -52,49 +46,18 @@ def export(
     Weights of more than 2 GiB go into a second file, whose name is that of `path` with `.data` added.
     """
     library()
-    exporter = _Exporter(module, example_inputs, input_names, output_names)
-    with claiming(reads=[*exporter.module.parameters(), *exporter.module.buffers()]):  # The weights are of one step.
+    exporter = _Exporter(inference := Inference(module, example_inputs, input_names, output_names))
+    with inference.holding_weights():
         write(exporter.with_inferred_axes() if dynamic_axes is None else exporter.with_axes(dynamic_axes), Path(path))
 
 
 class _Exporter:
-    def __init__(
-        self, function: Any, examples: Any, input_names: Sequence[str] | None, output_names: Sequence[str] | None
-    ) -> None:
-        function = function.__wrapped__ if isinstance(function, Compiled) else function
-        self.module = getattr(function, "__self__", function)
-        if not isinstance(self.module, Module):
-            raise TypeError(f"export takes a module or one of its methods, not a {type(function).__name__}.")
-        given = examples if isinstance(examples, tuple | list) else [examples]
-        examples = [x for x in given if isinstance(x, Tensor | np.ndarray)]
-        if not examples or not all(isinstance(x, Tensor | np.ndarray | int | float | str | None) for x in given):
-            kinds = ", ".join(type(x).__name__ for x in given) or "nothing"
-            raise TypeError(f"export takes a tensor or an array as the example of each input, not {kinds}.")
-        self._trace = partial(trace_inference, self.module, partial(_call, function, given))
-        self._title = type(self.module).__name__
-        self._specs = [(x if isinstance(x, Tensor) else asarray(x)).spec for x in examples]
-        if any(x.dtype == float64 for x in self._specs) and {x.dtype for x in self.module.parameters()} == {float32}:
-            raise DTypeError(
-                f"export: an example is float64, but {self._title} is float32, and the whole file would be widened. "
-                "Convert the example with astype(float32)."
-            )
-        self._example = self._trace(self._specs)
-        self._inputs = _names("input", input_names, len(examples))
-        self._outputs = _names("output", output_names, len(self._example.graph.outputs))
-        if len({*self._inputs, *self._outputs}) < len(self._inputs) + len(self._outputs):
-            raise ValueError(f"export: the names {self._inputs} and {self._outputs} must all differ.")
+    def __init__(self, inference: Inference) -> None:
+        self._inference, self._trace, self._title = inference, inference.trace, inference.title
+        self._specs, self._example = inference.specs, inference.example
 
     def with_axes(self, dynamic_axes: Mapping[str, Mapping[int, str]]) -> Model:
-        if unknown := [name for name in dynamic_axes if name not in self._inputs]:
-            raise ValueError(
-                f"export: dynamic_axes names {unknown}, but the inputs are {self._inputs}. "
-                "The outputs' axes follow from theirs."
-            )
-        axes = []
-        for name, spec in zip(self._inputs, self._specs, strict=True):
-            if not isinstance(labels := dynamic_axes.get(name, {}), Mapping):
-                raise TypeError(f"export: dynamic_axes names each axis, as in {{{name!r}: {{0: 'batch'}}}}.")
-            axes.append({normalize_axis(axis, spec.ndim): label for axis, label in labels.items()})
+        axes = self._inference.axes(dynamic_axes)
         try:
             return self._model(axes)
         except FixedLengthError as reason:
@@ -155,33 +118,18 @@ class _Exporter:
                 if given.setdefault(label, length := spec.shape[axis]) != length:
                     raise FixedLengthError(f"{label} is both {given[label]} and {length} in the examples")
         path = general_path(self._trace, self._specs, axes, given)
-        sources = [OnnxValue(name=name) for name in self._inputs]
-        weights = (*self.module.named_parameters(), *self.module.named_buffers())
-        results = translate(path, sources, {id(weight): name for name, weight in weights})
+        sources = [OnnxValue(name=name) for name in self._inference.input_names]
+        results = translate(path, sources, self._inference.weight_names())
         inputs = [
             ValueInfo(x.name, x, spec.dtype, [labels.get(axis, length) for axis, length in enumerate(spec.shape)])
             for x, spec, labels in zip(sources, self._specs, axes, strict=True)
         ]
         fresh: dict[int, str] = {}  # Equal lengths share a name.
         outputs = []
-        for name, x in zip(self._outputs, results, strict=True):
+        for name, x in zip(self._inference.output_names, results, strict=True):
             shape = [sizes.declared(n, fresh.setdefault(id(n), f"{name}_axis_{i}")) for i, n in enumerate(x.shape)]
             outputs.append(ValueInfo(name, x.onnx, x.dtype, shape))
         return named(self._title, inputs, outputs)
-
-
-def _call(function: Callable[..., Any], examples: Sequence[Any], *inputs: Tensor) -> Any:
-    """With an input in the place of each example that is a tensor or an array."""
-    rest = iter(inputs)
-    return function(*(next(rest) if isinstance(x, Tensor | np.ndarray) else x for x in examples))
-
-
-def _names(side: str, given: Sequence[str] | None, count: int) -> list[str]:
-    if given is None:
-        return [side] if count == 1 else [f"{side}_{number}" for number in range(count)]
-    if isinstance(given, str) or len(given) != count or not all(isinstance(name, str) and name for name in given):
-        raise ValueError(f"export: {side}_names must list {count} name{'s' * (count != 1)}, and is {given!r}.")
-    return list(given)
 
 
 def _structure(traced: TracedGraph) -> list[Any]:

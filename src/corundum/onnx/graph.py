@@ -6,13 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from corundum.ir.dtypes import Array
-from corundum.ir.errors import CorundumError
+from corundum.ir.errors import ExportError as ExportError
 from corundum.ir.spec import Spec
 from corundum.source_location import SourceLocation
-
-
-class ExportError(CorundumError, RuntimeError):
-    """A module does something that an ONNX file cannot hold."""
 
 
 class FixedLengthError(ExportError):

@@ -1,45 +1,14 @@
-"""From a module to its graph of primitives, and from that to ONNX's operators."""
+"""From a module's graph of primitives to ONNX's operators."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import corundum.onnx.rules  # noqa: F401  Registers the rules.
 from corundum.ir.graph import Node, Value
-from corundum.ir.spec import Spec
 from corundum.ir.symbolic import Symbolic
-from corundum.jit.export import TracedGraph, trace_graph
-from corundum.jit.symbols import Symbols
-from corundum.nn import KVCache, Module
 from corundum.onnx.graph import ExportError, FixedLengthError, OnnxValue
 from corundum.onnx.lowering import ExportedValue, apply, apply_composite, constant, emit, scalar
 from corundum.onnx.paths import Path
 from corundum.source_location import SourceLocation
-from corundum.tensor import Tensor, no_grad
-
-
-def trace_inference(
-    module: Module, function: Callable[..., Any], inputs: Sequence[Spec], symbols: Symbols | None = None
-) -> TracedGraph:
-    """Trace `function` with `module` in evaluation mode and no carried state. The module is left as it was."""
-
-    def infer(*tensors: Tensor) -> Any:
-        with no_grad():
-            for part in module.eval().modules():
-                if hasattr(part, "reset_state"):
-                    part.reset_state()
-            return function(*tensors)
-
-    traced = trace_graph(infer, inputs, name := type(module).__name__, list(module.modules()), symbols)
-    if not traced.graph.outputs:
-        raise ExportError(f"{name} returns no tensor, so there is nothing to export.")
-    read = set(map(id, traced.weights.values()))
-    for path, part in module.named_modules():
-        if isinstance(part, KVCache) and id(part.lengths) in read:
-            raise ExportError(
-                f"{name} uses the KVCache {path!r}, and an ONNX file keeps nothing between runs. Export a module that "
-                "takes and returns the keys and values, and gives scaled_dot_product_attention a causal_offset."
-            )
-    return traced
 
 
 def translate(path: Path, inputs: Sequence[OnnxValue], names: Mapping[int, str]) -> list[ExportedValue]:
