@@ -44,7 +44,8 @@ newest() {
 }
 
 aarch64() {
-  system_packages qemu-user libc6-arm64-cross
+  # The compilers are for the tests of exported libraries, which skip without them.
+  system_packages qemu-user libc6-arm64-cross libc6-dev-arm64-cross gcc-aarch64-linux-gnu g++
   environment linux-aarch64 aarch64-manylinux_2_28 $EMULATED
   qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu "$HERE/python/bin/python" scripts/check_step.py NEON
 }

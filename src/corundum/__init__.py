@@ -22,6 +22,7 @@ if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type c
     from corundum import linalg as linalg
     from corundum import models as models
     from corundum import mxnet as mxnet
+    from corundum import native as native
     from corundum import nn as nn
     from corundum import onnx as onnx
     from corundum import optim as optim
@@ -63,7 +64,9 @@ if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type c
     from corundum.training.fitting import fit as fit
     from corundum.training.scaling import GradScaler as GradScaler
 else:
-    _MODULES = "cuda darknet data debug distributed linalg models mxnet nn onnx optim pytorch random signal vision"
+    _MODULES = (
+        "cuda darknet data debug distributed linalg models mxnet native nn onnx optim pytorch random signal vision"
+    )
     _NAMES = {
         "backends.cpu": "get_num_threads set_num_threads set_winograd",
         "ir.errors": "CorundumError DeviceError DTypeError FormatError GradientError ShapeError TraceError",

@@ -131,10 +131,10 @@ def test_without_the_runtime_the_file_is_written_unchecked(corundum, folder, mon
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([DENSE, "out.pt"], "must end in .onnx or .safetensors"),
+        ([DENSE, "out.pt"], "must end in .onnx, .so, .o or .safetensors"),
         ([DENSE, "missing/out.onnx"], "missing is not a folder"),
         ([DENSE, "out.onnx", "--boxes"], "is no detector"),
-        ([YOLO, "out.safetensors", "--boxes"], "for ONNX only"),
+        ([YOLO, "out.safetensors", "--boxes"], "for ONNX or a library"),
         ([YOLO, "out.onnx", "--threshold", "0.5"], "they are for --boxes"),
         ([YOLO, "out.safetensors", "--dynamic"], "for ONNX only"),
         ([DENSE, "out.onnx", "--dynamic"], "cannot be --dynamic"),

@@ -15,11 +15,15 @@ from corundum.cli.checking import TOLERANCE, largest_difference, largest_in_stag
 from corundum.cli.models import open_model
 from corundum.cli.models.model import Conversion, Model
 from corundum.cli.options import (
+    Cpu,
+    LengthsOption,
     ModelArgument,
     OverlapOption,
     ShapesOption,
+    TargetOption,
     ThresholdOption,
     WeightsOption,
+    parse_lengths,
     parse_shapes,
 )
 from corundum.cli.terminal import CommandError, say
@@ -34,7 +38,7 @@ Axes = Mapping[str, Mapping[int, str]]
 def convert(
     path: ModelArgument,
     out: Annotated[
-        Path, Argument(metavar="OUT", help="A .onnx file for the model, or a .safetensors for its weights.")
+        Path, Argument(metavar="OUT", help="A .onnx file, a native library as .so or .o, or a .safetensors of weights.")
     ],
     weights: WeightsOption = None,
     input_shape: ShapesOption = None,
@@ -42,14 +46,23 @@ def convert(
     boxes: Annotated[bool, Option("--boxes", help="Include a detector's decoding and suppression.")] = False,
     threshold: ThresholdOption = None,
     overlap: OverlapOption = None,
+    lengths: LengthsOption = None,
+    target: TargetOption = None,
     force: Annotated[bool, Option("--force", help="Replace OUT if it exists.")] = False,
 ) -> None:
-    """Write a model as ONNX and check it in ONNX Runtime, or write its weights."""
+    """Write a model as ONNX or as a native library, and check the result; or write its weights."""
     shapes, suffix = parse_shapes(input_shape), out.suffix.lower()
-    if suffix not in (".onnx", ".safetensors"):
-        raise BadParameter(f"{out} must end in .onnx or .safetensors.", param_hint="OUT")
-    if suffix != ".onnx" and boxes:
-        raise BadParameter("it is for ONNX only: weights hold no decoding.", param_hint="--boxes")
+    ranges, is_library = parse_lengths(lengths), out.suffix in (".so", ".o")
+    if suffix not in (".onnx", ".safetensors") and not is_library:
+        raise BadParameter(f"{out} must end in .onnx, .so, .o or .safetensors.", param_hint="OUT")
+    if suffix == ".safetensors" and boxes:
+        raise BadParameter("it is for ONNX or a library: weights hold no decoding.", param_hint="--boxes")
+    if not is_library and (lengths or target):
+        raise BadParameter("they are for a library, a .so or a .o.", param_hint="--lengths and --target")
+    if target and Cpu["aarch64"] in target and len(set(target)) > 1:
+        raise BadParameter("a library is for x86-64 or for aarch64, not for both.", param_hint="--target")
+    if is_library and dynamic:
+        raise BadParameter("a library needs limits, as in --lengths height=32..640:32.", param_hint="--dynamic")
     if suffix != ".onnx" and dynamic:
         raise BadParameter("it is for ONNX only: weights hold no shapes of inputs.", param_hint="--dynamic")
     if not boxes and (threshold, overlap) != (None, None):
@@ -64,14 +77,17 @@ def convert(
         raise CommandError(f"{out} is the model's own file, and would be lost. Choose another name.")
     if boxes and not model.detects:
         raise CommandError(f"{path} is no detector, so --boxes has nothing to decode.")
-    if suffix == ".onnx":
+    if suffix == ".safetensors":
+        model.save_weights(out)
+    else:
         conversion = model.with_boxes(threshold, overlap) if boxes else model.as_it_is()
         with tempfile.TemporaryDirectory() as folder:
             trial = Path(folder, out.name)
-            _write_checked(model, conversion, _dynamic_axes(model) if dynamic else model.declared_axes(), trial)
-            _deliver(trial, out, force)
-    else:
-        model.save_weights(out)
+            if is_library:  # Its code generators load only now.
+                import_module("corundum.cli.libraries").convert(model, conversion, trial, out, ranges, target, force)
+            else:
+                _write_checked(model, conversion, _dynamic_axes(model) if dynamic else model.declared_axes(), trial)
+                _deliver(trial, out, force)
     say(f"Wrote {out}, {out.stat().st_size:,} bytes")
 
 

@@ -19,6 +19,7 @@ from corundum.wording import quantity
 _MOST_ELEMENTS = 2**31
 
 Decimal = StrEnum("Decimal", {"point": ".", "comma": ","})
+Cpu = StrEnum("Cpu", ["avx2", "avx512", "aarch64"])
 
 
 def _fraction(number: float | None) -> float | None:
@@ -42,6 +43,17 @@ ShapesOption = Annotated[
         metavar="SHAPE",
         help="With the batch, as in 1,3,224,224; once for each input.  [default: what MODEL says]",
     ),
+]
+LengthsOption = Annotated[
+    list[str] | None,
+    Option(
+        "--lengths",
+        metavar="AXIS=RANGE",
+        help="Those that a library takes, as in batch=1..8 or height=320..640:32.  [default: batch=1..32, 512 steps]",
+    ),
+]
+TargetOption = Annotated[
+    list[Cpu] | None, Option(help="A CPU that a library has code for.  [default: this machine's architecture]")
 ]
 
 ThresholdOption = Annotated[
@@ -114,6 +126,18 @@ def parse_shapes(texts: list[str] | None) -> list[Shape]:
         if math.prod(shapes[-1]) > _MOST_ELEMENTS:
             raise BadParameter(f"{text} has more than {_MOST_ELEMENTS:,} elements.", param_hint="--input-shape")
     return shapes
+
+
+def parse_lengths(texts: list[str] | None) -> dict[str, range]:
+    """Each is `axis=length`, `axis=least..most` or `axis=least..most:step`."""
+    ranges = {}
+    for text in texts or ():
+        match = re.fullmatch(r"(.+)=(\d{1,9})(?:\.\.(\d{1,9})(?::([1-9]\d{0,8}))?)?", text)
+        if not (match and (lengths := range(int(match[2]), int(match[3] or match[2]) + 1, int(match[4] or 1)))):
+            problem = f"{text!r} is not an axis and its lengths, such as batch=1..8, batch=4 or height=320..640:32."
+            raise BadParameter(problem, param_hint="--lengths")
+        ranges[match[1]] = lengths
+    return ranges
 
 
 def parse_numbers(option: str, text: str) -> list[float]:

@@ -100,6 +100,18 @@ class Kernel:
         words = [argument.address if isinstance(argument, Pointer) else self.index(argument) for argument in arguments]
         return address.like(f"call i64 {Pointer.at(address, int64).text}({', '.join(map(str, words))})")
 
+    def call_c(self, name: str, *arguments: Index | Pointer, result: DType = int64) -> Register:
+        """Likewise by name, on Linux, where a variadic call suits any function. The `result` is widened to int64."""
+        words = [argument.address if isinstance(argument, Pointer) else self.index(argument) for argument in arguments]
+        self._declarations.setdefault(name, f"declare i64 @{name}(...)")
+        text = self.emit(f"call i64 (...) @{name}({', '.join(map(str, words))})")
+        return Register(self, int64, 1, text).astype(result).astype(int64)
+
+    def address_of(self, symbol: str) -> Register:
+        """That of a symbol which is linked into the same library."""
+        self._declarations.setdefault(symbol, f"@{symbol} = external hidden global [0 x i8]")
+        return Register(self, int64, 1, self.emit(f"ptrtoint ptr @{symbol} to i64"))
+
     def opaque(self, index: Register) -> Register:
         """The same number, hidden from LLVM, which would give each address made from it a counter of its own."""
         return index.like(f'call i64 asm "", "=r,0"({index}) readnone nounwind')

@@ -88,12 +88,13 @@ def host() -> Target:
     return Target.of(binding.get_process_triple(), binding.get_host_cpu_name(), features)
 
 
-def _new_machine(target: Target) -> Any:
+def _new_machine(target: Target, linkable: bool = False) -> Any:
     if target.triple != host().triple:
         _binding().initialize_all_targets()
         _binding().initialize_all_asmprinters()
     family = _binding().Target.from_triple(target.triple)
-    return family.create_target_machine(cpu=target.cpu, features=target.features, opt=2, jit=not target.is_gpu)
+    model = {"reloc": "pic", "codemodel": "small"} if linkable else {"jit": not target.is_gpu}
+    return family.create_target_machine(cpu=target.cpu, features=target.features, opt=2, **model)
 
 
 _machine = cache(_new_machine)
@@ -142,11 +143,12 @@ def _optimized(source: str, target: Target, machine: Any, library: bytes | None 
     return module
 
 
-def object_code(source: str, target: Target) -> bytes:
+def object_code(source: str, target: Target, *, linkable: bool = False) -> bytes:
+    """For `load`; or if `linkable`, position-independent code for a library."""
     with LLVM_LOCK:
         compiler = _idle_compilers.pop() if _idle_compilers else _Compiler()
     try:
-        _in_use.lock, machine = compiler.lock, compiler.machine(target)
+        _in_use.lock, machine = compiler.lock, compiler.machine(target, linkable)
         return bytes(machine.emit_object(_optimized(source, target, machine)))
     finally:
         vars(_in_use).clear()

@@ -1,6 +1,7 @@
 """What the commands need to know of a network that its module does not say."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -45,6 +46,17 @@ class Conversion(NamedTuple):
     settings: Sequence[Any] = ()
     """The arguments that follow the inputs."""
     stages: Stages | None = None
+
+
+class Axis(NamedTuple):
+    """One of an input's."""
+
+    length: int | None
+    """In the example, if there is one."""
+    name: str | None
+    """If the length may vary."""
+    varies: bool
+    """Whether it does by default. An image's sides do not, as each pair of them needs a plan."""
 
 
 def outputs_of(function: Callable[..., Any], inputs: Sequence[Array], device: str = "cpu") -> list[Array]:
@@ -165,6 +177,21 @@ class Model:
     def declared_axes(self) -> dict[str, dict[int, str]] | None:
         """Those that are dynamic without `--dynamic`. None leaves them for the export to find."""
         return None
+
+    def named_axes(self) -> list[list[Axis]]:
+        """Those of each input, for a native library."""
+        shapes = self.input_shapes
+        layout = {0: "batch", 1: "steps"} if len(shapes[0]) == 2 else {0: "steps", 1: "batch"}
+        named = [*(self.dynamic_axes() or {"": layout}).values(), *[{}] * len(shapes)]
+        return [
+            [Axis(n, names.get(i), names.get(i) in ("batch", "steps")) for i, n in enumerate(shape)]
+            for shape, names in zip(shapes, named, strict=False)
+        ]
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Round a trace or a run, for a format whose mistakes show only then."""
+        yield
 
     def as_it_is(self) -> Conversion:
         return Conversion(self.module)

@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from corundum import nn
-from corundum.cli.models.model import Conversion, Model
+from corundum.cli.models.model import Axis, Conversion, Model
 from corundum.cli.terminal import CommandError
 from corundum.compiler.blueprint import Blueprint
 from corundum.compiler.report import table
@@ -48,11 +49,11 @@ class OnnxModel(Model):
         return self._with_plain_integers(super().noise(shapes, generator))
 
     def run_on(self, inputs: Sequence[Array]) -> list[Array]:
-        with self._explaining():
+        with self.explaining():
             return super().run_on(inputs)
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def explaining(self) -> Iterator[None]:
         """Only a run shows whether the inputs, and a graph's own numbers, fit its nodes."""
         try:
             yield
@@ -70,7 +71,7 @@ class OnnxModel(Model):
         if not self.module._contents.program.is_whole:
             lines.append("Some shapes or branches depend on values, so it compiles in several stages")
         elif self._given_shapes or None not in self._own_shapes():
-            with self._explaining():
+            with self.explaining():
                 planned = self.module.blueprint(*self.input_shapes, dtype=self.input_dtypes)
             lines.append(
                 f"Compiled for {', '.join(str(list(x)) for x in self.input_shapes)}: {planned.flops:,} FLOPs, "
@@ -104,6 +105,17 @@ class OnnxModel(Model):
             name: {axis: str(n or f"{name}_axis_{axis}") for axis, n in enumerate(shape or ()) if type(n) is not int}
             for name, _, shape in self.module.inputs
         }
+
+    def named_axes(self) -> list[list[Axis]]:
+        declared = [info.shape for info in self.module.inputs]
+        shapes: Sequence[Any] = self.input_shapes if self._given_shapes or None in declared else declared
+        return [
+            [
+                Axis(n if type(n) is int else None, names.get(i), i in names and (i == 0 or len(shape) < 4))
+                for i, n in enumerate(shape)
+            ]
+            for shape, names in zip(shapes, self.declared_axes().values(), strict=True)
+        ]
 
     def as_it_is(self) -> Conversion:
         if not self.module._contents.program.is_whole:

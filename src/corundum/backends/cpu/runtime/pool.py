@@ -57,6 +57,7 @@ _DRIVER, _ACQUIRE, _RELEASE, _YIELD, _THREADS = range(11, 16)
 _FINISHED = 16
 _BUSY, _CALLERS, _HELPING = range(32, 35)
 _JOB, _PASSED, _THREAD_NUMBER = range(35, 39), 39, 40  # For a team: the driver's arguments and its result.
+_CLOSED = 41  # A worker that wakes to this returns. Only an exported library closes its pool.
 _WORKERS, _WORKER_WORDS = 48, 32
 # The words of each worker. The first is not a thread: callers use its queue, and to help, its scratch memory.
 _UNCLAIMED, _END = 0, 1
@@ -132,7 +133,7 @@ class Worker:
         number = worker.load(_NUMBER)
         pool = worker + -(number * _WORKER_WORDS + _WORKERS)
         seen, spins = k.variable(-1), k.variable(0)
-        with k.gradual_underflow(), k.repeat():
+        with k.gradual_underflow(), k.repeat() as life:
             generation = pool.load_atomic(_GENERATION)
             with k.when((generation != seen.value) & (number < pool.load_atomic(_WIDTH))):
                 _serve(k, pool, number)
@@ -143,6 +144,7 @@ class Worker:
                 # Whoever lowers the flag owes one release of the lock. Nobody waits for a missed generation.
                 worker.update_atomic("xchg", _ASLEEP, 1)
                 k.call(pool.load(_ACQUIRE), worker.load(_LOCK), 1)
+                life.until(pool.load_atomic(_CLOSED) != 0)
                 spins.value = k.index(0)
 
 

@@ -90,15 +90,21 @@ def _machine(target: Target) -> str:
     return name_of("cpu", str(target))
 
 
-def compile_program(plan: Plan, target: Target) -> Program:
+def codes_of(plan: Plan) -> list[Code]:
+    """Its kernels, and the routines that they call."""
     launches = [each.launch for each in plan.listing if each.launch]
     routines = (x for launch in launches for x in launch.flat() if not isinstance(x, BufferView | int))
-    codes = list(dict.fromkeys([*(launch.entry for launch in launches), *routines]))
+    return list(dict.fromkeys([*(launch.entry for launch in launches), *routines]))
+
+
+def compile_program(plan: Plan, target: Target) -> Program:
+    codes = codes_of(plan)
     functions = functions_of(codes, target, get_num_threads())
-    return _program(plan, target, {code: each.source for code, each in zip(codes, functions, strict=True)})
+    return assemble(plan, target, {code: each.source for code, each in zip(codes, functions, strict=True)})
 
 
-def _program(plan: Plan, target: Target, objects: Mapping[Code, ObjectCode]) -> Program:
+def assemble(plan: Plan, target: Target, objects: Mapping[Code, ObjectCode]) -> Program:
+    """`objects` has the machine code for all of `codes_of(plan)`."""
     kernels: dict[Code, int] = {}
 
     def operand(argument: BufferView | int | Code) -> Address:
@@ -148,7 +154,7 @@ def _program(plan: Plan, target: Target, objects: Mapping[Code, ObjectCode]) -> 
         outputs=tuple((results[view.buffer], view.strided) for view in plan.outputs),
         aliases=tuple(plan.aliases.items()),
         deferrable=Deferrable.of(plan),
-        prepacks=tuple((_program(each.plan, target, objects), each.sources) for each in plan.prepacks),
+        prepacks=tuple((assemble(each.plan, target, objects), each.sources) for each in plan.prepacks),
         variables=sum(buffer.role is Role.INDIRECT for buffer in plan.addresses),
         host_steps=tuple((number, host_step(each)) for number, each in enumerate(plan.instructions) if each.primitive),
     )
