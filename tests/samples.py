@@ -32,7 +32,7 @@ def final_classes():
     for module in [importlib.import_module(name) for name in names]:  # All first: a subclass may be in a later one.
         for item in vars(module).values():
             own = isinstance(item, type) and issubclass(item, Primitive) and item.__module__ == module.__name__
-            if own and (not item.__subclasses__() or "decompose" in vars(item)):
+            if own and (not item.__subclasses__() or {"decompose", "samples"} <= vars(item).keys()):
                 yield item
 
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type c
     from corundum import onnx as onnx
     from corundum import optim as optim
     from corundum import pytorch as pytorch
+    from corundum import quantization as quantization
     from corundum import random as random
     from corundum import signal as signal
     from corundum import vision as vision
@@ -49,6 +50,7 @@ if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type c
     from corundum.jit import while_loop as while_loop
     from corundum.ops import *  # noqa: F403
     from corundum.pytorch import from_torch as from_torch
+    from corundum.quantization import quantize as quantize
     from corundum.random import manual_seed as manual_seed
     from corundum.storage import load as load
     from corundum.storage import load_metadata as load_metadata
@@ -65,7 +67,7 @@ if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type c
     from corundum.training.scaling import GradScaler as GradScaler
 else:
     _MODULES = (
-        "cuda darknet data debug distributed linalg models mxnet native nn onnx optim pytorch random signal vision"
+        "cuda darknet data debug distributed linalg models mxnet native nn onnx optim pytorch quantization random signal vision"
     )
     _NAMES = {
         "backends.cpu": "get_num_threads set_num_threads set_winograd",
@@ -77,6 +79,7 @@ else:
         "training.fitting": "fit",
         "training.scaling": "GradScaler",
         "pytorch": "from_torch",
+        "quantization": "quantize",
         "finetune": "load_model",
     }
     _HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}

@@ -92,7 +92,7 @@ SPECIAL = [
 def edge_cases():
     for kind in PRIMITIVES:
         sample = kind.samples[0]
-        if kind.kind is Kind.ELEMENTWISE and 0 < len(sample.operands) < 3:
+        if kind.kind is Kind.ELEMENTWISE and 0 < len(sample.operands) < 3 and not sample.operands[-1].dtype:
             for dtype in (dtype for dtype in (float32, float64, int8, int64) if dtype in kind.dtypes):
                 for number, each in enumerate(kind.samples if kind.name == "cast" else [sample]):
                     yield pytest.param(

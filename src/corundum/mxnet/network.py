@@ -1,6 +1,6 @@
 """`mx.load`: an MXNet model as one of corundum's own modules."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from pathlib import Path
 from typing import Any, Self
@@ -23,6 +23,7 @@ from corundum.mxnet.ndarray.array import NDArray
 from corundum.mxnet.symbol.symbol import Symbol
 from corundum.nn import init
 from corundum.nn.blueprint import Layer, ModuleBlueprint
+from corundum.nn.layer_weights import Use
 from corundum.nn.module import Module
 from corundum.nn.parameter import Parameter
 from corundum.tensor import Tensor, asarray
@@ -33,6 +34,12 @@ __all__ = ["Network", "load"]
 
 _LAST_LAYERS = {"FullyConnected": "num_hidden", "Convolution": "num_filter", "Convolution_v1": "num_filter"}
 """The layers that can give a classifier's scores, and the attribute that counts its classes."""
+_USES = {
+    "FullyConnected": Use.LINEAR,
+    "Convolution": Use.FILTERS,
+    "Convolution_v1": Use.FILTERS,
+    "Embedding": Use.TABLE,
+}
 
 
 class Network(Module):
@@ -79,6 +86,11 @@ class Network(Module):
 
     def _weights(self) -> dict[str, Tensor]:
         return {name: getattr(self, _attribute(name)) for name in self._stored}
+
+    def _layer_weights(self) -> Iterable[tuple[Any, Use]]:
+        weights = self._weights()
+        pairs = ((node.inputs[1].node.name, _USES[node.kind]) for node in self._program.nodes if node.kind in _USES)
+        return [(weights[name], use) for name, use in pairs if name in weights]
 
     def forward(self, *inputs: Tensor) -> Any:
         """The graph's output for a tensor for each of `input_names`, or a tuple if it has several."""

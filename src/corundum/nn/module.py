@@ -1,7 +1,7 @@
 """The base class of layers and networks."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from textwrap import indent
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +12,7 @@ from corundum.ir.errors import CorundumError, DTypeError, ShapeError
 from corundum.jit import Versioned, claiming
 from corundum.nn.blueprint import ModuleBlueprint, nodes_traced, note_call
 from corundum.nn.hooks import Hook, RemovableHandle
+from corundum.nn.layer_weights import Use
 from corundum.nn.parameter import Parameter
 from corundum.tensor import Tensor, asarray, no_grad
 from corundum.tensor.views import unlink_if_stale
@@ -286,6 +287,10 @@ class Module(Versioned):
         for module in self.modules() if device is not None else ():
             module._arrange()
         return self
+
+    def _layer_weights(self) -> Iterable[tuple[Any, Use]]:
+        """Those of its tensors that it multiplies by or looks up, for `quantize` to find without running it."""
+        return ()
 
     def _arrange(self) -> None:
         """Lay this module's own parameters out as their device likes them."""

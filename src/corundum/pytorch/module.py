@@ -1,7 +1,7 @@
 """The module that `from_torch` gives: PyTorch's tree of weights, and graphs that read them."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
 from itertools import groupby
@@ -14,17 +14,17 @@ from corundum.ir.spec import channels_last, filters_last
 from corundum.ir.symbolic import example_of
 from corundum.modes import GradientMode, modes
 from corundum.nn import Module, Parameter
+from corundum.nn.layer_weights import Use
 from corundum.ops import asarray, from_dlpack
 from corundum.pytorch.errors import UnsupportedModelError
-from corundum.pytorch.graph import INPUT, Ref
+from corundum.pytorch.layer_weights import layer_weights
 from corundum.pytorch.signature import Signature
 from corundum.pytorch.structure import describe, rebuild
-from corundum.pytorch.variants import Situation, Variant, Variants
+from corundum.pytorch.variants import Situation, Variants
 from corundum.tensor import Tensor
 
 ROLES = PARAMETER, BUFFER, UNSAVED, ATTRIBUTE = "parameter", "buffer", "unsaved", "attribute"
 """The last is a tensor that is in no `state_dict`, and that `to` leaves alone in PyTorch."""
-_CONVOLUTIONS = frozenset(["conv1d", "conv2d", "conv3d", "convolution"])
 
 
 class Layout(NamedTuple):
@@ -162,7 +162,7 @@ class ImportedModule(Part):
         for parent in self._tree.order:
             for name, number in self._tree.layout.modules[parent][1]:
                 parts[number] = child = vars(parts[parent]).get(name)
-                if type(child) is not Part or child._hooks:
+                if not isinstance(child, Part) or isinstance(child, ImportedModule) or child._hooks:
                     raise UnsupportedModelError(
                         f"The part {name!r} of an imported model has been replaced or given a hook, which its graph "
                         "cannot follow. Do that in PyTorch, and then import the model."
@@ -170,18 +170,19 @@ class ImportedModule(Part):
         return parts
 
     def _weights(self, parts: Sequence[Module]) -> list[Tensor]:
-        weights = [vars(parts[number])[name] for number, name in self._tree.places]
-        for weight, (_, *others) in zip(weights, self._tree.layout.tensors, strict=True):
+        for (first, own, _), *others in self._tree.layout.tensors:
             for number, name, _ in others:
-                if vars(parts[number])[name] is not weight:
+                if vars(parts[number])[name] is not vars(parts[first])[own]:
                     raise UnsupportedModelError(f"The tensor {name!r} was tied to another when the model was imported.")
-        return weights
+        return [getattr(parts[number], name) for number, name in self._tree.places]
+
+    def _layer_weights(self) -> Iterable[tuple[Any, Use]]:
+        weights = self._weights(self._parts())
+        return [(weights[i], use) for i, use in {each for x in self._variants.known for each in layer_weights(x)}]
 
     def _arrange(self) -> None:
         """Convolutions read their weights, and give their gradients, in a layout of their own."""
-        weights = self._weights(self._parts())
-        for position in {each for variant in self._variants.known for each in _filters(variant)}:
-            weight = weights[position]
+        for weight in (x for x, use in self._layer_weights() if use is Use.FILTERS):
             order = (filters_last if weight.device == "cpu" else channels_last)(weight.ndim)
             for tensor in (weight, weight.grad):
                 if tensor is not None and weight.ndim > 2:
@@ -206,16 +207,6 @@ def situation_of(arguments: Any, tensors: Sequence[Any], modules: Sequence[Any],
 
 def _name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
-
-
-def _filters(variant: Variant) -> Iterator[int]:
-    """The positions of the model's tensors that are the weights of convolutions."""
-    nodes, first = variant.graph.nodes, len(variant.situation.inputs)
-    for node in nodes:
-        if node.operator.partition(".")[0] in _CONVOLUTIONS and len(node.args) > 1 and type(node.args[1]) is Ref:
-            source = nodes[node.args[1].node]
-            if source.operator == INPUT and source.args[0] >= first:
-                yield source.args[0] - first
 
 
 def _is_array(item: Any) -> bool:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 
 from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import Buffer, BufferView, FusionGroup
-from corundum.ir.dtypes import DType
+from corundum.ir.dtypes import DType, compute_dtype, float32
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Shape, dense_strides
-from corundum.primitives.elementwise.arithmetic import Cast, Iota
+from corundum.primitives.elementwise.arithmetic import Cast, Iota, Multiply
 from corundum.primitives.reductions import Reduction
 from corundum.primitives.shape.views import BroadcastTo, View
 
@@ -109,6 +109,28 @@ class FusedOps:
             self.flops * prod(shape) // prod(self.shape),
         )
         return replace(self, shape=shape, loads=loads, stores=stores, flops=flops)
+
+    def scaled(self, factors: BufferView) -> Self:
+        """The same operations, after the one accumulator has been multiplied by `factors`."""
+        loaded, (dtype,) = len(self.loads) + 1, self.accumulators
+
+        def moved(register: int) -> int:
+            return loaded + 2 if register == 0 else register if register < loaded else register + 3
+
+        later = (each._replace(arguments=tuple(map(moved, each.arguments))) for each in self.operations)
+        return replace(
+            self,
+            accumulators=(wide := compute_dtype(dtype),),
+            loads=(*self.loads, factors.through(BroadcastTo(self.shape))),
+            operations=(Operation(Cast(wide), (loaded,), wide), Operation(Multiply(), (0, loaded + 1), dtype), *later),
+            stores=tuple((moved(register), view) for register, view in self.stores),
+        )
+
+    def with_float_accumulator(self) -> Self:
+        """For a kernel that has its int32 results as float32. If they are only converted to that, they stay so."""
+        readers = [each for each in self.operations if 0 in each.arguments]
+        kept = all(each.primitive == Cast(float32) for each in readers) and all(register for register, _ in self.stores)
+        return replace(self, accumulators=(float32,)) if kept else self
 
     def with_loaded_accumulator(self, view: BufferView) -> Self:
         """The same operations, with the accumulator loaded from memory."""

@@ -255,6 +255,13 @@ def _cos(x: Register) -> Register:
     return _sine_of_turns(0.25 - abs(_turns(x)))
 
 
+def _lrint(x: Register) -> Register:
+    """The nearest integer, for a number within 2**22 of zero. The addition leaves it in the low bits."""
+    fmt = _FloatFormat(x)
+    shifter = 1.5 * 2.0**fmt.fraction_bits
+    return (x + shifter).bits_as(fmt.integer) - fmt.bits(shifter)
+
+
 def _fmod(x: Register, y: Register) -> Register:
     return x.like(f"frem {x}, {y.text}")
 
@@ -280,6 +287,7 @@ _OURS: dict[str, Callable[..., Register]] = {
     "normpdf": _normpdf,
     "sin": _sin,
     "cos": _cos,
+    "lrint": _lrint,
     "fmod": _fmod,
     "nextafter": _nextafter,
 }

@@ -13,7 +13,7 @@ from corundum.backends.dsl.target import CACHE_LINE, Target
 from corundum.backends.dsl.value import Index, Register, constant
 from corundum.ir.dtypes import HALF_PRECISION, DType, Number, bool_, int32, int64
 
-_WIDE_REGISTERS = {32: "+avx2", 64: "+avx512f"}
+_WIDE_REGISTERS = {32: "avx2", 64: "avx512f"}
 
 
 class Variable:
@@ -118,8 +118,7 @@ class Kernel:
 
     def in_order(self, vector: Register) -> Register:
         """The same vector, computed before any later load: LLVM's own order can need more registers than there are."""
-        feature = _WIDE_REGISTERS.get(vector.lanes * vector.dtype.itemsize)
-        if feature not in self.target.features.split(","):
+        if vector.nbytes not in _WIDE_REGISTERS or not self.target.has(_WIDE_REGISTERS[vector.nbytes]):
             return vector
         return vector.like(f'call {vector.type} asm sideeffect "", "=v,0,~{{memory}}"({vector}) nounwind')
 

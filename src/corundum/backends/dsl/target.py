@@ -29,6 +29,10 @@ class Target:
             return cls("NEON", 16, 32, triple, cpu, features)
         return cls("plain", 16, 16, triple, cpu, features)
 
+    def has(self, feature: str) -> bool:
+        """By LLVM's name for it."""
+        return f"+{feature}" in self.features.split(",")
+
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
@@ -43,7 +47,7 @@ class Target:
 
     @property
     def converts_float16(self) -> bool:
-        return self.is_arm or self.is_gpu or "+f16c" in self.features.split(",")
+        return self.is_arm or self.is_gpu or self.has("f16c")
 
     @property
     def prefers_nontemporal_stores(self) -> bool:

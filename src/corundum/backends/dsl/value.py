@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -83,6 +84,10 @@ class Register:
     @property
     def type(self) -> str:
         return type_name(self.dtype, self.lanes)
+
+    @property
+    def nbytes(self) -> int:
+        return self.lanes * self.dtype.itemsize
 
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
@@ -180,7 +185,8 @@ class Register:
         return Register(self.writer, self.dtype, first.lanes, text)
 
     def bits_as(self, dtype: DType) -> "Register":
-        return self.like(f"bitcast {self} to {type_name(dtype, self.lanes)}", dtype)
+        lanes = self.nbytes // dtype.itemsize
+        return self.like(f"bitcast {self} to {type_name(dtype, lanes)}", dtype, lanes)
 
     def astype(self, dtype: DType) -> "Register":
         """Convert as `Cast` says. For a half-precision dtype the value is rounded, and stays in float32."""
@@ -228,6 +234,14 @@ class Register:
         mask = f"{type_name(int32, len(picks))} <{', '.join(f'i32 {pick}' for pick in picks)}>"
         second = "poison" if other is None else other.text
         return self.like(f"shufflevector {kind} {first}, {kind} {second}, {mask}", lanes=len(picks))
+
+    def fold(self, combine: Callable[[Any, Any], Any]) -> "Register":
+        """All the lanes combined into one, by halves."""
+        half = self.lanes // 2
+        if not half:
+            return self
+        folded = combine(self.shuffle(range(half)), self.shuffle(range(half, 2 * half))).fold(combine)
+        return reduce(combine, [self.shuffle([lane]) for lane in range(2 * half, self.lanes)], folded)  # type: ignore[no-any-return]
 
     def split(self) -> list["Register"]:
         return [self.shuffle([lane]) for lane in range(self.lanes)]

@@ -1,6 +1,7 @@
 """Multi-head attention: the projections and masks around the fused function."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from corundum.checks import count, require_fraction
@@ -11,6 +12,7 @@ from corundum.nn.arguments import require_floating, require_tensor
 from corundum.nn.functional.attention import LAYER_NAME, bound, with_axes
 from corundum.nn.functional.dense import linear
 from corundum.nn.init import xavier_normal_, xavier_uniform_, zeros_
+from corundum.nn.layer_weights import Use
 from corundum.nn.module import Module
 from corundum.nn.modules.linear import Linear
 from corundum.nn.parameter import Parameter, blank
@@ -86,6 +88,9 @@ class MultiheadAttention(Module):
             for parameter in parameters:
                 if parameter is not None:
                     initialise(parameter)
+
+    def _layer_weights(self) -> Iterable[tuple[Any, Use]]:
+        return [(x, Use.LINEAR) for name, x in self._own(Parameter) if name.endswith("proj_weight")]
 
     def forward(
         self,

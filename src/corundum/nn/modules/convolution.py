@@ -1,6 +1,6 @@
 """Layers that hold the filters of a convolution or a transposed convolution."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 from corundum.checks import count, require_choice
@@ -25,6 +25,7 @@ from corundum.nn.functional.convolution import (
 )
 from corundum.nn.functional.image_indexing import PADDING_MODES
 from corundum.nn.init import reset_weight_and_bias
+from corundum.nn.layer_weights import Use
 from corundum.nn.module import Module
 from corundum.nn.parameter import blank
 from corundum.primitives.nn.window import Window
@@ -94,6 +95,9 @@ class Conv(Filters):
             self.padding = padding
         self.padding_mode = padding_mode
         self._add_parameters(self.out_channels, self.in_channels, bias, device, dtype)
+
+    def _layer_weights(self) -> Iterable[tuple[Any, Use]]:
+        return [(self.weight, Use.FILTERS)]
 
     def forward(self, input: Tensor) -> Tensor:
         settings = self.stride, self.padding, self.dilation, self.groups

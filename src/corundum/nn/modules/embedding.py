@@ -1,10 +1,12 @@
 """The layer that holds a table of embeddings."""
 
+from collections.abc import Iterable
 from typing import Any, Self
 
 from corundum.checks import count
 from corundum.nn.functional.embeddings import embedding, padding_row, require_table
 from corundum.nn.init import normal_
+from corundum.nn.layer_weights import Use
 from corundum.nn.module import Module
 from corundum.nn.parameter import Parameter, blank
 from corundum.tensor import Tensor
@@ -52,6 +54,9 @@ class Embedding(Table):
     def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None) -> Self:
         """A layer with these vectors, the one at `padding_idx` included. With `freeze`, they are not trained."""
         return cls(0, 0)._filled(embeddings, freeze, padding_idx)
+
+    def _layer_weights(self) -> Iterable[tuple[Any, Use]]:
+        return [(self.weight, Use.TABLE)]
 
     def forward(self, input: Tensor) -> Tensor:
         return embedding(input, self.weight, self.padding_idx)

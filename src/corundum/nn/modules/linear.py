@@ -1,6 +1,6 @@
 """The fully connected layer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from corundum.checks import count
@@ -8,6 +8,7 @@ from corundum.ir.spec import channels_last
 from corundum.nn.arguments import Sizes, lengths
 from corundum.nn.functional.dense import linear
 from corundum.nn.init import reset_weight_and_bias
+from corundum.nn.layer_weights import Use
 from corundum.nn.module import Module
 from corundum.nn.parameter import blank
 from corundum.tensor import Tensor
@@ -32,6 +33,9 @@ class Linear(Module):
     def reset_parameters(self) -> None:
         """Give the parameters new first values."""
         reset_weight_and_bias(self.weight, self.bias)
+
+    def _layer_weights(self) -> Iterable[tuple[Any, Use]]:
+        return [(self.weight, Use.LINEAR)]
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)

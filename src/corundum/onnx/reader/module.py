@@ -1,6 +1,6 @@
 """`load`, and the module that it gives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -16,13 +16,14 @@ from corundum.jit import Compiled
 from corundum.jit.saved import SavedPrograms
 from corundum.modes import modes
 from corundum.nn import Module
+from corundum.nn.layer_weights import Use
 from corundum.onnx.reader.analysis import Analysis
 from corundum.onnx.reader.digest import digest
 from corundum.onnx.reader.graph import Graph, ValueInfo
 from corundum.onnx.reader.known import Known, as_tensor
 from corundum.onnx.reader.parsing import Model, opened, parse
 from corundum.onnx.reader.program import Axes, Program
-from corundum.onnx.reader.weights import Uses, place
+from corundum.onnx.reader.weights import Uses, layer_weights, place
 from corundum.tensor import Tensor, asarray
 from corundum.wording import listed, quantity
 
@@ -123,7 +124,7 @@ class OnnxModule(Module):
             return self._contents.constants[value]
         found: Any = self
         for name in path:
-            found = found.__dict__[name]
+            found = getattr(found, name)
         return found
 
     def _run_stage(self, function: Compiled[list[Any]], device: str, inputs: list[Any]) -> list[Any]:
@@ -132,6 +133,10 @@ class OnnxModule(Module):
             if (results := saved.run(function, (self, device), inputs, weights)) is not None:
                 return results
         return function(self, device, *inputs)
+
+    def _layer_weights(self) -> Iterable[tuple[Any, Use]]:
+        contents = self._contents
+        return [(self._stored(value), use) for value, use in layer_weights(contents.graph) if value in contents.paths]
 
     def _arrange(self) -> None:
         """Convolutions read their weights, and give their gradients, in a layout of their own."""

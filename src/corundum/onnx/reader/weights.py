@@ -1,13 +1,14 @@
 """Which of a file's tensors are parameters, which buffers and which constants, and where the module keeps each."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from corundum.ir.dtypes import Array, is_floating
 from corundum.nn import Module, Parameter
+from corundum.nn.layer_weights import Use
 from corundum.onnx.reader.analysis import Analysis
-from corundum.onnx.reader.graph import Node
+from corundum.onnx.reader.graph import Graph, Node
 from corundum.onnx.reader.known import SMALL, Known
 from corundum.onnx.reader.parsing import Stored
 from corundum.tensor import Tensor
@@ -16,6 +17,7 @@ _DEEPEST = 16
 """Of the modules that a dotted name makes."""
 _PASSING = frozenset(["Identity", "Cast", "CastLike", "Reshape", "Unsqueeze", "Transpose"])
 _LAYERS = frozenset(["Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "RNN", "GRU", "LSTM"])
+_USES = {"MatMul": Use.TRANSPOSED, "Gemm": Use.TRANSPOSED, "Conv": Use.FILTERS, "Gather": Use.TABLE}
 _WITH_TABLES = ("RotaryEmbedding", "GroupQueryAttention", "STFT")
 """What they read from the file is sines, cosines or a window."""
 
@@ -75,6 +77,26 @@ class Uses:
             if is_weight and (value in self._operands or not _is_mask(tensor.numpy())):
                 return Parameter(tensor)
         return tensor if tensor.size > SMALL or (value in self.statistics and tensor.ndim) else Known.of(tensor)
+
+
+def layer_weights(graph: Graph) -> Iterator[tuple[int, Use]]:
+    """The values that layers take as their weights, seen through casts and the transposition of a matrix."""
+    origins: dict[int | None, tuple[int | None, bool]] = {}
+    for node in graph.all_nodes():
+        name, swaps = node.operator.name, node.operator.name == "Transpose"
+        if name not in ("Identity", "Cast", "Transpose", *_USES):
+            continue
+        operand = node.inputs[name in _USES and name != "Gather"]
+        source, swapped = origins.get(operand, (operand, False))
+        if name not in _USES:
+            origins[node.outputs[0]] = (
+                source,
+                swapped != (swaps and list(node.attributes.get("perm") or (1, 0)) == [1, 0]),
+            )
+        elif source is not None and _USES[name] is Use.TRANSPOSED:
+            yield source, Use.LINEAR if swapped != bool(node.attributes.get("transB")) else Use.TRANSPOSED
+        elif source is not None and not swapped and not node.attributes.get("axis"):
+            yield source, _USES[name]
 
 
 def _is_mask(array: Array) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from corundum.ir.dtypes import Array, bool_, int32, int64, uint8
+from corundum.ir.dtypes import FLOATING, Array, bool_, extremes, int32, int64, uint8
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample, Saves
 from corundum.ir.spec import Shape, Spec
@@ -48,7 +48,7 @@ class MaxPool(PoolBase):
     Padding counts as minus infinity, and never wins against an element of the image.
     """
 
-    saves = Saves.OUTPUTS
+    saves, dtypes = Saves.OUTPUTS, (*FLOATING, uint8)
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         out = self._pooled(x)
@@ -56,7 +56,7 @@ class MaxPool(PoolBase):
 
     def reference(self, x: Array) -> tuple[Array, Array]:
         shape = _output(x.shape, self.window)
-        best, winner = np.full(shape, -np.inf, x.dtype), np.full(shape, -1)
+        best, winner = np.full(shape, extremes(x.dtype)[0], x.dtype), np.full(shape, -1)
         real = self.window.views(self.window.pad(np.ones((1, 1, *x.shape[2:]), bool)))
         for number, (_, seen) in enumerate(self.window.views(self.window.pad(x))):
             wins = next(real)[1] & ((seen > best) | np.isnan(seen) | (winner < 0))

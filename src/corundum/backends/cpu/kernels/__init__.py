@@ -5,9 +5,18 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from corundum.backends.common.buffer_views import joined_layouts
-from corundum.backends.cpu.kernels import binary_cross_entropy, checks, indexing, losses, ordering, rejection
+from corundum.backends.cpu.kernels import (
+    binary_cross_entropy,
+    checks,
+    indexing,
+    losses,
+    ordering,
+    quantize_rows,
+    rejection,
+)
 from corundum.backends.cpu.kernels.attention import lowering as attention
 from corundum.backends.cpu.kernels.convolution import lowering
+from corundum.backends.cpu.kernels.convolution import quantized as integer
 from corundum.backends.cpu.kernels.fusion.elementwise import (
     copy,
     lower_elementwise,
@@ -16,7 +25,7 @@ from corundum.backends.cpu.kernels.fusion.elementwise import (
 )
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.fusion.row_reduction import lower_row_reduction
-from corundum.backends.cpu.kernels.gemm import matmul
+from corundum.backends.cpu.kernels.gemm import matmul, quantized
 from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
 from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.backends.cpu.kernels.recurrence import lowering as recurrence
@@ -37,6 +46,8 @@ from corundum.primitives.nn.ctc import CheckAlignment, CtcGradient, CtcLoss
 from corundum.primitives.nn.pooling import MaxPool, MaxUnpool, SumPool, SumUnpool
 from corundum.primitives.nn.recurrence import CheckLengths, Recurrence, RecurrenceGradient
 from corundum.primitives.ordering import CumulativeProduct, CumulativeSum, Sort, TopK
+from corundum.primitives.quantization.conversions import QuantizeRows
+from corundum.primitives.quantization.products import QuantizedConvolution, QuantizedMatMul, WeightOnlyMatMul
 from corundum.primitives.rejection import Poisson, RaisedGamma
 from corundum.primitives.shape.indexing import CheckIndices, Concat, IndexGet, IndexPut, Scatter, Take
 from corundum.primitives.shape.views import UpdateSlice
@@ -61,6 +72,10 @@ _FAMILIES: dict[type[Primitive], Family] = {
     Convolution: Family(lowering.layouts, lowering.convolution),
     TransposedConvolution: Family(lowering.layouts, lowering.transposed_convolution),
     ConvolutionWeightGradient: Family(lowering.layouts, lowering.weight_gradient),
+    QuantizeRows: Family(quantize_rows.layouts, quantize_rows.quantize_rows),
+    QuantizedMatMul: Family(quantized.layouts, quantized.integer_matmul),
+    WeightOnlyMatMul: Family(quantized.layouts, quantized.weight_only_matmul),
+    QuantizedConvolution: Family(integer.layouts, integer.convolution),
     MaxPool: Family(pooling.layouts, pooling.pool),
     SumPool: Family(pooling.layouts, pooling.pool),
     MaxUnpool: Family(pooling.layouts, pooling.unpool),

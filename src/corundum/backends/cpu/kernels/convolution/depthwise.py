@@ -23,7 +23,7 @@ from corundum.backends.dsl.pointer import Pointer
 from corundum.backends.dsl.target import Target
 from corundum.backends.dsl.value import Index, Register
 from corundum.compiler.plan import BufferView
-from corundum.ir.dtypes import compute_dtype
+from corundum.ir.dtypes import DType, compute_dtype, float32, uint8
 from corundum.ir.spec import Shape, Strides, dense_strides
 from corundum.ir.symbolic import upper_bound
 from corundum.primitives.nn.window import Window
@@ -37,6 +37,11 @@ _NEAR_BYTES = 2 << 20  # Up to here, an image is likely to be in some core's cac
 
 Uses: TypeAlias = tuple[tuple[int, int, int], ...]
 """The FMAs of one step along a line, each as the image's pixel, the output's pixel and the tap."""
+
+
+def _working(dtype: DType) -> DType:
+    """Bytes are summed as floats too, as FMAs are quicker than the products of integers that fit a lane each."""
+    return float32 if dtype == uint8 else compute_dtype(dtype)
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ class DepthwiseGeometry:
     def of(
         cls, target: Target, x: BufferView, window: Window, output: Shape, groups: int, transposed: bool = False
     ) -> "DepthwiseGeometry | None":
-        channels, filters, lanes = x.shape[1] // groups, output[1] // groups, target.lanes(compute_dtype(x.spec.dtype))
+        channels, filters, lanes = x.shape[1] // groups, output[1] // groups, target.lanes(_working(x.spec.dtype))
         if groups == 1 or max(channels, filters) > lanes:
             return None
         fields = (window.size, window.stride, window.dilation, window.before, window.after)
@@ -207,7 +212,8 @@ class Depthwise:
     """Whether the epilogue runs on the accumulators at once, or later on whole pixels."""
 
     def emit(self, k: Kernel, args: KernelArguments) -> None:
-        geometry, dtype = self.geometry, compute_dtype(args.x.dtype)
+        geometry, dtype = self.geometry, _working(args.x.dtype)
+        zero = args.zero.load().astype(dtype) if args.x.dtype == uint8 else None
         block, steps, columns = geometry.chunk(args)
         out, stride = args.scratch.cast(dtype) + -columns[0], args.pieces[1] + 16
         with k.loop(*steps) as number:
@@ -219,7 +225,8 @@ class Depthwise:
                     weights = args.weights + (column + dot((*leading, 0, channel), self.weight_strides))
                     factors = [weights.load(tap * self.weight_strides[-2], lanes) for tap in range(geometry.last.taps)]
                     for source, pixel, tap in uses:
-                        totals[pixel].value = load(source).multiply_add(factors[tap], totals[pixel].value)
+                        values = load(source) if zero is None else load(source).astype(dtype) - zero
+                        totals[pixel].value = values.multiply_add(factors[tap], totals[pixel].value)
                 for pixel, total in enumerate(totals):
                     if not self.in_registers:
                         out.store(stride * pixel + column, total.value)
@@ -271,15 +278,26 @@ class DepthwiseGradient:
 
 
 def depthwise(
-    instructions: InstructionList, fused: CpuFusedOps, x: BufferView, matrices: BufferView, geometry: DepthwiseGeometry
+    instructions: InstructionList,
+    fused: CpuFusedOps,
+    x: BufferView,
+    matrices: BufferView,
+    geometry: DepthwiseGeometry,
+    zero: BufferView | None = None,
 ) -> None:
-    """`matrices` are `[groups, *window, channels, filters]`."""
+    """`matrices` are `[groups, *window, channels, filters]`. An image of uint8 has a `zero` point."""
     groups, *k_axes, filters = axes_of(matrices)
     weights = restride(matrices, *k_axes, groups, filters)
-    if StridedIndex.along(weights, [-2, -1]) != StridedIndex((), (1,)):
-        copy(instructions, weights, weights := BufferView.new(weights.spec), "pack")
+    if zero or StridedIndex.along(weights, [-2, -1]) != StridedIndex((), (1,)):
+        spec = weights.spec.with_dtype(float32) if zero else weights.spec
+        copy(instructions, weights, weights := BufferView.new(spec), "pack")
     lanes = elementwise_lanes(instructions.target)
     sizes = geometry.partition(x, lanes)
+    if zero:
+        fused, sizes["zero"] = fused.with_float_accumulator(), zero
+        if padding := sizes.get("zeros"):
+            sizes["zeros"] = BufferView.new(padding.spec)
+            copy(instructions, zero, sizes["zeros"], "pad")
     epilogue, arguments = fused.bind(pixel_axes(x.spec.ndim), [1], lanes, fused.shape[1], sizes["blocks"][0])
     arguments |= sizes | {"x": x, "weights": weights}
     kernel = Depthwise(geometry, weights.strides[:-2], epilogue, fused.is_short)

@@ -16,7 +16,7 @@ from corundum.backends.cpu.kernels.fusion.elementwise import copy, lower_element
 from corundum.backends.cpu.kernels.fusion.epilogue import Access
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.gemm.blocked import GemmBatch, as_rows, lower_gemm
-from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
+from corundum.backends.cpu.kernels.gemm.narrow import packed_weights
 from corundum.backends.cpu.kernels.gemm.weight_gradient import lower_weight_gradient
 from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.backends.cpu.kernels.vision.pooling import pixel_axes, with_adjacent_channels
@@ -51,7 +51,7 @@ def layouts(primitive: ConvolutionBase, image: StridedSpec, other: StridedSpec) 
     return LayoutConstraints((with_adjacent_channels(image), None), (channels_last(ndim),), channel=1)
 
 
-def _by_group(weight: BufferView, groups: int) -> BufferView:
+def by_group(weight: BufferView, groups: int) -> BufferView:
     """`[filters, channels, *window]` as `[groups, *window, channels, filters]`: the B operand of each group's GEMM."""
     (filters, step), channels, *window = axes_of(weight)
     return restride(weight, (groups, filters // groups * step), *window, channels, (filters // groups, step))
@@ -60,7 +60,7 @@ def _by_group(weight: BufferView, groups: int) -> BufferView:
 def convolution(
     instructions: InstructionList, primitive: Convolution, fused: CpuFusedOps, x: BufferView, weight: BufferView
 ) -> None:
-    _correlate(instructions, fused, x, _by_group(weight, primitive.groups), primitive.window)
+    _correlate(instructions, fused, x, by_group(weight, primitive.groups), primitive.window)
 
 
 def _polyphase_slice(shape: Shape, corner: Shape, steps: Shape) -> Slice:
@@ -78,7 +78,7 @@ def transposed_convolution(
     window = primitive.window
     if max(window.stride) > 1 and primitive.groups == 1:  # Once, and not for each phase.
         y = to_compute_dtype(instructions, y, 1)
-    groups, *whole, channels, filters = axes_of(_by_group(weight, primitive.groups))
+    groups, *whole, channels, filters = axes_of(by_group(weight, primitive.groups))
     if geometry := DepthwiseGeometry.of(instructions.target, y, window, fused.shape, primitive.groups, transposed=True):
         depthwise(instructions, fused, y, restride(weight, groups, *whole, filters, channels), geometry)
         return
@@ -157,7 +157,7 @@ def _by_polyphase(
 def _correlate(
     instructions: InstructionList, fused: CpuFusedOps, x: BufferView, matrices: BufferView, window: Window
 ) -> None:
-    groups, *_, channels, filters = matrices.shape
+    groups, *_, channels, _ = matrices.shape
     if geometry := DepthwiseGeometry.of(instructions.target, x, window, fused.shape, groups):
         depthwise(instructions, fused, x, matrices, geometry)
         return
@@ -178,11 +178,11 @@ def _correlate(
     x, taps, joined = _joined_taps(
         instructions, as_rows(instructions, x, 1, window.taps), window, fused.shape[2:], groups
     )
-    microkernel = Microkernel.for_columns(instructions.target, compute_dtype(x.spec.dtype), filters)
-    packed = microkernel.pack(instructions, matrices, batch_axes=1)
+    pixels = prod(fused.shape) // fused.shape[1]
+    packed, microkernel, widening = packed_weights(instructions, matrices, compute_dtype(x.spec.dtype), pixels, 1)
     batch = GemmBatch(groups, StridedIndex((), (channels,)), StridedIndex.along(packed, [0]), in_columns=True)
     length = channels * (window.size[-1] if joined else 1)
-    lower_gemm(instructions, fused, pixel_axes(x.spec.ndim), 1, x, taps, length, packed, microkernel, batch)
+    lower_gemm(instructions, fused, pixel_axes(x.spec.ndim), 1, x, taps, length, packed, microkernel, batch, widening)
 
 
 def weight_gradient(

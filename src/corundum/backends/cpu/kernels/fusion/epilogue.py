@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
 from corundum.backends.common.fused_ops import Operation
@@ -60,18 +59,11 @@ class RowReducer:
         if terms.lanes == self.lanes:
             self.whole.value, self.used = self.combine(self.whole.value, terms), True
         else:
-            self.rest.value = self.combine(self.rest.value, self._across(terms))
-
-    def _across(self, vector: Register) -> Any:
-        half = vector.lanes // 2
-        if not half:
-            return vector
-        folded = self._across(self.combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half))))
-        return reduce(self.combine, [vector.shuffle([lane]) for lane in range(2 * half, vector.lanes)], folded)
+            self.rest.value = self.combine(self.rest.value, terms.fold(self.combine))
 
     @property
     def value(self) -> Any:
-        return self.combine(self.rest.value, self._across(self.whole.value)) if self.used else self.rest.value
+        return self.combine(self.rest.value, self.whole.value.fold(self.combine)) if self.used else self.rest.value
 
 
 class Operands:

@@ -5,12 +5,12 @@ An indirection buffer holds the address of each row's taps, so a convolution nee
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import gcd, prod
+from math import gcd, lcm, prod
 from typing import Any, NamedTuple
 
 from corundum.backends.common.buffer_views import ceil_divide, filled, round_up
 from corundum.backends.common.strided_index import StridedIndex, Taps, dot, unravel
-from corundum.backends.cpu.kernels.fusion.elementwise import elementwise_lanes, split_k, to_compute_dtype
+from corundum.backends.cpu.kernels.fusion.elementwise import copy, elementwise_lanes, split_k, to_compute_dtype
 from corundum.backends.cpu.kernels.fusion.epilogue import ROWS_AHEAD, Epilogue
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.gemm.blocks import ScratchBlocks
@@ -21,8 +21,10 @@ from corundum.backends.cpu.kernels.gemm.microkernel import (
     MicrokernelArguments,
     call_microkernel,
 )
+from corundum.backends.cpu.kernels.gemm.narrow import Widening
 from corundum.backends.cpu.kernels.gemm.partition import Segments, partition
 from corundum.backends.cpu.kernels.gemm.small_k import lower_small_k
+from corundum.backends.cpu.kernels.gemm.zero_points import ZeroPoints
 from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.backends.cpu.runtime.launch import KernelArguments
 from corundum.backends.dsl.kernel import Kernel
@@ -65,7 +67,8 @@ class Gemm:
     block_columns: int
     batch: GemmBatch
     epilogue: Epilogue
-    packing: FusedPacking | None
+    packing: FusedPacking | Widening | None
+    zero_points: ZeroPoints | None
 
     def emit(self, k: Kernel, args: KernelArguments) -> None:
         microkernel, window = self.microkernel, self.taps.window
@@ -85,7 +88,9 @@ class Gemm:
         stride = width + microkernel.lanes * (1 - width // microkernel.lanes % 2)
         blocks = ScratchBlocks(k, args, microkernel)
         scratch, prefetches = blocks.scratch, blocks.prefetches
-        buffer = scratch.floats(self.segments.length_each * microkernel.columns) if self.packing else b
+        longest = self.segments.taps_each * self.segments.length_each
+        buffer = scratch.floats(longest * microkernel.columns) if self.packing else b
+        first_panel = batch_index * ceil_divide(self.columns, microkernel.columns)
         out, indirection = scratch.floats(INDIRECTION_ROWS * stride), scratch.addresses(INDIRECTION_ROWS * window.taps)
         first_row += split * args.split_rows
         partial_index = row_block if self.batch.in_columns else batch_index * args.row_blocks + row_block
@@ -104,11 +109,12 @@ class Gemm:
                     with k.when((columns[1] == self.columns) & (left == 0)):
                         following = start + count, (start + 2 * count).minimum(args.rows)
                         prefetches.enqueue_rows(a, rows, following, self.segments.length)
-                self._multiply(
-                    blocks, MicrokernelArguments(count, indirection, b, out, stride, 0, b), segments, columns, buffer
-                )
+                whole = MicrokernelArguments(count, indirection, b, out, stride, 0, b)
+                self._multiply(blocks, whole, segments, columns, buffer, first_panel)
                 with k.loop(count) as row:
-                    sums = out + (row * stride - begin)
+                    sums: Any = out + (row * stride - begin)
+                    if self.zero_points:
+                        sums = self.zero_points.centred(args, start + row, sums, first_panel * microkernel.columns)
                     self.epilogue.row(
                         k, args, first_row + start + row, columns, sums, partial_index, first_column, (ROWS_AHEAD, 0)
                     )
@@ -120,29 +126,31 @@ class Gemm:
         segments: tuple[Register, Register],
         columns: tuple[Register, Register],
         buffer: Pointer,
+        first_panel: Register,
     ) -> None:
         """One block, by K segments and panels. With fused packing, each panel is first packed into `buffer`."""
         k, args, width, length = blocks.k, blocks.args, self.microkernel.columns, self.segments.length
-        panel_size = self.segments.taps * length * width
+        size = self.microkernel.panel_size
         with k.loop(*segments) as segment:
             first_tap, taps, shift, k_size = self.segments.piece(segment)
             indirection = whole.indirection + first_tap * INDIRECTION_ROWS
-            if args.a.dtype != self.microkernel.dtype:
+            if args.a.dtype != self.microkernel.a:
                 indirection = self._to_float32(k, args, whole, shift, k_size)
             with k.loop(*columns, width) as column:
                 # Next come the block's other panels, then its other segments, then most likely the next block.
                 k_index, within = first_tap * length + shift, column + width < columns[1]
                 next_column = (within | (segment + 1 == segments[1])).select(column + width, columns[0])
                 next_segment = within.select(segment, (segment + 1 < segments[1]).select(segment + 1, segments[0]))
-                next_tap, _, next_shift, next_k_size = self.segments.piece(next_segment)
+                next_tap, next_taps, next_shift, next_k_size = self.segments.piece(next_segment)
+                next_index = next_tap * length + next_shift
                 if self.packing:
-                    self.packing.pack(blocks, whole.b, k_index, k_size, column, buffer)
+                    self.packing.pack(blocks, whole.b, k_index, taps * k_size, column, buffer)
                     blocks.prefetches.clear_if_drained()
-                    self.packing.enqueue_prefetches(blocks, whole.b, next_shift, next_k_size, next_column)
+                    self.packing.enqueue_prefetches(blocks, whole.b, next_index, next_taps * next_k_size, next_column)
                     panel = ahead = buffer
                 else:
-                    panel = whole.b + (column // width * panel_size + k_index * width)
-                    ahead = whole.b + (next_column // width * panel_size + (next_tap * length + next_shift) * width)
+                    panel = whole.b + (column // width * size(self.segments.taps * length) + size(k_index))
+                    ahead = whole.b + (next_column // width * size(self.segments.taps * length) + size(next_index))
                 out = whole.out + (column - columns[0])
                 block = MicrokernelArguments(
                     whole.rows,
@@ -156,6 +164,8 @@ class Gemm:
                     taps,
                     shift,
                 )
+                if self.zero_points:
+                    args.microkernel = self.zero_points.microkernel(args, first_panel + column // width)
                 call_microkernel(k, args, blocks.prefetches, block)
 
     def _to_float32(
@@ -189,25 +199,34 @@ def lower_gemm(
     b: BufferView,
     microkernel: Microkernel,
     batch: GemmBatch,
-    packing: FusedPacking | None = None,
+    packing: FusedPacking | Widening | None = None,
+    integer: tuple[ZeroPoints, dict[str, Any]] | None = None,
 ) -> None:
     """Multiply the rows of `a`, `length` elements at each tap, by `b`, with `fused` as the epilogue.
 
-    `b` is already packed in panels, unless `packing` is given.
+    `b` is already packed in panels, unless a `FusedPacking` is given. `integer` is what `zero_points` gave.
     """
     if (
         batch.size == 1
         and not packing
+        and type(microkernel) is Microkernel
         and lower_small_k(instructions, fused, rows, column, a, taps, length, b, microkernel)
     ):
         return
     split_rows = prod(fused.shape[axis] for axis in rows)
     height, width = batch.shape_of_each(split_rows, fused.shape[column])
-    k_size, panel_bytes = taps.window.taps * length, _FUSED_PANEL_BYTES if packing else _PANEL_BYTES
-    most = panel_bytes // (microkernel.columns * microkernel.dtype.itemsize)
-    segments = Segments.of(taps.window.taps, length, most, _SEGMENT_UNIT)
+    k_size, panel_bytes = (
+        taps.window.taps * length,
+        _FUSED_PANEL_BYTES if type(packing) is FusedPacking else _PANEL_BYTES,
+    )
+    unit = lcm(_SEGMENT_UNIT, (packing.narrow if isinstance(packing, Widening) else microkernel).depth)
+    most = panel_bytes * unit // (microkernel.panel_size(unit) * microkernel.b.itemsize)
+    segments = Segments.of(taps.window.taps, length, most, unit)
+    padding = filled(0, a.spec.dtype, (length if taps.padded else 1,))
+    if integer and taps.padded:
+        copy(instructions, integer[1]["zero"], padding := BufferView.new(padding.spec), "pad")
     most_splits, block_rows = (
-        min(lower_bound(segments.total), upper_bound(k_size) // _LEAST_SPLIT_K),
+        1 if integer else min(lower_bound(segments.total), upper_bound(k_size) // _LEAST_SPLIT_K),
         INDIRECTION_ROWS if packing else _BLOCK_ROWS,
     )
     plan = partition(microkernel, batch.size, height, width, k_size, most_splits, packs=packing is not None)
@@ -227,8 +246,8 @@ def lower_gemm(
         arguments |= {
             "a": a,
             "b": b,
-            "zeros": filled(0, a.spec.dtype, (length if taps.padded else 1,)),
-            "microkernel": microkernel,
+            "zeros": padding,
+            **(integer[1] if integer else {"microkernel": microkernel}),
             "rows": height,
             "splits": splits,
             "split_rows": split_rows,
@@ -239,6 +258,7 @@ def lower_gemm(
             "block_rows": round_up(ceil_divide(row_piece, ceil_divide(row_piece, block_rows)), microkernel.rows),
         }
         block_columns = round_up(min(upper_bound(width), _BLOCK_COLUMNS), microkernel.columns)
-        kernel = Gemm(microkernel, taps, segments, width, block_columns, batch._replace(size=0), epilogue, packing)
+        each, zero_points = batch._replace(size=0), integer[0] if integer else None
+        kernel = Gemm(microkernel, taps, segments, width, block_columns, each, epilogue, packing, zero_points)
         chunks = batch.size * splits * row_blocks * column_blocks
         instructions.launch(fused.label, kernel, arguments, chunks, fused.written, flops=fused.flops)

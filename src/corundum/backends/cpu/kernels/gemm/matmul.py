@@ -9,6 +9,7 @@ from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.gemm.blocked import GemmBatch, as_rows, lower_gemm
 from corundum.backends.cpu.kernels.gemm.fused_packing import FusedPacking
 from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
+from corundum.backends.cpu.kernels.gemm.narrow import Widening, packed_weights
 from corundum.backends.cpu.kernels.gemm.weight_gradient import lower_weight_gradient
 from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.compiler.plan import BufferView, LayoutConstraints
@@ -59,12 +60,16 @@ def matmul(instructions: InstructionList, primitive: MatMul, fused: CpuFusedOps,
             batch,
         )
         return
-    microkernel = Microkernel.for_columns(instructions.target, compute_dtype(a.spec.dtype), b.shape[-1])
-    single = prod(b.shape[:-2]) == 1
+    single, dtype = prod(b.shape[:-2]) == 1, compute_dtype(a.spec.dtype)
     own_rows = rows if single else [column - 1]
-    packing = FusedPacking.of(b, prod(fused.shape[axis] for axis in own_rows))
+    height = prod(fused.shape[axis] for axis in own_rows)
+    packing: FusedPacking | Widening | None = FusedPacking.of(b, height)
     a = spread(as_rows(instructions, a, a.spec.ndim - 1))
-    b = spread(b) if packing else spread(microkernel.pack(instructions, b, b.spec.ndim - 2), 3)
+    if packing:
+        b, microkernel = spread(b), Microkernel.for_columns(instructions.target, dtype, b.shape[-1])
+    else:
+        b, microkernel, packing = packed_weights(instructions, b, dtype, height, b.spec.ndim - 2)
+        b = spread(b, 3)
     batch = (
         GemmBatch() if single else GemmBatch(size, StridedIndex.along(a, batch_axes), StridedIndex.along(b, batch_axes))
     )

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
-from corundum.backends.common.buffer_views import axes_of, ceil_divide, restride, round_up
+from corundum.backends.common.buffer_views import axes_of, ceil_divide, filled, restride, round_up
 from corundum.backends.cpu.kernels.fusion.elementwise import copy
 from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.backends.cpu.kernels.prefetch import PrefetchQueue, issue_prefetches, issues_left
@@ -31,6 +31,9 @@ PANEL_ROW_BYTES = 2 * CACHE_LINE
 
 _MOST_ROWS = 8  # Each has its address in a general register.
 UNROLL = 4
+
+Accumulators: TypeAlias = dict[tuple[int, int], Variable]
+"""By their row and their first column."""
 
 
 class MicrokernelArguments(NamedTuple):
@@ -61,20 +64,48 @@ def call_microkernel(k: Kernel, args: KernelArguments, prefetches: PrefetchQueue
 
 @dataclass(frozen=True)
 class Microkernel:
+    """With FMAs. A subclass for other operands says what they are, and what one step along K does with them."""
+
     dtype: DType
+    """Of the accumulators."""
     rows: int
     vectors: int
     lanes: int
     in_flight: int = 1
     """The independent accumulators to keep in flight. With too few rows for that, sets of them interleave over K."""
+    depth: ClassVar[int] = 1
+    """The elements of K in one step."""
+    run: ClassVar[int] = 1
+    """How many of them are neighbours in a panel."""
+    unroll: ClassVar[int] = UNROLL
+
+    @property
+    def a(self) -> DType:
+        return self.dtype
+
+    @property
+    def b(self) -> DType:
+        return self.dtype
+
+    @staticmethod
+    def spare_registers(vectors: int) -> int:
+        """Those that a step needs besides the accumulators: here one row of b, and one broadcast of a."""
+        return vectors + 1
+
+    def panel_size(self, k_size: Any) -> Any:
+        """The elements in so many rows of a panel."""
+        return k_size * self.columns
+
+    def interleaved(self, cells: dict[tuple[int, int], Register]) -> dict[tuple[int, int], Register]:
+        """From vectors along the rows of the result to the accumulators' own order, or back."""
+        return cells
 
     @classmethod
-    def for_columns(cls, target: Target, dtype: DType, columns: int) -> "Microkernel":
+    def for_columns(cls, target: Target, dtype: DType, columns: int) -> Self:
         """The shape that fills the registers and wastes the least on a matrix of this width."""
         shapes = []
         for vectors in range(1, 5):
-            # The accumulators, one row of b and one broadcast of a must all stay in registers.
-            rows = min((target.vector_registers - vectors - 1) // vectors, _MOST_ROWS)
+            rows = min((target.vector_registers - cls.spare_registers(vectors)) // vectors, _MOST_ROWS)
             shapes.append(cls(dtype, rows, vectors, target.lanes(dtype)))
         return min(
             shapes, key=lambda microkernel: microkernel.cost * round_up(upper_bound(columns), microkernel.columns)
@@ -91,17 +122,23 @@ class Microkernel:
         wide = self.columns * self.dtype.itemsize > PANEL_ROW_BYTES
         return max(1, 10 / accumulators) + 0.1 * (self.rows + 2 * self.vectors) / accumulators + 0.03 * wide
 
+    @property
+    def _lines_ahead(self) -> int:
+        """The cache lines of the next panel that an iteration prefetches."""
+        return ceil_divide(self.columns * self.dtype.itemsize, CACHE_LINE)
+
     def emit(self, k: Kernel) -> None:
         *fields, queue, queue_end = k.parameters(len(MicrokernelArguments._fields) + 2)
         block = MicrokernelArguments(*fields)
         rows, ahead, position = k.index(block.rows), k.variable(block.ahead), k.variable(queue)
 
         # The iterations that have something to prefetch. The others would only be slowed by the instructions.
-        panel_iterations = (block.ahead == block.b).select(k.index(0), block.k_size * block.taps)
+        lines = self.panel_size(block.k_size * block.taps) * self.b.itemsize // (self._lines_ahead * CACHE_LINE)
+        panel_iterations = (block.ahead == block.b).select(k.index(0), lines)
         fetching = k.variable(panel_iterations.maximum(issues_left(queue, queue_end)))
 
         def fetch() -> None:
-            for _ in range(ceil_divide(self.columns * self.dtype.itemsize, CACHE_LINE)):
+            for _ in range(self._lines_ahead):
                 Pointer.at(ahead.value, int64).prefetch()
                 ahead.value += CACHE_LINE
             position.value = issue_prefetches(k, position.value, queue_end)
@@ -132,71 +169,87 @@ class Microkernel:
         out = Pointer.at(block.out, self.dtype) + first * block.out_stride
         accumulators = {cell: k.variable(k.constant(0, self.dtype, self.lanes)) for cell in cells}
         with k.when(k.index(block.accumulate) != 0):
-            for (i, j), accumulator in accumulators.items():
-                accumulator.value = out.load(k.index(block.out_stride) * i + j, self.lanes)
-        b, k_size = k.variable(block.b), k.index(block.k_size)
-        others = range(1, min(self.in_flight // len(cells), UNROLL))
+            before = {(i, j): out.load(k.index(block.out_stride) * i + j, self.lanes) for i, j in cells}
+            for cell, value in self.interleaved(before).items():
+                accumulators[cell].value = value
+        b, steps = k.variable(block.b), k.index(block.k_size) // self.depth
+        others = range(1, min(self.in_flight // len(cells), self.unroll))
         sets = [
             accumulators,
             *({cell: k.variable(k.constant(0, self.dtype, self.lanes)) for cell in cells} for _ in others),
         ]
         with k.loop(block.taps) as tap:
             indirection = Pointer.at(block.indirection, int64) + (tap * INDIRECTION_ROWS + first)
-            a = [Pointer.at(indirection.load(i), self.dtype) for i in range(height)]
-            offset = k.variable(block.shift)
+            a = [Pointer.at(indirection.load(i), self.a) for i in range(height)]
+            offset, size = k.variable(block.shift), self.panel_size(self.depth)
 
             def advance(count: int) -> None:
-                panel = Pointer.at(b.value, self.dtype)
+                panel = Pointer.at(b.value, self.b)
                 for number in range(count):
-                    self.add_outer_product(k, sets[number % len(sets)], a, offset.value, panel + number * self.columns)
-                    offset.value = k.opaque(offset.value + block.step)
-                b.value = (panel + count * self.columns).address
+                    self.add_outer_product(k, sets[number % len(sets)], a, offset.value, panel + number * size)
+                    offset.value = k.opaque(offset.value + block.step * self.depth)
+                b.value = (panel + count * size).address
 
-            left = k_size
             if len(sets) == 1:  # Otherwise it is bound by its own loads.
-                iterations = (k_size // UNROLL).minimum(fetching.value)
-                fetching.value, left = fetching.value - iterations, k_size - iterations * UNROLL
+                iterations = (steps // self.unroll).minimum(fetching.value)
+                fetching.value, steps = fetching.value - iterations, steps - iterations * self.unroll
                 with k.loop(iterations):
-                    advance(UNROLL)
+                    advance(self.unroll)
                     fetch()
-            with k.loop(left // UNROLL):
-                advance(UNROLL)
-            with k.loop(left % UNROLL):
+            with k.loop(steps // self.unroll):
+                advance(self.unroll)
+            with k.loop(steps % self.unroll):
                 advance(1)
-        for (i, j), accumulator in accumulators.items():
-            out.store(
-                k.index(block.out_stride) * i + j, sum((each[i, j].value for each in sets[1:]), accumulator.value)
-            )
+        totals = {cell: sum((each[cell].value for each in sets[1:]), accumulators[cell].value) for cell in cells}
+        for (i, j), total in self.interleaved(totals).items():
+            out.store(k.index(block.out_stride) * i + j, total)
 
     def add_outer_product(
-        self, k: Kernel, accumulators: dict[tuple[int, int], Variable], a: Sequence[Pointer], offset: Index, b: Pointer
+        self, k: Kernel, accumulators: Accumulators, a: Sequence[Pointer], offset: Index, b: Pointer
     ) -> None:
         """One step along K, a rank-1 update: an element of each row of `a`, times a row of a panel."""
-        row = {j: b.load(j, self.lanes) for i, j in accumulators if not i}
+        row = {j: b.load(j, self.lanes).astype(self.dtype) for i, j in accumulators if not i}
         for i, start in enumerate(a):
             factor = start.load(offset)
             for j, vector in row.items():
                 accumulators[i, j].value = k.in_order(vector.multiply_add(factor, accumulators[i, j].value))
 
     def pack(self, instructions: InstructionList, b: BufferView, batch_axes: int = 0) -> BufferView:
-        """Pack `b`, `[*batch, *K, columns]`, as `[*batch, panels, *K, self.columns]` in the microkernel's dtype.
+        """Pack `b`, `[*batch, *K, columns]`, as `[*batch, panels, *K, self.columns]`, or with runs as its bytes are.
 
-        The last panel's spare columns hold anything: nothing reads what is computed from them.
+        The last panel's spare columns hold anything, as nothing reads what is computed from them, or with runs zeros.
         """
         *outer, (columns, step) = axes_of(b)
-        batch, k_axes = outer[:batch_axes], outer[batch_axes:]
         shape = (*b.shape[:batch_axes], ceil_divide(columns, self.columns), *b.shape[batch_axes:-1], self.columns)
-        packed = BufferView.new(Spec(shape, self.dtype))
-        whole, spare = divmod(columns, self.columns)
-        for first, panels, width in ((0, whole, self.columns), (whole, 1, spare)):
-            source = restride(
-                b, *batch, (panels, self.columns * step), *k_axes, (width, step), offset=first * self.columns * step
-            )
-            offset = first * prod(shape[batch_axes + 1 :])
-            copy(
-                instructions,
-                source,
-                restride(packed, *zip(source.shape, packed.strides, strict=True), offset=offset),
-                "pack",
-            )
+        packed = BufferView.new(Spec(shape, self.b))
+        strides = [*packed.strides[:batch_axes], *packed.strides[batch_axes + 1 : -1]]
+        axes = [(*axis, stride) for axis, stride in zip(outer, strides, strict=True)]
+        if self.run > 1:
+            length, down, _ = axes.pop()
+            axes += [(length // self.run, down * self.run, self.columns * self.run), (self.run, down, 1)]
+            if columns % self.columns:
+                copy(instructions, filled(0, self.b), packed, "pack")
+        panel = prod(shape[batch_axes + 1 :])
+        copy_to_panels(instructions, b, packed, axes, (columns, step, self.run), self.columns, panel)
         return packed
+
+
+def copy_to_panels(
+    instructions: InstructionList,
+    source: BufferView,
+    packed: BufferView,
+    axes: Sequence[tuple[int, int, int]],
+    columns: tuple[int, int, int],
+    width: int,
+    panel_size: int,
+) -> None:
+    """Each axis is a length, its stride in `source` and its stride in `packed`. `columns` is cut into panels."""
+    (whole, spare), (_, read, written) = divmod(columns[0], width), columns
+    for first, panels, count in ((0, whole, width), (whole, 1, spare)):
+        every = [(panels, width * read, panel_size), *axes, (count, read, written)]
+        copy(
+            instructions,
+            restride(source, *(axis[:2] for axis in every), offset=first * width * read),
+            restride(packed, *(axis[::2] for axis in every), offset=first * panel_size),
+            "pack",
+        )

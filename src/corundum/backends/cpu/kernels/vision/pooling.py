@@ -1,6 +1,5 @@
 """Pooling and its gradients, as producers for an elementwise loop whose rows are pixels and columns channels."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
@@ -16,7 +15,7 @@ from corundum.backends.cpu.runtime.launch import KernelArguments
 from corundum.backends.dsl.kernel import Kernel
 from corundum.backends.dsl.value import Index, Register
 from corundum.compiler.plan import BufferView, LayoutConstraints
-from corundum.ir.dtypes import compute_dtype, float64, int32
+from corundum.ir.dtypes import compute_dtype, extremes, float64, int32, is_floating
 from corundum.ir.spec import Order, Shape, StridedSpec, Strides, channels_last, dense_strides
 from corundum.primitives.nn.pooling import MaxPool, PoolBase, Unpool
 from corundum.primitives.nn.window import Window
@@ -55,12 +54,12 @@ class Pooling:
             return [running.value]
 
         def largest(column: Register, lanes: int) -> list[Register]:
-            best, winner = k.variable(k.constant(-math.inf, dtype, lanes)), k.variable(k.constant(-1, int32, lanes))
+            best, winner = (k.variable(k.constant(*each, lanes)) for each in ((extremes(dtype)[0], dtype), (-1, int32)))
             for number, values in inside(column, lanes):
                 wins = (values > best.value) | (values != values)
                 if self.taps.padded:  # The first tap inside the image wins, even with minus infinity.
                     wins |= winner.value < 0
-                best.value = wins.select(values, best.value)
+                best.value = wins.select(values, best.value) if is_floating(dtype) else best.value.maximum(values)
                 winner.value = wins.select(k.index(number).astype(int32), winner.value)
             return [best.value, winner.value.maximum(0)]
 

@@ -1,0 +1,57 @@
+"""Lowers a convolution of integers: to the depthwise kernel, or else to an indirect GEMM."""
+
+from corundum.backends.common.buffer_views import axes_of, restride
+from corundum.backends.common.strided_index import StridedIndex, Taps
+from corundum.backends.cpu.kernels.convolution import lowering
+from corundum.backends.cpu.kernels.convolution.depthwise import DepthwiseGeometry, depthwise
+from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.gemm.blocked import GemmBatch, lower_gemm
+from corundum.backends.cpu.kernels.gemm.integer import integer_microkernels
+from corundum.backends.cpu.kernels.gemm.quantized import in_whole_steps
+from corundum.backends.cpu.kernels.gemm.zero_points import zero_points
+from corundum.backends.cpu.kernels.instructions import InstructionList
+from corundum.backends.cpu.kernels.vision.pooling import pixel_axes
+from corundum.compiler.plan import BufferView, LayoutConstraints
+from corundum.ir.spec import StridedSpec
+from corundum.primitives.nn.convolution import Convolution
+from corundum.primitives.quantization.products import QuantizedConvolution
+
+_MOST_FLOAT_TERMS = 512  # The depthwise kernel sums in float32, which holds any sum of so many products exactly.
+_FEW_CHANNELS = 8  # With fewer in a group, most of each step of a GEMM would be padding.
+
+
+def layouts(
+    primitive: QuantizedConvolution, x: StridedSpec, _: StridedSpec, weight: StridedSpec
+) -> LayoutConstraints | None:
+    plain = lowering.layouts(Convolution(primitive.window, primitive.groups), x, weight)
+    return plain and plain._replace(inputs=(plain.inputs[0], None, None))
+
+
+def convolution(
+    instructions: InstructionList,
+    primitive: QuantizedConvolution,
+    fused: CpuFusedOps,
+    x: BufferView,
+    zero: BufferView,
+    weight: BufferView,
+) -> None:
+    window, groups, channels = primitive.window, primitive.groups, weight.shape[1]
+    geometry = DepthwiseGeometry.of(instructions.target, x, window, fused.shape, groups)
+    if geometry and channels < _FEW_CHANNELS and channels * window.taps <= _MOST_FLOAT_TERMS:
+        depthwise(instructions, fused, x, lowering.by_group(weight, groups), geometry, zero)
+        return
+    batch, (_, step), *image = axes_of(x)
+    x = in_whole_steps(
+        instructions, restride(x, batch, *image, (groups, channels * step), (channels, step)), zeros=False
+    )
+    batch, *image, _, (length, _) = axes_of(x)
+    x = restride(x, batch, (groups * length, 1), *image)
+    *outer, inner, filters = axes_of(lowering.by_group(weight, groups))
+    weight = in_whole_steps(instructions, restride(weight, *outer, filters, inner), zeros=True)
+    *outer, filters, inner = axes_of(weight)
+    microkernels = integer_microkernels(instructions.target, filters[0])
+    packed = microkernels[0].pack(instructions, restride(weight, *outer, inner, filters), batch_axes=1)
+    integer = zero_points(instructions, microkernels, packed, window.taps * length, zero, StridedIndex((), (0,)))
+    each = GemmBatch(groups, StridedIndex((), (length,)), StridedIndex.along(packed, [0]), in_columns=True)
+    rows, taps = pixel_axes(x.spec.ndim), Taps.over(x, window, fused.shape[2:])
+    lower_gemm(instructions, fused, rows, 1, x, taps, length, packed, microkernels[0], each, None, integer)

@@ -1,0 +1,143 @@
+"""Make layers read their quantised weights as they are stored, and keep activations in 8 bits between convolutions."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import cast
+
+from corundum.compiler.passes.simplify import eliminate_common_subexpressions
+from corundum.compiler.patterns import Op, RuleSet, ZeroOrMore, apply_rules, match
+from corundum.compiler.rewrite import GraphValue, copy_node, rewrite
+from corundum.ir.dtypes import float32, int8, is_floating
+from corundum.ir.graph import Graph, Node, Value
+from corundum.ir.spec import channels_last, inverse_order
+from corundum.primitives.elementwise.arithmetic import Add, Cast, Copy, Multiply
+from corundum.primitives.linalg.matmul import MatMul
+from corundum.primitives.nn.convolution import Convolution
+from corundum.primitives.nn.pooling import MaxPool
+from corundum.primitives.quantization.conversions import Dequantize, DequantizeWeight, Quantize, QuantizeRows
+from corundum.primitives.quantization.products import (
+    MOST_TERMS,
+    QuantizedConvolution,
+    QuantizedMatMul,
+    WeightOnlyMatMul,
+)
+from corundum.primitives.shape.indexing import Concat, Take
+from corundum.primitives.shape.views import Reshape, Slice, Transpose, slice_along
+
+_LAYERS, _MOVES = RuleSet(), RuleSet()
+
+
+def quantize_layers(graph: Graph) -> Graph:
+    """Unlike the other passes, this one changes results: the inputs of `integer` layers are rounded."""
+    if not any(isinstance(node.primitive, DequantizeWeight) for node in graph.nodes):
+        return graph
+    graph = eliminate_common_subexpressions(apply_rules(graph, _LAYERS))  # Layers with one input quantise it once.
+    return apply_rules(_quantize_shortcuts(graph), _MOVES)
+
+
+def _converted(op: Op) -> ZeroOrMore:
+    return ZeroOrMore(Op(Cast | Copy, op, when=lambda value: is_floating(value.spec.dtype)))
+
+
+def _transposed(value: Value) -> bool:
+    return cast(MatMul, value.primitive).transposed
+
+
+def _has_filters_first(value: Value) -> bool:
+    """Whether it turns `[filters, *window, channels]` into a convolution's weight."""
+    return cast(Transpose, value.primitive).axes == inverse_order(channels_last(value.spec.ndim))
+
+
+_WEIGHT = _converted(Op(DequantizeWeight, name="weight"))
+_FILTERS = Op(Transpose, Op(Reshape, _WEIGHT, name="shaped"), name="filters", when=_has_filters_first)
+_STATIC = Op(Quantize, Op(Multiply, "x", "factors", name="steps"), "zero")
+
+
+@_LAYERS.on(Op(Slice, _WEIGHT, name="out"))
+def _some_rows(out: GraphValue, weight: GraphValue) -> GraphValue | None:
+    """As where one weight holds the projections of the queries, the keys and the values."""
+    (rows, columns), (values, scales, *rest) = cast(Slice, out.primitive).ranges, weight.operands
+    if columns != range(weight.shape[1]) or (rest and rest[0].shape[0] > 1):
+        return None
+    return weight.primitive(*(slice_along(x.shape, 0, rows)(x) for x in (values, scales)), *rest).astype(out.dtype)
+
+
+@_LAYERS.on(Op(Take, _WEIGHT, "positions", name="out"))
+def _lookup(out: GraphValue, weight: GraphValue, positions: GraphValue) -> GraphValue | None:
+    values, scales, *rest = weight.operands
+    return None if rest else weight.primitive(Take()(values, positions), Take()(scales, positions)).astype(out.dtype)
+
+
+@_LAYERS.on(Op(MatMul, "x", _WEIGHT, when=_transposed))
+@_LAYERS.on(Op(MatMul, "x", _converted(Op(Transpose, _WEIGHT)), when=lambda value: not _transposed(value)))
+def _linear(x: GraphValue, weight: GraphValue) -> GraphValue | None:
+    values, scales, *rest = weight.operands
+    if rest and rest[0].shape != (1, weight.shape[1]):
+        return None
+    factors = [each.astype(float32).reshape(-1) for each in rest[:1]]
+    if not cast(DequantizeWeight, weight.primitive).integer or values.dtype != int8 or weight.shape[1] > MOST_TERMS:
+        return WeightOnlyMatMul()(x * factors[0] if factors else x, values, scales).astype(x.dtype)
+    rounded, scale, zero = QuantizeRows().outputs(x, *factors)
+    sums = QuantizedMatMul()(rounded, zero, values)
+    return (sums.astype(float32) * scales.astype(float32).reshape(-1) * scale).astype(x.dtype)
+
+
+@_LAYERS.on(Op(Convolution, "x", _converted(_FILTERS), name="out"))
+def _convolution(
+    out: GraphValue, x: GraphValue, filters: GraphValue, shaped: GraphValue, weight: GraphValue
+) -> GraphValue | None:
+    convolution, (values, scales, *rest) = cast(Convolution, out.primitive), weight.operands
+    if len(rest) < 2 or rest[0].shape != (convolution.groups, filters.shape[1]) or values.shape[0] != out.shape[1]:
+        return None
+    per_channel, (factors, zero) = (-1, *(1,) * (x.ndim - 2)), rest
+    rounded = Quantize()(x.astype(float32) * factors.astype(float32).reshape(per_channel), zero)
+    integer = QuantizedConvolution(convolution.window, convolution.groups)
+    sums = integer(rounded, zero, filters.primitive(shaped.primitive(values)))
+    return (sums.astype(float32) * scales.astype(float32).reshape(per_channel)).astype(x.dtype)
+
+
+def _quantize_shortcuts(graph: Graph) -> Graph:
+    """Where only sums need the floats that a convolution has quantised, they read its integers instead."""
+    uses, rounded = graph.use_counts(), dict[Value, tuple[Value, Value, Value]]()
+    sums = Counter(value for node in graph.nodes if isinstance(node.primitive, Add) for value in node.inputs)
+
+    def rule(new: Graph, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if isinstance(node.primitive, Add):
+            inputs = [restored(new, old, x) for old, x in zip(node.inputs, inputs, strict=True)]
+        outputs = copy_node(new, node, inputs)
+        found = match(_STATIC, node.outputs[0])
+        if found and (x := found["x"]).root.node and x.spec == found["steps"].spec and uses[x] == sums[x] + 1:
+            rounded[x] = outputs[0], inputs[0].operands[1], inputs[1]
+        return outputs
+
+    def restored(new: Graph, old: Value, x: Value) -> Value:
+        if old not in rounded:
+            return x
+        values, factors, zero = (GraphValue(new, value) for value in rounded[old])
+        return Dequantize()(values, 1 / factors, zero).value
+
+    return rewrite(graph, rule)
+
+
+def _quantized(op: Op) -> Op:
+    """With a positive factor for each channel."""
+    factors = Op(Reshape, name="factors", when=_is_per_channel)
+    return Op(Quantize, Op(Multiply, op, factors, single_use=True), "zero")
+
+
+def _is_per_channel(value: Value) -> bool:
+    return value.spec.ndim > 1 and value.spec.size == value.spec.shape[0]
+
+
+@_MOVES.on(_quantized(Op(MaxPool, "x", name="pooled", single_use=True)))
+def _pool_integers(pooled: GraphValue, x: GraphValue, factors: GraphValue, zero: GraphValue) -> GraphValue:
+    return pooled.primitive(Quantize()(x * factors, zero))
+
+
+@_MOVES.on(_quantized(Op(Concat(1), name="joined", single_use=True)))
+def _join_integers(joined: GraphValue, factors: GraphValue, zero: GraphValue) -> GraphValue:
+    parts, flat = joined.operands, factors.reshape(-1)
+    ends = pairwise(accumulate((part.shape[1] for part in parts), initial=0))
+    own = (slice_along(flat.shape, 0, range(*each))(flat).reshape(-1, *factors.shape[1:]) for each in ends)
+    return joined.primitive(*(Quantize()(part * each, zero) for part, each in zip(parts, own, strict=True)))

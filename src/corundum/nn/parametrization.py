@@ -1,0 +1,54 @@
+"""Tensors that a module computes each time that they are read."""
+
+from functools import cache
+from typing import Any
+
+from corundum.nn.module import Module
+
+
+class _Computed:
+    """An attribute that holds a module, and gives that module's result."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        source = vars(instance)[self._name]
+        return source.forward() if isinstance(source, Module) else source
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        vars(instance)[self._name] = value
+
+
+@cache
+def _subclass(base: type, names: frozenset[str], mixins: tuple[type, ...]) -> type:
+    def reduced(self: Module, _: int) -> tuple[Any, ...]:
+        return _new, (base, names, mixins), vars(self)
+
+    own = {"__module__": base.__module__, "__reduce_ex__": reduced, "_recipe": (base, names, mixins)}
+    return type(base)(base.__name__, (*mixins, base), own | {name: _Computed(name) for name in names})
+
+
+def _new(base: type, names: frozenset[str], mixins: tuple[type, ...]) -> Any:
+    return object.__new__(_subclass(base, names, mixins))
+
+
+def _extend(module: Module, names: frozenset[str] = frozenset(), mixins: tuple[type, ...] = ()) -> None:
+    base, old_names, old_mixins = vars(type(module)).get("_recipe", (type(module), frozenset(), ()))
+    module.__class__ = _subclass(base, old_names | names, (*mixins, *old_mixins))
+
+
+def parametrize(module: Module, name: str, source: Module) -> None:
+    """Make the attribute `name` the result of `source`, which takes no arguments and becomes the child of that name.
+
+    As in PyTorch, `module` gets a subclass of its class for that, so other modules' attributes are no slower.
+    """
+    _extend(module, frozenset([name]))
+    vars(module)[name] = source
+
+
+def mix_in(module: Module, mixin: type) -> None:
+    """Give one module the methods of `mixin`, before its own."""
+    _extend(module, mixins=(mixin,))

@@ -1,0 +1,1 @@
+"""Conversions between floats and small integers, and the products of those."""

@@ -1,0 +1,41 @@
+"""A quantised weight: what takes the place of a layer's parameter."""
+
+from typing import Any
+
+from corundum.ir.spec import Order, Shape, inverse_order
+from corundum.nn import Module
+from corundum.ops import zeros
+from corundum.primitives.quantization.conversions import DequantizeWeight
+from corundum.primitives.shape.views import Transpose
+from corundum.tensor import Tensor
+
+INT8, INT8_WEIGHTS, INT4_WEIGHTS = SCHEMES = "int8", "int8-weights", "int4-weights"
+FLOAT = "float"
+OPERANDS = "values", "scales", "factors", "zero"
+
+
+class QuantizedWeight(Module):
+    """Its buffers are the first few `OPERANDS` of `DequantizeWeight`.
+
+    Their matrix is the weight with its axes in `order`, and all but the first of them merged.
+    """
+
+    def __init__(self, scheme: str, shape: Shape, order: Order, dtype: Any, *operands: Tensor) -> None:
+        super().__init__()
+        self.scheme, self.shape, self.order, self._count = scheme, shape, order, len(operands)
+        for name, operand in zip(OPERANDS, operands, strict=False):
+            self.register_buffer(name, operand)
+        self.register_buffer("_like", zeros((0,), dtype=dtype, device=operands[0].device), persistent=False)
+        """It has the weight's dtype, and so follows `to`."""
+
+    @property
+    def operands(self) -> list[Tensor]:
+        return [vars(self)[name] for name in OPERANDS[: self._count]]
+
+    def forward(self) -> Tensor:
+        """The weight. In a compiled step the layers that read it are given the integers instead."""
+        matrix = DequantizeWeight(self.scheme == INT8)(*self.operands).astype(vars(self)["_like"].dtype)
+        return Transpose(inverse_order(self.order))(matrix.reshape([self.shape[axis] for axis in self.order]))
+
+    def extra_repr(self) -> str:
+        return f"{self.scheme}, shape={self.shape}"
