@@ -94,7 +94,8 @@ class Traced:
             return None
         value, views = node.inputs[not isinstance(node.primitive, Take)], list[Node]()
         while value.node and isinstance(value.primitive, Transpose | Reshape | Slice | Cast | Copy):
-            value, views = value.operands[0], [value.node, *views]
+            views.insert(0, value.node)
+            value = value.operands[0]
         weight, swaps = self._weights.get(value), sum(view.primitive == Transpose((1, 0)) for view in views)
         if not isinstance(weight, Parameter) or weight.ndim < 2:
             return None

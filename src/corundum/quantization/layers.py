@@ -89,7 +89,7 @@ class Layer:
             factors = self._along_rows(self.factors[0].numpy())
             matrix, means = matrix / factors, self._along_rows(inputs.sums / inputs.count) * factors
         if form == INT4_WEIGHTS:
-            arrays = to_int4(matrix, inputs and inputs.squares.astype(float32) / inputs.count)
+            arrays = to_int4(matrix, (inputs.squares / inputs.count).astype(float32) if inputs else None)
         elif form == INT8 and self.channels >= _LEAST_CHANNELS:
             arrays = to_int8_quads(matrix, self.channels, means)
         else:

@@ -113,8 +113,9 @@ class Widening:
     k_size: int
 
     def _start(self, b: Pointer, k_index: Register, column: Register) -> Pointer:
-        narrow = self.narrow
-        return b + (column // narrow.columns * narrow.panel_size(self.k_size) + narrow.panel_size(k_index))
+        size = self.narrow.panel_size
+        offset: Register = column // self.narrow.columns * size(self.k_size) + size(k_index)
+        return b + offset
 
     def pack(
         self, blocks: ScratchBlocks, b: Pointer, k_index: Register, k_size: Register, column: Register, panel: Pointer
