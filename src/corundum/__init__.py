@@ -67,7 +67,8 @@ if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type c
     from corundum.training.scaling import GradScaler as GradScaler
 else:
     _MODULES = (
-        "cuda darknet data debug distributed linalg models mxnet native nn onnx optim pytorch quantization random signal vision"
+        "cuda darknet data debug distributed linalg models mxnet native nn onnx optim pytorch quantization random "
+        "signal vision"
     )
     _NAMES = {
         "backends.cpu": "get_num_threads set_num_threads set_winograd",

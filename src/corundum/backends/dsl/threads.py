@@ -18,7 +18,7 @@ LIBRARY_PREFIX = "__nv_"
 """Of the functions in NVIDIA's libdevice."""
 
 _INSTRUCTIONS = ("ceil", "copysign", "floor", "rint", "sqrt", "trunc")
-_SHARED_WITH_CPU = ("erf", "exp", "expm1", "nextafter", "normcdf", "normpdf", "sigmoid", "tanh")
+_SHARED_WITH_CPU = ("erf", "exp", "expm1", "lrint", "nextafter", "normcdf", "normpdf", "sigmoid", "tanh")
 """Linking libdevice takes longer than all the rest of compiling, so the commonest functions do without."""
 
 

@@ -9,6 +9,7 @@ from corundum.onnx.rules import (  # noqa: F401
     indexing,
     matmul,
     norms,
+    quantization,
     recurrent,
     reductions,
     resizing,
