@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import corundum as cr
+from corundum import darknet
 from corundum.darknet.images import fit_image
-from darknet_files import NAMES, assert_close, recorded
+from darknet_files import NAMES, assert_close, recorded, written
 
 DETECTORS = [name for name in NAMES if "yolo" in name]
 
@@ -51,3 +52,26 @@ def test_best_boxes_have_a_fixed_shape():
     with cr.no_grad():
         best = np.asarray(network.best_boxes(cr.asarray(record["x"]), 0.5, limit=len(want) + 3))
     assert_close(best[0], np.pad(want, [(0, 3), (0, 0)]))
+
+
+def test_the_best_boxes_do_not_depend_on_how_many_are_asked_for():
+    network, record = recorded("ab_yolov4_style")
+    with cr.no_grad():
+        assert_close(
+            np.asarray(network.best_boxes(cr.asarray(record["x"]), 0.5, limit=2))[0], ranked(record["boxes_nms"])[:2]
+        )
+
+
+@pytest.mark.parametrize(("point", "shift"), [("center", 0), ("left_top", 0.5), ("right_bottom", -0.5)])
+def test_a_gaussian_head_lowers_scores_by_its_uncertainty(point, shift, tmp_path):
+    """The formulas are those of the fork's gaussian_yolo_layer.c."""
+    head = f"[Gaussian_yolo] mask=1 num=2 anchors=9,9,3,5 classes=2 scale_x_y=1.5 yolo_point={point}"
+    network = darknet.load(written(tmp_path, f"[net] width=2 height=1 channels=11 {head}"))
+    raw = np.random.default_rng(0).normal(size=(11, 2)).astype(np.float32)
+    squashed = 1 / (1 + np.exp(-raw))
+    sizes = np.exp(raw[[4, 6]]) * [[3 / 2], [5 / 1]]
+    centres = (squashed[[0, 2]] * 1.5 - 0.25 + [[0, 1], [0, 0]]) / [[2], [1]] + shift * sizes
+    scores = squashed[8] * squashed[9:] * (1 - squashed[[1, 3, 5, 7]].mean(0))
+    rows = network.boxes(cr.asarray(raw[None, :, None]), 0, None)
+    assert_close(np.asarray(rows)[0].T, np.concatenate([centres, sizes, squashed[8:9], scores]))
+    assert network.fork == "alexeyab"

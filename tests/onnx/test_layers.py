@@ -187,3 +187,17 @@ def test_suppression(distance_power, labelled, tmp_path):
     assert ("Loop" if distance_power else "NonMaxSuppression") in exported.operators
     exported.check(normal(3, 60, 6))
     exported.check(np.full((2, 60, 6), -1, np.float32))  # No candidates.
+
+
+@pytest.mark.parametrize(("distance_power", "most"), [(None, 70), (0.6, 70), (0.6, None)])
+def test_suppression_of_a_chain_longer_than_a_block(distance_power, most, tmp_path):
+    """Each box overlaps only its neighbours, so whether it survives depends on all that score higher."""
+    options = {"distance_power": distance_power, "max_survivors": most}
+    left, order = np.arange(201, dtype=np.float32), np.arange(201, dtype=np.float32)
+    boxes, scores = np.stack([left, left * 0, left + 4, left * 0 + 1], -1)[None], np.stack([-order, order])[None]
+    module = Applying(lambda *inputs: vision.suppress(*inputs, 0.4, **options).kept)
+    expected = (order % 2 == 0) & (order < 2 * (most or 201))
+    assert_agree(
+        Exported(module, (boxes, scores), tmp_path)(boxes, scores), [np.stack([expected, expected[::-1]])[None]]
+    )
+    np.testing.assert_array_equal(module(cr.asarray(boxes), cr.asarray(scores))[0, 0], expected)

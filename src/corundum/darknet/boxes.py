@@ -33,8 +33,9 @@ def decode(
     threshold: float,
     overlap: float | None,
     extent: Tensor | None = None,
+    limit: int | None = None,
 ) -> Tensor:
-    """The rows that `Network.boxes` describes, for an input whose height and width are `image`."""
+    """The rows that `Network.boxes` describes, for an input of the size `image`, with at most `limit` of a class."""
     require_fraction("Network", "threshold", threshold)
     rows = concat([head.boxes(out, image) for head, out in zip(heads, outputs, strict=True)], axis=1)
     places, objectness, scores = rows[..., :4], rows[..., 4:5], rows[..., 5:]
@@ -44,15 +45,25 @@ def decode(
     if overlap is not None:
         require_fraction("Network", "overlap", overlap)
         power = heads[-1].distance_power
-        kept = vision.suppress(_corners(places), scores.mT, overlap, score_threshold=0, distance_power=power).kept
+        kept = vision.suppress(
+            _corners(places), scores.mT, overlap, score_threshold=0, distance_power=power, max_survivors=limit
+        ).kept
         scores = where(kept.mT, scores, 0)
     return concat([places, objectness, scores], axis=-1)
 
 
-def best(rows: Tensor, limit: int = LIMIT) -> Tensor:
-    """The rows that `Network.best_boxes` describes, from those of `decode`."""
+def best(
+    heads: Sequence[Head],
+    outputs: Sequence[Tensor],
+    image: Shape,
+    threshold: float,
+    overlap: float | None,
+    limit: int = LIMIT,
+) -> Tensor:
+    """The rows that `Network.best_boxes` describes."""
+    rows = decode(heads, outputs, image, threshold, overlap, limit=count("Network", "limit", limit))
     batch, boxes, classes = rows[..., 5:].shape
-    limit = minimum(count("Network", "limit", limit), boxes * classes)
+    limit = minimum(limit, boxes * classes)
     scores, positions = (x[..., None] for x in top_k(rows[..., 5:].reshape((batch, boxes * classes)), limit))
     corners = _corners(take_along_axis(rows[..., :4], positions // classes, axis=1))
     return where(scores > 0, concat([corners, scores, (positions % classes).astype(rows.dtype)], axis=-1), 0)

@@ -21,6 +21,8 @@ class Head(nn.Module):
 
     distance_power: float | None = None
     """In suppression, overlap is IoU less this power of the centres' squared distance, or with None plain IoU."""
+    entries = 5
+    """The channels of an anchor before its classes."""
 
     def __init__(self, anchors: Anchors, classes: int) -> None:
         super().__init__()
@@ -30,14 +32,17 @@ class Head(nn.Module):
         """`[batch, boxes, 5 + classes]` from this layer's output, in fractions of the network's input `image`."""
         raise NotImplementedError
 
+    def _of_anchor(self, centre: float, size: float, score: float) -> list[float]:
+        return [centre] * 2 + [size] * 2 + [score] * (1 + self.classes)
+
     def _per_channel(self, x: Tensor, centre: float, size: float, score: float) -> Tensor:
-        entries = [centre] * 2 + [size] * 2 + [score] * (1 + self.classes)
-        return table(np.tile(entries, len(self.anchors)).reshape(-1, 1, 1), x)
+        return table(np.tile(self._of_anchor(centre, size, score), len(self.anchors)).reshape(-1, 1, 1), x)
 
     def _cells(self, out: Tensor) -> Tensor:
-        """`[batch, height, width, anchors, 5 + classes]`."""
+        """`[batch, height, width, anchors, entries + classes]`."""
         batch, _, height, width = out.shape
-        return permute_dims(out, (0, 2, 3, 1)).reshape((batch, height, width, len(self.anchors), 5 + self.classes))
+        channels = len(self.anchors), self.entries + self.classes
+        return permute_dims(out, (0, 2, 3, 1)).reshape((batch, height, width, *channels))
 
     def _placed(self, cells: Tensor, sizes: Tensor, unit: Shape) -> Tensor:
         """`cells` as boxes. `sizes` are multiples of the anchors, and `unit` is the image's size in their terms."""
@@ -75,6 +80,33 @@ class Yolo(Head):
         cells = self._cells(out)
         sizes = cells[..., 2:4]
         return _listed(self._placed(cells, sizes * sizes * 4 if self.new_coords else exp(sizes), image))
+
+
+class GaussianYolo(Yolo):
+    """Each of x, y, width and height is followed by its uncertainty, and their mean lowers the scores.
+
+    `corner` is where x and y lie in the box: 0 at its centre, -1 at its top left and 1 at its bottom right.
+    """
+
+    entries = 9
+
+    def __init__(
+        self, anchors: Anchors, classes: int, scale_x_y: float, corner: int, distance_power: float | None
+    ) -> None:
+        super().__init__(anchors, classes, scale_x_y, False, distance_power)
+        self.corner = corner
+
+    def _of_anchor(self, centre: float, size: float, score: float) -> list[float]:
+        return [centre, score] * 2 + [size, score] * 2 + [score] * (1 + self.classes)
+
+    def boxes(self, out: Tensor, image: Shape) -> Tensor:
+        cells = self._cells(out)
+        means, certainty = cells[..., 0:8:2], 1 - cells[..., 1:8:2].mean(-1, keepdims=True)
+        plain = concat([means, cells[..., 8:9], cells[..., 9:] * certainty], axis=-1)
+        rows = _listed(self._placed(plain, exp(means[..., 2:]), image))
+        if not self.corner:
+            return rows
+        return concat([rows[..., :2] - rows[..., 2:4] * (self.corner / 2), rows[..., 2:]], axis=-1)
 
 
 class Region(Head):

@@ -167,19 +167,21 @@ class Network(nn.Module):
         `overlap`, which None turns off. Lengths are fractions of the input, or of the image in its middle whose
         width and height, as such fractions, are `extent`.
         """
-        heads = self._require_heads()
-        return decode(heads, self(x), x.shape[2:] if x.ndim == 4 else self.input_shape[1:], threshold, overlap, extent)
+        return decode(self._require_heads(), self(x), self._image_size(x), threshold, overlap, extent)
 
     def best_boxes(
         self, x: Tensor, threshold: float = THRESHOLD, overlap: float | None = OVERLAP, limit: int = LIMIT
     ) -> Tensor:
         """The best of `boxes`, `[batch, limit, 6]`: left, top, right, bottom, score, class. Unused rows are zeros."""
-        return best(self.boxes(x, threshold, overlap), limit)
+        return best(self._require_heads(), self(x), self._image_size(x), threshold, overlap, limit)
+
+    def _image_size(self, x: Tensor) -> Shape:
+        return x.shape[2:] if x.ndim == 4 else self.input_shape[1:]
 
     def _require_heads(self) -> list[Head]:
         heads = [self.layers[index] for index in self._heads]
         if not heads:
-            raise ValueError("This network has no [yolo] or [region] layer, so it finds no boxes. Use predict.")
+            raise ValueError("This network has no head such as [yolo] or [region], so it finds no boxes. Use predict.")
         for index, head in zip(self._heads, heads, strict=True):
             if head.classes != self.classes:
                 raise self._sections[index + 1].error(f"the last head has {self.classes} classes", "classes")

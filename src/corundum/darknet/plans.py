@@ -16,6 +16,7 @@ FORKS = ("pjreddie", "alexeyab")
 MOST_VALUES = 2**30
 """In all the weights, and in one sample's output of any layer. The largest published network has a quarter of it."""
 _MOST_ANCHORS = 1024
+_CORNERS = {"center": 0, "left_top": -1, "right_bottom": 1}
 
 
 class LayerSpec(NamedTuple):
@@ -216,12 +217,14 @@ def _crop(context: SectionScope) -> LayerSpec:
     return LayerSpec(partial(layers.Crop, height, width, not section.flag("noadjust")), (channels, height, width))
 
 
-def _anchors(context: SectionScope, mask: Sequence[int]) -> tuple[heads.Anchors, int]:
+def _anchors(
+    context: SectionScope, mask: Sequence[int], entries: int = heads.Head.entries
+) -> tuple[heads.Anchors, int]:
     """The anchors in `mask`, and the number of classes."""
     section, channels = context.section, context.image[0]
     classes, sizes = section.integer("classes", 20), section.numbers("anchors")
-    if channels != len(mask) * (5 + classes):
-        needed = f"{len(mask)} anchors x (5 + {classes} classes) = {len(mask) * (5 + classes)} channels"
+    if channels != len(mask) * (entries + classes):
+        needed = f"{len(mask)} anchors x ({entries} + {classes} classes) = {len(mask) * (entries + classes)} channels"
         raise section.error(f"needs {needed}, but the layer before gives {channels}. Change its filters=")
     if len(mask) > _MOST_ANCHORS:
         raise section.error(f"has {len(mask)} anchors, and the limit is {_MOST_ANCHORS}")
@@ -234,11 +237,20 @@ def _yolo(context: SectionScope) -> LayerSpec:
     section, total = context.section, context.section.integer("num", 1)
     if not all(0 <= index < total for index in section.integers("mask")):
         raise section.error(f"with num={total}, the anchors are numbered from 0 to {total - 1}", "mask")
-    anchors, classes = _anchors(context, section.integers("mask") or range(total))
-    powers = {"default": None, "greedynms": 0.6, "diounms": section.number("beta_nms", 0.6, least=0)}
+    head = heads.Yolo if section.kind == "yolo" else heads.GaussianYolo
+    anchors, classes = _anchors(context, section.integers("mask") or range(total), head.entries)
+    powers = {
+        "default": None,
+        "cornersnms": None,
+        "greedynms": 0.6,
+        "diounms": section.number("beta_nms", 0.6, least=0),
+    }
     power = powers[section.choice("nms_kind", "default", powers)]
-    make = partial(heads.Yolo, anchors, classes, section.number("scale_x_y", 1), section.flag("new_coords"), power)
-    return LayerSpec(make, context.image)
+    scale = section.number("scale_x_y", 1)
+    if head is heads.Yolo:
+        return LayerSpec(partial(heads.Yolo, anchors, classes, scale, section.flag("new_coords"), power), context.image)
+    corner = _CORNERS[section.choice("yolo_point", "center", _CORNERS)]
+    return LayerSpec(partial(heads.GaussianYolo, anchors, classes, scale, corner, power), context.image)
 
 
 def _region(context: SectionScope) -> LayerSpec:
@@ -280,6 +292,7 @@ _PLANNERS: dict[str, Callable[[SectionScope], LayerSpec]] = {
     "cost": lambda context: LayerSpec(nn.Identity, context.shape, takes=None),
     "crop": _crop,
     "dropout": _dropout,
+    "Gaussian_yolo": _yolo,
     "gru": _gated,
     "local_avgpool": lambda context: _pool(context, partial(nn.AvgPool2d, count_include_pad=False)),
     "lstm": _gated,
@@ -327,6 +340,6 @@ def fork_of(sections: Sequence[Section]) -> str:
     keys = ("letter_box", "mosaic", "dilation", "group_id", "scale_x_y", "new_coords", "nms_kind", "logistic")
     for section in sections:
         hidden_apart = "hidden" in section and section.text("hidden", "") != section.text("output", "1")
-        if hidden_apart or any(key in section for key in keys):
+        if hidden_apart or section.kind == "Gaussian_yolo" or any(key in section for key in keys):
             return "alexeyab"
     return "pjreddie"

@@ -48,7 +48,7 @@ class Objective:
         cost = body.pop() if body[-1].kind == "cost" else None
         softmax = body.pop() if body and body[-1].kind == "softmax" else None
         for section in body:
-            if section.kind in ("softmax", "cost", "yolo", "region"):
+            if section.kind in ("softmax", "cost", "yolo", "Gaussian_yolo", "region"):
                 raise section.error("cannot be trained: the loss must come from a [softmax] or a [cost] at the end")
         self._source = len(body) - 1
         self._entropy = softmax is not None and not softmax.flag("noloss")

@@ -111,12 +111,14 @@ def suppress(
     labels: Tensor | None = None,
     top_k: int | None = None,
     distance_power: float | None = None,
+    max_survivors: int | None = None,
 ) -> Suppression:
     """Non-maximum suppression with results of fixed shapes, so that it compiles.
 
     `boxes` are corners, `[..., n, 4]`. `scores` are `[..., n]`, or `[..., classes, n]` to treat each class on its own.
     The best `top_k` boxes that score above `score_threshold` take part. Best first, each survivor removes the boxes
     that overlap it by more than `iou_threshold`; given integer `labels`, `[..., n]`, only those of its own label.
+    Each class keeps only its best `max_survivors`, which saves the time to find the others.
 
     With `distance_power` the overlap is the distance IoU, `IoU - (d² / c²) ** distance_power`, where `d` is the
     distance between the centres and `c` the diagonal of the box around both.
@@ -139,7 +141,8 @@ def suppress(
             raise DTypeError(f"suppress: labels must be integers, not {labels.spec}.")
         operands.append(labels.astype(int64).reshape(batch, length))
     limit = length if top_k is None else symbolic.minimum(count("suppress", "top_k", top_k, least=0), length)
-    results = Suppress(float(iou_threshold), limit, distance_power).outputs(*operands)
+    most = None if max_survivors is None else symbolic.fixed(count("suppress", "max_survivors", max_survivors))
+    results = Suppress(float(iou_threshold), limit, distance_power, most).outputs(*operands)
     return Suppression(*(result.reshape(*scores.shape[:-1], result.shape[-1]) for result in results))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from corundum import darknet
 from corundum.cli.models.model import THRESHOLD, Boxes, Conversion, Model, Scaling, Stages
 from corundum.cli.terminal import CommandError
-from corundum.darknet.boxes import OVERLAP, best, decode
+from corundum.darknet.boxes import OVERLAP, best
 from corundum.darknet.heads import Head
 from corundum.ir.dtypes import Array
 from corundum.ir.spec import Shape
@@ -59,7 +59,7 @@ class DarknetModel(Model):
         heads = [layer for layer in self.module.layers if isinstance(layer, Head)]
 
         def choosing(x: Tensor, *outputs: Tensor) -> Tensor:
-            return best(decode(heads, outputs, x.shape[2:] if x.ndim == 4 else self.module.input_shape[1:], *settings))
+            return best(heads, outputs, self.module._image_size(x), *settings)
 
         return Conversion(self.module.best_boxes, settings, Stages(self.module, choosing))
 

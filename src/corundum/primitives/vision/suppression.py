@@ -17,7 +17,8 @@ class Suppress(Primitive):
     Each class is on its own. Its candidates are the `limit` best boxes that score above minus infinity, the first of
     equals first. A candidate survives unless an earlier survivor of the same label overlaps it by more than
     `threshold`. The overlap is the intersection over the union; with a `distance_power`, less that power of the squared
-    distance between the centres over the squared diagonal of the box around both.
+    distance between the centres over the squared diagonal of the box around both. Only the first `most`
+    survive, if that is given.
 
     It gives a mask of the survivors in the shape of the scores, the survivors' positions, and the candidates'. Both
     lists are `[batch, classes, limit]`, best first, and filled up with -1.
@@ -26,12 +27,14 @@ class Suppress(Primitive):
     threshold: float
     limit: int
     distance_power: float | None = None
+    most: int | None = None
     sized = ("limit",)
     kind, saves = Kind.OPAQUE, Saves.NOTHING
     samples = (
         Sample(_BOXES, (2, 3, 300), threshold=0.2, limit=300),
         Sample(_BOXES, (2, 1, 300), Draw((2, 300), 0, 3, int64), threshold=0.1, limit=170),
         Sample(_BOXES, (2, 2, 300), threshold=0.05, limit=300, distance_power=0.6),
+        Sample(_BOXES, (2, 2, 300), Draw((2, 300), 0, 3, int64), threshold=0.1, limit=300, most=70),
     )
 
     def infer(self, boxes: Spec, scores: Spec, *labels: Spec) -> tuple[Spec, Spec, Spec]:
@@ -51,7 +54,7 @@ class Suppress(Primitive):
             (valid,) = np.nonzero(scores[row] > -np.inf)
             waiting = valid[np.argsort(-scores[row][valid], kind="stable")][: self.limit]
             candidates[row][: len(waiting)], count = waiting, 0
-            while len(waiting):
+            while len(waiting) and count != self.most:
                 best, waiting = waiting[0], waiting[1:]
                 kept[row][best], survivors[row][count], count = True, best, count + 1
                 beaten = self._overlaps(boxes[row[0], best], boxes[row[0], waiting]) > self.threshold

@@ -109,7 +109,7 @@ class NonMaximumSuppression:
             box = Box(*(corners.load(args.box_strides[2] * edge) for edge in range(4)))
             label = args.labels[0].load(image * count + position) if self.labelled else k.index(0)
 
-            beaten = k.variable(k.constant(0, bool_))
+            beaten = k.variable(found.value >= args.most)
             for start, lanes in k.vectors(0, found.value, k.target.lanes(box.left.dtype)):
                 with k.when(~beaten.value):
                     earlier = Box(*(edge.load(start, lanes) for edge in edges))
@@ -152,6 +152,6 @@ def suppress(
     arguments: dict[str, Any] = {"boxes": boxes, "scores": scores, "labels": list(labels), "kept": kept, "lists": lists}
     arguments |= {"box_strides": list(boxes.strides), "score_strides": list(scores.strides)}
     arguments |= {"rows": batch * classes, "classes": classes, "count": count, "limit": limit, "piece": piece}
-    arguments |= {"threshold": filled(primitive.threshold, dtype), **work}
+    arguments |= {"most": primitive.most or limit, "threshold": filled(primitive.threshold, dtype), **work}
     kernel = NonMaximumSuppression(bool(labels), primitive.distance_power)
     instructions.launch(fused.label, kernel, arguments, chunks, [*fused.written, *work.values()])
