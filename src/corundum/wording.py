@@ -1,6 +1,10 @@
 """Internal: phrases that the messages of several floors share."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
+
+installer: Callable[[str], str] = 'pip install ".[{}]"'.format
+"""The command that installs an extra. `run.py`, whose environment is not the shell's, puts its own here."""
 
 
 def quantity(count: int, noun: str) -> str:
@@ -20,4 +24,10 @@ def listed(names: Iterable[object], most: int = 12) -> str:
 
 def install(extra: str) -> str:
     """The sentence that says how to get an optional dependency."""
-    return f'Install it with: pip install ".[{extra}]"'
+    return f"Install it with: {installer(extra)}"
+
+
+def extra_named_in(message: str) -> str | None:
+    """The extra that a message says to `install`, if any."""
+    found = re.search(re.escape(install("EXTRA")).replace("EXTRA", r"([\w-]+)"), message)
+    return found[1] if found else None

@@ -39,7 +39,7 @@ def find(dotted):
 @each(WRITTEN)
 def test_the_parser_accepts_each_command(page):
     for line in shell_lines(page):
-        found = re.search(r"(?:corundum|run\.py) (?!test |as |import )([a-z]+) (.*)", line)
+        found = re.search(r"(?:corundum|run\.py) (?!test |install |as |import )([a-z]+) (.*)", line)
         if found and not re.fullmatch(r"--\S+", found[2]):  # That only names an option.
             COMMANDS[found[1]].make_context(found[1], shlex.split(found[2], comments=True))
 

@@ -3,7 +3,7 @@
 import logging
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NoReturn
 
@@ -18,6 +18,7 @@ from corundum.cli.terminal import complain, explained, say
 from corundum.cli.train import train
 from corundum.distributed.launch import passed_to_leader
 from corundum.ir.errors import CorundumError
+from corundum.wording import extra_named_in
 
 _INTERRUPTED = 130  # What shells report for Ctrl-C, and what typer exits with.
 
@@ -37,8 +38,11 @@ app.command()(bench)
 app.command()(info)
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    """Run a command and exit. Only a fault in corundum itself shows a traceback."""
+def main(arguments: Sequence[str] | None = None, provide: Callable[[str], None] | None = None) -> None:
+    """Run a command and exit. Only a fault in corundum itself shows a traceback.
+
+    `provide` is given the extra for want of which the command failed. If it returns, the failure is reported.
+    """
     try:
         with _notes_on_stderr():
             app(arguments, prog_name="corundum")
@@ -47,6 +51,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             print("Interrupted.", file=sys.stderr)
         raise
     except (CorundumError, OSError) as error:
+        if provide and (extra := extra_named_in(str(error))):
+            provide(extra)
         if passed_to_leader(error):
             sys.exit(1)
         _fail(explained(error))

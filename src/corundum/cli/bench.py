@@ -24,7 +24,7 @@ from corundum.compiler.report import KernelTime, table
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import CorundumError
 from corundum.onnx import export
-from corundum.wording import quantity
+from corundum.wording import install, quantity
 
 _OURS, _THEIRS = "corundum", "ONNX Runtime"
 _SLOWEST = 5
@@ -91,7 +91,7 @@ def _thread_counts(text: str | None) -> list[int]:
 def _onnx_file(model: Model, inputs: Sequence[Array], folder: Path) -> Path | None:
     """What ONNX Runtime is to run, if anything."""
     if find_spec("onnxruntime") is None:
-        warnings.warn(f"To compare with {_THEIRS}: pip install onnxruntime.", stacklevel=1)
+        warnings.warn(f"There is no {_THEIRS} to compare with. {install('onnxruntime')}", stacklevel=1)
         return None
     if model.format == "ONNX" and model.weights == model.path:
         return model.path

@@ -31,6 +31,7 @@ from corundum.ir.errors import CorundumError
 from corundum.onnx import export
 from corundum.onnx.serialization import data_path
 from corundum.storage.atomic import replacing, require_replaceable
+from corundum.wording import install
 
 Axes = Mapping[str, Mapping[int, str]]
 
@@ -108,7 +109,7 @@ def _write_checked(model: Model, conversion: Conversion, axes: Axes | None, path
     try:
         runtime = import_module("onnxruntime")
     except ModuleNotFoundError:
-        warnings.warn("The result is not checked, as ONNX Runtime is missing: pip install onnxruntime.", stacklevel=1)
+        warnings.warn(f"The result is not checked, as ONNX Runtime is missing. {install('onnxruntime')}", stacklevel=1)
     else:
         session = open_session(runtime, path)
         for side, ports in (("takes", session.get_inputs()), ("gives", session.get_outputs())):
