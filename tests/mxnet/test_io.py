@@ -88,6 +88,10 @@ def test_mnist():
     batch = mx.io.MNISTIter(image=images, label=labels, batch_size=3, shuffle=False).next()
     np.testing.assert_array_equal(batch.data[0].asnumpy(), cr.data.read_idx(images)[:3, None] / 256)
     np.testing.assert_array_equal(batch.label[0].asnumpy(), cr.data.read_idx(labels)[:3])
+    flat = mx.io.MNISTIter(image=images, label=labels, batch_size=3, flat=True, input_shape=(9,), prefetch_buffer=2)
+    assert flat.provide_data[0].shape == (3, 784)
+    with pytest.raises(TypeError, match="Did you mean batch_size"):
+        mx.io.MNISTIter(image=images, label=labels, batchsize=3)
 
 
 @pytest.fixture

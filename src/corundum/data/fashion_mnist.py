@@ -45,7 +45,7 @@ def sample(**options: Any) -> Splits:
 
 def open_full(options: Options) -> Splits:
     """All 70,000 images: from the system's copy, else from the user's cache, else downloaded into that cache."""
-    return _assemble("Fashion-MNIST", lambda name: parse_idx(BytesIO(_obtain(name)), name), options)
+    return _assemble("Fashion-MNIST", lambda name: parse_idx(BytesIO(obtain(name)), name), options)
 
 
 def cache_folder() -> Path:
@@ -61,7 +61,7 @@ def _assemble(title: str, read: Callable[[str], Array], options: Options) -> Spl
     return open_arrays(title, arrays("train"), arrays("t10k"), options, CLASSES)
 
 
-def _obtain(name: str) -> bytes:
+def obtain(name: str) -> bytes:
     """One file's decompressed content, from the first place that has it intact."""
     cached = cache_folder() / name
     for path in (SYSTEM_FOLDER / name, cached):

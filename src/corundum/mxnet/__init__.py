@@ -34,6 +34,7 @@ from corundum.mxnet import module as mod
 from corundum.mxnet import ndarray as nd
 from corundum.mxnet import symbol as sym
 from corundum.mxnet import visualization as viz
+from corundum.mxnet.absent import explain_absences
 from corundum.mxnet.attribute import AttrScope
 from corundum.mxnet.base import MXNetError
 from corundum.mxnet.context import Context, cpu, cpu_pinned, current_context, gpu
@@ -90,3 +91,5 @@ __all__ = [
 
 __version__ = "1.9.1"
 """That of the interface, which scripts test to choose between spellings."""
+
+explain_absences()

@@ -1,4 +1,4 @@
-"""Two idioms of MXNet's interface: blocks that nest within a thread, and one item in place of a list."""
+"""Idioms of MXNet's interface: blocks that nest within a thread, one item in place of a list, and nested lists."""
 
 import threading
 from collections.abc import Callable
@@ -16,3 +16,13 @@ class Nesting(threading.local, Generic[T]):
 
 def as_list(items: Any) -> list[Any]:
     return list(items) if isinstance(items, list | tuple) else [items]
+
+
+def leaves(nested: Any) -> list[Any]:
+    """The items in nested lists and tuples."""
+    return [leaf for item in nested for leaf in leaves(item)] if isinstance(nested, list | tuple) else [nested]
+
+
+def map_leaves(function: Callable[[Any], Any], nested: Any) -> Any:
+    """What `function` gives for each of the `leaves`, in lists that are nested alike."""
+    return [map_leaves(function, item) for item in nested] if isinstance(nested, list | tuple) else function(nested)

@@ -17,5 +17,5 @@ class KVStore:
 def create(name: str = "local") -> KVStore:
     """A store to give to `Module.fit`. Those that span processes, such as "dist_sync", are refused."""
     alone = isinstance(name, str) and name.startswith(("local", "device", "nccl"))
-    require(alone, f"A module trains in one process, so kvstore cannot be {name!r}.")
+    require(alone, f"Training stays in one process, so kvstore cannot be {name!r}.")
     return KVStore(name)

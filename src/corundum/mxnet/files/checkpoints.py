@@ -69,8 +69,9 @@ def require_graph_beside(weights: Path, graph: Path) -> None:
     if weights.exists() and not graph.exists():
         raise MXNetFormatError(
             f"{weights} holds only weights, and the graph that goes with them, {graph}, is missing. Weights from "
-            "Gluon's save_parameters have none: in MXNet, call net.hybridize(), run the net once, and call "
-            "net.export(prefix), which writes both files. mx.nd.load reads the arrays alone."
+            "Gluon's save_parameters have none: define the net with corundum.mxnet.gluon and call "
+            "net.load_parameters. To write both files, call net.hybridize(), run the net once, and call "
+            "net.export(prefix). mx.nd.load reads the arrays alone."
         )
 
 

@@ -1,7 +1,23 @@
-"""Of Gluon, what runs a model that was exported to a graph. Layers that are defined in Python are not here."""
+"""Gluon: networks that are defined in Python, their parameters, and what trains them."""
 
-from corundum.mxnet.gluon import nn
-from corundum.mxnet.gluon.block import SymbolBlock
-from corundum.mxnet.gluon.nn import __getattr__  # noqa: F401 - it says what to do about the rest of Gluon.
+from corundum.mxnet.gluon import data, loss, nn, rnn, utils
+from corundum.mxnet.gluon.block import Block
+from corundum.mxnet.gluon.hybrid import HybridBlock, SymbolBlock
+from corundum.mxnet.gluon.parameter import Constant, DeferredInitializationError, Parameter, ParameterDict
+from corundum.mxnet.gluon.trainer import Trainer
 
-__all__ = ["SymbolBlock", "nn"]
+__all__ = [
+    "Block",
+    "Constant",
+    "DeferredInitializationError",
+    "HybridBlock",
+    "Parameter",
+    "ParameterDict",
+    "SymbolBlock",
+    "Trainer",
+    "data",
+    "loss",
+    "nn",
+    "rnn",
+    "utils",
+]

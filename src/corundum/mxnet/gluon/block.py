@@ -1,194 +1,243 @@
-"""`SymbolBlock`: a graph that is called on arrays, under `autograd` too."""
+"""`Block`: a tree of layers, with the names that MXNet gives to them and to their parameters."""
 
 import re
-from collections.abc import Mapping, Sequence
+import textwrap
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
-from corundum.mxnet import model
-from corundum.mxnet.base import MXNetError, PathLike, require
-from corundum.mxnet.context import Context
-from corundum.mxnet.executor import Contexts, copy_into, one_context, store
-from corundum.mxnet.graph.program import GraphFunction
-from corundum.mxnet.graph.runner import Runner
-from corundum.mxnet.modes import entered, modes
-from corundum.mxnet.ndarray import saving
-from corundum.mxnet.ndarray.array import NDArray
-from corundum.mxnet.ndarray.functions import apply
-from corundum.mxnet.symbol.functions import Group, var
-from corundum.mxnet.symbol.symbol import Symbol, load
-from corundum.tensor import Tensor
+from corundum.mxnet import ndarray
+from corundum.mxnet.base import PathLike
+from corundum.mxnet.executor import Contexts
+from corundum.mxnet.gluon.parameter import DtypeSource, Parameter, ParameterDict, fill, read_named
+from corundum.mxnet.idioms import Nesting, leaves, map_leaves
+from corundum.mxnet.name import NameManager, Prefix, name_for
+
+_scopes = Nesting["Block"]()
+"""The blocks whose `name_scope` this thread is in."""
 
 
-class Parameter:
-    """A weight or an auxiliary state. Set its `grad_req` to "null" to freeze it."""
+class HookHandle:
+    """`detach` removes the hook, as does the end of a `with` block."""
 
-    def __init__(self, name: str, grad_req: str) -> None:
-        self.name, self.grad_req = name, grad_req
-        self._array: NDArray | None = None
-        self._attached = "null"
+    def __init__(self, hooks: dict["HookHandle", Callable[..., Any]], hook: Callable[..., Any]) -> None:
+        self._hooks, hooks[self] = hooks, hook
 
-    def data(self, ctx: Context | None = None) -> NDArray:
-        if self._array is None:
-            raise MXNetError(f"{self.name} has no values yet. Call load_parameters, or give imports a param_file.")
-        return self._array if ctx is None else self._array.as_in_context(ctx)
+    def detach(self) -> None:
+        self._hooks.pop(self, None)
 
-    def set_data(self, data: NDArray) -> None:
-        if self._array is None:
-            with entered(recording=False):
-                self._array, self._attached = data.tostype("default"), "null"
-        else:
-            copy_into({self.name: self._array}, {self.name: data})
+    def __enter__(self) -> Self:
+        return self
 
-    def _load_init(self, data: NDArray, ctx: Contexts = None) -> None:
-        """MXNet's tutorials fill a block's parameters with this."""
-        self.set_data(data)
-        self.reset_ctx(ctx)
-
-    def reset_ctx(self, ctx: Contexts) -> None:
-        """Move the values to another context."""
-        context = one_context(ctx)
-        if self._array is not None and self._array.context != context:
-            with entered(recording=False):
-                self._array, self._attached = self._array.copyto(context), "null"
-
-    def grad(self) -> NDArray:
-        require(self.grad_req != "null", f"{self.name} has no gradient, because its grad_req is 'null'.")
-        return self._variable().grad  # type: ignore[no-any-return]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.data().shape
-
-    def _variable(self) -> NDArray:
-        """The array, with its gradient attached. That waits until here, as prediction has no use for the memory."""
-        if self._attached != self.grad_req:
-            with entered(recording=False):
-                self.data().attach_grad(self.grad_req)
-            self._attached = self.grad_req
-        return self.data()
+    def __exit__(self, *_: object) -> None:
+        self.detach()
 
 
-class ParameterDict(dict[str, Parameter]):
-    def load(
-        self, filename: PathLike, ctx: Contexts = None, allow_missing: bool = False, ignore_extra: bool = False
-    ) -> None:
-        """Read the parameters from a file, and keep them in `ctx`."""
-        arguments, states = model.read_parameters(filename)
-        found, context = arguments | states, one_context(ctx)
-        missing, extra = [name for name in self if name not in found], [name for name in found if name not in self]
-        require(allow_missing or not missing, f"{filename} lacks {', '.join(missing)}. Is an input not named as one?")
-        require(ignore_extra or not extra, f"{filename} also holds {', '.join(extra)}. Pass ignore_extra=True.")
-        for name in self.keys() & found.keys():
-            self[name]._load_init(found[name], context)
-
-    def save(self, filename: PathLike) -> None:
-        saving.save(filename, {name: parameter.data() for name, parameter in self.items()})
-
-    def reset_ctx(self, ctx: Contexts) -> None:
-        for parameter in self.values():
-            parameter.reset_ctx(ctx)
-
-    def setattr(self, name: str, value: Any) -> None:
-        """Set an attribute, such as `grad_req`, of every parameter."""
-        for parameter in self.values():
-            setattr(parameter, name, value)
+def _fused(name: str) -> str:
+    """Some versions saved a recurrent layer's `r1_i2h_bias` as `_unfused.1.r_cell.i2h_bias`, and others did not."""
+    return re.sub(r"_unfused\.(\d+)\.(?:([lr])_cell\.)?", lambda match: f"{match[2] or 'l'}{match[1]}_", name)
 
 
-class SymbolBlock:
-    """The graph `outputs` as a compiled function of its variables `inputs`. The others are its parameters.
+class Block:
+    """The base of layers and networks. A subclass assigns its layers to attributes, and defines `forward`.
 
-    It shares those that `params` has with the block that they came from.
+    Its parameters' names begin with `prefix`, by default its class's name and a number. Given another block's
+    `params`, it shares them.
     """
 
-    def __init__(
-        self,
-        outputs: Symbol | Sequence[Symbol],
-        inputs: Symbol | Sequence[Symbol],
-        params: Mapping[str, Parameter] | None = None,
-    ) -> None:
-        self._program = program = GraphFunction(Group(list(outputs)).heads)
-        self._inputs = Group(list(inputs)).list_outputs()
-        unknown = [name for name in self._inputs if name not in program.arguments]
-        require(not unknown, f"The graph has no variable {', '.join(unknown)}.")
-        requests = dict.fromkeys(program.arguments, "write") | dict.fromkeys(program.states, "null")
-        self.params = ParameterDict(
-            (name, (params or {}).get(name) or Parameter(name, request))
-            for name, request in requests.items()
-            if name not in self._inputs
-        )
-        self._runner: Runner | None = None
+    def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
+        parent = _scopes.blocks[-1] if _scopes.blocks else None
+        if prefix is None:
+            prefix = (parent._names.get if parent is not None else name_for)(None, self._alias()) + "_"
+        self._opens_scope = bool(prefix)
+        self._names: NameManager = NameManager()
+        self._prefix: str = prefix if parent is None else parent.prefix + prefix
+        if params is not None:
+            self._params = ParameterDict(params.prefix, params)
+        elif parent is not None:
+            self._params = ParameterDict(parent.params.prefix + prefix, parent.params._shared)
+        else:
+            self._params = ParameterDict(prefix)
+        self._children: dict[str, Block] = {}
+        self._reg_params: dict[str, Parameter] = {}
+        self._forward_pre_hooks: dict[HookHandle, Callable[..., Any]] = {}
+        self._forward_hooks: dict[HookHandle, Callable[..., Any]] = {}
 
-    @classmethod
-    def imports(
-        cls,
-        symbol_file: PathLike,
-        input_names: str | Sequence[str],
-        param_file: PathLike | None = None,
+    def _alias(self) -> str:
+        return type(self).__name__.lower()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name)
+        if any(isinstance(old, kind) and not isinstance(value, kind) for kind in (Block, Parameter)):
+            raise TypeError(f"{name} is a {type(old).__name__}, and cannot become a {type(value).__name__}.")
+        if isinstance(value, Block | Parameter) and "_children" not in vars(self):
+            raise TypeError(f"{type(self).__name__} must call super().__init__() before it assigns {name}.")
+        if isinstance(value, Block):
+            self.register_child(value, name)
+        elif isinstance(value, Parameter):
+            self._reg_params[name] = value
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        if settings := self._settings():
+            return f"{type(self).__name__}({settings})"
+        lines = [textwrap.indent(f"({name}): {child}", "  ") for name, child in self._children.items()]
+        return "\n".join([f"{type(self).__name__}(", *lines, ")"]) if lines else type(self).__name__
+
+    def _settings(self) -> str:
+        """What a layer shows of itself, in place of its children."""
+        return ""
+
+    # Names and structure
+
+    @property
+    def prefix(self) -> str:
+        return self._prefix
+
+    @property
+    def name(self) -> str:
+        return self._prefix.removesuffix("_")
+
+    @property
+    def params(self) -> ParameterDict:
+        """Its own parameters, without its children's."""
+        return self._params
+
+    @contextmanager
+    def name_scope(self) -> Iterator[None]:
+        """The blocks and symbols that are made inside have names that begin with this block's prefix."""
+        with ExitStack() as stack:
+            if self._opens_scope:
+                stack.enter_context(Prefix(self._prefix))
+                _scopes.blocks.append(self)
+                stack.callback(_scopes.blocks.pop)
+            yield
+
+    def register_child(self, block: "Block", name: str | None = None) -> None:
+        """Make a block a part of this one, as assigning it to an attribute does."""
+        if not isinstance(block, Block):
+            raise TypeError(f"The parts of {type(self).__name__} must be blocks, not {block!r:.60}.")
+        self._children[str(len(self._children)) if name is None else name] = block
+
+    def apply(self, fn: Callable[["Block"], Any]) -> Self:
+        """Call `fn` on every block inside this one, children first, and then on this one."""
+        for child in self._children.values():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def collect_params(self, select: str | None = None) -> ParameterDict:
+        """Its parameters and its children's, or those whose names match a regular expression."""
+        children = set(self._children.values())
+        for name, value in vars(self).items():
+            held = list(value.values()) if isinstance(value, dict) else value
+            if any(isinstance(each, Block) and each not in children for each in leaves(held)):
+                advice = "which are neither trained nor saved. Call register_child, or use a Sequential."
+                warnings.warn(f"{type(self).__name__}.{name} holds blocks, {advice}", stacklevel=2)
+        found = ParameterDict(self._params.prefix)
+        found.update({name: each for name, each in self.params.items() if re.match(select or "", name)})
+        for child in self._children.values():
+            found.update(child.collect_params(select))
+        return found
+
+    def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
+        """By the path of attributes that leads to each, such as "features.0.weight"."""
+        start = prefix and f"{prefix}."
+        found = {start + name: each for name, each in self._reg_params.items()}
+        for name, child in self._children.items():
+            found |= child._collect_params_with_prefix(start + name)
+        return found
+
+    # Parameters
+
+    def initialize(
+        self, init: Any = None, ctx: Contexts = None, verbose: bool = False, force_reinit: bool = False
+    ) -> None:
+        """`init` is for the parameters that have no initializer of their own. It is `Uniform()` by default."""
+        self.collect_params().initialize(init, ctx, verbose, force_reinit)
+
+    def cast(self, dtype: Any) -> None:
+        for each in (*self._children.values(), *self.params.values()):
+            each.cast(dtype)  # type: ignore[attr-defined]
+
+    def reset_ctx(self, ctx: Contexts) -> None:
+        self.collect_params().reset_ctx(ctx)
+
+    def save_parameters(self, filename: PathLike, deduplicate: bool = False) -> None:
+        """Write the parameters under their paths of attributes. With `deduplicate`, a shared one is written once."""
+        named = self._collect_params_with_prefix()
+        if deduplicate:
+            named = {name: each for each, name in {each: name for name, each in named.items()}.items()}
+        ndarray.save(filename, {name: each._reduce() for name, each in named.items()})
+
+    def save_params(self, filename: PathLike) -> None:
+        """Write the parameters under their names, less this block's prefix, as MXNet did before 1.2.1."""
+        self.collect_params().save(filename, self.prefix)
+
+    def load_parameters(
+        self,
+        filename: PathLike,
         ctx: Contexts = None,
         allow_missing: bool = False,
         ignore_extra: bool = False,
-    ) -> Self:
-        """The model that `export` or `save_checkpoint` wrote."""
-        block = cls(load(symbol_file), list(map(var, [input_names] if isinstance(input_names, str) else input_names)))
-        if param_file is not None:
-            block.load_parameters(param_file, ctx, allow_missing, ignore_extra)
-        return block
-
-    def collect_params(self, select: str | None = None) -> ParameterDict:
-        """The parameters, or those whose names match a regular expression."""
-        return ParameterDict((name, each) for name, each in self.params.items() if re.match(select or "", name))
-
-    def load_parameters(
-        self, filename: PathLike, ctx: Contexts = None, allow_missing: bool = False, ignore_extra: bool = False
+        cast_dtype: bool = False,
+        dtype_source: DtypeSource = "current",
     ) -> None:
-        self.params.load(filename, ctx, allow_missing, ignore_extra)
+        """Read what `save_parameters`, `save_params`, `export` or `collect_params().save` wrote."""
+        found = {_fused(name): array for name, array in read_named(filename).items()}
+        paths = {_fused(name): each for name, each in self._collect_params_with_prefix().items()}
+        full = self.collect_params()
+        short = {name.removeprefix(self.prefix): each for name, each in full.items()}
+        # Of schemes that match equally well, the first gives the names in an error.
+        schemes = [paths, short, full] if any("." in name for name in found) else [short, paths, full]
+        named = max(schemes, key=lambda scheme: len(scheme.keys() & found.keys()))
+        fill(named, found, filename, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
 
-    def save_parameters(self, filename: PathLike) -> None:
-        self.params.save(filename)
+    load_params = load_parameters
 
-    load_params, save_params = load_parameters, save_parameters  # Their older names.
-
-    def reset_ctx(self, ctx: Contexts) -> None:
-        self.params.reset_ctx(ctx)
-
-    def export(self, path: PathLike, epoch: int = 0, remove_amp_cast: bool = True) -> None:
-        """Write the graph and the parameters as a checkpoint with the prefix `path`."""
-        arrays = {name: parameter.data() for name, parameter in self.params.items()}
-        states = {name: arrays.pop(name) for name in self._program.states if name in arrays}
-        model.save_checkpoint(path, epoch, Symbol(self._program.heads), arrays, states, remove_amp_cast)
+    # Running
 
     def hybridize(self, active: bool = True, **options: Any) -> None:
-        """The block is always compiled, with static memory and shapes, so there is nothing to switch."""
+        """Compile each `HybridBlock` in this one when it is next called. MXNet's options have no effect."""
+        for child in self._children.values():
+            child.hybridize(active, **options)
 
-    def forward(self, *inputs: Any) -> Any:
-        """The output for an array for each input, or a list if there are several. Symbols give symbols."""
-        require(
-            len(inputs) == len(self._inputs), f"The block takes {', '.join(self._inputs)}, not {len(inputs)} inputs."
-        )
-        given = dict(zip(self._inputs, inputs, strict=True))
-        if all(isinstance(x, Symbol) for x in inputs):
-            outputs: list[Any] = list(Symbol(self._program.heads)(**given))
-        elif all(isinstance(x, NDArray) for x in inputs):
-            outputs = self._run(given)
-        else:
-            raise TypeError("A block takes NDArrays. Convert other data with mx.nd.array.")
-        return outputs[0] if len(outputs) == 1 else outputs
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Call `hook(block, inputs)` before each `forward`."""
+        return HookHandle(self._forward_pre_hooks, hook)
 
-    def __call__(self, *inputs: Any) -> Any:
-        return self.forward(*inputs)
+    def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Call `hook(block, inputs, output)` after each `forward`."""
+        return HookHandle(self._forward_hooks, hook)
 
-    def _run(self, given: dict[str, NDArray]) -> list[NDArray]:
-        held = {name: each.data() for name, each in self.params.items()}
-        if self._runner is None or any(self._runner.arrays[name] is not array for name, array in held.items()):
-            self._runner = Runner(self._program, held)
-        runner = self._runner
-        if modes.recording:
-            given |= {name: each._variable() for name, each in self.params.items() if each.grad_req != "null"}
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} defines no forward method.")
 
-        def run(*tensors: Tensor) -> list[Tensor]:
-            outputs, states = runner.run(dict(zip(given, tensors, strict=True)), modes.training)
-            if modes.recording:
-                store({name: given[name] if name in given else self.params[name].data() for name in states}, states)
-            return outputs
+    def __call__(self, *args: Any) -> Any:
+        for hook in list(self._forward_pre_hooks.values()):
+            hook(self, args)
+        out = self.forward(*args)
+        for hook in list(self._forward_hooks.values()):
+            hook(self, args, out)
+        return out
 
-        return apply(run, list(given.values()))
+    def summary(self, *inputs: Any) -> None:
+        """Run on these inputs, and print each layer's output shape and number of parameters."""
+        rows: list[tuple[str, object, object]] = [("Layer (type)", "Output Shape", "Param #")]
+
+        def note(block: Block, _: Any, out: Any) -> None:
+            if all(isinstance(x, ndarray.NDArray) for x in leaves(out)):  # Not the symbols that infer shapes.
+                size = sum(each._array().size for each in block.params.values())
+                rows.append((f"{type(block).__name__}-{len(rows)}", map_leaves(lambda x: x.shape, out), size))
+
+        blocks: dict[Block, None] = {}
+        self.apply(blocks.setdefault)
+        with ExitStack() as hooks:
+            for block in blocks:
+                hooks.enter_context(block.register_forward_hook(note))
+            self(*inputs)
+        sizes = [(each._array().size, each.grad_req != "null") for each in self.collect_params().values()]
+        print(*(f"{name:>24} {shape!s:>38} {size!s:>14}" for name, shape, size in rows), sep="\n")
+        print(f"Total params: {sum(size for size, _ in sizes)}")
+        print(f"Trainable params: {sum(size for size, trained in sizes if trained)}")

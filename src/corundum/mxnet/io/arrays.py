@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from inspect import signature
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -99,6 +101,7 @@ class CSVIter(NDArrayIter):
     """Batches of the rows of files of numbers, which are read at once. Without `label_csv` the labels are zeros.
 
     A short last batch is filled up from the start. With `round_batch` the next epoch goes on from there, as in MXNet.
+    `prefetch_buffer` and `ctx` have no effect.
     """
 
     def __init__(
@@ -113,6 +116,8 @@ class CSVIter(NDArrayIter):
         dtype: Any = "float32",
         data_name: str = "data",
         label_name: str = "softmax_label",
+        prefetch_buffer: int = 4,
+        ctx: str = "gpu",
     ) -> None:
         data = _read_rows(data_csv, data_shape, dtype)
         label: Any = np.zeros((len(data), 1)) if label_csv is None else _read_rows(label_csv, label_shape, dtype)
@@ -132,7 +137,10 @@ class CSVIter(NDArrayIter):
 
 
 class MNISTIter(NDArrayIter):
-    """Batches of IDX files, with pixels divided by 256. They are shuffled once, and a short last batch is dropped."""
+    """Batches of IDX files, with pixels divided by 256. They are shuffled once, and a short last batch is dropped.
+
+    As in MXNet, other arguments are passed over: its own examples give `data_shape` or `input_shape`.
+    """
 
     def __init__(
         self,
@@ -148,11 +156,17 @@ class MNISTIter(NDArrayIter):
         part_index: int = 0,
         data_name: str = "data",
         label_name: str = "softmax_label",
+        dtype: Any = None,
+        **others: Any,
     ) -> None:
+        for name in others:  # Unlike in MXNet, a misspelt argument does not pass.
+            for meant in get_close_matches(name, signature(MNISTIter).parameters, 1, 0.85):
+                raise TypeError(f"MNISTIter has no argument {name}. Did you mean {meant}?")
         with reading():
             images, labels = read_idx(Path(image)), read_idx(Path(label))
         require(images.ndim == 3 and labels.shape == images.shape[:1], f"{label} does not label the images of {image}.")
         samples = part_of(len(images), part_index, num_parts)
         samples = np.random.default_rng(seed).permutation(samples) if shuffle else samples
         pixels = images[samples].reshape(len(samples), *([-1] if flat else [1, *images.shape[1:]])) / np.float32(256)
-        super().__init__(pixels, labels[samples], batch_size, False, "discard", data_name, label_name)
+        data, targets = array(pixels, dtype=dtype), array(labels[samples], dtype=dtype)
+        super().__init__(data, targets, batch_size, False, "discard", data_name, label_name)

@@ -1,4 +1,4 @@
-"""A module's `.states` file. MXNet's is a pickle, which could run code, so this one is safetensors."""
+"""A module's or a trainer's `.states` file. MXNet's is a pickle, which could run code, so this one is safetensors."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -25,8 +25,8 @@ def _arrays_of(state: Any, path: str) -> dict[str, NDArray]:
     return {key: array for number, part in parts for key, array in _arrays_of(part, f"{path}:{number}").items()}
 
 
-def save_states(path: str | os.PathLike[str], updater: Updater, names: Sequence[str]) -> None:
-    """`names` are the parameters', by their index."""
+def save_states(path: str | os.PathLike[str], updater: Updater, names: Sequence[str], **notes: str) -> None:
+    """`names` are the parameters', by their index. `load_states` returns the `notes`."""
     tensors = {}
     for index, name in enumerate(names):
         if index in updater.states:
@@ -34,10 +34,10 @@ def save_states(path: str | os.PathLike[str], updater: Updater, names: Sequence[
             tensors |= {key: x.tensor for key, x in _arrays_of(updater.states[index], f"state:{name}").items()}
     if isinstance(updater.optimizer, Nadam):
         tensors[_SCHEDULE] = asarray(updater.optimizer.m_schedule, dtype="float64")
-    storage.save(tensors, path, metadata={_VERSION_KEY: str(_VERSION)})
+    storage.save(tensors, path, metadata={_VERSION_KEY: str(_VERSION), **notes})
 
 
-def load_states(path: str | os.PathLike[str], updater: Updater, parameters: Mapping[str, NDArray]) -> None:
+def load_states(path: str | os.PathLike[str], updater: Updater, parameters: Mapping[str, NDArray]) -> dict[str, str]:
     with Path(path).open("rb") as file:
         start = file.read(9)
     if start.startswith(_PICKLE) and not start.endswith(b"{"):
@@ -62,3 +62,4 @@ def load_states(path: str | os.PathLike[str], updater: Updater, parameters: Mapp
     updater.states.update(states.items())
     optimizer._index_update_count.update(counts.items())
     optimizer.num_update = max([optimizer.num_update, *counts.values()])
+    return metadata

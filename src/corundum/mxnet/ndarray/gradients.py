@@ -17,13 +17,16 @@ _REQUESTS = ("write", "add", "null")
 class GradientLeaf(Tensor):
     """The leaf that an array's gradients go to. It holds none of the array's values, so it pins no memory."""
 
-    __slots__ = ("buffer", "request")
+    __slots__ = ("buffer", "fresh", "request")
 
     def __init__(self, buffer: Handle, request: str) -> None:
         super().__init__(0.0, requires_grad=True)
         self.buffer, self.request = buffer, request
+        self.fresh = False
+        """Whether `backward` has come here since a `Trainer` last used the gradient."""
 
     def receive(self, gradient: Tensor | None) -> None:
+        self.fresh = True
         if self.request == "write":
             self.buffer.write(ops.zeros_like(self.buffer.tensor) if gradient is None else gradient)
         elif self.request == "add" and gradient is not None:

@@ -15,8 +15,8 @@ class Optimizer:
     """The base of optimizers. A subclass overrides `create_state` and `update`.
 
     Parameters are known by an index, whose name `param_idx2name` gives. Named ones decay only if they end in `_weight`
-    or `_gamma`. The variables of `sym` may carry `lr_mult` and `wd_mult`. `multi_precision` keeps a float32 copy of
-    each float16 weight.
+    or `_gamma`. The variables of `sym` may carry `lr_mult` and `wd_mult`, as do Gluon's parameters in `param_dict`.
+    `multi_precision` keeps a float32 copy of each float16 weight.
     """
 
     def __init__(
@@ -30,6 +30,7 @@ class Optimizer:
         sym: Any = None,
         begin_num_update: int = 0,
         multi_precision: bool = False,
+        param_dict: Mapping[Any, Any] | None = None,
     ) -> None:
         if lr_scheduler is not None and learning_rate is not None:
             lr_scheduler.base_lr = learning_rate
@@ -37,6 +38,7 @@ class Optimizer:
         self.wd, self.rescale_grad, self.clip_gradient = wd, rescale_grad, clip_gradient
         self.multi_precision = multi_precision
         self.idx2name = dict(param_idx2name or {})
+        self.param_dict = dict(param_dict or {})
         self.num_update = self.begin_num_update = begin_num_update
         self._index_update_count: dict[Hashable, int] = {}
         self._variable_attributes: dict[str, dict[str, str]] = {} if sym is None else sym.attr_dict()
@@ -80,12 +82,15 @@ class Optimizer:
         self.num_update = max(self.num_update, self._index_update_count[index])
 
     def _get_lr(self, index: Hashable) -> float:
-        return self.learning_rate * self._factor(self.lr_mult, index)
+        return self.learning_rate * self._factor("lr_mult", index)
 
     def _get_wd(self, index: Hashable) -> float:
-        return self.wd * self._factor(self.wd_mult, index)
+        return self.wd * self._factor("wd_mult", index)
 
-    def _factor(self, factors: Mapping[Any, float], index: Hashable) -> float:
+    def _factor(self, name: str, index: Hashable) -> float:
+        if index in self.param_dict:
+            return float(getattr(self.param_dict[index], name))
+        factors: Mapping[Any, float] = getattr(self, name)
         return factors.get(index, factors.get(self.idx2name.get(index), 1.0))
 
     def create_state(self, index: Hashable, weight: NDArray) -> Any:

@@ -45,6 +45,11 @@ def test_parameters_must_match_the_graph(files):
         mx.gluon.SymbolBlock.imports(files[0], "data")(mx.nd.array(X))
 
 
-def test_the_rest_of_gluon_says_how_to_export():
-    with pytest.raises(AttributeError, match=r"no Dense.*net.export"):
-        _ = mx.gluon.nn.Dense
+def test_it_is_a_part_of_a_network_that_is_fine_tuned(files):
+    net = mx.gluon.nn.HybridSequential()
+    net.add(mx.gluon.SymbolBlock.imports(files[0], "data", files[1]), mx.gluon.nn.Dense(1))
+    net[1].initialize(mx.init.One())
+    net.hybridize()
+    hidden = perceptron_by_hand(X, PARAMETERS)[0]
+    scores = hidden @ PARAMETERS["scores_weight"].asnumpy().T + PARAMETERS["scores_bias"].asnumpy()
+    np.testing.assert_allclose(net(mx.nd.array(X)).asnumpy()[:, 0], scores.sum(1), atol=1e-5)
