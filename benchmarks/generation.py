@@ -1,12 +1,14 @@
-"""Times examples/generate.py beside llama.cpp, on SmolLM2-135M-Instruct with float32 weights.
+"""Times examples/generate.py beside llama.cpp, on SmolLM2-135M-Instruct: in float32, at 8 bits or at 4.
 
 Each contender lives in its own process; they take turns, round after round, so that a noisy machine slows them alike.
 llama.cpp runs with and without its flash attention, and its better time counts. Linux only (memory is read from /proc).
+Quantised models must also keep their perplexity on help texts that calibration has not seen.
 Needs: huggingface_hub, tokenizers, gguf, and llama-cpp-python built from source, as binary packages lack this CPU's
 vector instructions: `pip install --no-binary llama-cpp-python llama-cpp-python`.
 """
 
 import argparse
+import ctypes
 import json
 import multiprocessing
 import re
@@ -16,11 +18,13 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise, product
+from math import nan
 from multiprocessing.connection import Connection
 from pathlib import Path
 from pydoc_data.topics import topics
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +33,9 @@ from contenders import THREADS
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "generate.py"))
 PROMPT, REPLY, CONTEXT = 128, 64, 512
-GOALS = {"prompt": 1.3, "generation": 1.0}
+PHASES = "prompt", "generation"
+PASSAGES, PASSAGE_TOKENS = ("objects", "import", "debugger", "formatstrings"), 256
+PERPLEXITY_GOAL = 1.015  # At 8 bits, over float32's. At 4 bits it is llama.cpp's own.
 TOLERANCE = 0.01  # Of the largest logit. llama.cpp keeps its cache in float16.
 REST_SECONDS = 0.25  # Lets the previous contender's threads stop spinning.
 GGUF_NAMES = {
@@ -40,6 +46,19 @@ GGUF_NAMES = {
     "o_proj": "attn_output",
     **{f"{name}_proj": f"attn_{name}" for name in "qkv"},
     **{f"{name}_proj": f"ffn_{name}" for name in ("gate", "up", "down")},
+}
+
+
+class Width(NamedTuple):
+    scheme: str | None
+    theirs: str
+    goals: dict[str, float]
+
+
+WIDTHS = {
+    32: Width(None, "F32", {"prompt": 1.3, "generation": 1.0}),
+    8: Width("int8", "Q8_0", {"prompt": 2.5, "generation": 1.2}),
+    4: Width("int4-weights", "Q4_0", {"generation": 1.0}),
 }
 
 Contender = tuple[Callable[[], None], Callable[[list[int]], np.ndarray]]
@@ -77,8 +96,27 @@ def write_gguf(folder: Path, path: Path) -> None:
     writer.close()
 
 
-def ours(folder: Path) -> Contender:
-    generator = EXAMPLE["Generator"](EXAMPLE["load"](folder, CONTEXT))
+def quantize_gguf(path: Path, kind: str) -> None:
+    """In place, as `llama-quantize` would with its defaults."""
+    import llama_cpp as lib
+
+    lib.set_verbose(False)
+    settings = lib.llama_model_quantize_default_params()
+    settings.ftype = getattr(lib, f"LLAMA_FTYPE_MOSTLY_{kind}")
+    if status := lib.llama_model_quantize(bytes(path), bytes(small := path.with_stem(kind)), ctypes.byref(settings)):
+        raise RuntimeError(f"llama_model_quantize returned {status}.")
+    small.replace(path)
+
+
+def tokenizer_of(folder: Path) -> Any:
+    from tokenizers import Tokenizer
+
+    return Tokenizer.from_file(str(folder / "tokenizer.json"))
+
+
+def ours(folder: Path, scheme: str | None) -> Contender:
+    model = EXAMPLE["load"](folder, CONTEXT)
+    generator = EXAMPLE["Generator"](EXAMPLE["quantized"](model, scheme, tokenizer_of(folder)) if scheme else model)
     return generator.reset, lambda tokens: generator.feed(tokens).numpy()
 
 
@@ -114,10 +152,20 @@ def resident_mb() -> float:
     return int(re.findall(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text(encoding="utf-8"))[0]) / 1024
 
 
-def serve(make: Callable[[], Contender], text: list[int], pipe: Connection) -> None:
+def perplexity(contender: Contender, passages: list[list[int]]) -> float:
+    (reset, feed), losses = contender, []
+    for passage in passages:
+        reset()
+        for token, following in pairwise(passage):
+            logits = feed([token]).astype(np.float64)
+            losses.append(np.log(np.exp(logits - logits.max()).sum()) + logits.max() - logits[following])
+    return float(np.exp(np.mean(losses)))
+
+
+def serve(make: Callable[[], Contender], passages: list[list[int]], pipe: Connection) -> None:
     """Each picks its likeliest token, but goes on with the text's, so that all do the same work."""
-    reset, feed = make()
-    while pipe.recv():
+    (reset, feed), text = (contender := make()), passages[0][: PROMPT + REPLY]
+    while (order := pipe.recv()) == "time":
         reset()
         start = time.perf_counter()
         first = feed(text[:PROMPT]).copy()
@@ -127,47 +175,63 @@ def serve(make: Callable[[], Contender], text: list[int], pipe: Connection) -> N
             (logits := feed([token])).argmax()
         speeds = {"prompt": PROMPT / (middle - start), "generation": REPLY / (time.perf_counter() - resumed)}
         pipe.send({**speeds, "logits": np.stack([first, logits]), "memory": (memory, resident_mb())})
+    pipe.send(perplexity(contender, passages) if order == "perplexity" else nan)
 
 
-def race(contenders: dict[str, Any], text: list[int], rounds: int) -> dict[str, list[dict[str, Any]]]:
+def race(
+    contenders: dict[str, Any], passages: list[list[int]], rounds: int, last: str
+) -> tuple[dict[str, list[dict[str, Any]]], dict[str, float]]:
+    """Each one's turns, and its answer to the `last` order."""
     spawning, pipes = multiprocessing.get_context("spawn"), {}
+    results: dict[str, list[dict[str, Any]]] = {name: [] for name in contenders}
+
+    def ask(name: str, order: str) -> Any:
+        pipes[name].send(order)
+        answer = pipes[name].recv()
+        time.sleep(REST_SECONDS)
+        return answer
+
     for name, make in contenders.items():
         pipes[name], theirs = spawning.Pipe()
-        spawning.Process(target=serve, args=(make, text, theirs), daemon=True).start()
+        spawning.Process(target=serve, args=(make, passages, theirs), daemon=True).start()
         theirs.close()
-    results: dict[str, list[dict[str, Any]]] = {name: [] for name in contenders}
-    for _ in range(1 + rounds):
-        for name, pipe in pipes.items():
-            pipe.send(True)
-            results[name].append(pipe.recv())
-            time.sleep(REST_SECONDS)
-    for pipe in pipes.values():
-        pipe.send(False)
-    return {name: turns[1:] for name, turns in results.items()}  # The first turn warms up.
+        ask(name, "time")  # To warm up.
+    for _, name in product(range(rounds), pipes):
+        results[name].append(ask(name, "time"))
+    return results, {name: ask(name, last) for name in pipes}
 
 
 def main() -> int:
-    from tokenizers import Tokenizer
-
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bits", type=int, choices=WIDTHS, default=32)
     parser.add_argument("--rounds", type=int, default=7)
     options, folder = parser.parse_args(), EXAMPLE["download"](EXAMPLE["MODEL"])
-    text = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(topics["objects"]).ids[: PROMPT + REPLY]
+    scheme, theirs, goals = WIDTHS[options.bits]
+    passages = [tokenizer_of(folder).encode(topics[name]).ids[:PASSAGE_TOKENS] for name in PASSAGES]
     with tempfile.TemporaryDirectory() as scratch:
         write_gguf(folder, path := Path(scratch) / "model.gguf")
+        if scheme:
+            quantize_gguf(path, theirs)
         peers = {"llama.cpp": partial(llama, path, False), "llama.cpp, flash": partial(llama, path, True)}
-        results = race({"corundum": partial(ours, folder), **peers}, text, options.rounds)
+        contenders = {"corundum": partial(ours, folder, scheme), **peers}
+        results, perplexities = race(contenders, passages, options.rounds, "perplexity" if scheme else "stop")
 
-    print(f"Tokens/s on {THREADS} threads, for a prompt of {PROMPT} and then {REPLY} more")
-    print(f"{'':18}{'prompt':>8}{'generation':>12}{'error':>9}  MB after the prompt, and at the end")
-    speeds = {name: {x: median(turn[x] for turn in turns) for x in GOALS} for name, turns in results.items()}
+    print(f"Tokens/s on {THREADS} threads, for a prompt of {PROMPT} and then {REPLY} more, beside {theirs}")
+    print(f"{'':18}{'prompt':>8}{'generation':>12}{'perplexity' if scheme else 'error':>12}  MB after the prompt, at the end")
+    speeds = {name: {x: median(turn[x] for turn in turns) for x in PHASES} for name, turns in results.items()}
     expected, passed = results["corundum"][-1]["logits"], True
     for name, turns in results.items():
         error = np.abs(turns[-1]["logits"] - expected).max() / np.abs(expected).max()
-        passed &= bool(error < TOLERANCE)
+        passed &= bool(scheme or error < TOLERANCE)
         memory = ", ".join(f"{each:.0f}" for each in turns[-1]["memory"])
-        print(f"{name:18}{speeds[name]['prompt']:8.0f}{speeds[name]['generation']:12.1f}{error:9.1e}  {memory}")
-    for phase, goal in GOALS.items():
+        quality = f"{perplexities[name]:12.2f}" if scheme else f"{error:12.1e}"
+        print(f"{name:18}{speeds[name]['prompt']:8.0f}{speeds[name]['generation']:12.1f}{quality}  {memory}")
+    if scheme:
+        plain = perplexity(ours(folder, None), passages)
+        limit = PERPLEXITY_GOAL * plain if options.bits == 8 else min(perplexities[name] for name in peers)
+        passed &= perplexities["corundum"] <= limit
+        print(f"perplexity: {plain:.2f} in float32; the limit is {limit:.2f}")
+    for phase, goal in goals.items():
         ratio = speeds["corundum"][phase] / max(speeds[name][phase] for name in peers)
         passed &= ratio >= goal
         print(f"{phase}: {ratio:.2f} times llama.cpp's speed; the goal is {goal}")

@@ -1,10 +1,11 @@
 """Races corundum on published PyTorch models, unchanged: as a back end of `torch.compile`, imported, and from ONNX.
 
-A stream of requests, of varying shapes where the model has them, goes through every contender, in float32. One whose
-results stray from PyTorch's is disqualified. "Unseen" is a first pass over new requests, relative to the second pass
+A stream of requests, of varying shapes where the model has them, goes through every contender. float32 races float32,
+and int8 races int8. One whose results stray from PyTorch's is disqualified.
+ "Unseen" is a first pass over new requests, relative to the second pass
 over the same ones. The first pass begins with empty caches of kernels, and corundum's must take under half of
 Inductor's time. "Warm" is that pass in a second process.
-Needs: torch, transformers, pillow, scikit-learn, onnx, onnxruntime, openvino, and no torchvision. Linux only.
+Needs: torch, transformers, pillow, scikit-learn, onnx, onnxruntime, openvino, nncf, and no torchvision. Linux only.
 """
 
 import argparse
@@ -20,10 +21,11 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
-from math import nan
+from math import inf, nan
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +39,8 @@ LEARNING_RATE = 2e-5
 OUTPUT_TOLERANCE = 1e-3  # of the results' norm
 LOSS_TOLERANCE = 0.1  # of what training gained between the first two passes
 UNSEEN_GOAL, COLD_GOAL, WARM_GOAL_SECONDS = 1.5, 0.5, 2.0
-WAYS = ("backend", "import", "onnx")
+INT8_ALLOWANCE = 1.25  # times the error of the most accurate int8 peer
+WAYS = ("backend", "import", "onnx", "int8")
 
 
 def network(stock: Stock) -> Any:
@@ -56,7 +59,7 @@ def prepare(stock: Stock, folder: Path) -> None:
     """Write the requests and, for inference, an ONNX file in which the axes that vary are symbolic."""
     import torch
 
-    for seed, name in enumerate(("usual", "unseen")):
+    for seed, name in enumerate(("usual", "unseen", "calibration")):
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(stock.requests(seed)))
     if not stock.trains:
         first, *others = requests(folder, "usual")
@@ -111,30 +114,50 @@ def corundum_import(stock: Stock, folder: Path) -> Runner:
     return compiled(stock, cr.from_torch(network(stock), tuple(map(torch.from_numpy, requests(folder, "usual")[0]))))
 
 
-def corundum_onnx(stock: Stock, folder: Path) -> Runner:
+def corundum_onnx(stock: Stock, folder: Path, int8: bool = False) -> Runner:
     import corundum as cr
 
-    return compiled(stock, cr.onnx.load(folder / "model.onnx"))
+    model = cr.onnx.load(folder / "model.onnx")
+    return compiled(stock, cr.quantize(model, "int8", requests(folder, "calibration")) if int8 else model)
 
 
 def feeds(inputs: Request) -> dict[str, np.ndarray]:
     return {f"input{i}": x for i, x in enumerate(inputs)}
 
 
-def onnx_runtime(_: Stock, folder: Path) -> Runner:
+def onnx_runtime(_: Stock, folder: Path, int8: bool = False) -> Runner:
+    """As its guide advises: dynamic quantisation for transformers, and static for convolutions."""
     import onnxruntime
 
+    path = folder / "model.onnx"
+    if int8:
+        from onnxruntime import quantization
+
+        samples, options = requests(folder, "calibration"), {"per_channel": True, "reduce_range": True}
+        if samples[0][0].ndim == 2:
+            quantization.quantize_dynamic(path, path := folder / "int8.onnx", **options)
+        else:
+            reader = SimpleNamespace(get_next=partial(next, map(feeds, samples), None))
+            unsigned = quantization.QuantType.QUInt8
+            quantization.quantize_static(path, path := folder / "int8.onnx", reader, activation_type=unsigned, **options)
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = THREADS
-    session = onnxruntime.InferenceSession(folder / "model.onnx", settings)
+    session = onnxruntime.InferenceSession(path, settings)
     return lambda *inputs: session.run(None, feeds(inputs))[0]
 
 
-def open_vino(_: Stock, folder: Path) -> Runner:
+def open_vino(_: Stock, folder: Path, int8: bool = False) -> Runner:
     import openvino
 
+    model = openvino.Core().read_model(folder / "model.onnx")
+    if int8:
+        import nncf
+
+        samples = requests(folder, "calibration")
+        kind = nncf.ModelType.TRANSFORMER if samples[0][0].ndim == 2 else None
+        model = nncf.quantize(model, nncf.Dataset(samples, feeds), model_type=kind, subset_size=len(samples))
     settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
-    run = openvino.Core().compile_model(folder / "model.onnx", "CPU", settings)
+    run = openvino.Core().compile_model(model, "CPU", settings)
     return lambda *inputs: run(feeds(inputs))[0]
 
 
@@ -146,6 +169,9 @@ CONTENDERS = {
     "corundum-backend": partial(pytorch, backend="corundum"),
     "corundum-import": corundum_import,
     "corundum-onnx": corundum_onnx,
+    "onnxruntime-int8": partial(onnx_runtime, int8=True),
+    "openvino-int8": partial(open_vino, int8=True),
+    "corundum-int8": partial(corundum_onnx, int8=True),
 }
 
 
@@ -189,22 +215,38 @@ def start_again(name: str, stock: Stock, folder: Path) -> float:
         return timed_pass(CONTENDERS[name](stock, folder), requests(folder, "usual"))[0]
 
 
+def is_int8(name: str) -> bool:
+    return name.endswith("int8")
+
+
 def judge(stock: Stock, lanes: dict[str, Lane]) -> dict[str, float]:
     """Print the table; return the speed of each right corundum contender over the fastest right peer."""
     expected, right = lanes["torch"].report.results, {}
     scale = np.linalg.norm(expected[1] - expected[0] if stock.trains else expected)
+    errors = {name: np.linalg.norm(lane.report.results - expected) / scale for name, lane in lanes.items()}
+    int8_peers = {name: inf for name in lanes if is_int8(name) and name not in stock.goals}
+    limits = int8_peers | {"corundum-int8": INT8_ALLOWANCE * min(map(errors.get, int8_peers), default=0)}
     for name, lane in lanes.items():
-        first_pass, unseen, results = lane.report
-        if (error := np.linalg.norm(results - expected) / scale) < (
-            LOSS_TOLERANCE if stock.trains else OUTPUT_TOLERANCE
-        ):
+        (first_pass, unseen, _), error = lane.report, errors[name]
+        if error < limits.get(name, LOSS_TOLERANCE if stock.trains else OUTPUT_TOLERANCE):
             right[name] = lane
         print(
             f"  {name:18}{median(lane.times) * 1e3:9.2f} ms  first pass {first_pass:6.2f} s  unseen {unseen:5.2f}x"
-            f"  peak {lane.peak_mb:5.0f} MB  error {error:.0e}{'' if name in right else '  WRONG'}"
+            f"  peak {lane.peak_mb:5.0f} MB  error {error:.1e}{'' if name in right else '  WRONG'}"
         )
-    peers = [lane for name, lane in right.items() if name not in stock.goals]
-    return {name: speedup(lane, peers) for name, lane in right.items() if name in stock.goals}
+    peers = {name: lane for name, lane in right.items() if name not in stock.goals}
+    return {
+        name: speedup(lane, [each for peer, each in peers.items() if is_int8(peer) == is_int8(name)])
+        for name, lane in right.items()
+        if name in stock.goals
+    }
+
+
+def peers_of(stock: Stock, ours: list[str]) -> list[str]:
+    """PyTorch always runs, as its results are the reference."""
+    runtimes = [] if stock.trains or not stock.frozen else ["onnxruntime", "openvino"]
+    floats = [] if all(map(is_int8, ours)) else ["torch-compile", *runtimes]
+    return ["torch", *floats, *(f"{name}-int8" for name in runtimes if any(map(is_int8, ours)))]
 
 
 def main(models: dict[str, Stock]) -> int:
@@ -221,14 +263,15 @@ def main(models: dict[str, Stock]) -> int:
         stock, ways = replace(models[name], frozen=not args.unfrozen), ["backend"] if args.unfrozen else args.ways
         if not (ours := [way for way in stock.goals if way.removeprefix("corundum-") in ways]):
             continue
-        peers = ["torch", "torch-compile", *(() if stock.trains or args.unfrozen else ("onnxruntime", "openvino"))]
+        peers = peers_of(stock, ours)
         print(name, flush=True)
         with tempfile.TemporaryDirectory() as folder:
             prepare(stock, Path(folder))
             entries = {x: partial(enter, x, stock, Path(folder)) for x in peers + ours if x not in args.skip}
             lanes = race(entries, args.rounds)
             with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
-                warm = {x: fresh.submit(start_again, x, stock, Path(folder)).result() for x in ours if x in lanes}
+                floats = (x for x in ours if x in lanes and not is_int8(x))
+                warm = {x: fresh.submit(start_again, x, stock, Path(folder)).result() for x in floats}
         ratios = judge(stock, lanes)
         inductor = lanes["torch-compile"].report.first_pass if "torch-compile" in lanes else nan
         for way, seconds in warm.items():

@@ -135,11 +135,12 @@ IMAGE = partial(noise, (1, 3, 224, 224))
 B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280}
 SMALL_VIT = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}
 SERVING = {"corundum-backend": 1.0, "corundum-import": 1.2, "corundum-onnx": 1.2}
+LOW_PRECISION = {**SERVING, "corundum-int8": 1.1}
 
 STOCK = {
-    "minilm-query": Stock(partial(encoder, MINILM), partial(text, MINILM, 1, 6, 48), SERVING, count=24),
-    "minilm-batch": Stock(partial(encoder, MINILM), partial(text, MINILM, 16, 32, 128), SERVING, count=4),
-    "resnet50-photo": Stock(partial(trained_image_model, "microsoft/resnet-50"), partial(photo, 224), SERVING, count=8),
+    "minilm-query": Stock(partial(encoder, MINILM), partial(text, MINILM, 1, 6, 48), LOW_PRECISION, count=24),
+    "minilm-batch": Stock(partial(encoder, MINILM), partial(text, MINILM, 16, 32, 128), LOW_PRECISION, count=4),
+    "resnet50-photo": Stock(partial(trained_image_model, "microsoft/resnet-50"), partial(photo, 224), LOW_PRECISION, count=8),
     "efficientnet-infer": Stock(partial(image_model, "efficientnet", **B0), IMAGE, SERVING, count=4),
     "convnext-infer": Stock(partial(image_model, "convnext", layer_scale_init_value=0.5), IMAGE, SERVING, count=4),
     "vit-infer": Stock(partial(image_model, "vit", **SMALL_VIT), IMAGE, SERVING, count=4),

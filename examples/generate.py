@@ -1,6 +1,7 @@
 """Stream a reply from SmolLM2-135M-Instruct, or another model of Llama's kind with the same chat format.
 
-Needs: huggingface_hub, tokenizers. The weights are read straight from their safetensors file, and run in float32.
+Needs: huggingface_hub, tokenizers. The weights are read straight from their safetensors file, and run in float32
+unless --quantize is given.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import json
 import sys
 import time
 from pathlib import Path
+from pydoc_data.topics import topics
 from types import SimpleNamespace
 
 import corundum as cr
@@ -107,6 +109,12 @@ def load(folder, context):
     return model.eval().requires_grad_(False)
 
 
+def quantized(model, scheme, tokenizer):
+    """Calibrated on a few passages of Python's help texts. A language model needs little more than some prose."""
+    passages = (tokenizer.encode(topics[name]).ids for name in ("execmodel", "exceptions", "types", "naming"))
+    return cr.quantize(model, scheme, [(cr.asarray(ids[: min(model.context, 128)]),) for ids in passages])
+
+
 class Generator:
     def __init__(self, model):
         self.model, self.step = model, cr.compile(model)
@@ -145,6 +153,7 @@ def main(arguments=None):
     parser.add_argument("--model", default=MODEL, help="a folder, or a name on the Hugging Face Hub")
     parser.add_argument("--length", type=int, default=200, help="the most tokens to write")
     parser.add_argument("--temperature", type=float, default=0.0, help="0 always takes the likeliest token")
+    parser.add_argument("--quantize", choices=("int8", "int8-weights", "int4-weights"))
     options = parser.parse_args(arguments)
     if options.length < 1 or options.temperature < 0:
         parser.error("--length must be positive, and --temperature cannot be negative")
@@ -159,6 +168,9 @@ def main(arguments=None):
     if model.context > (most := model.config.max_position_embeddings):
         parser.error(f"a prompt of {len(prompt)} tokens and --length {options.length} exceed the model's {most}")
 
+    if options.quantize:
+        model = quantized(model, options.quantize, tokenizer)
+        print(cr.quantization.report(model).summary(), file=sys.stderr)
     stream, times = decoders.DecodeStream(skip_special_tokens=True), []  # A character may span several tokens.
     for token in Generator(model).generate(prompt, options.temperature):
         times.append(time.perf_counter())

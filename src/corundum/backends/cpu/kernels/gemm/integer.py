@@ -103,12 +103,14 @@ class QuadSums(PairSums):
     def add_outer_product(
         self, k: Kernel, accumulators: Accumulators, a: Sequence[Pointer], offset: Index, b: Pointer
     ) -> None:
-        rows = [self._words(b, word) for word in range(2)]
+        first, second = (self._words(b, word) for word in range(2))
         for i, start in enumerate(a):
-            factors = [self._broadcast(start, offset, word) for word in range(2)]
-            for j, vectors in enumerate(zip(*rows, strict=True)):
-                total, sums = accumulators[i, j * self.lanes], map(dot_products.pmaddubsw, factors, vectors)
-                total.value = k.in_order(total.value + dot_products.pmaddwd(reduce(add, sums), 1))
+            factor = self._broadcast(start, offset, 0)
+            halves = [k.in_order(dot_products.pmaddubsw(factor, vector).bits_as(int32)) for vector in first]
+            factor = self._broadcast(start, offset, 1)
+            for j, (half, vector) in enumerate(zip(halves, second, strict=True)):
+                total, sums = accumulators[i, j * self.lanes], half.bits_as(int16) + dot_products.pmaddubsw(factor, vector)
+                total.value = k.in_order(total.value + dot_products.pmaddwd(sums, 1))
 
 
 @dataclass(frozen=True)
