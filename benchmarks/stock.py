@@ -139,7 +139,9 @@ def onnx_runtime(_: Stock, folder: Path, int8: bool = False) -> Runner:
         else:
             reader = SimpleNamespace(get_next=partial(next, map(feeds, samples), None))
             unsigned = quantization.QuantType.QUInt8
-            quantization.quantize_static(path, path := folder / "int8.onnx", reader, activation_type=unsigned, **options)
+            quantization.quantize_static(
+                path, path := folder / "int8.onnx", reader, activation_type=unsigned, **options
+            )
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(path, settings)

@@ -140,7 +140,9 @@ LOW_PRECISION = {**SERVING, "corundum-int8": 1.1}
 STOCK = {
     "minilm-query": Stock(partial(encoder, MINILM), partial(text, MINILM, 1, 6, 48), LOW_PRECISION, count=24),
     "minilm-batch": Stock(partial(encoder, MINILM), partial(text, MINILM, 16, 32, 128), LOW_PRECISION, count=4),
-    "resnet50-photo": Stock(partial(trained_image_model, "microsoft/resnet-50"), partial(photo, 224), LOW_PRECISION, count=8),
+    "resnet50-photo": Stock(
+        partial(trained_image_model, "microsoft/resnet-50"), partial(photo, 224), LOW_PRECISION, count=8
+    ),
     "efficientnet-infer": Stock(partial(image_model, "efficientnet", **B0), IMAGE, SERVING, count=4),
     "convnext-infer": Stock(partial(image_model, "convnext", layer_scale_init_value=0.5), IMAGE, SERVING, count=4),
     "vit-infer": Stock(partial(image_model, "vit", **SMALL_VIT), IMAGE, SERVING, count=4),

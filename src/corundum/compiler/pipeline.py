@@ -12,6 +12,7 @@ from corundum.compiler.passes.fold_batch_norm import fold_batch_norm
 from corundum.compiler.passes.fuse import fuse
 from corundum.compiler.passes.layout import Layout, assign_layouts
 from corundum.compiler.passes.loops import optimize_loops
+from corundum.compiler.passes.narrow_weights import keep_weights_narrow
 from corundum.compiler.passes.quantize import quantize_layers
 from corundum.compiler.passes.schedule import schedule
 from corundum.compiler.passes.simplify import eliminate_common_subexpressions, simplify
@@ -32,6 +33,7 @@ def graph_passes(backend: Backend) -> list[tuple[str, Callable[[Graph], Graph]]]
         ("optimize_loops", optimize_loops),
         ("fold_batch_norm", fold_batch_norm),
         ("reorder_embedding_matmul", reorder_embedding_matmul),
+        ("keep_weights_narrow", keep_weights_narrow),
         ("decompose", partial(decompose, opaque=backend.decomposes)),
         ("simplify", simplify),
     ]

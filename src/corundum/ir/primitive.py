@@ -190,8 +190,9 @@ class Primitive:
             raise ShapeError(f"{self.name} of {' and '.join(map(str, operands))}: {problem}.")
 
     def require_factors(self, x: Spec, weight: Spec) -> None:
-        """As `require_dtype`, but a half-precision `x` may have a float32 weight. The result has the dtype of `x`."""
-        self.require_dtype(*((x,) if x.dtype in HALF_PRECISION and weight.dtype == float32 else (x, weight)))
+        """As `require_dtype`, but one may be float32 and the other half precision. The result has the dtype of `x`."""
+        mixed = {x.dtype, weight.dtype} - _HALF_PRECISION == {float32}
+        self.require_dtype(*((x,) if mixed else (x, weight)))
 
     def require_dtype(self, *operands: Spec) -> None:
         """The operands must share one of the dtypes that this primitive is defined for."""

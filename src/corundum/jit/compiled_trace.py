@@ -114,6 +114,7 @@ class Assumptions(NamedTuple):
             return "a tensor has escaped from a trace"
         if strided_specs != self.strided_specs:
             return describe_specs("a tensor that it reads", self.strided_specs, strided_specs)
+        self.strided_specs[:] = strided_specs  # The very same objects compare faster next time.
         if [tensor._requires_grad for tensor in tensors] != self.required:
             return "requires_grad changed for a tensor that it reads"
         if [tensor._edge is None for tensor in tensors] != self.leaves:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from corundum.ir.dtypes import as_dtype, bfloat16, float16, float32, float64, is_floating
+from corundum.ir.dtypes import DType, as_dtype, bfloat16, float16, float32, float64, is_floating
 from corundum.ir.errors import CorundumError, DTypeError, ShapeError
 from corundum.jit import Versioned, claiming
 from corundum.nn.blueprint import ModuleBlueprint, nodes_traced, note_call
@@ -284,9 +284,15 @@ class Module(Versioned):
             grad, tensor.data = tensor.grad, converted(tensor)
             if grad is not None:
                 tensor.grad = converted(grad)
-        for module in self.modules() if device is not None else ():
-            module._arrange()
+        for module in self.modules():
+            if device is not None:
+                module._arrange()
+            if dtype is not None:
+                module._converted(as_dtype(dtype))
         return self
+
+    def _converted(self, dtype: DType) -> None:
+        """Follow `to` with what is no tensor of floats."""
 
     def _layer_weights(self) -> Iterable[tuple[Any, Use]]:
         """Those of its tensors that it multiplies by or looks up, for `quantize` to find without running it."""

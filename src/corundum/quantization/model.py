@@ -15,7 +15,7 @@ from corundum.quantization.reports import Report
 from corundum.quantization.weight import FLOAT, INT4_WEIGHTS, INT8, INT8_WEIGHTS, SCHEMES, QuantizedWeight
 from corundum.tensor import Tensor
 
-MAX_ERRORS = {INT8: 0.08, INT8_WEIGHTS: 0.08, INT4_WEIGHTS: 0.3}
+MAX_ERRORS = {INT8: 0.08, INT8_WEIGHTS: 0.08, INT4_WEIGHTS: 1.0}
 _MARGIN = 0.9
 
 
@@ -38,7 +38,7 @@ def quantize(
     """A copy of `model` for inference, in the scheme "int8", "int8-weights" or "int4-weights". It compiles itself.
 
     `calibration` gives a few typical batches, each a tuple of arguments. Convolutions need them to run in int8. With
-    them, layers are kept wider until the results' relative error is at most `max_error`: by default 0.08, or 0.3 at
+    them, layers are kept wider until the results' relative error is at most `max_error`: by default 0.08, or 1 at
     4 bits.
     """
     model = cast(Module, model.__wrapped__) if isinstance(model, Compiled) else model

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from corundum.ir.dtypes import DType
 from corundum.ir.spec import Order, Shape, inverse_order
 from corundum.nn import Module
-from corundum.ops import zeros
 from corundum.primitives.quantization.conversions import DequantizeWeight
 from corundum.primitives.shape.views import Transpose
 from corundum.tensor import Tensor
@@ -12,6 +12,8 @@ from corundum.tensor import Tensor
 INT8, INT8_WEIGHTS, INT4_WEIGHTS = SCHEMES = "int8", "int8-weights", "int4-weights"
 FLOAT = "float"
 OPERANDS = "values", "scales", "factors", "zero"
+_NAMES = [frozenset(OPERANDS[:count]) for count in range(len(OPERANDS) + 1)]
+"""Shared, as each call of a compiled step reads every attribute of every module."""
 
 
 class QuantizedWeight(Module):
@@ -23,10 +25,11 @@ class QuantizedWeight(Module):
     def __init__(self, scheme: str, shape: Shape, order: Order, dtype: Any, *operands: Tensor) -> None:
         super().__init__()
         self.scheme, self.shape, self.order, self._count = scheme, shape, order, len(operands)
-        for name, operand in zip(OPERANDS, operands, strict=False):
-            self.register_buffer(name, operand)
-        self.register_buffer("_like", zeros((0,), dtype=dtype, device=operands[0].device), persistent=False)
-        """It has the weight's dtype, and so follows `to`."""
+        self.dtype, self._buffer_names = dtype, _NAMES[len(operands)]
+        vars(self).update(zip(OPERANDS, operands, strict=False))
+
+    def _converted(self, dtype: DType) -> None:
+        self.dtype = dtype
 
     @property
     def operands(self) -> list[Tensor]:
@@ -34,7 +37,7 @@ class QuantizedWeight(Module):
 
     def forward(self) -> Tensor:
         """The weight. In a compiled step the layers that read it are given the integers instead."""
-        matrix = DequantizeWeight(self.scheme == INT8)(*self.operands).astype(vars(self)["_like"].dtype)
+        matrix = DequantizeWeight(self.scheme == INT8)(*self.operands).astype(self.dtype)
         return Transpose(inverse_order(self.order))(matrix.reshape([self.shape[axis] for axis in self.order]))
 
     def extra_repr(self) -> str:

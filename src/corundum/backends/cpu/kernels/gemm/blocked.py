@@ -209,7 +209,7 @@ def lower_gemm(
     if (
         batch.size == 1
         and not packing
-        and type(microkernel) is Microkernel
+        and microkernel.is_plain
         and lower_small_k(instructions, fused, rows, column, a, taps, length, b, microkernel)
     ):
         return

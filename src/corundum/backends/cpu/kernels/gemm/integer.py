@@ -5,9 +5,7 @@ A step covers 8 elements of K. A panel holds words: 4 neighbours along K, which 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from itertools import product
-from operator import add
 from typing import ClassVar
 
 from corundum.backends.cpu.kernels.gemm.microkernel import Accumulators, Microkernel
@@ -109,7 +107,10 @@ class QuadSums(PairSums):
             halves = [k.in_order(dot_products.pmaddubsw(factor, vector).bits_as(int32)) for vector in first]
             factor = self._broadcast(start, offset, 1)
             for j, (half, vector) in enumerate(zip(halves, second, strict=True)):
-                total, sums = accumulators[i, j * self.lanes], half.bits_as(int16) + dot_products.pmaddubsw(factor, vector)
+                total, sums = (
+                    accumulators[i, j * self.lanes],
+                    half.bits_as(int16) + dot_products.pmaddubsw(factor, vector),
+                )
                 total.value = k.in_order(total.value + dot_products.pmaddwd(sums, 1))
 
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 from corundum.backends.common.buffer_views import axes_of, ceil_divide, filled, restride, round_up
 from corundum.backends.cpu.kernels.fusion.elementwise import copy
 from corundum.backends.cpu.kernels.instructions import InstructionList
-from corundum.backends.cpu.kernels.prefetch import PrefetchQueue, issue_prefetches, issues_left
+from corundum.backends.cpu.kernels.prefetch import PrefetchQueue, issue_prefetches, issues_left, prefetch_lines
 from corundum.backends.cpu.runtime.launch import KernelArguments
 from corundum.backends.dsl.kernel import Kernel, Variable
 from corundum.backends.dsl.pointer import Pointer
@@ -31,6 +31,8 @@ PANEL_ROW_BYTES = 2 * CACHE_LINE
 
 _MOST_ROWS = 8  # Each has its address in a general register.
 UNROLL = 4
+_STREAMING_ROWS, _STREAM_AHEAD = 2, 4096
+"""With so few rows, the wait is for narrow weights to come from memory. They are prefetched so many bytes ahead."""
 
 Accumulators: TypeAlias = dict[tuple[int, int], Variable]
 """By their row and their first column."""
@@ -86,6 +88,11 @@ class Microkernel:
     @property
     def b(self) -> DType:
         return self.dtype
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its panels have the accumulators' dtype."""
+        return self.b == self.dtype
 
     @staticmethod
     def spare_registers(vectors: int) -> int:
@@ -189,6 +196,8 @@ class Microkernel:
                     self.add_outer_product(k, sets[number % len(sets)], a, offset.value, panel + number * size)
                     offset.value = k.opaque(offset.value + block.step * self.depth)
                 b.value = (panel + count * size).address
+                if height <= _STREAMING_ROWS and not self.is_plain:
+                    prefetch_lines(panel + _STREAM_AHEAD // self.b.itemsize, count * size)
 
             if len(sets) == 1:  # Otherwise it is bound by its own loads.
                 iterations = (steps // self.unroll).minimum(fetching.value)

@@ -10,6 +10,7 @@ from corundum.backends.dsl.value import Register
 from corundum.ir.symbolic import upper_bound
 
 _COUNTS = (1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 64)
+_CHUNK_WEIGHTS = 48 << 10
 SHARED_BY = 4
 """If so many chunks need the same block of an operand, it is copied once for all of them."""
 
@@ -45,6 +46,8 @@ def partition(
     lengths = rows, columns
     groups, rows, columns, k_size = map(upper_bound, (groups, *lengths, k_size))
     wanted = ceil_divide(chunks_for(2 * groups * max(rows, microkernel.rows) * columns * k_size, CHUNK_FLOPS), groups)
+    if not microkernel.is_plain:  # With few rows, the time goes into reading the weights.
+        wanted = max(wanted, chunks_for(columns * k_size, _CHUNK_WEIGHTS))
     most_rows, most_columns = copied or (rows, columns)
     row_cuts = {cut(rows, max(count, ceil_divide(rows, most_rows)), microkernel.rows) for count in _COUNTS}
     column_cuts = {
