@@ -217,9 +217,7 @@ def main() -> int:
         results, perplexities = race(contenders, passages, options.rounds, "perplexity" if scheme else "stop")
 
     print(f"Tokens/s on {THREADS} threads, for a prompt of {PROMPT} and then {REPLY} more, beside {theirs}")
-    print(
-        f"{'':18}{'prompt':>8}{'generation':>12}{'perplexity' if scheme else 'error':>12}  MB after the prompt, at the end"
-    )
+    print(f"{'':18}{'prompt':>8}{'generation':>12}{'perplexity' if scheme else 'error':>12}  MB after each")
     speeds = {name: {x: median(turn[x] for turn in turns) for x in PHASES} for name, turns in results.items()}
     expected, passed = results["corundum"][-1]["logits"], True
     for name, turns in results.items():
