@@ -1,12 +1,13 @@
-"""Lowers a convolution of integers: to the depthwise kernel, or else to an indirect GEMM."""
+"""Lowers a convolution of integers: to the depthwise kernel, to Winograd's, or else to an indirect GEMM."""
 
 from corundum.backends.common.buffer_views import axes_of, restride
 from corundum.backends.common.strided_index import StridedIndex, Taps
 from corundum.backends.cpu.kernels.convolution import lowering
 from corundum.backends.cpu.kernels.convolution.depthwise import DepthwiseGeometry, depthwise
+from corundum.backends.cpu.kernels.convolution.winograd.integer import integer_winograd
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.gemm.blocked import GemmBatch, lower_gemm
-from corundum.backends.cpu.kernels.gemm.integer import integer_microkernels
+from corundum.backends.cpu.kernels.gemm.integer import WidenedBytes, integer_microkernels
 from corundum.backends.cpu.kernels.gemm.quantized import in_whole_steps
 from corundum.backends.cpu.kernels.gemm.zero_points import zero_points
 from corundum.backends.cpu.kernels.instructions import InstructionList
@@ -40,6 +41,12 @@ def convolution(
     if geometry and channels < _FEW_CHANNELS and channels * window.taps <= _MOST_FLOAT_TERMS:
         depthwise(instructions, fused, x, lowering.by_group(weight, groups), geometry, zero)
         return
+    microkernels = integer_microkernels(instructions.target, weight.shape[0] // groups)
+    plain = groups == 1 and (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1))
+    if plain and instructions.winograd and instructions.target.is_x86 and isinstance(microkernels[0], WidenedBytes):
+        matrices = restride(weight, *axes_of(lowering.by_group(weight, 1))[1:])
+        if integer_winograd(instructions, fused, x, zero, matrices, window.before):
+            return
     batch, (_, step), *image = axes_of(x)
     x = in_whole_steps(
         instructions, restride(x, batch, *image, (groups, channels * step), (channels, step)), zeros=False
@@ -49,7 +56,6 @@ def convolution(
     *outer, inner, filters = axes_of(lowering.by_group(weight, groups))
     weight = in_whole_steps(instructions, restride(weight, *outer, filters, inner), zeros=True)
     *outer, filters, inner = axes_of(weight)
-    microkernels = integer_microkernels(instructions.target, filters[0])
     packed = microkernels[0].pack(instructions, restride(weight, *outer, inner, filters), batch_axes=1)
     integer = zero_points(instructions, microkernels, packed, window.taps * length, zero, StridedIndex((), (0,)))
     each = GemmBatch(groups, StridedIndex((), (length,)), StridedIndex.along(packed, [0]), in_columns=True)
