@@ -50,6 +50,12 @@ class Layer:
     def groups(self) -> int:
         return len(self.inputs.sums) // self.channels if self.inputs else 1
 
+    @property
+    def _run(self) -> int:
+        """The weights that a kernel takes in one piece. With few channels, that is a line of a window."""
+        joined = self.uses == {Use.FILTERS} and self.groups == 1 and self.channels < _LEAST_CHANNELS
+        return self.channels * (self.weight.shape[-1] if joined else 1)
+
     def matrix(self) -> Array:
         values = self.weight.detach().numpy().transpose(self.order)
         return values.reshape(len(values), -1).astype(float32, copy=False)
@@ -60,7 +66,7 @@ class Layer:
         if not np.isfinite(self.matrix()).all():
             return [FLOAT], "not finite"
         if self.uses == {Use.FILTERS} and scheme == INT8 and self.inputs and width <= MOST_TERMS:
-            wide = self.groups * self.channels >= _LEAST_CHANNELS
+            wide = self.groups * self.channels >= _LEAST_CHANNELS or self._run >= 2 * _LEAST_CHANNELS
             return ([INT8, INT8_WEIGHTS, FLOAT], "") if wide else ([FLOAT], "no slower")
         if self.weight.size < _LEAST_WEIGHTS:
             return [FLOAT], "small"
@@ -90,8 +96,8 @@ class Layer:
             matrix, means = matrix / factors, self._along_rows(inputs.sums / inputs.count) * factors
         if form == INT4_WEIGHTS:
             arrays = to_int4(matrix, (inputs.squares / inputs.count).astype(float32) if inputs else None)
-        elif form == INT8 and self.channels >= _LEAST_CHANNELS:
-            arrays = to_int8_quads(matrix, self.channels, means)
+        elif form == INT8 and self._run >= _LEAST_CHANNELS:
+            arrays = to_int8_quads(matrix, self._run, means)
         else:
             arrays = to_int8(matrix)
         operands = [*(asarray(x, device=self.weight.device) for x in arrays), *self.factors * (form == INT8)]

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 from typing import cast
 
 from corundum.compiler.passes.simplify import eliminate_common_subexpressions
-from corundum.compiler.patterns import Op, RuleSet, ZeroOrMore, apply_rules, match
+from corundum.compiler.patterns import Capture, Op, RuleSet, ZeroOrMore, ZeroOrOne, apply_rules, match
 from corundum.compiler.rewrite import GraphValue, copy_node, rewrite
 from corundum.ir.dtypes import float32, int8, is_floating
 from corundum.ir.graph import Graph, Node, Value
@@ -14,6 +14,7 @@ from corundum.ir.spec import channels_last, inverse_order
 from corundum.primitives.elementwise.arithmetic import Add, Cast, Copy, Multiply
 from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.nn.convolution import Convolution
+from corundum.primitives.nn.normalization import Standardize
 from corundum.primitives.nn.pooling import MaxPool
 from corundum.primitives.quantization.conversions import Dequantize, DequantizeWeight, Quantize, QuantizeRows
 from corundum.primitives.quantization.products import (
@@ -95,6 +96,18 @@ def _convolution(
     integer = QuantizedConvolution(convolution.window, convolution.groups)
     sums = integer(rounded, zero, filters.primitive(shaped.primitive(values)))
     return (sums.astype(float32) * scales.astype(float32).reshape(per_channel)).astype(x.dtype)
+
+
+_SCALED = Op(Multiply, Op(Cast, Op(QuantizedConvolution), name="sums"), "scales", single_use=True)
+_SHIFTED = ZeroOrOne(Op(Add, _SCALED, Capture("shift", lambda value: not value.root.node), single_use=True))
+
+
+@_LAYERS.on(Op(Standardize, _SHIFTED, "mean", "variance", "weight", "bias", name="out"))
+def _batch_norm(out: GraphValue, sums: GraphValue, scales: GraphValue, **named: GraphValue) -> GraphValue:
+    """It joins the scales, as it would join the filters of floats."""
+    factor = cast(Standardize, out.primitive).scale(named["variance"]) * named["weight"]
+    centre = named["shift"] - named["mean"] if "shift" in named else -named["mean"]
+    return sums * (scales * factor) + (centre * factor + named["bias"])
 
 
 def _quantize_shortcuts(graph: Graph) -> Graph:

@@ -103,22 +103,33 @@ def transposed_convolution(
             lower_elementwise(instructions, part, *split_axes(part, channels_last(len(part.shape))))
 
 
-def _joined_taps(
-    instructions: InstructionList, x: BufferView, window: Window, positions: Shape, groups: int
-) -> tuple[BufferView, Taps, bool]:
-    """The image and its taps. With few channels, the taps along the last axis are joined into one longer run."""
-    taps = Taps.over(x, window, positions)
-    if x.shape[1] > _FEW_CHANNELS or groups > 1 or window.size[-1] == 1 or window.dilation[-1] > 1:
-        return x, taps, False
-    if len(positions) - 1 in taps.padded or x.strides[-1] != x.shape[1]:
-        before, length = window.before[-1], (positions[-1] - 1) * window.stride[-1] + window.size[-1]
+def joins_taps(channels: int, window: Window, groups: int) -> bool:
+    """With few channels, the taps along the last axis are joined into one longer run."""
+    return channels <= _FEW_CHANNELS and groups == 1 and window.size[-1] > 1 and window.dilation[-1] == 1
+
+
+def joined_taps(
+    instructions: InstructionList, x: BufferView, window: Window, positions: Shape, padding: BufferView, spare: int = 0
+) -> tuple[BufferView, Taps]:
+    """The image and its runs of taps. After each of its lines, so many `spare` pixels may be read."""
+    if spare or len(positions) - 1 in Taps.over(x, window, positions).padded or x.strides[-1] != x.shape[1]:
+        before, length = window.before[-1], (positions[-1] - 1) * window.stride[-1] + window.size[-1] + spare
         wide = BufferView.new(x.spec.with_shape((*x.shape[:-1], length)), channels_last(x.spec.ndim))
         whole, kept = [span(n) for n in x.shape[:-1]], span(max(-before, 0), minimum(x.shape[-1], length - before))
-        copy(instructions, filled(0, x.spec.dtype), wide, "pad")
+        copy(instructions, padding, wide, "pad")
         inside = wide.through(Slice((*whole, span(kept.start + before, kept.stop + before))))
         copy(instructions, x.through(Slice((*whole, kept))), inside, "pad")
         x, window = wide, replace(window, before=(*window.before[:-1], 0))
-    return x, Taps.over(x, replace(window, size=(*window.size[:-1], 1)), positions), True
+    return x, Taps.over(x, replace(window, size=(*window.size[:-1], 1)), positions)
+
+
+def _taps(
+    instructions: InstructionList, x: BufferView, window: Window, positions: Shape, groups: int
+) -> tuple[BufferView, Taps, bool]:
+    """The image and its taps, and whether those are joined."""
+    if joins_taps(x.shape[1], window, groups):
+        return *joined_taps(instructions, x, window, positions, filled(0, x.spec.dtype)), True
+    return x, Taps.over(x, window, positions), False
 
 
 def _suits_winograd(instructions: InstructionList, x: BufferView, window: Window, groups: int) -> bool:
@@ -175,9 +186,7 @@ def _correlate(
         for group in range(groups)
     ):
         return
-    x, taps, joined = _joined_taps(
-        instructions, as_rows(instructions, x, 1, window.taps), window, fused.shape[2:], groups
-    )
+    x, taps, joined = _taps(instructions, as_rows(instructions, x, 1, window.taps), window, fused.shape[2:], groups)
     pixels = prod(fused.shape) // fused.shape[1]
     packed, microkernel, widening = packed_weights(instructions, matrices, compute_dtype(x.spec.dtype), pixels, 1)
     batch = GemmBatch(groups, StridedIndex((), (channels,)), StridedIndex.along(packed, [0]), in_columns=True)
@@ -207,7 +216,7 @@ def weight_gradient(
         for group in range(groups)
     ):
         return
-    x, taps, _ = _joined_taps(instructions, x, window, y.shape[2:], groups)
+    x, taps, _ = _taps(instructions, x, window, y.shape[2:], groups)
     batch = GemmBatch(
         groups, StridedIndex((), (x.shape[1] // groups,)), StridedIndex((), (y.shape[1] // groups,)), in_columns=True
     )

@@ -1,24 +1,25 @@
 """Lowers a convolution of integers: to the depthwise kernel, to Winograd's, or else to an indirect GEMM."""
 
-from corundum.backends.common.buffer_views import axes_of, restride
+from corundum.backends.common.buffer_views import axes_of, ceil_divide, restride
 from corundum.backends.common.strided_index import StridedIndex, Taps
 from corundum.backends.cpu.kernels.convolution import lowering
 from corundum.backends.cpu.kernels.convolution.depthwise import DepthwiseGeometry, depthwise
 from corundum.backends.cpu.kernels.convolution.winograd.integer import integer_winograd
+from corundum.backends.cpu.kernels.fusion.elementwise import copy
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.gemm.blocked import GemmBatch, lower_gemm
-from corundum.backends.cpu.kernels.gemm.integer import WidenedBytes, integer_microkernels
+from corundum.backends.cpu.kernels.gemm.integer import IntegerMicrokernel, WidenedBytes, integer_microkernels
 from corundum.backends.cpu.kernels.gemm.quantized import in_whole_steps
 from corundum.backends.cpu.kernels.gemm.zero_points import zero_points
 from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.backends.cpu.kernels.vision.pooling import pixel_axes
 from corundum.compiler.plan import BufferView, LayoutConstraints
-from corundum.ir.spec import StridedSpec
+from corundum.ir.spec import StridedSpec, channels_last
 from corundum.primitives.nn.convolution import Convolution
 from corundum.primitives.quantization.products import QuantizedConvolution
 
 _MOST_FLOAT_TERMS = 512  # The depthwise kernel sums in float32, which holds any sum of so many products exactly.
-_FEW_CHANNELS = 8  # With fewer in a group, most of each step of a GEMM would be padding.
+_STEP = IntegerMicrokernel.depth
 
 
 def layouts(
@@ -38,7 +39,7 @@ def convolution(
 ) -> None:
     window, groups, channels = primitive.window, primitive.groups, weight.shape[1]
     geometry = DepthwiseGeometry.of(instructions.target, x, window, fused.shape, groups)
-    if geometry and channels < _FEW_CHANNELS and channels * window.taps <= _MOST_FLOAT_TERMS:
+    if geometry and channels < _STEP and channels * window.taps <= _MOST_FLOAT_TERMS:
         depthwise(instructions, fused, x, lowering.by_group(weight, groups), geometry, zero)
         return
     microkernels = integer_microkernels(instructions.target, weight.shape[0] // groups)
@@ -47,17 +48,29 @@ def convolution(
         matrices = restride(weight, *axes_of(lowering.by_group(weight, 1))[1:])
         if integer_winograd(instructions, fused, x, zero, matrices, window.before):
             return
-    batch, (_, step), *image = axes_of(x)
-    x = in_whole_steps(
-        instructions, restride(x, batch, *image, (groups, channels * step), (channels, step)), zeros=False
-    )
-    batch, *image, _, (length, _) = axes_of(x)
-    x = restride(x, batch, (groups * length, 1), *image)
     *outer, inner, filters = axes_of(lowering.by_group(weight, groups))
+    if channels % _STEP and lowering.joins_taps(channels, window, groups):
+        x, taps = lowering.joined_taps(instructions, x, window, fused.shape[2:], zero, ceil_divide(_STEP - 1, channels))
+        lines = BufferView.new(weight.spec, channels_last(weight.spec.ndim))
+        copy(instructions, weight, weight := lines, "pack")
+        filters, _, *outer, (size, _) = axes_of(lines)
+        outer, inner = [(1, 0), *outer], (size * channels, 1)
+    else:
+        x = _with_whole_steps(instructions, x, groups)
+        taps = Taps.over(x, window, fused.shape[2:])
     weight = in_whole_steps(instructions, restride(weight, *outer, filters, inner), zeros=True)
-    *outer, filters, inner = axes_of(weight)
-    packed = microkernels[0].pack(instructions, restride(weight, *outer, inner, filters), batch_axes=1)
-    integer = zero_points(instructions, microkernels, packed, window.taps * length, zero, StridedIndex((), (0,)))
+    *outer, filters, (length, step) = axes_of(weight)
+    packed = microkernels[0].pack(instructions, restride(weight, *outer, (length, step), filters), batch_axes=1)
+    integer = zero_points(instructions, microkernels, packed, taps.window.taps * length, zero, StridedIndex((), (0,)))
     each = GemmBatch(groups, StridedIndex((), (length,)), StridedIndex.along(packed, [0]), in_columns=True)
-    rows, taps = pixel_axes(x.spec.ndim), Taps.over(x, window, fused.shape[2:])
+    rows = pixel_axes(x.spec.ndim)
     lower_gemm(instructions, fused, rows, 1, x, taps, length, packed, microkernels[0], each, None, integer)
+
+
+def _with_whole_steps(instructions: InstructionList, x: BufferView, groups: int) -> BufferView:
+    """The image, in which each group's channels are padded to whole steps of a microkernel."""
+    batch, (channels, step), *image = axes_of(x)
+    grouped = restride(x, batch, *image, (groups, channels // groups * step), (channels // groups, step))
+    x = in_whole_steps(instructions, grouped, zeros=False)
+    batch, *image, _, (length, _) = axes_of(x)
+    return restride(x, batch, (groups * length, 1), *image)

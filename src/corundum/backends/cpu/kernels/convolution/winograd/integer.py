@@ -43,9 +43,7 @@ _SIDE, _TAPS, _CENTRE = 4, 9, 128
 _MOST_CHANNELS = 224  # Of at most 2**25 / (9 * 128 * 128).
 _NINTH = pow(9, -1, 2**32)
 _LEAST_CHANNELS = 16
-_LEAST_TILES = int(
-    __import__("os").environ.get("LT", 16)
-)  # The transformed weights are 8 times as large, and fewer tiles would wait for them.
+_LEAST_TILES = 24  # The transformed weights are 8 times as large, and fewer tiles would wait for them.
 _BLOCK_BYTES, _MOST_BLOCK, _MOST_COLUMNS = 256 << 10, 24, 256
 
 
