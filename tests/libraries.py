@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ runs_libraries = pytest.mark.skipif(
     reason="it loads libraries for Linux and AVX2",
 )
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
+ARM = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
 
 
 def needs(*programs):
@@ -27,6 +29,16 @@ def run(*command, check=True, **options):
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=60, **options)
     assert not (check and result.returncode), result.stdout + result.stderr
     return result
+
+
+def build_example(library, x, compiler):
+    """The command that runs the C example on `x`."""
+    folder, source = library.parent, Path(__file__).parents[1] / "examples" / "run_library.c"
+    shared = [f"-L{folder}", "-lmodel", "-Wl,-rpath,$ORIGIN"]
+    linking = [library, "-lm", "-pthread"] if library.suffix == ".o" else shared
+    assert not run(compiler, "-std=c99", *STRICT, source, f"-I{folder}", *linking, "-o", folder / "example").stderr
+    x.tofile(folder / "input.bin")
+    return [folder / "example", folder / "libmodel.packed", ",".join(map(str, x.shape)), folder / "input.bin"]
 
 
 class Function(nn.Module):

@@ -5,6 +5,7 @@ import corundum as cr
 from commands import DARKNET, assert_fails
 from corundum import nn
 from corundum.cli import libraries
+from corundum.cli.models import open_model
 from corundum.native.loading import Context
 from libraries import runs_libraries
 
@@ -34,6 +35,12 @@ def test_an_onnx_files_batch_and_sequence_vary_by_default(corundum, folder, monk
     result = corundum("convert", "model.onnx", "model.o", "--target", "avx2")
     assert result.out.startswith("takes input: float32[time, batch, 4]\ngives output: float32[?, 1, 4]\n")
     assert "time is 1 to 2\nbatch is 1\n" in result.out
+
+
+@pytest.mark.parametrize(("name", "steps_vary"), [("pj_lstm.cfg", True), ("pj_rnn.cfg", False)])
+def test_the_steps_vary_unless_a_layer_is_unrolled(name, steps_vary):
+    ((steps, batch, _),) = open_model(DARKNET / name, None, []).named_axes()
+    assert (steps, batch) == ((1, "steps", steps_vary), (1, "batch", True))
 
 
 def test_an_images_sides_must_be_given(corundum, folder):

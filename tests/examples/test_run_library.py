@@ -1,21 +1,13 @@
 import numpy as np
 import pytest
 
-from libraries import STRICT, Encoder, export_encoder, needs, run, runs_libraries, tokens
-from pages import ROOT
+from libraries import ARM, Encoder, build_example, export_encoder, needs, run, runs_libraries, tokens
 
 pytestmark = [runs_libraries, needs("cc")]
-ARM = ["qemu-aarch64", "-cpu", "cortex-a53", "-L", "/usr/aarch64-linux-gnu"]
 
 
 def build(folder, name, compiler="cc", **options):
-    """The command that runs the example on some tokens."""
-    library, program = export_encoder(folder / name, **options), folder / "run_library"
-    linking = [library, "-lm", "-pthread"] if name.endswith(".o") else [f"-L{folder}", "-lmodel", "-Wl,-rpath,$ORIGIN"]
-    source = ROOT / "examples" / "run_library.c"
-    assert not run(compiler, "-std=c99", *STRICT, source, f"-I{folder}", *linking, "-o", program).stderr
-    tokens(3, 8).tofile(folder / "tokens.bin")
-    return [program, folder / "libmodel.packed", "3,8", folder / "tokens.bin"]
+    return build_example(export_encoder(folder / name, **options), tokens(3, 8), compiler)
 
 
 def assert_right(result, *targets):
@@ -53,4 +45,6 @@ def test_a_cpu_needs_every_feature_of_a_target(command):
 @needs("qemu-aarch64", "aarch64-linux-gnu-gcc")
 @pytest.mark.parametrize("name", ["libmodel.so", "libmodel.o"])
 def test_it_runs_on_aarch64(tmp_path, name):
-    assert_right(run(*ARM, *build(tmp_path, name, "aarch64-linux-gnu-gcc", target="aarch64")), "aarch64")
+    assert_right(
+        run(*ARM, "-cpu", "cortex-a53", *build(tmp_path, name, "aarch64-linux-gnu-gcc", target="aarch64")), "aarch64"
+    )

@@ -4,7 +4,7 @@ from dataclasses import replace
 from corundum.backends.dsl import llvm
 from corundum.backends.dsl.kernel import Kernel
 from corundum.ir.dtypes import int64
-from corundum.native.targets import TARGETS, can_run, choose_targets
+from corundum.native.targets import TARGETS, can_run
 from libraries import runs_libraries
 
 
@@ -17,9 +17,3 @@ def test_each_feature_is_found_where_llvm_finds_it():
     code = llvm.load(llvm.object_code(k.source("test_features"), host), "test_features")
     bits = ctypes.CFUNCTYPE(ctypes.c_int64)(code.address)()
     assert {x for bit, x in enumerate(features) if bits >> bit & 1} == set(features) & set(host.features.split(","))
-
-
-def test_a_quantized_model_has_code_for_integer_dot_products_first():
-    assert list(choose_targets(["avx2", "avx512"], quantized=False)) == ["avx512", "avx2"]
-    assert list(choose_targets(["avx2", "avx512"], quantized=True)) == ["avx512-vnni", "avx512", "avx2-vnni", "avx2"]
-    assert list(choose_targets("aarch64", quantized=True)) == ["aarch64-dotprod", "aarch64"]

@@ -1,6 +1,7 @@
 """`corundum convert` to a native library: the lengths that it takes, and the check of its results."""
 
 import shutil
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from typer import BadParameter
 
+from corundum.backends.dsl import llvm
 from corundum.cli.checking import TOLERANCE, difference
 from corundum.cli.models.model import Axis, Conversion, Model, outputs_of
 from corundum.cli.terminal import CommandError, say
@@ -16,6 +18,7 @@ from corundum.jit import compile
 from corundum.native.exporting import write_library
 from corundum.native.header import Files, Status
 from corundum.native.loading import Context, LibraryError
+from corundum.native.targets import choose_targets
 from corundum.nn.inference import Inference
 from corundum.storage.atomic import replacing, require_replaceable
 from corundum.wording import listed
@@ -54,7 +57,8 @@ def convert(
         signature = write_library(inference, trial, axes, lengths, target)
     say(*signature.lines())
     others = {name: taken[min(2, len(taken) - 1)] for name, taken in signature.lengths.items()}
-    _check(model, conversion, trial, [_shapes(named, example), _shapes(named, example | others)])
+    is_foreign = sys.platform != "linux" or any(x.is_arm != llvm.host().is_arm for x in choose_targets(target).values())
+    _check(model, conversion, trial, [_shapes(named, example), _shapes(named, example | others)], is_foreign)
     for source, path in reversed(list(zip(Files.of(trial), files, strict=True))):
         with source.open("rb") as written, replacing(path) as file:
             shutil.copyfileobj(written, file)
@@ -86,9 +90,11 @@ def _lengths(model: Model, axes: Axes, given: Mapping[str, range]) -> tuple[dict
     return lengths, example
 
 
-def _check(model: Model, conversion: Conversion, path: Path, trials: Sequence[Sequence[Shape]]) -> None:
-    if path.suffix == ".o":
-        say("The result is not checked, as an object file cannot be loaded.")
+def _check(
+    model: Model, conversion: Conversion, path: Path, trials: Sequence[Sequence[Shape]], is_foreign: bool
+) -> None:
+    if path.suffix == ".o" or is_foreign:
+        say("The result is not checked, as it cannot be loaded here.")
         return
     try:
         context = Context(path)

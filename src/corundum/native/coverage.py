@@ -12,7 +12,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from corundum.backends.cpu import BACKEND
 from corundum.backends.cpu.backend import CpuBackend
+from corundum.backends.cpu.runtime.program import codes_of
 from corundum.backends.cpu.runtime.storage import CpuStorage
+from corundum.backends.dsl.kernel import Code
 from corundum.backends.dsl.target import Target
 from corundum.compiler.blueprint import Blueprint
 from corundum.compiler.plan import Plan
@@ -84,7 +86,7 @@ class _Conditional(Protocol):
 T = TypeVar("T", bound=_Conditional)
 
 
-def _cover(points: Iterator[Point], make: Callable[[Point], T], most: int, noun: str) -> Iterator[tuple[Point, T]]:
+def _cover(points: Iterator[Point], make: Callable[[Point], T], most: int, limit: str) -> Iterator[tuple[Point, T]]:
     """For each point, an earlier result of `make` that holds there, or else a new one."""
     known: list[tuple[Callable[[Point], bool], T]] = []
     for point in points:
@@ -95,7 +97,7 @@ def _cover(points: Iterator[Point], make: Callable[[Point], T], most: int, noun:
                 made = make(point)
                 known.insert(0, (made.conditions.test(), made))
             else:
-                raise ExportError(f"These lengths need more than {most:,} {noun}. {_ADVICE}")
+                raise ExportError(f"These lengths need more than {limit}. {_ADVICE}")
         yield point, known[0][1]
 
 
@@ -107,7 +109,8 @@ class Coverage:
         if prod(len(set(map(bucket, each))) for each in lengths.values()) > MOST_PLANS:
             raise ExportError(f"These lengths need more than {MOST_PLANS:,} plans. {_ADVICE}")
         self._ranges, self._storages = list(lengths.values()), dict[Tensor, CpuStorage]()
-        self._found = [each for _, each in _cover(product(*self._ranges), self._trace, MOST_TRACES, "traces")]
+        covered = _cover(product(*self._ranges), self._trace, MOST_TRACES, f"{MOST_TRACES:,} traces")
+        self._found = [each for _, each in covered]
         self.traces = list({id(each): each for each in self._found if isinstance(each, Trace)}.values())
         if not self.traces:
             assert isinstance(self._found[0], _Refusal)
@@ -123,12 +126,16 @@ class Coverage:
         pairs = zip(product(*self._ranges), self._found, strict=True)
         return ((point, found) for point, found in pairs if isinstance(found, Trace))
 
+    def kernels(self, target: Target) -> list[Code]:
+        """Those for the first shape."""
+        point, trace = next(self._served())
+        return codes_of(_planner(trace, target)(point).plan)
+
     def variants(self, target: Target) -> list[Variant]:
-        backend, variants = CpuBackend(target), list[Variant]()
-        backend.winograd = BACKEND.winograd
+        variants: list[Variant] = []
         for trace in self.traces:
             points = (point for point, found in self._served() if found is trace)
-            covered = _cover(points, _planner(trace, backend), MOST_PLANS - len(variants), "further plans")
+            covered = _cover(points, _planner(trace, target), MOST_PLANS - len(variants), f"{MOST_PLANS:,} plans")
             variants += {id(variant): variant for _, variant in covered}.values()
         return variants
 
@@ -199,7 +206,9 @@ class Coverage:
         return self._storages[source]
 
 
-def _planner(trace: Trace, backend: CpuBackend) -> Callable[[Point], Variant]:
+def _planner(trace: Trace, target: Target) -> Callable[[Point], Variant]:
+    backend = CpuBackend(target)
+    backend.winograd = BACKEND.winograd
     scope, positions = trace.conditions.scopes[0] if trace.conditions.scopes else (Scope(), ())
     blueprints = Blueprints(trace.graph, scope, lambda graph, own: Blueprint(graph, backend, own), symbolic=True)
     places = {symbol.number: position for symbol, position in zip(scope.symbols, positions, strict=True)}

@@ -5,7 +5,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from corundum.ir.dtypes import int8, uint8
 from corundum.ir.symbolic import Symbolic
 from corundum.native import elf
 from corundum.native.coverage import Coverage
@@ -13,7 +12,7 @@ from corundum.native.header import Files, Port, Signature, header_text
 from corundum.native.interface import Interface
 from corundum.native.linker import Image
 from corundum.native.tables import Tables
-from corundum.native.targets import baseline, choose_targets
+from corundum.native.targets import baseline, choose_targets, with_extensions
 from corundum.native.weights import WeightsFile
 from corundum.nn import Module
 from corundum.nn.inference import Inference
@@ -54,7 +53,7 @@ def write_library(
 ) -> Signature:
     if path.suffix not in SUFFIXES:
         raise ValueError(f"export: {path} must end in .so for a shared library, or in .o for an object file.")
-    files, axes = Files.of(path), inference.axes(dynamic_axes)
+    files, axes, chosen = Files.of(path), inference.axes(dynamic_axes), choose_targets(target)
     _check_lengths(axes, lengths)
     # The innermost file takes its place first. A library refuses weights that are not its own.
     with (
@@ -63,8 +62,8 @@ def write_library(
         replacing(files.weights) as file,
         inference.holding_weights(),
     ):
-        targets = choose_targets(target, quantized=_is_quantized(inference))
         coverage = Coverage(inference, axes, lengths)
+        targets = with_extensions(chosen, coverage.kernels)
         signature, ranks = _signature(inference, axes, coverage)
         image, weights = Image(baseline(next(iter(targets.values())))), WeightsFile(file)
         tables = Tables(image, weights, len(signature.inputs), ranks)
@@ -90,10 +89,6 @@ def _check_lengths(axes: Sequence[Mapping[int, str]], lengths: Mapping[str, rang
             raise TypeError(f"export: the lengths of {name!r} must be a range, such as range(1, 33), not {taken!r}.")
         if not (taken and taken.start >= 0 and taken.step > 0 and taken[-1] < LONGEST):
             raise ValueError(f"export: the lengths of {name!r} must rise, from 0 or more to below 2**31, not {taken}.")
-
-
-def _is_quantized(inference: Inference) -> bool:
-    return any(weight.dtype in (int8, uint8) and weight.ndim > 1 for weight in inference.example.weights.values())
 
 
 def _signature(

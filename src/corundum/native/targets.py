@@ -1,6 +1,6 @@
 """The CPUs that a library can have code for, and the code that asks a CPU what it has."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from corundum.backends.dsl import llvm
 from corundum.backends.dsl.kernel import Kernel
@@ -43,11 +43,10 @@ TARGETS = {
     "aarch64": _target(_ARM, "generic", "fp-armv8 neon"),
 }
 """A library takes the first of its own that the CPU can run."""
-_FOR_INTEGERS = {"avx512": "avx512-vnni", "avx2": "avx2-vnni", "aarch64": "aarch64-dotprod"}
+_EXTENDED = {"avx512": "avx512-vnni", "avx2": "avx2-vnni", "aarch64": "aarch64-dotprod"}
 
 
-def choose_targets(names: str | Sequence[str] | None, *, quantized: bool) -> dict[str, Target]:
-    """A `quantized` model also gets each target's variant with integer dot products."""
+def choose_targets(names: str | Sequence[str] | None) -> dict[str, Target]:
     if names is None:
         names = ["aarch64"] if llvm.host().is_arm else ["avx512", "avx2"]
     wanted = {names} if isinstance(names, str) else set(names)
@@ -55,8 +54,13 @@ def choose_targets(names: str | Sequence[str] | None, *, quantized: bool) -> dic
         raise ValueError(f"export: the targets are {', '.join(TARGETS)}, not {names!r}.")
     if len({TARGETS[name].triple for name in wanted}) > 1:
         raise ValueError("export: a library is for x86-64 or for aarch64, not for both.")
-    wanted |= {_FOR_INTEGERS.get(name, name) for name in wanted if quantized}
     return {name: target for name, target in TARGETS.items() if name in wanted}
+
+
+def with_extensions(chosen: Mapping[str, Target], kernels: Callable[[Target], object]) -> dict[str, Target]:
+    """Also each target with integer dot products, where it would get other `kernels` than the one without."""
+    pairs = ((base, name) for base, name in _EXTENDED.items() if base in chosen)
+    return choose_targets([*chosen, *(name for base, name in pairs if kernels(TARGETS[name]) != kernels(chosen[base]))])
 
 
 def baseline(target: Target) -> Target:

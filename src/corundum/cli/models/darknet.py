@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from corundum import darknet
-from corundum.cli.models.model import THRESHOLD, Boxes, Conversion, Model, Scaling, Stages
+from corundum.cli.models.model import THRESHOLD, Axis, Boxes, Conversion, Model, Scaling, Stages
 from corundum.cli.terminal import CommandError
 from corundum.darknet.boxes import OVERLAP, best
 from corundum.darknet.heads import Head
+from corundum.darknet.recurrent import RNNLayer
 from corundum.ir.dtypes import Array
 from corundum.ir.spec import Shape
 from corundum.nn.blueprint import Layer, ModuleBlueprint
@@ -53,6 +54,13 @@ class DarknetModel(Model):
     def layers(self, blueprint: ModuleBlueprint) -> Sequence[Layer]:
         sections = enumerate(zip(self.module.layers, self.module.summary, strict=True))
         return [blueprint.summarize(layer, str(index))._replace(kind=each.kind) for index, (layer, each) in sections]
+
+    def named_axes(self) -> list[list[Axis]]:
+        """An `[rnn]` is unrolled, so each number of steps takes a trace of its own."""
+        (axes,) = super().named_axes()
+        if any(isinstance(layer, RNNLayer) for layer in self.module.layers):
+            axes[0] = axes[0]._replace(varies=False)
+        return [axes]
 
     def with_boxes(self, threshold: float | None, overlap: float | None) -> Conversion:
         settings = THRESHOLD if threshold is None else threshold, _overlap(overlap)
