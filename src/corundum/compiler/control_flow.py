@@ -10,9 +10,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from corundum.compiler.backend import Backend
+from corundum.compiler.passes.lower import lower
 from corundum.compiler.passes.prepack import loop_invariant
 from corundum.compiler.passes.rollback import ElidableCopy
-from corundum.compiler.passes.schedule import assign_buffers, lower
+from corundum.compiler.passes.schedule import assign_buffers
 from corundum.compiler.pipeline import optimize
 from corundum.compiler.plan import (
     Buffer,
@@ -149,10 +150,7 @@ class _Emitter:
             else:
                 written[number] = _indirect(view.spec)
                 copies += self.copy(view, written[number])
-        instructions = []
-        for group in groups:
-            group.views = views
-            instructions += lower(group, self.backend)
+        instructions = lower(groups, views, self.backend)
         for instruction in instructions:
             instruction.conditional = True
         return instructions + copies, [written[number] for number in body.outputs]

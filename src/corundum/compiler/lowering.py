@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from corundum.collector import gc_paused
 from corundum.compiler.backend import Backend
 from corundum.compiler.control_flow import keep_alive_in_loops
+from corundum.compiler.passes.lower import lower
 from corundum.compiler.passes.memory import find_aliases, find_late, plan_memory
 from corundum.compiler.passes.prepack import hoist_frozen
-from corundum.compiler.passes.schedule import assign_buffers, lower
+from corundum.compiler.passes.schedule import assign_buffers
 from corundum.compiler.pipeline import optimize
 from corundum.compiler.plan import Address, Buffer, BufferView, Instruction, Plan, Prepack, Role, Slot
 from corundum.ir.dtypes import uint8
@@ -25,11 +26,7 @@ def make_plan(graph: Graph, backend: Backend, scope: Scope | None = None) -> Pla
     for view in outputs:
         if view.buffer.role is Role.ARENA:
             view.buffer.role = Role.RESULT
-    instructions = []
-    for group in groups:
-        group.views = views
-        instructions += lower(group, backend)
-    hoisted, instructions = hoist_frozen(instructions)
+    hoisted, instructions = hoist_frozen(lower(groups, views, backend))
     instructions = backend.arrange(instructions)
     keep_alive_in_loops(instructions)
     plan = _laid_out(instructions, inputs, outputs, [_prepack(part, inputs, backend) for part in hoisted], backend)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -120,7 +120,7 @@ class FusionGroup:
     def inputs(self) -> list[Value]:
         """The values that it reads from memory."""
         made = {value for node in self.nodes for value in node.outputs}
-        return list(dict.fromkeys(value for node in self.nodes for value in node.inputs if value not in made))
+        return list({value: None for node in self.nodes for value in node.inputs if value not in made})
 
 
 @dataclass(frozen=True)
@@ -151,6 +151,13 @@ class Repeat(Jump):
 
 
 Control: TypeAlias = Move | Load | Jump
+
+
+class Movable:
+    """A launch that can do the same work in other buffers."""
+
+    def with_views(self, renamed: Callable[[BufferView], BufferView]) -> Self:
+        raise NotImplementedError
 
 
 @dataclass(eq=False)

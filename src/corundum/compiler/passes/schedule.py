@@ -1,4 +1,4 @@
-"""Order the fusion groups, give each value a buffer, and have the back end lower the groups to instructions."""
+"""Order the fusion groups, and give each value a buffer."""
 
 import heapq
 from collections import defaultdict
@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import cast
 
-from corundum.compiler.backend import Backend
 from corundum.compiler.passes.layout import Layout
-from corundum.compiler.plan import Buffer, BufferView, FusionGroup, Instruction, Phase, Role
+from corundum.compiler.plan import Buffer, BufferView, FusionGroup, Phase, Role
 from corundum.ir.graph import Graph, Node, Value
 from corundum.ir.primitive import Kind
 from corundum.primitives.shape.views import Slice, Update, View
@@ -142,17 +141,3 @@ def assign_buffers(
             else:
                 views[value] = BufferView(Buffer(value.spec.nbytes, frozen=frozen), *layout.strided(value))
     return views
-
-
-def lower(group: FusionGroup, backend: Backend) -> list[Instruction]:
-    main_op = group.main_op
-    if main_op and group.layouts is None:
-        reads, writes = (tuple(group.views[value] for value in values) for values in (main_op.inputs, main_op.outputs))
-        instructions = [
-            Instruction(main_op.primitive.name, reads, writes, primitive=main_op.primitive, flops=main_op.flops)
-        ]
-    else:
-        instructions = backend.lower(group)
-    for instruction in instructions:
-        instruction.phase = group.phase
-    return instructions

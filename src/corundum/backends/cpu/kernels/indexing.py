@@ -184,7 +184,7 @@ def _start_from(instructions: InstructionList, x: BufferView, out: BufferView) -
         copy(instructions, x, out)
         return
     piece, chunks = cut(x.spec.nbytes, chunks_for(x.spec.nbytes, _COPIED_BYTES), CACHE_LINE)
-    launch = Launch(CopyUnlessSame(), {"x": x, "out": out, "nbytes": x.spec.nbytes, "piece": piece})
+    launch = Launch.of(CopyUnlessSame(), {"x": x, "out": out, "nbytes": x.spec.nbytes, "piece": piece})
     instructions.append(ElidableCopy("copy unless in place", (x,), (out,), launch, chunks=chunks))
 
 

@@ -63,6 +63,6 @@ class InstructionList(list[Instruction]):
         if self.symbolic:
             kernel, sizes = lift(map_symbolic(kernel, _as_hole))
             arguments = {**arguments, "holes": sizes} if sizes else arguments
-        launch, written = Launch(kernel, arguments, rounds), tuple(writes)
+        launch, written = Launch.of(kernel, arguments, rounds), tuple(writes)
         reads = tuple(view for view in launch.flat() if isinstance(view, BufferView) and view not in written)
         self.append(Instruction(label, reads, written, launch, chunks=chunks, **details))

@@ -4,16 +4,17 @@ Every argument is `slots[i] + offset`. The slots change from run to run (the are
 offsets are fixed with the program, so that nothing in machine code depends on addresses, or on sizes passed this way.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from types import SimpleNamespace
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from corundum.backends.dsl.kernel import Code, Kernel
 from corundum.backends.dsl.pointer import Pointer
 from corundum.backends.dsl.value import SizeRegister
-from corundum.compiler.plan import BufferView, Slot
+from corundum.compiler.plan import BufferView, Movable, Slot
 from corundum.ir.dtypes import int64, uint8
 from corundum.ir.symbolic.evaluation import fill
 
@@ -41,6 +42,13 @@ class Entry:
     kernel: Chunked
     signature: tuple[tuple[str, Any], ...]
 
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.kernel, self.signature))
+
+    def __hash__(self) -> int:
+        return self._hash  # A description is a deep tree, and many launches share one.
+
     def emit(self, k: Kernel) -> None:
         first, second, round_, chunk, scratch = k.parameters(5)
         slots, table, words = Pointer.at(first, int64), Pointer.at(second, int64), count()
@@ -58,21 +66,37 @@ class Entry:
         k.drain()
 
 
-class Launch(NamedTuple):
-    kernel: Chunked
+@dataclass(frozen=True)
+class Launch(Movable):
+    entry: Entry
     arguments: Arguments
-    rounds: int = 1
+    rounds: int
     """How many times all the chunks run. Each round sees what the earlier ones wrote."""
 
-    @property
-    def entry(self) -> Entry:
-        def kind(argument: Any) -> Any:
-            if isinstance(argument, list):
-                return tuple(map(kind, argument))
-            return argument.spec.dtype if isinstance(argument, BufferView) else None
+    @classmethod
+    def of(cls, kernel: Chunked, arguments: Arguments, rounds: int = 1) -> "Launch":
+        signature = tuple([(name, _kind(argument)) for name, argument in arguments.items()])
+        return cls(Entry(kernel, signature), arguments, rounds)
 
-        return Entry(self.kernel, tuple((name, kind(argument)) for name, argument in self.arguments.items()))
+    @property
+    def kernel(self) -> Chunked:
+        return self.entry.kernel
+
+    def with_views(self, renamed: Callable[[BufferView], BufferView]) -> "Launch":
+        return Launch(self.entry, {name: _moved(each, renamed) for name, each in self.arguments.items()}, self.rounds)
 
     def flat(self) -> Iterator[Argument]:
         for argument in self.arguments.values():
-            yield from argument if isinstance(argument, list) else [argument]
+            yield from argument if type(argument) is list else [argument]
+
+
+def _kind(argument: Any) -> Any:
+    if type(argument) is list:
+        return tuple(map(_kind, argument))
+    return argument.spec.dtype if type(argument) is BufferView else None
+
+
+def _moved(argument: Any, renamed: Callable[[BufferView], BufferView]) -> Any:
+    if type(argument) is list:
+        return [_moved(each, renamed) for each in argument]
+    return renamed(argument) if type(argument) is BufferView else argument
