@@ -253,3 +253,10 @@ def test_a_forked_child_keeps_working():
         finally:
             os._exit(status)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_first_call_walks_what_the_function_reaches_once(monkeypatch):
+    walks, builder = [], cache.GuardBuilder
+    monkeypatch.setattr(cache, "GuardBuilder", lambda *args, **kwargs: walks.append(1) or builder(*args, **kwargs))
+    assert cr.compile(nn.ReLU())(cr.asarray([-1.0, 2.0])).tolist() == [0, 2]
+    assert len(walks) == 1

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
+from corundum.collector import gc_paused
 from corundum.ir.errors import TraceError
 from corundum.jit.calls import CacheKey, CallArguments
 from corundum.jit.compiled_trace import CompiledTrace
@@ -103,12 +104,12 @@ class TraceCache:
         """As `find`, but the trace may not have been planned yet."""
         with mutex:
             while True:
-                guard = self._guard(call)
+                builder, guard = self._guard(call)
                 found = None if guard is None else self._lookup(call, guard)
                 if isinstance(found, Match):
                     if claim.request(found.footprint):
                         return found
-                elif guard and (built := self._build_guard(call, guard)):
+                elif guard and (built := self._guard_to_trace(call, builder, guard)):
                     builder, guard = built
                     if claim.request(partial(tracing_footprint, guard, call.tensors), exclusive=True):
                         break
@@ -148,27 +149,37 @@ class TraceCache:
             reason = key.difference(self._recent[latest].key)
         return reason
 
-    def _guard(self, call: CallArguments) -> Guard | None:
-        """None if the call has to wait for another thread's trace, which may have changed what the guard reads."""
+    def _guard(self, call: CallArguments) -> tuple[GuardBuilder | None, Guard | None]:
+        """The guard, with its builder if it is new.
+
+        There is none if the call has to wait for another thread's trace, which may have changed what the guard reads.
+        """
         for position, guard in enumerate(self._guards):
             if not guard.is_for(call.objects):
                 continue
             if in_flux(guard.identities):  # State that is just as the last call found it has not been changed.
-                return guard if guard.holds(exactly=True) else None
+                return None, guard if guard.holds(exactly=True) else None
             if guard.holds():
                 if position:
                     del self._guards[position]
                     self._guards.appendleft(guard)
-                return guard
-        built = self._build_guard(call)
-        return built and built[1]
+                return None, guard
+        return self._build_guard(call) or (None, None)
 
-    def _build_guard(self, call: CallArguments, unfit: Guard | None = None) -> tuple[GuardBuilder, Guard] | None:
+    def _guard_to_trace(
+        self, call: CallArguments, builder: GuardBuilder | None, unfit: Guard
+    ) -> tuple[GuardBuilder, Guard] | None:
         """If no trace fits the guard `unfit` only because some numbers have changed, they are variables from now on."""
         latest = self.latest_trace
-        if unfit and latest and (changed := unfit.signature.changed_numbers(self._recent[latest].key.signature)):
+        if latest and (changed := unfit.signature.changed_numbers(self._recent[latest].key.signature)):
             self._varying |= changed
             self._guards.clear()
+        elif builder is not None:
+            return builder, unfit
+        return self._build_guard(call)
+
+    @gc_paused()
+    def _build_guard(self, call: CallArguments) -> tuple[GuardBuilder, Guard] | None:
         builder = GuardBuilder(self._function, [*call.objects, *self._discovered], varying=self._varying)
         signature = Signature(builder)
         known = self._signatures.get(signature.facts)
@@ -181,6 +192,7 @@ class TraceCache:
         self._guards.appendleft(guard)
         return builder, guard
 
+    @gc_paused()
     def _trace(self, call: CallArguments, builder: GuardBuilder, guard: Guard, earlier: Sequence[Observed]) -> Match:
         symbols = Symbols(call.tensors, guard.slots, earlier, self.axes.of(call) if self.axes else None)
         try:

@@ -17,6 +17,7 @@ from corundum.backends.cpu.runtime.pool import Opcode, get_num_threads
 from corundum.backends.dsl import llvm
 from corundum.backends.dsl.kernel import Code
 from corundum.backends.dsl.target import Target
+from corundum.collector import gc_paused
 from corundum.compiler.plan import Address, BufferView, Instruction, Jump, Load, Move, Plan, Repeat, Role, Slot
 from corundum.ir.dtypes import as_dtype
 from corundum.ir.errors import FormatError
@@ -103,6 +104,7 @@ def compile_program(plan: Plan, target: Target) -> Program:
     return assemble(plan, target, {code: each.source for code, each in zip(codes, functions, strict=True)})
 
 
+@gc_paused()
 def assemble(plan: Plan, target: Target, objects: Mapping[Code, ObjectCode]) -> Program:
     """`objects` has the machine code for all of `codes_of(plan)`."""
     kernels: dict[Code, int] = {}
