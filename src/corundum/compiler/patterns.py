@@ -206,9 +206,10 @@ class _Sweep:
 
     def run(self) -> Graph:
         nodes, pending = list[Node](), self._graph.nodes[::-1]
+        unchanged = self._renamed.keys().isdisjoint
         while pending:
             old = pending.pop()
-            node = old.with_inputs([self._resolve(value) for value in old.inputs]) if self._renamed else old
+            node = old if unchanged(old.inputs) else old.with_inputs(list(map(self._resolve, old.inputs)))
             if node is not old:
                 self._rename(old.outputs, node.outputs)
             result = self._rules.apply(node.outputs[0], self._is_shared, self._wrap)

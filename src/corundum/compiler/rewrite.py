@@ -52,7 +52,7 @@ def rewrite(graph: Graph, rule: Callable[[Graph, Node, list[Value]], Sequence[Va
     """
     new, renamed = Graph(graph.inputs), dict[Value, Value]()
     for node in graph.nodes:
-        outputs = rule(new, node, [renamed.get(value, value) for value in node.inputs])
+        outputs = rule(new, node, list(map(renamed.get, node.inputs, node.inputs)))
         if outputs is not node.outputs:
             renamed.update(zip(node.outputs, outputs, strict=True))
     new.outputs = [replace(output, value=renamed.get(output.value, output.value)) for output in graph.outputs]

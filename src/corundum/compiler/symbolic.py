@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from corundum.collector import gc_paused
 from corundum.compiler.backend import Executable
 from corundum.compiler.blueprint import Blueprint
 from corundum.compiler.plan import Plan
@@ -34,21 +35,24 @@ def bucket(size: int) -> tuple[int, int]:
 
 
 def substituted(graph: Graph, substitute: Substitution) -> Graph:
-    renamed = {entry.value: Value(substitute(entry.value.spec)) for entry in graph.inputs}
+    specs = {id(spec): substitute(spec) for spec in _specs(graph)}
+    renamed = {entry.value: Value(specs[id(entry.value.spec)]) for entry in graph.inputs}
     new = Graph()
     for entry in graph.inputs:  # What is made of a frozen input is shared between shapes, so it has only one.
         value, strides = renamed[entry.value], substitute(entry.strides)
         new.inputs.append(Input(value, strides, entry.frozen and not is_symbolic((value.spec, strides))))
     for node in graph.nodes:
-        inputs, specs = (renamed.get(value, value) for value in node.inputs), [value.spec for value in node.outputs]
-        new.nodes.append(Node(substitute(node.primitive), tuple(inputs), substitute(specs)))
+        inputs = tuple(map(renamed.get, node.inputs, node.inputs))
+        new.nodes.append(Node(substitute(node.primitive), inputs, [specs[id(value.spec)] for value in node.outputs]))
         renamed.update(zip(node.outputs, new.nodes[-1].outputs, strict=True))
     new.outputs = [replace(output, value=renamed.get(output.value, output.value)) for output in graph.outputs]
     return new
 
 
 def _specs(graph: Graph) -> list[Any]:
-    return [entry.value.spec for entry in graph.inputs] + [x.spec for node in graph.nodes for x in node.outputs]
+    """Each object once. Most values share theirs with others."""
+    values = [entry.value for entry in graph.inputs] + [value for node in graph.nodes for value in node.outputs]
+    return list({id(value.spec): value.spec for value in values}.values())
 
 
 class SizedBlueprint(Blueprint):
@@ -124,6 +128,7 @@ class Blueprints:
     def _admitting(self, values: Values) -> _Planned | None:
         return next((each for each in list(self._plans) if each.admits(values)), None)
 
+    @gc_paused()
     def _new_plan(self, values: Values) -> _Planned:
         if not (self._symbolic and values):
             graph = substituted(self._graph, Substitution(self.symbols, values))

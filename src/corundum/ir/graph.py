@@ -1,7 +1,7 @@
 """A traced step: nodes in the order in which they were applied."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from corundum.ir.dtypes import Array
@@ -77,14 +77,18 @@ class Graph:
     inputs: list[Input] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Output] = field(default_factory=list)
+    _inferred: dict[Hashable, tuple[Spec, ...]] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """Most nodes repeat an earlier one's shape rule, and its guards too if the sizes are symbolic."""
 
     def add_input(self, strided: StridedSpec, *, frozen: bool = False) -> Value:
         self.inputs.append(Input(Value(strided.spec), strided.strides, frozen))
         return self.inputs[-1].value
 
     def add_node(self, primitive: Primitive, inputs: Sequence[Value]) -> tuple[Value, ...]:
-        node = Node(primitive, tuple(inputs), primitive.specs([value.spec for value in inputs]))
-        self.nodes.append(node)
+        operands = [value.spec for value in inputs]
+        if (specs := self._inferred.get(key := (primitive, *operands))) is None:
+            specs = self._inferred[key] = primitive.specs(operands)
+        self.nodes.append(node := Node(primitive, tuple(inputs), specs))
         return node.outputs
 
     def use_counts(self) -> Counter[Value]:

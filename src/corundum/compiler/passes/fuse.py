@@ -35,8 +35,8 @@ def _distance(value: Value, user: Node) -> int:
     kind = user.primitive.kind
     if value.base or not value.node or kind not in (_ELEMENTWISE, _REDUCTION):
         return _MEMORY
-    domain = user.inputs[0] if kind is _REDUCTION else user.outputs[0]
-    broadcast = domain.spec.ndim != value.spec.ndim or domain.spec.shape != value.spec.shape
+    domain, shape = (user.inputs if kind is _REDUCTION else user.outputs)[0].spec.shape, value.spec.shape
+    broadcast = len(domain) != len(shape) or domain != shape
     return _ROW if value.node.primitive.kind is _REDUCTION or broadcast else _REGISTER
 
 
@@ -65,7 +65,7 @@ class _Fuser:
             axes = tuple(axis for axis in primitive.axes if shape[axis] > 1)
             return FusionGroup([node], shape, self.layout.preference(node.inputs[0], shape), axes=axes)
         group = FusionGroup([node], shape, self.layout.preference(node.outputs[0], shape))
-        if primitive.kind is not Kind.ELEMENTWISE:
+        if primitive.kind is not _ELEMENTWISE:
             group.main_op, group.layouts = node, self.layout.kernels.get(node)
         elif node.outputs[0] not in self.results and all(
             self.group[user].phase is Phase.COMMIT for user, _ in self.users[node]
@@ -177,8 +177,9 @@ def fuse(graph: Graph, layout: Layout) -> list[FusionGroup]:
     fuser = _Fuser(graph, layout)
     for node in reversed(fuser.nodes):
         fuser.join_users(node)
-    for value in fuser.readers:
-        fuser.join_siblings(value)
+    for value, readers in fuser.readers.items():
+        if len(readers) > 1:
+            fuser.join_siblings(value)
     for node in fuser.nodes:
         if not fuser.group[node].rowwise and _reduces_rows(fuser.group[node]):
             fuser.join_row(fuser.group[node])

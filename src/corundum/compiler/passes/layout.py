@@ -53,7 +53,7 @@ class Layout:
 
     def preference(self, value: Value, shape: Shape) -> Strides | None:
         """The strides that make a loop over `shape` read `value` in memory order, or None if any will do."""
-        if value.spec.ndim != len(shape) or value.spec.shape != shape or value in self.flexible:
+        if len(own := value.spec.shape) != len(shape) or own != shape or value in self.flexible:
             return None
         strides = dense_strides(shape) if value.constant is not None else self.strides[value]
         return _loop_strides(shape, strides)

@@ -13,9 +13,9 @@ def hoist_frozen(instructions: list[Instruction]) -> tuple[list[list[Instruction
     """
     buffers = {view.buffer for each in instructions for view in (*each.reads, *each.writes)}
     changing = {each for each in buffers if each.role is Role.RESULT or (each.role is Role.INPUT and not each.frozen)}
-    hoisted, _ = _invariant(instructions, changing)
-    changing.update(view.buffer for each in hoisted if each.is_symbolic for view in each.writes)
     hoisted, changing = _invariant(instructions, changing)
+    if sized := {view.buffer for each in hoisted if each.is_symbolic for view in each.writes}:
+        hoisted, changing = _invariant(instructions, changing | sized)
     for instruction in hoisted:
         instruction.phase = Phase.PREPARE
     rest = [instruction for instruction in instructions if instruction.phase is not Phase.PREPARE]

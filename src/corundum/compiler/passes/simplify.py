@@ -45,7 +45,7 @@ def simplify(graph: Graph) -> Graph:
 def _is_foldable(value: Value) -> bool:
     """Whether its node has no elements to compute, or only operands that are known."""
     node = cast(Node, value.node)
-    known = all(x.constant is not None or 0 in x.spec.shape for x in node.inputs)
+    known = not [x for x in node.inputs if x.constant is None and 0 not in x.spec.shape]  # Every node comes here.
     empty = 0 in value.spec.shape and not any(x.spec.size for x in node.outputs)
     # A loop may be long, or endless.
     return (
