@@ -1,6 +1,8 @@
 """The CPUs that a library can have code for, and the code that asks a CPU what it has."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from operator import and_
 
 from corundum.backends.dsl import llvm
 from corundum.backends.dsl.kernel import Kernel
@@ -23,7 +25,8 @@ _CPUID = {
 _SAVED_STATE = {"avx": 0b110, "avx512f": 0b1110_0110}
 """The registers that the operating system must save too, as bits of XCR0."""
 _OSXSAVE = 1 << 27
-_HWCAP, _AT_HWCAP = {"fp-armv8": 0, "neon": 1, "dotprod": 20}, 16
+_HWCAP = {16: {"fp-armv8": 0, "neon": 1, "dotprod": 20}, 26: {"i8mm": 13, "bf16": 14}}
+"""The same for Linux's AT_HWCAP and AT_HWCAP2."""
 
 # All that the x86-64 psABI's levels 3 and 4 add to the baseline, and so all that LLVM may use for those "CPUs".
 _V3 = "sse3 ssse3 sse4.1 sse4.2 crc32 popcnt cx16 sahf avx avx2 bmi bmi2 f16c fma lzcnt movbe xsave"
@@ -39,6 +42,7 @@ TARGETS = {
     "avx512": _target(_X86, "x86-64-v4", _V4),
     "avx2-vnni": _target(_X86, "x86-64-v3", f"{_V3} avxvnni"),
     "avx2": _target(_X86, "x86-64-v3", _V3),
+    "aarch64-i8mm": _target(_ARM, "generic", "fp-armv8 neon dotprod i8mm"),
     "aarch64-dotprod": _target(_ARM, "generic", "fp-armv8 neon dotprod"),
     "aarch64": _target(_ARM, "generic", "fp-armv8 neon"),
 }
@@ -71,7 +75,7 @@ def baseline(target: Target) -> Target:
 def can_run(k: Kernel, target: Target) -> Register:
     """Whether this CPU has every feature of the target."""
     features = {feature.removeprefix("+") for feature in target.features.split(",")}
-    known = {feature for bits in (_CPUID.values() if target.is_x86 else [_HWCAP]) for feature in bits}
+    known = {feature for bits in (_CPUID if target.is_x86 else _HWCAP).values() for feature in bits}
     assert features <= known, f"nothing tests for {features - known}"
 
     def has(word: Register, bits: dict[str, int]) -> Register:
@@ -79,7 +83,7 @@ def can_run(k: Kernel, target: Target) -> Register:
         return word & mask == mask
 
     if target.is_arm:
-        return has(k.call_c("getauxval", _AT_HWCAP), _HWCAP)
+        return reduce(and_, (has(k.call_c("getauxval", kind), bits) for kind, bits in _HWCAP.items()))
     found = k.variable(k.constant(False, bool_))
     with k.when((_cpuid(k, 0, 0, "eax") >= 7) & (_cpuid(k, 1, 0, "ecx") & _OSXSAVE != 0)):  # Or XGETBV would trap.
         state = max(bits for feature, bits in _SAVED_STATE.items() if feature in features)

@@ -1,14 +1,16 @@
-"""The instructions that multiply narrow integers and add up neighbours, by their makers' names.
+"""The instructions that multiply narrow numbers and add up neighbours, by their makers' names.
 
-An operand may have any dtype: only its bits count. Where the target lacks an instruction, plain arithmetic stands in
-for it, as an export runs another CPU's kernels on frozen operands. `usdot` and `usmmla` have no stand-in: without i8mm,
-LLVM would abort the process.
+An operand may have any dtype: only its bits count. On a target that lacks an instruction, others do its work, so that
+a kernel that was planned for one CPU runs on any. LLVM would abort the process.
 """
 
-from operator import mul
+from collections.abc import Callable
+from functools import reduce
 
 from corundum.backends.dsl.value import Register, type_name
-from corundum.ir.dtypes import DType, int8, int16, int32
+from corundum.ir.dtypes import DType, int8, int16, int32, uint8, uint16
+
+Dot = Callable[[Register, Register, Register], Register]
 
 
 def _call(name: str, dtype: DType, *operands: Register) -> Register:
@@ -29,17 +31,21 @@ def _x86(names: dict[int, str], dtype: DType, x: Register, y: Register) -> Regis
     return low.shuffle(range(2 * low.lanes), high)
 
 
-def _even_and_odd(x: Register, *, signed: bool) -> tuple[Register, Register]:
-    """Its bytes, as int16."""
-    x = x.bits_as(int16)
-    return (x << 8 >> 8, x >> 8) if signed else (x & 0xFF, x >> 8 & 0xFF)
+def _is_neon(x: Register, feature: str) -> bool:
+    return x.nbytes == 16 and x.writer.target.has(feature)
+
+
+def _even_and_odd(x: Register, dtype: DType) -> tuple[Register, Register]:
+    """Its bytes, which have this dtype, as int16."""
+    pairs = x.bits_as(uint16 if dtype == uint8 else int16)
+    return (pairs << 8 >> 8).astype(int16), (pairs >> 8).astype(int16)
 
 
 def pmaddubsw(unsigned: Register, signed: Register) -> Register:
     """The int16 sum of each two products of bytes. It saturates."""
-    if not unsigned.writer.target.is_x86:
-        even, odd = map(mul, _even_and_odd(unsigned, signed=False), _even_and_odd(signed, signed=True))
-        return even.intrinsic("sadd.sat", odd)  # type: ignore[no-any-return]
+    if not any(map(signed.writer.target.has, ("ssse3", "avx2", "avx512bw"))):
+        even, odd = map(Register.__mul__, _even_and_odd(unsigned, uint8), _even_and_odd(signed, int8))
+        return even.intrinsic("sadd.sat", odd)
     names = {16: "ssse3.pmadd.ub.sw.128", 32: "avx2.pmadd.ub.sw", 64: "avx512.pmaddubs.w.512"}
     return _x86(names, int16, unsigned.bits_as(int8), signed.bits_as(int8))
 
@@ -53,30 +59,37 @@ def pmaddwd(x: Register, y: Register | int) -> Register:
     return products.shuffle(range(0, x.lanes, 2)) + products.shuffle(range(1, x.lanes, 2))
 
 
-def _accumulated(name: str, total: Register, x: Register, y: Register) -> Register:
-    return _call(name, int32, total, x.bits_as(int8), y.bits_as(int8))
+def widened_dot(total: Register, x: Register, signed: Register, dtype: DType = uint8) -> Register:
+    """Each int32 of `total`, plus its four products of bytes. Those of `x` have this dtype."""
+    return sum(map(pmaddwd, _even_and_odd(x, dtype), _even_and_odd(signed, int8)), total)
 
 
 def vpdpbusd(total: Register, unsigned: Register, signed: Register) -> Register:
-    """Each int32 of `total`, plus its four products of bytes."""
+    """`widened_dot` in one instruction."""
     target = total.writer.target
-    if not (target.has("avx512vnni") or (target.has("avxvnni") and total.nbytes <= 32)):
-        return sum(map(pmaddwd, _even_and_odd(unsigned, signed=False), _even_and_odd(signed, signed=True)), total)
-    return _accumulated(f"llvm.x86.avx512.vpdpbusd.{8 * total.nbytes}", total, unsigned, signed)
-
-
-def usdot(total: Register, unsigned: Register, signed: Register) -> Register:
-    """Arm's `vpdpbusd`."""
-    return _accumulated("llvm.aarch64.neon.usdot.v4i32.v16i8", total, unsigned, signed)
+    if not (target.has("avx512vnni") or (target.has("avxvnni") and total.nbytes < 64)):
+        return widened_dot(total, unsigned, signed)
+    # Before LLVM 22 the operands were int32, and later versions still accept that.
+    return _call(
+        f"llvm.x86.avx512.vpdpbusd.{8 * total.nbytes}", int32, total, *(x.bits_as(int32) for x in (unsigned, signed))
+    )
 
 
 def sdot(total: Register, x: Register, y: Register) -> Register:
     """The same for two signed operands."""
-    if not total.writer.target.has("dotprod"):
-        return sum(map(pmaddwd, _even_and_odd(x, signed=True), _even_and_odd(y, signed=True)), total)
-    return _accumulated("llvm.aarch64.neon.sdot.v4i32.v16i8", total, x, y)
+    if not _is_neon(total, "dotprod"):
+        return widened_dot(total, x, y, int8)
+    return _call("llvm.aarch64.neon.sdot.v4i32.v16i8", int32, total, x.bits_as(int8), y.bits_as(int8))
+
+
+def _matrices(dot: Dot, total: Register, x: Register, y: Register) -> Register:
+    """`total + x @ y.T`, for matrices of 2 by 2 words."""
+    x, y = x.bits_as(int32), y.bits_as(int32)
+    return reduce(lambda sums, i: dot(sums, x.shuffle([i, i, i + 2, i + 2]), y.shuffle([i, i + 2] * 2)), (0, 1), total)
 
 
 def usmmla(total: Register, unsigned: Register, signed: Register) -> Register:
     """`total + unsigned @ signed.T`, for two matrices of 2 by 8 bytes."""
-    return _accumulated("llvm.aarch64.neon.usmmla.v4i32.v16i8", total, unsigned, signed)
+    if not _is_neon(total, "i8mm"):
+        return _matrices(widened_dot, total, unsigned, signed)
+    return _call("llvm.aarch64.neon.usmmla.v4i32.v16i8", int32, total, unsigned.bits_as(int8), signed.bits_as(int8))

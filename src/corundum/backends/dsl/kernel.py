@@ -118,9 +118,13 @@ class Kernel:
 
     def in_order(self, vector: Register) -> Register:
         """The same vector, computed before any later load: LLVM's own order can need more registers than there are."""
-        if vector.nbytes not in _WIDE_REGISTERS or not self.target.has(_WIDE_REGISTERS[vector.nbytes]):
+        if vector.nbytes in _WIDE_REGISTERS and self.target.has(_WIDE_REGISTERS[vector.nbytes]):
+            kind = "v"
+        elif vector.nbytes == 16 and vector.dtype.kind == "i" and self.target.is_arm:
+            kind = "w"
+        else:
             return vector
-        return vector.like(f'call {vector.type} asm sideeffect "", "=v,0,~{{memory}}"({vector}) nounwind')
+        return vector.like(f'call {vector.type} asm sideeffect "", "={kind},0,~{{memory}}"({vector}) nounwind')
 
     def leave(self, result: Index = 0) -> None:
         self.perform(f"ret {self.index(result)}")

@@ -9,12 +9,13 @@ from itertools import product
 from typing import ClassVar
 
 from corundum.backends.cpu.kernels.gemm.microkernel import Accumulators, Microkernel
+from corundum.backends.cpu.kernels.gemm.row_pairs import RowPairs
 from corundum.backends.dsl import dot_products
 from corundum.backends.dsl.kernel import Kernel
 from corundum.backends.dsl.pointer import Pointer
 from corundum.backends.dsl.target import Target
-from corundum.backends.dsl.value import Index, Register, join
-from corundum.ir.dtypes import DType, int8, int16, int32, int64, uint8, uint16
+from corundum.backends.dsl.value import Index, Register
+from corundum.ir.dtypes import DType, int8, int16, int32, uint8
 
 WORD = 4
 PAIRS_LIMIT = 128
@@ -74,8 +75,7 @@ class WidenedBytes(IntegerMicrokernel):
         return 2 * vectors + 4
 
     def dot(self, total: Register, a: Register, b: Register) -> Register:
-        a, b = a.bits_as(uint16), b.bits_as(int16)
-        return total + dot_products.pmaddwd(a & 0xFF, b << 8 >> 8) + dot_products.pmaddwd(a >> 8, b >> 8)
+        return dot_products.widened_dot(total, a, b)
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class SignedDot(IntegerMicrokernel):
 
     @staticmethod
     def spare_registers(vectors: int) -> int:
-        return 2 * vectors + 2
+        return 2 * vectors + 4
 
     def add_outer_product(
         self, k: Kernel, accumulators: Accumulators, a: Sequence[Pointer], offset: Index, b: Pointer
@@ -133,40 +133,45 @@ class SignedDot(IntegerMicrokernel):
             for word, row in enumerate(rows):
                 for j, vector in enumerate(row):
                     total = accumulators[i, j * self.lanes]
-                    total.value = dot_products.sdot(total.value, vector, words.shuffle([word] * self.lanes))
+                    total.value = k.in_order(dot_products.sdot(total.value, vector, words.shuffle([word] * self.lanes)))
 
 
 @dataclass(frozen=True)
-class MatrixDot(IntegerMicrokernel):
-    """Arm's `usmmla`, the `smmla` for unsigned activations: two rows times two columns.
+class MatrixDot(RowPairs, IntegerMicrokernel):
+    """Arm's `usmmla`, the `smmla` for unsigned activations."""
 
-    The two accumulators of a pair of rows hold two columns each. A last, odd row takes `usdot`.
-    """
+    run = IntegerMicrokernel.depth
+
+    def multiply(self, total: Register, rows: Register, columns: Register) -> Register:
+        return dot_products.usmmla(total, rows, columns)
+
+
+@dataclass(frozen=True)
+class LongProducts(IntegerMicrokernel):
+    """For Arm without dot products: `smlal` adds four products of int16, as many as an FMA does of float32."""
+
+    unroll = 1
 
     @staticmethod
     def spare_registers(vectors: int) -> int:
-        return 2 * vectors + 2
-
-    def interleaved(self, cells: dict[tuple[int, int], Register]) -> dict[tuple[int, int], Register]:
-        pairs = ((i, j, cells[i, j], cells[i + 1, j]) for i, j in cells if i % 2 == 0 and (i + 1, j) in cells)
-        halves = enumerate(([0, 1, 4, 5], [2, 3, 6, 7]))
-        return cells | {
-            (i + half, j): upper.shuffle(picks, lower) for (half, picks), (i, j, upper, lower) in product(halves, pairs)
-        }
+        return 4 * vectors + 4
 
     def add_outer_product(
         self, k: Kernel, accumulators: Accumulators, a: Sequence[Pointer], offset: Index, b: Pointer
     ) -> None:
-        rows = [self._words(b, word) for word in range(2)]
-        columns = [[x.shuffle(picks, y) for picks in ([0, 4, 1, 5], [2, 6, 3, 7])] for x, y in zip(*rows, strict=True)]
-        for i in range(0, len(a) - 1, 2):
-            pair = join([(start + offset).cast(int64).load() for start in a[i : i + 2]])
-            for j, half in product(range(self.vectors), range(2)):
-                total = accumulators[i + half, j * self.lanes]
-                total.value = dot_products.usmmla(total.value, pair, columns[j][half])
-        for word, j in product(range(2 * (len(a) % 2)), range(self.vectors)):
-            total = accumulators[len(a) - 1, j * self.lanes]
-            total.value = dot_products.usdot(total.value, self._broadcast(a[-1], offset, word), rows[word][j])
+        lanes, by_place = self.lanes, [WORD * lane + place for place in range(WORD) for lane in range(self.lanes)]
+        words = [x.bits_as(int8).shuffle(by_place) for word in range(2) for x in self._words(b, word)]
+        halves = [k.in_order(x.shuffle(range(n, n + 2 * lanes)).astype(int16)) for x in words for n in (0, 2 * lanes)]
+        for i, start in enumerate(a):
+            factors = k.in_order(start.load(offset, self.depth).astype(int16))
+            for word, place, j in product(range(2), range(WORD), range(self.vectors)):
+                half, first = halves[2 * (word * self.vectors + j) + place // 2], place % 2 * lanes
+                weights, factor = (
+                    half.shuffle(range(first, first + lanes)),
+                    factors.shuffle([WORD * word + place] * lanes),
+                )
+                total = accumulators[i, j * lanes]
+                total.value = k.in_order(total.value + weights.astype(int32) * factor.astype(int32))
 
 
 def integer_microkernels(target: Target, columns: int) -> list[IntegerMicrokernel]:
@@ -176,7 +181,7 @@ def integer_microkernels(target: Target, columns: int) -> list[IntegerMicrokerne
         kinds = [Vnni]
     elif target.is_x86 and (target.has("ssse3") or target.has("avx2") or target.has("avx512bw")):
         kinds += [PairSums, QuadSums]
-    elif target.is_arm and target.vector_bytes == 16 and (target.has("i8mm") or target.has("dotprod")):
-        kinds = [MatrixDot if target.has("i8mm") else SignedDot]
+    elif target.is_arm and target.vector_bytes == 16:
+        kinds = [MatrixDot if target.has("i8mm") else SignedDot if target.has("dotprod") else LongProducts]
     shape = kinds[-1].for_columns(target, int32, columns)
     return [kind(int32, shape.rows, shape.vectors, shape.lanes) for kind in kinds]

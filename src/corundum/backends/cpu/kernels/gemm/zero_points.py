@@ -25,6 +25,7 @@ class PanelStatistics:
     """For each panel, the sum of each column, and its grade: 1 if it suits `PairSums`, and 2 if `QuadSums` too."""
 
     columns: int
+    run: int
 
     def emit(self, k: Kernel, args: KernelArguments) -> None:
         first, lanes = args.chunk * args.piece, self.columns
@@ -33,6 +34,8 @@ class PanelStatistics:
             total, pairs, quads = (k.variable(k.constant(0, int32, lanes)) for _ in range(3))
             with k.loop(args.steps) as step:
                 rows = [words.load((2 * step + word) * lanes, lanes) for word in range(2)]
+                if self.run > WORD:  # A column's two words are neighbours.
+                    rows = [rows[0].shuffle(range(word, 2 * lanes, 2), rows[1]) for word in range(2)]
                 weights = [row << (24 - 8 * place) >> 24 for row in rows for place in range(WORD)]
                 total.value = reduce(add, weights, total.value)
                 for parts in ([x.maximum(0) for x in weights], [(-x).maximum(0) for x in weights]):
@@ -79,6 +82,6 @@ def zero_points(
     piece, chunks = cut(panels, chunks_for(packed.spec.size))
     sizes = {"piece": piece, "panels": panels, "steps": k_size // first.depth}
     arguments = {"packed": packed, "sums": sums, "grades": grades, **sizes}
-    instructions.launch("sum columns", PanelStatistics(first.columns), arguments, chunks, [sums, grades])
+    instructions.launch("sum columns", PanelStatistics(first.columns, first.run), arguments, chunks, [sums, grades])
     own = {"zero": zero, "sums": sums, "grades": grades, "microkernels": list(microkernels)}
     return ZeroPoints(rows, first.offset), own
