@@ -88,6 +88,10 @@ class Driver:
         return getattr(real, name)
 
     @property
+    def accesses(self):
+        return self._processor.accesses
+
+    @property
     def _contexts(self):
         return vars(self._local).setdefault("contexts", [])
 

@@ -21,5 +21,7 @@ def install(driver, monkeypatch):
     monkeypatch.setitem(sys.modules, "cudnn", cudnn)
     load = pathfinder.load_nvidia_dynamic_lib
     monkeypatch.setattr(
-        pathfinder, "load_nvidia_dynamic_lib", lambda name: name in ("cublasLt", "cudart", "cudnn") or load(name)
+        pathfinder,
+        "load_nvidia_dynamic_lib",
+        lambda name: name in ("cublasLt", "cudart", "nvrtc", "cudnn") or load(name),
     )

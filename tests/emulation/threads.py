@@ -28,7 +28,7 @@ from emulation.memory import ANYONE, SPACE, Violation, require
 
 SHARED_LIMIT, PARAMETER_LIMIT, FRAME_BYTES = 48 << 10, 32764, 1 << 14
 # The words of the state that the scheduler and the threads share. Then come a mailbox for each thread, and a handle.
-THREAD, BLOCK, STOP, PROBLEM, CULPRIT, START, SHADOW, OWNER, SHARED, FRAMES, PARAMETERS, SPARE = range(12)
+THREAD, BLOCK, STOP, PROBLEM, CULPRIT, START, SHADOW, OWNER, SHARED, FRAMES, PARAMETERS, SPARE, ACCESSES = range(13)
 MAIL, HANDLES = 32, 32 + THREADS
 PROBLEMS = {
     1: "touched memory outside its allocations, at",
@@ -69,6 +69,10 @@ align:
   %aligned = icmp eq i64 %rest, 0
   br i1 %aligned, label %fine, label %outside
 fine:
+  %at.count = getelementptr i64, ptr %words, i64 {ACCESSES}
+  %count = load i64, ptr %at.count
+  %more = add i64 %count, 1
+  store i64 %more, ptr %at.count
   ret i64 %address
 outside:
   %problem = phi i64 [1, %0], [1, %look], [2, %align]
@@ -252,6 +256,11 @@ class Processor:
         self._state = np.zeros(HANDLES + THREADS, np.int64)
         spare = -(-self._frames.ctypes.data // 64) * 64
         self._state[[START, SHADOW, SPARE, FRAMES]] = memory.start, memory.shadow_start, spare, spare + FRAME_BYTES
+
+    @property
+    def accesses(self):
+        """How many loads and stores all kernels have made."""
+        return int(self._state[ACCESSES])
 
     def run(self, kernel, blocks, words, owner):
         scheduler, resume, _ = _scheduler()

@@ -11,6 +11,7 @@ from corundum.jit import compile
 from corundum.jit.batches import with_gradients
 from corundum.ops import asarray, clip, maximum, minimum
 from corundum.primitives.checks import CheckOverflow
+from corundum.primitives.reductions import sum_of_squares
 from corundum.tensor import Tensor, no_grad
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
@@ -38,8 +39,10 @@ def _limit(who: str, name: str, value: Any) -> Tensor:
 def _joined(total: Tensor, grads: list[Tensor], order: float) -> Tensor:
     """`total` with the powers of `grads`, in float64, where those of float32 numbers do not overflow."""
     for grad in grads:
-        size = abs(grad.astype(float64))
-        total = maximum(total, size.max()) if order == math.inf else total + (size**order).sum()
+        if order == math.inf:
+            total = maximum(total, abs(grad).max().astype(float64))
+        else:
+            total = total + (sum_of_squares(grad) if order == 2 else (abs(grad.astype(float64)) ** order).sum())
     return total
 
 

@@ -9,6 +9,7 @@ from corundum.ops import maximum, minimum, sqrt, where
 from corundum.optim.optimizer import Optimizer, Parameters, State, blended, counter, descent_gradient
 from corundum.optim.settings import fed, term
 from corundum.primitives.checks import OptimizationBarrier
+from corundum.primitives.reductions import sum_of_squares
 from corundum.tensor import Tensor
 
 _BOUNDS = ("lower_bound", "upper_bound")
@@ -101,5 +102,4 @@ def _advanced(
 
 
 def _norm(x: Tensor) -> Tensor:
-    wide = x.astype(float64)
-    return sqrt((wide * wide).sum())
+    return sqrt(sum_of_squares(x))

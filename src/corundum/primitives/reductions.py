@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from corundum.ir.dtypes import ALL, NUMERIC, Array, DType, Number, extremes, float64, int64, is_floating
+from corundum.ir.dtypes import ALL, NUMERIC, Array, DType, Number, extremes, float32, float64, int64, is_floating
 from corundum.ir.operand import Element, Operand
-from corundum.ir.primitive import Draw, Gradients, Kind, Precision, Primitive, Sample, Saves
+from corundum.ir.primitive import Draw, Gradients, Kind, Precision, Primitive, Sample, Saves, T
 from corundum.ir.spec import Spec
 from corundum.primitives.elementwise.arithmetic import Add, Elementwise, Iota, Maximum, Minimum, Multiply, where
 from corundum.primitives.shape.views import BroadcastTo, shifted
@@ -52,7 +52,7 @@ class Reduction(Primitive):
 
 
 class Sum(Reduction):
-    """Floats are summed in float64, so that neither the count of terms nor their order shows in the result."""
+    """The CPU sums floats in float64, so that neither the count of terms nor their order shows in the result."""
 
     combine, saves, dtypes = Add(), Saves.NOTHING, NUMERIC
     precision = Precision.WIDE
@@ -91,6 +91,25 @@ class Product(Reduction):
             grad = grad * products_so_far(x, axis, 1) * products_so_far(x, axis, -1)
             x = Product((axis,))(x)
         return (grad,)
+
+
+def sum_of_squares(x: T) -> T:
+    """In float64, where the squares of float32 numbers neither overflow nor vanish.
+
+    That is slow on a GPU, which instead sums the large, the middling and the small ones apart, as in Blue's method.
+    """
+    if x.spec.device == "cpu" or x.dtype == float64:
+        wide = x.astype(float64)
+        return (wide * wide).sum()
+    size = abs(x.astype(float32))
+    large, small = size > 2.0**40, size < 2.0**-40
+
+    def total(chosen: Any, factor: float) -> Any:
+        scaled = where(chosen, size * factor, 0)
+        return (scaled * scaled).sum().astype(float64) * factor**-2
+
+    result: T = total(large, 2.0**-90) + total(~(large | small), 1.0) + total(small, 2.0**90)
+    return result
 
 
 def products_so_far(x: Operand, axis: int, direction: int) -> Operand:

@@ -7,6 +7,7 @@ import corundum as cr
 from corundum import nn, optim
 from corundum.nn.functional import cross_entropy
 from graphs import assert_close, normal
+from graphs import labels as kernel_labels
 
 
 class Sequences(nn.Module):
@@ -63,6 +64,24 @@ def test_compiled_training_equals_the_cpus(gpu, make, x):
         np.testing.assert_allclose(actual.numpy(), expected.numpy(), rtol=1e-4, atol=1e-5)
 
 
+def test_half_precision_attention_trains_through_cudnn_in_a_captured_step(gpu):
+    found = []
+    for device in (gpu, "cpu"):
+        x = cr.asarray(normal(2, 5, 2, 8), dtype=cr.float16, device=device).requires_grad_()
+
+        def step(x=x):
+            heads = x.swapaxes(1, 2)
+            (gradient,) = cr.grad(nn.functional.scaled_dot_product_attention(heads, heads, heads).sum(), [x])
+            x.data.copy_(x.detach() - gradient / 16)
+
+        step = cr.compile(step) if device == gpu else step
+        for _ in range(5):
+            step()
+        assert device == "cpu" or "cuDNN attention_gradient" in kernel_labels(step.blueprint())
+        found.append(x.detach().numpy())
+    assert_close(*found, 5e-3)
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, cr.compile], ids=["eager", "compiled"])
 def test_the_optimizers_state_follows_the_model(gpu, wrap):
     found = []
@@ -112,6 +131,13 @@ def test_a_rule_may_skip_its_update_by_a_rate_that_is_on_the_cpu(gpu):
     x.grad, optimizer = cr.ones(3, device=gpu), optim.FTRL([x], lr=0.0)
     optimizer.step()
     assert x.tolist() == [1, 1, 1]
+
+
+def test_a_gradient_whose_squares_overflow_is_clipped(gpu):
+    x = cr.ones(2, device=gpu, requires_grad=True)
+    x.grad = cr.asarray([3e30, 4e30], device=gpu)
+    assert nn.utils.clip_grad_norm_(x, 1.0).item() == pytest.approx(5e30)
+    assert x.grad.tolist() == pytest.approx([0.6, 0.8])
 
 
 def test_the_tf32_switch_traces_again(gpu):

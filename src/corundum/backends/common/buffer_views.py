@@ -5,7 +5,7 @@ import numpy as np
 from corundum.compiler.plan import Buffer, BufferView, LayoutConstraints, Role
 from corundum.ir.dtypes import DType, Number
 from corundum.ir.primitive import Primitive
-from corundum.ir.spec import Shape, Spec, StridedSpec, dense_strides, order_of
+from corundum.ir.spec import Order, Shape, Spec, StridedSpec, dense_strides, order_of
 
 
 def ceil_divide(amount: int, unit: int) -> int:
@@ -32,6 +32,12 @@ def joined_layouts(_: Primitive, *parts: StridedSpec) -> LayoutConstraints:
     """The layout of the operand with the most strided axes. Broadcast zeros have no preference."""
     largest = max(parts, key=lambda part: (sum(map(bool, part.strides)), part.spec.size))
     return LayoutConstraints((None,) * len(parts), (order_of(largest.strides),))
+
+
+def order_like(x: StridedSpec) -> Order:
+    """That of `x`, but with contiguous rows. Reshapes that are views of `x` are then views of such a result too."""
+    last = x.spec.ndim - 1
+    return (*(axis for axis in order_of(x.strides) if axis != last), last)
 
 
 def axes_of(view: BufferView) -> list[tuple[int, int]]:

@@ -52,13 +52,13 @@ class CudaBackend:
         return one_node(primitive, strided_specs, self)
 
     def decomposes(self, primitive: Primitive) -> bool:
-        return hasattr(primitive, "decompose")
+        return hasattr(primitive, "decompose") and not kernels.has_kernel(primitive)
 
     def layouts(self, node: Node, inputs: Sequence[StridedSpec]) -> LayoutConstraints | None:
         return kernels.layouts(node, inputs)
 
     def lower(self, group: FusionGroup) -> list[Instruction]:
-        return kernels.lower(group, self.device, cuda.is_tf32_enabled())
+        return kernels.lower(group, self.gpu, cuda.is_tf32_enabled())
 
     def arrange(self, instructions: list[Instruction]) -> list[Instruction]:
         return merge_launches(instructions)

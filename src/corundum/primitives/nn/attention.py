@@ -127,9 +127,13 @@ class AttentionBase(Primitive):
     def scores(self, query: Operand, key: Operand, mask: Operand | None, offset: Operand | None) -> Operand:
         """The whole matrix, in the compute dtype, as half precision could overflow."""
         dtype = compute_dtype(query.dtype)
-        scores = MatMul(transposed=True)(query.astype(dtype), key.astype(dtype)).astype(dtype) * self.scale
+        products = MatMul(transposed=True)(query.astype(dtype), key.astype(dtype)).astype(dtype)
+        return self.scores_from(products, mask, offset)
+
+    def scores_from(self, products: Operand, mask: Operand | None, offset: Operand | None) -> Operand:
+        scores = products * self.scale
         if mask is not None:
-            scores = where(mask, scores, -math.inf) if mask.dtype == bool_ else scores + mask.astype(dtype)
+            scores = where(mask, scores, -math.inf) if mask.dtype == bool_ else scores + mask.astype(scores.dtype)
         return hide_later_keys(scores, offset) if self.causal else scores
 
     def dropped(self, weights: Operand, seeds: Operand | None) -> Operand:
@@ -199,15 +203,21 @@ class Attention(AttentionBase):
         out = self._dropped(exponentials * inverse_sum, seeds) @ value
         return out, *(np.broadcast_to(x, (*out.shape[:-1], 1)).copy() for x in (row_max, inverse_sum))  # type: ignore[return-value]
 
-    def decompose(self, query: Operand, key: Operand, value: Operand, *extras: Operand) -> tuple[Operand, ...]:
-        (mask, seeds), offset, last = self.optional(extras), self.offset(extras), query.ndim - 1
-        scores, value = self.scores(query, key, mask, offset), filled(value, query.shape[-2], offset)
-        row_max = scores.max(last, keepdims=True) if key.shape[-2] else scores.sum(last, keepdims=True)
+    def softmax(self, scores: Operand, seeds: Operand | None) -> tuple[Operand, Operand, Operand]:
+        """The weights after dropout, `row_max` and `inverse_sum`."""
+        last = scores.ndim - 1
+        row_max = scores.max(last, keepdims=True) if scores.shape[-1] else scores.sum(last, keepdims=True)
         row_max = where(row_max == -math.inf, 0, row_max)
         exponentials = FlushSubnormal()(Exp()(scores - row_max))
         total = exponentials.sum(last, keepdims=True)
         inverse_sum = where(total == 0, 0, 1 / total)
-        out = MatMul()(self.dropped(exponentials * inverse_sum, seeds).astype(value.dtype), value)
+        return self.dropped(exponentials * inverse_sum, seeds), row_max, inverse_sum
+
+    def decompose(self, query: Operand, key: Operand, value: Operand, *extras: Operand) -> tuple[Operand, ...]:
+        (mask, seeds), offset = self.optional(extras), self.offset(extras)
+        scores, value = self.scores(query, key, mask, offset), filled(value, query.shape[-2], offset)
+        weights, row_max, inverse_sum = self.softmax(scores, seeds)
+        out = MatMul()(weights.astype(value.dtype), value)
         return out, *(BroadcastTo((*out.shape[:-1], 1))(statistic) for statistic in (row_max, inverse_sum))
 
     def weights(self, query: Operand, key: Operand, mask: Operand | None, offset: Operand | None = None) -> Operand:
@@ -281,17 +291,23 @@ class AttentionGradient(AttentionBase):
         of_scores = FlushSubnormal().reference(of_scores)
         return of_scores @ key, of_scores.mT @ query, self._dropped(weights, seeds).mT @ grad
 
+    def softmax_gradient(
+        self, scores: Operand, of_weights: Operand, seeds: Operand | None, *statistics: Operand
+    ) -> tuple[Operand, Operand]:
+        """The gradient of the products of queries and keys, and the weights after dropout."""
+        row_max, inverse_sum, delta = statistics
+        weights = FlushSubnormal()(Exp()(Clamp(-math.inf, 0)(scores - row_max))) * inverse_sum
+        of_scores = FlushSubnormal()(weights * (self.dropped(of_weights, seeds) - delta) * self.scale)
+        return of_scores, self.dropped(weights, seeds)
+
     def decompose(self, grad: Operand, *others: Operand) -> tuple[Operand, ...]:
         query, key, value, *extras, row_max, inverse_sum, delta = others
         (mask, seeds), offset = self.optional(extras), self.offset(extras)
         key, value = (filled(x, query.shape[-2], offset) for x in (key, value))
-        shifted = Clamp(-math.inf, 0)(self.scores(query, key, mask, offset) - row_max)
-        weights = FlushSubnormal()(Exp()(shifted)) * inverse_sum
+        scores = self.scores(query, key, mask, offset)
         of_weights = MatMul(transposed=True)(grad.astype(row_max.dtype), value.astype(row_max.dtype))
-        of_scores = FlushSubnormal()(weights * (self.dropped(of_weights, seeds) - delta) * self.scale).astype(
-            grad.dtype
-        )
-        kept = self.dropped(weights, seeds).astype(grad.dtype)
+        found = self.softmax_gradient(scores, of_weights, seeds, row_max, inverse_sum, delta)
+        of_scores, kept = (x.astype(grad.dtype) for x in found)
         factors = (of_scores, key), (transpose_matrices(of_scores), query), (transpose_matrices(kept), grad)
         return tuple(MatMul()(*pair) for pair in factors)
 

@@ -1,19 +1,22 @@
 """Normalisation by a mean and a variance: batch, layer, group and instance norm differ only in their axes."""
 
 from collections.abc import Sequence
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
 
-from corundum.ir.dtypes import Array, compute_dtype, float64
+from corundum.ir.dtypes import Array, compute_dtype, float32, float64
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample, Saves, T
 from corundum.ir.spec import Shape, Spec
-from corundum.primitives.elementwise.arithmetic import broadcast_shapes
+from corundum.primitives.elementwise.arithmetic import broadcast_shapes, where
 from corundum.primitives.elementwise.transcendental import Sqrt
 from corundum.primitives.reductions import reduced
 from corundum.primitives.shape.views import BroadcastTo
+
+_SHRINKING = 2.0**-80
+"""After this factor, the square of any float32 is a float32."""
 
 
 def _broadcast_axes(shape: Shape, ndim: int) -> tuple[int, ...]:
@@ -87,7 +90,27 @@ class Normalize(Primitive):
         count = prod(terms.shape[axis] for axis in self.axes) * self.group
         return _sum_groups(terms.sum(self.axes, keepdims=True), self.group) / count
 
+    def _statistics_in_float32(self, x: Operand) -> tuple[Operand, Operand, Operand]:
+        """The mean, the variance and the scale by the corrected two-pass method, for a GPU, whose float64 is slow."""
+        share = 1 / (prod(x.shape[axis] for axis in self.axes) * self.group)
+
+        def average(terms: Operand) -> Operand:
+            return _sum_groups((terms * share).sum(self.axes, keepdims=True), self.group)
+
+        pivot = average(x.astype(float32))
+        centred = x.astype(float32) - pivot
+        error, shrunk = average(centred), centred * _SHRINKING
+        variance = abs(average(centred * centred) - error * error)
+        # Where that overflows, the scale comes from smaller numbers.
+        small = abs(average(shrunk * shrunk) - (error * _SHRINKING) * (error * _SHRINKING))
+        variance = where(variance < inf, variance, small / _SHRINKING / _SHRINKING)
+        scale = where(variance < inf, Standardize(self.epsilon).scale(variance), _SHRINKING / Sqrt()(small))
+        return where(abs(pivot) < inf, pivot + error, pivot), variance, scale
+
     def decompose(self, x: Operand, weight: Operand, bias: Operand) -> tuple[Operand, Operand, Operand]:
+        if x.spec.device != "cpu" and x.dtype != float64 and x.spec.size:
+            mean, variance, scale = self._statistics_in_float32(x)
+            return _standardized(self, x, mean, scale, weight, bias), mean, variance
         wide = x.astype(float64)
         mean = self._average(wide)
         if x.dtype == float64:

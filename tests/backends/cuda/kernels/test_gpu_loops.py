@@ -6,13 +6,17 @@ import pytest
 import corundum as cr
 from corundum.backends.cuda.kernels.reduction import MOST_TERMS, TERMS_PER_SPLIT, Geometry
 from corundum.backends.cuda.runtime.modules import ptx_of
+from corundum.compiler.passes import fuse
 from corundum.ir.dtypes import bfloat16, float16, float32, float64, int64, uint8
 from corundum.primitives.elementwise.arithmetic import Copy, Iota
 from corundum.primitives.nn.binary_losses import BinaryScores
+from corundum.primitives.nn.normalization import Normalize
 from corundum.primitives.nn.softmax import Softmax
+from corundum.primitives.ordering import CumulativeSum
+from corundum.primitives.reductions import sum_of_squares
 from corundum.primitives.shape.views import Slice
 from emulation.checks import check_on, planned_on, run_on
-from graphs import compiled, labels, normal
+from graphs import compiled, labels, normal, referenced, widened
 
 NHWC = (0, 2, 3, 1)
 
@@ -90,8 +94,66 @@ def test_reductions(gpu, x, axes, launches):
 
 @pytest.mark.parametrize(("results", "along_rows"), [(1, True), (16, False), (100_000, False)])
 def test_a_long_reduction_is_cut_into_short_blocks(results, along_rows):
-    team, _, splits = Geometry.of(results, 1 << 25, along_rows, divisible=True)
+    team, _, splits, _ = Geometry.of(results, 1 << 25, along_rows, divisible=True)
     assert TERMS_PER_SPLIT <= (1 << 25) / (team * splits) <= MOST_TERMS
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((1_000_003,), 0), ((200_001, 3), 0)], ids=str)
+def test_equal_terms_whose_errors_would_add_up_are_summed_in_a_tree(gpu, shape, axis):
+    check_on(gpu, lambda x: x.sum(axis, keepdims=True), np.full(shape, 0.1, float32), tolerance=1e-6)
+
+
+def test_a_row_that_one_block_finishes_is_summed_in_a_tree_too(gpu, monkeypatch):
+    def function(x):
+        return x / x.sum(1, keepdims=True)
+
+    monkeypatch.setattr(fuse, "MANY_ROWS", 1)
+    x = np.full((1, 600_001), 0.1, float32)
+    check_on(gpu, function, x, tolerance=1e-6)
+    (step,) = planned_on(gpu, function, x)[0]._plan.listing
+    assert step.launch.kernel.depth == 3
+
+
+@pytest.mark.parametrize("axes", [(0,), (1,)], ids=["columns", "rows"])
+def test_normalizing_in_float32_keeps_the_digits_and_the_range(gpu, axes):
+    x = normal(8, 600)
+    x[1], x[7, 9] = x[1] + 1000, -np.inf
+    x[2, 0], x[3], x[4], x[5], x[6] = 1e4, 1000.1, x[4] * 1e30, 1e30, abs(x[6]) * 1e37
+    x, function = (x if axes == (1,) else x.T.copy()), Normalize(axes, 1e-5).outputs
+    arrays = x, np.ones((), float32), np.zeros((), float32)
+    (out, *statistics), (expected, *exact) = run_on(gpu, function, *arrays), referenced(function, *widened(arrays))
+    np.testing.assert_allclose(out, expected, rtol=1e-6, atol=4e-5)  # Half a unit in the last place of a mean of 1000.
+    np.testing.assert_allclose(statistics[0], exact[0], rtol=1e-6, atol=1e-7)
+    constant = x.min(axes, keepdims=True) == x.max(axes, keepdims=True)
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(statistics[1][~constant], exact[1].astype(float32)[~constant], rtol=1e-6)
+    assert planned_on(gpu, function, *arrays)[0].kernels <= (1 if axes == (1,) else 5)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        pytest.param(lambda x: x.sum(0), id="sum"),
+        pytest.param(Softmax(1), id="softmax"),
+        pytest.param(CumulativeSum(), id="running sum"),
+        pytest.param(
+            lambda x: Normalize((1,), 1e-5).outputs(x, x._constant(1, float32), x._constant(0, float32)), id="norm"
+        ),
+    ],
+)
+def test_float32_needs_no_float64(gpu, function):
+    assert ".f64" not in ptx(planned_on(gpu, function, normal(3001, 132))[0])
+
+
+def test_a_sum_of_squares_has_the_range_of_float64_and_sums_in_float32(gpu):
+    for factor in (1e-42, 1e-12, 1, 1e12, 1e37, np.inf, np.nan):
+        check_on(gpu, sum_of_squares, normal(40, 50) * np.float32(factor), tolerance=1e-6)
+    (kernel,) = (
+        step.launch.kernel
+        for step in planned_on(gpu, sum_of_squares, normal(40, 50))[0]._plan.listing
+        if "sum" in step.label
+    )
+    assert float64 not in [operation.dtype for operation in kernel.epilogue.operations]
 
 
 def test_a_nan_or_a_large_integer_survives_the_shuffles(gpu):

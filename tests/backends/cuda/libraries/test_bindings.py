@@ -1,47 +1,20 @@
 """The emulated libraries against the real packages, and our calls against what of those runs without a GPU."""
 
 import inspect
-import json
+import re
+import subprocess
 import sys
-from types import SimpleNamespace
+import tomllib
+from pathlib import Path
 
 import pytest
 from cuda import pathfinder
 
 import corundum as cr
+import cudnn_plans
 from corundum.backends.cuda.libraries import cudnn as calls
 from corundum.backends.cuda.libraries.loading import load
-from corundum.ir.dtypes import FLOATING
-from corundum.primitives.nn.window import Window, window
 from emulation import cublaslt, cudnn
-
-STREAM = 5
-H100 = {
-    "deviceName": "NVIDIA H100 80GB HBM3",
-    "deviceVer": 900,
-    "driverVer": 13000,
-    "multiProcessorCount": 132,
-    "maxSharedMemoryPerBlock": 48 << 10,
-    "maxSharedMemoryPerBlockOptin": 227 << 10,
-    "reservedSharedMemoryPerBlock": 1 << 10,
-    "maxRegistersPerSM": 1 << 16,
-    "regsPerBlock": 1 << 16,
-    "maxCtasPerSM": 32,
-    "maxThreadsPerSM": 2048,
-    "maxThreadsPerBlock": 1024,
-    "maxBlockSize": [1024, 1024, 64],
-    "maxGridSize": [2**31 - 1, 65535, 65535],
-    "warpSize": 32,
-    "totalGlobalMem": 80 << 30,
-    "l2CacheSize": 50 << 20,
-    "memoryBusWidth": 5120,
-    "smClockRateKHz": 1980000,
-    "memClockRateKHz": 2619000,
-    "supportCoopLaunch": 1,
-    **dict.fromkeys(
-        ["smCountOrigin", "oversizedSharedMemoryPerBlock", "pciDeviceId", "isTccDriver", "cudaDeviceId"], 0
-    ),
-}
 
 
 def methods(kind):
@@ -83,40 +56,19 @@ def test_missing_bindings_name_the_extra(monkeypatch):
         load("cudnn")
 
 
-@pytest.fixture
-def described_h100(monkeypatch):
-    """The real cuDNN, which can validate a graph and build its plan for a GPU that it is only told of."""
+def test_the_extra_has_every_library_that_is_loaded():
+    project = tomllib.loads((Path(cudnn_plans.__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    named = {re.match(r"[\w-]+", line)[0] for line in project["optional-dependencies"]["cuda"]}
+    packages = {"cudart": "nvidia-cuda-runtime", "nvrtc": "nvidia-cuda-nvrtc", "cudnn": "nvidia-cudnn-cu13"}
+    assert {packages[library] for library in calls.LIBRARIES} <= named
+
+
+def test_the_real_cudnn_plans_for_a_described_gpu():
+    """In a process of its own, as the script loads a stand-in for the driver."""
     try:
-        real = load("cudnn", "cudart", "cudnn")
+        load("cudnn", *calls.LIBRARIES)
     except cr.DeviceError:
         pytest.skip("needs cuDNN itself, from the cuda extra, but no GPU")
-    properties, graph = real.create_device_properties(json.dumps(H100)), real.pygraph
-    monkeypatch.setattr(real, "pygraph", lambda handle, **types: graph(device_property=properties, **types))
-    return SimpleNamespace(cudnn=real, handle=real.Handle(0, 0, STREAM))
-
-
-@pytest.mark.parametrize("tf32", [False, True])
-@pytest.mark.parametrize("dtype", FLOATING, ids=str)
-@pytest.mark.parametrize(
-    ("x", "weight", "geometry"),
-    [
-        ((32, 64, 32, 32), (64, 64, 3, 3), window((3, 3), before=1, after=1)),
-        ((32, 96, 48, 48), (96, 1, 3, 3), window((3, 3), stride=2, before=1, after=1)),
-        ((2, 18, 6, 5), (4, 9, 3, 2), Window((3, 2), (2, 1), (1, 2), (1, 0), (2, 1))),
-        ((1, 1, 1, 11), (1, 1, 1, 4), Window((1, 4), (1, 3), (1, 1), (0, 5), (0, 0))),
-        ((1, 4, 4, 3, 4), (6, 2, 2, 3, 2), window((2, 3, 2), dilation=2, before=2)),
-    ],
-)
-def test_the_real_cudnn_has_an_engine_that_we_accept(described_h100, x, weight, geometry, dtype, tf32):
-    y = (x[0], weight[0], *geometry.positions(x[2:]))
-    passes = {
-        calls.FORWARD: (x, weight, y),
-        calls.INPUT_GRADIENT: (y, weight, x),
-        calls.WEIGHT_GRADIENT: (x, y, weight),
-    }
-    for operation, shapes in passes.items():
-        prepared = calls.PreparedConvolution(calls.Convolve(operation, shapes, geometry, dtype, tf32), described_h100)
-        assert 0 <= prepared.workspace <= calls.LEAST_WORKSPACE_LIMIT
-        # The front end takes our bare addresses, and goes on until cuDNN looks at the null handle.
-        with pytest.raises(cr.DeviceError, match=r"cuDNN failed in conv_.*handle"):
-            prepared.enqueue([1 << 20, 2 << 20, 3 << 20], 4 << 20, STREAM)
+    cases = ["--case=stem", "--case=odd", "--case=split-heads"]
+    done = subprocess.run([sys.executable, cudnn_plans.__file__, "H100", *cases], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

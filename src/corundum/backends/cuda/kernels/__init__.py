@@ -6,8 +6,9 @@ from typing import NamedTuple
 from corundum.backends.common.buffer_views import joined_layouts
 from corundum.backends.common.fused_ops import FusedOps
 from corundum.backends.cuda import libraries
-from corundum.backends.cuda.kernels import checks, indexing, matmul, ordering, pooling, recurrence
+from corundum.backends.cuda.kernels import attention, checks, indexing, matmul, ordering, pooling, recurrence
 from corundum.backends.cuda.kernels.instructions import InstructionList
+from corundum.backends.cuda.runtime.device import Device
 from corundum.compiler.plan import FusionGroup, Instruction, LayoutConstraints
 from corundum.ir.graph import Node
 from corundum.ir.primitive import Primitive
@@ -15,6 +16,7 @@ from corundum.ir.spec import StridedSpec, order_of, row_major
 from corundum.primitives.checks import CheckArgument, CheckOverflow
 from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.primitives.linalg.matmul import MatMul
+from corundum.primitives.nn.attention import Attention, AttentionGradient
 from corundum.primitives.nn.binary_losses import CheckProbabilities
 from corundum.primitives.nn.pooling import MaxPool, MaxUnpool, SumPool, SumUnpool
 from corundum.primitives.nn.recurrence import CheckLengths, Recurrence, RecurrenceGradient
@@ -22,7 +24,7 @@ from corundum.primitives.ordering import CumulativeProduct, CumulativeSum, Sort,
 from corundum.primitives.shape.indexing import CheckIndices, Concat, Scatter, Take
 from corundum.primitives.shape.views import UpdateSlice
 
-__all__ = ["layouts", "lower"]
+__all__ = ["has_kernel", "layouts", "lower"]
 
 
 class Family(NamedTuple):
@@ -34,6 +36,8 @@ class Family(NamedTuple):
 
 _FAMILIES: dict[type[Primitive], Family] = {
     MatMul: Family(matmul.layouts, matmul.summed),
+    Attention: Family(attention.layouts, attention.attend),
+    AttentionGradient: Family(attention.layouts, attention.differentiate),
     MaxPool: Family(pooling.layouts, pooling.pool),
     SumPool: Family(pooling.layouts, pooling.pool),
     MaxUnpool: Family(pooling.layouts, pooling.unpool),
@@ -56,6 +60,10 @@ _FAMILIES: dict[type[Primitive], Family] = {
 }
 
 
+def has_kernel(primitive: Primitive) -> bool:
+    return type(primitive) in _FAMILIES
+
+
 def layouts(node: Node, inputs: Sequence[StridedSpec]) -> LayoutConstraints | None:
     family = _FAMILIES.get(type(node.primitive))
     if not all(value.spec.size for value in (*node.inputs, *node.outputs)):  # Only concatenation takes empty operands.
@@ -63,8 +71,8 @@ def layouts(node: Node, inputs: Sequence[StridedSpec]) -> LayoutConstraints | No
     return libraries.layouts(node.primitive, inputs) or (family.layouts(node.primitive, *inputs) if family else None)
 
 
-def lower(group: FusionGroup, device: str, tf32: bool) -> list[Instruction]:
-    instructions, fused = InstructionList(device, tf32), FusedOps.of(group)
+def lower(group: FusionGroup, gpu: Device, tf32: bool) -> list[Instruction]:
+    instructions, fused = InstructionList(gpu, tf32), FusedOps.of(group)
     if main_op := group.main_op:
         primitive, inputs = main_op.primitive, [group.views[value] for value in main_op.inputs]
         if libraries.layouts(primitive, [view.strided for view in inputs]):

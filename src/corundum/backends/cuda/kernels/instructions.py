@@ -13,7 +13,9 @@ from corundum.backends.common.strided_index import StridedIndex
 from corundum.backends.cuda.kernels.epilogue import Epilogue, Producer, lanes_for
 from corundum.backends.cuda.kernels.pointwise import Pointwise, Transposition
 from corundum.backends.cuda.kernels.reduction import Geometry, ReductionKernel, accumulator
+from corundum.backends.cuda.runtime.device import Device
 from corundum.backends.cuda.runtime.launch import Launch, LibraryCall, ThreadKernel
+from corundum.backends.cuda.runtime.modules import is_supported
 from corundum.backends.dsl.threads import THREADS, WARP
 from corundum.compiler.plan import Buffer, BufferView, FusionGroup, Instruction, Role
 from corundum.compiler.rewrite import GraphValue
@@ -32,11 +34,14 @@ _LEAST_TILE = 16
 class InstructionList:
     """Implements the protocol that library calls are lowered into."""
 
-    def __init__(self, device: str, tf32: bool) -> None:
-        self.device, self.tf32, self.added = device, tf32, list[Instruction]()
+    def __init__(self, gpu: Device, tf32: bool) -> None:
+        self._gpu, self.device, self.tf32, self.added = gpu, gpu.label, tf32, list[Instruction]()
 
     def new(self, shape: Sequence[int], dtype: DType, order: Order | None = None) -> BufferView:
         return BufferView.new(Spec(tuple(shape), dtype, self.device), order)
+
+    def can_call(self, call: LibraryCall) -> bool:
+        return is_supported(self._gpu, call)
 
     def call(
         self, label: str, call: LibraryCall, reads: Sequence[BufferView], writes: Sequence[BufferView], flops: int = 0
@@ -107,7 +112,9 @@ class InstructionList:
             fused = self._with_partials(fused, order, geometry.splits)
         epilogue, bound = Epilogue.of(fused, rows, columns, lanes, producer)
         bound |= {"results": results, "terms": terms, "tiles": geometry.tiles, "splits": geometry.splits, **arguments}
-        kernel = ReductionKernel(epilogue, along_rows, geometry.team, geometry.splits > 1, finishes_rows)
+        kernel = ReductionKernel(
+            epilogue, along_rows, geometry.team, geometry.depth, geometry.splits > 1, finishes_rows
+        )
         self.launch(fused.label, kernel, bound, geometry.tiles * geometry.splits, fused.written, flops=fused.flops)
         if geometry.splits > 1:
             self._combine(fused, final, kept, geometry.splits)
@@ -118,7 +125,9 @@ class InstructionList:
         for register, view in fused.stores:
             if reduction := fused.reduction(register):
                 shape = [1 if axis in reduction.axes else length for axis, length in enumerate(fused.shape)]
-                view = self.new(shape, accumulator(fused.operations[register - _registers(fused)]), order)
+                view = self.new(
+                    shape, accumulator(reduction, fused.operations[register - _registers(fused)].dtype), order
+                )
                 view.buffer.nbytes *= splits
                 view = view.through(BroadcastTo(fused.shape))
             stores.append((register, view))

@@ -3,9 +3,11 @@
 Each result has a *team* of threads in one block. If that leaves the GPU short of work, the terms are cut into *splits*,
 whose partial results a second launch combines. The shapes alone fix the order of the sums, so the results are the same
 on every run and GPU.
+
+Most GPUs are 32 to 64 times slower in float64, so float32 is summed in float32. No total has more than a few dozen
+terms before it joins others in a tree, so the error grows only with the logarithm of their count.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
@@ -17,14 +19,14 @@ from corundum.backends.cuda.runtime.launch import KernelArguments
 from corundum.backends.dsl.threads import THREADS, WARP, Threads
 from corundum.backends.dsl.value import Register
 from corundum.ir.dtypes import DType, compute_dtype
-from corundum.primitives.reductions import Reduction
+from corundum.primitives.reductions import Reduction, Sum
 
 BLOCKS = 1024
 """Enough to fill the largest GPUs."""
 TERMS_PER_THREAD, TERMS_PER_SPLIT = 4, 8
 """The fewest loop iterations that a thread is worth, and the fewest that a second launch is."""
 MOST_TERMS = 32
-"""In a split. Longer blocks would leave much of the GPU idle while the last of them finish."""
+"""In a level of the tree, and in a split: longer blocks would leave much of the GPU idle while the last ones finish."""
 LINE_THREADS, CACHED_VECTORS = 8, 1 << 16
 """So many vectors fill a cache line. But so few are summed soonest by the most threads, wherever each one reads."""
 
@@ -34,6 +36,8 @@ class Geometry(NamedTuple):
     tiles: int
     """The blocks in each split."""
     splits: int
+    depth: int
+    """The levels of the tree in which one thread combines its own terms."""
 
     @classmethod
     def of(cls, results: int, terms: int, along_rows: bool, divisible: bool) -> "Geometry":
@@ -46,16 +50,19 @@ class Geometry(NamedTuple):
         tiles = ceil_divide(results, THREADS // team)
         iterations = terms // team
         splits = max(min(BLOCKS // tiles, iterations // TERMS_PER_SPLIT), iterations // MOST_TERMS, 1)
-        return cls(team, tiles, splits if divisible else 1)
+        splits, depth = splits if divisible else 1, 1
+        while iterations // splits >= 2 * MOST_TERMS**depth:
+            depth += 1
+        return cls(team, tiles, splits, depth)
 
 
 def _power_of_two(count: int) -> int:
     return 1 << max(count - 1, 0).bit_length()
 
 
-def accumulator(operation: Operation) -> DType:
-    assert isinstance(operation.primitive, Reduction)
-    return compute_dtype(operation.primitive.accumulator(operation.dtype))
+def accumulator(reduction: Reduction, dtype: DType) -> DType:
+    """A product keeps its float64: in float32, one part of it could overflow and another underflow."""
+    return compute_dtype(dtype if isinstance(reduction, Sum) else reduction.accumulator(dtype))
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,7 @@ class ReductionKernel:
     along_rows: bool
     """Each row gives a result. Otherwise each column does, and a thread has a vector of them."""
     team: int
+    depth: int
     is_split: bool
     finishes_rows: bool
     """Some stores need the totals. Each pass computes again whatever it needs of the row, which is in the cache."""
@@ -85,33 +93,46 @@ class ReductionKernel:
         wanted = result < args.results
         result = k.counter(wanted.select(result, 0))
         start, stop = (split * self.team + member) * term_lanes, wanted.select(args.terms, 0)
+        step = args.splits * (self.team * term_lanes)
         totals: dict[int, Register] = {}
 
         def position(term: Register) -> tuple[Register, Register]:
             return (result, term) if self.along_rows else (term, result)
 
-        def terms() -> Iterator[tuple[tuple[Register, Register], dict[int, Register]]]:
-            with k.loop(start, stop, args.splits * (self.team * term_lanes)) as term:
-                at = position(k.counter(term))
-                yield at, epilogue.evaluate(epilogue.read(k, args, *at) | totals)
+        def read(term: Register) -> tuple[tuple[Register, Register], dict[int, Register]]:
+            at = position(k.counter(term))
+            return at, epilogue.evaluate(epilogue.read(k, args, *at) | totals)
+
+        def leaf(term: Register) -> dict[int, Register]:
+            """The terms of the reductions that need no total but those which are known."""
+            at, registers = read(term)
+            if not self.finishes_rows:
+                epilogue.write(args, registers, *at, epilogue.lanes)
+            return {r: registers[each.arguments[0]] for r, each in waiting.items() if each.arguments[0] in registers}
+
+        def tree(start: Register, stop: Register, depth: int) -> dict[int, Register]:
+            running = {register: k.variable(self._identity(k, each)) for register, each in waiting.items()}
+            span = step * MOST_TERMS ** (depth - 1)
+            with k.loop(start, stop, span) as term:
+                parts = leaf(term) if depth == 1 else tree(term, (term + span).minimum(stop), depth - 1)
+                for register, part in parts.items():
+                    total = running[register].value
+                    running[register].value = waiting[register].primitive.formula(
+                        total, part.astype(total.dtype).broadcast(epilogue.lanes)
+                    )
+            return {register: running[register].value for register in parts}
 
         waiting = {r: each for r, each in epilogue.numbered.items() if isinstance(each.primitive, Reduction)}
         while waiting:
-            running = {register: k.variable(self._identity(k, each)) for register, each in waiting.items()}
-            for at, registers in terms():
-                ready = {register: each for register, each in waiting.items() if each.arguments[0] in registers}
-                for register, each in ready.items():
-                    term = registers[each.arguments[0]].astype(accumulator(each)).broadcast(epilogue.lanes)
-                    running[register].value = each.primitive.formula(running[register].value, term)
-                if not self.finishes_rows:
-                    epilogue.write(args, registers, *at, epilogue.lanes)
-            for register in ready:
-                totals[register] = self._total(k, waiting.pop(register), running[register].value)
+            for register, own in tree(start, stop, self.depth).items():
+                totals[register] = self._total(k, waiting.pop(register), own)
 
         if self.finishes_rows:
             whole = {register for register, access in epilogue.stores if any(access.columns.strides)}
-            for at, registers in terms() if whole else ():
-                epilogue.write(args, {register: registers[register] for register in whole}, *at, epilogue.lanes)
+            if whole:
+                with k.loop(start, stop, step) as term:
+                    at, registers = read(term)
+                    epilogue.write(args, {register: registers[register] for register in whole}, *at, epilogue.lanes)
             totals = epilogue.evaluate(self._constant_along_row(args, result) | totals)
             totals = {register: total for register, total in totals.items() if register not in whole}
         with k.when(wanted & (member == 0)):
@@ -119,7 +140,8 @@ class ReductionKernel:
             epilogue.write(sinks, totals, *position(k.index(0)), result_lanes)
 
     def _identity(self, k: Threads, operation: Any) -> Register:
-        return k.constant(operation.primitive.identity(operation.dtype), accumulator(operation), self.epilogue.lanes)
+        reduction, dtype = operation.primitive, operation.dtype
+        return k.constant(reduction.identity(dtype), accumulator(reduction, dtype), self.epilogue.lanes)
 
     def _total(self, k: Threads, operation: Operation, own: Register) -> Register:
         combine = operation.primitive.formula

@@ -1,6 +1,6 @@
-"""The primitives that NVIDIA's libraries compute: GEMMs in cuBLASLt, and convolutions in cuDNN.
+"""The primitives that NVIDIA's libraries compute: GEMMs in cuBLASLt, and convolutions and some attention in cuDNN.
 
-Planning needs neither library. Each is loaded when the first of its calls is prepared.
+Each library is loaded when the first of its calls is prepared. Planning needs neither, except to ask about attention.
 """
 
 from collections.abc import Sequence

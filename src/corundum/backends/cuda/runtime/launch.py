@@ -9,6 +9,7 @@ from corundum.backends.cuda.runtime.device import Device
 from corundum.backends.dsl.threads import Threads
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import DType, Number, int64
+from corundum.ir.errors import DeviceError
 from corundum.ir.spec import Order
 
 KernelArguments: TypeAlias = SimpleNamespace
@@ -97,6 +98,10 @@ class Prepared(Protocol):
         """Takes the address of each view that its instruction reads, then writes. The stream may be capturing."""
 
 
+class UnsupportedCallError(DeviceError):
+    """The library works, but has no algorithm for this call on this GPU."""
+
+
 class LibraryCall(Protocol):
     """The description of a library call, without addresses: a frozen dataclass."""
 
@@ -110,6 +115,8 @@ class InstructionSink(Protocol):
     device: str
     tf32: bool
 
+    def new(self, shape: Sequence[int], dtype: DType, order: Order | None = None) -> BufferView: ...
+    def can_call(self, call: LibraryCall) -> bool: ...
     def call(
         self, label: str, call: LibraryCall, reads: Sequence[BufferView], writes: Sequence[BufferView], flops: int = 0
     ) -> None: ...

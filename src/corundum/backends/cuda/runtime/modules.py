@@ -9,7 +9,7 @@ from typing import Any
 from corundum.backends.common.disk_cache import fetch, name_of
 from corundum.backends.cuda.runtime import driver
 from corundum.backends.cuda.runtime.device import Device
-from corundum.backends.cuda.runtime.launch import Entry, LibraryCall, Prepared
+from corundum.backends.cuda.runtime.launch import Entry, LibraryCall, Prepared, UnsupportedCallError
 from corundum.backends.dsl import llvm
 from corundum.backends.dsl.threads import GPU, LIBRARY_PREFIX, Threads
 from corundum.ir.errors import DeviceError
@@ -56,3 +56,14 @@ def function_of(device: Device, entry: Entry) -> Any:
 @lru_cache(4096)
 def prepared(device: Device, call: LibraryCall) -> Prepared:
     return call.prepare(device)
+
+
+@lru_cache(4096)
+def is_supported(device: Device, call: LibraryCall) -> bool:
+    """Only the library knows, as that depends on its version and on the GPU."""
+    try:
+        with device:
+            prepared(device, call)
+    except UnsupportedCallError:
+        return False
+    return True

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, TypeVar
 
-from corundum.backends.common.buffer_views import ceil_divide, round_up
+from corundum.backends.common.buffer_views import ceil_divide, order_like, round_up
 from corundum.backends.cpu.kernels.attention.backward import FlashBackward
 from corundum.backends.cpu.kernels.attention.decoding import PIECE, STATISTICS, AttendPieces, CombinePieces
 from corundum.backends.cpu.kernels.attention.forward import FlashForward
@@ -15,7 +15,7 @@ from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
 from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, InstructionList, chunks_for, cut
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import HALF_PRECISION, compute_dtype, float32
-from corundum.ir.spec import Order, Shape, StridedSpec, order_of, row_major
+from corundum.ir.spec import Shape, StridedSpec, order_of, row_major
 from corundum.ir.symbolic import fixed, lower_bound, minimum, upper_bound
 from corundum.primitives.nn.attention import Attention, AttentionBase, AttentionGradient
 from corundum.primitives.shape.views import BroadcastTo
@@ -38,19 +38,13 @@ def _named(primitive: AttentionBase, operands: Sequence[X]) -> dict[str, X]:
     return dict(zip(names, operands, strict=True))
 
 
-def _order_like(x: StridedSpec) -> Order:
-    """So that the reshapes around attention, and their gradients, are views of its results as of its operands."""
-    last = x.spec.ndim - 1
-    return (*(axis for axis in order_of(x.strides) if axis != last), last)
-
-
 def layouts(primitive: AttentionBase, *operands: StridedSpec) -> LayoutConstraints | None:
     query, key, value = (_named(primitive, operands)[name] for name in ("query", "key", "value"))
     if max(fixed((query.spec.shape[-1], value.spec.shape[-1]))) > _WIDEST:
         return None
     copies = tuple(None if x.strides[-1] in (0, 1) else row_major(x.spec.ndim) for x in operands)
     models = (query, key, value) if isinstance(primitive, AttentionGradient) else (query,) * 3
-    return LayoutConstraints(copies, tuple(map(_order_like, models)))
+    return LayoutConstraints(copies, tuple(map(order_like, models)))
 
 
 def _constants(primitive: AttentionBase, views: dict[str, BufferView], widths: tuple[int, int]) -> tuple[Any, ...]:
