@@ -7,6 +7,7 @@ from corundum.ir.dtypes import Array, compute_dtype, float32, float64, int8, int
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Kind, Primitive, Sample
 from corundum.ir.spec import Spec
+from corundum.primitives.elementwise.arithmetic import Round
 from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.nn.convolution import Convolution
 from corundum.primitives.nn.window import Window
@@ -43,7 +44,7 @@ class IntegerProduct(Primitive):
 
     def decompose(self, x: Operand, zero: Operand, weight: Operand) -> Operand:
         sums = self.product(x.astype(float64) - zero.astype(float64), weight.astype(float64))
-        return sums.astype(int64).astype(int32)
+        return Round()(sums).astype(int64).astype(int32)  # A library may convolve by a transform, which is not exact.
 
     def flops(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> int:
         return self.product.flops(inputs[::2], outputs)

@@ -71,6 +71,11 @@ def test_running_sums_are_rounded_once(gpu, length):
     np.testing.assert_array_equal(sums[1, 2::2], sums[1, 1:-1:2])
 
 
+def test_pooling_bytes(gpu):
+    x = (abs(normal(2, 8, 5, 5, order=NHWC)) * 60).astype(uint8)
+    check_on(gpu, MaxPool(window((2, 2), before=1)).outputs, x)
+
+
 def test_a_window_too_large_to_unroll(gpu):
     check_on(gpu, SumPool(window((5, 5), before=2, after=2)), normal(2, 8, 9, 9, order=NHWC, dtype=bfloat16))
 

@@ -1,6 +1,5 @@
 """Pooling and its gradients. Each thread gathers for some channels of one pixel, so nothing is added atomically."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,7 +12,7 @@ from corundum.backends.dsl.pointer import Pointer
 from corundum.backends.dsl.threads import Threads
 from corundum.backends.dsl.value import Index, Register, join
 from corundum.compiler.plan import BufferView, LayoutConstraints
-from corundum.ir.dtypes import compute_dtype, int32
+from corundum.ir.dtypes import compute_dtype, extremes, int32
 from corundum.ir.spec import StridedSpec, channels_last, dense_strides
 from corundum.primitives.nn.pooling import MaxPool, PoolBase
 from corundum.primitives.nn.window import Window
@@ -41,7 +40,8 @@ class Pooling(_PoolingBase):
         self, k: Threads, args: KernelArguments, row: Register, column: Register, lanes: int
     ) -> Sequence[Register]:
         window, corner = self.taps.window, self.taps.corner(row)
-        best = k.variable(k.constant(-math.inf if self.maximum else 0, compute_dtype(args.x.dtype), lanes))
+        dtype = compute_dtype(args.x.dtype)
+        best = k.variable(k.constant(extremes(dtype)[0] if self.maximum else 0, dtype, lanes))
         winner = k.variable(k.constant(-1, int32, lanes))
         for tap in k.grid(window.size):
             offset, inside = self.taps.tap(corner, tap)
