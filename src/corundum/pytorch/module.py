@@ -149,6 +149,11 @@ class ImportedModule(Part):
         inputs = [*tensors, *weights]
         if any(inputs[i] is x for i in variant.written for j, x in enumerate(tensors) if i != j):
             raise UnsupportedModelError(f"{self._kind} writes to a tensor that it is given twice. Pass a copy.")
+        if any(i < len(leaves) and leaves[i] is not inputs[i] and inputs[i].device != "cpu" for i in variant.written):
+            raise UnsupportedModelError(
+                f"{self._kind} writes to an argument that is another library's array on a GPU, which corundum can only "
+                "read. Pass cr.from_dlpack(array), and read that afterwards."
+            )
         results, written = variant.graph(inputs, inputs[0].device if inputs else "cpu")
         for position, new in zip(variant.written, written, strict=True):
             with GradientMode(modes.gradients and position < len(tensors) and not _is_leaf(inputs[position])):
