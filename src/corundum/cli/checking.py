@@ -13,7 +13,14 @@ from corundum.ir.dtypes import Array, float64
 from corundum.jit import compile
 
 TOLERANCE = 1e-4
+_INTEGER_TOLERANCE = 1e-1
 _LARGEST_STRIDE = 128
+
+
+def tolerance_of(model: Model) -> float:
+    """An int8 model rounds its activations. A last bit may tip one over to the next step, and that one many more."""
+    rounds = model.quantization and any(layer.scheme == "int8" for layer in model.quantization.layers)
+    return _INTEGER_TOLERANCE if rounds else TOLERANCE
 
 
 def open_session(runtime: Any, path: Path) -> Any:

@@ -11,15 +11,24 @@ from typing import Annotated
 import numpy as np
 from typer import Argument, BadParameter, Option
 
-from corundum.cli.checking import TOLERANCE, largest_difference, largest_in_stages, longer, open_session
+from corundum.cli.calibration import Quantizing
+from corundum.cli.checking import largest_difference, largest_in_stages, longer, open_session, tolerance_of
 from corundum.cli.models import open_model
 from corundum.cli.models.model import Conversion, Model
 from corundum.cli.options import (
+    BgrOption,
+    CalibrationOption,
     Cpu,
     LengthsOption,
+    Levels,
+    MaxErrorOption,
+    MeanOption,
     ModelArgument,
     OverlapOption,
+    QuantizeOption,
+    ScaleOption,
     ShapesOption,
+    StdOption,
     TargetOption,
     ThresholdOption,
     WeightsOption,
@@ -49,9 +58,16 @@ def convert(
     overlap: OverlapOption = None,
     lengths: LengthsOption = None,
     target: TargetOption = None,
+    quantize: QuantizeOption = None,
+    calibration: CalibrationOption = None,
+    max_error: MaxErrorOption = None,
+    scale: ScaleOption = None,
+    mean: MeanOption = "0",
+    std: StdOption = "1",
+    bgr: BgrOption = False,
     force: Annotated[bool, Option("--force", help="Replace OUT if it exists.")] = False,
 ) -> None:
-    """Write a model as ONNX or as a native library, and check the result; or write its weights."""
+    """Write a model as ONNX or as a native library, and check the result; or write its weights. It may be quantised."""
     shapes, suffix = parse_shapes(input_shape), out.suffix.lower()
     ranges, is_library = parse_lengths(lengths), out.suffix in (".so", ".o")
     if suffix not in (".onnx", ".safetensors") and not is_library:
@@ -68,6 +84,8 @@ def convert(
         raise BadParameter("it is for ONNX only: weights hold no shapes of inputs.", param_hint="--dynamic")
     if not boxes and (threshold, overlap) != (None, None):
         raise BadParameter("they are for --boxes.", param_hint="--threshold and --overlap")
+    quantizing = Quantizing(quantize, calibration or (), max_error, Levels(scale, mean, std), bgr)
+    quantizing.check()
     require_replaceable(out)
     if out.exists() and not force:
         raise CommandError(f"{out} exists. Give --force to replace it.")
@@ -78,8 +96,10 @@ def convert(
         raise CommandError(f"{out} is the model's own file, and would be lost. Choose another name.")
     if boxes and not model.detects:
         raise CommandError(f"{path} is no detector, so --boxes has nothing to decode.")
+    if quantize:
+        say(quantizing.apply(model))
     if suffix == ".safetensors":
-        model.save_weights(out)
+        model.save(out)
     else:
         conversion = model.with_boxes(threshold, overlap) if boxes else model.as_it_is()
         with tempfile.TemporaryDirectory() as folder:
@@ -121,8 +141,9 @@ def _write_checked(model: Model, conversion: Conversion, axes: Axes | None, path
             largest = largest_in_stages(model, stages, open_session(runtime, scoring), session)
         else:
             largest = largest_difference(model, model.module, session)
-        verdict = f"The largest difference in ONNX Runtime is {largest:.1e}, and the limit is {TOLERANCE:.0e}."
-        if largest > TOLERANCE:
+        limit = tolerance_of(model)
+        verdict = f"The largest difference in ONNX Runtime is {largest:.1e}, and the limit is {limit:.0e}."
+        if largest > limit:
             raise CommandError(f"{verdict} Nothing was written.")
         say(verdict)
 

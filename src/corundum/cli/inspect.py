@@ -22,8 +22,9 @@ def inspect(
 ) -> None:
     """Show a model's layers, with their shapes, parameters and FLOPs. It needs no weights."""
     model = open_model(path, weights, parse_shapes(input_shape), untrained=True)
+    scheme = ["", *str(model.quantization).splitlines()] if model.quantization else []
     if (outline := model.outline()) is not None:
-        say(f"model    {model.path} ({model.format})", *outline)
+        say(f"model    {model.path} ({model.format})", *outline, *scheme)
         if profile:
             model.run_on(model.noise(model.input_shapes, np.random.default_rng(0)))
             for each in model.blueprints():
@@ -45,7 +46,9 @@ def inspect(
         rows.append((printable(name), kind, _shapes(shapes), parameters, flops))
     rows[-1] = (*rows[-1][:2], "", *rows[-1][3:])
     say(*(f"{name:8} {value}" for name, value in facts), "", *table(rows, right=(3, 4)).splitlines(), "")
-    say(f"Compiled: {quantity(blueprint.kernels, 'kernel')}, {blueprint.arena_bytes:,} bytes of working memory")
+    say(
+        f"Compiled: {quantity(blueprint.kernels, 'kernel')}, {blueprint.arena_bytes:,} bytes of working memory", *scheme
+    )
     if profile:
         say("")
         blueprint.profile()

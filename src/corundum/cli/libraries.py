@@ -10,7 +10,7 @@ import numpy as np
 from typer import BadParameter
 
 from corundum.backends.dsl import llvm
-from corundum.cli.checking import TOLERANCE, difference
+from corundum.cli.checking import difference, tolerance_of
 from corundum.cli.models.model import Axis, Conversion, Model, outputs_of
 from corundum.cli.terminal import CommandError, say
 from corundum.ir.spec import Shape
@@ -114,9 +114,9 @@ def _check(
             getattr(model.module, "reset_state", lambda: None)()
             differences += map(difference, outputs_of(lambda *x: function(*x, *conversion.settings), inputs), theirs)
     verdict = f"The largest difference in its {context.target} code is {max(differences):.1e}"
-    if max(differences) <= TOLERANCE:
-        say(f"{verdict}, and the limit is {TOLERANCE:.0e}.")
+    if max(differences) <= (limit := tolerance_of(model)):
+        say(f"{verdict}, and the limit is {limit:.0e}.")
     elif conversion.stages:  # Rounding decides between boxes that score alike.
         warnings.warn(f"{verdict}. Another target than this machine's may choose other boxes.", stacklevel=1)
     else:
-        raise CommandError(f"{verdict}, and the limit is {TOLERANCE:.0e}. Nothing was written.")
+        raise CommandError(f"{verdict}, and the limit is {limit:.0e}. Nothing was written.")

@@ -90,6 +90,8 @@ def _from_imagenet(name: str, weights: Path | None, freeze: bool, size: Size | N
 
 
 def _from_file(model: Model, freeze: bool, size: Size | None, levels: Levels) -> ModelSource:
+    if model.quantization:
+        raise CommandError(f"{model.path} is quantised, and cannot be trained. Start from the original.")
     if isinstance(old := model.module, Predictor):
         if not isinstance(old.preprocessing.inputs, Pixels):
             raise CommandError(f"{model.path} takes no images, and its weights would mean nothing for other data.")

@@ -19,6 +19,7 @@ from corundum.wording import quantity
 _MOST_ELEMENTS = 2**31
 
 Decimal = StrEnum("Decimal", {"point": ".", "comma": ","})
+Scheme = StrEnum("Scheme", ["int8", "int8-weights", "int4-weights"])
 Cpu = StrEnum("Cpu", ["avx2", "avx512", "aarch64"])
 
 
@@ -55,6 +56,14 @@ LengthsOption = Annotated[
 TargetOption = Annotated[
     list[Cpu] | None, Option(help="A CPU that a library has code for.  [default: this machine's architecture]")
 ]
+QuantizeOption = Annotated[Scheme | None, Option(help="Quantise the model.")]
+CalibrationOption = Annotated[
+    list[Path] | None,
+    Option(metavar="PATH", help="Typical inputs for --quantize: images, .npz files, or a trained model's data."),
+]
+MaxErrorOption = Annotated[
+    float | None, Option(metavar="SHARE", help="Layers stay wider beyond it.  [default: 0.08, or 1 at 4 bits]")
+]
 
 ThresholdOption = Annotated[
     float | None,
@@ -69,6 +78,7 @@ ScaleOption = Annotated[
 ]
 MeanOption = Annotated[str, Option(metavar="X,X,X", help="Then subtracted: one number, or one for each channel.")]
 StdOption = Annotated[str, Option(metavar="X,X,X", help="Then divides them, likewise.")]
+BgrOption = Annotated[bool, Option("--bgr", help="The network takes blue first. So do --mean and --std, then.")]
 DeviceOption = Annotated[str, Option(metavar="NAME", help="cpu, cuda, or one of several GPUs as cuda:1.")]
 DecimalOption = Annotated[Decimal | None, Option(help="A table's decimal mark.  [default: told from its numbers]")]
 

@@ -15,8 +15,9 @@ from corundum import data
 from corundum.cli.arrays import are_arrays, read_inputs, report_outputs, require_place
 from corundum.cli.images import find_images, place_drawings, read_labels
 from corundum.cli.models import open_model
-from corundum.cli.models.model import Model, Scaling
+from corundum.cli.models.model import Model
 from corundum.cli.options import (
+    BgrOption,
     DecimalOption,
     DeviceOption,
     Levels,
@@ -30,7 +31,7 @@ from corundum.cli.options import (
     WeightsOption,
     parse_shapes,
 )
-from corundum.cli.predictions import TOP, image_predictor, lines_of, report, save_drawing
+from corundum.cli.predictions import TOP, channels_of, image_predictor, lines_of, report, save_drawing, scaling_of
 from corundum.cli.progress import ItemProgress
 from corundum.cli.tables import predict_tables
 from corundum.cli.terminal import CommandError, complain, explained, say
@@ -71,7 +72,7 @@ def predict(
     scale: ScaleOption = None,
     mean: MeanOption = "0",
     std: StdOption = "1",
-    bgr: Annotated[bool, Option("--bgr", help="The network takes blue first. So do --mean and --std, then.")] = False,
+    bgr: BgrOption = False,
     as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
     drawings: Annotated[
         Path | None, Option("--draw", metavar="DIR", help="Write each image there, with its labelled boxes.")
@@ -108,8 +109,8 @@ def predict(
         raise BadParameter("raw outputs have no labels, order or threshold, and are not drawn.", param_hint="--out")
     sources = find_images(list(map(Path, inputs)), drawings)
     places = place_drawings(sources, drawings, force) if drawings else [None] * len(sources)
-    channels = _channels(model)
-    scaling = _scaling(model, channels, Levels(scale, mean, std), bgr)
+    channels = channels_of(model)
+    scaling = scaling_of(model, channels, Levels(scale, mean, std), bgr)
     if out:
         images = (read_image(file, grey=channels == 1) for file, _ in sources)
         results = [model.run(model.prepare(image, scaling, fit and fit.value)) for image in images]
@@ -146,19 +147,6 @@ def predict(
         if len(reports) > 1:
             say(f"{failed:,} of {len(reports):,} images could not be read.", stream=sys.stderr)
         raise Exit(1)
-
-
-def _channels(model: Model) -> int:
-    shape, *others = model.input_shapes
-    if others or len(shape) != 4 or shape[1] not in (1, 3):
-        shapes = " and ".join(str(list(each)) for each in model.input_shapes)
-        raise CommandError(f"{model.path} takes {shapes}, and an image is [batch, 1 or 3, height, width].")
-    return shape[1]
-
-
-def _scaling(model: Model, channels: int, levels: Levels, bgr: bool) -> Scaling:
-    factor, shift, spread = levels.parse(channels, model.pixel_scale)
-    return lambda image: (image.transpose(2, 0, 1)[:: -1 if bgr else 1] * factor - shift) / spread
 
 
 def _require_only(context: Context, kind: str) -> None:

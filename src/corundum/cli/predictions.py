@@ -10,6 +10,7 @@ from typer import BadParameter
 
 from corundum.cli.drawing import Prediction, draw
 from corundum.cli.models.model import THRESHOLD, Model, Scaling
+from corundum.cli.options import Levels
 from corundum.cli.terminal import CommandError
 from corundum.data.images import write_image
 from corundum.ir.dtypes import Array
@@ -18,6 +19,19 @@ from corundum.primitives.nn.softmax import Softmax
 TOP = 5
 """How many classes are shown, unless --top says."""
 _JPEG_QUALITY = 95
+
+
+def channels_of(model: Model) -> int:
+    shape, *others = model.input_shapes
+    if others or len(shape) != 4 or shape[1] not in (1, 3):
+        shapes = " and ".join(str(list(each)) for each in model.input_shapes)
+        raise CommandError(f"{model.path} takes {shapes}, and an image is [batch, 1 or 3, height, width].")
+    return shape[1]
+
+
+def scaling_of(model: Model, channels: int, levels: Levels, bgr: bool) -> Scaling:
+    factor, shift, spread = levels.parse(channels, model.pixel_scale)
+    return lambda image: (image.transpose(2, 0, 1)[:: -1 if bgr else 1] * factor - shift) / spread
 
 
 def image_predictor(

@@ -52,6 +52,7 @@ class Network(nn.Module):
             LayerSummary(section.kind, section.line, plan.sources, plan.shape)
             for section, plan in zip(sections[1:], plans, strict=True)
         )
+        self._classes_built = tuple(map(type, self.layers))
         self._takes = tuple(plan.takes for plan in plans)
         self._heads = tuple(index for index, layer in enumerate(self.layers) if isinstance(layer, Head))
         self._first_stored = next((index for index, plan in enumerate(plans) if plan.floats), 0)
@@ -78,6 +79,11 @@ class Network(nn.Module):
     def classes(self) -> int:
         """Those of a detector's last head, or else the number of outputs."""
         return self.layers[self._heads[-1]].classes if self._heads else prod(self.summary[-1].shape)
+
+    def _design(self) -> dict[str, str]:
+        """Nothing once a layer has been replaced, as fine-tuning does with the softmax."""
+        is_as_built = self._classes_built == tuple(map(type, self.layers))
+        return {"architecture": "darknet", "cfg": self.cfg, "fork": self.fork} if is_as_built else {}
 
     def forward(self, x: Tensor) -> Any:
         """A detector's heads as a tuple, or else the last layer's output, flattened behind the steps and the batch."""

@@ -70,6 +70,9 @@ class Predictor(nn.Module):
     def train(self, mode: bool = True) -> Self:
         return super().train(False if self.frozen else mode)
 
+    def _design(self) -> dict[str, str]:
+        return {**self.design, VERSION_KEY: str(VERSION), "preprocessing": self.preprocessing.to_json()}
+
 
 def new_predictor(architecture: str, preprocessing: Preprocessing) -> Predictor:
     """An untrained network that is sized to the data."""
@@ -88,15 +91,24 @@ def architectures_for(preprocessing: Preprocessing) -> list[str]:
 
 def save_predictor(predictor: Predictor, path: str | PathLike[str]) -> None:
     """The tensors are the bare network's, so that they also load into that architecture in PyTorch."""
-    metadata = {**predictor.design, VERSION_KEY: str(VERSION), "preprocessing": predictor.preprocessing.to_json()}
-    save(predictor.network.state_dict(), path, metadata=metadata)
+    save(predictor.network.state_dict(), path, metadata=predictor._design())
 
 
 def load_predictor(
     path: str | PathLike[str], network: nn.Module | None = None, builders: Mapping[str, Builder] | None = None
 ) -> Predictor:
     """In evaluation mode. A `network` that is given gets the weights, in place of one that the file describes."""
-    design = load_metadata(path)
+    return build_predictor(path, load_metadata(path), None, network, builders)
+
+
+def build_predictor(
+    path: str | PathLike[str],
+    design: dict[str, str],
+    shaped: Mapping[str, Tensor] | None,
+    network: nn.Module | None,
+    builders: Mapping[str, Builder] | None,
+) -> Predictor:
+    """With the file's weights, unless the caller gives `shaped` stand-ins for them, and will load them itself."""
     if (version := design.pop(VERSION_KEY, None)) is None:
         raise FormatError(f"{path} holds tensors but describes no model. Read it with corundum.load.")
     if version == "1":
@@ -106,14 +118,15 @@ def load_predictor(
     if network is None and architecture not in (*ARCHITECTURES, *builders):
         named = f"the architecture {architecture!r}" if architecture else "the weights of a module of your own"
         raise FormatError(f"{path} has {named}. Open it with corundum.load_model(path, module).")
-    state = load(path)
+    state = load(path) if shaped is None else shaped
     try:
         preprocessing = Preprocessing.from_json(design.pop("preprocessing"))
         if network is None and architecture in builders:
             network = builders[architecture](design, state)
         elif network is None:
             network = new_predictor(architecture, preprocessing).network
-        network.load_state_dict(state)
+        if shaped is None:
+            network.load_state_dict(state)
     except KeyError as error:
         raise FormatError(f"{path} is damaged: its metadata lacks {error.args[0]}.") from None
     except (CorundumError, ValueError, TypeError, RuntimeError, MemoryError) as error:

@@ -1,5 +1,6 @@
 """`mx.load`: an MXNet model as one of corundum's own modules."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from pathlib import Path
@@ -92,6 +93,9 @@ class Network(Module):
         pairs = ((node.inputs[1].node.name, _USES[node.kind]) for node in self._program.nodes if node.kind in _USES)
         return [(weights[name], use) for name, use in pairs if name in weights]
 
+    def _design(self) -> dict[str, str]:
+        return {"architecture": "mxnet", "symbol": self.symbol.tojson(), "shapes": json.dumps(self.input_shapes)}
+
     def forward(self, *inputs: Tensor) -> Any:
         """The graph's output for a tensor for each of `input_names`, or a tuple if it has several."""
         self._require_each_input(inputs)
@@ -140,7 +144,7 @@ class Network(Module):
             zip(self.input_names, map(tuple, input_shapes), strict=True)
         )
         found = Inference(self._program.nodes, shapes, {name: x.dtype for name, x in weights.items()})
-        uncounted = {name: x.size for name, x in weights.items() if isinstance(x, Parameter)}
+        uncounted = {name: x.size for name, x in weights.items() if _attribute(name) not in self._buffer_names}
         return tuple(
             Layer(
                 node.name,

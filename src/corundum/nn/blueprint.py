@@ -74,7 +74,7 @@ class ModuleBlueprint(Blueprint):
         vars(self).update(vars(planned))
         self.input_shapes = tuple(spec.shape for spec in self._inputs)
         self.output_shapes = calls[-1].shapes
-        self.parameters = sum(parameter.size for parameter in module.parameters())
+        self.parameters = count_parameters(module)
         """How many numbers the module's parameters hold."""
         self.layers, self._calls = tuple(_layers(module, calls)), calls
 
@@ -83,7 +83,7 @@ class ModuleBlueprint(Blueprint):
         call = next((call for call in self._calls if call.module is module), None)
         if call is None:
             raise ValueError(f"{type(self.module).__name__} does not call this {type(module).__name__}.")
-        return Layer(path, type(module).__name__, call.shapes, sum(x.size for x in module.parameters()), call.flops)
+        return Layer(path, type(module).__name__, call.shapes, count_parameters(module), call.flops)
 
     @contextmanager
     def _mode(self) -> Iterator[None]:
@@ -116,6 +116,12 @@ class ModuleBlueprint(Blueprint):
             f"{self.bytes_moved:,} bytes moved, arena {self.arena_bytes:,} bytes"
         )
         return f"{table(rows, right=(3,))}\n{totals}"
+
+
+def count_parameters(module: "Module", recurse: bool = True) -> int:
+    """Their numbers, and those of quantised weights."""
+    stand_ins = module.modules() if recurse else module.children()
+    return sum(x.size for x in module.parameters(recurse)) + sum(each._stands_for for each in stand_ins)
 
 
 def _input_specs(module: "Module", shapes: Sequence[Sequence[int]], dtype: Any) -> list[Spec]:
@@ -152,7 +158,7 @@ def _differentiate(module: "Module", inputs: int, *tensors: Tensor) -> list[Tens
 def _layers(root: "Module", calls: Sequence[ModuleCall]) -> Iterator[Layer]:
     paths = {id(module): path for path, module in root.named_modules()}
     for module, shapes, _, flops in calls:
-        own = sum(parameter.size for parameter in module.parameters(recurse=False))
+        own = count_parameters(module, recurse=False)
         if own or not list(module.children()):
             yield Layer(paths.get(id(module), ""), type(module).__name__, shapes, own, flops)
 

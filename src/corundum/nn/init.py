@@ -13,6 +13,7 @@ from corundum.checks import require_choice
 from corundum.ir.dtypes import compute_dtype, float64
 from corundum.ir.errors import ShapeError
 from corundum.nn.arguments import require_floating, require_tensor
+from corundum.nn.parameter import Parameter, values_wanted
 from corundum.tensor import Tensor, asarray, no_grad
 
 __all__ = [
@@ -51,7 +52,7 @@ def _taking_a_tensor(fill: Fill) -> Fill:
     @wraps(fill)
     def checked(tensor: Any, *args: Any, **kwargs: Any) -> Tensor:
         require_tensor(fill.__name__, tensor)
-        return fill(tensor, *args, **kwargs)
+        return fill(tensor, *args, **kwargs) if values_wanted.get() or not isinstance(tensor, Parameter) else tensor
 
     return cast(Fill, checked)
 

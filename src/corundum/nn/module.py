@@ -34,6 +34,7 @@ class Module(Versioned):
     training: bool = True
     _buffer_names: frozenset[str] = frozenset()
     _unsaved_names: frozenset[str] = frozenset()
+    _exact_names: frozenset[str] = frozenset()  # The buffers whose dtype `to` leaves alone.
     _hooks: tuple[Hook, ...] = ()
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
@@ -276,9 +277,11 @@ class Module(Versioned):
         if dtype is not None and not is_floating(as_dtype(dtype)):
             raise DTypeError(f"{type(self).__name__}.to takes a floating-point dtype, not {as_dtype(dtype)}.")
 
+        exact = {id(x) for module in self.modules() for name, x in module._own_buffers() if name in module._exact_names}
+
         def converted(x: Tensor) -> Tensor:
-            x = x.detach() if device is None else x.detach().to(device)
-            return x.astype(dtype) if dtype is not None and is_floating(x.dtype) else x
+            moved = x.detach() if device is None else x.detach().to(device)
+            return moved.astype(dtype) if dtype is not None and is_floating(x.dtype) and id(x) not in exact else moved
 
         for tensor in (*self.parameters(), *self.buffers()):
             grad, tensor.data = tensor.grad, converted(tensor)
@@ -297,6 +300,19 @@ class Module(Versioned):
     def _layer_weights(self) -> Iterable[tuple[Any, Use]]:
         """Those of its tensors that it multiplies by or looks up, for `quantize` to find without running it."""
         return ()
+
+    @property
+    def _stands_for(self) -> int:
+        """The size of the parameter whose place it takes, if it does."""
+        return 0
+
+    def _design(self) -> dict[str, str]:
+        """The metadata from which `load_model` builds a module like this one, if it can."""
+        return {}
+
+    def _designed_tensors(self) -> dict[str, Tensor]:
+        """What that takes besides the state dict."""
+        return {}
 
     def _arrange(self) -> None:
         """Lay this module's own parameters out as their device likes them."""

@@ -1,9 +1,12 @@
 """Tensors that a module computes each time that they are read."""
 
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
+from corundum.jit import Compiled
 from corundum.nn.module import Module
+
+M = TypeVar("M", bound=Module)
 
 
 class _Computed:
@@ -38,6 +41,16 @@ def _new(base: type, names: frozenset[str], mixins: tuple[type, ...]) -> Any:
 def _extend(module: Module, names: frozenset[str] = frozenset(), mixins: tuple[type, ...] = ()) -> None:
     base, old_names, old_mixins = vars(type(module)).get("_recipe", (type(module), frozenset(), ()))
     module.__class__ = _subclass(base, old_names | names, (*mixins, *old_mixins))
+
+
+def unwrapped(module: Any) -> Any:
+    """The module itself, if this is what `compile` made of one."""
+    return module.__wrapped__ if isinstance(module, Compiled) else module
+
+
+def own_class(module: M) -> type[M]:
+    """The class that it had before `parametrize` and `mix_in`."""
+    return vars(type(module)).get("_recipe", [type(module)])[0]  # type: ignore[no-any-return]
 
 
 def parametrize(module: Module, name: str, source: Module) -> None:

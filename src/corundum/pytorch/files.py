@@ -46,7 +46,13 @@ def _keys(layout: Layout) -> list[str]:
 
 
 def save_imported(model: ImportedModule, path: str | PathLike[str]) -> None:
-    layout, weights, sources = model._tree.layout, model._weights(model._parts()), dict[str, int]()
+    tensors = dict(zip(_keys(model._tree.layout), model._weights(model._parts()), strict=True))
+    save(tensors, path, metadata=design_of(model))
+
+
+def design_of(model: ImportedModule) -> dict[str, str]:
+    layout, parts, sources = model._tree.layout, model._parts(), dict[str, int]()
+    weights = [vars(parts[number])[name] for number, name in model._tree.places]  # A quantised one is a module.
 
     def leaf(x: Any) -> Any:
         if isinstance(x, Graph):
@@ -62,20 +68,19 @@ def save_imported(model: ImportedModule, path: str | PathLike[str]) -> None:
     ]
     content = {
         **layout._asdict(),
-        "frozen": [position for position, x in enumerate(weights) if not x.requires_grad],
+        "frozen": [position for position, x in enumerate(weights) if not getattr(x, "requires_grad", False)],
         "signature": model._signature.parameters,
         "variants": variants[:MOST_VARIANTS],
         "sources": list(sources),
     }
-    metadata = {VERSION_KEY: str(VERSION), _MODEL_KEY: json.dumps(content, separators=(",", ":"))}
-    save(dict(zip(_keys(layout), weights, strict=True)), path, metadata=metadata)
+    return {VERSION_KEY: str(VERSION), _MODEL_KEY: json.dumps(content, separators=(",", ":"))}
 
 
-def load_imported(path: str | PathLike[str]) -> ImportedModule:
-    """In evaluation mode."""
+def load_imported(path: str | PathLike[str], tensors: Mapping[str, Tensor] | None = None) -> ImportedModule:
+    """In evaluation mode. `tensors` take the place of the file's."""
     metadata = load_metadata(path)
     require_version(path, metadata.get(VERSION_KEY, ""), VERSION, "imported model")
-    tensors = load(path)
+    tensors = load(path) if tensors is None else tensors
     try:
         return _Reader(json.loads(metadata[_MODEL_KEY])).model(tensors).eval()
     except KeyError as error:

@@ -195,7 +195,17 @@ class ImportedModule(Part):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the graphs and the weights to one file, which `load_model` opens where there is no PyTorch."""
+        self._write_model_file(path)
+
+    def _write_model_file(self, path: str | PathLike[str]) -> None:
         import_module("corundum.pytorch.files").save_imported(self, path)
+
+    def _design(self) -> dict[str, str]:
+        return import_module("corundum.pytorch.files").design_of(self)  # type: ignore[no-any-return]
+
+    def _designed_tensors(self) -> dict[str, Tensor]:
+        parts = ((path, part) for path, part in self.named_modules(remove_duplicate=False) if isinstance(part, Part))
+        return {f"{path}.{name}".removeprefix("."): x for path, part in parts for name, x in part._own_buffers()}
 
 
 def modes_of(modules: Sequence[Any]) -> str:

@@ -56,11 +56,20 @@ def _is_array(item: Any) -> bool:
     return isinstance(item, Tensor | np.ndarray) or hasattr(item, "__dlpack__")
 
 
+class Arguments(NamedTuple):
+    """A batch that has both kinds."""
+
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+
 class Batch:
     """One call's arguments: a tuple of them, a dict by name, or a lone array."""
 
     def __init__(self, given: Any) -> None:
+        arguments: Any
         arguments = ((), dict(given)) if isinstance(given, Mapping) else ((given,) if _is_array(given) else given, {})
+        arguments = tuple(given) if isinstance(given, Arguments) else arguments
         if not isinstance(arguments[0], tuple | list):
             raise TypeError(f"quantize: a calibration batch is a tuple of arguments, not a {type(given).__name__}.")
         self._leaves: list[Any] = []
@@ -70,6 +79,9 @@ class Batch:
         self.signature = repr(
             (self._structure, [x.spec for x in self.tensors], [*filterfalse(_is_array, self._leaves)])
         )
+
+    def has_samples(self) -> bool:
+        return not self.tensors or any(x.size for x in self.tensors)
 
     def call(self, model: Module, *tensors: Tensor) -> Any:
         rest = iter(tensors)

@@ -52,7 +52,7 @@ class Calibration:
         self._inputs: dict[int, Inputs] = {}
         self._measured: list[tuple[Batch, Traced, list[Array]]] = []
         traces: dict[str, Traced] = {}
-        for batch in map(Batch, batches):
+        for batch in filter(Batch.has_samples, map(Batch, batches)):
             if batch.signature not in traces:
                 traces[batch.signature] = _traced(model, batch)
             with no_grad():
@@ -60,7 +60,7 @@ class Calibration:
             if len(self._measured) < MEASURED_BATCHES:
                 self._measured.append((batch, traces[batch.signature], [y.numpy() for y in results]))
         if not traces:
-            raise ValueError("quantize: the calibration data has no batches. To do without, pass None.")
+            raise ValueError("quantize: the calibration data has no samples. To do without, pass None.")
         self._calls = [call for traced in traces.values() for call in traced.calls.values()]
         self.layers = layers_of(model, ((call.weight, call.use) for call in self._calls))
         for key, layer in self.layers.items():
@@ -132,19 +132,20 @@ def step_back(choices: Iterable[Choice], excess: float) -> bool:
     flops, size = sum(x.layer.flops for x in choices) or 1, sum(x.layer.weight.size for x in choices)
     wanted = excess * sum(choice.errors[choice.forms[0]] for choice in choices)
 
-    def gain(choice: Choice) -> float:
-        return choice.errors[choice.forms[0]] - choice.errors[choice.forms[1]]
+    def gain(choice: Choice, form: str) -> float:
+        return choice.errors[choice.forms[0]] - choice.errors[form]
 
     def worth(choice: Choice) -> float:
+        """The next form may be no better, and yet lead to one that is."""
         layer = choice.layer
         cost = layer.flops / flops if choice.forms[0] == INT8 else layer.weight.size / size
-        return gain(choice) / (cost * (2 if choice.forms[1] == FLOAT else 1) + 1e-9)
+        return max(gain(choice, form) / (cost * (2 if form == FLOAT else 1) + 1e-9) for form in choice.forms[1:])
 
     if not choices:
         return False
     while choices:
         choice = max(choices, key=worth)
-        wanted, choice.reason = wanted - gain(choice), "error"
+        wanted, choice.reason = wanted - gain(choice, choice.forms[1]), "error"
         del choice.forms[0]
         choices = [each for each in choices if len(each.forms) > 1 and wanted > 0]
     return True

@@ -21,6 +21,7 @@ from corundum.tensor import Tensor
 _LEAST_WEIGHTS = 1024
 _LEAST_WIDTH = 16  # Of a matrix. On a narrower one, quantising the input takes as long as the product in floats.
 _LEAST_CHANNELS = 8
+_LARGEST_WEIGHT = 1e30  # Rounding adds weights up, and divides them by factors, in float32.
 _MOST_FACTOR = 4  # Over the median. A channel that calibration found idle need not always be.
 
 
@@ -63,8 +64,9 @@ class Layer:
     def forms(self, scheme: str) -> tuple[list[str], str]:
         """Those that it may take, from the smallest or fastest on; and why that is not `scheme`, if it is not."""
         rows, width = self.weight.shape[self.order[0]], prod(self.weight.shape[axis] for axis in self.order[1:])
-        if not np.isfinite(self.matrix()).all():
-            return [FLOAT], "not finite"
+        with np.errstate(over="ignore"):
+            if not float(np.abs(self.matrix()).max()) <= _LARGEST_WEIGHT:
+                return [FLOAT], "out of range"
         if self.uses == {Use.FILTERS} and scheme == INT8 and self.inputs and width <= MOST_TERMS:
             wide = self.groups * self.channels >= _LEAST_CHANNELS or self._run >= 2 * _LEAST_CHANNELS
             return ([INT8, INT8_WEIGHTS, FLOAT], "") if wide else ([FLOAT], "no slower")

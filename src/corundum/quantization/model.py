@@ -3,12 +3,15 @@
 import warnings
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from typing import Any, cast
+from importlib import import_module
+from numbers import Real
+from os import PathLike
+from typing import Any
 
 from corundum.checks import require_choice
-from corundum.jit import Compiled, claiming, compile
+from corundum.jit import claiming, compile
 from corundum.nn import Module, Parameter
-from corundum.nn.parametrization import mix_in, parametrize
+from corundum.nn.parametrization import mix_in, parametrize, unwrapped
 from corundum.quantization.choice import Calibration, Choice, step_back
 from corundum.quantization.layers import layers_of
 from corundum.quantization.reports import Report
@@ -31,6 +34,10 @@ class Quantized:
     def _plain_call(self, *arguments: Any, **keywords: Any) -> Any:
         return super().__call__(*arguments, **keywords)  # type: ignore[misc]
 
+    def _write_model_file(self, path: str | PathLike[str]) -> None:
+        """What an imported model's `save` calls."""
+        import_module("corundum.quantization.files").save(self, path)
+
 
 def quantize(
     model: Module, scheme: str, calibration: Iterable[Any] | None = None, *, max_error: float | None = None
@@ -41,9 +48,9 @@ def quantize(
     them, layers are kept wider until the results' relative error is at most `max_error`: by default 0.08, or 1 at
     4 bits.
     """
-    model = cast(Module, model.__wrapped__) if isinstance(model, Compiled) else model
+    model = unwrapped(model)
     _check(model, scheme, calibration, max_error)
-    plain, limit = _copy(model), MAX_ERRORS[scheme] if max_error is None else max_error
+    plain, limit = frozen_copy(model), MAX_ERRORS[scheme] if max_error is None else max_error
     seen = None if calibration is None else Calibration(plain, calibration)
     layers = seen.layers if seen else layers_of(plain, ())
     if not layers:
@@ -85,12 +92,13 @@ def _check(model: Module, scheme: str, calibration: Any, max_error: Any) -> None
     require_choice("quantize", "the scheme", scheme, SCHEMES)
     if any(isinstance(module, Quantized | QuantizedWeight) for module in model.modules()):
         raise ValueError(f"quantize: this {type(model).__name__} is quantised already. Start from the original.")
-    if calibration is not None and (hasattr(calibration, "shape") or isinstance(calibration, Mapping | str)):
+    iterates = isinstance(calibration, Iterable | None) or hasattr(calibration, "__getitem__")
+    if not iterates or hasattr(calibration, "shape") or isinstance(calibration, Mapping | str):
         raise TypeError(
             f"quantize takes an iterable of batches as calibration, not a {type(calibration).__name__}. "
             "For one batch, write [(x,)]."
         )
-    if max_error is not None and (calibration is None or not max_error >= 0):
+    if max_error is not None and (calibration is None or not (isinstance(max_error, Real) and float(max_error) >= 0)):
         raise ValueError(f"quantize: max_error must be at least 0, and needs calibration data. It is {max_error!r}.")
 
 
@@ -105,7 +113,7 @@ def _nbytes(model: Module) -> int:
     return sum(x.spec.nbytes for x in (*model.parameters(), *model.buffers()))
 
 
-def _copy(model: Module) -> Module:
+def frozen_copy(model: Module) -> Module:
     """In evaluation mode, and frozen. Its tensors share their memory with the original's until either is written."""
     tensors = [*model.parameters(), *model.buffers()]
     with claiming(reads=tensors):
@@ -115,13 +123,17 @@ def _copy(model: Module) -> Module:
 
 def with_weights(model: Module, weights: Mapping[str, QuantizedWeight]) -> Any:
     """A copy of `model` with these in the place of the parameters of these names, and of all that are tied to them."""
-    copy: Any = _copy(model)
-    replaced = {id(x): weights[name] for name, x in copy.named_parameters() if name in weights}
-    for module in list(copy.modules()):
+    return replace_weights(frozen_copy(model), weights)
+
+
+def replace_weights(model: Any, weights: Mapping[str, QuantizedWeight]) -> Any:
+    """As `with_weights`, in place."""
+    replaced = {id(x): weights[name] for name, x in model.named_parameters() if name in weights}
+    for module in list(map(unwrapped, model.modules())):
         for name, parameter in module._own(Parameter):
             if id(parameter) in replaced:
                 parametrize(module, name, replaced[id(parameter)].eval())
-    mix_in(copy, Quantized)
-    compiles = getattr(copy, "_compiles_itself", False)
-    copy._quantized_call = copy._plain_call if compiles else compile(copy._plain_call)
-    return copy
+    mix_in(model, Quantized)
+    compiles = getattr(model, "_compiles_itself", False)
+    model._quantized_call = model._plain_call if compiles else compile(model._plain_call)
+    return model

@@ -1,5 +1,6 @@
 """A quantised weight: what takes the place of a layer's parameter."""
 
+from math import prod
 from typing import Any
 
 from corundum.ir.dtypes import DType
@@ -22,6 +23,8 @@ class QuantizedWeight(Module):
     Their matrix is the weight with its axes in `order`, and all but the first of them merged.
     """
 
+    _exact_names = frozenset(OPERANDS)
+
     def __init__(self, scheme: str, shape: Shape, order: Order, dtype: Any, *operands: Tensor) -> None:
         super().__init__()
         self.scheme, self.shape, self.order, self._count = scheme, shape, order, len(operands)
@@ -30,6 +33,10 @@ class QuantizedWeight(Module):
 
     def _converted(self, dtype: DType) -> None:
         self.dtype = dtype
+
+    @property
+    def _stands_for(self) -> int:
+        return prod(self.shape)
 
     @property
     def operands(self) -> list[Tensor]:

@@ -106,7 +106,10 @@ def test_fields_are_written_as_they_are_read():
     content = b"".join(encoded_field(number, value) for number, value in [(1, -5), (1, 0), (1, 2**40), (20, b"text")])
     message = Message(content, Span(0, len(content)))
     assert (message.integers(1).tolist(), message.text(20)) == ([-5, 0, 2**40], "text")
-    assert message.encoded({}) == content
+    assert message.spliced([]) == content
+    nested = Message(outer := encoded_field(3, encoded_field(2, bytes(200)) + content), Span(0, len(outer)))
+    (inner,) = nested.message(3).spans(2)
+    assert nested.spliced([(inner, b"new")]) == encoded_field(3, encoded_field(2, b"new") + content)
 
 
 def nested_functions(depth, calls):

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from corundum import darknet
-from corundum.cli.models.model import THRESHOLD, Axis, Boxes, Conversion, Model, Scaling, Stages
+from corundum.cli.models.model import THRESHOLD, Axis, Boxes, Conversion, Model, Scaling, Stages, is_tensor_file
 from corundum.cli.terminal import CommandError
 from corundum.darknet.boxes import OVERLAP, best
 from corundum.darknet.heads import Head
 from corundum.darknet.recurrent import RNNLayer
+from corundum.finetune import load_model
 from corundum.ir.dtypes import Array
 from corundum.ir.spec import Shape
 from corundum.nn.blueprint import Layer, ModuleBlueprint
@@ -25,9 +26,11 @@ class DarknetModel(Model):
     gives_probabilities = True  # Darknet shows a classifier's last layer as it is.
 
     def __init__(self, path: Path, weights: Path | None, shapes: Sequence[Shape], untrained: bool) -> None:
-        weights = weights or _weights_beside(path, untrained)
+        weights = path if is_tensor_file(path) else weights or _weights_beside(path, untrained)
         super().__init__(path, weights, shapes)
-        if weights and weights.suffix == ".safetensors":
+        if is_tensor_file(path):
+            self.module = load_model(path)
+        elif weights and weights.suffix == ".safetensors":
             self.module = darknet.load(path, fork=files.load_metadata(weights).get(_FORK_KEY))
             self.module.load_state_dict(files.load(weights))
         else:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -20,6 +21,9 @@ from corundum.nn.blueprint import Layer, ModuleBlueprint
 from corundum.storage import files
 from corundum.tensor import Tensor, asarray, no_grad
 from corundum.wording import quantity
+
+if TYPE_CHECKING:
+    from corundum.quantization import Report
 
 Scaling = Callable[[Array], Array]
 """From an image's bytes, `[height, width, channels]`, to a network's numbers, `[channels, height, width]`."""
@@ -65,6 +69,11 @@ def outputs_of(function: Callable[..., Any], inputs: Sequence[Array], device: st
     return [np.asarray(out) for out in ([outputs] if isinstance(outputs, Tensor) else outputs)]
 
 
+def is_tensor_file(path: Path) -> bool:
+    """In the place of another system's graph, that is a quantised model."""
+    return path.name.lower().endswith(".safetensors")
+
+
 class Model:
     """A module in evaluation mode, with the shapes of its inputs. A subclass for each format opens the files."""
 
@@ -89,6 +98,19 @@ class Model:
     def move_to(self, device: str) -> None:
         self.module.to(device)
         self.device = device
+
+    @property
+    def network(self) -> nn.Module:
+        """What the library's own functions give for these files."""
+        return self.module
+
+    @property
+    def quantization(self) -> "Report | None":
+        return getattr(self.network, "_quantization", None)
+
+    def quantize(self, scheme: str, batches: Sequence[Sequence[Array]] | None, max_error: float | None) -> None:
+        """Before its first run."""
+        self.module = import_module("corundum.quantization").quantize(self.module, scheme, batches, max_error=max_error)
 
     def _own_shapes(self) -> Sequence[Shape | None]:
         """For each input, what the files say."""
@@ -188,6 +210,11 @@ class Model:
             for shape, names in zip(shapes, named, strict=False)
         ]
 
+    @property
+    def takes_any_batch(self) -> bool:
+        """Unless the user has named one."""
+        return not self._given_shapes and self.named_axes()[0][0].varies
+
     @contextmanager
     def explaining(self) -> Iterator[None]:
         """Round a trace or a run, for a format whose mistakes show only then."""
@@ -201,6 +228,13 @@ class Model:
         if (threshold, overlap) != (None, None):
             raise CommandError(f"{self.path} has its own threshold and overlap in its graph, which cannot be changed.")
         return self.as_it_is()
+
+    def save(self, path: Path) -> None:
+        """A quantised model whole, and of any other its weights."""
+        if self.quantization:
+            import_module("corundum.quantization").save(self.network, path)
+        else:
+            self.save_weights(path)
 
     def save_weights(self, path: Path) -> None:
         files.save(self.module.state_dict(), path)

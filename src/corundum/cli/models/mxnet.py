@@ -2,14 +2,16 @@
 
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
 from corundum import mxnet
-from corundum.cli.models.model import Boxes, Conversion, Model, Scaling, Stages
+from corundum.cli.models.model import Boxes, Conversion, Model, Scaling, Stages, is_tensor_file
 from corundum.cli.models.mxnet_shapes import guess_input_shape
 from corundum.cli.terminal import CommandError
+from corundum.finetune import load_model
 from corundum.ir.dtypes import Array
 from corundum.ir.spec import Shape
 from corundum.mxnet.base import MXNetFormatError
@@ -30,7 +32,9 @@ class MXNetModel(Model):
 
     def __init__(self, path: Path, weights: Path | None, shapes: Sequence[Shape], untrained: bool) -> None:
         super().__init__(path, weights or _weights_beside(path, untrained), shapes)
-        if weights and weights.suffix == ".safetensors":
+        if is_tensor_file(path):
+            self.module = load_model(path)
+        elif weights and weights.suffix == ".safetensors":
             found = find_checkpoint(path, weights, None)
             graph = mxnet.sym.Symbol(for_prediction(from_json(found.graph.content, found.graph.name)))
             self.module = mxnet.Network(graph, files.load(weights), found.input_shapes).eval()
@@ -95,7 +99,7 @@ class MXNetModel(Model):
 
 
 def _stages(network: mxnet.Network) -> Stages:
-    heads, weights = network.symbol.heads, network.state_dict()
+    heads, weights = network.symbol.heads, {name: x.detach() for name, x in network._weights().items()}
     late: dict[SymbolNode, None] = {}
     for node in walk(heads):
         if node.kind in _SUPPRESSIONS or any(entry.node in late for entry in node.inputs):
@@ -114,7 +118,10 @@ def _stages(network: mxnet.Network) -> Stages:
     def choosing(*values: Tensor) -> list[Tensor]:
         return rest({**weights, **dict(zip(names, values[len(network.input_names) :], strict=True))}, training=False)
 
-    return Stages(mxnet.Network(mxnet.sym.Symbol(cut), weights).eval(), choosing)
+    scoring = mxnet.Network(mxnet.sym.Symbol(cut), weights).eval()
+    if quantized := dict(network.named_children()):
+        scoring = import_module("corundum.quantization.model").with_weights(scoring, quantized)
+    return Stages(scoring, choosing)
 
 
 def _weights_beside(path: Path, optional: bool) -> Path | None:

@@ -10,18 +10,26 @@ from corundum import data
 from corundum.cli.models.model import Model, Scaling
 from corundum.cli.terminal import CommandError
 from corundum.data.pixels import reframe
-from corundum.finetune import IMPORTED_KEY, load_model
+from corundum.finetune import IMPORTED_KEY, QUANTIZED_KEY, load_model
 from corundum.ir.dtypes import Array, int64
 from corundum.ir.spec import Shape
 from corundum.models.predictor import VERSION_KEY, Predictor, save_predictor
 from corundum.storage import files
 from corundum.training import checkpoints
 
+_ORIGINS = {"pytorch": "PyTorchModel", "onnx": "OnnxModel", "darknet": "DarknetModel", "mxnet": "MXNetModel"}
+
 
 def open_tensor_file(path: Path, weights: Path | None, shapes: Sequence[Shape], untrained: bool) -> Model:
-    is_imported = IMPORTED_KEY in files.load_metadata(path)
-    kind = import_module("corundum.cli.models.pytorch").PyTorchModel if is_imported else CorundumModel
-    return kind(path, weights, shapes, untrained)
+    metadata = files.load_metadata(path)
+    if QUANTIZED_KEY in metadata and weights:
+        raise CommandError(f"{path} is quantised, and takes no other --weights. Quantise the original with them.")
+    origin = "pytorch" if IMPORTED_KEY in metadata else metadata.get("architecture", "")
+    is_foreign = origin == "pytorch" or (QUANTIZED_KEY in metadata and VERSION_KEY not in metadata)
+    if not (is_foreign and origin in _ORIGINS):
+        return CorundumModel(path, weights, shapes, untrained)
+    model: Model = getattr(import_module(f"{__package__}.{origin}"), _ORIGINS[origin])(path, weights, shapes, untrained)
+    return model
 
 
 class CorundumModel(Model):
@@ -33,7 +41,7 @@ class CorundumModel(Model):
         metadata = files.load_metadata(path)
         if checkpoints.VERSION_KEY in metadata:
             raise CommandError(f"{path} is for train --resume. A run writes model.safetensors beside it when it ends.")
-        if VERSION_KEY not in metadata:
+        if VERSION_KEY not in metadata and QUANTIZED_KEY not in metadata:
             raise CommandError(f"{path} holds only weights. Give the network's file as MODEL, and this as --weights.")
         self.module = load_model(path)
         if weights:

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from corundum import nn
-from corundum.cli.models.model import Axis, Conversion, Model
+from corundum.cli.models.model import Axis, Conversion, Model, is_tensor_file
 from corundum.cli.terminal import CommandError
 from corundum.compiler.blueprint import Blueprint
 from corundum.compiler.report import table
+from corundum.finetune import load_model
 from corundum.ir.dtypes import Array, DType, float32
 from corundum.ir.spec import Shape
+from corundum.nn.blueprint import count_parameters
 from corundum.onnx import OnnxModule, ValueInfo, load
 from corundum.onnx.reader.classifier import open_classifier
 from corundum.storage import files
@@ -27,7 +29,7 @@ class OnnxModel(Model):
 
     def __init__(self, path: Path, weights: Path | None, shapes: Sequence[Shape], untrained: bool) -> None:
         super().__init__(path, weights or path, shapes)
-        self.module = load(path)
+        self.module = load_model(path) if is_tensor_file(path) else load(path)
         if weights:
             self.module.load_state_dict(files.load(weights))
         self.input_names = [info.name for info in self.module.inputs]
@@ -63,7 +65,7 @@ class OnnxModel(Model):
 
     def outline(self) -> list[str]:
         counts = Counter(node.operator.name for node in self._graph.all_nodes())
-        parameters = sum(x.size for x in self.module.parameters())
+        parameters = count_parameters(self.module)
         rows = [("operator", "nodes"), *((name, f"{count:,}") for name, count in counts.most_common())]
         lines = [*(f"input    {x}" for x in self.module.inputs), *(f"output   {x}" for x in self.module.outputs), ""]
         lines += [*table([*rows, ("all", f"{counts.total():,}")], right=(1,)).splitlines(), ""]

@@ -1,6 +1,7 @@
 """What `from_torch`'s module saves."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from itertools import count
 from pathlib import Path
 
@@ -9,9 +10,9 @@ import numpy as np
 from corundum import nn
 from corundum.cli.models.model import Model
 from corundum.cli.terminal import CommandError
+from corundum.finetune import load_model
 from corundum.ir.dtypes import Array, DType, as_dtype
 from corundum.ir.spec import Shape
-from corundum.pytorch.files import load_imported
 from corundum.pytorch.module import ImportedModule, modes_of
 from corundum.pytorch.structure import Structure, describe, rebuild
 from corundum.storage import files
@@ -39,7 +40,7 @@ class PyTorchModel(Model):
 
     def __init__(self, path: Path, weights: Path | None, shapes: Sequence[Shape], untrained: bool) -> None:
         super().__init__(path, weights or path, shapes)
-        network = load_imported(path)
+        network = load_model(path)
         if weights:
             network.load_state_dict(files.load(weights))
         modes = modes_of(network._parts())
@@ -49,6 +50,16 @@ class PyTorchModel(Model):
         self._inputs, arguments = variant.situation.inputs, variant.situation.arguments
         self.module = _Flat(network, arguments).eval()
         self.input_names = [name for key, part in zip(*arguments[2:], strict=True) for name in _names(key, part)]
+
+    @property
+    def network(self) -> nn.Module:
+        return self.module.network
+
+    def quantize(self, scheme: str, batches: Sequence[Sequence[Array]] | None, max_error: float | None) -> None:
+        named = batches and [rebuild(self.module._arguments, iter(batch)) for batch in batches]
+        quantization = import_module("corundum.quantization")
+        calls = named and [quantization.calibration.Arguments(*self.module.network._signature.call(x)) for x in named]
+        self.module.network = quantization.quantize(self.network, scheme, calls, max_error=max_error)
 
     def _own_shapes(self) -> Sequence[None]:
         return [None] * len(self._inputs)

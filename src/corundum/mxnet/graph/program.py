@@ -10,7 +10,6 @@ from corundum.mxnet.context import context_of, current_context
 from corundum.mxnet.graph.building import from_json, to_json
 from corundum.mxnet.graph.inference import Inference, is_known, is_open
 from corundum.mxnet.graph.nodes import NodeEntry, SymbolNode, arguments_in, states_in, variables_in, walk
-from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.tensor import Tensor
 
 _WEIGHTS = frozenset(("weight", "bias", "gamma", "beta", "parameters", "moving_mean", "moving_var", "moving_avg"))
@@ -55,7 +54,7 @@ class GraphFunction:
 
     def laid_out(self, name: str, values: Tensor) -> Tensor:
         """A variable's values in the order in memory that its gradient will have, so that updates are plain passes."""
-        return Copy(filters_last(values.ndim))(values) if name in self.weights and values.ndim > 2 else values
+        return values._laid_out(filters_last(values.ndim)) if name in self.weights and values.ndim > 2 else values
 
     def infer(self, specs: Mapping[str, Spec]) -> Inference:
         shapes, dtypes = {name: x.shape for name, x in specs.items()}, {name: x.dtype for name, x in specs.items()}

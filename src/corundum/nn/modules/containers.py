@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self, overload
 
 from corundum.nn.module import Module
 from corundum.nn.parameter import Parameter
+from corundum.nn.parametrization import own_class
 from corundum.tensor import Tensor
 
 
@@ -14,6 +15,9 @@ class Container(Module):
     """Keeps its entries as attributes. They are modules, unless a subclass says otherwise."""
 
     _kind: ClassVar[type] = Module
+
+    def _named(self) -> list[tuple[str, Any]]:
+        return self._own(self._kind)
 
     def _entries(self) -> list[Any]:
         return [value for value in vars(self).values() if isinstance(value, self._kind)]
@@ -33,26 +37,33 @@ class OfParameters(Container):
 
     _kind = Parameter
 
+    def _named(self) -> list[tuple[str, Any]]:
+        """A module among them computes its entry, as a quantised weight does."""
+        return [(name, getattr(self, name)) for name, x in vars(self).items() if isinstance(x, Parameter | Module)]
+
+    def _entries(self) -> list[Any]:
+        return [entry for _, entry in self._named()]
+
     def _checked(self, entry: Any) -> Parameter:
         if not isinstance(entry, Tensor):
             raise TypeError(f"{type(self).__name__} holds parameters, not {entry!r:.60}.")
         return entry if isinstance(entry, Parameter) else Parameter(entry)
 
     def _shown_members(self) -> list[str]:
-        return [f"({name}): Parameter({parameter.spec})" for name, parameter in self._own(Parameter)]
+        return [f"({name}): Parameter({parameter.spec})" for name, parameter in self._named()]
 
 
 class Ordered(Container):
     """A list, whose entries are named by their positions unless they were given names."""
 
     def _name_at(self, index: int) -> str:
-        entries = self._own(self._kind)
+        entries = self._named()
         if not -len(entries) <= operator.index(index) < len(entries):
             raise IndexError(f"Index {index} is out of range for a {type(self).__name__} of {len(entries)} entries.")
         return entries[index][0]
 
     def _renumber(self, entries: list[Any]) -> None:
-        for name, _ in self._own(self._kind):
+        for name, _ in self._named():
             delattr(self, name)
         self.extend(entries)
 
@@ -67,7 +78,7 @@ class Ordered(Container):
         return self._part(index) if isinstance(index, slice) else getattr(self, self._name_at(index))
 
     def _part(self, index: slice) -> "Ordered":
-        return type(self)().extend(self._entries()[index])
+        return own_class(self)().extend(self._entries()[index])
 
     def __setitem__(self, index: int, module: Any) -> None:
         setattr(self, self._name_at(index), self._checked(module))
@@ -157,7 +168,7 @@ class Keyed(Container):
     """A dict in the order of insertion, whose keys are the names of its entries."""
 
     def _table(self) -> dict[str, Any]:
-        return dict(self._own(self._kind))
+        return dict(self._named())
 
     def __getitem__(self, key: str) -> Any:
         return self._table()[key]

@@ -40,6 +40,9 @@ class Table(Module):
         self.weight = Parameter(embeddings.copy(), requires_grad=not freeze)
         return self
 
+    def _layer_weights(self) -> Iterable[tuple[Any, Use]]:
+        return [(self.weight, Use.TABLE)]
+
     def reset_parameters(self) -> None:
         """Give the parameters new first values."""
         normal_(self.weight)
@@ -54,9 +57,6 @@ class Embedding(Table):
     def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None) -> Self:
         """A layer with these vectors, the one at `padding_idx` included. With `freeze`, they are not trained."""
         return cls(0, 0)._filled(embeddings, freeze, padding_idx)
-
-    def _layer_weights(self) -> Iterable[tuple[Any, Use]]:
-        return [(self.weight, Use.TABLE)]
 
     def forward(self, input: Tensor) -> Tensor:
         return embedding(input, self.weight, self.padding_idx)

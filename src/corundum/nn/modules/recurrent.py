@@ -1,7 +1,7 @@
 """Recurrent layers. Each direction of each layer is one matrix multiplication for all steps, then one recurrence."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from math import sqrt
 from typing import Any, TypeAlias
@@ -15,8 +15,9 @@ from corundum.nn import init
 from corundum.nn.arguments import require_floating, require_shape
 from corundum.nn.functional.dense import linear
 from corundum.nn.functional.dropouts import dropout
+from corundum.nn.layer_weights import Use
 from corundum.nn.module import Module
-from corundum.nn.parameter import blank
+from corundum.nn.parameter import Parameter, blank
 from corundum.ops import concat, where, zeros
 from corundum.primitives.elementwise.arithmetic import Iota
 from corundum.primitives.nn.cells import Cell, Elman, Lstm
@@ -77,6 +78,10 @@ class RecurrentLayers(Module):
         bound = 1 / sqrt(self.hidden_size)
         for parameter in self.parameters(recurse=False):
             init.uniform_(parameter, -bound, bound)
+
+    def _layer_weights(self) -> Iterable[tuple[Any, Use]]:
+        """The recurrence reads its own weights as floats."""
+        return [(x, Use.LINEAR) for name, x in self._own(Parameter) if name.startswith("weight_ih")]
 
     def reset_state(self) -> None:
         """Forget the state that a `stateful` layer carries, so that the next call starts from zeros."""

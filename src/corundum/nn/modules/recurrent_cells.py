@@ -1,5 +1,6 @@
 """One step of a recurrence, for loops that a whole-sequence layer cannot express."""
 
+from collections.abc import Iterable
 from math import sqrt
 from typing import Any, ClassVar
 
@@ -9,6 +10,7 @@ from corundum.nn import init
 from corundum.nn.arguments import require_floating, require_shape
 from corundum.nn.functional.activations import relu, sigmoid, tanh
 from corundum.nn.functional.dense import linear
+from corundum.nn.layer_weights import Use
 from corundum.nn.module import Module
 from corundum.nn.parameter import blank
 from corundum.ops import zeros
@@ -38,6 +40,9 @@ class RecurrentCell(Module):
         bound = 1 / sqrt(self.hidden_size)
         for parameter in self.parameters(recurse=False):
             init.uniform_(parameter, -bound, bound)
+
+    def _layer_weights(self) -> Iterable[tuple[Any, Use]]:
+        return [(self.weight_ih, Use.LINEAR), (self.weight_hh, Use.LINEAR)]
 
     def _checked_state(self, input: Tensor, state: Tensor | None) -> Tensor:
         who = type(self).__name__

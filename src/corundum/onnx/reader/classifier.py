@@ -1,25 +1,16 @@
 """Giving a classifier a new last layer, and describing the result so that it opens without the ONNX file."""
 
-import base64
-import io
-import json
 from collections.abc import Mapping
 from pathlib import Path
 
 from corundum import nn
-from corundum.ir.errors import CorundumError, FormatError, ShapeError
-from corundum.onnx.reader.fields import GraphProto, ModelProto, TensorProto
+from corundum.ir.errors import CorundumError, ShapeError
 from corundum.onnx.reader.graph import Graph, Node, ValueInfo
 from corundum.onnx.reader.module import OnnxModule
-from corundum.onnx.reader.parsing import Model, opened, parse
-from corundum.onnx.reader.tensors import TensorReader, code_of
-from corundum.onnx.reader.wire import Message, Span, encoded_field
-from corundum.ops import zeros
-from corundum.storage.streaming import Region
+from corundum.onnx.reader.outline import OpenFile, as_text, parse_outline
+from corundum.onnx.reader.parsing import Model, opened
 from corundum.tensor import Tensor
 
-_LARGEST_GRAPH = 64 << 20
-"""It must fit into the header of a tensor file."""
 _PRODUCTS = ("Gemm", "MatMul", "Conv")
 _AFTER = "Softmax LogSoftmax Sigmoid Identity Dropout Flatten Reshape Squeeze Relu GlobalAveragePool ReduceMean Add"
 """What may follow the last layer."""
@@ -75,46 +66,20 @@ def _without_last_layer(model: Model) -> tuple[Model, int]:
     return Model(graph, (model.inputs[0]._replace(shape=None),), tensors, model.metadata), width
 
 
-def _outline(tensor: Message, read_tensor: TensorReader, is_left_out: bool) -> bytes:
-    """Its elements are in it, or nowhere."""
-    fields: list[tuple[int, int | bytes]] = [(TensorProto.NAME, tensor.text(TensorProto.NAME).encode())]
-    if not is_left_out:
-        array = read_tensor(tensor).numpy()
-        fields += [(TensorProto.DIMS, length) for length in array.shape]
-        fields += [(TensorProto.TYPE, code_of(array.dtype)), (TensorProto.RAW, array.tobytes())]
-    return b"".join(encoded_field(*each) for each in fields)
-
-
 def open_classifier(path: Path) -> Classifier:
-    """Its `design` has the file without the weights that its `state_dict` holds, and the key of each of those."""
-    with opened(path) as (message, read_tensor):
-        model, width = _without_last_layer(parse(message, read_tensor))
-        network, graph = Classifier(model, width, 1), message.message(ModelProto.GRAPH)
-        tensors, paths = list(graph.messages(GraphProto.TENSORS)), network.body._contents.paths
-        keys = {model.tensors[x].name: ".".join(["body", *path]) for x, path in paths.items()}
-        constants = {each.name for each in model.tensors.values()} - keys.keys()
-        outlines = [_outline(each, read_tensor, each.text(TensorProto.NAME) not in constants) for each in tensors]
-        content = message.encoded({ModelProto.GRAPH: [graph.encoded({GraphProto.TENSORS: outlines})]})
-        if len(content) > _LARGEST_GRAPH:
-            raise FormatError(
-                f"its nodes and constants take over {_LARGEST_GRAPH >> 20} MiB, the limit for fine-tuning"
-            )
-    network.design = {"graph": base64.b64encode(content).decode(), "keys": json.dumps(keys)}
+    """Its `design` has the file without the weights that its `state_dict` holds."""
+    with opened(path) as contents:
+        file = OpenFile(*contents)
+        model, width = _without_last_layer(file.model)
+        network = Classifier(model, width, 1)
+        keys = {x: ".".join(["body", *path]) for x, path in network.body._contents.paths.items()}
+        network.design = {"graph": as_text(file.outline(model, keys))}
     return network
 
 
 def rebuild(design: Mapping[str, str], weights: Mapping[str, Tensor]) -> Classifier:
-    content, keys = base64.b64decode(design["graph"]), json.loads(design["keys"])
-    inner = TensorReader(None, Region(io.BytesIO(content), 0, len(content)))
-
-    def read_tensor(tensor: Message) -> Tensor:
-        if TensorProto.TYPE in tensor:
-            return inner(tensor)
-        name = tensor.text(TensorProto.NAME)
-        return weights[keys[name]] if name in keys else zeros((1, 1))  # The old last layer's are gone.
-
-    model, _ = _without_last_layer(parse(Message(content, Span(0, len(content))), read_tensor))
+    model, _ = _without_last_layer(parse_outline(design["graph"], weights)[0])
     classes, width = weights["head.weight"].shape
     network = Classifier(model, width, classes)
-    network.design = {name: design[name] for name in ("graph", "keys")}
+    network.design = {"graph": design["graph"]}
     return network

@@ -26,4 +26,4 @@ class AttributeProto:
 
 class TensorProto:
     DIMS, TYPE, FLOATS, INT32S, INT64S, NAME, RAW, DOUBLES, UINT64S = 1, 2, 4, 5, 7, 8, 9, 10, 11
-    EXTERNAL, IS_EXTERNAL = 13, 14
+    DESCRIPTION, EXTERNAL, IS_EXTERNAL = 12, 13, 14

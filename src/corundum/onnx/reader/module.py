@@ -21,7 +21,8 @@ from corundum.onnx.reader.analysis import Analysis
 from corundum.onnx.reader.digest import digest
 from corundum.onnx.reader.graph import Graph, ValueInfo
 from corundum.onnx.reader.known import Known, as_tensor
-from corundum.onnx.reader.parsing import Model, opened, parse
+from corundum.onnx.reader.outline import OpenFile, as_text, parse_outline
+from corundum.onnx.reader.parsing import Model, opened
 from corundum.onnx.reader.program import Axes, Program
 from corundum.onnx.reader.weights import Uses, layer_weights, place
 from corundum.tensor import Tensor, asarray
@@ -37,13 +38,34 @@ def load(path: str | PathLike[str]) -> "OnnxModule":
     A damaged file raises `FormatError`, and one that needs what corundum lacks raises `UnsupportedModelError`.
     """
     with gc_paused(), opened(Path(path)) as contents:
-        return OnnxModule(parse(*contents)).eval()
+        module = OnnxModule((file := OpenFile(*contents)).model)
+        keys = {value: ".".join(path) for value, path in module._contents.paths.items()}
+        module._contents.outline = file.outline(file.model, keys)
+        return module.eval()
+
+
+def rebuild(design: Mapping[str, str], weights: Mapping[str, Tensor]) -> "OnnxModule":
+    model, outline = parse_outline(design["graph"], weights)
+    module = OnnxModule(model)
+    module._contents.outline = outline
+    return module
 
 
 class _Contents:
     """All but the weights. It has slots, so that guards do not walk it."""
 
-    __slots__ = ("__weakref__", "constants", "filters", "graph", "inputs", "metadata", "paths", "program", "saved")
+    __slots__ = (
+        "__weakref__",
+        "constants",
+        "filters",
+        "graph",
+        "inputs",
+        "metadata",
+        "outline",
+        "paths",
+        "program",
+        "saved",
+    )
 
     def __init__(self, model: Model) -> None:
         self.graph: Graph = model.graph
@@ -51,6 +73,7 @@ class _Contents:
         self.constants: dict[int, Known] = {}
         self.paths: dict[int, list[str]] = {}
         self.filters: set[int] = set()
+        self.outline = b""
         self.program: Program
         self.saved: SavedPrograms | None
 
@@ -137,6 +160,10 @@ class OnnxModule(Module):
     def _layer_weights(self) -> Iterable[tuple[Any, Use]]:
         contents = self._contents
         return [(self._stored(value), use) for value, use in layer_weights(contents.graph) if value in contents.paths]
+
+    def _design(self) -> dict[str, str]:
+        outline = self._contents.outline
+        return {"architecture": "onnx", "graph": as_text(outline)} if outline else {}
 
     def _arrange(self) -> None:
         """Convolutions read their weights, and give their gradients, in a layout of their own."""

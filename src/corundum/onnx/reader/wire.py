@@ -1,6 +1,8 @@
 """The wire format of protocol buffers, read in place, so that a weight is copied once: from the file to its tensor."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,14 +120,19 @@ class Message:
             raise FormatError("a list of floats in it ends within a number")
         return np.frombuffer(content, dtype)
 
-    def encoded(self, changes: Mapping[int, Sequence[bytes]]) -> bytes:
-        """With other contents in these fields. It must have no floats, whose kind of field is not kept."""
-        pieces = [encoded_field(number, content) for number, contents in changes.items() for content in contents]
-        for number in sorted(self._fields.keys() - changes.keys()):
-            pieces += [
-                encoded_field(number, self.content(x) if isinstance(x, Span) else x) for x in self._fields[number]
-            ]
-        return b"".join(pieces)
+    def spliced(self, changes: Sequence[tuple[Span, bytes]]) -> bytes:
+        """Its bytes, with other contents in these parts, which lie at any depth and come in their order."""
+        spans = sorted(x for values in self._fields.values() for x in values if isinstance(x, Span))
+        starts, pieces, position = [span.start for span in spans], list[bytes](), self.start
+        for span, group in groupby(changes, lambda change: spans[bisect_right(starts, change[0].start) - 1]):
+            inner = list(group)
+            content = inner[0][1] if inner[0][0] == span else Message(self._buffer, span).spliced(inner)
+            length = span.start - 1
+            while self._buffer[length - 1] >= 128:  # Back to the last byte of the tag.
+                length -= 1
+            pieces += [self.content(Span(position, length)), _as_varint(len(content)), content]
+            position = span.stop
+        return b"".join([*pieces, self.content(Span(position, self.start + self.size))])
 
     def content(self, span: Span) -> bytes:
         return bytes(self._buffer[span.start : span.stop])
