@@ -1,4 +1,4 @@
-"""Whether memory stays flat over very many training steps, and over many shapes of input.
+"""Whether memory stays flat over very many training steps, over many shapes, and while threads serve requests.
 
 Each leg runs in a process of its own, and prints its resident memory in MiB at the end of every lap. The first laps
 fill the caches, which have bounds. From the middle lap on, memory may rise by `ALLOWED_MIB`. Needs: Linux.
@@ -11,8 +11,11 @@ import mmap
 import random
 import subprocess
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -24,6 +27,7 @@ from corundum.nn import functional as F
 
 ALLOWED_MIB = 2
 CLASSES, WORDS = 10, 50
+CALLERS, THREADS = (6, 1, 2, 4), (8, 2, 1)
 Shape = tuple[int, int, int]
 """A batch, an image's side and a sequence's length."""
 
@@ -90,12 +94,10 @@ def resident_mib() -> float:
 
 def soak(leg: str, options: argparse.Namespace) -> bool:
     warnings.simplefilter("ignore", cr.RetraceWarning)
-    train, readings, steps = trainer(options.mode == "compiled"), [], 0
+    readings, steps = [], 0
     print(f"{options.mode} {leg}:", end="")
-    for shapes in laps(leg, options):
-        for shape in shapes:
-            train(shape)
-        steps += len(shapes)
+    for done in serving_laps(options) if leg == "serving" else training_laps(leg, options):
+        steps += done
         readings.append(resident_mib())
         print(f" {readings[-1]:.1f}", end="", flush=True)
     rise = readings[-1] - readings[(len(readings) - 1) // 2]
@@ -103,12 +105,46 @@ def soak(leg: str, options: argparse.Namespace) -> bool:
     return rise <= ALLOWED_MIB
 
 
+def serving_laps(options: argparse.Namespace) -> Iterator[int]:
+    """The answers of each lap. Laps differ in callers and threads, and each answer must have a lone call's bits."""
+    model, generator = Captioned().eval().requires_grad_(False), np.random.default_rng(0)
+    requests = [
+        (generator.random((batch, 3, side, side), np.float32), generator.integers(WORDS, size=(batch, length)))
+        for batch, side, length in generator.integers((1, 8, 1), (34, 40, 35), (options.shapes, 3))
+    ]
+    predict = cr.compile(model) if options.mode == "compiled" else lambda *arrays: model(*map(cr.asarray, arrays))
+    answers = [predict(*request).numpy().tobytes() for request in requests * 2][len(requests) :]
+
+    def call(end: float, seed: int) -> int:
+        choices, done = random.Random(seed), 0
+        while time.monotonic() < end:
+            if predict(*requests[number := choices.randrange(len(requests))]).numpy().tobytes() != answers[number]:
+                sys.exit(f"The answer to request {number} is wrong.")
+            done += 1
+        return done
+
+    for lap in range(options.laps):
+        cr.set_num_threads(THREADS[lap % len(THREADS)])
+        with ThreadPoolExecutor(callers := CALLERS[lap % len(CALLERS)]) as threads:
+            seeds = range(lap * callers, (lap + 1) * callers)
+            yield sum(threads.map(partial(call, time.monotonic() + options.seconds / options.laps), seeds))
+
+
+def training_laps(leg: str, options: argparse.Namespace) -> Iterator[int]:
+    train = trainer(options.mode == "compiled")
+    for shapes in laps(leg, options):
+        for shape in shapes:
+            train(shape)
+        yield len(shapes)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--leg", choices=["steps", "shapes", "new-shapes"], help="by default, the first two")
+    parser.add_argument("--leg", choices=["steps", "shapes", "new-shapes", "serving"], help="by default, the first two")
     parser.add_argument("--mode", choices=["compiled", "eager"], help="by default, both")
     parser.add_argument("--steps", type=int, default=100_000, help="in all; eagerly, a twentieth of them")
     parser.add_argument("--shapes", type=int, default=200, help="in a lap")
+    parser.add_argument("--seconds", type=float, default=600, help="of serving")
     parser.add_argument("--laps", type=int, default=10)
     options = parser.parse_args()
     if options.leg and options.mode:

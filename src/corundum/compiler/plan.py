@@ -182,6 +182,8 @@ class Instruction:
     """It is in the body of a loop or a branch."""
     repeats: int = 1
     """How often the scans around it run it."""
+    alongside: bool = False
+    """No barrier parts it from the launch before it."""
 
     @property
     def is_host_step(self) -> bool:

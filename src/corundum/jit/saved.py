@@ -16,7 +16,7 @@ import numpy as np
 
 from corundum.backends import settings
 from corundum.backends.common import disk_cache
-from corundum.backends.cpu import BACKEND
+from corundum.backends.cpu import BACKEND, get_num_threads
 from corundum.backends.cpu.runtime.executable import CpuExecutable
 from corundum.backends.cpu.runtime.program import Program, compile_program
 from corundum.backends.dsl import llvm
@@ -121,7 +121,7 @@ class SavedPrograms:
             return None
         ranges = [(x.spec.dtype.name, [*map(bucket, x.spec.shape)], order_of(x.strides)) for x in specs[:arguments]]
         weights = [(x.spec.dtype.name, x.spec.shape, x.strides) for x in specs[arguments:]]
-        versions = disk_cache.source_digest(""), np.__version__
+        versions = disk_cache.source_digest(""), np.__version__, get_num_threads()  # A plan is cut to suit them.
         key = disk_cache.name_of("cpu", str([self._identify(), versions, BACKEND.target, settings(), ranges, weights]))
         for own, loaded in list(self._loaded):
             if own == key and (sized := loaded.at(specs)):

@@ -7,12 +7,14 @@ from operator import attrgetter
 from typing import Any
 
 from corundum.backends.cpu.runtime.executable import CpuExecutable
+from corundum.backends.cpu.runtime.pool import get_num_threads
 from corundum.backends.cpu.runtime.program import compile_program
 from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.backends.dsl import llvm
 from corundum.backends.dsl.target import Target
 from corundum.compiler.blueprint import Blueprint, one_node
 from corundum.compiler.control_flow import control_flow_layouts, lower_control_flow
+from corundum.compiler.passes.barriers import form_stages
 from corundum.compiler.passes.memory import ALIGNMENT
 from corundum.compiler.passes.overlap import overlap_collectives
 from corundum.compiler.passes.rollback import add_rollbacks
@@ -27,6 +29,7 @@ from corundum.primitives.shape.views import Transfer
 SMALL_ELEMENTS = 1 << 15
 SMALL_FLOPS = 1 << 18
 """Below both, NumPy is done before a blueprint has started. Its BLAS also stays on one thread."""
+_STAGED_THREADS = 4  # Fewer are kept busy by one launch at a time.
 
 # Every eager call uses these. Looking up an enum's member, or a comprehension, takes as long as a small sum does.
 _VIEW, _ELEMENTWISE = Kind.VIEW, Kind.ELEMENTWISE
@@ -105,10 +108,11 @@ class CpuBackend:
     def lower(self, group: FusionGroup) -> list[Instruction]:
         if group.main_op and isinstance(group.main_op.primitive, ControlFlow):
             return lower_control_flow(group, self)
-        return _kernels().lower(group, self.target, self.winograd)  # type: ignore[no-any-return]
+        return _kernels().lower(group, self.target, self.winograd, get_num_threads())  # type: ignore[no-any-return]
 
     def arrange(self, instructions: list[Instruction]) -> list[Instruction]:
-        return add_rollbacks(overlap_collectives(instructions))
+        instructions, threads = add_rollbacks(overlap_collectives(instructions)), get_num_threads()
+        return form_stages(instructions, 4 * threads) if threads >= _STAGED_THREADS else instructions
 
     def load(self, plan: Plan) -> CpuExecutable:
         return CpuExecutable(compile_program(plan, self.target))

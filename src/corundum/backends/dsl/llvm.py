@@ -7,11 +7,12 @@ the time. LLVM allows that for modules in contexts of their own, each with its o
 import os
 import threading
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakSet
 
+from corundum.backends.dsl.caches import cache_sizes
 from corundum.backends.dsl.target import Target
 from corundum.ir.errors import DeviceError
 from corundum.llvm_lock import LLVM_LOCK, also_hold_across_forks
@@ -85,7 +86,7 @@ def host() -> Target:
         features = binding.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot ask every system; the CPU's name then implies its features.
         features = ""
-    return Target.of(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+    return replace(Target.of(binding.get_process_triple(), binding.get_host_cpu_name(), features), **cache_sizes())
 
 
 def _new_machine(target: Target, linkable: bool = False) -> Any:

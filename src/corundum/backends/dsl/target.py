@@ -9,7 +9,7 @@ CACHE_LINE = 64
 
 @dataclass(frozen=True)
 class Target:
-    """Microkernels take their shape from the vector registers. The last three fields select LLVM's instructions."""
+    """Microkernels take their shape from the vector registers. The triple, CPU and features are LLVM's."""
 
     name: str
     vector_bytes: int
@@ -17,6 +17,9 @@ class Target:
     triple: str
     cpu: str = ""
     features: str = ""
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 1 << 20
+    """A core's data caches. The defaults are for a CPU that does not tell, or is not this one."""
 
     @classmethod
     def of(cls, triple: str, cpu: str, features: str) -> "Target":

@@ -98,7 +98,11 @@ def plan_memory(instructions: list[Instruction], alignment: int = ALIGNMENT) -> 
     """Set the offsets of the arena's buffers, and return its size."""
     last, regions = _last_uses(instructions), dict[frozenset[int], _Region]()
     live: dict[Buffer, _Region] = {}
+    dead: list[tuple[Buffer, _Region]] = []
     for number, instruction in enumerate(instructions):
+        while dead and not instruction.alongside:  # Until a barrier, some thread may still be using them.
+            buffer, region = dead.pop()
+            region.allocator.free(buffer.position, region.room(buffer))
         dying = [view.buffer for view in instruction.reads if view.buffer in live and last[view.buffer] == number]
         for view in instruction.writes:
             new = view.buffer
@@ -115,10 +119,8 @@ def plan_memory(instructions: list[Instruction], alignment: int = ALIGNMENT) -> 
                 new.position = region.allocator.allocate(region.room(new))
             live[new] = region
             region.buffers.append(new)
-        for buffer in live.keys() & {view.buffer for view in (*instruction.reads, *instruction.writes)}:
-            if last[buffer] == number:
-                region = live.pop(buffer)
-                region.allocator.free(buffer.position, region.room(buffer))
+        used = live.keys() & {view.buffer for view in (*instruction.reads, *instruction.writes)}
+        dead += [(buffer, live.pop(buffer)) for buffer in used if last[buffer] == number]
     end = 0
     for symbols in sorted(regions, key=len):
         end = regions[symbols].place(end)

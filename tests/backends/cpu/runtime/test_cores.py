@@ -1,10 +1,11 @@
 import os
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from corundum.backends.cpu.runtime import cores
+from corundum.backends.cpu.runtime import cores, pool
 from corundum.backends.cpu.runtime.cores import default_threads
 
 
@@ -72,3 +73,24 @@ def test_ranks_divide_the_cores_and_the_quota_that_they_share(machine, tmp_path,
 def test_omp_num_threads(machine, tmp_path, monkeypatch, setting, threads):
     monkeypatch.setenv("OMP_NUM_THREADS", setting)
     assert default_threads(tmp_path) == threads
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells of its nodes")
+def test_threads_fill_the_callers_node_first(machine, tmp_path, monkeypatch):
+    machine("sys/devices/system/node/node0/cpulist", "0-3,8-11\n")
+    assert cores.nodes_of_threads(tmp_path) == [set()]
+    machine("sys/devices/system/node/node1/cpulist", "4-7,12-15\n")
+    machine("sys/devices/system/node/node2/cpulist", "\n")  # Memory alone.
+    monkeypatch.setattr(cores.ctypes, "CDLL", lambda _: SimpleNamespace(sched_getcpu=lambda: 13))
+    assert cores.nodes_of_threads(tmp_path) == [{4, 5, 6, 7, 12, 13, 14, 15}] * 4 + [{0, 1, 2, 3, 8, 9, 10, 11}] * 4
+
+
+@pytest.mark.skipif(sys.platform != "linux" or len(cores.allowed_cpus()) < 2, reason="needs two CPUs of Linux")
+def test_a_worker_stays_on_its_node_and_the_caller_is_left_free(monkeypatch):
+    allowed, before = cores.allowed_cpus(), set(Path("/proc/self/task").iterdir())
+    monkeypatch.setattr(pool, "nodes_of_threads", lambda: [{min(allowed)}, {max(allowed)}])
+    pool.ThreadPool()._resize(2)
+    assert [os.sched_getaffinity(int(new.name)) for new in set(Path("/proc/self/task").iterdir()) - before] == [
+        {max(allowed)}
+    ]
+    assert cores.allowed_cpus() == allowed

@@ -126,12 +126,12 @@ def layouts(node: Node, inputs: Sequence[StridedSpec]) -> LayoutConstraints | No
     return family.layouts(node.primitive, *inputs)
 
 
-def lower(group: FusionGroup, target: Target, winograd: bool) -> InstructionList:
+def lower(group: FusionGroup, target: Target, winograd: bool, threads: int) -> InstructionList:
     fused, inputs = (
         CpuFusedOps.of(group),
         [group.views[value] for value in group.main_op.inputs] if group.main_op else [],
     )
-    instructions = InstructionList(target, winograd, is_symbolic((fused.views, inputs)))
+    instructions = InstructionList(target, winograd, threads, is_symbolic((fused.views, inputs)))
     if instructions.symbolic:  # Some kernels need some sizes as constants, which their `layouts` have fixed.
         fused, inputs = map_symbolic((fused, inputs), settled)
     order = row_major(len(group.shape)) if group.strides is None else order_of(group.strides)

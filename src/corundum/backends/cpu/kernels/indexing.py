@@ -191,7 +191,9 @@ def _start_from(instructions: InstructionList, x: BufferView, out: BufferView) -
 def _allow_undo(instructions: InstructionList, first: int, undo: Callable[[InstructionList], Undo]) -> None:
     """Mark the instructions from `first` on as an update, which `undo` can save for in the list that it is given."""
     if first < len(instructions):
-        saving = InstructionList(instructions.target, instructions.winograd, instructions.symbolic)
+        saving = InstructionList(
+            instructions.target, instructions.winograd, instructions.threads, instructions.symbolic
+        )
         instructions[first] = undoable(instructions[first], partial(undo, saving))
 
 

@@ -11,15 +11,27 @@ from corundum.ir.symbolic import map_symbolic, minimum, settled, upper_bound
 from corundum.ir.symbolic.evaluation import lift
 
 CHUNKS = 64
-"""The chunks of a large kernel. It is independent of the thread count, so that results are too."""
+"""The chunks of a large kernel, as far as they split its sums. That is fixed, so no result depends on the threads."""
+_CHUNKS_PER_THREAD = 4
 CHUNK_ELEMENTS = 8192
 """The least work that is worth handing to another thread, for a memory-bound kernel."""
 CHUNK_FLOPS = 600_000
 """The same, for a compute-bound kernel."""
 
 
-def chunks_for(work: int, least: int = CHUNK_ELEMENTS) -> int:
-    return min(max(upper_bound(work) // least, 1), CHUNKS)
+def chunks_for(work: int, least: int = CHUNK_ELEMENTS, threads: int = 1) -> int:
+    """Only a kernel whose chunks share no sum may give its `threads`."""
+    return min(max(upper_bound(work) // least, 1), max(CHUNKS, _CHUNKS_PER_THREAD * threads))
+
+
+def outnumber_chunks(threads: int) -> bool:
+    """Whether they are so many that `CHUNKS` would leave some idle for long."""
+    return 2 * _CHUNKS_PER_THREAD * threads > CHUNKS
+
+
+def makespan(chunks: int, each: float, threads: int) -> float:
+    """The time of so many equal chunks. The last is taken to be a little late."""
+    return (ceil_divide(chunks, threads) + 0.1) * each
 
 
 def cut(length: int, pieces: int, unit: int = 1) -> tuple[int, int]:
@@ -42,9 +54,9 @@ def _as_hole(size: int) -> int:
 
 
 class InstructionList(list[Instruction]):
-    def __init__(self, target: Target, winograd: bool, symbolic: bool = False) -> None:
+    def __init__(self, target: Target, winograd: bool, threads: int, symbolic: bool = False) -> None:
         super().__init__()
-        self.target, self.winograd, self.symbolic = target, winograd, symbolic
+        self.target, self.winograd, self.threads, self.symbolic = target, winograd, threads, symbolic
 
     def launch(
         self,

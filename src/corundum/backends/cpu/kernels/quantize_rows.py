@@ -60,7 +60,7 @@ def quantize_rows(
     instructions: InstructionList, _: QuantizeRows, fused: CpuFusedOps, x: BufferView, *factors: BufferView
 ) -> None:
     rows, (out, scales, zeros) = prod(x.shape[:-1]), fused.written
-    piece, chunks = cut(rows, chunks_for(x.spec.size))
+    piece, chunks = cut(rows, chunks_for(x.spec.size, threads=instructions.threads))
     arguments = {"x": x, "factors": [*factors], "out": out, "scales": scales, "zeros": zeros}
     kernel = RowQuantization(StridedIndex.along(x, range(x.spec.ndim - 1)), x.shape[-1])
     instructions.launch(fused.label, kernel, arguments | {"rows": rows, "piece": piece}, chunks, fused.written)

@@ -1,10 +1,11 @@
-"""How many threads this process should use."""
+"""How many threads this process should use, and where they should run."""
 
+import ctypes
 import math
 import os
 import sys
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -50,3 +51,36 @@ def default_threads(root: Path = Path("/"), neighbours: Sequence[set[int]] = ())
     allowed = allowed_cpus()
     cores = _physical(allowed, root) / (1 + sum(not allowed.isdisjoint(theirs) for theirs in neighbours))
     return max(1, math.floor(min([cores, *(quota / (1 + len(neighbours)) for quota in _quotas(root))])))
+
+
+def _listed(text: str) -> set[int]:
+    """The CPUs of a list such as "0-3,8"."""
+    runs = ([*map(int, run.split("-"))] for run in text.split(",") if run.strip())
+    return {cpu for run in runs for cpu in range(run[0], run[-1] + 1)}
+
+
+def nodes_of_threads(root: Path = Path("/")) -> list[set[int]]:
+    """For each core in turn, the allowed CPUs of its NUMA node, or none if there is only one node.
+
+    The calling thread's node comes first. So a few threads share one node with their memory, and many threads have
+    neighbouring chunks, and their own scratch memory, on the same node from kernel to kernel.
+    """
+    allowed, lists = allowed_cpus(), sorted(root.glob("sys/devices/system/node/node*/cpulist"))
+    nodes = [cpus for file in lists if (cpus := _listed(file.read_text()) & allowed)]
+    if len(nodes) < 2:
+        return [set()]
+    here = ctypes.CDLL(None).sched_getcpu()
+    return [cpus for cpus in sorted(nodes, key=lambda cpus: here not in cpus) for _ in range(_physical(cpus, root))]
+
+
+@contextmanager
+def running_on(cpus: set[int]) -> Iterator[None]:
+    """Keep this thread to those of `cpus` that it may use, if there are any."""
+    if sys.platform != "linux" or not cpus & (before := allowed_cpus()):
+        yield
+        return
+    os.sched_setaffinity(0, cpus & before)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)

@@ -4,7 +4,8 @@ A launch's chunks are dealt out in equal ranges, one to each thread's queue, so 
 kernel to kernel. A thread that has emptied its own queue steals from the others. The caller waits for chunks and never
 for threads, so one that is slow or asleep holds up nobody. Workers spin briefly between launches, then sleep.
 
-A launch may have several rounds, as a recurrence has, with a barrier after each.
+A launch may have several rounds, as a recurrence has, with a barrier after each. Launches that are independent may
+form one stage, whose chunks are dealt out together.
 
 The workers serve one launch at a time. A caller that finds them busy runs a chunk on its own thread and tries again,
 so callers never wait for each other. Each further caller takes the place of one worker.
@@ -28,7 +29,7 @@ from typing import Any
 
 import numpy as np
 
-from corundum.backends.cpu.runtime.cores import default_threads
+from corundum.backends.cpu.runtime.cores import default_threads, nodes_of_threads, running_on
 from corundum.backends.cpu.runtime.functions import function_of
 from corundum.backends.cpu.runtime.memory import fresh
 from corundum.backends.dsl import llvm
@@ -48,10 +49,11 @@ COMMAND_WORDS = 2
 # A worker outlasts the Python between two steps, as waking it would cost a good part of a small step. For most of that
 # time it yields to any other thread that wants its core.
 _EAGER_SPINS, _SPINS, _SPINS_PER_YIELD = 2_500, 100_000, 512  # A spin takes 20 to 50 ns.
+_NEIGHBOURS = 8  # The queues that a worker looks into. They are likely to share its cache, and the driver sees to all.
 
 # The pool is an array of int64. Words that different threads write lie 128 bytes apart.
-_GENERATION, _WIDTH, _FUNCTION, _SLOTS, _ARGUMENTS, _ROUND, _OFFERED, _UNDONE = range(8)
-_LAUNCH = _FUNCTION, _SLOTS, _ARGUMENTS, _ROUND
+_GENERATION, _WIDTH, _COMMAND, _SLOTS, _ROUND, _STRIDE, _OFFERED, _UNDONE = range(8)
+_LAUNCH = _COMMAND, _SLOTS, _ROUND
 _DEFERRED = range(8, 11)  # The driver's table, count and slots.
 _DRIVER, _ACQUIRE, _RELEASE, _YIELD, _THREADS = range(11, 16)
 _FINISHED = 16
@@ -65,6 +67,8 @@ _ASLEEP, _LOCK, _SCRATCH, _NUMBER = range(16, 20)
 
 
 class Opcode(IntEnum):
+    ALONGSIDE = -1
+    """A `LAUNCH` of one round that may run together with the one before it."""
     LAUNCH = 0
     """Run the kernel that the first operand gives, for the chunks and rounds of the next two, on the rest."""
     HOST = 1
@@ -89,17 +93,33 @@ def _back_off(k: Kernel, pool: Pointer, spins: Register) -> None:
         k.call(pool.load(_YIELD))
 
 
-def _run_chunks(k: Kernel, pool: Pointer, number: Index, width: Register, scratch: Register) -> None:
-    """Empty the first `width` queues, beginning with this thread's own."""
-    with k.loop(width) as distance:
+def _operand(command: Register, slots: Register, number: int) -> Register:
+    operands = Pointer.at(Pointer.at(command, int64).load(1), int64)
+    return Pointer.at(slots, int64).load(operands.load(2 * number)) + operands.load(2 * number + 1)
+
+
+def _run_chunk(k: Kernel, launch: Sequence[Register], chunk: Register, scratch: Register) -> None:
+    """The chunks of a stage are numbered through, from its first command on."""
+    (first, slots, round_), left = launch, k.variable(chunk)
+    command = k.variable(first)
+    with k.repeat() as loop:
+        chunks = _operand(command.value, slots, 1)
+        loop.until(left.value < chunks)
+        left.value, command.value = left.value - chunks, command.value + COMMAND_WORDS * int64.itemsize
+    arguments = Pointer.at(command.value, int64).load(1) + 6 * int64.itemsize
+    k.call(_operand(command.value, slots, 0), slots, arguments, round_, left.value, scratch)
+
+
+def _run_chunks(k: Kernel, pool: Pointer, number: Index, width: Register, reach: Register, scratch: Register) -> None:
+    """Empty `reach` of the first `width` queues, beginning with this thread's own."""
+    with k.loop(reach) as distance:
         queue, done = _worker(pool, (distance + number) % width), k.variable(0)
         with k.repeat() as loop:
             loop.until(queue.load_atomic(_UNCLAIMED) <= 0)
             left = queue.update_atomic("sub", _UNCLAIMED, 1)
             loop.until(left <= 0)
             # The driver cannot move on while a claimed chunk is unfinished, so these words are that chunk's.
-            function, slots, arguments, round_ = (pool.load(word) for word in _LAUNCH)
-            k.call(function, slots, arguments, round_, queue.load(_END) - left, scratch)
+            _run_chunk(k, [pool.load(word) for word in _LAUNCH], queue.load(_END) - left * pool.load(_STRIDE), scratch)
             done.value += 1
         with k.when(done.value > 0):
             pool.update_atomic("add", _FINISHED, done.value)
@@ -111,12 +131,13 @@ def _serve(k: Kernel, pool: Pointer, number: Index) -> None:
     with k.when(pool.load_atomic(_OFFERED) != 0), k.when(pool.update_atomic("xchg", _OFFERED, 0) != 0):
         k.call(pool.load(_DRIVER), pool, number, scratch, *map(pool.load, _DEFERRED))
         pool.store_release(_UNDONE, k.index(0))
-    _run_chunks(k, pool, number, pool.load_atomic(_WIDTH), scratch)
+    width = pool.load_atomic(_WIDTH)
+    _run_chunks(k, pool, number, width, width.minimum(_NEIGHBOURS), scratch)
 
 
-def _wake(k: Kernel, pool: Pointer, width: Register, threads: Index) -> None:
-    """Begin a new generation, which the first `width` threads may join, and wake the first `threads` for it."""
-    pool.store_release(_WIDTH, width)
+def _wake(k: Kernel, pool: Pointer, threads: Register) -> None:
+    """Begin a new generation for the first `threads`. The others take no notice, and fall asleep in time."""
+    pool.store_release(_WIDTH, threads)
     pool.update_atomic("add", _GENERATION, 1)
     with k.loop(1, threads) as number:
         worker = _worker(pool, number)
@@ -158,16 +179,19 @@ class Driver:
         with k.repeat() as loop:
             loop.until(passed.value >= count)
             command = Pointer.at(table, int64) + passed.value * COMMAND_WORDS
-            opcode, operands = command.load(0), Pointer.at(command.load(1), int64)
+            opcode = command.load(0)
             loop.until(opcode == int(Opcode.HOST))
-
-            def operand(number: int) -> Register:
-                return slots.load(operands.load(2 * number)) + operands.load(2 * number + 1)
-
-            first, second = operand(0), operand(1)
-            with k.when(opcode == int(Opcode.LAUNCH)):
-                with k.loop(operand(2)) as round_:
-                    self._launch(k, pool, own, scratch, (first, slot_table, (operands + 6).address, round_), second)
+            first, second = (_operand(command.address, slot_table, number) for number in range(2))
+            with k.when(opcode <= int(Opcode.LAUNCH)):
+                chunks = k.variable(second)
+                with k.repeat() as stage:
+                    stage.until(passed.value + 1 >= count)
+                    following = Pointer.at(table, int64) + (passed.value + 1) * COMMAND_WORDS
+                    stage.until(following.load(0) != int(Opcode.ALONGSIDE))
+                    chunks.value += _operand(following.address, slot_table, 1)
+                    passed.value += 1
+                with k.loop(_operand(command.address, slot_table, 2)) as round_:
+                    self._launch(k, pool, own, scratch, (command.address, slot_table, round_), chunks.value)
                 loop.until(slots.load(int(Slot.FAULT)) != 0)
             with k.when(opcode == int(Opcode.MOVE)):
                 slots.store(first, second)
@@ -194,7 +218,7 @@ class Driver:
                     pool.store_release(_BUSY, k.index(0))
                     first.value = chunks
             with k.when(first.value < chunks):
-                k.call(*launch, first.value, scratch)
+                _run_chunk(k, launch, first.value, scratch)
                 first.value += 1
 
     def _share(
@@ -209,12 +233,16 @@ class Driver:
     ) -> None:
         threads = width.minimum(count)
         pool.store_release(_FINISHED, k.index(0))
+        # The chunks of several launches differ in size, so those are dealt out in turn.
+        mixed = first + count > _operand(pool.load(_COMMAND), pool.load(_SLOTS), 1)
+        pool.store(_STRIDE, mixed.select(threads, 1))
         with k.loop(threads) as number:
             start, end = number * count // threads, (number + 1) * count // threads
-            _worker(pool, number).store(_END, first + end)
-            _worker(pool, number).store_release(_UNCLAIMED, end - start)
-        _wake(k, pool, width, threads)
-        _run_chunks(k, pool, own, width, scratch)
+            turns = (count - number + threads - 1) // threads
+            _worker(pool, number).store(_END, first + mixed.select(number + turns * threads, end))
+            _worker(pool, number).store_release(_UNCLAIMED, mixed.select(turns, end - start))
+        _wake(k, pool, threads)
+        _run_chunks(k, pool, own, threads, threads, scratch)
         spins = k.variable(0)
         with k.repeat() as loop:
             loop.until(pool.load_atomic(_FINISHED) == count)
@@ -240,8 +268,7 @@ class Caller:
                     for word, value in zip(_DEFERRED, (rest, later, slots), strict=True):
                         pool.store(word, value)
                     pool.store_release(_OFFERED, k.index(1))
-                    threads = pool.load_atomic(_THREADS)
-                    _wake(k, pool, threads, threads.minimum(2))
+                    _wake(k, pool, pool.load_atomic(_THREADS).minimum(2))
                     passed.value = count
                 with k.when(passed.value < count):
                     passed.value += k.call(pool.load(_DRIVER), pool, 0, scratch, rest, later, slots)
@@ -311,6 +338,7 @@ class ThreadPool:
         self.finalizer = partial(ctypes.CFUNCTYPE(*integers, ctypes.py_object)(caller), self._address, 0, 0, 0, 0, 0)
         """`finish`, as the callback of a weak reference. Python code there would lose a Ctrl-C, or be cut short."""
         self._workers = self._threads = 0
+        self._nodes = nodes_of_threads()
 
     def _reserve(self, nbytes: int) -> tuple[Array, int]:
         memory, address = fresh(nbytes)
@@ -329,7 +357,8 @@ class ThreadPool:
                 worker = _WORKERS + number * _WORKER_WORDS
                 self._words[worker + _SCRATCH], self._words[worker + _NUMBER] = self._reserve(SCRATCH_BYTES)[1], number
                 if number:
-                    self._start(worker)
+                    with running_on(self._nodes[number % len(self._nodes)]):  # A new thread inherits that.
+                        self._start(worker)
                 self._workers += 1
             self._words[_THREADS] = self._threads = threads
 

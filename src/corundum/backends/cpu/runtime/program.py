@@ -137,7 +137,11 @@ def assemble(plan: Plan, target: Target, objects: Mapping[Code, ObjectCode]) -> 
         if (launch := instruction.launch) is None:
             return Command(Opcode.HOST, instruction.label)
         arguments = launch.entry, instruction.chunks, launch.rounds, *launch.flat()
-        return Command(Opcode.LAUNCH, instruction.label, tuple(map(operand, arguments)))
+        return Command(
+            Opcode.ALONGSIDE if instruction.alongside else Opcode.LAUNCH,
+            instruction.label,
+            tuple(map(operand, arguments)),
+        )
 
     def host_step(instruction: Instruction) -> HostStep:
         sides = instruction.reads, instruction.writes

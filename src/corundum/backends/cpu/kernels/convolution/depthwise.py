@@ -178,10 +178,10 @@ class DepthwiseGeometry:
         values = address(pixel).load(channel, (groups - 1) * self.channels + 1)
         return values.shuffle([lane // self.filters * self.channels for lane in range(lanes)])
 
-    def partition(self, x: BufferView, unit: int, most_blocks: int | None = None) -> dict[str, Any]:
+    def partition(self, x: BufferView, unit: int, most_blocks: int | None = None, threads: int = 1) -> dict[str, Any]:
         count, total = x.shape[0] * prod(self.taps.positions) * self.steps, self.groups * self.filters
         work = 2 * count * self.pixels * total * self.channels * self.taps.window.taps * self.last.taps
-        wanted = chunks_for(work, CHUNK_FLOPS // 6)
+        wanted = chunks_for(work, CHUNK_FLOPS // 6, threads)
         piece, blocks = cut(count, min(wanted, upper_bound(most_blocks or wanted)))
         strips = max(
             min(ceil_divide(wanted, upper_bound(blocks)), total // _LEAST_FILTERS), ceil_divide(total, _MOST_FILTERS)
@@ -292,7 +292,7 @@ def depthwise(
         spec = weights.spec.with_dtype(float32) if zero else weights.spec
         copy(instructions, weights, weights := BufferView.new(spec), "pack")
     lanes = elementwise_lanes(instructions.target)
-    sizes = geometry.partition(x, lanes)
+    sizes = geometry.partition(x, lanes, threads=1 if fused.reduces else instructions.threads)
     if zero:
         fused, sizes["zero"] = fused.with_float_accumulator(), zero
         if padding := sizes.get("zeros"):

@@ -105,7 +105,10 @@ def lower_elementwise(
     kept = [axis for axis in rows if axis not in reduced]
     assert not (producer and kept and reduced)
     lengths = outer, inner, width = [prod(fused.shape[axis] for axis in axes) for axes in (kept, reduced, columns)]
-    lanes, wanted = elementwise_lanes(instructions.target), chunks_for(outer * inner * width * effort)
+    lanes, wanted = (
+        elementwise_lanes(instructions.target),
+        chunks_for(outer * inner * width * effort, threads=1 if total else instructions.threads),
+    )
     outer_piece, outer_blocks = cut(outer, wanted)
     inner_wanted = min(
         ceil_divide(wanted, upper_bound(outer_blocks)), max(upper_bound(inner * effort) // _ROWS_PER_SPLIT, 1)

@@ -30,6 +30,11 @@ class CpuFusedOps(fused_ops.FusedOps):
         simple = all(isinstance(primitive, Elementwise) and not primitive.costly for primitive, _, _ in self.operations)
         return len(self.operations) <= _SHORT and simple and not half_precision
 
+    @property
+    def reduces(self) -> bool:
+        """Then its results depend on how the rows are cut."""
+        return any(self.reduction(register) for register, _ in self.stores)
+
     def for_other_threads(self, target: Target, views: Iterable[BufferView]) -> "CpuFusedOps":
         """The same operations, with non-temporal stores, where they pay, to views that other threads will read."""
         wanted = {view for view in views if view.spec.dtype in (float32, float64)}

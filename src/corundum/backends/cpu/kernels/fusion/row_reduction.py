@@ -74,7 +74,7 @@ def lower_row_reduction(instructions: InstructionList, fused: CpuFusedOps, order
     epilogue, arguments = fused.bind(
         others, [axis], elementwise_lanes(instructions.target), columns if rows > 1 else None
     )
-    piece, chunks = cut(rows, chunks_for(rows * columns, CHUNK_ELEMENTS // 2))
+    piece, chunks = cut(rows, chunks_for(rows * columns, CHUNK_ELEMENTS // 2, instructions.threads))
     arguments |= {"rows": rows, "columns": columns, "piece": piece}
     instructions.launch(
         fused.label,

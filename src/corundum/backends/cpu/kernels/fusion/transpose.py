@@ -70,7 +70,7 @@ def transposing_copy(instructions: InstructionList, source: BufferView, destinat
         width, height, *steps_across, StridedIndex.along(source, rest), StridedIndex.along(destination, rest)
     )
     tiles = others * ceil_divide(width, _TILE_READ) * ceil_divide(height, _TILE_WRITTEN)
-    piece, chunks = cut(tiles, chunks_for(source.spec.size))
+    piece, chunks = cut(tiles, chunks_for(source.spec.size, threads=instructions.threads))
     arguments = {"source": source, "destination": destination, "piece": piece, "tiles": tiles}
     instructions.launch(label, kernel, arguments, chunks, [destination])
     return True

@@ -22,7 +22,7 @@ from corundum.backends.cpu.kernels.gemm.microkernel import (
     call_microkernel,
 )
 from corundum.backends.cpu.kernels.gemm.narrow import Widening
-from corundum.backends.cpu.kernels.gemm.partition import Segments, partition
+from corundum.backends.cpu.kernels.gemm.partition import Segments, partition, refined, segment_bytes
 from corundum.backends.cpu.kernels.gemm.small_k import lower_small_k
 from corundum.backends.cpu.kernels.gemm.zero_points import ZeroPoints
 from corundum.backends.cpu.kernels.instructions import InstructionList
@@ -34,7 +34,6 @@ from corundum.compiler.plan import BufferView
 from corundum.ir.spec import dense_strides
 from corundum.ir.symbolic import lower_bound, upper_bound
 
-_PANEL_BYTES = 24 << 10  # Of one K segment of a panel, which stays in L1 while the rows pass.
 _FUSED_PANEL_BYTES = 64 << 10  # With fused packing, long contiguous reads matter more than fitting L1.
 _SEGMENT_UNIT = 16
 _COPIED_ELEMENTS = 1 << 17
@@ -217,7 +216,7 @@ def lower_gemm(
     height, width = batch.shape_of_each(split_rows, fused.shape[column])
     k_size, panel_bytes = (
         taps.window.taps * length,
-        _FUSED_PANEL_BYTES if type(packing) is FusedPacking else _PANEL_BYTES,
+        _FUSED_PANEL_BYTES if type(packing) is FusedPacking else segment_bytes(instructions.target),
     )
     unit = lcm(_SEGMENT_UNIT, (packing.narrow if isinstance(packing, Widening) else microkernel).depth)
     most = panel_bytes * unit // (microkernel.panel_size(unit) * microkernel.b.itemsize)
@@ -230,6 +229,9 @@ def lower_gemm(
         INDIRECTION_ROWS if packing else _BLOCK_ROWS,
     )
     plan = partition(microkernel, batch.size, height, width, k_size, most_splits, packs=packing is not None)
+    plan = refined(
+        plan, microkernel, batch.size, height, width, k_size, instructions.threads, fused.reduces, bool(packing)
+    )
     (row_piece, row_blocks), (column_piece, column_blocks), splits = plan
     partials = row_blocks * (1 if batch.in_columns else batch.size)
     # Each thread takes a run of chunks. If those share rows, it reads its own results from the previous kernel, which

@@ -5,7 +5,15 @@ from typing import Any, NamedTuple
 
 from corundum.backends.common.buffer_views import ceil_divide, round_up
 from corundum.backends.cpu.kernels.gemm.microkernel import INDIRECTION_ROWS, Microkernel
-from corundum.backends.cpu.kernels.instructions import CHUNK_FLOPS, chunks_for, cut, cut_evenly
+from corundum.backends.cpu.kernels.instructions import (
+    CHUNK_FLOPS,
+    chunks_for,
+    cut,
+    cut_evenly,
+    makespan,
+    outnumber_chunks,
+)
+from corundum.backends.dsl.target import Target
 from corundum.backends.dsl.value import Register
 from corundum.ir.symbolic import upper_bound
 
@@ -18,6 +26,8 @@ SHARED_BY = 4
 _SPLIT_COST = 0.6  # A split's partial result is written and read again.
 _COPY_COST = 0.4
 _READ_COST = 0.04  # Reading an operand again is mostly hidden behind the FMAs.
+_SHARING_COST = 0.1  # Less so, where many cores read at once.
+_CHUNK_COST = 1000  # For each chunk.
 
 
 class Partition(NamedTuple):
@@ -73,6 +83,48 @@ def partition(
         cut_evenly(lengths[1], column_piece, microkernel.columns),
         splits,
     )
+
+
+def refined(
+    plan: Partition,
+    microkernel: Microkernel,
+    groups: int,
+    rows: int,
+    columns: int,
+    k_size: int,
+    threads: int,
+    keeps_rows: bool = False,
+    copies: bool = False,
+) -> Partition:
+    """`plan` with smaller blocks of the result, if many threads finish sooner so. Its splits of K stay.
+
+    With `copies`, a chunk first copies its part of an operand.
+    """
+    if not outnumber_chunks(threads):
+        return plan
+    others, depth = upper_bound(groups * plan.splits), upper_bound(k_size) / upper_bound(plan.splits)
+
+    def pieces(length: int, longest: int, unit: int) -> set[int]:
+        least = ceil_divide(length, longest)
+        counts = range(least, max(least, 4 * threads) + 1)
+        return {round_up(ceil_divide(length, count), unit) for count in counts}
+
+    def cycles(pair: tuple[int, int]) -> float:
+        height, width = pair
+        step = height * width / (2 * microkernel.lanes) + (height + width) * (_COPY_COST if copies else _SHARING_COST)
+        chunks = others * ceil_divide(upper_bound(rows), height) * ceil_divide(upper_bound(columns), width)
+        return makespan(chunks, depth * step + _CHUNK_COST, threads)
+
+    tallest, widest = upper_bound(plan.rows[0]), upper_bound(plan.columns[0])
+    heights = {tallest} if keeps_rows else pieces(upper_bound(rows), tallest, microkernel.rows)
+    height, width = min(sorted(product(heights, pieces(upper_bound(columns), widest, microkernel.columns))), key=cycles)
+    cut_rows = plan.rows if keeps_rows else cut_evenly(rows, height, microkernel.rows)
+    return Partition(cut_rows, cut_evenly(columns, width, microkernel.columns), plan.splits)
+
+
+def segment_bytes(target: Target) -> int:
+    """Of one K segment of a panel, which stays in L1 while the rows pass."""
+    return target.l1_bytes * 3 // 4
 
 
 class Segments(NamedTuple):

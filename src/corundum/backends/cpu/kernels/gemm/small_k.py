@@ -12,7 +12,7 @@ from corundum.backends.common.strided_index import Taps, dot, unravel
 from corundum.backends.cpu.kernels.fusion.epilogue import Epilogue
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.gemm.microkernel import UNROLL, Microkernel
-from corundum.backends.cpu.kernels.gemm.partition import partition
+from corundum.backends.cpu.kernels.gemm.partition import partition, refined
 from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.backends.cpu.runtime.launch import KernelArguments
 from corundum.backends.dsl.kernel import Kernel
@@ -22,7 +22,6 @@ from corundum.ir.spec import dense_strides
 from corundum.ir.symbolic import is_symbolic, upper_bound
 
 _MOST_K = 384
-_MOST_BYTES = 256 << 10  # All the panels are read for each register tile of rows, so they must stay in L2.
 _LEAST_TILES = 8  # The last register tile is computed whole, however few of its rows exist.
 
 
@@ -91,12 +90,15 @@ def lower_small_k(
     if (
         is_symbolic((width, k_size))
         or k_size > _MOST_K
-        or b.spec.nbytes > _MOST_BYTES
+        or b.spec.nbytes > instructions.target.l2_bytes // 4  # Each register tile of rows reads all the panels.
         or upper_bound(height) < _LEAST_TILES * microkernel.rows
         or not fused.is_short
     ):
         return False
-    (row_piece, row_blocks), (column_piece, column_blocks), _ = partition(microkernel, 1, height, width, k_size, 1)
+    sizes = microkernel, 1, height, width, k_size
+    (row_piece, row_blocks), (column_piece, column_blocks), _ = refined(
+        partition(*sizes, 1), *sizes, instructions.threads
+    )
     epilogue, arguments = fused.bind(rows, [column], microkernel.lanes, width)
     arguments |= {
         "a": a,

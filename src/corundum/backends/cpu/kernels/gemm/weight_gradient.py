@@ -16,7 +16,7 @@ from corundum.backends.cpu.kernels.fusion.epilogue import ROWS_AHEAD, Access, Ep
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.gemm.blocked import GemmBatch
 from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel, MicrokernelArguments, call_microkernel
-from corundum.backends.cpu.kernels.gemm.partition import SHARED_BY, Segments, partition
+from corundum.backends.cpu.kernels.gemm.partition import SHARED_BY, Segments, partition, refined
 from corundum.backends.cpu.kernels.instructions import InstructionList, chunks_for, cut
 from corundum.backends.cpu.kernels.prefetch import PrefetchQueue
 from corundum.backends.cpu.kernels.scratch import Scratch
@@ -251,6 +251,9 @@ def lower_weight_gradient(
     height, width = batch.shape_of_each(split_rows, fused.shape[column])
     microkernel = Microkernel.for_columns(instructions.target, compute_dtype(a.spec.dtype), width)
     plan = partition(microkernel, batch.size, height, width, k_size, upper_bound(k_size) // _K_BLOCK, copied=_LARGEST)
+    plan = refined(
+        plan, microkernel, batch.size, height, width, k_size, instructions.threads, fused.reduces, copies=True
+    )
     (row_piece, _), (column_piece, column_blocks), splits = plan
     segments = Segments.of(taps.window.taps, height // taps.window.taps, row_piece, lanes)
     splits = minimum(splits, maximum(k_size // _K_BLOCK, 1))
@@ -275,7 +278,7 @@ def lower_weight_gradient(
     for name, operand, count, size, wanted in zip("ab", either, strips, (step, column_piece), shared, strict=True):
         if wanted:
             out = new_partials(batch.size * count * blocks, block * size, microkernel.dtype)
-            piece, chunks = cut(out.shape[0], chunks_for(out.spec.size))
+            piece, chunks = cut(out.shape[0], chunks_for(out.spec.size, threads=instructions.threads))
             own = {"out": out, "count": out.shape[0], "piece": piece, "strips": count, "size": block * size}
             instructions.launch(
                 "pack", PackAll(operand), {**common, "a": 0, "b": 0, name: common[name], **own}, chunks, [out]

@@ -14,6 +14,7 @@ from typing import Any
 from corundum.backends.common.buffer_views import ceil_divide, round_up
 from corundum.backends.common.strided_index import unravel
 from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel, MicrokernelArguments, call_microkernel
+from corundum.backends.cpu.kernels.gemm.partition import segment_bytes
 from corundum.backends.cpu.kernels.prefetch import PrefetchQueue
 from corundum.backends.cpu.kernels.scratch import Scratch
 from corundum.backends.cpu.runtime.launch import KernelArguments
@@ -23,8 +24,6 @@ from corundum.backends.dsl.target import CACHE_LINE
 from corundum.backends.dsl.value import Index, Register
 from corundum.ir.primitive import Primitive
 from corundum.primitives.nn.cells import Cell
-
-_SEGMENT_BYTES = 24 << 10  # Of a panel, which stays in L1 while the rows pass.
 
 
 def apply_formula(primitive: Primitive, *operands: Any) -> Any:
@@ -141,7 +140,7 @@ class RecurrenceChunk:
         following = (args.weight + (gates[0] * matrix + (column + width) * units)).unless(
             gate < gates[-1], first + matrix
         )
-        most = _SEGMENT_BYTES // (width * self.loop.microkernel.dtype.itemsize)
+        most = segment_bytes(self.k.target) // (width * self.loop.microkernel.dtype.itemsize)
         segment = round_up(ceil_divide(units, ceil_divide(units, most)), self.loop.line)
         once = self.rows <= self.loop.microkernel.rows  # One register tile reads its panel once, in order.
         length = once.select(k.index(units), segment)

@@ -24,7 +24,7 @@ L = TypeVar("L", bound=TimeLoop)
 
 _IN_FLIGHT = 8  # Two FMAs start in each cycle, and each takes four.
 _SMALL_BYTES = 128 << 10  # One core gets through such weights in less time than a barrier takes.
-_CACHED_BYTES = 1 << 20  # Each core can read all of such weights in every step, from its caches.
+_CACHED_BYTES = 1 << 20
 _ENOUGH_CHUNKS = 8  # With cached weights, more threads would lose at the barrier what they gain.
 _ROUND_FLOPS = 300_000  # The least for a chunk of one round, whose threads are spinning and have their weights.
 _MOST_ROWS = 48  # Of a chunk, whose carry then shares L2 with the weights.
@@ -60,6 +60,11 @@ class RecurrencePartition(NamedTuple):
     """Whether a thread's run of chunks keeps to some samples, or else to some units."""
 
 
+def _is_cached(loop: TimeLoop, target: Target) -> bool:
+    """Whether each core can read all the weights in every step. With a small L2, a part of them may come from L3."""
+    return loop.weight_bytes <= max(target.l2_bytes, _CACHED_BYTES)
+
+
 def _least_rows(microkernel: Microkernel) -> int:
     """Fewer take as long, as they wait for the weights. Wider vectors use those up sooner."""
     return max(4, microkernel.lanes * microkernel.dtype.itemsize // 8)
@@ -69,17 +74,17 @@ def _fills_tiles(microkernel: Microkernel, batch: int) -> bool:
     return batch >= 2 * _ENOUGH_CHUNKS * microkernel.rows
 
 
-def _cuts_batch(loop: TimeLoop, batch: int) -> bool:
+def _cuts_batch(loop: TimeLoop, batch: int, target: Target) -> bool:
     nbytes = loop.weight_bytes
     large = (
         _ENOUGH_CHUNKS * _least_rows(loop.microkernel)
-        if nbytes <= _CACHED_BYTES
+        if _is_cached(loop, target)
         else CHUNKS * 2 * loop.microkernel.rows
     )
     return loop.epsilon is None and (nbytes <= _SMALL_BYTES or batch >= large)
 
 
-def pieces(loop: TimeLoop, steps: int, batch: int) -> RecurrencePartition:
+def pieces(loop: TimeLoop, steps: int, batch: int, target: Target) -> RecurrencePartition:
     """Chunks that have all the units need no barrier, and run the whole sequence in one launch.
 
     That takes small weights or a large batch. Otherwise the units are split. Each thread then reads only its own
@@ -93,12 +98,12 @@ def pieces(loop: TimeLoop, steps: int, batch: int) -> RecurrencePartition:
     if loop.epsilon is not None:
         return RecurrencePartition((samples, 1), cut(loop.units, wanted, group))
     least = ceil_divide(batch, _MOST_ROWS)
-    if _cuts_batch(loop, batch):
+    if _cuts_batch(loop, batch, target):
         unit = microkernel.rows if _fills_tiles(microkernel, batch) else _least_rows(microkernel)
         return RecurrencePartition(
             cut(samples, max(chunks_for(flops * steps, CHUNK_FLOPS), least), unit), (loop.units, 1)
         )
-    if loop.weight_bytes <= _CACHED_BYTES and (pairs := batch // (2 * round_up(_OWN_ROWS, microkernel.rows))):
+    if _is_cached(loop, target) and (pairs := batch // (2 * round_up(_OWN_ROWS, microkernel.rows))):
         rows = cut(samples, 2 * pairs)
         return RecurrencePartition(
             rows, cut(loop.units, ceil_divide(wanted, upper_bound(rows[1])), group), rows_outside=True
@@ -126,13 +131,16 @@ def _describe(
 
 def _widened(loop: TimeLoop, target: Target, batch: int) -> Microkernel:
     """Chunks of few rows leave registers for a wider microkernel, which needs fewer broadcasts per FMA."""
-    microkernel, cut_finely = loop.microkernel, _cuts_batch(loop, batch) and not _fills_tiles(loop.microkernel, batch)
+    microkernel, cut_finely = (
+        loop.microkernel,
+        _cuts_batch(loop, batch, target) and not _fills_tiles(loop.microkernel, batch),
+    )
     if batch > _FEWEST_ROWS and not cut_finely:
         return microkernel
     rows = _FEWEST_ROWS if batch <= _FEWEST_ROWS else _least_rows(microkernel)
     vectors = min((target.vector_registers - 1) // (rows + 1), _MOST_VECTORS)
     preferred = min(vectors, PANEL_ROW_BYTES // target.vector_bytes)
-    if batch > _FEWEST_ROWS or loop.weight_bytes > _CACHED_BYTES:  # Only the shortest rounds gain by fewer chunks.
+    if batch > _FEWEST_ROWS or not _is_cached(loop, target):  # Only the shortest rounds gain by fewer chunks.
         vectors = preferred
     pays = vectors > microkernel.vectors and loop.units >= _ENOUGH_CHUNKS * preferred * microkernel.lanes
     return replace(microkernel, rows=rows, vectors=vectors) if pays else microkernel
@@ -160,7 +168,7 @@ def _run(
         length * len(loop.cell.stages),
         BufferView.new(Spec((2, batch, loop.stride), loop.microkernel.dtype)),
     )
-    (row_piece, row_blocks), (unit_piece, unit_blocks), rows_outside = pieces(loop, length, batch)
+    (row_piece, row_blocks), (unit_piece, unit_blocks), rows_outside = pieces(loop, length, batch, instructions.target)
     rounds, descends = stages + backward, primitive.reverse != backward
 
     def state(round_: int, number: int) -> BufferView:

@@ -8,7 +8,7 @@ from typing import Any
 
 from corundum.backends.common.buffer_views import ceil_divide, round_up
 from corundum.backends.common.strided_index import unravel
-from corundum.backends.cpu.kernels.convolution.winograd.costs import Problem, forward_scheme
+from corundum.backends.cpu.kernels.convolution.winograd.costs import Problem, forward_scheme, with_smaller_blocks
 from corundum.backends.cpu.kernels.convolution.winograd.outliers import Magnitudes, is_accurate, is_suspect, is_zero
 from corundum.backends.cpu.kernels.convolution.winograd.tiles import Tiles, plane_stride, transform_all
 from corundum.backends.cpu.kernels.convolution.winograd.transforms import (
@@ -23,7 +23,7 @@ from corundum.backends.cpu.kernels.fusion.epilogue import Epilogue
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
 from corundum.backends.cpu.kernels.gemm.blocks import Matrix
 from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel, MicrokernelArguments, call_microkernel
-from corundum.backends.cpu.kernels.instructions import InstructionList
+from corundum.backends.cpu.kernels.instructions import InstructionList, chunks_for, cut
 from corundum.backends.cpu.kernels.prefetch import PrefetchQueue
 from corundum.backends.cpu.kernels.scratch import Scratch
 from corundum.backends.cpu.runtime.launch import KernelArguments
@@ -74,8 +74,11 @@ class WeightTransform:
         k.call(args.transform_weights, *squares)
 
     def emit(self, k: Kernel, args: KernelArguments) -> None:
-        out = args.out + args.chunk * (PLANES * self.plane)
-        self.transform(k, args, Scratch(args).addresses(self.taps), args.chunk, 0, self.channels, out, self.plane)
+        panel, piece = unravel(args.chunk, [args.pieces])
+        start = piece * args.piece
+        out = args.out + (panel * (PLANES * self.plane) + start * self.microkernel.columns)
+        count = (self.channels - start).minimum(args.piece)
+        self.transform(k, args, Scratch(args).addresses(self.taps), panel, start, count, out, self.plane)
 
 
 @dataclass(frozen=True)
@@ -245,9 +248,8 @@ class WinogradForward:
 
 def forward_problem(instructions: InstructionList, x: BufferView, matrices: BufferView, positions: Shape) -> Problem:
     *_, size, channels, filters = matrices.shape
-    return Problem(
-        Microkernel.for_columns(instructions.target, float32, filters), size, x.shape[0], positions, channels, filters
-    )
+    microkernel = Microkernel.for_columns(instructions.target, float32, filters)
+    return Problem(microkernel, size, x.shape[0], positions, channels, filters, instructions.target.l2_bytes)
 
 
 def winograd(
@@ -257,14 +259,18 @@ def winograd(
     problem = forward_problem(instructions, x, matrices, fused.shape[2:])
     if (scheme := forward_scheme(problem)) is None:
         return False
-    (microkernel, size, _, positions, channels, filters), count = problem, problem.tiles
+    (microkernel, size, _, positions, channels, filters, _), count = problem, problem.tiles
     tiles = Tiles.of(x, POINTS, before, problem, round_up(channels, microkernel.lanes))
     weights, packed = WeightTransform(microkernel, size**2, channels), microkernel.pack(instructions, matrices)
     shared = {"packed": packed, "transform_weights": Transform("weight", size, microkernel.lanes)}
     if not scheme.own_weights:
         out = BufferView.new(Spec((packed.shape[0], PLANES, weights.plane), float32))
-        instructions.launch("winograd weights", weights, {"out": out, **shared}, out.shape[0], [out])
+        piece, pieces = cut(channels, ceil_divide(chunks_for(out.spec.size), out.shape[0]))
+        own = {"out": out, "piece": piece, "pieces": pieces}
+        instructions.launch("winograd weights", weights, own | shared, out.shape[0] * pieces, [out])
         shared["weights"] = out
+    if not fused.reduces:
+        scheme = with_smaller_blocks(scheme, problem, instructions.threads)
     blocks, strips = ceil_divide(count, scheme.block), ceil_divide(filters, scheme.columns)
     epilogue, arguments = fused.bind(
         [0, 2, 3], [1], gcd(elementwise_lanes(instructions.target), microkernel.columns), filters, blocks

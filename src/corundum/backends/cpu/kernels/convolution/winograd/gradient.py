@@ -176,7 +176,7 @@ def winograd_gradient(
     """Add the gradient and return True, if this method is the faster."""
     filters, channels, size, _ = fused.shape
     microkernel = Microkernel.for_columns(instructions.target, float32, filters)
-    problem = Problem(microkernel, size, x.shape[0], y.shape[2:], channels, filters)
+    problem = Problem(microkernel, size, x.shape[0], y.shape[2:], channels, filters, instructions.target.l2_bytes)
     count, unit = problem.tiles, lcm(microkernel.rows, microkernel.lanes)
     height = max(_STRIP // unit, 1) * unit
     scheme = gradient_scheme(problem, height)

@@ -44,7 +44,7 @@ _MOST_CHANNELS = 224  # Of at most 2**25 / (9 * 128 * 128).
 _NINTH = pow(9, -1, 2**32)
 _LEAST_CHANNELS = 16
 _LEAST_TILES = 24  # The transformed weights are 8 times as large, and fewer tiles would wait for them.
-_BLOCK_BYTES, _MOST_BLOCK, _MOST_COLUMNS = 256 << 10, 24, 256
+_MOST_BLOCK, _MOST_COLUMNS = 24, 256
 
 
 def _of_weights(a: Register, b: Register, c: Register) -> list[Register]:
@@ -203,7 +203,8 @@ def integer_winograd(
     arguments: dict[str, Any] = {"packed": packed, "out": weights, "sums": sums, "size": size}
     instructions.launch("winograd weights", IntegerWeights(microkernel), arguments, panels, [weights, sums])
 
-    most = min(max(_BLOCK_BYTES // (PLANES * channels * int16.itemsize), 3 * microkernel.rows), _MOST_BLOCK)
+    cached = instructions.target.l2_bytes // (2 * PLANES * channels * int16.itemsize)
+    most = min(max(cached, 3 * microkernel.rows), _MOST_BLOCK)
     block, blocks = cut_evenly(count, most)
     plane = (most * channels // 32 + 1 | 1) * 32  # An odd count of cache lines, so that the planes do not conflict.
     tiles, padding = (
@@ -213,7 +214,7 @@ def integer_winograd(
     copy(instructions, zero, padding, "pad")
     taps = Taps.over(x, Window((POINTS,) * 2, (_SIDE,) * 2, (1, 1), before, (0, 0)), grid)
     sizes = {"count": count, "block": block, "plane": plane}
-    piece, chunks = cut(count, chunks_for(count * PLANES * channels))
+    piece, chunks = cut(count, chunks_for(count * PLANES * channels, threads=instructions.threads))
     arguments = {"x": x, "zeros": padding, "out": tiles, "piece": piece}
     instructions.launch("winograd tiles", IntegerTiles(taps, channels), arguments | sizes, chunks, [tiles])
 
