@@ -84,7 +84,7 @@ def serve(rounds: int) -> bool:
     their_rate, their_tail = max(peers, key=lambda figure: figure[0])
     print(f"{CORES} callers serve {rate / alone:.2f} times as many as one on one core; the goal is {SCALING_GOAL:.1f}")
     print(
-        f"over ONNX Runtime: {rate / their_rate:.2f} times the requests, at {tail / their_tail:.2f} of its 99th percentile"
+        f"over ONNX Runtime: {rate / their_rate:.2f} times the rate, and {tail / their_tail:.2f} of the 99th percentile"
     )
     return bool(rate >= max(SCALING_GOAL * alone, their_rate) and tail <= their_tail)
 

@@ -27,7 +27,8 @@ from corundum.nn import functional as F
 
 ALLOWED_MIB = 2
 CLASSES, WORDS = 10, 50
-CALLERS, THREADS = (6, 1, 2, 4), (8, 2, 1)
+CROWDS = (6, 8), (1, 2), (2, 2), (4, 1), (3, 4)
+"""Callers, and the threads of the pool."""
 Shape = tuple[int, int, int]
 """A batch, an image's side and a sequence's length."""
 
@@ -106,7 +107,7 @@ def soak(leg: str, options: argparse.Namespace) -> bool:
 
 
 def serving_laps(options: argparse.Namespace) -> Iterator[int]:
-    """The answers of each lap. Laps differ in callers and threads, and each answer must have a lone call's bits."""
+    """The answers of each lap. Whoever calls meanwhile, each must have the bits of a lone call."""
     model, generator = Captioned().eval().requires_grad_(False), np.random.default_rng(0)
     requests = [
         (generator.random((batch, 3, side, side), np.float32), generator.integers(WORDS, size=(batch, length)))
@@ -124,10 +125,13 @@ def serving_laps(options: argparse.Namespace) -> Iterator[int]:
         return done
 
     for lap in range(options.laps):
-        cr.set_num_threads(THREADS[lap % len(THREADS)])
-        with ThreadPoolExecutor(callers := CALLERS[lap % len(CALLERS)]) as threads:
-            seeds = range(lap * callers, (lap + 1) * callers)
-            yield sum(threads.map(partial(call, time.monotonic() + options.seconds / options.laps), seeds))
+        done, seconds = 0, options.seconds / options.laps / len(CROWDS)
+        for callers, workers in CROWDS:
+            cr.set_num_threads(workers)
+            with ThreadPoolExecutor(callers) as threads:
+                seeds = range(lap * callers, (lap + 1) * callers)
+                done += sum(threads.map(partial(call, time.monotonic() + seconds), seeds))
+        yield done
 
 
 def training_laps(leg: str, options: argparse.Namespace) -> Iterator[int]:

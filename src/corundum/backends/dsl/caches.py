@@ -2,12 +2,13 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 _PLAUSIBLE = {"1": ("l1_bytes", 16 << 10, 128 << 10), "2": ("l2_bytes", 256 << 10, 2 << 20)}
 """Blocks are sized within these bounds. A larger L2 is shared by several cores, or made up by a virtual machine."""
 
 
-def cache_sizes(root: Path = Path("/")) -> dict[str, int]:
+def cache_sizes(root: Path = Path("/")) -> dict[str, Any]:
     """As fields of a `Target`, as far as Linux tells them."""
     sizes = {}
     for folder in root.glob("sys/devices/system/cpu/cpu0/cache/index*"):
