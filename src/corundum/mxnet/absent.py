@@ -24,6 +24,7 @@ _MODULES = {
         "with mx.rnn and saved needs neither: mx.load reads it."
     ),
     "np npx numpy numpy_extension": "Use mx.nd, or corundum's own tensors, which follow NumPy.",
+    "util": "There are no NumPy-style arrays here, so write False for is_np_array().",
     "gluon.model_zoo gluon.model_zoo.vision": (
         "A network's file in MXNet's gluon/model_zoo/vision is plain Gluon: copy it into your project, change the "
         "imports, and call load_parameters on your .params file. For other pretrained networks, see corundum.models."
@@ -39,7 +40,7 @@ _NAMES = {
     "module.BucketingModule": "Use a Gluon block, which takes sequences of any length, or a Module for each length.",
     "module.SequentialModule module.PythonModule": "Join the symbols in one Module, or use Gluon's blocks.",
     "visualization.plot_network": "mx.viz.print_summary prints the graph as a table.",
-    "test_utils.download gluon.utils.download": _DOWNLOAD,
+    "test_utils.download test_utils.download_model test_utils.get_cifar10 gluon.utils.download": _DOWNLOAD,
     "test_utils.get_mnist test_utils.get_mnist_iterator test_utils.get_mnist_ubyte": (
         "Download MNIST's four files yourself, and read them with mx.io.MNISTIter or mx.gluon.data.vision.MNIST."
     ),
@@ -47,6 +48,8 @@ _NAMES = {
     "io.LibSVMIter": "Read the file with scikit-learn's load_svmlight_file, and give the arrays to mx.io.NDArrayIter.",
     "ndarray.contrib.foreach ndarray.contrib.while_loop ndarray.contrib.cond": _LOOP,
     "symbol.contrib.foreach symbol.contrib.while_loop symbol.contrib.cond": _LOOP,
+    "base.numeric_types": "Use numbers.Real.",
+    "contrib.io": "Make a mx.io.DataBatch of each of the loader's batches.",
     "gluon.nn.BatchNormReLU": 'Use BatchNorm and then Activation("relu").',
     "gluon.rnn.ZoneoutCell gluon.rnn.ModifierCell gluon.loss.SDMLLoss": _COPY,
 }

@@ -1,8 +1,9 @@
-"""MXNet's error, the kind of it that a damaged file raises, and what helps to raise them."""
+"""MXNet's error, the kind of it that a damaged file raises, what helps to raise them, and its folder."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeAlias
 
 from corundum.ir.errors import CorundumError, FormatError
@@ -18,6 +19,12 @@ class MXNetError(CorundumError, RuntimeError):
 
 class MXNetFormatError(MXNetError, FormatError):
     """A file is damaged, or is not what it should be."""
+
+
+def data_dir() -> str:
+    """Where MXNet kept its downloads."""
+    usual = Path(os.environ["APPDATA"], "mxnet") if os.name == "nt" else Path("~/.mxnet").expanduser()
+    return os.environ.get("MXNET_HOME", str(usual))
 
 
 def require(condition: object, problem: str) -> None:

@@ -73,6 +73,12 @@ def test_transforms_compose():
     np.testing.assert_allclose(out, ((PICTURE[1:5, 2:6] / 255 - [0.1, 0.2, 0.3]) / 0.5).transpose(2, 0, 1), atol=1e-6)
 
 
+def test_a_batch_is_transformed_as_its_samples_are():
+    steps = transforms.Compose([transforms.Resize((4, 3)), transforms.ToTensor(), transforms.Normalize(0.5, (1, 2, 3))])
+    batch = nd.array(PICTURE[None])
+    np.testing.assert_allclose(steps(batch)[0], steps(batch[0]), atol=1e-5)
+
+
 def test_random_transforms(monkeypatch):
     monkeypatch.setattr(random, "random", lambda: 0.25)
     monkeypatch.setattr(random, "uniform", lambda low, _: low)

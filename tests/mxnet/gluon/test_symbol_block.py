@@ -53,3 +53,9 @@ def test_it_is_a_part_of_a_network_that_is_fine_tuned(files):
     hidden = perceptron_by_hand(X, PARAMETERS)[0]
     scores = hidden @ PARAMETERS["scores_weight"].asnumpy().T + PARAMETERS["scores_bias"].asnumpy()
     np.testing.assert_allclose(net(mx.nd.array(X)).asnumpy()[:, 0], scores.sum(1), atol=1e-5)
+
+
+def test_an_untrained_batch_norm_starts_as_the_identity():
+    block = mx.gluon.SymbolBlock(mx.sym.BatchNorm(data := mx.sym.var("data"), fix_gamma=False, eps=1e-9), data)
+    block.initialize()
+    np.testing.assert_allclose(block(mx.nd.array(X)).asnumpy(), X, rtol=1e-5)

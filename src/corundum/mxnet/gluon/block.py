@@ -1,243 +1,244 @@
-"""`Block`: a tree of layers, with the names that MXNet gives to them and to their parameters."""
+"""Blocks that can be graphs: `HybridBlock`, which makes its own, and `SymbolBlock`, which is given one."""
 
-import re
-import textwrap
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+import os
+from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any, Self
 
-from corundum.mxnet import ndarray
-from corundum.mxnet.base import PathLike
-from corundum.mxnet.executor import Contexts
-from corundum.mxnet.gluon.parameter import DtypeSource, Parameter, ParameterDict, fill, read_named
-from corundum.mxnet.idioms import Nesting, leaves, map_leaves
-from corundum.mxnet.name import NameManager, Prefix, name_for
+import numpy as np
 
-_scopes = Nesting["Block"]()
-"""The blocks whose `name_scope` this thread is in."""
+from corundum.mxnet import model, ndarray, symbol
+from corundum.mxnet.base import MXNetError, PathLike, require
+from corundum.mxnet.context import Context
+from corundum.mxnet.executor import Contexts, store
+from corundum.mxnet.gluon.base import Block
+from corundum.mxnet.gluon.parameter import Parameter, ParameterDict
+from corundum.mxnet.graph.program import GraphFunction
+from corundum.mxnet.graph.runner import Runner
+from corundum.mxnet.idioms import as_list, leaves, map_leaves
+from corundum.mxnet.modes import modes
+from corundum.mxnet.ndarray import NDArray
+from corundum.mxnet.ndarray.functions import apply
+from corundum.mxnet.symbol import Symbol
+from corundum.tensor import Tensor
+from corundum.wording import some_of
 
-
-class HookHandle:
-    """`detach` removes the hook, as does the end of a `with` block."""
-
-    def __init__(self, hooks: dict["HookHandle", Callable[..., Any]], hook: Callable[..., Any]) -> None:
-        self._hooks, hooks[self] = hooks, hook
-
-    def detach(self) -> None:
-        self._hooks.pop(self, None)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.detach()
+_FIRST_VALUES = {("_gamma", "_var"): "ones", ("_bias", "_beta", "_mean"): "zeros"}
+"""By the end of a variable's name. MXNet draws these like weights, so that a variance may start below zero."""
 
 
-def _fused(name: str) -> str:
-    """Some versions saved a recurrent layer's `r1_i2h_bias` as `_unfused.1.r_cell.i2h_bias`, and others did not."""
-    return re.sub(r"_unfused\.(\d+)\.(?:([lr])_cell\.)?", lambda match: f"{match[2] or 'l'}{match[1]}_", name)
+def _arrays_in(args: Any) -> list[NDArray]:
+    return [x for x in leaves(args) if isinstance(x, NDArray)]
 
 
-class Block:
-    """The base of layers and networks. A subclass assigns its layers to attributes, and defines `forward`.
+class _Graph:
+    """`outputs`, symbols in nested lists, as a compiled function of the variables `inputs` and of parameters."""
 
-    Its parameters' names begin with `prefix`, by default its class's name and a number. Given another block's
-    `params`, it shares them.
+    def __init__(self, outputs: Any, inputs: Sequence[str], parameters: Mapping[str, Parameter]) -> None:
+        if others := [x for x in leaves(outputs) if not isinstance(x, Symbol | None)]:
+            raise TypeError(f"A hybridized block must return what F's operators give, not {type(others[0]).__name__}.")
+        heads = [head for x in leaves(outputs) if x is not None for head in x.heads]
+        self.program, self.inputs, places = GraphFunction(heads), inputs, count()
+        self._places = map_leaves(
+            lambda x: None if x is None else next(places) if len(x) == 1 else [next(places) for _ in x], outputs
+        )
+        variables = [name for name in self.program.arguments + self.program.states if name not in inputs]
+        unknown = [name for name in variables if name not in parameters]
+        require(not unknown, f"{some_of(unknown)} must be an input, or a parameter of the block or of its children.")
+        self.parameters = {name: parameters[name] for name in variables}
+        self._runners: dict[Context, Runner] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_runners": {}}
+
+    def arranged(self, outputs: Sequence[Any]) -> Any:
+        return map_leaves(lambda place: None if place is None else outputs[place], self._places)
+
+    def infer_shapes(self, arrays: Sequence[NDArray]) -> None:
+        found = self.program.infer({name: x._spec for name, x in zip(self.inputs, arrays, strict=True)})
+        for name, parameter in self.parameters.items():
+            if found.shapes[name]:
+                parameter.shape = found.shapes[name]
+            if parameter._dtype is None and not parameter._arrays:
+                parameter.cast(found.dtypes[name].type)
+
+    def __call__(self, arrays: Sequence[NDArray]) -> Any:
+        context, given = arrays[0].context, dict(zip(self.inputs, arrays, strict=True))
+        held = {name: each._array(context) for name, each in self.parameters.items()}
+        if context not in self._runners or any(self._runners[context].arrays[k] is not x for k, x in held.items()):
+            self._runners[context] = Runner(self.program, held)
+        runner = self._runners[context]
+        if modes.recording:
+            given |= {name: each.data(context) for name, each in self.parameters.items() if each.grad_req != "null"}
+
+        def run(*tensors: Tensor) -> list[Tensor]:
+            outputs, states = runner.run(dict(zip(given, tensors, strict=True)), modes.training)
+            if modes.recording:
+                store(held | given, states)
+            return outputs
+
+        return self.arranged(apply(run, list(given.values())))
+
+
+class HybridBlock(Block):
+    """A block that defines `hybrid_forward(F, x, ..., **its parameters)`, for `F` that is `mx.nd` or `mx.sym`.
+
+    It runs eagerly on arrays, and after `hybridize` as one compiled graph. Given symbols, it gives symbols.
     """
 
+    _active = False
+
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
-        parent = _scopes.blocks[-1] if _scopes.blocks else None
-        if prefix is None:
-            prefix = (parent._names.get if parent is not None else name_for)(None, self._alias()) + "_"
-        self._opens_scope = bool(prefix)
-        self._names: NameManager = NameManager()
-        self._prefix: str = prefix if parent is None else parent.prefix + prefix
-        if params is not None:
-            self._params = ParameterDict(params.prefix, params)
-        elif parent is not None:
-            self._params = ParameterDict(parent.params.prefix + prefix, parent.params._shared)
-        else:
-            self._params = ParameterDict(prefix)
-        self._children: dict[str, Block] = {}
-        self._reg_params: dict[str, Parameter] = {}
-        self._forward_pre_hooks: dict[HookHandle, Callable[..., Any]] = {}
-        self._forward_hooks: dict[HookHandle, Callable[..., Any]] = {}
+        super().__init__(prefix, params)
+        self._graphs: dict[str, _Graph] = {}
+        """For each arrangement of the arguments, in the order in which they were first met."""
 
-    def _alias(self) -> str:
-        return type(self).__name__.lower()
+    def hybrid_forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} defines no hybrid_forward method.")
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        old = vars(self).get(name)
-        if any(isinstance(old, kind) and not isinstance(value, kind) for kind in (Block, Parameter)):
-            raise TypeError(f"{name} is a {type(old).__name__}, and cannot become a {type(value).__name__}.")
-        if isinstance(value, Block | Parameter) and "_children" not in vars(self):
-            raise TypeError(f"{type(self).__name__} must call super().__init__() before it assigns {name}.")
-        if isinstance(value, Block):
-            self.register_child(value, name)
-        elif isinstance(value, Parameter):
-            self._reg_params[name] = value
-        super().__setattr__(name, value)
+    def register_child(self, block: Block, name: str | None = None) -> None:
+        if isinstance(block, Block) and not isinstance(block, HybridBlock):
+            raise ValueError(
+                f"The parts of a HybridBlock must be HybridBlocks, and {type(block).__name__} is not. In place of a "
+                "Sequential, use a HybridSequential."
+            )
+        super().register_child(block, name)
+        self._graphs.clear()
 
-    def __repr__(self) -> str:
-        if settings := self._settings():
-            return f"{type(self).__name__}({settings})"
-        lines = [textwrap.indent(f"({name}): {child}", "  ") for name, child in self._children.items()]
-        return "\n".join([f"{type(self).__name__}(", *lines, ")"]) if lines else type(self).__name__
-
-    def _settings(self) -> str:
-        """What a layer shows of itself, in place of its children."""
-        return ""
-
-    # Names and structure
-
-    @property
-    def prefix(self) -> str:
-        return self._prefix
-
-    @property
-    def name(self) -> str:
-        return self._prefix.removesuffix("_")
-
-    @property
-    def params(self) -> ParameterDict:
-        """Its own parameters, without its children's."""
-        return self._params
-
-    @contextmanager
-    def name_scope(self) -> Iterator[None]:
-        """The blocks and symbols that are made inside have names that begin with this block's prefix."""
-        with ExitStack() as stack:
-            if self._opens_scope:
-                stack.enter_context(Prefix(self._prefix))
-                _scopes.blocks.append(self)
-                stack.callback(_scopes.blocks.pop)
-            yield
-
-    def register_child(self, block: "Block", name: str | None = None) -> None:
-        """Make a block a part of this one, as assigning it to an attribute does."""
-        if not isinstance(block, Block):
-            raise TypeError(f"The parts of {type(self).__name__} must be blocks, not {block!r:.60}.")
-        self._children[str(len(self._children)) if name is None else name] = block
-
-    def apply(self, fn: Callable[["Block"], Any]) -> Self:
-        """Call `fn` on every block inside this one, children first, and then on this one."""
-        for child in self._children.values():
-            child.apply(fn)
-        fn(self)
-        return self
-
-    def collect_params(self, select: str | None = None) -> ParameterDict:
-        """Its parameters and its children's, or those whose names match a regular expression."""
-        children = set(self._children.values())
-        for name, value in vars(self).items():
-            held = list(value.values()) if isinstance(value, dict) else value
-            if any(isinstance(each, Block) and each not in children for each in leaves(held)):
-                advice = "which are neither trained nor saved. Call register_child, or use a Sequential."
-                warnings.warn(f"{type(self).__name__}.{name} holds blocks, {advice}", stacklevel=2)
-        found = ParameterDict(self._params.prefix)
-        found.update({name: each for name, each in self.params.items() if re.match(select or "", name)})
-        for child in self._children.values():
-            found.update(child.collect_params(select))
-        return found
-
-    def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
-        """By the path of attributes that leads to each, such as "features.0.weight"."""
-        start = prefix and f"{prefix}."
-        found = {start + name: each for name, each in self._reg_params.items()}
-        for name, child in self._children.items():
-            found |= child._collect_params_with_prefix(start + name)
-        return found
-
-    # Parameters
-
-    def initialize(
-        self, init: Any = None, ctx: Contexts = None, verbose: bool = False, force_reinit: bool = False
-    ) -> None:
-        """`init` is for the parameters that have no initializer of their own. It is `Uniform()` by default."""
-        self.collect_params().initialize(init, ctx, verbose, force_reinit)
+    def hybridize(self, active: bool = True, **options: Any) -> None:
+        self._active = active
+        self._graphs.clear()
+        super().hybridize(active, **options)
 
     def cast(self, dtype: Any) -> None:
-        for each in (*self._children.values(), *self.params.values()):
-            each.cast(dtype)  # type: ignore[attr-defined]
+        self._graphs.clear()
+        super().cast(dtype)
 
-    def reset_ctx(self, ctx: Contexts) -> None:
-        self.collect_params().reset_ctx(ctx)
+    def _traced(self, args: Sequence[Any]) -> _Graph:
+        total = len(_arrays_in(args))
+        names = ["data"] if total == 1 else [f"data{position}" for position in range(total)]
+        variables = map(symbol.var, names)
+        inputs = map_leaves(lambda x: next(variables) if isinstance(x, NDArray) else x, args)
+        return _Graph(self._composed(inputs), names, self.collect_params())
 
-    def save_parameters(self, filename: PathLike, deduplicate: bool = False) -> None:
-        """Write the parameters under their paths of attributes. With `deduplicate`, a shared one is written once."""
-        named = self._collect_params_with_prefix()
-        if deduplicate:
-            named = {name: each for each, name in {each: name for name, each in named.items()}.items()}
-        ndarray.save(filename, {name: each._reduce() for name, each in named.items()})
+    def _graph(self, args: Sequence[Any]) -> _Graph:
+        key = repr(map_leaves(lambda x: ... if isinstance(x, NDArray) else x, args))
+        if key not in self._graphs:
+            self._graphs[key] = self._traced(args)
+        return self._graphs[key]
 
-    def save_params(self, filename: PathLike) -> None:
-        """Write the parameters under their names, less this block's prefix, as MXNet did before 1.2.1."""
-        self.collect_params().save(filename, self.prefix)
+    def _composed(self, args: Sequence[Any]) -> Any:
+        with self.name_scope():
+            return self.hybrid_forward(symbol, *args, **{name: each.var() for name, each in self._reg_params.items()})
 
-    def load_parameters(
+    def infer_shape(self, *args: Any) -> None:
+        """Complete the parameters' shapes from those of these inputs."""
+        self._traced(args).infer_shapes(_arrays_in(args))
+
+    def _complete(self, parameters: Mapping[str, Parameter], args: Sequence[Any]) -> None:
+        if waiting := [each for each in parameters.values() if each._deferred]:
+            self.infer_shape(*args)
+            for each in waiting:
+                each._finish_deferred_init()
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        arrays, symbolic = _arrays_in(args), any(isinstance(x, Symbol) for x in leaves(args))
+        if bool(arrays) == symbolic or kwargs:
+            raise TypeError("A block takes NDArrays or else symbols, by position. Convert other data with mx.nd.array.")
+        if symbolic:
+            return self._composed(args)
+        with arrays[0].context as context:
+            if self._active:
+                graph = self._graph(args)
+                self._complete(graph.parameters, args)
+                return graph(arrays)
+            self._complete(self._reg_params, args)
+            values = Parameter.data if modes.recording else Parameter._array
+            return self.hybrid_forward(ndarray, *args, **{k: values(x, context) for k, x in self._reg_params.items()})
+
+    def _exported(self) -> _Graph:
+        if not self._graphs:
+            raise MXNetError("The block has no graph to export yet. Call hybridize(), and then run it once.")
+        return next(iter(self._graphs.values()))
+
+    def export(self, path: PathLike, epoch: int = 0, remove_amp_cast: bool = True) -> None:
+        """Write the graph and the parameters as a checkpoint with the prefix `path`, which `mx.load` reads."""
+        graph = self._exported()
+        arrays = {name: each._reduce() for name, each in graph.parameters.items()}
+        states = {name: arrays.pop(name) for name in graph.program.states if name in arrays}
+        model.save_checkpoint(path, epoch, Symbol(graph.program.heads), arrays, states, remove_amp_cast)
+
+
+class SymbolBlock(HybridBlock):
+    """The graph `outputs` as a compiled function of its variables `inputs`. The others are its parameters.
+
+    It shares those that `params` has with the block that they came from.
+    """
+
+    _active = True
+
+    def __init__(
         self,
-        filename: PathLike,
+        outputs: Symbol | Sequence[Symbol],
+        inputs: Symbol | Sequence[Symbol],
+        params: Mapping[str, Parameter] | None = None,
+    ) -> None:
+        super().__init__()
+        self._prefix, self._params = "", ParameterDict("", params)
+        whole, names = symbol.Group(leaves(outputs)), symbol.Group(leaves(inputs)).list_outputs()
+        arguments, states = whole.list_arguments(), whole.list_auxiliary_states()
+        unknown = [name for name in names if name not in arguments]
+        require(not unknown, f"The graph has no variable {', '.join(unknown)}.")
+        for name, request in (dict.fromkeys(arguments, "write") | dict.fromkeys(states, "null")).items():
+            if name not in names:
+                init = next((init for ends, init in _FIRST_VALUES.items() if name.endswith(ends)), None)
+                self.params.get(name, grad_req=request, dtype=None, init=init, allow_deferred_init=True)
+        self._given = _Graph(outputs if len(as_list(outputs)) > 1 else as_list(outputs)[0], names, self.params)
+        common = os.path.commonprefix(list(self.params))  # noqa: RUF071 - they are names, not paths.
+        self._reg_params = {name.removeprefix(common): each for name, each in self.params.items()}
+
+    @classmethod
+    def imports(
+        cls,
+        symbol_file: PathLike,
+        input_names: str | Sequence[str],
+        param_file: PathLike | None = None,
         ctx: Contexts = None,
         allow_missing: bool = False,
         ignore_extra: bool = False,
-        cast_dtype: bool = False,
-        dtype_source: DtypeSource = "current",
-    ) -> None:
-        """Read what `save_parameters`, `save_params`, `export` or `collect_params().save` wrote."""
-        found = {_fused(name): array for name, array in read_named(filename).items()}
-        paths = {_fused(name): each for name, each in self._collect_params_with_prefix().items()}
-        full = self.collect_params()
-        short = {name.removeprefix(self.prefix): each for name, each in full.items()}
-        # Of schemes that match equally well, the first gives the names in an error.
-        schemes = [paths, short, full] if any("." in name for name in found) else [short, paths, full]
-        named = max(schemes, key=lambda scheme: len(scheme.keys() & found.keys()))
-        fill(named, found, filename, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source)
-
-    load_params = load_parameters
-
-    # Running
+    ) -> Self:
+        """The model that `export` or `save_checkpoint` wrote."""
+        block = cls(symbol.load(symbol_file), list(map(symbol.var, as_list(input_names))))
+        if param_file is not None:
+            block.params.load(param_file, ctx, allow_missing, ignore_extra)
+        return block
 
     def hybridize(self, active: bool = True, **options: Any) -> None:
-        """Compile each `HybridBlock` in this one when it is next called. MXNet's options have no effect."""
-        for child in self._children.values():
-            child.hybridize(active, **options)
+        """The block is always compiled, so there is nothing to switch."""
 
-    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
-        """Call `hook(block, inputs)` before each `forward`."""
-        return HookHandle(self._forward_pre_hooks, hook)
+    def cast(self, dtype: Any) -> None:
+        """As in a `BatchNorm` layer, the parameters of batch norms become no narrower than float32."""
+        norms = (node for node in self._given.program.nodes if node.kind == "BatchNorm")
+        wide = {entry.key for node in norms for entry in node.inputs[1:]}
+        for name, each in self.params.items():
+            each.cast(at_least_float32(dtype) if name in wide else dtype)
 
-    def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
-        """Call `hook(block, inputs, output)` after each `forward`."""
-        return HookHandle(self._forward_hooks, hook)
+    def save_parameters(self, filename: PathLike, deduplicate: bool = False) -> None:
+        """Write the parameters under their names in the graph."""
+        self.params.save(filename)
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} defines no forward method.")
+    def _exported(self) -> _Graph:
+        return self._given
 
-    def __call__(self, *args: Any) -> Any:
-        for hook in list(self._forward_pre_hooks.values()):
-            hook(self, args)
-        out = self.forward(*args)
-        for hook in list(self._forward_hooks.values()):
-            hook(self, args, out)
-        return out
+    def _traced(self, args: Sequence[Any]) -> _Graph:
+        names, given = self._given.inputs, len(leaves(args))
+        require(given == len(names), f"The block takes {', '.join(names)}, not {given} inputs.")
+        return self._given
 
-    def summary(self, *inputs: Any) -> None:
-        """Run on these inputs, and print each layer's output shape and number of parameters."""
-        rows: list[tuple[str, object, object]] = [("Layer (type)", "Output Shape", "Param #")]
+    def _composed(self, args: Sequence[Any]) -> Any:
+        graph = self._traced(args)
+        return graph.arranged(list(Symbol(graph.program.heads)(**dict(zip(graph.inputs, leaves(args), strict=True)))))
 
-        def note(block: Block, _: Any, out: Any) -> None:
-            if all(isinstance(x, ndarray.NDArray) for x in leaves(out)):  # Not the symbols that infer shapes.
-                size = sum(each._array().size for each in block.params.values())
-                rows.append((f"{type(block).__name__}-{len(rows)}", map_leaves(lambda x: x.shape, out), size))
 
-        blocks: dict[Block, None] = {}
-        self.apply(blocks.setdefault)
-        with ExitStack() as hooks:
-            for block in blocks:
-                hooks.enter_context(block.register_forward_hook(note))
-            self(*inputs)
-        sizes = [(each._array().size, each.grad_req != "null") for each in self.collect_params().values()]
-        print(*(f"{name:>24} {shape!s:>38} {size!s:>14}" for name, shape, size in rows), sep="\n")
-        print(f"Total params: {sum(size for size, _ in sizes)}")
-        print(f"Trainable params: {sum(size for size, trained in sizes if trained)}")
+def at_least_float32(dtype: Any) -> Any:
+    return "float32" if np.dtype(dtype).itemsize < 4 else dtype

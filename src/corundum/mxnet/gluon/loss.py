@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from corundum.checks import require_choice
-from corundum.mxnet.gluon.hybrid import HybridBlock
+from corundum.mxnet.gluon.block import HybridBlock
 from corundum.mxnet.ndarray import NDArray
 
 __all__ = [

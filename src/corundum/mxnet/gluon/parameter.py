@@ -185,6 +185,11 @@ class Parameter:
         require(self._arrays, f"{self.name} has no values yet. Call initialize or load_parameters on its block.")
         return next((array for array in self._arrays if array.context == ctx), self._arrays[0])
 
+    @property
+    def _data(self) -> list[NDArray] | None:
+        """GluonCV's scripts test this, to initialize only what has no values yet."""
+        return self.list_data() if self._arrays else None
+
     def data(self, ctx: Context | None = None) -> NDArray:
         """The array itself, which is a variable for `autograd` unless `grad_req` is "null"."""
         array = self._array(ctx)

@@ -44,7 +44,7 @@ class NDArray(Handle, OperatorMethods):
 
     def asnumpy(self) -> Array:
         """A copy of the values."""
-        return np.array(self.tensor.numpy(), order="C")
+        return np.array(self._memory.values(self._window), order="C")
 
     def asscalar(self) -> Any:
         """The only element, as one of NumPy's numbers."""
@@ -57,7 +57,7 @@ class NDArray(Handle, OperatorMethods):
         _ = self._spec
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.tensor.numpy(), dtype, copy=copy)
+        return np.array(self._memory.values(self._window), dtype, copy=copy)
 
     def __bool__(self) -> bool:
         if self.size > 1:

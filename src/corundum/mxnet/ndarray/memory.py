@@ -4,6 +4,7 @@ from math import prod
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
+from corundum.ir.dtypes import Array
 from corundum.ir.spec import Shape
 from corundum.mxnet.base import MXNetError
 from corundum.mxnet.idioms import Nesting
@@ -61,6 +62,12 @@ class Memory:
         index = window.selector(cell.shape)
         run = cell.flatten()[window.start : window.start + size] if index is None else cell[index]
         return run.reshape(window.shape)
+
+    def values(self, window: FlatView) -> Array:
+        """`read`, for NumPy. Its own slicing is the quicker by far, which counts for each sample of a data set."""
+        if self.cell.device == "cpu" and (whole := self.cell.detach().numpy()).flags.c_contiguous:
+            return whole.reshape(-1)[window.start : window.start + prod(window.shape)].reshape(window.shape)
+        return self.read(window).numpy()
 
     def write(self, window: FlatView, values: Tensor) -> None:
         cell, size = self.cell, prod(window.shape)

@@ -1,12 +1,11 @@
 """Gluon's layers."""
 
-from corundum.mxnet.gluon.block import Block
-from corundum.mxnet.gluon.hybrid import HybridBlock, SymbolBlock
+from corundum.mxnet.gluon.base import Block
+from corundum.mxnet.gluon.block import HybridBlock, SymbolBlock
 from corundum.mxnet.gluon.nn.activations import ELU, GELU, SELU, Activation, LeakyReLU, PReLU, Swish
-from corundum.mxnet.gluon.nn.basic import Dense, Dropout, Embedding, Flatten
+from corundum.mxnet.gluon.nn.basic_layers import Dense, Dropout, Embedding, Flatten
 from corundum.mxnet.gluon.nn.containers import HybridLambda, HybridSequential, Lambda, Sequential
-from corundum.mxnet.gluon.nn.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
-from corundum.mxnet.gluon.nn.windows import (
+from corundum.mxnet.gluon.nn.conv_layers import (
     AvgPool1D,
     AvgPool2D,
     AvgPool3D,
@@ -27,6 +26,7 @@ from corundum.mxnet.gluon.nn.windows import (
     MaxPool3D,
     ReflectionPad2D,
 )
+from corundum.mxnet.gluon.nn.norms import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
 
 __all__ = [
     "ELU",

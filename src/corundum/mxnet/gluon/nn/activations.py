@@ -3,7 +3,7 @@
 from typing import Any
 
 from corundum.mxnet import initializer
-from corundum.mxnet.gluon.hybrid import HybridBlock
+from corundum.mxnet.gluon.block import HybridBlock
 
 
 class Activation(HybridBlock):

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from corundum.mxnet import ndarray
-from corundum.mxnet.gluon.block import Block
-from corundum.mxnet.gluon.hybrid import HybridBlock
+from corundum.mxnet.gluon.base import Block
+from corundum.mxnet.gluon.block import HybridBlock
 
 
 class Chain(Block):

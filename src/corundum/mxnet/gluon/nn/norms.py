@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from corundum.mxnet.gluon.hybrid import HybridBlock, at_least_float32
-from corundum.mxnet.gluon.nn.basic import deferred
+from corundum.mxnet.gluon.block import HybridBlock, at_least_float32
+from corundum.mxnet.gluon.nn.basic_layers import deferred
 
 
 class _Norm(HybridBlock):

@@ -1,6 +1,6 @@
 """Gluon's recurrent layers, which take a whole sequence, and its cells, which take one step."""
 
-from corundum.mxnet.gluon.rnn.cells import (
+from corundum.mxnet.gluon.rnn.rnn_cell import (
     BidirectionalCell,
     DropoutCell,
     GRUCell,
@@ -12,7 +12,7 @@ from corundum.mxnet.gluon.rnn.cells import (
     RNNCell,
     SequentialRNNCell,
 )
-from corundum.mxnet.gluon.rnn.layers import GRU, LSTM, RNN
+from corundum.mxnet.gluon.rnn.rnn_layer import GRU, LSTM, RNN
 
 __all__ = [
     "GRU",

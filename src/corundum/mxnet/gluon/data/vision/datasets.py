@@ -1,6 +1,5 @@
 """Pairs of an image, `[height, width, channels]` of uint8, and its label. `transform(image, label)` may change them."""
 
-import os
 import warnings
 from collections.abc import Callable
 from io import BytesIO
@@ -13,17 +12,12 @@ from corundum.data import fashion_mnist
 from corundum.data.idx import parse_idx, read_idx
 from corundum.ir.dtypes import Array
 from corundum.mxnet import image, ndarray, recordio
-from corundum.mxnet.base import MXNetFormatError, PathLike, reading, require
+from corundum.mxnet.base import MXNetFormatError, PathLike, data_dir, reading, require
 from corundum.mxnet.files.checkpoints import MissingFileError
 from corundum.mxnet.gluon.data.dataset import Dataset, RecordFileDataset
 
 Transform = Callable[[Any, Any], Any] | None
 _SUFFIXES = (".jpg", ".jpeg", ".png")
-
-
-def _home() -> Path:
-    usual = Path(os.environ["APPDATA"], "mxnet") if os.name == "nt" else Path("~/.mxnet")
-    return Path(os.environ.get("MXNET_HOME", usual))
 
 
 def _pair(transform: Transform, picture: Any, label: Any) -> Any:
@@ -35,7 +29,7 @@ class _Published(Dataset):
     """Where MXNet kept its download."""
 
     def __init__(self, root: PathLike | None = None, train: bool = True, transform: Transform = None) -> None:
-        self._root, self._transform = Path(root or _home() / "datasets" / self._folder).expanduser(), transform
+        self._root, self._transform = Path(root or Path(data_dir(), "datasets", self._folder)).expanduser(), transform
         images, labels = self._read(train)
         self._data, self._label = ndarray.from_numpy(images), labels.astype(np.int32)
 

@@ -11,9 +11,11 @@ import numpy as np
 
 from corundum.data import augmentation
 from corundum.mxnet import image
-from corundum.mxnet.gluon.block import Block
-from corundum.mxnet.gluon.hybrid import HybridBlock
+from corundum.mxnet.context import cpu
+from corundum.mxnet.gluon.base import Block
+from corundum.mxnet.gluon.block import HybridBlock
 from corundum.mxnet.gluon.nn.containers import Lambda, Sequential
+from corundum.mxnet.modes import modes
 from corundum.mxnet.ndarray import NDArray, from_numpy
 
 __all__ = [
@@ -42,6 +44,11 @@ def _both(size: Size) -> tuple[int, int]:
     return width, height
 
 
+def _is_sample(x: Any) -> bool:
+    """Whether NumPy can stand in for an operator, which would compile a kernel for each size of photograph."""
+    return isinstance(x, NDArray) and x.ndim == 3 and x.context == cpu() and not modes.recording
+
+
 class Compose(Sequential):
     """Each of `transforms` in turn."""
 
@@ -65,6 +72,8 @@ class ToTensor(HybridBlock):
     """Gives `[channels, height, width]` of float32, in which the level 255 is one."""
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
+        if _is_sample(x):
+            return from_numpy(np.asarray(x, np.float32).transpose(2, 0, 1) / 255)
         return F.image.to_tensor(x)
 
 
@@ -76,6 +85,9 @@ class Normalize(HybridBlock):
         self._mean, self._std = (tuple(np.ravel(x).tolist()) for x in (mean, std))
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
+        if _is_sample(x) and x.dtype == np.float32 and {len(self._mean), len(self._std)} <= {1, len(x)}:
+            mean, std = (np.array(each, np.float32)[:, None, None] for each in (self._mean, self._std))
+            return from_numpy((np.asarray(x) - mean) / std)
         return F.image.normalize(x, self._mean, self._std)
 
 
@@ -88,9 +100,8 @@ class Resize(HybridBlock):
         self._keep = keep_ratio and not isinstance(size, Sequence)
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
-        if not isinstance(x, NDArray) or x.ndim != 3 or x._live_link is not None:
+        if not _is_sample(x):
             return F.image.resize(x, self._size, self._keep, self._interpolation)
-        # The operator would compile a kernel for each size of photograph.
         if self._keep:
             return image.resize_short(x, _both(self._size)[0], self._interpolation)
         return image.imresize(x, *_both(self._size), self._interpolation)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from corundum.ir.spec import Shape
-from corundum.mxnet.gluon.block import Block
-from corundum.mxnet.gluon.hybrid import HybridBlock
+from corundum.mxnet.gluon.base import Block
+from corundum.mxnet.gluon.block import HybridBlock
 from corundum.mxnet.gluon.nn.activations import Activation
 from corundum.mxnet.gluon.parameter import Parameter
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from corundum.checks import require_choice
 from corundum.mxnet import ndarray, symbol
-from corundum.mxnet.gluon.hybrid import HybridBlock
-from corundum.mxnet.gluon.nn.basic import deferred
+from corundum.mxnet.gluon.block import HybridBlock
+from corundum.mxnet.gluon.nn.basic_layers import deferred
 from corundum.mxnet.gluon.parameter import Parameter
-from corundum.mxnet.gluon.rnn.cells import StateInfo, first_states
+from corundum.mxnet.gluon.rnn.rnn_cell import StateInfo, first_states
 from corundum.mxnet.idioms import as_list
 
 _GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}

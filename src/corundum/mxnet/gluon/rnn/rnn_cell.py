@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 from corundum.mxnet import ndarray, symbol
 from corundum.mxnet.base import require
-from corundum.mxnet.gluon.block import Block
-from corundum.mxnet.gluon.hybrid import HybridBlock
-from corundum.mxnet.gluon.nn.basic import deferred
+from corundum.mxnet.gluon.base import Block
+from corundum.mxnet.gluon.block import HybridBlock
+from corundum.mxnet.gluon.nn.basic_layers import deferred
 from corundum.mxnet.gluon.nn.containers import Chain
 from corundum.mxnet.idioms import as_list
 from corundum.mxnet.name import Prefix

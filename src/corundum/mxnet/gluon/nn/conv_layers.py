@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 from corundum.checks import require_choice
-from corundum.mxnet.gluon.hybrid import HybridBlock
-from corundum.mxnet.gluon.nn.basic import activation_of, deferred
+from corundum.mxnet.gluon.block import HybridBlock
+from corundum.mxnet.gluon.nn.basic_layers import activation_of, deferred
 
 Sizes = int | Sequence[int]
 
