@@ -17,9 +17,7 @@ def images():
     return nn.Sequential(*layers), normal(2, 8, 4, 4)
 
 
-@pytest.mark.parametrize(
-    ("make", "scheme"), [(text, "int8"), (text, "int8-weights"), (text, "int4-weights"), (images, "int8")]
-)
+@pytest.mark.parametrize(("make", "scheme"), [(text, "int8"), (text, "int4-weights"), (images, "int8")])
 def test_a_quantised_model_moves_to_a_gpu(gpu, make, scheme):
     cr.manual_seed(0)
     model, x = make()

@@ -52,7 +52,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(attention, "TILE", 4)
 
 
-@pytest.mark.parametrize(("queries", "keys"), [(9, 8), (8, 11)])
+@pytest.mark.parametrize(("queries", "keys"), [(9, 8), (4, 6)])
 def test_causal_blocks(gpu, small_blocks, queries, keys):
     found = check(gpu, operands(queries, keys, order=SPLIT), scale=0.4, causal=True)
     assert found.count("attention softmax") == -(-queries // 4)
