@@ -34,6 +34,7 @@ class Exported:
         }
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads = 1
+        settings.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")  # Or it rounds the inputs.
         self._session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
 
     def __call__(self, *arrays):

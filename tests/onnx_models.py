@@ -1,10 +1,16 @@
 """Small ONNX files from ONNX's text format, and their results in ONNX Runtime."""
 
+from collections import defaultdict
+
 import numpy as np
 import onnx
 import onnxruntime
 
 import corundum as cr
+from corundum.compiler.passes.absorb_dequantize import absorb_dequantize
+from corundum.compiler.passes.quantize import quantize_layers
+from corundum.compiler.passes.simplify import eliminate_common_subexpressions, simplify
+from corundum.jit.export import trace_graph
 from exports import assert_agree
 
 CONTROL_FLOW = """
@@ -70,7 +76,7 @@ def classifier():
     return proto(CLASSIFIER, conv_weight=normal(8, 3, 3, 3) / 50, variance=normal(8) ** 2 + 1, **vectors, **dense)
 
 
-def one_node(kind, inputs, outputs=1, opset=20, **attributes):
+def one_node(kind, inputs, outputs=1, opset=20, /, **attributes):
     """The first input is the graph's, and the others are initializers. None leaves one out."""
     domain, _, kind = kind.rpartition(".")
     names, results = [f"x{i}" * (x is not None) for i, x in enumerate(inputs)], [f"y{i}" for i in range(outputs)]
@@ -91,6 +97,17 @@ def results(module, *inputs):
     with cr.no_grad():
         outputs = module(*inputs)
     return [x.numpy() for x in (outputs if isinstance(outputs, tuple) else [outputs])]
+
+
+def products(module, *inputs):
+    """The products, look-ups and pools that the compiler leaves, each with the dtypes of its first operands."""
+    with cr.no_grad():
+        graph = trace_graph(module, [cr.asarray(x).spec for x in inputs], "model", portable=False).graph
+    found = defaultdict(list)
+    for node in quantize_layers(absorb_dequantize(simplify(eliminate_common_subexpressions(graph)))).nodes:
+        if node.primitive.name.endswith(("mat_mul", "convolution", "take", "pool")):
+            found[node.primitive.name].append(node.inputs[0].spec.dtype)
+    return found
 
 
 def in_runtime(model, *inputs):

@@ -14,6 +14,7 @@ OPAQUE_WITH_RULES = {
     *("attention", "concat", "convolution", "correlate", "cumulative_sum", "mat_mul", "max_pool", "recurrence"),
     *("region_sum", "scatter", "sort", "spread", "sum_pool", "sum_unpool", "suppress", "take", "top_k"),
     *("transposed_convolution", "update_slice", "check_indices", "check_lengths"),
+    *("quantize_rows", "quantized_convolution", "quantized_mat_mul", "weight_only_mat_mul"),
 }
 
 

@@ -27,6 +27,7 @@ def open_session(runtime: Any, path: Path) -> Any:
     options = runtime.SessionOptions()
     options.log_severity_level = 4  # It would print its errors, as well as raise them.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Idle, it leaves the cores to corundum.
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")  # Or it rounds layers' inputs too.
     return _in_runtime(runtime.InferenceSession, path, options, providers=["CPUExecutionProvider"])
 
 

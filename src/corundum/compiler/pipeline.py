@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from corundum.compiler.backend import Backend
+from corundum.compiler.passes.absorb_dequantize import absorb_dequantize
 from corundum.compiler.passes.decompose import decompose
 from corundum.compiler.passes.embedding_matmul import reorder_embedding_matmul
 from corundum.compiler.passes.fold_batch_norm import fold_batch_norm
@@ -29,6 +30,7 @@ def graph_passes(backend: Backend) -> list[tuple[str, Callable[[Graph], Graph]]]
     return [
         ("eliminate_common_subexpressions", eliminate_common_subexpressions),
         ("simplify", simplify),
+        ("absorb_dequantize", absorb_dequantize),
         ("quantize_layers", quantize_layers),
         ("optimize_loops", optimize_loops),
         ("fold_batch_norm", fold_batch_norm),

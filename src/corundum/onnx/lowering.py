@@ -22,6 +22,7 @@ from corundum.onnx import sizes
 from corundum.onnx.graph import ExportError, OnnxValue, add_node
 from corundum.primitives.elementwise.arithmetic import Elementwise, broadcast_shapes, where
 from corundum.primitives.operators import Operators
+from corundum.primitives.quantization.conversions import Dequantize, DequantizeWeight
 from corundum.primitives.random import Random
 from corundum.primitives.shape.views import BroadcastTo, Reshape, Transpose
 from corundum.tensor.constants import number_array
@@ -42,6 +43,10 @@ class MathCall(Elementwise):
 
     def infer(self, *operands: Spec) -> Spec:
         return operands[0].with_shape(broadcast_shapes(self, *operands))
+
+
+_NEVER_FOLDED = (MathCall, Dequantize, DequantizeWeight)
+"""The first has no reference, and the others would widen the file's weights."""
 
 
 @dataclass(eq=False)
@@ -180,7 +185,7 @@ def apply(primitive: Primitive, operands: Sequence[ExportedValue]) -> list[Expor
     specs = primitive.specs([operand.spec for operand in operands])
     outputs = [ExportedValue(specs[0], OnnxValue(), primitive, operands)]
     outputs += [ExportedValue(spec, OnnxValue()) for spec in specs[1:]]
-    if all(x.static for x in operands) and not (isinstance(primitive, MathCall) or is_symbolic(primitive)):
+    if all(x.static for x in operands) and not (isinstance(primitive, _NEVER_FOLDED) or is_symbolic(primitive)):
         results: Any = _folded(primitive, operands, specs)
     else:
         results = _lowered(primitive, operands, outputs[0])

@@ -1,11 +1,13 @@
 """Naming a graph's values, and writing it as ONNX's protocol buffer."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Container, Hashable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from corundum.ir.dtypes import Array, DType
@@ -16,8 +18,7 @@ from corundum.storage.atomic import replacing, write_atomically
 from corundum.version import __version__
 from corundum.wording import install
 
-OPSET = 20
-_IR_VERSION = 9  # That of the opset. A newer one would shut out older runtimes for nothing.
+_VERSIONS, _INT4_VERSIONS = (20, 9), (21, 10)  # Opset and IR. Newer ones would shut out older runtimes for nothing.
 _LARGEST_FILE = 2**31 - 2**24  # A protocol buffer ends at 2 GiB, and the nodes need some room.
 _SMALL = 64  # Elements up to which equal constants are stored once.
 _SMALLEST_EXTERNAL = 1024  # In bytes. Shape inference reads the values of small constants.
@@ -77,6 +78,8 @@ class _Names:
         assert array is not None
         # Each call of a layer reshapes its weights anew, into views of the same memory.
         contents = array.tobytes() if array.size <= _SMALL else (array.ctypes.data, array.strides)
+        if array.size > _SMALL and array.itemsize == 1:  # Or it packs them anew, if they are quantised.
+            contents = hashlib.sha256(array.tobytes()).digest()
         key = value.name, array.dtype, array.shape, contents
         if key not in self._stored:
             self._stored[key] = self.unique(value.name or "constant")
@@ -87,10 +90,12 @@ class _Names:
 def named(title: str, inputs: Sequence[ValueInfo], outputs: Sequence[ValueInfo]) -> Model:
     """A model that ONNX's checker has passed."""
     onnx, names = library(), _Names([*inputs, *outputs])
+    graph = _graph(title, inputs, outputs, names)
+    opset, ir_version = _INT4_VERSIONS if any(map(_is_int4, names.constants.values())) else _VERSIONS
     model = onnx.helper.make_model(
-        _graph(title, inputs, outputs, names),
-        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
-        ir_version=_IR_VERSION,
+        graph,
+        opset_imports=[onnx.helper.make_opsetid("", opset)],
+        ir_version=ir_version,
         producer_name="corundum",
         producer_version=__version__,
     )
@@ -114,7 +119,7 @@ def data_path(path: Path) -> Path:
 
 def write(model: Model, path: Path) -> None:
     onnx, (proto, constants) = library(), model
-    if proto.ByteSize() + sum(array.nbytes for array in constants.values()) <= _LARGEST_FILE:
+    if proto.ByteSize() + sum(map(_size, constants.values())) <= _LARGEST_FILE:
         proto.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in constants.items())
         write_atomically(path, proto.SerializeToString())
         return
@@ -126,16 +131,27 @@ def write(model: Model, path: Path) -> None:
             data.write(bytes(-data.tell() % (_ALIGNMENT if array.nbytes >= 16 * _ALIGNMENT else 64)))
             tensor = proto.graph.initializer.add(name=name, data_type=_code(array.dtype), dims=array.shape)
             tensor.data_location = onnx.TensorProto.EXTERNAL
-            for key, value in (("location", data_path(path).name), ("offset", data.tell()), ("length", array.nbytes)):
+            for key, value in (("location", data_path(path).name), ("offset", data.tell()), ("length", _size(array))):
                 tensor.external_data.add(key=key, value=str(value))
             data.writelines(_pieces(array))
         file.write(proto.SerializeToString())
         file.flush()
 
 
+def _is_int4(array: Array) -> bool:
+    """NumPy gives each element a byte, and a file half of one."""
+    return bool(array.dtype == ml_dtypes.int4)
+
+
+def _size(array: Array) -> int:
+    return (array.size + 1) // 2 if _is_int4(array) else array.nbytes
+
+
 def _pieces(array: Array) -> Iterator[bytes]:
-    """Its bytes in row-major order, with no copy of the whole."""
-    if array.nbytes <= _PIECE:
+    """Its bytes in row-major order. Only int4 is copied whole."""
+    if _is_int4(array):
+        yield library().numpy_helper.from_array(array).raw_data
+    elif array.nbytes <= _PIECE:
         yield array.tobytes()
     elif len(array) == 1:
         yield from _pieces(array[0])

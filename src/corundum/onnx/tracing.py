@@ -8,6 +8,7 @@ from corundum.ir.symbolic import Symbolic
 from corundum.onnx.graph import ExportError, FixedLengthError, OnnxValue
 from corundum.onnx.lowering import ExportedValue, apply, apply_composite, constant, emit, scalar
 from corundum.onnx.paths import Path
+from corundum.onnx.quantizing import with_integer_layers
 from corundum.source_location import SourceLocation
 
 
@@ -15,6 +16,7 @@ def translate(path: Path, inputs: Sequence[OnnxValue], names: Mapping[int, str])
     """The outputs, in ONNX's operators. `names` are the weights', by their ids."""
     traced, scope, guards = path.traced, path.scope, path.guards
     assert traced is not None
+    traced = with_integer_layers(traced)
     graph, scope.exported = traced.graph, {}
     for spec, given in zip(path.inputs, inputs, strict=True):
         for axis, length in enumerate(spec.shape):

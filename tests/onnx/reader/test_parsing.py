@@ -47,7 +47,7 @@ def test_one_message_lists_all_that_is_unsupported(tmp_path):
 @pytest.mark.parametrize("opset", [6, 99])
 def test_an_unknown_opset_is_refused(tmp_path, opset):
     with pytest.raises(cr.onnx.UnsupportedModelError, match=f"opset {opset} of ONNX"):
-        loaded(one_node("Relu", [WEIGHT], opset=opset), tmp_path)
+        loaded(one_node("Relu", [WEIGHT], 1, opset), tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def quantize_layers(graph: Graph) -> Graph:
     return apply_rules(_quantize_shortcuts(graph), _MOVES)
 
 
-def _converted(op: Op) -> ZeroOrMore:
+def converted(op: Op) -> ZeroOrMore:
     return ZeroOrMore(Op(Cast | Copy, op, when=lambda value: is_floating(value.spec.dtype)))
 
 
@@ -50,7 +50,7 @@ def _has_filters_first(value: Value) -> bool:
     return cast(Transpose, value.primitive).axes == inverse_order(channels_last(value.spec.ndim))
 
 
-_WEIGHT = _converted(Op(DequantizeWeight, name="weight"))
+_WEIGHT = converted(Op(DequantizeWeight, name="weight"))
 _FILTERS = Op(Transpose, Op(Reshape, _WEIGHT, name="shaped"), name="filters", when=_has_filters_first)
 _STATIC = Op(Quantize, Op(Multiply, "x", "factors", name="steps"), "zero")
 
@@ -71,7 +71,7 @@ def _lookup(out: GraphValue, weight: GraphValue, positions: GraphValue) -> Graph
 
 
 @_LAYERS.on(Op(MatMul, "x", _WEIGHT, when=_transposed))
-@_LAYERS.on(Op(MatMul, "x", _converted(Op(Transpose, _WEIGHT)), when=lambda value: not _transposed(value)))
+@_LAYERS.on(Op(MatMul, "x", converted(Op(Transpose, _WEIGHT)), when=lambda value: not _transposed(value)))
 def _linear(x: GraphValue, weight: GraphValue) -> GraphValue | None:
     values, scales, *rest = weight.operands
     if rest and rest[0].shape != (1, weight.shape[1]):
@@ -84,7 +84,7 @@ def _linear(x: GraphValue, weight: GraphValue) -> GraphValue | None:
     return (sums.astype(float32) * scales.astype(float32).reshape(-1) * scale).astype(x.dtype)
 
 
-@_LAYERS.on(Op(Convolution, "x", _converted(_FILTERS), name="out"))
+@_LAYERS.on(Op(Convolution, "x", converted(_FILTERS), name="out"))
 def _convolution(
     out: GraphValue, x: GraphValue, filters: GraphValue, shaped: GraphValue, weight: GraphValue
 ) -> GraphValue | None:

@@ -83,3 +83,7 @@ Value = Tensor | Known
 def as_tensor(value: Any, device: str) -> Any:
     """A sequence, which is a list of tensors, stays as it is."""
     return value.tensor(device) if isinstance(value, Known) else value
+
+
+def is_uniform(array: Array) -> bool:
+    return bool(array.size and array.min() == array.max())

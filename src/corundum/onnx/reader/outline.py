@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from corundum.ir.errors import FormatError
 from corundum.onnx.reader.fields import TensorProto
 from corundum.onnx.reader.parsing import Model, parse
-from corundum.onnx.reader.tensors import TensorReader, code_of
+from corundum.onnx.reader.tensors import TensorReader, code_of, nibbles
 from corundum.onnx.reader.wire import Message, Span, encoded_field
 from corundum.ops import zeros
 from corundum.storage.streaming import Region
@@ -38,8 +38,13 @@ class OpenFile:
         changes = {}
         for place, x in sorted(self._read, key=lambda each: id(each[1]) in named):
             fields: list[tuple[int, int | bytes]] = [(TensorProto.NAME, place.text(TensorProto.NAME).encode())]
+            if packed := nibbles(place):  # The bytes tell neither their type nor their shape.
+                fields += [(TensorProto.DIMS, length) for length in packed.shape]
+                fields.append((TensorProto.TYPE, place.integer(TensorProto.TYPE)))
             if place.start not in kept:
                 fields.append((TensorProto.DESCRIPTION, named.get(id(x), "").encode()))
+            elif packed:
+                fields.append((TensorProto.RAW, x.numpy().tobytes()))
             elif place.integer(TensorProto.IS_EXTERNAL):
                 fields += [(TensorProto.DIMS, length) for length in x.shape]
                 fields += [(TensorProto.TYPE, code_of(x.dtype)), (TensorProto.RAW, x.numpy().tobytes())]
@@ -60,7 +65,7 @@ def parse_outline(text: str, weights: Mapping[str, Tensor]) -> tuple[Model, byte
     inner = TensorReader(None, Region(io.BytesIO(content), 0, len(content)))
 
     def read_tensor(tensor: Message) -> Tensor:
-        if TensorProto.TYPE in tensor:
+        if (TensorProto.RAW if nibbles(tensor) else TensorProto.TYPE) in tensor:
             return inner(tensor)
         return weights[key] if (key := tensor.text(TensorProto.DESCRIPTION)) else zeros((1, 1))
 

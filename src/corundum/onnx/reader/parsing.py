@@ -24,7 +24,7 @@ from corundum.onnx.reader.fields import (
 from corundum.onnx.reader.graph import Graph, Node, ValueInfo
 from corundum.onnx.reader.known import Known
 from corundum.onnx.reader.operators import OPSETS, find
-from corundum.onnx.reader.rewriting import rewritten
+from corundum.onnx.reader.rewriting import rewritten, with_nibbles
 from corundum.onnx.reader.wire import Message, Span
 from corundum.storage.streaming import Region
 from corundum.tensor import Tensor, asarray
@@ -117,6 +117,7 @@ class _Parser:
         self._numbers, self._nodes, self._repeated = count(), 0, 0
         self._inlined: dict[int, int] = {}
         self._tensors: dict[int, Stored] = {}
+        self._nibbles: dict[int | None, tensors.Nibbles] = {}
         self._lacking: set[str] = set()
 
     @contextmanager
@@ -189,6 +190,8 @@ class _Parser:
             number = self._define(own, name := tensor.text(TensorProto.NAME))
             with self._noting():
                 self._tensors[number] = Stored(name, self._read_tensor(tensor), True)
+            if packed := tensors.nibbles(tensor):
+                self._nibbles[number] = packed
         inputs = [self._define(own, info.text(NAME)) for info in _true_inputs(message)]
         context = outer._replace(names=ChainMap(own, outer.names))
         nodes = self._body(message, GraphProto.NODES, own, context)
@@ -196,6 +199,8 @@ class _Parser:
         if None in outputs:
             raise FormatError("an output of a graph has no value")
         declared = tuple(map(self._declared, message.messages(GraphProto.OUTPUTS)))
+        with self._noting():
+            nodes = with_nibbles(nodes, outputs, self._nibbles)
         return Graph(inputs, rewritten(nodes), outputs, declared)  # type: ignore[arg-type]
 
     def _body(self, owner: Message, field: int, own: dict[str, int | None], context: _Context) -> list[Node]:
@@ -267,9 +272,14 @@ class _Parser:
                 self._repeat(arguments[reference].size)
                 yield attribute.text(NAME), arguments[reference]
 
+    def _tensor_in(self, attribute: Message) -> Tensor:
+        tensor = attribute.message(AttributeProto.TENSOR)
+        tensors.dtype_of(tensor.integer(TensorProto.TYPE))  # Only an initializer may have 4 bits.
+        return self._read_tensor(tensor)
+
     def _constant(self, key: str, attribute: Message) -> Tensor:
         if key == "value":
-            return self._read_tensor(attribute.message(AttributeProto.TENSOR))
+            return self._tensor_in(attribute)
         if key in ("value_int", "value_ints"):
             return asarray(
                 attribute.integer(AttributeProto.INT)
@@ -289,7 +299,7 @@ class _Parser:
         if field == AttributeProto.GRAPH:
             return self._graph(attribute.message(AttributeProto.GRAPH), context._replace(depth=_deeper(context.depth)))
         if field == AttributeProto.TENSOR:
-            return Known.of(self._read_tensor(attribute.message(AttributeProto.TENSOR)))
+            return Known.of(self._tensor_in(attribute))
         if field in (AttributeProto.FLOAT, AttributeProto.FLOATS):
             return (
                 _float(attribute)

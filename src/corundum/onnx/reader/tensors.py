@@ -4,11 +4,12 @@ import os
 from collections import deque
 from math import prod
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 from corundum.ir import dtypes
 from corundum.ir.dtypes import Array, DType
 from corundum.ir.errors import FormatError
-from corundum.ir.spec import Spec
+from corundum.ir.spec import Shape, Spec
 from corundum.onnx.reader.errors import UnsupportedModelError
 from corundum.onnx.reader.fields import TensorProto
 from corundum.onnx.reader.wire import Message
@@ -37,6 +38,19 @@ def dtype_of(code: int) -> DType:
 
 def code_of(dtype: DType) -> int:
     return _TYPES.split().index(dtype.name)
+
+
+class Nibbles(NamedTuple):
+    """A tensor of 4-bit integers. It is held as the file has it: a vector of bytes, each with its low half first."""
+
+    shape: Shape
+    signed: bool
+
+
+def nibbles(tensor: Message) -> Nibbles | None:
+    name = _TYPE_NAMES.get(tensor.integer(TensorProto.TYPE))
+    shape = tuple(tensor.integers(TensorProto.DIMS).tolist())
+    return Nibbles(shape, name == "int4") if name in ("int4", "uint4") else None
 
 
 def _listed_elements(tensor: Message, dtype: DType) -> Array:
@@ -70,7 +84,10 @@ class TensorReader:
         name, shape = tensor.text(TensorProto.NAME), tuple(tensor.integers(TensorProto.DIMS).tolist())
         if len(shape) > MOST_AXES or min(shape, default=0) < 0 or prod(filter(None, shape)) >> 56:
             raise FormatError(f"the tensor {name!r:.200} has the impossible shape {list(shape)!s:.200}")
-        spec = Spec(shape, dtype_of(tensor.integer(TensorProto.TYPE)))
+        if nibbles(tensor):
+            spec = Spec(((prod(shape) + 1) // 2,), dtypes.uint8)
+        else:
+            spec = Spec(shape, dtype_of(tensor.integer(TensorProto.TYPE)))
         if tensor.integer(TensorProto.IS_EXTERNAL):
             return self._external(
                 {entry.text(1): entry.text(2) for entry in tensor.messages(TensorProto.EXTERNAL)}, spec, name
@@ -81,7 +98,7 @@ class TensorReader:
         if (elements := _listed_elements(tensor, spec.dtype)).size != spec.size:
             raise FormatError(f"the tensor {name!r:.200} is {spec}, but has {elements.size:,} elements")
         result, array = empty_tensor(spec)
-        array[...] = elements.reshape(shape)
+        array[...] = elements.reshape(spec.shape)
         return result
 
     def _external(self, entries: dict[str, str], spec: Spec, name: str) -> Tensor:

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from corundum.ir.dtypes import Array, is_floating
+from corundum.ir.dtypes import Array, int8, is_floating, uint8
 from corundum.nn import Module, Parameter
 from corundum.nn.layer_weights import Use
 from corundum.onnx.reader.analysis import Analysis
 from corundum.onnx.reader.graph import Graph, Node
-from corundum.onnx.reader.known import SMALL, Known
+from corundum.onnx.reader.known import SMALL, Known, is_uniform
 from corundum.onnx.reader.parsing import Stored
 from corundum.tensor import Tensor
 
@@ -18,6 +18,8 @@ _DEEPEST = 16
 _PASSING = frozenset(["Identity", "Cast", "CastLike", "Reshape", "Unsqueeze", "Transpose"])
 _LAYERS = frozenset(["Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "RNN", "GRU", "LSTM"])
 _USES = {"MatMul": Use.TRANSPOSED, "Gemm": Use.TRANSPOSED, "Conv": Use.FILTERS, "Gather": Use.TABLE}
+_QUANTIZED = ("uantize", "QLinear", "QGemm", "Integer", "NBits", "Nibbles")
+"""Parts of the names of the operators that take scales and zero points."""
 _WITH_TABLES = ("RotaryEmbedding", "GroupQueryAttention", "STFT")
 """What they read from the file is sines, cosines or a window."""
 
@@ -38,6 +40,8 @@ class Uses:
         """Those of batch norm and of the inputs, the scales of quantisation, and tables of angles."""
         self.filters: set[int] = set()
         self._origins: dict[int, int] = {}
+        self._tables: dict[int, int] = {}
+        """What each look-up reads."""
         self._products: set[int] = set()
         self._operands: set[int] = set()
         """The layers' own, without the biases that are added to their results."""
@@ -60,8 +64,10 @@ class Uses:
             self.of_layers.update(inputs)
         if name == "BatchNormalization":
             self.statistics.update(inputs[3:])
-        elif "uantize" in name or name.startswith("QLinear") or name.endswith(_WITH_TABLES):
-            self.statistics.update(inputs[1:])
+        elif any(part in name for part in _QUANTIZED) or name.endswith(_WITH_TABLES):
+            self.statistics.update(self._tables.get(x, x) for x in inputs[1:])
+        elif name == "Gather":
+            self._tables.update(dict.fromkeys(node.outputs, inputs[0]))
         elif name in ("Sub", "Div") and inputs[0] in self._raw:
             self.statistics.add(inputs[1])
             self._raw.update(node.outputs)
@@ -71,7 +77,13 @@ class Uses:
     def held(self, value: int, tensor: Tensor, is_initializer: bool) -> Tensor | Known:
         """A parameter, a buffer or a constant."""
         if not is_floating(tensor.dtype):
-            return tensor if is_initializer and tensor.size > SMALL else Known.of(tensor)
+            # A product has less to do if its zero points are known to be all alike.
+            is_large = (is_initializer or tensor.dtype in (int8, uint8)) and tensor.size > SMALL
+            return (
+                tensor
+                if is_large and not (value in self.statistics and is_uniform(tensor.numpy()))
+                else Known.of(tensor)
+            )
         if value not in self.statistics and (is_initializer or not self._has_initializers):
             is_weight = (value in self.of_layers and tensor.ndim > 0) or (is_initializer and tensor.size > 1)
             if is_weight and (value in self._operands or not _is_mask(tensor.numpy())):

@@ -10,6 +10,7 @@ from corundum.onnx.rules import (  # noqa: F401
     matmul,
     norms,
     quantization,
+    quantized_convolution,
     recurrent,
     reductions,
     resizing,

@@ -1,13 +1,12 @@
 """Convolution, pooling and filtering."""
 
-import math
 from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 
 from corundum.compiler.patterns import Op
-from corundum.ir.dtypes import float64, int64
+from corundum.ir.dtypes import extremes, float64, int64
 from corundum.ir.spec import Shape
 from corundum.ir.symbolic import is_symbolic, provably_equal
 from corundum.onnx.graph import OnnxValue
@@ -24,14 +23,14 @@ from corundum.primitives.vision.filtering import Correlate, Spread
 from corundum.primitives.vision.regions import RegionSum
 
 
-def _attributes(window: Window) -> dict[str, Any]:
+def window_attributes(window: Window) -> dict[str, Any]:
     dilations = {"dilations": window.dilation} if max(window.dilation) > 1 else {}
     return {"kernel_shape": window.size, "strides": window.stride, "pads": window.before + window.after, **dilations}
 
 
 @rule(Convolution)
 def convolution(primitive: Convolution, x: ExportedValue, weight: ExportedValue, *bias: ExportedValue) -> OnnxValue:
-    return emit("Conv", x, weight.astype(x.dtype), *bias, group=primitive.groups, **_attributes(primitive.window))
+    return emit("Conv", x, weight.astype(x.dtype), *bias, group=primitive.groups, **window_attributes(primitive.window))
 
 
 @rule(TransposedConvolution)
@@ -42,7 +41,7 @@ def transposed_convolution(
     axes = zip(window.padded(primitive.image), x.shape[2:], window.span, window.stride, strict=True)
     extra = [length - (positions - 1) * stride - span for length, positions, span, stride in axes]
     most = [stride - 1 if is_symbolic(each) else each for each, stride in zip(extra, window.stride, strict=True)]
-    attributes = _attributes(window) | {"output_padding": most}
+    attributes = window_attributes(window) | {"output_padding": most}
     out = emit("ConvTranspose", x, weight.astype(x.dtype), *bias, group=primitive.groups, **attributes)
     return emit("Slice", out, [0] * len(extra), primitive.image, range(2, x.ndim)) if is_symbolic(extra) else out
 
@@ -67,21 +66,23 @@ def _with_narrow_padding(x: ExportedValue, window: Window, fill: float) -> tuple
 @rule(MaxPool)
 def max_pool(primitive: MaxPool, x: ExportedValue) -> tuple[OnnxValue, ExportedValue]:
     spec = primitive.infer(x.spec)[1]
-    x, window = _with_narrow_padding(x, primitive.window, -math.inf)
+    x, window = _with_narrow_padding(x, primitive.window, extremes(x.dtype)[0])
     # A node of its own gives the indices, as asking for them slows a runtime down.
-    flat = ExportedValue(spec.with_dtype(int64), emit_several("MaxPool", 2, x, **_attributes(window))[1])
+    flat = ExportedValue(spec.with_dtype(int64), emit_several("MaxPool", 2, x, **window_attributes(window))[1])
     argmax, taps = flat._constant(0, int64), 1
     for axis in reversed(range(len(window.size))):
         start = positions_along(flat, axis + 2) * window.stride[axis] - window.before[axis]
         argmax = argmax + (flat % x.shape[axis + 2] - start) // window.dilation[axis] * taps
         flat, taps = flat // x.shape[axis + 2], taps * window.size[axis]
-    return emit("MaxPool", x, **_attributes(window)), argmax.astype(spec.dtype)
+    return emit("MaxPool", x, **window_attributes(window)), argmax.astype(spec.dtype)
 
 
 def _average(x: ExportedValue, window: Window, *, counts_padding: bool = True) -> ExportedValue:
     spec = SumPool(window).infer(x.spec)
     x, window = _with_narrow_padding(x, window, 0)
-    return ExportedValue(spec, emit("AveragePool", x, count_include_pad=int(counts_padding), **_attributes(window)))
+    return ExportedValue(
+        spec, emit("AveragePool", x, count_include_pad=int(counts_padding), **window_attributes(window))
+    )
 
 
 @rule(SumPool)

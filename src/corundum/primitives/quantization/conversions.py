@@ -10,7 +10,7 @@ import numpy as np
 from corundum.ir.dtypes import FLOATING, Array, extremes, float32, int8, uint8
 from corundum.ir.errors import DTypeError
 from corundum.ir.operand import Element, Operand
-from corundum.ir.primitive import Draw, Kind, Primitive, Sample
+from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample
 from corundum.ir.spec import Spec
 from corundum.primitives.elementwise.arithmetic import Elementwise, Maximum, Minimum, Round, broadcast_shapes
 from corundum.primitives.reductions import Min
@@ -67,6 +67,9 @@ class Dequantize(Elementwise):
 
     def formula(self, values: Element, scale: Element, zero: Element) -> Element:
         return (values.astype(scale.dtype) - zero.astype(scale.dtype)) * scale
+
+    def gradient(self, grad: Operand, out: Operand, values: Operand, scale: Operand, zero: Operand) -> Gradients:
+        return None, self(values, grad, zero), None
 
 
 class QuantizeRows(Primitive):

@@ -12,7 +12,6 @@ from corundum.nn import functional as F
 from corundum.nn.functional.image_indexing import counting
 from corundum.onnx.reader.operators.attention import after, in_heads, masked, merged, rotary_embedding
 from corundum.onnx.reader.operators.elementwise import unary
-from corundum.onnx.reader.operators.quantization import matmul_integer, quantize_dynamically
 from corundum.onnx.reader.operators.shapes import pieces
 from corundum.onnx.reader.operators.table import MICROSOFT, Ints, any_of, operator
 from corundum.tensor import Tensor
@@ -54,27 +53,6 @@ def fused_matmul(
     a, b = (ops.moveaxis(x, 0, -2) if moves else x for x, moves in ((a, transBatchA), (b, transBatchB)))
     a, b = (x.mT if swaps and x.ndim > 1 else x for x, swaps in ((a, transA), (b, transB)))
     return scaled(a @ b, alpha)
-
-
-@operator(f"{MICROSOFT}.MatMulIntegerToFloat")
-def matmul_integer_to_float(
-    a: Tensor,
-    b: Tensor,
-    a_scale: Tensor,
-    b_scale: Tensor,
-    a_zero: Tensor | None = None,
-    b_zero: Tensor | None = None,
-    bias: Tensor | None = None,
-) -> Tensor:
-    return _biased(matmul_integer(a, b, a_zero, b_zero) * (a_scale * b_scale), bias)
-
-
-@operator(f"{MICROSOFT}.DynamicQuantizeMatMul")
-def dynamic_quantize_matmul(
-    x: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
-) -> Tensor:
-    a, a_scale, a_zero = quantize_dynamically(x)
-    return matmul_integer_to_float(a, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
 def _with_statistics(out: Tensor, total: Tensor, epsilon: float, centred: bool, outputs: int) -> list[Tensor]:

@@ -8,12 +8,12 @@ from corundum import ops
 from corundum.aten import scattering
 from corundum.aten.axes import with_trailing
 from corundum.aten.promotion import converted, widened
-from corundum.ir.dtypes import float32, is_floating
+from corundum.ir.dtypes import float32
 from corundum.nn import functional as F
 from corundum.nn.functional import pooling
 from corundum.onnx.reader.operators.convolution import AutoPad, Sides, or_ones, padding, paired, spans
 from corundum.onnx.reader.operators.table import Ints, operator
-from corundum.primitives.nn.pooling import SumPool
+from corundum.primitives.nn.pooling import MaxPool, SumPool
 from corundum.tensor import Tensor
 
 
@@ -34,7 +34,7 @@ def max_pool(
     strides: Ints = (),
     outputs: int,
 ) -> Any:
-    image, images = x.shape[2:], x if is_floating(x.dtype) else x.astype(float32)
+    image, images = x.shape[2:], x if x.dtype in MaxPool.dtypes else x.astype(float32)
     sides = padding(image, spans(kernel_shape, dilations), strides, pads, auto_pad)
     settings = kernel_shape, strides or 1, sides, dilations or 1, ceil_mode and not auto_pad.startswith("SAME")
     if outputs < 2:
