@@ -17,6 +17,7 @@ from corundum.compiler.passes.narrow_weights import keep_weights_narrow
 from corundum.compiler.passes.quantize import quantize_layers
 from corundum.compiler.passes.schedule import schedule
 from corundum.compiler.passes.simplify import eliminate_common_subexpressions, simplify
+from corundum.compiler.passes.slice_gradients import add_slices_in_place
 from corundum.compiler.plan import FusionGroup
 from corundum.compiler.printer import format_graph
 from corundum.compiler.verifier import InvalidGraphError, verify_graph, verify_schedule
@@ -36,6 +37,7 @@ def graph_passes(backend: Backend) -> list[tuple[str, Callable[[Graph], Graph]]]
         ("fold_batch_norm", fold_batch_norm),
         ("reorder_embedding_matmul", reorder_embedding_matmul),
         ("keep_weights_narrow", keep_weights_narrow),
+        ("add_slices_in_place", add_slices_in_place),
         ("decompose", partial(decompose, opaque=backend.decomposes)),
         ("simplify", simplify),
     ]

@@ -10,7 +10,10 @@ from corundum.compiler.passes.layout import Layout
 from corundum.compiler.plan import Buffer, BufferView, FusionGroup, Phase, Role
 from corundum.ir.graph import Graph, Node, Value
 from corundum.ir.primitive import Kind
-from corundum.primitives.shape.views import Slice, Update, View
+from corundum.ir.spec import dense_strides, order_of
+from corundum.ir.symbolic import provably_equal
+from corundum.primitives.shape.indexing import Concat
+from corundum.primitives.shape.views import Slice, Update, View, slice_along
 
 
 def schedule(groups: list[FusionGroup]) -> list[FusionGroup]:
@@ -140,4 +143,19 @@ def assign_buffers(
                 views[value] = views[node.inputs[0]]
             else:
                 views[value] = BufferView(Buffer(value.spec.nbytes, frozen=frozen), *layout.strided(value))
+    _concatenate_in_place(graph, layout, views)
     return views
+
+
+def _concatenate_in_place(graph: Graph, layout: Layout, views: dict[Value, BufferView]) -> None:
+    """A part that only a concatenation reads is written straight into that. The CPU's epilogues take any strides."""
+    joins = [node for node in graph.nodes if isinstance(node.primitive, Concat) and node in layout.kernels]
+    uses = graph.use_counts() if joins else {}
+    for node in reversed(joins):
+        join, whole = cast(Concat, node.primitive), views[node.outputs[0]]
+        order = order_of(layout.strides[node.outputs[0]])
+        for part, positions in zip(node.inputs, join.ranges(*(x.spec for x in node.inputs)), strict=True):
+            free = part.node and (part.node.primitive.kind is Kind.ELEMENTWISE or part.node in joins)
+            alike = free and provably_equal(layout.strides[part], dense_strides(part.spec.shape, order))
+            if alike and uses[part] == 1 and part.spec.size and part.spec.device == "cpu":
+                views[part] = whole.through(slice_along(whole.shape, join.axis, positions))

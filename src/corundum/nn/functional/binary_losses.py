@@ -57,11 +57,13 @@ def binary_cross_entropy(
     """
     _require_pair(who := "binary_cross_entropy", input, target, weight=weight)
     require_choice(who, "reduction", reduction, REDUCTIONS)
-    CheckProbabilities(f"{who}: the input")(input.detach())
-    CheckProbabilities(f"{who}: the target")(target.detach()._floating())
-    if weight is None and reduction != "none":
-        return bce_loss(input, target, alpha=None if reduction == "mean" else -1)
-    return _weighted(BinaryCrossEntropy()(input, target), weight, reduction, input)
+    fused = weight is None and reduction != "none"
+    loss, *strays = (BinaryScores(True, False, strays=True) if fused else BinaryCrossEntropy()).outputs(input, target)
+    for name, x in (("input", input), ("target", target)):
+        CheckProbabilities(f"{who}: the {name}")(x.detach()._floating(), *map(Tensor.detach, strays))
+    if fused:
+        return _scaled(who, loss, None if reduction == "mean" else 1, input)
+    return _weighted(loss, weight, reduction, input)
 
 
 def binary_cross_entropy_with_logits(

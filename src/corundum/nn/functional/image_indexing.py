@@ -18,8 +18,9 @@ from corundum.jit.export import composite
 from corundum.primitives.nn.pooling import SumPool
 from corundum.primitives.nn.window import Window
 from corundum.primitives.reductions import positions_along
-from corundum.primitives.shape.indexing import Take
-from corundum.primitives.shape.views import Transpose, UpdateSlice, zeros
+from corundum.primitives.shape.indexing import Concat, Take
+from corundum.primitives.shape.views import Transpose, UpdateSlice, slice_along, zeros
+from corundum.primitives.vision.resampling import Resample
 from corundum.tensor import Tensor
 
 Table: TypeAlias = Any
@@ -104,17 +105,48 @@ def pick(x: Tensor, positions: Sequence[Table]) -> Tensor:
     return composite(as_image(take_rows(as_rows(x), row_numbers(x, positions, x.shape[2:]))), Picking(), x, *positions)
 
 
+def resampled(x: Tensor, axis: int, positions: Table, weights: Table) -> Tensor:
+    """Along one image axis, each result is the weighted sum of the pixels in its row of `positions`."""
+    pixels, axis = Transpose(channels_last(x.ndim))(x), axis + 1
+    outer, inner = pixels.shape[:axis], pixels.shape[axis + 1 :]
+    lines = pixels.reshape((prod(outer), pixels.shape[axis], prod(inner)))
+    out = Resample()(lines, x._tensor(positions, int64), table(weights, x))
+    return as_image(out.reshape((*outer, out.shape[1], *inner)))
+
+
 def padded(x: Tensor, before: Shape, after: Shape, mode: str) -> Tensor:
     """`x` with a border, filled in one of the `PADDING_MODES`."""
     image, ones = x.shape[2:], (1,) * (x.ndim - 2)
     if mode != "zeros":
         positions = [_continued(x, *axis, mode) for axis in zip(image, before, after, strict=True)]
-        return composite(pick(x, positions), Border(before, after, mode), x)
+        out = pick(x, positions) if is_symbolic((before, after)) else _bordered(x, before, after, mode)
+        return composite(out, Border(before, after, mode), x)
     window = Window(ones, ones, ones, before, after)
     if Dim not in map(type, before + after):
         return SumPool(window)(x)
     inside = (span(start, start + length) for start, length in zip((0, 0, *before), x.shape, strict=True))
     return UpdateSlice(tuple(inside))(cast(Tensor, zeros(x, x.shape[:2] + window.padded(image))), x)
+
+
+def _bordered(x: Tensor, before: Shape, after: Shape, mode: str) -> Tensor:
+    """By nested concatenations of views of `x`, of which a compiled step copies each straight to its place."""
+    if not before:
+        return x
+    axis = x.ndim - len(before)
+    length, ahead, behind = x.shape[axis], before[0], after[0]
+
+    def part(start: int, count: int) -> Tensor:
+        return slice_along(x.shape, axis, span(start, start + count))(x)
+
+    def border(is_ahead: bool, count: int) -> Tensor:
+        if mode == "circular":
+            return part(length - count if is_ahead else 0, count)
+        if mode == "reflect":
+            return ops.flip(part(1 if is_ahead else length - 1 - count, count), axis=axis)
+        return ops.broadcast_to(part(0 if is_ahead else length - 1, 1), (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+
+    parts = [*([border(True, ahead)] if ahead else []), x, *([border(False, behind)] if behind else [])]
+    return Concat(axis)(*(_bordered(each, before[1:], after[1:], mode) for each in parts))
 
 
 def _continued(x: Tensor, length: int, before: int, after: int, mode: str) -> Table:

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
-from itertools import starmap
-from operator import add, and_
+from operator import and_
 from typing import Any, NamedTuple, TypeAlias
 
 from corundum.checks import require_choice
@@ -13,7 +12,7 @@ from corundum.ir.errors import ShapeError
 from corundum.ir.symbolic import example_of, fixed, is_symbolic, maximum, provably_equal
 from corundum.jit.export import composite
 from corundum.nn.arguments import Sizes, per_axis, require_floating, require_tensor, spread
-from corundum.nn.functional.image_indexing import Table, functions_for, indices, pick, table, touching
+from corundum.nn.functional.image_indexing import functions_for, indices, pick, resampled, touching
 from corundum.ops import where
 from corundum.primitives.nn.pooling import SumUnpool
 from corundum.signal.interpolation import cubic_weights, linear_weights
@@ -131,16 +130,16 @@ def _resample_along(x: Tensor, axis: int, size: int, step: float | None, align_c
     source = source if cubic else source.clip(0, last)
     below = functions_for(source).floor(source)
 
-    def neighbours(move: int) -> Tensor:
-        positions = (below.astype(int64) + move).clip(0, last)
-        return pick(x, [positions if i == axis else indices(other, x) for i, other in enumerate(image)])
-
-    def term(move: int, weight: Table) -> Tensor:
-        return neighbours(move) * table(weight.reshape(size, *(1,) * (len(image) - axis - 1)), x)
-
-    total: Tensor = reduce(add, starmap(term, (cubic_weights if cubic else linear_weights)(source - below).items()))
+    weights = (cubic_weights if cubic else linear_weights)(source - below)
+    stack, nearest = functions_for(source).stack, below.astype(int64)
+    positions = stack([(nearest + move).clip(0, last) for move in weights], axis=1)
+    total = resampled(x, axis, positions, stack([*weights.values()], axis=1))
     if step is None and is_symbolic(
         (size, length)
     ):  # In a run that keeps the size, no infinity may meet a weight of 0.
-        return where(x._tensor(size - length, int64) == 0, neighbours(0), total)
+        return where(
+            x._tensor(size - length, int64) == 0,
+            resampled(x, axis, nearest[:, None].clip(0, last), source[:, None] * 0 + 1),
+            total,
+        )
     return total

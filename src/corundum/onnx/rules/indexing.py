@@ -26,6 +26,7 @@ from corundum.primitives.nn.recurrence import CheckLengths
 from corundum.primitives.ordering import Ranking, Sort, TopK
 from corundum.primitives.shape.indexing import CheckIndices, Concat, IndexGet, IndexPut, Scatter, Take
 from corundum.primitives.shape.views import BroadcastTo, Reshape, Slice, Transfer, Transpose, UpdateSlice, slice_along
+from corundum.primitives.vision.resampling import Resample, ResampleAdjoint
 
 _END = np.iinfo(int64).max
 
@@ -159,8 +160,8 @@ def scatter(primitive: Scatter, x: ExportedValue, positions: ExportedValue, rows
     return x.emit_like("ScatterND", indices, Take()(rows, Take()(last, positions).reshape(positions.shape)))
 
 
-@rule(IndexGet, IndexPut)
-def advanced_index(primitive: Primitive, *operands: ExportedValue) -> ExportedValue:
+@rule(IndexGet, IndexPut, Resample, ResampleAdjoint)
+def by_decomposition(primitive: Primitive, *operands: ExportedValue) -> ExportedValue:
     return cast(ExportedValue, primitive.decompose(*operands))
 
 

@@ -35,17 +35,20 @@ def _logs(p: Operand) -> list[Operand]:
 
 
 class CheckProbabilities(Primitive):
-    """True, or a `ValueError` if an element lies outside `[0, 1]`. NaN passes, and shows in the loss."""
+    """True, or a `ValueError` if an element lies outside `[0, 1]`. NaN passes, and shows in the loss.
+
+    A second operand is a count of such elements, or of more. Where it is zero, a kernel need not look.
+    """
 
     what: str
     kind = Kind.CHECK
     samples = (Sample(_PROBABILITIES, what="The input"),)
 
-    def infer(self, x: Spec) -> Spec:
+    def infer(self, x: Spec, *_: Spec) -> Spec:
         self.require_dtype(x)
         return Spec((), bool_, x.device)
 
-    def reference(self, x: Array) -> bool:
+    def reference(self, x: Array, *_: Array) -> bool:
         if (outside := (x < 0) | (x > 1)).any():
             raise ValueError(f"{self.what} must hold probabilities, between 0 and 1, but it holds {x[outside][0]:.9g}.")
         return True
@@ -88,31 +91,43 @@ def _by_label(grad: Operand, p: Operand, y: Operand) -> Operand:
     return grad * (of_zero - of_one)
 
 
+def stray_counts(p: Any, y: Any) -> Any:
+    """For each pair, how many of the two are no probability."""
+    return ((p < 0) | (p > 1)).astype(p.dtype) + ((y < 0) | (y > 1)).astype(p.dtype)
+
+
 class BinaryScores(Primitive):
-    """The sum of `BinaryCrossEntropy` if `loss`, then the sum of `|y - p|` if `error`, from one pass over both."""
+    """The sum of `BinaryCrossEntropy` if `loss`, then the sum of `|y - p|` if `error`, from one pass over both.
+
+    With `strays`, a last result counts the elements of `p` and `y` that lie outside `[0, 1]`.
+    """
 
     loss: bool
     error: bool
+    strays: bool = False
     kind, saves = Kind.OPAQUE, Saves.INPUTS
     slowness = 8
     samples = tuple(
-        Sample(_PROBABILITIES, Draw((5, 19), 1, 2), loss=loss, error=error)
-        for loss, error in ((True, True), (True, False), (False, True))
+        Sample(_PROBABILITIES, Draw((5, 19), 1, 2), loss=loss, error=error, strays=strays)
+        for loss, error, strays in ((True, True, False), (True, False, True), (False, True, False))
     )
 
     def infer(self, p: Spec, y: Spec) -> tuple[Spec, ...]:
-        return (BinaryCrossEntropy().infer(p, y).with_shape(()),) * (self.loss + self.error)
+        return (BinaryCrossEntropy().infer(p, y).with_shape(()),) * (self.loss + self.error + self.strays)
 
     def reference(self, p: Array, y: Array) -> tuple[Any, ...]:
         loss = (BinaryCrossEntropy().reference(p, y).sum(),) if self.loss else ()
-        return (*loss, np.abs(y.astype(float) - p).sum()) if self.error else loss
+        error = (np.abs(y.astype(float) - p).sum(),) if self.error else ()
+        return *loss, *error, *((stray_counts(p, y).sum(),) if self.strays else ())
 
     def decompose(self, p: Operand, y: Operand) -> tuple[Operand, ...]:
         p, y = _widened(p, y)
-        return tuple(terms.sum() for terms in [BinaryCrossEntropy()(p, y)] * self.loss + [abs(y - p)] * self.error)
+        terms = [BinaryCrossEntropy()(p, y)] * self.loss + [abs(y - p)] * self.error
+        return tuple(each.sum() for each in terms + [stray_counts(p, y)] * self.strays)
 
     def gradient(self, grads: Any, outs: Any, p: Operand, y: Operand) -> Gradients:
-        of_loss, of_error = grads if self.loss and self.error else (grads, None) if self.loss else (None, grads)
+        given = iter(grads if self.loss + self.error + self.strays > 1 else [grads])
+        of_loss, of_error = (next(given) if wanted else None for wanted in (self.loss, self.error))
 
         def slope(by: Any, own: Operand, other: Operand) -> Operand:
             terms = [] if of_loss is None else [by(of_loss, p, y)]

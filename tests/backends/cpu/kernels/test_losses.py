@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import corundum as cr
 from corundum.ir.dtypes import float32, float64
 from corundum.primitives.nn.binary_losses import BinaryScores, CheckProbabilities
 from corundum.primitives.nn.ctc import CheckAlignment, CtcGradient, CtcLoss
@@ -84,3 +85,15 @@ def test_scores_of_blocks_with_and_without_special_cases(target, dtype):
     for bad in (-1e-3, 1.001, np.inf, np.nan):
         p[40, 40] = bad
         assert np.isnan(compiled(scores, p[:, :301], y[::-1, 2:], target=on_host(target))[0])
+
+
+@pytest.mark.parametrize("stray", [-1e-30, 1.0000001, np.inf])
+@pytest.mark.parametrize("side", [0, 1])
+def test_the_fused_loss_finds_one_stray_among_many(side, stray):
+    operands = np.full((2, 100_000), 0.25, np.float32)
+    operands[1, :2] = -0.0, 1
+    loss = cr.compile(cr.nn.functional.binary_cross_entropy)
+    assert np.isfinite(loss(*operands).item())
+    operands[side, 77_777] = stray
+    with pytest.raises(ValueError, match=f"the {('input', 'target')[side]} must hold probabilities"):
+        loss(*operands)

@@ -29,7 +29,7 @@ from corundum.backends.cpu.kernels.gemm import matmul, quantized
 from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
 from corundum.backends.cpu.kernels.instructions import InstructionList
 from corundum.backends.cpu.kernels.recurrence import lowering as recurrence
-from corundum.backends.cpu.kernels.vision import filtering, pooling, regions, suppression
+from corundum.backends.cpu.kernels.vision import filtering, pooling, regions, resampling, suppression
 from corundum.backends.dsl.target import Target
 from corundum.compiler.plan import FusionGroup, LayoutConstraints, Phase
 from corundum.ir.graph import Node
@@ -53,6 +53,7 @@ from corundum.primitives.shape.indexing import CheckIndices, Concat, IndexGet, I
 from corundum.primitives.shape.views import UpdateSlice
 from corundum.primitives.vision.filtering import Correlate, CorrelateReverse, Spread
 from corundum.primitives.vision.regions import RegionMax, RegionSpread, RegionSum
+from corundum.primitives.vision.resampling import Resample, ResampleAdjoint
 from corundum.primitives.vision.suppression import Suppress
 
 __all__ = ["Microkernel", "layouts", "lower"]
@@ -85,6 +86,8 @@ _FAMILIES: dict[type[Primitive], Family] = {
     Correlate: Family(filtering.layouts, filtering.correlate, symbolic=False),
     CorrelateReverse: Family(filtering.layouts, filtering.correlate_reverse, symbolic=False),
     Spread: Family(filtering.layouts, filtering.spread, symbolic=False),
+    Resample: Family(resampling.layouts, resampling.resample),
+    ResampleAdjoint: Family(resampling.layouts, resampling.spread),
     BinaryScores: Family(binary_cross_entropy.layouts, binary_cross_entropy.scores),
     CheckProbabilities: Family(losses.probability_layouts, losses.check_probabilities),
     CheckAlignment: Family(losses.alignment_layouts, losses.check_alignment),

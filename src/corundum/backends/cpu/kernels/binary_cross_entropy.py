@@ -28,7 +28,7 @@ from corundum.backends.dsl.value import Register
 from corundum.compiler.plan import BufferView, LayoutConstraints
 from corundum.ir.dtypes import DType, float32, float64, int32, int64
 from corundum.ir.spec import StridedSpec, order_of
-from corundum.primitives.nn.binary_losses import LOWEST_LOG, BinaryScores
+from corundum.primitives.nn.binary_losses import LOWEST_LOG, BinaryScores, stray_counts
 from corundum.primitives.reductions import Sum
 
 _BLOCK_VECTORS = 8  # Even if all their roundings go one way, so few terms stay within a millionth in float32.
@@ -63,12 +63,13 @@ class BinaryLossSums:
                 whole = stop - (stop - start) % lanes
                 sums, again = self._fast_sums(k, args.scratch.cast(self.dtype), load, start, whole)
                 with k.when(~again):
-                    for total, value in zip(totals, sums, strict=True):
+                    for total, value in zip(totals, sums, strict=False):  # It has met no strays.
                         total.add(value)
                 for column, count in k.vectors(again.select(start, whole), stop, lanes):
                     p, y = load(column, count)
                     loss = _entropy(y, *(log.maximum(LOWEST_LOG) for log in (p.call("log"), (-p).call("log1p"))))
-                    for total, term in zip(totals, self._wanted(loss, abs(y - p)), strict=True):
+                    terms = self._wanted(loss, abs(y - p)) + [stray_counts(p, y)] * self.wanted.strays
+                    for total, term in zip(totals, terms, strict=True):
                         total.add(term)
         for partials, total in zip(args.partials, totals, strict=True):
             partials.store(args.chunk, total.value)
@@ -84,8 +85,11 @@ class BinaryLossSums:
         with k.loop(start, stop, lanes) as column:
             p, y = load(column, lanes, _AHEAD)
             error.value += abs(y - p)
-            if self.wanted.loss:
+            if self.wanted.strays:  # Negative for -0.0 and NaN too, which the slow path tells apart.
+                unusual.value |= self._bits(y) | (self._bits(y.align(1)[1]) - self._bits(y))
+            if self.wanted.loss or self.wanted.strays:
                 unusual.value |= self._beyond_bounds(p)
+            if self.wanted.loss:
                 halves = *split_logarithm(p, special_cases=False), *split_logarithm(1 - p, -p, special_cases=False)
                 for number, half in enumerate(halves):
                     scratch.store((column - start) * 4 + number * lanes, half)
@@ -117,7 +121,7 @@ def _lanes(target: Target, dtype: DType) -> int:
 
 
 def layouts(primitive: BinaryScores, p: StridedSpec, y: StridedSpec) -> LayoutConstraints:
-    return LayoutConstraints((None, None), ((),) * (primitive.loss + primitive.error))
+    return LayoutConstraints((None, None), ((),) * (primitive.loss + primitive.error + primitive.strays))
 
 
 def scores(

@@ -247,7 +247,8 @@ def put(
 def concat(instructions: InstructionList, primitive: Concat, fused: CpuFusedOps, *parts: BufferView) -> None:
     (out,) = fused.written
     for part, positions in zip(parts, primitive.ranges(*(part.spec for part in parts)), strict=True):
-        copy(instructions, part, out.through(slice_along(out.shape, primitive.axis, positions)), fused.label)
+        if part.buffer is not out.buffer:  # Otherwise it was written in its place.
+            copy(instructions, part, out.through(slice_along(out.shape, primitive.axis, positions)), fused.label)
 
 
 def update_slice(

@@ -25,7 +25,10 @@ _MARGIN = 2  # The furthest that a path moves in one step.
 class ProbabilityCheck:
     def emit(self, k: Kernel, args: KernelArguments) -> None:
         first = args.chunk * args.piece
-        for position, lanes in k.vectors(first, (first + args.piece).minimum(args.count), elementwise_lanes(k.target)):
+        last = (first + args.piece).minimum(args.count)
+        for strays in args.strays:
+            last = (strays.load() == 0).select(first, last)
+        for position, lanes in k.vectors(first, last, elementwise_lanes(k.target)):
             x = args.x.load(position, lanes)
             with k.when(((x < 0) | (x > 1)).any()):
                 args.fault.store_release(0, k.index(1))
@@ -33,15 +36,15 @@ class ProbabilityCheck:
             args.passed.store(0, k.constant(True, bool_))
 
 
-def probability_layouts(_: CheckProbabilities, x: StridedSpec) -> LayoutConstraints:
-    return LayoutConstraints((order_of(x.strides),), ((),))
+def probability_layouts(_: CheckProbabilities, x: StridedSpec, *strays: StridedSpec) -> LayoutConstraints:
+    return LayoutConstraints((order_of(x.strides), *(None for _ in strays)), ((),))
 
 
 def check_probabilities(
-    instructions: InstructionList, primitive: CheckProbabilities, fused: CpuFusedOps, x: BufferView
+    instructions: InstructionList, primitive: CheckProbabilities, fused: CpuFusedOps, x: BufferView, *strays: BufferView
 ) -> None:
     piece, chunks = cut(x.spec.size, chunks_for(x.spec.size), elementwise_lanes(instructions.target))
-    arguments = {"x": x, "passed": fused.written[0], "count": x.spec.size, "piece": piece}
+    arguments = {"x": x, "strays": [*strays], "passed": fused.written[0], "count": x.spec.size, "piece": piece}
     instructions.launch(fused.label, ProbabilityCheck(), arguments, chunks, fused.written, primitive=primitive)
 
 

@@ -16,8 +16,8 @@ from corundum.primitives.nn.recurrence import CheckLengths
 from corundum.primitives.shape.indexing import CheckIndices
 
 
-def layouts(primitive: Primitive, x: StridedSpec) -> LayoutConstraints:
-    return LayoutConstraints((None,), (row_major(primitive.infer(x.spec).ndim),))
+def layouts(primitive: Primitive, x: StridedSpec, *others: StridedSpec) -> LayoutConstraints:
+    return LayoutConstraints((None,) * (1 + len(others)), (row_major(primitive.infer(x.spec).ndim),))
 
 
 def _check(
@@ -58,7 +58,9 @@ def assertion(instructions: InstructionList, primitive: Assert, fused: FusedOps,
     _check(instructions, primitive, lambda raised: (raised, raised), flag, fused.written)
 
 
-def probabilities(instructions: InstructionList, primitive: CheckProbabilities, fused: FusedOps, x: BufferView) -> None:
+def probabilities(
+    instructions: InstructionList, primitive: CheckProbabilities, fused: FusedOps, x: BufferView, *_: BufferView
+) -> None:
     instructions.fill(fused.written[0], True)
     _check(instructions, primitive, lambda p: [(p < 0) | (p > 1)], x, [])
     instructions.added[-1].writes = tuple(fused.written)
