@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type c
     from corundum import data as data
     from corundum import debug as debug
     from corundum import distributed as distributed
+    from corundum import distributions as distributions
     from corundum import linalg as linalg
     from corundum import models as models
     from corundum import mxnet as mxnet
@@ -67,8 +68,8 @@ if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type c
     from corundum.training.scaling import GradScaler as GradScaler
 else:
     _MODULES = (
-        "cuda darknet data debug distributed linalg models mxnet native nn onnx optim pytorch quantization random "
-        "signal vision"
+        "cuda darknet data debug distributed distributions linalg models mxnet native nn onnx optim pytorch "
+        "quantization random signal vision"
     )
     _NAMES = {
         "backends.cpu": "get_num_threads set_num_threads set_winograd",

@@ -5,11 +5,12 @@ import operator
 from typing import Any
 
 from corundum import ops
-from corundum.ir.dtypes import INTEGER, as_dtype, compute_dtype, extremes, float32, float64, int64, uint64
+from corundum.ir.dtypes import INTEGER, DType, as_dtype, compute_dtype, extremes, float32, float64, int64, uint64
 from corundum.ir.errors import DTypeError, ShapeError
+from corundum.ir.spec import Shape
 from corundum.ir.symbolic import as_size
 from corundum.ops.arguments import ShapeLike, TensorLike, as_operand, as_shape, as_tensor, require
-from corundum.primitives.ordering import SearchSorted
+from corundum.primitives.distributions import BoxMuller, InverseCdf
 from corundum.random.arguments import first_parameter, floating_dtype, result_device, result_shape
 from corundum.random.generator import draw
 from corundum.tensor import Tensor
@@ -45,10 +46,12 @@ def normal(
     if isinstance(scale, int | float) and not scale >= 0:
         raise ValueError(f"normal needs a scale of at least zero, not {scale}.")
     dtype, shape = floating_dtype("normal", dtype), result_shape("normal", size, loc, scale)
-    device = result_device(device, loc, scale)
-    # Box and Muller's transform. One less a uniform number is never zero.
-    radius = ops.sqrt(-2 * ops.log(1 - draw(shape, compute_dtype(dtype), device)))
-    return (radius * ops.cos(math.tau * draw(shape, compute_dtype(dtype), device)) * scale + loc).astype(dtype).copy()
+    noise = standard_normal(shape, compute_dtype(dtype), result_device(device, loc, scale))
+    return (noise * scale + loc).astype(dtype).copy()
+
+
+def standard_normal(shape: Shape, dtype: DType, device: str) -> Tensor:
+    return BoxMuller()(draw(shape, dtype, device), draw(shape, dtype, device))
 
 
 def exponential(
@@ -115,12 +118,12 @@ def categorical(weights: TensorLike, size: ShapeLike = (), *, dtype: Any = int64
     *others, classes = weights.shape
     if (dtype := as_dtype(dtype)) in INTEGER and classes - 1 > extremes(dtype)[1]:
         raise DTypeError(f"categorical: {dtype} cannot number {classes} classes.")
-    bounds = weights.reshape(math.prod(others), classes).cumsum(1, dtype=float64)
-    totals = bounds[:, -1:]
+    rows = weights.reshape(math.prod(others), classes)
+    totals = rows.sum(1, dtype=float64)
     require(weights >= 0, "categorical needs weights of at least zero.")
     require((totals > 0) & (totals < math.inf), "categorical needs weights whose sum is positive and finite.")
-    levels = draw((len(bounds), math.prod(each)), float64, weights.device) * totals
-    return SearchSorted(right=True)(bounds, levels).reshape([*others, *each]).astype(dtype).copy()
+    levels = draw((len(rows), math.prod(each)), float64, weights.device)
+    return InverseCdf()(rows, levels).reshape([*others, *each]).astype(dtype).copy()
 
 
 def permutation(x: int | TensorLike) -> Tensor:
