@@ -115,6 +115,7 @@ def test_copies_and_state_dicts_give_the_same_bits():
     other.load_state_dict(state)
     for each in (*twins, other):
         assert_same(results(each, X), out)
+    assert_same(results(copy.copy(other).append(nn.ReLU()), X), [out[0].clip(0)])
 
 
 def test_it_is_a_frozen_part_of_a_model_that_trains():
@@ -166,6 +167,25 @@ def test_layers_declare_their_weights(build, shape, products):
     quantized = cr.quantize(model, "int8")
     assert count(kernels(quantized, x), "quantized_mat_mul") == products
     assert error(results(quantized, x), results(model, x)) < ERRORS["int8"]
+
+
+def test_products_in_and_before_a_loop_take_integers():
+    class Looping(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.of_input, self.of_state = layer_of(normal(32, 32) / 8), layer_of(normal(32, 32, seed=1) / 8)
+
+        def forward(self, x):
+            return cr.scan(lambda state, row: (self.of_state(state) + self.of_input(row), None), x[0], x)[0]
+
+    quantized, x = cr.quantize(Looping(), "int8"), normal(3, 2, 32)
+    state, labels = x[0], kernels(quantized, x)
+    for row in x:
+        state = (state @ normal(32, 32, seed=1).T + row @ normal(32, 32).T) / 8
+    assert error(results(quantized, x), [state]) < ERRORS["int8"]
+    inside = labels[labels.index("repeat 3 times") :]
+    assert [count(each, "quantized_mat_mul") for each in (labels, inside)] == [2, 1]
+    assert not count(inside, "pack")
 
 
 def test_bags_look_their_rows_up_in_integers():

@@ -14,7 +14,7 @@ from corundum.compiler.passes.fuse import fuse
 from corundum.compiler.passes.layout import Layout, assign_layouts
 from corundum.compiler.passes.loops import optimize_loops
 from corundum.compiler.passes.narrow_weights import keep_weights_narrow
-from corundum.compiler.passes.quantize import quantize_layers
+from corundum.compiler.passes.quantize import quantize_layers, quantize_loops
 from corundum.compiler.passes.schedule import schedule
 from corundum.compiler.passes.simplify import eliminate_common_subexpressions, simplify
 from corundum.compiler.passes.slice_gradients import add_slices_in_place
@@ -34,6 +34,7 @@ def graph_passes(backend: Backend) -> list[tuple[str, Callable[[Graph], Graph]]]
         ("absorb_dequantize", absorb_dequantize),
         ("quantize_layers", quantize_layers),
         ("optimize_loops", optimize_loops),
+        ("quantize_loops", quantize_loops),
         ("fold_batch_norm", fold_batch_norm),
         ("reorder_embedding_matmul", reorder_embedding_matmul),
         ("keep_weights_narrow", keep_weights_narrow),

@@ -34,6 +34,16 @@ class Quantized:
     def _plain_call(self, *arguments: Any, **keywords: Any) -> Any:
         return super().__call__(*arguments, **keywords)  # type: ignore[misc]
 
+    def __copy__(self) -> Any:
+        """Its call must be its own."""
+        vars(twin := object.__new__(type(self))).update(vars(self))
+        twin._compile_call()
+        return twin
+
+    def _compile_call(self) -> None:
+        compiles = getattr(self, "_compiles_itself", False)
+        self._quantized_call = self._plain_call if compiles else compile(self._plain_call)
+
     def _write_model_file(self, path: str | PathLike[str]) -> None:
         """What an imported model's `save` calls."""
         import_module("corundum.quantization.files").save(self, path)
@@ -134,6 +144,5 @@ def replace_weights(model: Any, weights: Mapping[str, QuantizedWeight]) -> Any:
             if id(parameter) in replaced:
                 parametrize(module, name, replaced[id(parameter)].eval())
     mix_in(model, Quantized)
-    compiles = getattr(model, "_compiles_itself", False)
-    model._quantized_call = model._plain_call if compiles else compile(model._plain_call)
+    model._compile_call()
     return model

@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import cast
 
-from corundum.compiler.passes.simplify import eliminate_common_subexpressions
+from corundum.compiler.passes.simplify import eliminate_common_subexpressions, simplify
 from corundum.compiler.patterns import Capture, Op, RuleSet, ZeroOrMore, ZeroOrOne, apply_rules, match
 from corundum.compiler.rewrite import GraphValue, copy_node, rewrite
 from corundum.ir.dtypes import float32, int8, is_floating
 from corundum.ir.graph import Graph, Node, Value
 from corundum.ir.spec import channels_last, inverse_order
+from corundum.ir.subgraph import Subgraph
+from corundum.primitives.control_flow import Scan
 from corundum.primitives.elementwise.arithmetic import Add, Cast, Copy, Multiply
 from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.nn.convolution import Convolution
@@ -35,6 +38,36 @@ def quantize_layers(graph: Graph) -> Graph:
         return graph
     graph = eliminate_common_subexpressions(apply_rules(graph, _LAYERS))  # Layers with one input quantise it once.
     return apply_rules(_quantize_shortcuts(graph), _MOVES)
+
+
+def quantize_loops(graph: Graph) -> Graph:
+    """After `optimize_loops`, which has taken the weights out of each `Scan` as floats, and some products with them.
+
+    The products that stayed get their weights back, for `quantize_layers` to find when the body is planned.
+    """
+    if not {Scan, DequantizeWeight} <= {type(node.primitive) for node in graph.nodes}:
+        return graph
+
+    def rule(new: Graph, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if not isinstance(scan := node.primitive, Scan):
+            return copy_node(new, node, inputs)
+        (initial, sequences, captured), body = scan.split_inputs(inputs), Graph()
+        arguments = [*(Value(x.spec) for x in initial), *(Value(x.spec.with_shape(x.spec.shape[1:])) for x in sequences)]
+        outputs = scan.body.replay([*arguments, *captured], body.add_node)
+        weights = (each.inputs[1] for each in body.nodes if isinstance(each.primitive, MatMul))
+        nodes = dict.fromkeys([*(each for weight in weights for each in _dequantizing(weight)), *body.nodes])
+        closed, read = Subgraph.extract(list(nodes), arguments, outputs)
+        return new.add_node(replace(scan, body=closed), [*initial, *sequences, *read])
+
+    return quantize_layers(simplify(rewrite(graph, rule)))
+
+
+def _dequantizing(value: Value) -> list[Node]:
+    """The nodes that make it from a quantised weight, if it is one."""
+    nodes = list[Node]()
+    while value.node and isinstance(value.primitive, Cast | Copy | Reshape | Slice | Transpose):
+        nodes, value = [value.node, *nodes], value.operands[0]
+    return [value.node, *nodes] if value.node and isinstance(value.primitive, DequantizeWeight) else []
 
 
 def converted(op: Op) -> ZeroOrMore:
