@@ -225,6 +225,23 @@ def test_the_layer_that_does_the_harm_stays_in_floats():
     assert schemes(cr.quantize(model, "int8", [x], max_error=0)) == ["float", "float"]
 
 
+@pytest.mark.parametrize("gives_boxes", [False, True])
+def test_a_choice_is_measured_by_the_scores_before_it(gives_boxes):
+    class Choosing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.corners = layer_of(normal(32, 32)), cr.asarray(normal(5, 32, 4))
+
+        def forward(self, x):
+            scores = self.layer(x)
+            order = cr.vision.suppress(self.corners, scores, 0.5).candidates if gives_boxes else None
+            return scores.argmax(1) if order is None else order.astype(cr.float32)
+
+    plain = report(cr.quantize(layer_of(normal(32, 32)), "int8", [X]))
+    found = report(cr.quantize(Choosing(), "int8", [X]))
+    assert (found.layers[0].scheme, found.error) == ("int8", pytest.approx(plain.error))
+
+
 @pytest.mark.parametrize("dtype", [cr.bfloat16, cr.float64])
 def test_results_have_the_models_dtype(dtype):
     model, x = layer_of(normal(32, 32, dtype=dtype)), X.astype(dtype)

@@ -13,7 +13,7 @@ from corundum.backends import backend_for
 from corundum.compiler.blueprint import Blueprint
 from corundum.ir.dtypes import Array, float32, float64, is_floating
 from corundum.ir.errors import GradientError
-from corundum.ir.graph import Graph, Input, Node, Value
+from corundum.ir.graph import Graph, Input, Node, Output, Value
 from corundum.ir.spec import row_major
 from corundum.jit.export import trace_graph
 from corundum.jit.pytree import flatten, rebuild
@@ -25,6 +25,7 @@ from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.nn.convolution import Convolution
 from corundum.primitives.shape.indexing import Take
 from corundum.primitives.shape.views import Reshape, Slice, Transpose
+from corundum.primitives.vision.suppression import Suppress
 from corundum.tensor import Tensor, enable_grad, grad, no_grad
 
 
@@ -90,13 +91,38 @@ class Batch:
             return model(*args, **kwargs)
 
 
+def _measured(graph: Graph) -> list[Output]:
+    """The results that have an error. For labels, and for boxes after suppression, the layers before them stand in.
+
+    The least change reorders boxes that score alike, which is no loss.
+    """
+    chosen = set[Value]()
+    for node in graph.nodes:
+        if isinstance(node.primitive, Suppress) or not chosen.isdisjoint(node.inputs):
+            chosen.update(node.outputs)
+    results = [output.value for output in graph.outputs]
+    kept = [x for x in results if is_floating(x.spec.dtype) and x not in chosen]
+    wanted = set(results).difference(kept)
+    for node in reversed(graph.nodes):
+        if wanted.isdisjoint(node.outputs):
+            continue
+        if isinstance(node.primitive, MatMul | Convolution) and node.outputs[0] not in chosen:
+            kept += node.outputs
+        else:
+            wanted.update(node.inputs)
+    return list(map(Output, dict.fromkeys(kept)))
+
+
 class Traced:
     """A model's graph for batches like one. Running it leaves the model's state alone, such as a cache of keys."""
 
     def __init__(self, model: Module, batch: Batch) -> None:
         specs, name = [x.spec for x in batch.tensors], type(model).__name__
         traced = trace_graph(partial(batch.call, model), specs, name, list(model.modules()))
-        self._graph, self._weights = traced.graph, traced.weights
+        self._graph, self._weights = (
+            Graph(traced.graph.inputs, traced.graph.nodes, _measured(traced.graph)),
+            traced.weights,
+        )
         self._outside = {x: asarray(number, dtype=x.spec.dtype) for x, number in traced.scalars.items()}
         self._outside |= traced.weights
         self.calls = {node: call for node in self._graph.nodes if (call := self._call(node))}

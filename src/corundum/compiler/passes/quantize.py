@@ -52,7 +52,10 @@ def quantize_loops(graph: Graph) -> Graph:
         if not isinstance(scan := node.primitive, Scan):
             return copy_node(new, node, inputs)
         (initial, sequences, captured), body = scan.split_inputs(inputs), Graph()
-        arguments = [*(Value(x.spec) for x in initial), *(Value(x.spec.with_shape(x.spec.shape[1:])) for x in sequences)]
+        arguments = [
+            *(Value(x.spec) for x in initial),
+            *(Value(x.spec.with_shape(x.spec.shape[1:])) for x in sequences),
+        ]
         outputs = scan.body.replay([*arguments, *captured], body.add_node)
         weights = (each.inputs[1] for each in body.nodes if isinstance(each.primitive, MatMul))
         nodes = dict.fromkeys([*(each for weight in weights for each in _dequantizing(weight)), *body.nodes])
