@@ -68,6 +68,25 @@ def trained(_):
     return new_predictor("mlp", preprocessing).eval(), ((100 + 50 * normal(5, 1, 4, 8)).clip(0, 255),)
 
 
+def imported(_):
+    """With tied weights, and a buffer that is in no state dict."""
+    torch = pytest.importorskip("torch")
+
+    class Tied(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = torch.nn.Sequential(torch.nn.Linear(32, 32))
+            self.outer = torch.nn.Linear(32, 32)
+            self.outer.weight = self.inner[0].weight
+            self.register_buffer("shift", torch.randn(32), persistent=False)
+
+        def forward(self, x):
+            return self.outer(self.inner(x)) + self.shift
+
+    torch.manual_seed(0)
+    return cr.from_torch(Tied().eval(), (torch.zeros(5, 32),)), (normal(5, 32),)
+
+
 def _transformer(family, head, **settings):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     torch.manual_seed(0)

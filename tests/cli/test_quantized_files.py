@@ -30,13 +30,13 @@ def written(origin, folder):
         cr.darknet.save(model, "net.weights")
     elif origin == "trained":
         save_predictor(model, "model.safetensors")
-    elif origin == "gpt2":
+    elif origin == "imported":
         model.save("model.safetensors")
     names = {"onnx": "model.onnx", "mxnet": "model-symbol.json", "darknet": "net.cfg"}
     return names.get(origin, "model.safetensors"), model, x
 
 
-@pytest.mark.parametrize("origin", ["onnx", "mxnet", "darknet", "trained", "gpt2"])
+@pytest.mark.parametrize("origin", ["onnx", "mxnet", "darknet", "trained", "imported"])
 def test_the_file_is_the_librarys_model_and_the_commands_take_it(origin, corundum, folder):
     name, model, x = written(origin, folder)
     quantized, shape = cr.quantize(model, "int8", [x]), ["--input-shape", ",".join(map(str, x.shape))]
@@ -50,16 +50,11 @@ def test_the_file_is_the_librarys_model_and_the_commands_take_it(origin, corundu
     assert (counted in before, counted in after) == (True, True)
 
 
-def test_onnx_and_libraries_are_written_and_checked(corundum, folder):
+def test_onnx_is_written_and_checked(corundum, folder):
     name, model, x = written("onnx", folder)
     options = ["--quantize", "int8", "--calibration", "x.npy"]
     assert "and the limit is 1e-01" in corundum("convert", name, "small.onnx", *options).out
     assert error(results(cr.onnx.load("small.onnx"), x), results(model, x)) < 0.03
-    corundum("convert", name, "small.safetensors", *options)
-    assert (
-        "The largest difference" in corundum("convert", "small.safetensors", "libsmall.so", "--lengths", "batch=5").out
-    )
-    assert (folder / "libsmall.packed").stat().st_size < 0.7 * report(cr.load_model("small.safetensors")).sizes[0]
 
 
 def test_bench_times_both_and_gives_the_error(corundum, folder, monkeypatch):

@@ -29,13 +29,13 @@ def assert_alike(opened, quantized, *batch):
     assert not any(x.requires_grad for x in opened.parameters())
 
 
-@pytest.mark.parametrize("origin", ["onnx", "mxnet", "darknet", "trained", "llama"])
+@pytest.mark.parametrize("origin", ["onnx", "mxnet", "darknet", "trained", "imported"])
 def test_a_model_that_describes_itself_opens_alone(origin, tmp_path, path):
     model, batch = getattr(models, origin)(tmp_path)
     quantized = cr.quantize(model, "int8", [batch])
     for source in list(tmp_path.iterdir()):
         source.unlink()
-    quantized.save(path) if origin == "llama" else save(quantized, path)
+    quantized.save(path) if origin == "imported" else save(quantized, path)
     opened, content = cr.load_model(path), cr.load(path)
     assert isinstance(opened, type(model))
     assert_alike(opened, quantized, *batch)

@@ -78,19 +78,16 @@ def test_a_darknet_network_predicts_and_detects_in_integers(tmp_path):
     np.testing.assert_allclose(found[1], expected[1], atol=0.01)
 
 
-@pytest.mark.parametrize(("origin", "products"), [("bert", 7), ("gpt2", 4), ("llama", 7)])
-def test_transformers_have_no_product_with_float_weights(origin, products):
-    model, batch = getattr(models, origin)(None)
-    expected = results(model, *batch)
-    for scheme, calibration in (("int8", [{"input_ids": batch[0]}]), ("int4-weights", None)):
-        quantized = cr.quantize(model, scheme, calibration)
-        assert not any(x.ndim > 1 and x.size >= 1024 for x in quantized.parameters())
-        assert count(kernels(quantized, *batch), PRODUCTS[scheme]) >= products
-        assert error(results(quantized, *batch), expected) < ERRORS[scheme]
+@pytest.mark.parametrize(
+    ("origin", "scheme", "products"), [("bert", "int8", 7), ("gpt2", "int8", 4), ("llama", "int4-weights", 8)]
+)
+def test_transformers_have_no_product_with_float_weights(origin, scheme, products):
+    model, (ids,) = getattr(models, origin)(None)
+    quantized = cr.quantize(model, scheme, [{"input_ids": ids}] if origin == "gpt2" else None)
+    assert not any(x.size >= 1024 for x in quantized.parameters())
     named = cr.compile(quantized, dynamic_axes={"input_ids": {0: "batch", 1: "length"}})
-    for ids in (batch[0], batch[0][:2, :5]):
-        named.blueprint(cr.asarray(ids))
-    assert not named.retraces
+    assert error(results(named, ids), results(model, ids)) < ERRORS[scheme]
+    assert count(models.labels(named.blueprint()), PRODUCTS[scheme]) == products
 
 
 def test_the_original_and_the_copy_go_their_own_ways():

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from corundum.ir.errors import FormatError
 from corundum.onnx.reader.fields import TensorProto
 from corundum.onnx.reader.parsing import Model, parse
-from corundum.onnx.reader.tensors import TensorReader, code_of, nibbles
+from corundum.onnx.reader.tensors import TensorReader
 from corundum.onnx.reader.wire import Message, Span, encoded_field
 from corundum.ops import zeros
 from corundum.storage.streaming import Region
@@ -30,26 +30,23 @@ class OpenFile:
         self.model = parse(message, noted)
 
     def outline(self, model: Model, keys: Mapping[int, str]) -> bytes:
-        """The values in `keys` have their key for a description, and no elements. Nor have those that `model` lacks."""
+        """The values in `keys` are external, with their key for a description. Those that `model` lacks have none."""
         named = {id(model.tensors[value].tensor): key for value, key in keys.items()}
         used = {id(stored.tensor) for stored in model.tensors.values()}
         # An attribute's tensor is not among the model's, and has one element. A function's is read for each call.
         kept = {place.start for place, x in self._read if id(x) not in named and (id(x) in used or x.size < 2)}
         changes = {}
         for place, x in sorted(self._read, key=lambda each: id(each[1]) in named):
-            fields: list[tuple[int, int | bytes]] = [(TensorProto.NAME, place.text(TensorProto.NAME).encode())]
-            if packed := nibbles(place):  # The bytes tell neither their type nor their shape.
-                fields += [(TensorProto.DIMS, length) for length in packed.shape]
-                fields.append((TensorProto.TYPE, place.integer(TensorProto.TYPE)))
+            fields: list[tuple[int, int | bytes]]
             if place.start not in kept:
-                fields.append((TensorProto.DESCRIPTION, named.get(id(x), "").encode()))
-            elif packed:
-                fields.append((TensorProto.RAW, x.numpy().tobytes()))
+                fields = [(TensorProto.IS_EXTERNAL, 1), (TensorProto.DESCRIPTION, named.get(id(x), "").encode())]
             elif place.integer(TensorProto.IS_EXTERNAL):
-                fields += [(TensorProto.DIMS, length) for length in x.shape]
-                fields += [(TensorProto.TYPE, code_of(x.dtype)), (TensorProto.RAW, x.numpy().tobytes())]
+                fields = [(TensorProto.RAW, x.numpy().tobytes())]
             else:
                 continue
+            fields += [(TensorProto.DIMS, length) for length in place.integers(TensorProto.DIMS).tolist()]
+            fields += [(TensorProto.TYPE, place.integer(TensorProto.TYPE))]
+            fields += [(TensorProto.NAME, place.text(TensorProto.NAME).encode())]
             changes[Span(place.start, place.start + place.size)] = b"".join(encoded_field(*each) for each in fields)
         return self._message.spliced(sorted(changes.items()))
 
@@ -65,7 +62,7 @@ def parse_outline(text: str, weights: Mapping[str, Tensor]) -> tuple[Model, byte
     inner = TensorReader(None, Region(io.BytesIO(content), 0, len(content)))
 
     def read_tensor(tensor: Message) -> Tensor:
-        if (TensorProto.RAW if nibbles(tensor) else TensorProto.TYPE) in tensor:
+        if not tensor.integer(TensorProto.IS_EXTERNAL):
             return inner(tensor)
         return weights[key] if (key := tensor.text(TensorProto.DESCRIPTION)) else zeros((1, 1))
 

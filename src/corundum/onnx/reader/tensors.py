@@ -36,10 +36,6 @@ def dtype_of(code: int) -> DType:
     return _DTYPES[name]
 
 
-def code_of(dtype: DType) -> int:
-    return _TYPES.split().index(dtype.name)
-
-
 class Nibbles(NamedTuple):
     """A tensor of 4-bit integers. It is held as the file has it: a vector of bytes, each with its low half first."""
 
