@@ -50,7 +50,8 @@ def test_a_pipe_gets_plain_lines(corundum, data):
     lines = result.out.splitlines()
     assert lines[0].endswith(str(data))
     assert lines[1] == "96 images of 1 x 8 x 10 in 3 classes, and 32 held out"
-    assert [line[:9] for line in lines[2:]] == ["epoch 1/2", "epoch 2/2", "Held-out "]
+    assert lines[2] == "Classes of label, with their samples:"
+    assert [line[:9] for line in lines[4:]] == ["epoch 1/2", "epoch 2/2", "Held-out "]
     assert all(line.isprintable() for line in lines)
     assert not result.err
 

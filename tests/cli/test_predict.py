@@ -12,6 +12,7 @@ from corundum import darknet, mxnet
 from corundum.cli.drawing import Prediction, draw
 from corundum.cli.progress import ItemProgress
 from corundum.data.images import read_image
+from mxnet_models import random_parameters
 
 YOLO = DARKNET / "pj_yolov3_style.cfg"
 
@@ -62,6 +63,41 @@ def test_an_mxnet_classifier_of_grey_images(corundum, folder):
     result = corundum("predict", MXNET / "lenet-symbol.json", "digit.png", "--scale", "1/255", "--top", 99, "--json")
     wanted = mxnet.load(MXNET / "lenet")(cr.asarray(image[None, None] / 255, dtype=cr.float32))
     assert scores(result) == pytest.approx(wanted.numpy()[0], abs=1e-5)
+
+
+def dense(x, width):
+    return mxnet.sym.FullyConnected(x, num_hidden=width)
+
+
+@pytest.mark.parametrize(
+    ("head", "key"),
+    [
+        (lambda x: mxnet.sym.L2Normalization(dense(x, 5)), "features"),
+        (lambda x: mxnet.sym.BatchNorm(dense(x, 5)), "features"),
+        (lambda x: mxnet.sym.Activation(dense(x, 5), act_type="relu"), "features"),
+        (lambda x: dense(x, 128), "features"),
+        (lambda x: dense(x, 5), "classes"),
+        (lambda x: mxnet.sym.softmax(dense(x, 128)), "classes"),
+    ],
+)
+def test_a_network_without_a_classifier_s_end_gives_its_features(corundum, folder, head, key):
+    image, symbol = write_noise("a.png", 2, 2, 3), head(mxnet.sym.var("data"))
+    mxnet.model.save_checkpoint("net", 0, symbol, *random_parameters(symbol, data=(1, 3, 2, 2)))
+    options = "a.png", "--input-shape", "1,3,2,2", "--scale", "1/255"
+    (report,) = json.loads(corundum("predict", "net-symbol.json", *options, "--json").out)
+    assert key in report
+    if key == "features":
+        wanted = mxnet.load("net")(cr.asarray(image.transpose(2, 0, 1)[None] / 255, dtype=cr.float32))
+        assert report[key] == pytest.approx(wanted.numpy()[0], abs=1e-5)
+        assert "class " not in corundum("predict", "net-symbol.json", *options).out
+        assert "class " in corundum("predict", "net-symbol.json", *options, "--top", 1).out
+
+
+@pytest.mark.parametrize(("end", "key"), [(cr.nn.Tanh, "features"), (cr.nn.Identity, "classes")])
+def test_an_onnx_file_s_last_operator_tells_features_from_scores(corundum, folder, end, key):
+    write_noise("a.png", 2, 2, 3)
+    cr.onnx.export(cr.nn.Sequential(cr.nn.Flatten(), cr.nn.Linear(12, 5), end()), cr.ones((1, 3, 2, 2)), "a.onnx")
+    assert key in json.loads(corundum("predict", "a.onnx", "a.png", "--json").out)[0]
 
 
 def test_a_darknet_detector(corundum, folder):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import corundum as cr
 from commands import DARKNET, MXNET, assert_fails
@@ -120,6 +121,39 @@ def test_a_quantity_is_predicted_in_its_own_units(corundum, train, kind):
     assert 1 < report["mean_absolute_error"] <= report["root_mean_squared_error"] < 100
     found = json.loads(corundum("predict", MODEL, "data.tsv" if kind == "tsv" else "new.npy", "--json").out)
     assert abs(np.array([each["prediction"] for each in found]) - y).mean() < 100
+
+
+def test_what_was_understood_is_shown_and_results_carry_the_id(corundum, train):
+    rows = [(f"P{n:03}", n, f"{n % 4 + 1}.5 kg", f"2024-01-{n + 1:02}", "xy"[n % 2], "ab"[n < 9]) for n in range(30)]
+    write_table("data.csv", [("patient", "X", "dose", "day", "arm", "y"), *rows, ("Source: a trial",)])
+    log = train("--data", "data.csv", "--epochs", 1)["log"]
+    assert log.count("'patient'") == 1
+    assert log[log.index("Classes") :].splitlines()[:10] == [
+        "Classes of y, with their samples:",
+        "  a (21), b (9)",
+        "Columns:",
+        "  arm: 2 categories ('x', 'y')",
+        "  day: dates (time, weekday)",
+        "  dose: numbers in kg",
+        "Left out:",
+        "  row 32, as notes below the table are no data",
+        "  the column 'patient', as its texts hardly repeat",
+        "  the column 'X', as it numbers the rows (--numeric keeps it)",
+    ]
+    write_table("new.csv", [("row", "dose", "day", "arm", "Patient"), ("r", "2.5", "1/2/2024", "x", "007")])
+    assert_fails(corundum("predict", MODEL, "new.csv"), "--date-order")
+    command = "predict", MODEL, "new.csv", "--date-order", "mdy"
+    assert [line.split(",")[-1] for line in corundum(*command).out.splitlines()] == ["Patient", "007"]
+    [result] = json.loads(corundum(*command, "--id", "row", "--id", "arm", "--json").out)
+    assert (result["row"], result["input_row"], result["arm"]) == (2, "r", "x")
+
+
+def test_deep_images_are_predicted_with_the_range_of_their_training(corundum, train, folder):
+    for number, (image, label) in enumerate(zip(*stripes(60), strict=True)):
+        Path("heat", "abc"[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.astype(np.uint16) + 7700).save(Path("heat", "abc"[label], f"{number}.png"))
+    assert "Deep grey levels run from 77" in train("--data", "heat", "--model", "mlp")["log"]
+    assert all(true == found for true, found in predictions(corundum, "heat"))
 
 
 def test_a_text_is_continued(corundum, train):

@@ -95,3 +95,14 @@ def test_an_absurd_size_is_refused_before_decoding(side):
     header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
     with pytest.raises(cr.FormatError, match="limit"):
         read_image(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_may_lack_its_end_mark_but_none_of_its_pixels(options):
+    noise = np.random.default_rng(0).integers(256, size=(40, 40, 3), dtype=np.uint8)
+    content = saved(Image.fromarray(noise), "JPEG", **options)
+    for missing in (1, 2):
+        np.testing.assert_array_equal(read_image(content[:-missing]), read_image(content))
+    for missing in (12, 100):
+        with pytest.raises(cr.FormatError, match="truncated"):
+            read_image(content[:-missing])

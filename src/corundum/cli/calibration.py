@@ -18,7 +18,6 @@ from corundum.cli.options import Levels
 from corundum.cli.predictions import channels_of, scaling_of
 from corundum.cli.terminal import CommandError
 from corundum.data.decoding import open_text
-from corundum.data.images import read_image
 from corundum.data.numpy_files import array_names
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import CorundumError
@@ -75,7 +74,7 @@ class Quantizing(NamedTuple):
             scaling = scaling_of(model, channels, self.levels, self.bgr)
 
             def prepared(number: int) -> Array:
-                return model.prepare(read_image(images[number].path, grey=channels == 1), scaling, None)
+                return model.prepare(model.read_image(images[number].path, channels == 1), scaling, None)
 
             yield from _drawn(model, len(images), lambda numbers: np.stack(list(map(prepared, numbers))))
         elif trained and isinstance(trained.inputs, data.Pixels) and not _holds_one_array(path):

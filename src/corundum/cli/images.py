@@ -7,7 +7,7 @@ from typing import NamedTuple, NoReturn
 
 from corundum.cli.terminal import CommandError
 from corundum.data.decoding import open_text
-from corundum.data.sources.image_folder import images_in
+from corundum.data.sources.image_files import scan
 from corundum.ir.errors import FormatError
 
 
@@ -21,7 +21,7 @@ def find_images(paths: Sequence[Path], drawings: Path | None) -> list[ImageFile]
     """Each file as it is, and for each folder the images anywhere in it, except those in `drawings`."""
     sources = []
     for path in paths:
-        found = sorted(map(Path, images_in(path, _fail, drawings))) if path.is_dir() else [path]
+        found = sorted(map(Path, scan(path, _fail, drawings).all_images())) if path.is_dir() else [path]
         if not found:
             raise CommandError(f"{path} holds no images.")
         sources += [ImageFile(file, file.relative_to(path) if path.is_dir() else Path(file.name)) for file in found]

@@ -110,9 +110,9 @@ def _from_file(model: Model, freeze: bool, size: Size | None, levels: Levels) ->
 
 
 def _in_bytes(pixels: Pixels) -> Pixels:
-    """The same preparation, for levels up to 255."""
+    """The same preparation, for levels up to 255. The new images show their own span and background."""
     mean, std = (tuple(x * 255 / pixels.white for x in each) for each in (pixels.mean, pixels.std))
-    return replace(pixels, mean=mean, std=std, white=255)
+    return replace(pixels, mean=mean, std=std, white=255, span=(), background=255)
 
 
 def _adjusted(pixels: Pixels, size: Size | None, levels: Levels) -> Pixels:

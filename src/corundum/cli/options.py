@@ -21,6 +21,7 @@ _MOST_ELEMENTS = 2**31
 Decimal = StrEnum("Decimal", {"point": ".", "comma": ","})
 Scheme = StrEnum("Scheme", ["int8", "int8-weights", "int4-weights"])
 Cpu = StrEnum("Cpu", ["avx2", "avx512", "aarch64"])
+DateOrder = StrEnum("DateOrder", ["dmy", "mdy", "ymd"])
 
 
 def _fraction(number: float | None) -> float | None:
@@ -81,6 +82,10 @@ StdOption = Annotated[str, Option(metavar="X,X,X", help="Then divides them, like
 BgrOption = Annotated[bool, Option("--bgr", help="The network takes blue first. So do --mean and --std, then.")]
 DeviceOption = Annotated[str, Option(metavar="NAME", help="cpu, cuda, or one of several GPUs as cuda:1.")]
 DecimalOption = Annotated[Decimal | None, Option(help="A table's decimal mark.  [default: told from its numbers]")]
+DateOrderOption = Annotated[
+    DateOrder | None, Option(help="Of day, month and year in a table.  [default: told from its dates]")
+]
+SheetOption = Annotated[str | None, Option(metavar="NAME", help="Of a workbook.  [default: the one with the columns]")]
 
 
 class Levels(NamedTuple):

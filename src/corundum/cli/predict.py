@@ -13,11 +13,13 @@ from typer import Argument, BadParameter, Context, Exit, Option
 
 from corundum import data
 from corundum.cli.arrays import are_arrays, read_inputs, report_outputs, require_place
+from corundum.cli.features import feature_lines, features_of, gives_features
 from corundum.cli.images import find_images, place_drawings, read_labels
 from corundum.cli.models import open_model
 from corundum.cli.models.model import Model
 from corundum.cli.options import (
     BgrOption,
+    DateOrderOption,
     DecimalOption,
     DeviceOption,
     Levels,
@@ -26,6 +28,7 @@ from corundum.cli.options import (
     OverlapOption,
     ScaleOption,
     ShapesOption,
+    SheetOption,
     StdOption,
     ThresholdOption,
     WeightsOption,
@@ -36,7 +39,7 @@ from corundum.cli.progress import ItemProgress
 from corundum.cli.tables import predict_tables
 from corundum.cli.terminal import CommandError, complain, explained, say
 from corundum.cli.texts import continue_texts
-from corundum.data.images import read_image
+from corundum.data.tables.sheet import Reading
 from corundum.ir.errors import FormatError
 from corundum.models.predictor import Predictor
 from corundum.wording import quantity
@@ -48,7 +51,7 @@ _KINDS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("path", "inputs", "weights", "as_json", "device"), ()),
     **dict.fromkeys(("length", "temperature", "seed"), (_TEXT,)),
     "top": (_IMAGES, _TABLES),
-    "decimal": (_TABLES,),
+    **dict.fromkeys(("decimal", "date_order", "sheet", "ids"), (_TABLES,)),
     **dict.fromkeys(("out", "force"), (_IMAGES, _ARRAYS)),
 }
 """The data that each option is limited to, if that is not images."""
@@ -80,6 +83,11 @@ def predict(
     out: Annotated[Path | None, Option(metavar="FILE", help="Write the raw outputs to this .npy or .npz.")] = None,
     force: Annotated[bool, Option("--force", help="Let --draw and --out replace earlier files.")] = False,
     decimal: DecimalOption = None,
+    date_order: DateOrderOption = None,
+    sheet: SheetOption = None,
+    ids: Annotated[
+        list[str] | None, Option("--id", metavar="COLUMN", help="Copy it to the results.  [default: the table's id]")
+    ] = None,
     length: Annotated[int, Option(metavar="N", min=1, help="Characters to add to a text.")] = 200,
     temperature: Annotated[
         float, Option(metavar="T", min=0, max=100, help="How boldly they are drawn. 0 takes the likeliest.")
@@ -87,7 +95,7 @@ def predict(
     seed: Annotated[int, Option(metavar="N", min=0, help="Decides the draws.")] = 0,
     device: DeviceOption = "cpu",
 ) -> None:
-    """Show the top classes or the boxes of images, run on arrays, predict the rows of a table, or continue a text."""
+    """Show the classes, boxes or features of images, run on arrays, predict the rows of a table, or continue a text."""
     if out:
         require_place(out, force, list(map(Path, inputs)))
     model = open_model(path, weights, parse_shapes(input_shape))
@@ -98,7 +106,8 @@ def predict(
             continue_texts(own, inputs, length, temperature, seed, as_json, device)
         else:
             _require_only(context, _TABLES)
-            predict_tables(own, list(map(Path, inputs)), decimal and decimal.value, top, as_json, device)
+            reading = Reading(decimal and decimal.value, date_order and date_order.value, sheet)
+            predict_tables(own, list(map(Path, inputs)), reading, ids or None, top, as_json, device)
         return
     if are_arrays(inputs):
         _require_only(context, _ARRAYS)
@@ -112,31 +121,41 @@ def predict(
     channels = channels_of(model)
     scaling = scaling_of(model, channels, Levels(scale, mean, std), bgr)
     if out:
-        images = (read_image(file, grey=channels == 1) for file, _ in sources)
+        images = (model.read_image(file, channels == 1) for file, _ in sources)
         results = [model.run(model.prepare(image, scaling, fit and fit.value)) for image in images]
         report_outputs(
             model, [np.concatenate(list(map(np.atleast_1d, each))) for each in zip(*results, strict=True)], out, as_json
         )
         return
     look = image_predictor(model, scaling, fit and fit.value, _names(model, labels), top, threshold, overlap)
+    if are_features := (labels, top, threshold) == (None,) * 3 and gives_features(model):
+        note = f"{model.path} does not end like a classifier. If its outputs are scores, give --labels or --top."
+        if drawings:
+            raise CommandError(f"Features cannot be drawn, and {note}")
+        say(note, stream=sys.stderr)
 
     reports: list[dict[str, Any]] = []
     with ItemProgress(sys.stderr, "images", len(sources)) as progress:
         for (file, _), place in zip(sources, places, strict=True):
             try:
-                image = read_image(file, grey=channels == 1)
+                image = model.read_image(file, channels == 1)
             except (FormatError, OSError) as error:
                 reports.append({"image": str(file), "error": explained(error)})
                 with progress.aside():
                     complain("Error", explained(error))
             else:
-                predictions = look(image)
-                reports.append(report(file, image, predictions, model))
-                if place:
-                    save_drawing(place, read_image(file) if channels == 1 else image, predictions)
+                if are_features:
+                    features = features_of(model, model.prepare(image, scaling, fit and fit.value))
+                    found, lines = {"features": features}, feature_lines(features)
+                else:
+                    predictions = look(image)
+                    found, lines = report(predictions, model), lines_of(predictions)
+                    if place:
+                        save_drawing(place, model.read_image(file, False) if channels == 1 else image, predictions)
+                reports.append({"image": str(file), "width": image.shape[1], "height": image.shape[0], **found})
                 if not as_json:
                     with progress.aside():
-                        say(str(file), *lines_of(predictions))
+                        say(str(file), *lines)
             progress.advance()
     failed = sum("error" in each for each in reports)
     if as_json:

@@ -88,20 +88,15 @@ def image_predictor(
     return detect if model.detects else measure if model.measures else classify
 
 
-def report(file: Path, image: Array, predictions: Sequence[Prediction], model: Model) -> dict[str, Any]:
+def report(predictions: Sequence[Prediction], model: Model) -> dict[str, Any]:
     entries = [
         {"class": number, "label": label, "score": round(score, 6)}
         | ({"box": [round(x, 2) for x in box]} if box else {})
         for number, label, score, box in predictions
     ]
-    size = {"width": image.shape[1], "height": image.shape[0]}
     if model.measures:
-        return {
-            "image": str(file),
-            **size,
-            "values": {prediction.label: prediction.score for prediction in predictions},
-        }
-    return {"image": str(file), **size, "boxes" if model.detects else "classes": entries}
+        return {"values": {prediction.label: prediction.score for prediction in predictions}}
+    return {"boxes" if model.detects else "classes": entries}
 
 
 def lines_of(predictions: Sequence[Prediction]) -> list[str]:

@@ -3,7 +3,7 @@
 import csv
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy as np
 
 from corundum.cli.terminal import CommandError, shown_by
 from corundum.data import Columns, Features, Quantities
+from corundum.data.tables.columns import read_rows
+from corundum.data.tables.sheet import Reading
 from corundum.ir.dtypes import Array, float64
 from corundum.jit import compile
 from corundum.models.predictor import Predictor
@@ -20,9 +22,18 @@ from corundum.tensor import asarray, no_grad
 _BATCH = 256
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
+_Batch = tuple[Sequence[int], Array, dict[str, Sequence[str]]]
+"""The numbers of some rows, their inputs, and their cells in the columns that are copied to the results."""
+
 
 def predict_tables(
-    model: Predictor, paths: Sequence[Path], decimal: str | None, top: int | None, as_json: bool, device: str
+    model: Predictor,
+    paths: Sequence[Path],
+    reading: Reading,
+    ids: Sequence[str] | None,
+    top: int | None,
+    as_json: bool,
+    device: str,
 ) -> None:
     """Rows are written as they come, so a table may be larger than memory."""
     if top and not model.classes:
@@ -30,7 +41,7 @@ def predict_tables(
     records = (
         ({"file": str(path)} if len(paths) > 1 else {}) | record
         for path in paths
-        for record in _records(model, path, decimal, top or 1, device)
+        for record in _records(model, path, _batches(model, path, reading, ids), top or 1, device)
     )
     if as_json:
         opening = "["
@@ -40,15 +51,18 @@ def predict_tables(
         print("[]" if opening == "[" else "]")
         return
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    for number, record in enumerate(records):
-        if not number:
-            writer.writerow(record)
-        writer.writerow(map(_cell, record.values()))
+    names: list[str] = []
+    for record in records:
+        if not names:
+            writer.writerow(map(_cell, names := list(record)))
+        writer.writerow(_cell(record.get(name, "")) for name in names)
 
 
-def _records(model: Predictor, path: Path, decimal: str | None, top: int, device: str) -> Iterator[dict[str, Any]]:
+def _records(
+    model: Predictor, path: Path, batches: Iterator[_Batch], top: int, device: str
+) -> Iterator[dict[str, Any]]:
     run, target = compile(model), model.preprocessing.target
-    for numbers, inputs in _batches(model, path, decimal):
+    for numbers, inputs, ids in batches:
         with no_grad():
             outputs = np.asarray(run(asarray(inputs, device=device))).astype(float64)
         if len(unusable := np.flatnonzero(~np.isfinite(outputs).all(axis=1))):
@@ -57,21 +71,26 @@ def _records(model: Predictor, path: Path, decimal: str | None, top: int, device
             rows = [_ranked("prediction", [float(f"{x:.7g}") for x in row]) for row in target.restore(outputs).tolist()]
         else:
             rows = [_best_classes(scores, model.classes, top) for scores in Softmax(1).reference(outputs)]
-        yield from ({"row": int(number)} | row for number, row in zip(numbers, rows, strict=True))
+        for place, row in enumerate(rows):
+            own = {"row": int(numbers[place])} | row
+            yield own | {f"input_{name}" if name in (*own, "file") else name: ids[name][place].strip() for name in ids}
 
 
-def _batches(model: Predictor, path: Path, decimal: str | None) -> Iterator[tuple[Sequence[int], Array]]:
+def _batches(model: Predictor, path: Path, reading: Reading, ids: Sequence[str] | None) -> Iterator[_Batch]:
     reader = model.preprocessing.inputs
-    pieces: Any
+    pieces: Iterable[_Batch]
     if isinstance(reader, Columns):
-        pieces = ((rows.numbers, rows.inputs) for rows in reader.read(path, decimal=decimal))
+        pieces = ((rows.numbers, rows.inputs, cells) for rows, cells in read_rows(reader, path, reading, ids))
+    elif ids:
+        raise CommandError("--id is for tables, and this model takes arrays.")
     else:
         assert isinstance(reader, Features)
         inputs = reader.read(path)
-        pieces = [(range(len(inputs)), inputs)]
-    for numbers, inputs in pieces:
+        pieces = [(range(len(inputs)), inputs, {})]
+    for numbers, inputs, cells in pieces:
         for start in range(0, len(inputs), _BATCH):
-            yield numbers[start : start + _BATCH], inputs[start : start + _BATCH]
+            part = slice(start, start + _BATCH)
+            yield numbers[part], inputs[part], {name: column[part] for name, column in cells.items()}
 
 
 def _best_classes(scores: Array, names: Sequence[str], top: int) -> dict[str, Any]:

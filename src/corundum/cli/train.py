@@ -16,7 +16,18 @@ from corundum import cuda
 from corundum.backends import backend_for
 from corundum.backends.cpu import get_num_threads
 from corundum.cli.model_sources import find_origin
-from corundum.cli.options import DecimalOption, DeviceOption, Levels, MeanOption, ScaleOption, StdOption, parse_size
+from corundum.cli.options import (
+    DateOrderOption,
+    DecimalOption,
+    DeviceOption,
+    Levels,
+    MeanOption,
+    ScaleOption,
+    SheetOption,
+    StdOption,
+    parse_size,
+)
+from corundum.cli.summary import describe, omissions_unlogged
 from corundum.cli.terminal import say
 from corundum.data import Pixels, Splits, fashion_mnist, open_data
 from corundum.data.pixels import AUGMENTATIONS
@@ -31,6 +42,7 @@ from corundum.training.schedules import CURVES
 from corundum.wording import quantity
 
 Task = StrEnum("Task", ["classification", "regression"])
+Folders = StrEnum("Folders", ["classes", "splits"])
 Curve = StrEnum("Curve", list(CURVES))  # type: ignore[misc]
 Precision = StrEnum("Precision", ["float32", "bfloat16", "float16"])
 
@@ -80,15 +92,24 @@ def train(
         str | None,
         Option(
             metavar="PATH",
-            help="A folder of images or of IDX files; a .csv, .tsv, .npz, .npy, .rec or .txt file; or fashion-mnist."
+            help="A folder of images or of IDX files; a table in .csv, .xlsx or .parquet; a .npz, .npy, .rec or .txt"
+            " file; or fashion-mnist."
             "  [default: a sample of Fashion-MNIST]",
         ),
     ] = None,
-    target: Annotated[str | None, Option(metavar="COLUMN", help="What to predict, in a table.")] = None,
+    target: Annotated[
+        str | None, Option(metavar="COLUMN", help="What to predict: a name, or a position as in -1.")
+    ] = None,
     task: Annotated[Task | None, Option(help="What the target is.  [default: told from its values]")] = None,
     categorical: Annotated[list[str] | None, Option(metavar="COLUMN", help="Its numbers are only names.")] = None,
+    numeric: Annotated[list[str] | None, Option(metavar="COLUMN", help="It is a measurement, and no id.")] = None,
     ignore: Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave it out.")] = None,
     decimal: DecimalOption = None,
+    date_order: DateOrderOption = None,
+    sheet: SheetOption = None,
+    folders: Annotated[
+        Folders | None, Option(help="What the top folders of images are.  [default: told from their subfolders]")
+    ] = None,
     image_size: Annotated[str | None, _by_data("SIZE", "Images are fitted to this, as in 64 or 48x64.")] = None,
     augment: Annotated[str, Option(metavar="NAMES", help=f"Any of {','.join(AUGMENTATIONS)}.")] = "",
     context: Annotated[int | None, Option(metavar="N", min=1, help="Characters in a sample.  [default: 128]")] = None,
@@ -136,25 +157,30 @@ def train(
     tell: Callable[..., None] = partial(say, stream=stream) if leads else lambda *_: None
 
     size, augmentations = parse_size(image_size), _augmentations(augment)
-    opener = partial(_opener(data), target=target, task=task and task.value)
-    origin = find_origin(model, pretrained, weights, freeze, size, Levels(scale, mean, std), opener)
-    splits = opener(
-        validation=validation,
-        augment=augmentations,
-        image_size=None if origin.pixels else size,
-        pixels=origin.pixels,
-        categorical=categorical or (),
-        ignore=ignore or (),
-        decimal=decimal and decimal.value,
-        context=context,
+    opener = partial(
+        _opener(data), target=target, task=task and task.value, folders=folders and folders.value, sheet=sheet
     )
+    origin = find_origin(model, pretrained, weights, freeze, size, Levels(scale, mean, std), opener)
+    with omissions_unlogged():
+        splits = opener(
+            validation=validation,
+            augment=augmentations,
+            image_size=None if origin.pixels else size,
+            pixels=origin.pixels,
+            categorical=categorical or (),
+            numeric=numeric or (),
+            ignore=ignore or (),
+            date_order=date_order and date_order.value,
+            decimal=decimal and decimal.value,
+            context=context,
+        )
     if patience and not len(splits.validation):
         raise BadParameter("it watches held-out data, and there is none.", param_hint="--patience")
     manual_seed(seed)
     predictor = origin.build(splits.preprocessing).to(device)
     recipe = _PUBLISHED if pretrained else _TUNING if origin.trained else _recipe(splits)
     batch_size = batch_size or recipe.batch_size
-    tell(*_introduction(predictor, splits, origin.trained))
+    tell(*_introduction(predictor, splits, origin.trained), *describe(splits))
     if ranks.size > 1:
         tell(f"{ranks.size} ranks share each batch of {batch_size}, with {quantity(get_num_threads(), 'thread')} each")
 

@@ -1,8 +1,9 @@
 """Text files, in the encodings that editors and spreadsheets save."""
 
-import codecs
 import logging
 import unicodedata
+from importlib import import_module
+from itertools import filterfalse
 from pathlib import Path
 from typing import TextIO
 
@@ -10,40 +11,30 @@ from corundum.ir.errors import FormatError
 
 _log = logging.getLogger(__name__)
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-_BINARY = {b"PK\3\4": "a workbook or a zip archive", b"\xd0\xcf\x11\xe0": "a workbook", b"\x1f\x8b": "compressed"}
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
+"""Among all that it knows, chardet takes a few accents in a table for those of another alphabet."""
+_SAMPLE = 1 << 20
 
 
 def open_text(path: Path) -> TextIO:
-    """By its byte-order mark, else as UTF-8, else as Windows-1252. Every kind of line end reads as "\\n"."""
-    return path.open(encoding=_encoding(path), errors="replace")
+    """Every kind of line end reads as "\\n"."""
+    return path.open(encoding=encoding_of(path, str(path)), errors="replace")
+
+
+def encoding_of(path: Path, name: str) -> str:
+    """Of the file that messages call `name`. ASCII reads alike in most, so the first other bytes decide."""
+    with path.open("rb") as file:
+        has_nul = b"\0" in file.read(4)
+        file.seek(0)
+        sample = next(filterfalse(bytes.isascii, iter(lambda: file.read(_SAMPLE), b"")), None)
+    found = import_module("chardet").detect(sample or b"", max_bytes=_SAMPLE, include_encodings=_ENCODINGS)
+    if not (encoding := found["encoding"]) or (has_nul and not sample):
+        raise FormatError(f"{name} is binary, or UTF-16 without a byte-order mark. Save it as text in UTF-8.")
+    if encoding == "Windows-1252":
+        _log.warning("%s is not UTF-8, so it is read as Windows-1252.", name)
+    return str(encoding)
 
 
 def composed(text: str) -> str:
     """macOS stores accents as characters of their own."""
     return unicodedata.normalize("NFC", text)
-
-
-def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        head = file.read(64)
-        if marked := next((name for mark, name in _MARKS.items() if head.startswith(mark)), None):
-            return marked
-        if kind := next((kind for start, kind in _BINARY.items() if head.startswith(start)), None):
-            raise FormatError(f"{path} is {kind}, not text. Save it as plain text or CSV, in UTF-8.")
-        if head.count(0) > len(head) // 4:
-            raise FormatError(f"{path} is binary, or UTF-16 without a byte-order mark. Save it as UTF-8.")
-        file.seek(0)
-        try:
-            for _ in codecs.iterdecode(iter(lambda: file.read(1 << 20), b""), "utf-8"):
-                pass
-        except UnicodeDecodeError:
-            _log.warning("%s is not UTF-8, so it is read as Windows-1252.", path)
-            return "cp1252"
-    return "utf-8"

@@ -2,13 +2,15 @@
 
 import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from corundum.ir.dtypes import Array, int32, uint8
+from corundum.ir.dtypes import Array, float64, int32, uint8
 from corundum.ir.errors import DTypeError, FormatError, ShapeError
 from corundum.storage.atomic import write_atomically
 
@@ -18,6 +20,7 @@ MOST_PIXELS = 1 << 27
 """A header that claims more is refused before anything is decoded."""
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF", "TGA")
 """Pillow knows more, but hands some of them, such as PostScript, to other programs."""
+_JPEG_END = b"\xff\xd9"
 _GREY = np.array([9797, 19234, 3737], int32)
 """The shares of red, green and blue in 32,768, with which libpng, and so OpenCV, makes grey. They round down."""
 _TURNS = {
@@ -50,50 +53,88 @@ def read_image(source: ImageSource, *, grey: bool = False, upright: bool = True,
 
 
 def open_image(
-    source: ImageSource, *, grey: bool = False, upright: bool = True, side: int | None = None
+    source: ImageSource,
+    *,
+    grey: bool = False,
+    upright: bool = True,
+    side: int | None = None,
+    span: tuple[float, ...] = (),
 ) -> Image.Image:
     """The decoded image, with eight bits to a channel.
 
     `grey` says that its colours are not needed, and `side` that it may come smaller, down to so many pixels each way.
+    `span` is the levels of a deep grey image that become black and white, in place of those of its format.
     """
     if isinstance(source, Image.Image):
-        return _plain(source, upright)
-    if isinstance(source, bytes):
-        return _decoded(io.BytesIO(source), f"The data of {len(source)} bytes", grey, upright, side)
-    with Path(source).open("rb") as file:
-        return _decoded(file, os.fspath(source), grey, upright, side)
+        return _eight_bits(_turned(source) if upright else source, span)
+    return _eight_bits(decode_image(source, grey=grey, upright=upright, side=side), span)
 
 
-def _decoded(file: BinaryIO, name: str, grey: bool, upright: bool, side: int | None) -> Image.Image:
-    Image.init()
-    try:
-        image: Image.Image = Image.open(file, formats=[kind for kind in _FORMATS if kind in Image.OPEN])
-        if image.width * image.height > MOST_PIXELS:
-            raise ValueError(f"it claims {image.width} x {image.height} pixels, and the limit is {MOST_PIXELS:,}")
+def decode_image(
+    source: str | os.PathLike[str] | bytes, *, grey: bool = False, upright: bool = True, side: int | None = None
+) -> Image.Image:
+    """With as many bits as it has."""
+
+    def loaded(image: ImageFile.ImageFile) -> Image.Image:
         if grey or side:  # A JPEG file holds the brightness apart from the colours, and coarse detail apart from fine.
             image.draft("L" if grey else None, (side, side) if side else None)
         image.load()
-        return _plain(image, upright)
-    except UnidentifiedImageError:
-        raise FormatError(f"{name} is not an image in any of the formats {', '.join(_FORMATS)}.") from None
-    except Exception as error:  # Pillow's decoders answer damage with errors of a dozen kinds.
-        raise FormatError(f"{name} cannot be read as an image: {str(error).rstrip('.')}.") from error
+        return _turned(image) if upright else image
+
+    with opened_image(source) as image:
+        try:
+            return loaded(image)
+        except OSError:
+            if image.format not in ("JPEG", "MPO"):
+                raise
+            # If only its end mark is missing, what comes in its place makes no difference.
+            content = (source if isinstance(source, bytes) else Path(source).read_bytes()).removesuffix(b"\xff")
+            end = _JPEG_END if image.info.get("progressive") else b""
+            one, other = (loaded(Image.open(io.BytesIO(content + filler * 16 + end))) for filler in (b"\0", b"\xaa"))
+            if one.tobytes() != other.tobytes():
+                raise
+            return one
 
 
-def _plain(image: Image.Image, upright: bool) -> Image.Image:
-    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1)) if upright else None
-    image = _eight_bits(image)
+@contextmanager
+def opened_image(source: str | os.PathLike[str] | bytes) -> Iterator[ImageFile.ImageFile]:
+    """With only its header read. A failure in reading more becomes a `FormatError` too."""
+    name = f"The data of {len(source)} bytes" if isinstance(source, bytes) else os.fspath(source)
+    Image.init()
+    with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+        try:
+            image = Image.open(file, formats=[kind for kind in _FORMATS if kind in Image.OPEN])
+            if image.width * image.height > MOST_PIXELS:
+                raise ValueError(f"it claims {image.width} x {image.height} pixels, and the limit is {MOST_PIXELS:,}")
+            yield image
+        except UnidentifiedImageError:
+            raise FormatError(f"{name} is not an image in any of the formats {', '.join(_FORMATS)}.") from None
+        except Exception as error:  # Pillow's decoders answer damage with errors of a dozen kinds.
+            raise FormatError(f"{name} cannot be read as an image: {str(error).rstrip('.')}.") from error
+
+
+def _turned(image: Image.Image) -> Image.Image:
+    turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     return image if turn is None else image.transpose(turn)
 
 
-def _eight_bits(image: Image.Image) -> Image.Image:
+def is_deep(image: Image.Image) -> bool:
+    """Whether it is grey, with more than eight bits."""
+    return image.mode.startswith(("I", "F"))
+
+
+def _eight_bits(image: Image.Image, span: tuple[float, ...]) -> Image.Image:
     """Pillow's own conversion of deep grey images clips them at 255."""
-    if image.mode.startswith("I"):
-        return Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(uint8))
-    if image.mode == "F":  # White is 1 by one custom, and 255 by another.
-        levels = np.nan_to_num(np.asarray(image))
-        return Image.fromarray(np.rint(levels * 255 if levels.max() <= 1 else levels).clip(0, 255).astype(uint8))
-    return image
+    if not is_deep(image):
+        return image
+    levels = np.asarray(image)
+    if span:
+        shares = (np.nan_to_num(levels.astype(float64), nan=span[0]).clip(*span) - span[0]) / (span[1] - span[0])
+        return Image.fromarray(np.rint(255 * shares).astype(uint8))
+    if image.mode != "F":
+        return Image.fromarray((levels.clip(0, 65535) >> 8).astype(uint8))
+    levels = np.nan_to_num(levels)  # White is 1 by one custom, and 255 by another.
+    return Image.fromarray(np.rint(levels * 255 if levels.max() <= 1 else levels).clip(0, 255).astype(uint8))
 
 
 def encode_image(image: Array, suffix: str, **options: Any) -> bytes:

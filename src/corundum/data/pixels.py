@@ -26,6 +26,8 @@ class Pixels:
     """An image is scaled to cover `zoom` times the height and width of `shape`, and its middle is cut out.
 
     `shape` is (channels, height, width). The network takes `(levels - mean) / std`, on levels from 0 to `white`.
+    `span` is the levels that are black and white in a grey file of more than eight bits, if not those of its format.
+    Transparent pixels show the grey level `background`, or with None their own colour.
     """
 
     shape: tuple[int, int, int]
@@ -34,14 +36,20 @@ class Pixels:
     _: KW_ONLY
     zoom: float = 1.0
     white: float = 255.0
+    span: tuple[float, ...] = ()
+    background: int | None = 255
 
     def __post_init__(self) -> None:
-        for name, kind in (("shape", int), ("mean", float), ("std", float)):
+        for name, kind in (("shape", int), ("mean", float), ("std", float), ("span", float)):
             object.__setattr__(self, name, tuple(map(kind, getattr(self, name))))
         if len(self.shape) != 3 or min(self.shape) < 1 or not len(self.mean) == len(self.std) == self.shape[0]:
             raise ShapeError(f"Pixels needs (channels, height, width), and a mean and std for each channel: {self}.")
         if not (min(self.std) > 0 and 1 <= self.zoom <= 16 and self.white > 0):
             raise ValueError(f"Pixels needs a positive std and white, and a zoom from 1 to 16: {self}.")
+        if (self.span and (len(self.span) != 2 or self.span[0] >= self.span[1])) or not 0 <= (
+            self.background or 0
+        ) < 256:
+            raise ValueError(f"Pixels needs a span from a low level to a high one, and a background to 255: {self}.")
 
     @property
     def frame(self) -> tuple[int, int, int]:
@@ -56,8 +64,25 @@ class Pixels:
 
     def encode(self, source: str | os.PathLike[str] | bytes) -> Array:
         """The image in a file, or in a file's bytes, as a sample of `shape`."""
-        levels: Array = self.view(read_frame(source, self.frame)[None])[0]
-        return levels if self.white == 255 else levels * float32.type(self.white / 255)
+        return self.to_levels(self.view(self.read_frame(source)[None])[0])
+
+    def read(self, source: str | os.PathLike[str] | bytes, grey: bool, side: int | None = None) -> Array:
+        """Internal: the image in a file, as `read_image` gives it, but with this span and background."""
+        image = open_image(source, grey=grey, side=side, span=self.span)
+        return read_image(image, grey=grey, upright=False, background=self.background)
+
+    def read_frame(self, source: str | os.PathLike[str] | bytes) -> Array:
+        """Internal: the image in a file, as uint8 of the shape `frame`."""
+        if self.shape[0] not in (1, 3):
+            raise ShapeError(f"An image file gives 1 or 3 channels, not {self.shape[0]}.")
+        return _fit(self.read(source, self.shape[0] == 1, _DETAIL * max(self.frame[1:])), self.frame)
+
+    def to_levels(self, image: Array) -> Array:
+        """Internal: from levels up to 255 to those of the arrays that the network was trained on."""
+        if self.white == 255:
+            return image
+        black, white = self.span or (0, self.white)
+        return np.asarray(image * float32.type((white - black) / 255) + float32.type(black))
 
     def view(self, frames: Array, augment: Collection[str] = (), keys: Array | None = None) -> Array:
         """Internal: what the network sees of a batch of frames. The bits of `keys` decide their augmentations."""
@@ -77,18 +102,10 @@ class Pixels:
         return np.ascontiguousarray(seen)
 
 
-def read_frame(source: str | os.PathLike[str] | bytes, frame: tuple[int, int, int]) -> Array:
-    """The image in a file, as uint8 of the shape `frame`."""
-    if frame[0] not in (1, 3):
-        raise ShapeError(f"An image file gives 1 or 3 channels, not {frame[0]}.")
-    grey = frame[0] == 1
-    image = open_image(source, grey=grey, side=_DETAIL * max(frame[1:]))
-    return _fit(read_image(image, grey=grey, upright=False), frame)
-
-
-def reframe(levels: Array, white: float, frame: tuple[int, int, int]) -> Array:
-    """An image of 1 or 3 channels, which come first, as `read_frame` would give it from a file."""
-    return _fit(np.moveaxis(rounded(levels * (255 / white)), 0, 2), frame)
+def reframe(levels: Array, span: tuple[float, ...], frame: tuple[int, int, int]) -> Array:
+    """An image of 1 or 3 channels, which come first, as `read_frame` would give it. `span` is its black and white."""
+    black, white = span
+    return _fit(np.moveaxis(rounded((levels - black if black else levels) * (255 / (white - black))), 0, 2), frame)
 
 
 def _fit(image: Array, frame: tuple[int, int, int]) -> Array:

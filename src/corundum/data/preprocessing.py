@@ -19,7 +19,9 @@ from corundum.ir.dtypes import Array, float32, float64, int64
 from corundum.ir.errors import FormatError
 from corundum.tensor import Tensor
 
-VERSION = 1
+VERSION = 2
+_SINCE_2 = frozenset(("unit", "dates", "identifier", "layout", "span", "background"))
+"""The fields that version 1 lacks. Their defaults prepare data as it did."""
 UNKNOWN_CHARACTER = "\N{REPLACEMENT CHARACTER}"
 
 
@@ -155,19 +157,18 @@ class Preprocessing:
 
     def to_json(self) -> str:
         """All of it as text, with a version."""
-        parts = {name: {"kind": type(part).__name__.lower(), **asdict(part)} for name, part in vars(self).items()}
-        return json.dumps({"version": VERSION, **parts})
+        return stored_form(self, VERSION)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         """What `to_json` stored. Anything else raises a `FormatError`."""
         try:
             fields = {**json.loads(text)}
-            if (version := fields.pop("version", None)) == VERSION:
-                preprocessing: Self = _build(cls, fields)
-                return preprocessing
-            if type(version) is not int or version < VERSION:
+            if type(version := fields.pop("version", None)) is not int or version < 1:
                 raise ValueError(f"{version!r:.40} is not a version")
+            if version <= VERSION:
+                preprocessing: Self = _build(cls, fields, version)
+                return preprocessing
         except (ValueError, TypeError, RecursionError, OverflowError) as error:
             raise FormatError(f"The stored preprocessing is damaged: {str(error).rstrip('.'):.200}.") from None
         raise FormatError(
@@ -176,18 +177,37 @@ class Preprocessing:
         )
 
 
-def _build(kind: Any, value: Any) -> Any:
+def stored_form(preprocessing: Preprocessing, version: int) -> str:
+    """As JSON, with the fields that this version has."""
+
+    def known(fields: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+        return {name: value for name, value in fields if _has_field(version, name)}
+
+    parts = {
+        name: {"kind": type(part).__name__.lower(), **asdict(part, dict_factory=known)}
+        for name, part in vars(preprocessing).items()
+    }
+    return json.dumps({"version": version, **parts})
+
+
+def _has_field(version: int, name: str) -> bool:
+    return version > 1 or name not in _SINCE_2
+
+
+def _build(kind: Any, value: Any, version: int) -> Any:
     """What JSON gave, checked against the annotation `kind` and converted to it."""
+    if types.NoneType in get_args(kind):
+        return None if value is None else _build(get_args(kind)[0], value, version)
     if isinstance(kind, types.UnionType) and isinstance(value, dict):
         for option in get_args(kind):
             if option.__name__.lower() == value.get("kind"):
-                return _build(option, {key: field for key, field in value.items() if key != "kind"})
+                return _build(option, {key: field for key, field in value.items() if key != "kind"}, version)
     elif is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
-        if kind.__dataclass_fields__.keys() == value.keys():
+        if {name for name in kind.__dataclass_fields__ if _has_field(version, name)} == value.keys():
             hints = get_type_hints(kind)
-            return kind(**{name: _build(hints[name], field) for name, field in value.items()})
+            return kind(**{name: _build(hints[name], field, version) for name, field in value.items()})
     elif get_origin(kind) is tuple and isinstance(value, list):
-        return tuple(_build(get_args(kind)[0], part) for part in value)
+        return tuple(_build(get_args(kind)[0], part, version) for part in value)
     elif kind is float:
         if type(value) in (int, float) and math.isfinite(value):
             return float(value)

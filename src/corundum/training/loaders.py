@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from corundum.data import DataLoader, Preprocessing, Splits, Subset, TensorDataset, open_data, random_split
+from corundum.data.preprocessing import stored_form
 from corundum.storage.checksums import crc32
 from corundum.tensor import Tensor
 
@@ -34,7 +35,8 @@ class Loaders(NamedTuple):
             "batch_size": self.training.batch_size,
             "drop_last": self.training.drop_last,
             "samples": crc32(piece for each in datasets for piece in _some_samples(each)) if self.repeatable else None,
-            "preprocessing": self.preprocessing and crc32([self.preprocessing.to_json().encode()]),
+            # Checkpoints hold the checksum of version 1. What later fields change shows in the samples.
+            "preprocessing": self.preprocessing and crc32([stored_form(self.preprocessing, 1).encode()]),
         }
 
 

@@ -1,4 +1,6 @@
 import pickle
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ from PIL import Image
 
 from batches import everything
 from corundum import FormatError
-from corundum.data import DataLoader, Labelled, Pixels, memory, open_data, write_image, write_record
+from corundum.data import DataLoader, Labelled, Pixels, Preprocessing, memory, open_data, write_image, write_record
 from corundum.data.images import encode_image
 
 IMAGES = np.random.default_rng(0).integers(256, size=(12, 16, 24, 3), dtype=np.uint8)
@@ -103,9 +105,9 @@ def test_an_unreadable_image_is_named_once_and_resuming_still_works(tmp_path, ke
 
 def test_sizes_and_colours_are_learned(tmp_path):
     sizes = [(20, 30), (40, 22), (21, 21), (500, 300)]
-    write_folder(tmp_path / "mixed", [np.full((*size, 3), 9, np.uint8) for size in sizes], [0, 0, 1, 1])
+    write_folder(tmp_path / "mixed", [np.full((*size, 3), size[0] % 99, np.uint8) for size in sizes], [0, 0, 1, 1])
     assert open_data(tmp_path / "mixed", validation=0).preprocessing.input_shape == (1, 21, 21)
-    write_folder(tmp_path / "large", [np.full((300, 600, 3), (1, 2, 3), np.uint8)] * 2, [0, 1])
+    write_folder(tmp_path / "large", [np.full((300, 600, 3), (n, 2, 3), np.uint8) for n in (0, 1)], [0, 1])
     assert open_data(tmp_path / "large").preprocessing.input_shape == (3, 112, 224)
     assert open_data(tmp_path / "large", image_size=8).preprocessing.input_shape == (3, 8, 8)
 
@@ -162,3 +164,83 @@ def test_what_is_no_set_of_images(tmp_path):
         open_data(tmp_path / "broken")
     with pytest.raises(FormatError, match="augment must be among"):
         open_data(tmp_path, augment="rotate")
+
+
+def write_classes(folder, images, suffix="png"):
+    for number, image in enumerate(images):
+        (folder / CLASSES[number % 2]).mkdir(exist_ok=True)
+        Image.fromarray(image).save(folder / CLASSES[number % 2] / f"{number}.{suffix}")
+    return np.concatenate([images[::2], images[1::2]])
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "dtype", "fill"),
+    [(0, 1023, "uint16", None), (7700, 7955, "uint16", 0), (-25, -5, "float32", -9999), (0, 0.01, "float32", np.nan)],
+)
+def test_the_range_of_deep_greys_is_learned_and_stored(tmp_path, keeping, low, high, dtype, fill):
+    shares = IMAGES[:8, ..., 0] / 255
+    deep = (low + (high - low) * shares).astype(dtype)
+    if fill is not None:
+        deep[:, :2] = fill
+    write_classes(tmp_path, deep, "tif")
+    splits = open_data(tmp_path, validation=0)
+    frames, _ = everything(splits.training)
+    seen, true = frames[:, 0, 2:].ravel(), np.concatenate([shares[::2], shares[1::2]])[:, 2:].ravel()
+    assert np.corrcoef(seen, true)[0, 1] > 0.999
+    assert np.ptp(seen) > 160
+    pixels = Preprocessing.from_json(splits.preprocessing.to_json()).inputs
+    np.testing.assert_array_equal(pixels.encode(tmp_path / "ant" / "0.tif"), frames[0])
+    given = open_data(tmp_path, validation=0, pixels=Pixels((1, 16, 24), [0], [1]))
+    np.testing.assert_array_equal(everything(given.training)[0], frames)
+
+
+@pytest.mark.parametrize("options", [{}, {"image_size": (8, 12)}])
+def test_a_model_of_deep_arrays_takes_files_of_the_same_levels(tmp_path, options):
+    deep = IMAGES[..., 0].astype(np.uint16) + 7700
+    np.savez(tmp_path / "a.npz", x=deep, y=LABELS)
+    Image.fromarray(deep[0]).save(tmp_path / "a.png")
+    splits = open_data(tmp_path / "a.npz", validation=0, **options)
+    sample = everything(splits.training)[0][0]
+    assert np.ptp(sample) > 64
+    np.testing.assert_allclose(splits.preprocessing.inputs.encode(tmp_path / "a.png"), sample, atol=0.51)
+
+
+@pytest.mark.parametrize(("inks", "background"), [((0, 0), 255), ((255, 255), 0), ((0, 255), 128)])
+def test_drawings_get_a_background_on_which_they_show(tmp_path, inks, background):
+    strokes = IMAGES[:4, ..., 0] > 200
+    ink = np.broadcast_to(np.reshape(inks * 2, (4, 1, 1)), strokes.shape)
+    drawings = write_classes(tmp_path, np.stack([ink, 255 * strokes], -1).astype(np.uint8))
+    frames, _ = everything(open_data(tmp_path, validation=0).training)
+    np.testing.assert_array_equal(frames[:, 0], np.where(drawings[..., 1], drawings[..., 0], background))
+
+
+def test_images_that_are_wholly_transparent_show_their_colours(tmp_path):
+    images = write_classes(tmp_path, np.pad(IMAGES[:4], [(0, 0)] * 3 + [(0, 1)]))
+    frames, _ = everything(open_data(tmp_path, validation=0).training)
+    np.testing.assert_array_equal(frames, images[..., :3].transpose(0, 3, 1, 2))
+
+
+def test_images_that_come_out_alike_are_refused(tmp_path, keeping):
+    write_classes(tmp_path, IMAGES[[0] * 4])
+    with pytest.raises(FormatError, match="come out alike"):
+        open_data(tmp_path)
+
+
+def test_dim_colours_in_16_bits_are_refused(tmp_path):
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+
+    for name, image in zip(CLASSES, IMAGES, strict=False):
+        lines = b"".join(b"\0" + (line.astype(int) * 4).astype(">u2").tobytes() for line in image)
+        parts = b"IHDR" + struct.pack(">IIBBBBB", 24, 16, 16, 2, 0, 0, 0), b"IDAT" + zlib.compress(lines), b"IEND"
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts)))
+    with pytest.raises(FormatError, match="colour images of 16 bits"):
+        open_data(tmp_path)
+
+
+def test_a_class_with_no_readable_image_is_refused(tmp_path):
+    (write_folder(tmp_path) / "phone").mkdir()
+    (tmp_path / "phone" / "a.heif").write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(FormatError, match="no image of the classes 'phone' can be read"):
+        open_data(tmp_path)

@@ -102,3 +102,12 @@ def test_an_archive_that_names_the_wrong_compression_is_a_format_error(tmp_path,
     path.write_bytes(content)
     with pytest.raises(FormatError, match="cannot be read"):
         open_data(path)
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 2)], ids=["rows", "images"])
+def test_many_whole_numbers_are_classes_only_if_their_name_says_so(tmp_path, shape):
+    x, values = np.random.default_rng(0).random((200, *shape)), np.arange(200) % 40
+    np.savez(tmp_path / "a.npz", x=x, labels=values, age=values)
+    assert open_data(tmp_path / "a.npz").preprocessing.outputs == 40
+    with pytest.raises(FormatError, match="'age' holds whole numbers from 0 to 39.*--task"):
+        open_data(tmp_path / "a.npz", target="age")

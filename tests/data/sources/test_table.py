@@ -65,7 +65,6 @@ SAME = {
     "trailing separators": each_line(lambda line: f"{line},"),
     "pandas index": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "id": "".join(f"{i or 'AnimalId'},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
-    "dates": "".join(f"{f'{i}/2/2024' if i else 'seen'},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "shuffled id": "".join(f"{i * 5003 % 9973 or 'animal id'},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "shuffled count": "".join(f"{i * 3 % 7 or 'No.'},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "units": CLEAN.replace("kind\n", "kind\ng,,cm,\n"),
@@ -74,6 +73,31 @@ SAME = {
     "wide title": "Animals,by city,and by kind,2024\n" + CLEAN,
     "joined files": CLEAN.replace("15000", "\ufeffweight,city,length,kind\n15000"),
     "totals": CLEAN + "Total,,13,6\n",
+    "filled totals": CLEAN + "21692,Summe,13,Alle\n",
+    "totals on top": CLEAN.replace("kind\n", "kind\n21692,Alle,13,Alle\n"),
+    "mean and totals": CLEAN + "3615.33,Mittel,2.6,x\n21692,Summe,13,y\n",
+    "counter": "".join(f"{i or 'X'},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
+    "row names": "".join(f"{i},{line}\n" if i else f"{line}\n" for i, line in enumerate(CLEAN.splitlines())),
+    "spaces": each_line(lambda line: "  " + "   ".join(cell or '""' for cell in line.split(",")) + " "),
+    "tabs and spaces": each_line(
+        lambda line: " ".join(cell or '""' for cell in line.split(",")).replace(" ", "\t\t", 1)
+    ),
+    "spaces and decimal commas": re.sub(";(?=;)", ';""', GERMAN).replace(";", " "),
+    "comment as header": "# " + re.sub(",(?=,)", ',""', CLEAN).replace(",", " "),
+    "source": CLEAN + "\nSource: our survey\n",
+    "notes with commas": CLEAN + "Quelle: Amt, Köln, Bonn, Ulm, 2020\n* estimated\n",
+    "note with a year": CLEAN + "\nSource: Census, Bureau, 2020, table 3\n",
+    "padded note": CLEAN + "Provisional,,,\n",
+    "note as wide as the table": CLEAN + "\nBy Ann, Bob, Cy, Di\n",
+    "line break in a cell": CLEAN.replace("Köln", '"Köln\n"'),
+    "words as units": re.sub(r"(?m)^([\d.]+)", r"\1 g", CLEAN),
+    "currency code": re.sub(r"(?m)^([\d.]+)", r"CHF \1", CLEAN),
+    **{
+        f"gap {mark}": CLEAN.replace("Zürich,,", f"Zürich,{mark},")
+        for mark in ("#DIV/0!", "#NV", "#¡VALOR!", "#ЗНАЧ!", "#####", "Err:502", "n.a.", "k. A.", "н/д", "—", "..")
+    },
+    **{f"failed text {mark}": CLEAN.replace("75,,4", f"75,{mark},4") for mark in ("#N/A", "#NV", "#BEZUG!")},
+    "failed target": CLEAN + "5,Bern,1,#WERT!\n",
     "row with no target": CLEAN + "5,Bern,1,\n",
 }
 WRONG = {
@@ -84,13 +108,21 @@ WRONG = {
     "long row": (CLEAN.replace("980.25", "980,25"), "row 3: .* 4 columns, but this row has 5"),
     "short row": (CLEAN[:-10], "row 7: .* 4 columns, but this row has 2"),
     "open quote": (CLEAN.replace("Köln", '"Köln', 1), "row 3: .*quotation mark"),
+    "two stray quotes": (
+        CLEAN.replace("Köln", '"Köln', 1).replace("Zürich,,", 'Zürich",,'),
+        "row 3: a quotation mark opens a cell that runs over the next 1 row",
+    ),
+    "two units": (re.sub(r"(?m)^([\d.]+)", r"\1 g", CLEAN).replace("410 g", "4 kg"), "row 7.* 'kg', but .* 'g'"),
+    "two currencies": (CLEAN.replace("410", "$410").replace("15000", "€15000"), "row 4.* '€', but .* '[$]'"),
+    "per cent or not": (re.sub(r"(?m)^([\d.]+)", r"\1%", CLEAN).replace("410%", "410"), "'410' has no unit"),
+    "note among the rows": (CLEAN.replace("15000", "Part two\n15000"), "row 4: .* but this row has 1"),
     "no target": (CLEAN.replace("kind", "sort"), "row 1: the header has no column 'kind'. It has 'weight', 'city'"),
     "twice": (CLEAN.replace("length", "city"), "several columns are called 'city'"),
     "one class": (CLEAN.replace("dog", "cat"), "every label is 'cat'"),
     "nothing else": ("kind\ncat\ndog\n", "no column to learn 'kind' from"),
     "header only": (CLEAN.partition("\n")[0], "no rows below its header"),
     "empty": ("", "is empty"),
-    "workbook": (b"PK\3\4...", "workbook"),
+    "workbook": (b"PK\3\4...", "cannot be read as an archive or a workbook"),
     "unmarked utf-16": (CLEAN.encode("utf-16-le"), "without a byte-order mark"),
 }
 
@@ -233,3 +265,170 @@ def test_a_table_beyond_the_budget_streams_to_the_same_result(save, monkeypatch)
     assert large.training.slow
     assert large.preprocessing == small.preprocessing
     np.testing.assert_equal(everything(large.training, num_workers=2), everything(small.training))
+
+
+def table_of(**columns):
+    rows = zip(*columns.values(), strict=True)
+    return "".join(",".join(map(str, row)) + "\n" for row in (columns, *rows))
+
+
+def learned(path, **options):
+    splits = open_data(path, validation=0, **options)
+    return {column.name: column for column in splits.preprocessing.inputs.columns}
+
+
+NOISE = np.random.default_rng(0).normal(size=200).round(2)
+SORTED, MIXED, COUNT = ["a"] * 100 + ["b"] * 100, list("ab") * 100, np.arange(200)
+SHUFFLED = np.random.default_rng(1).permutation(200)
+
+
+@pytest.mark.parametrize(
+    ("values", "targets", "is_kept"),
+    [
+        (COUNT, MIXED, False),
+        (COUNT[::-1] + 1, SORTED, False),
+        (COUNT + 84000, SORTED, False),
+        (COUNT * 3 + COUNT % 2, SORTED, False),
+        (SHUFFLED, np.array(SORTED)[SHUFFLED], False),
+        (["", *COUNT[1:]], SORTED, False),
+        (COUNT + 5000, np.sort(NOISE), False),
+        (COUNT + 1820, np.sort(NOISE), True),
+        (COUNT % 24, SORTED, True),
+        (SHUFFLED, SORTED, True),
+        (COUNT**2, MIXED, True),
+    ],
+)
+def test_a_column_that_counts_the_rows_is_told_by_its_numbers(save, values, targets, is_kept):
+    path = save(table_of(x=values, noise=NOISE, y=targets))
+    assert ("x" in learned(path)) == is_kept
+    assert "x" in learned(path, numeric=["x"])
+
+
+def test_rising_numbers_that_give_the_class_away_need_a_decision(save):
+    with pytest.raises(FormatError, match="sorted by 'x'.*--ignore.*--numeric"):
+        open_data(save(table_of(x=COUNT**2, noise=NOISE, y=SORTED)))
+
+
+@pytest.mark.parametrize(("name", "inputs"), [("age", np.zeros(300)), ("y", np.arange(300) % 50)])
+def test_many_whole_numbers_may_be_a_quantity(save, name, inputs):
+    path = save(table_of(x=inputs + 0.5, **{name: np.arange(300) % 50}))
+    with pytest.raises(FormatError, match="from 0 to 49.*--task"):
+        open_data(path, target=name)
+    assert open_data(path, target=name, task="regression").preprocessing.outputs == 1
+    assert open_data(save(table_of(x=inputs + 0.5, label=np.arange(300) % 50))).preprocessing.outputs == 50
+
+
+def test_subtotals_are_left_out_and_counts_that_go_round_are_not(save):
+    groups = np.split(abs(NOISE[:40]) + 1, 8)
+    values = [*(x for group in groups for x in (*group, group.sum())), sum(map(sum, groups))]
+    splits = open_data(save(table_of(tag=(list("abcdeS") * 8 + ["T"]), y=np.round(values, 2))), validation=0)
+    assert splits.preprocessing.target.mean == pytest.approx([np.mean(groups)])
+    assert splits.left_out == ("rows 7, 13, 19, 25, 31, 37, 43, 49, 50, as totals are no samples",)
+    assert not open_data(save(table_of(x=COUNT[:198] % 3 + 1, z=COUNT[:198] % 2, y=MIXED[:198]))).left_out
+
+
+def test_totals_and_notes_are_found_beyond_the_first_block(save, monkeypatch):
+    monkeypatch.setattr(sheet, "_BLOCK_CELLS", 1)
+    header, rows, total = "year,y\n", "".join(f"{1990 + i % 9},{i}.5\n" for i in range(2100)), f"Summe,{2100**2 / 2}\n"
+    assert len(open_data(save(f"{header}{rows}{total}\nQuelle: Amt\n"), validation=0).training) == 2100
+    with pytest.raises(FormatError, match="row 2 holds the totals"):
+        open_data(save(header + total.replace("Summe", "") + rows))
+
+
+@pytest.mark.parametrize(
+    ("cells", "mean"),
+    [
+        ([f"{n % 3 + 1} month{'s' * (n % 3 > 0)}" for n in range(30)], 2),
+        ([f"{n}km/h" for n in range(30)], 14.5),
+        ([f"{n}.5 m²" for n in range(30)], 15),
+        ([f"R$ {n}" for n in range(30)], 14.5),
+        (["n.d." if n % 3 else n / 2 for n in range(30)], 6.75),
+        ([f"{n % 10}mo" for n in range(30)], 4.5),
+        (["3G", "4G", "5G"] * 10, None),
+        (["1st", "2nd", "3rd"] * 10, None),
+        (["Lot 1", "Lot 2", "Lot 3"] * 10, None),
+        (["#AI", "#ML", "#GO"] * 10, None),
+    ],
+)
+def test_measurements_with_units_are_numbers_and_codes_are_not(save, cells, mean):
+    column = learned(save(table_of(x=cells, y=MIXED[:30])))["x"]
+    assert (len(column.categories), column.mean) == ((3, 0) if mean is None else (0, pytest.approx(mean)))
+
+
+def test_measurements_among_many_remarks_are_refused(save):
+    with pytest.raises(FormatError, match="row 3, column 'x': 'keine Angabe' is not a number"):
+        open_data(save(table_of(x=["keine Angabe" if n % 3 else n / 2 for n in range(30)], y=MIXED[:30])))
+
+
+@pytest.mark.parametrize(
+    ("trained", "given", "same"),
+    [
+        (["10%", "50%"], "50", None),
+        (["10", "50"], "50%", None),
+        (["0.1", "0.5"], "50%", "0.5"),
+        (["$10", "$50"], "€50", None),
+        (["$10", "$50"], "50", "$50"),
+        (["1.5 kg", "5 kg"], "5 g", None),
+        (["1.5", "5"], "5 g", None),
+        (["1 day", "5 days"], "5", "5 days"),
+        (["0", "1"], "TRUE", "1"),
+        (["A1", "007"], "7", "007"),
+        (["A1", "7"], "7.0", "7"),
+        (["A1", "007"], '"=""007"""', "007"),
+        (["A1", "120000000000"], "1.2E+11", "120000000000"),
+        (["false", "true"], "WAHR", "true"),
+        (["False", "True"], "1", "True"),
+    ],
+)
+def test_a_later_table_gives_the_same_inputs_or_is_refused(save, trained, given, same):
+    options = {"categorical": ["x"]} if "A1" in trained else {}
+    stored = open_data(save(table_of(x=trained * 4, y=MIXED[:8])), validation=0, **options).preprocessing.to_json()
+    columns = Preprocessing.from_json(stored).inputs
+    if same is None:
+        with pytest.raises(FormatError, match="row 2, column 'x'.*but in training the column had"):
+            list(columns.read(save(f"x\n{given}\n")))
+    else:
+        [ours], [theirs] = (list(columns.read(save(f"x\n{cell}\n"))) for cell in (given, same))
+        assert ours.inputs.any()
+        np.testing.assert_array_equal(ours.inputs, theirs.inputs)
+
+
+def test_respelled_codes_are_one_category_but_sections_are_not(save):
+    path = save(table_of(x=["07", "07", "7", "7.0", "1.1", "1.10"], y=MIXED[:6]))
+    assert learned(path, categorical=["x"])["x"].categories == ("07", "1.1", "1.10")
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", " "])
+@pytest.mark.parametrize("target", ["0", "-3"])
+def test_a_table_without_a_header(save, separator, target):
+    rows = [separator.join((kind, str(x), "uvw"[n % 3])) for n, (kind, x) in enumerate(zip("01" * 10, NOISE))]  # noqa: B905
+    text = "\n".join(rows).replace(".", "," if separator == ";" else ".")
+    splits = open_data(save(text), target=target, validation=0)
+    inputs, labels = everything(splits.training)
+    np.testing.assert_allclose(inputs[:, 0], (NOISE[:20] - NOISE[:20].mean()) / NOISE[:20].std(), atol=1e-6)
+    assert labels.tolist() == [0, 1] * 10
+    columns = Preprocessing.from_json(splits.preprocessing.to_json()).inputs
+    for later in (text, re.sub(r"(?m)^\d.", "", text)):
+        [found] = columns.read(save(later))
+        np.testing.assert_array_equal(found.inputs, inputs)
+    with pytest.raises(FormatError, match="has 4 columns.*without a header"):
+        list(columns.read(save("1,2,3,4\n")))
+
+
+@pytest.mark.parametrize(
+    ("first", "name"),
+    [("size,age,kind", "kind"), ("0,1,2", "2"), ("x1,x2,y", "y"), ("2019,2020,y", "y"), ("1.5,2,b", "2"), (",,b", "2")],
+)
+def test_a_position_finds_the_target_with_or_without_a_header(save, first, name):
+    splits = open_data(save(first + "\n" + "0.5,7,a\n2.5,3,b\n" * 5), target="-1", validation=0)
+    assert (splits.preprocessing.target.name, len(splits.training)) == (name, 10 + first.endswith(",b"))
+
+
+def test_a_value_in_the_first_row_is_no_name(save):
+    with pytest.raises(FormatError, match="'oak' is a value.*-1 for the last"):
+        open_data(save("1.5,oak\n2.5,elm\n3.5,oak\n"), target="oak")
+
+
+def test_addresses_with_commas_and_line_breaks_are_no_stray_quotes(save):
+    rows = table_of(size=NOISE[:6], address=['"1 Elm St, Flat 2\nBath, UK"'] * 6, y=NOISE[6:12])
+    assert len(open_data(save(rows), validation=0).training) == 6

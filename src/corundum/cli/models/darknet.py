@@ -1,7 +1,7 @@
 """A Darknet `.cfg` and its weights."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from corundum import darknet
@@ -53,6 +53,9 @@ class DarknetModel(Model):
     @property
     def classes(self) -> int:
         return self.module.classes
+
+    def last_operators(self) -> Iterator[str]:
+        return (each.kind for each in reversed(self.module.summary))
 
     def layers(self, blueprint: ModuleBlueprint) -> Sequence[Layer]:
         sections = enumerate(zip(self.module.layers, self.module.summary, strict=True))

@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from corundum import nn
 from corundum.cli.terminal import CommandError
 from corundum.compiler.blueprint import Blueprint
-from corundum.data import Quantities
+from corundum.data import Quantities, read_image
 from corundum.ir.dtypes import Array, DType, float32, is_floating
 from corundum.ir.spec import Shape
 from corundum.jit import Compiled, compile
@@ -249,6 +249,13 @@ class Model:
     def run(self, sample: Array) -> list[Array]:
         """The outputs for a batch of one."""
         return self.run_on([sample[None].astype(self.input_dtypes[0], copy=False)])
+
+    def read_image(self, path: Path, grey: bool) -> Array:
+        return read_image(path, grey=grey)
+
+    def last_operators(self) -> Iterator[str]:
+        """Those that make the first output, from the last one back, as far as the files name them."""
+        return iter(())
 
     def prepare(self, image: Array, scaling: Scaling, fit: str | None) -> Array:
         """An image as one sample."""

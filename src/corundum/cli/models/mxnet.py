@@ -1,7 +1,7 @@
 """An MXNet graph and its weights, or a SageMaker archive of both."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -51,6 +51,12 @@ class MXNetModel(Model):
     def _own_shapes(self) -> Sequence[Shape | None]:
         stated = [self.module.input_shapes.get(name) for name in self.module.input_names]
         return [self._guessed_shape()] if stated == [None] else stated
+
+    def last_operators(self) -> Iterator[str]:
+        last = list(self.module.symbol.heads[:1])
+        while made := [entry.node for entry in last if entry.node.operator]:
+            yield str(made[0].attrs.get("act_type", made[0].kind))
+            last = list(made[0].inputs)
 
     def image_shape(self, size: tuple[int, int] | None) -> tuple[int, int, int] | None:
         channels = self.module.input_channels

@@ -60,6 +60,10 @@ class CorundumModel(Model):
             return len(self._inputs.vocabulary) - 1
         return self._inputs.white if isinstance(self._inputs, data.Pixels) else 1
 
+    def read_image(self, path: Path, grey: bool) -> Array:
+        assert isinstance(self._inputs, data.Pixels)
+        return self._inputs.read(path, grey)
+
     def prepare(self, image: Array, scaling: Scaling, fit: str | None) -> Array:
         """By default, exactly as the held-out images were."""
         own = self._inputs
@@ -67,8 +71,10 @@ class CorundumModel(Model):
         if fit or self._given_shapes:
             levels = super().prepare(image, scaling, fit)
         else:
-            levels = scaling(np.moveaxis(own.view(reframe(np.moveaxis(image, 2, 0), 255, own.frame)[None])[0], 0, 2))
-        return levels * np.float32(own.white / 255)
+            levels = scaling(
+                np.moveaxis(own.view(reframe(np.moveaxis(image, 2, 0), (0, 255), own.frame)[None])[0], 0, 2)
+            )
+        return own.to_levels(levels)
 
     def save_weights(self, path: Path) -> None:
         save_predictor(self.module, path)

@@ -34,11 +34,15 @@ class OnnxModel(Model):
             self.module.load_state_dict(files.load(weights))
         self.input_names = [info.name for info in self.module.inputs]
         self.output_names = [info.name for info in self.module.outputs]
-        self._graph = graph = self.module._contents.graph
-        makers, last = {x: node for node in graph.nodes for x in node.outputs}, graph.outputs[0]
-        while last in makers and makers[last].operator.name in ("Identity", "Reshape", "Flatten", "Squeeze"):
-            last = makers[last].reads[0]
-        self.gives_probabilities = last in makers and makers[last].operator.name in ("Softmax", "Sigmoid")
+        self._graph = self.module._contents.graph
+        last = (name for name in self.last_operators() if name not in ("Identity", "Reshape", "Flatten", "Squeeze"))
+        self.gives_probabilities = next(last, None) in ("Softmax", "Sigmoid")
+
+    def last_operators(self) -> Iterator[str]:
+        makers, last = {x: node for node in self._graph.nodes for x in node.outputs}, self._graph.outputs[:1]
+        while made := [makers[x] for x in last if x in makers and makers[x].operator.name != "Constant"]:
+            yield made[0].operator.name
+            last = made[0].reads
 
     def _own_shapes(self) -> Sequence[Shape | None]:
         return list(map(_usual_shape, self.module.inputs))

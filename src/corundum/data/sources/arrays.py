@@ -11,7 +11,7 @@ from corundum.data import memory
 from corundum.data.pixels import Pixels, reframe
 from corundum.data.preprocessing import Features, Preprocessing
 from corundum.data.sources.splits import IMAGE_OPTIONS, Examples, Options, Pairs, Splits
-from corundum.data.sources.targets import learn_targets
+from corundum.data.sources.targets import learn_targets, task_of_image_labels
 from corundum.data.statistics import moments
 from corundum.ir.dtypes import Array, float32, uint8
 from corundum.ir.errors import FormatError
@@ -21,6 +21,8 @@ class Arrays(NamedTuple):
     inputs: Array
     """`[count, features]`, or `[count, channels, height, width]`."""
     targets: Array
+    called: str = "label"
+    """The name of the targets in their file."""
 
 
 def as_images(array: Array) -> Array:
@@ -51,10 +53,19 @@ def open_arrays(
         texts, values = np.unique(values, return_inverse=True)
         classes = [text.decode(errors="replace") if isinstance(text, bytes) else text for text in texts.tolist()]
     are_images = training.inputs.ndim == 4
-    if are_images and values.ndim == 1 and values.dtype.kind in "iu":
-        options = replace(options, task=options.task or "classification")
+    if are_images and values.ndim == 1 and values.dtype.kind in "iu" and classes is None:
+        options = replace(options, task=options.task or task_of_image_labels(values, training.called, name))
     count = None if validation is None else len(training.inputs)
-    targets = learn_targets(values, options.target or "label", name, options, names=classes, training_count=count)
+    targets = learn_targets(
+        values,
+        options.target or "label",
+        name,
+        options,
+        names=classes,
+        training_count=count,
+        inputs=None if are_images else training.inputs,
+        called=training.called,
+    )
 
     inputs: Pixels | Features
     if are_images:
@@ -83,31 +94,35 @@ def open_arrays(
 
 @dataclass(frozen=True)
 class _Reframed:
-    white: float
+    span: tuple[float, ...]
     frame: tuple[int, int, int]
 
     def __call__(self, images: Array) -> Array:
-        return np.array([reframe(image, self.white, self.frame) for image in images])
+        return np.array([reframe(image, self.span, self.frame) for image in images])
 
 
 def _learn_pixels(name: str, images: Array, rows: Array, options: Options) -> tuple[Pixels, Callable[[Array], Array]]:
     """With the function that makes its frames of a batch of `images`."""
     shape: Any = images.shape[1:]
-    white = 255.0
+    white, darkest, span = 255.0, 0.0, tuple[float, ...]()
     if images.dtype != uint8:
-        brightest = max(float(images[part].max()) for part in memory.in_parts(rows, shape))
+        limits = np.array([(each.min(), each.max()) for each in map(images.__getitem__, memory.in_parts(rows, shape))])
+        darkest, brightest = float(limits.min()), float(limits.max())
         white = 1.0 if brightest <= 1 else max(brightest, white)
+        if darkest < brightest and (white > 255 or darkest < 0 or brightest - darkest < white / 2):
+            span = darkest if darkest < 0 or brightest - darkest < white / 2 else 0.0, brightest
     encode: Callable[[Array], Array] = partial(np.asarray, dtype=uint8 if images.dtype == uint8 else float32)
     if options.pixels or options.size:
         frame = options.pixels.frame if options.pixels else (shape[0], *(options.size or ()))
         if frame != shape or images.dtype != uint8:
-            darkest = min(float(images[part].min()) for part in memory.in_parts(rows, shape))
             if {shape[0], frame[0]} - {1, 3} or darkest < 0:
                 raise FormatError(f"{name}: only images of 1 or 3 channels, with levels from 0 up, can be resized.")
-            encode, shape, white = _Reframed(white, frame), frame, 255.0
+            encode, shape, white = _Reframed(span or (0, white), frame), frame, 255.0
     if options.pixels:
-        return options.pixels, encode
-    return measure_pixels(lambda part: encode(images[part]), rows, shape, white), encode
+        return replace(options.pixels, span=span or options.pixels.span), encode
+    # Arrays that stay as they are need a span only for the files that the model is later given.
+    span = span if white > 255 or isinstance(encode, _Reframed) else ()
+    return replace(measure_pixels(lambda part: encode(images[part]), rows, shape, white), span=span), encode
 
 
 def measure_pixels(read: Callable[[Array], Array], rows: Array, shape: tuple[int, int, int], white: float) -> Pixels:

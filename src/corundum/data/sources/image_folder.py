@@ -1,101 +1,183 @@
-"""A folder of images with a subfolder for each class."""
+"""A folder of images, which its subfolders or a table in it label."""
 
 import logging
-import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from corundum.data.decoding import composed
-from corundum.data.sources.encoded_images import Catalogue, open_images
-from corundum.data.sources.splits import IMAGE_OPTIONS, SPLIT_NAMES, Options, Splits
+from corundum.data.omissions import Omissions
+from corundum.data.sources.encoded_images import Catalogue, ImagePaths, open_images
+from corundum.data.sources.image_files import ImageTree, scan
+from corundum.data.sources.image_labels import find_listings, listed_catalogue
+from corundum.data.sources.splits import IMAGE_OPTIONS, SPLIT_NAMES, Options, Splits, role_of
 from corundum.ir.errors import FormatError
+from corundum.wording import listed, quantity, some_of
 
 _log = logging.getLogger(__name__)
 
-_SUFFIXES = tuple(f".{x}" for x in "jpg jpeg jfif png bmp gif tif tiff webp avif heic jp2 tga pbm pgm ppm".split())  # noqa: SIM905
-"""A phone's .heic cannot be decoded, but it is no stray file: the user must hear that it was skipped."""
-_SYSTEM_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
-_PLOTS = ("curves.png", "confusion.png")
-
-_Classes = dict[str, list[str]]
-"""The images' paths, by class. They are plain strings, as there may be millions."""
+_CHOICE = "Set --folders (folders=) to classes or to splits."
+_MOST_SPLITS = 3
 
 
-@dataclass(frozen=True)
-class _Files:
-    paths: list[str]
+class _Parts(NamedTuple):
+    """Each is a folder of classes."""
 
-    def content(self, number: int) -> Path:
-        return Path(self.paths[number])
-
-    def name(self, number: int) -> str:
-        return self.paths[number]
+    training: ImageTree
+    validation: ImageTree | None = None
 
 
-def has_images(folder: Path) -> bool:
-    """In any of its subfolders."""
-    return any(any(images_in(subfolder, _complain)) for subfolder in _subfolders(folder))
+def image_tree(folder: Path) -> ImageTree:
+    return scan(folder, lambda error: _log.warning("Skipping %r: %s.", error.filename, error.strerror))
 
 
-def open_image_folder(folder: Path, options: Options) -> Splits:
-    options.allow(("task", *IMAGE_OPTIONS), folder, "images in a folder for each class")
-    parts = _find_splits(folder)
-    if len(parts[0]) < 2:
-        raise FormatError(f"{folder} needs a subfolder of images for each of at least two classes.")
-    classes = sorted({name for part in parts for name in part})
+def open_image_folder(tree: ImageTree, options: Options) -> Splits:
+    folder, omissions = tree.path, Omissions(tree.path)
+    listings = [] if options.folders else find_listings(tree, options)
+    parts = None if listings and options.target else _find_parts(tree, options.folders, must=not listings)
+    if parts and listings and not any(listing.agrees_with(_folders_of(parts)) for listing in listings):
+        raise FormatError(
+            f"{folder}: both its subfolders and {listings[0].path.name} label the images, and not alike. Name the "
+            "table's column with --target (target=), or set --folders (folders=) to classes."
+        )
+    if parts:
+        options.allow(("task", "folders", *IMAGE_OPTIONS), folder, "images in a folder for each class")
+        catalogue = _catalogue(parts)
+        if parts.validation:
+            _log.info("%s is for training, and %s for validation.", parts.training.path, parts.validation.path)
+        _note_the_rest(tree, parts, omissions)
+    else:
+        options.allow(("target", "task", "decimal", "sheet", *IMAGE_OPTIONS), folder, "images that a table labels")
+        catalogue = listed_catalogue(tree, listings, options, omissions)
+    return replace(open_images(str(folder), catalogue, options), left_out=tuple(omissions))
+
+
+def _find_parts(tree: ImageTree, folders: str | None, must: bool) -> _Parts | None:
+    """None if the subfolders hold no classes, unless they `must`."""
+    tree = _unwrapped(tree)
+    if folders != "classes" and (parts := _as_splits(tree, insisted=folders == "splits")):
+        return parts
+    names = [each.name for each in tree.children]
+    if len(names) < 2:
+        problem = "needs a subfolder of images for each of at least two classes"
+    elif folders == "splits" or (not folders and _are_split_names(names)):
+        problem = f"is split into {some_of(names)}, but each needs a subfolder for each class"
+    else:
+        return _Parts(tree)
+    if must:
+        raise FormatError(f"{tree.path} {problem}, or else a table that names and labels the images.")
+    return None
+
+
+def _are_split_names(names: Sequence[str]) -> bool:
+    """A class may be called "train" too, or "toy train", but then others are called otherwise."""
+    roles = list(map(role_of, names))
+    return all(roles) or (set(roles) >= set(SPLIT_NAMES) and len(names) <= _MOST_SPLITS + 1)
+
+
+def _unwrapped(tree: ImageTree) -> ImageTree:
+    """An archive often unpacks to a folder within a folder."""
+    while len(tree.children) == 1 and tree.children[0].children:
+        tree = tree.children[0]
+    return tree
+
+
+def _class_names(tree: ImageTree) -> set[str]:
+    return {each.name.casefold() for each in tree.children}
+
+
+def _as_splits(tree: ImageTree, insisted: bool) -> _Parts | None:
+    """Splits are siblings with the same subfolders. Their names, or else their sizes, tell which is for training."""
+    nested = [each for each in tree.children if _holds_classes(_unwrapped(each))]
+    if not (nested := [each for each in nested if role_of(each.name) != "validation"]):
+        return None
+    training = max(nested, key=lambda each: (_is_called(each, "training"), bool(role_of(each.name)), each.count))
+    classes, others = _class_names(_unwrapped(training)), [each for each in tree.children if each is not training]
+    alike = {other: level for other in others if (level := _level_with(classes, other))}
+    is_named, has_test = role_of(training.name), any(role_of(each.name) == "validation" for each in others)
+    if not (insisted or alike or _is_called(training, "training") or (is_named and has_test)):
+        return None
+    are_small = len(alike) == len(others) < _MOST_SPLITS and all(2 * each.count <= training.count for each in alike)
+    if not (insisted or is_named or has_test or are_small):
+        names = listed(each.name for each in (training, *alike))
+        raise FormatError(f"{tree.path}: {names} have the same subfolders, {listed(sorted(classes), 3)}. {_CHOICE}")
+    held = [each for each in alike if role_of(each.name) != "training"]
+    if len(held) < len(alike) and not _is_called(training, "training"):
+        names = listed(each.name for each in (training, *alike) if each not in held)
+        raise FormatError(f"{tree.path}: any of {names} may be for training. Join them, or give the path of one.")
+    return _Parts(_unwrapped(training), alike[min(held, key=_rank)] if held else None)
+
+
+def _holds_classes(tree: ImageTree) -> bool:
+    """Rather than the parts of one class, as in cats/train and cats/test."""
+    return len(tree.children) > 1 and not all(role_of(each.name) for each in tree.children)
+
+
+def _level_with(classes: set[str], tree: ImageTree) -> ImageTree | None:
+    """The folder, or one that it only wraps, that has mostly these classes. Its name may vouch for fewer."""
+    shared = len(classes & _class_names(tree))
+    if shared > (0 if role_of(tree.name) else max(1, len(tree.children) / 2)):
+        return tree
+    return _level_with(classes, tree.children[0]) if len(tree.children) == 1 else None
+
+
+def _is_called(tree: ImageTree, role: str) -> bool:
+    return tree.name.casefold() in SPLIT_NAMES[role]
+
+
+def _rank(tree: ImageTree) -> int:
+    """A part for validation goes before one for testing."""
+    words = SPLIT_NAMES["validation"]
+    name = tree.name.casefold()
+    return words.index(name) if name in words else next((n for n, word in enumerate(words) if word in name), len(words))
+
+
+def _folders_of(parts: _Parts) -> dict[str, str]:
+    """The class of each image."""
+    folders = (folder for part in parts if part for folder in part.children)
+    return {image: folder.name.casefold() for folder in folders for image in folder.all_images()}
+
+
+def _catalogue(parts: _Parts) -> Catalogue:
+    known = {each.name for each in parts.training.children}
+    spelled = {name.casefold(): name for name in known}
+    groups = [
+        group
+        for part in filter(None, parts)
+        for group in sorted(
+            (each.name if each.name in known else spelled.get(each.name.casefold(), each.name), each.all_images())
+            for each in part.children
+        )
+    ]
+    classes = sorted({name for name, _ in groups})
     numbers = {name: number for number, name in enumerate(classes)}
-    groups = [(numbers[name], part[name]) for part in parts for name in sorted(part)]
-    labels = np.repeat([number for number, _ in groups], [len(paths) for _, paths in groups])
-    encoded = _Files([path for _, paths in groups for path in paths])
-    training_count = sum(map(len, parts[0].values())) if len(parts) > 1 else None
-    return open_images(str(folder), Catalogue(encoded, labels, classes, training_count), options)
+    labels = np.repeat([numbers[name] for name, _ in groups], [len(paths) for _, paths in groups])
+    training_count = sum(each.count for each in parts.training.children) if parts.validation else None
+    return Catalogue(ImagePaths([path for _, paths in groups for path in paths]), labels, classes, training_count)
 
 
-def _find_splits(folder: Path) -> list[_Classes]:
-    """The images for training, and those for validation if there are any."""
-    subfolders = {subfolder.name.casefold(): subfolder for subfolder in _subfolders(folder)}
+def _note_the_rest(tree: ImageTree, parts: _Parts, omissions: Omissions) -> None:
+    def visit(folder: ImageTree) -> None:
+        where = repr(str(folder.path.relative_to(tree.path)))
+        if not any(part and part.path.is_relative_to(folder.path) for part in parts):
+            omissions.add(
+                f"{quantity(folder.count, 'image')} in {where}", "other folders are for training and validation"
+            )
+            return
+        if folder.images:
+            omissions.add(f"{quantity(len(folder.images), 'image')} in {where}", "no class's folder holds them")
+        for each in folder.subfolders:
+            if folder not in parts and each.count:
+                visit(each)
+            elif folder in parts and not each.count and not (each.path / "metrics.jsonl").exists():
+                omissions.add(f"the folder {str(each.path.relative_to(tree.path))!r}", "it holds no images")
 
-    def split(role: str) -> _Classes:
-        found = (_classes_in(subfolders[name]) for name in SPLIT_NAMES[role] if name in subfolders)
-        return next(filter(None, found), {})
-
-    # A class may be called "train" too, but then it holds images itself, and not classes.
-    if len(training := split("training")) > 1:
-        return [training, validation] if (validation := split("validation")) else [training]
-    classes = _classes_in(folder)
-    if len(classes) == 1:  # An archive often unpacks to a folder within a folder.
-        [inner] = (subfolder for subfolder in _subfolders(folder) if composed(subfolder.name) in classes)
-        return _find_splits(inner)
-    if classes and all(name.casefold() in sum(SPLIT_NAMES.values(), ()) for name in classes):
-        raise FormatError(f"{folder} is split into {', '.join(classes)}, but each needs a subfolder for each class.")
-    return [classes]
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in _SYSTEM_FOLDERS
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not _is_hidden(path.name) and path.is_dir())
-
-
-def _classes_in(folder: Path) -> _Classes:
-    found = ((composed(each.name), sorted(images_in(each, _complain))) for each in _subfolders(folder))
-    return {name: paths for name, paths in found if paths}
-
-
-def _complain(error: OSError) -> None:
-    _log.warning("Skipping %r: %s.", error.filename, error.strerror)
-
-
-def images_in(folder: Path, on_error: Callable[[OSError], None], without: Path | None = None) -> Iterator[str]:
-    """At any depth, but not in the subfolder `without`, nor the plots of a run that was saved among its data."""
-    skipped = without and without.resolve()
-    for parent, folders, names in os.walk(folder, onerror=on_error):
-        folders[:] = [name for name in folders if not _is_hidden(name) and Path(parent, name).resolve() != skipped]
-        plots = _PLOTS if "metrics.jsonl" in names else ()
-        images = (name for name in names if name.lower().endswith(_SUFFIXES) and not _is_hidden(name))
-        yield from (f"{parent}{os.sep}{name}" for name in images if name not in plots)
+    visit(tree)
+    classes = (each for part in parts if part for each in part.children)
+    others = sum((folder.others for each in classes for folder in each.walk()), Counter[str]())
+    for suffix, count in others.most_common():
+        kind = f"ending in {suffix!r}" if suffix else "without a suffix"
+        omissions.add(f"{quantity(count, 'file')} {kind}", "only images are read, and each once")

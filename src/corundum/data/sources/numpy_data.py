@@ -47,7 +47,9 @@ def open_numpy(path: Path, options: Options) -> Splits:
             names = [name for name in readers if _parse(name).split == split]
             if pair := _choose(path, names, options.target):
                 inputs, targets = (readers[name]() for name in pair)
-                return _checked(inputs, targets, *(f"{path}, array {name!r}" for name in pair))
+                checked = _checked(inputs, targets, *(f"{path}, array {name!r}" for name in pair))
+                is_one_hot = checked.targets.size < targets.size
+                return checked if is_one_hot else checked._replace(called=_parse(pair[1]).stem)
         return None
 
     if not (training := arrays((*SPLIT_NAMES["training"], None))):
@@ -57,7 +59,7 @@ def open_numpy(path: Path, options: Options) -> Splits:
             "column in a .npy file."
         )
     validation = arrays(SPLIT_NAMES["validation"])
-    for ours, theirs in zip(training, validation or training, strict=True):
+    for ours, theirs in zip(training[:2], (validation or training)[:2], strict=True):
         if ours.shape[1:] != theirs.shape[1:] or (ours.dtype.kind in "SU") != (theirs.dtype.kind in "SU"):
             kinds = [f"{each.dtype.name}{list(each.shape[1:])}" for each in (ours, theirs)]
             raise FormatError(f"{path}: samples for training are {kinds[0]}, but those for validation are {kinds[1]}.")
@@ -95,7 +97,7 @@ def _cut_column(path: Path, column: int) -> Arrays:
     column %= table.shape[1]
     views = {0: table[:, 1:], table.shape[1] - 1: table[:, :-1]}  # These leave a memory map on its disk.
     inputs = views[column] if column in views else np.delete(table, column, 1)
-    return _checked(inputs, table[:, column], str(path), f"{path}, column {column}")
+    return _checked(inputs, table[:, column], str(path), f"{path}, column {column}")._replace(called="y")
 
 
 def _checked(inputs: Array, targets: Array, inputs_name: str, targets_name: str) -> Arrays:

@@ -1,6 +1,7 @@
 """What every kind of data is opened as, and the options that say how."""
 
 import random
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -12,6 +13,7 @@ from corundum.data import seeds
 from corundum.data.dataset import Gathered
 from corundum.data.pixels import AUGMENTATIONS, Pixels
 from corundum.data.preprocessing import Preprocessing
+from corundum.data.tables.sheet import Reading
 from corundum.ir.dtypes import Array, int64, uint64
 from corundum.ir.errors import FormatError
 
@@ -23,6 +25,12 @@ SPLIT_NAMES = {
     "validation": ("val", "valid", "validation", "dev", "test", "testing"),
 }
 """What the parts of data that comes split are called. Where there are several, the first of these is taken."""
+
+
+def role_of(name: str) -> str | None:
+    """The part that a word in the name of a folder or a file says it is, as in seg_train, TestSet or trainset."""
+    words = {re.sub("(set|data|images)$", "", word.casefold()) for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)}
+    return next((role for role, names in SPLIT_NAMES.items() if not words.isdisjoint(names)), None)
 
 
 @dataclass(frozen=True)
@@ -40,9 +48,13 @@ class Options:
     ignore: Sequence[str] = ()
     decimal: str | None = None
     context: int | None = None
+    numeric: Sequence[str] = ()
+    date_order: str | None = None
+    sheet: str | None = None
+    folders: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("augment", "categorical", "ignore"):
+        for name in ("augment", "categorical", "numeric", "ignore"):
             given = getattr(self, name)
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
         rules = {
@@ -52,6 +64,7 @@ class Options:
             "image_size": (self.size is None or (len(self.size) == 2 and min(self.size) > 0), "one or two lengths"),
             "pixels": (self.pixels is None or self.image_size is None, "left out where image_size is given"),
             "context": (self.context is None or self.context > 0, "positive"),
+            "folders": (self.folders in (None, "classes", "splits"), "'classes' or 'splits'"),
         }
         for name, (holds, rule) in rules.items():
             if not holds:
@@ -60,6 +73,10 @@ class Options:
     @property
     def size(self) -> tuple[int, int] | None:
         return (self.image_size, self.image_size) if isinstance(self.image_size, int) else self.image_size
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.decimal, self.date_order, self.sheet)
 
     def allow(self, names: Collection[str], source: str | Path, holding: str) -> None:
         """Refuse the options, other than `names`, that would have no effect."""
@@ -95,13 +112,14 @@ class Examples(Gathered):
 
 @dataclass(frozen=True)
 class Splits:
-    """Training and validation data, as datasets of (input, target)."""
+    """Training and validation data, as datasets of (input, target). `left_out` says what is in neither, and why."""
 
     name: str
     training: Examples
     validation: Examples
     preprocessing: Preprocessing
     _unreadable: Collection[str] = field(default=(), repr=False)
+    left_out: tuple[str, ...] = ()
 
     @property
     def skipped(self) -> tuple[str, ...]:

@@ -1,38 +1,42 @@
-"""Finding the separator, the header and the rows of a CSV or TSV file."""
+"""A table in a file: the names of its columns, and its rows of data."""
 
-import csv
-import logging
 import re
-import unicodedata
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import suppress
-from itertools import chain, islice
-from operator import length_hint
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from corundum.data.decoding import open_text
+from corundum.data.omissions import Omissions
+from corundum.data.tables.dates import ORDERS
+from corundum.data.tables.files import open_grids
+from corundum.data.tables.layout import Layout, find_layout, is_header, is_position
+from corundum.data.tables.numbers import MARKS, is_gap, is_number
+from corundum.data.tables.spelling import has_figures, tidy
 from corundum.ir.errors import FormatError
 from corundum.wording import listed
 
-_log = logging.getLogger(__name__)
-
-_SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 100
-"""Lines, among which the header is looked for."""
 _BLOCK_CELLS = 1 << 19
-_FIGURES = re.compile(r"\W*\d[\d\W]*")
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_FOOT = 50
+"""The last rows, among which notes and totals are looked for."""
+_PROSE = re.compile(r"[*#(\[©†].*|[^\d:]+:.*|(\S+ ){3}.*")
+
+_Row = tuple[int, list[str]]
 
 
-def tidy(text: str) -> str:
-    """Without padding, and with one spelling of accents and of full-width characters."""
-    return " ".join(unicodedata.normalize("NFKC", text).replace("\0", "").split())
+@dataclass(frozen=True)
+class Reading:
+    """What the user says of a table's file, where the file itself may not."""
 
+    decimal: str | None = None
+    date_order: str | None = None
+    sheet: str | None = None
 
-def has_figures(cells: Iterable[str]) -> bool:
-    """Whether any is a number, a date or a time."""
-    return any(map(_FIGURES.fullmatch, cells))
+    def __post_init__(self) -> None:
+        for name, choices in (("decimal", MARKS), ("date_order", ORDERS)):
+            if (given := getattr(self, name)) not in (None, *choices):
+                raise FormatError(f"{name} must be {' or '.join(map(repr, choices))}, not {given!r}.")
 
 
 class RowBlock(NamedTuple):
@@ -41,68 +45,129 @@ class RowBlock(NamedTuple):
     numbers: list[int]
     """Of each row, as a spreadsheet shows them."""
     columns: list[tuple[str, ...]]
+    is_last: bool
+
+    def without(self, rows: Sequence[int]) -> "RowBlock":
+        kept = sorted(set(range(len(self.numbers))).difference(rows))
+        columns = [tuple(map(column.__getitem__, kept)) for column in self.columns]
+        return RowBlock([self.numbers[row] for row in kept], columns, self.is_last)
+
+
+@contextmanager
+def open_sheet(path: Path, wanted: Sequence[str], reading: Reading, header: bool | None = True) -> Iterator["Sheet"]:
+    """The table with most of the names `wanted`. `header` says whether it has one, or None that its rows show it."""
+    with open_grids(path) as grids:
+        sheets = [grid.sheet for grid in grids if grid.sheet is not None]
+        if reading.sheet is not None:
+            grids = [grid for grid in grids if grid.sheet and grid.sheet.casefold() == reading.sheet.casefold()]
+            if not grids:
+                raise FormatError(f"{path} has no sheet {reading.sheet!r}. It has {listed(sheets) or 'no sheets'}.")
+        if not (layouts := [layout for grid in grids if (layout := find_layout(grid, wanted, header))]):
+            raise FormatError(f"{path} is empty, or starts with no row of column names.")
+        best = max(layouts, key=lambda layout: layout.merit)
+        rivals = [each.grid.sheet for each in layouts if each.merit[:2] == best.merit[:2]]
+        if sheets and len(rivals) > 1:
+            raise FormatError(f"{path} has a table in each of {listed(rivals)}. Choose one with --sheet (sheet=).")
+        sheet = Sheet(path, best, reading)
+        if sheets and (others := [each.grid.sheet for each in layouts if each is not best]):
+            sheet.omissions.add(f"the sheets {listed(others)}", f"the table is in {best.grid.sheet!r}")
+        yield sheet
 
 
 class Sheet:
-    """A table in a file. Its header is the first row of about full width, or a later one with more names `wanted`."""
+    def __init__(self, path: Path, layout: Layout, reading: Reading) -> None:
+        self.path, self.reading, self.omissions = path, reading, Omissions(path)
+        self.names, self.has_header, self._layout = list(layout.names), layout.has_header, layout
+        self.separator, self.is_exact = layout.grid.separator, layout.grid.is_exact
+        above = layout.grid.head[: layout.start - layout.has_header]
+        if titles := [number for number, cells in enumerate(above, 1) if any(map(str.strip, cells))]:
+            self.omit_rows(titles, "the table begins below")
 
-    def __init__(self, path: Path, wanted: Sequence[str]) -> None:
-        self.path = path
-        self._file = open_text(path)
-        try:
-            head = list(islice(self._file, _HEADER_WITHIN))
-            headers = [header for each in _SEPARATORS if (header := _find_header(head, each, wanted))]
-            if not headers:
-                raise FormatError(f"{path} is empty, or starts with no row of column names.")
-        except BaseException:
-            self._file.close()
-            raise
-        header = max(headers, key=lambda header: header.merit)
-        self.names, self.separator, self.header_row = header.names, header.separator, header.row
-        self._lines = chain(head[header.lines :], self._file)
+    @property
+    def head(self) -> list[list[str]]:
+        """The first rows of data."""
+        return self._layout.below
 
-    def close(self) -> None:
-        self._file.close()
+    @property
+    def may_lack_header(self) -> bool:
+        """Whether the names read like a row of data."""
+        rows = [list(map(tidy, row)) for row in self.head]
+        return not self.is_exact and has_figures(self.names) and not is_header(self.names, rows)
 
-    def find(self, names: Sequence[str]) -> list[int]:
-        """The position of each name. Case counts only where two columns differ in nothing else."""
-        exact, folded = dict[str, list[int]](), dict[str, list[int]]()
+    def omit_rows(self, numbers: Sequence[int], why: str) -> None:
+        self.omissions.add(f"row{'s' * (len(numbers) > 1)} {listed(numbers)}", why)
+
+    def find(self, names: Sequence[str], *, positions: bool = False) -> list[int]:
+        """The position of each name. Case counts only where two columns differ in nothing else.
+
+        With `positions`, a number that is no name counts the columns from 0, or from -1 at the end.
+        """
+        exact, folded, width = dict[str, list[int]](), dict[str, list[int]](), len(self.names)
         for position, name in enumerate(self.names):
             exact.setdefault(name, []).append(position)
             folded.setdefault(name.casefold(), []).append(position)
         found = {name: exact.get(tidy(name)) or folded.get(tidy(name).casefold()) or [] for name in names}
-        where = f"{self.path}, row {self.header_row}"
+        for name in filter(is_position, names if positions else ()):
+            if not found[name] and -width <= int(name) < width:
+                found[name] = [int(name) % width]
+        where = f"{self.path}, row {self._layout.start}"
         if missing := [name for name in names if not found[name]]:
-            present = listed(filter(None, self.names))
-            raise FormatError(f"{where}: the header has no column {listed(missing)}. It has {present}.")
+            if not self.has_header:
+                raise FormatError(f"{self.path} has no header, so its columns are 0 to {width - 1}: {listed(missing)}?")
+            advice = " If that is a row of data, give a column's position, such as -1 for the last."
+            raise FormatError(
+                f"{where}: the header has no column {listed(missing)}. It has {listed(filter(None, self.names))}."
+                + advice * (positions and self.may_lack_header)
+            )
         if repeated := [name for name in found if len(found[name]) > 1]:
             raise FormatError(f"{where}: several columns are called {listed(repeated)}. Give each a name of its own.")
         return [found[name][0] for name in names]
 
-    def blocks(self) -> Generator[RowBlock, None, None]:
-        """The rows below the header that are not blank, a few at a time. They can be read once."""
-        rows = self._rows()
-        while block := list(islice(rows, max(1000, _BLOCK_CELLS // len(self.names)))):
-            numbers, cells = zip(*block, strict=True)
-            yield RowBlock(list(numbers), list(zip(*cells, strict=True)))
+    def blocks(self) -> Iterator[RowBlock]:
+        """The rows of data, a few thousand at a time. The last block has the whole foot of the table."""
+        size = max(1000, _BLOCK_CELLS // len(self.names))
+        rows = (
+            (number, cells)
+            for number, cells in enumerate(self._layout.grid.rows_from(self._layout.start), self._layout.start + 1)
+            if any(map(str.strip, cells)) and not self._repeats_header(cells)
+        )
+        held = list(islice(rows, size + _FOOT))
+        while more := list(islice(rows, size)):
+            yield self._block(held[:size], is_last=False)
+            held = held[size:] + more
+        if notes := self._notes(held):
+            self.omit_rows(notes, "notes below the table are no data")
+        if not (held := held[: len(held) - len(notes)]):
+            raise FormatError(f"{self.path} has no rows below its header in row {self._layout.start}.")
+        yield self._block(held, is_last=True)
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each is held back until the next is seen, as the last may be a total."""
-        width, number, held = len(self.names), self.header_row, None
-        try:
-            for number, cells in enumerate(_reader(self._lines, self.separator, strict=True), self.header_row + 1):
-                if any(map(str.strip, cells)) and not self._repeats_header(cells):
-                    if held:
-                        yield held
-                    held = number, cells if len(cells) == width else self._fitted(cells, number)
-        except csv.Error as error:
-            raise FormatError(f"{self.path}, row {number + 1}: {error}. Look for a stray quotation mark.") from None
-        if held is None:
-            raise FormatError(f"{self.path} has no rows below its header in row {self.header_row}.")
-        if _TOTAL.fullmatch(next(filter(None, map(str.strip, held[1])))) and "" in map(str.strip, held[1]):
-            _log.warning("%s, row %d: left out, as it holds totals.", self.path, held[0])
-        else:
-            yield held
+    def _block(self, rows: list[_Row], is_last: bool) -> RowBlock:
+        width = len(self.names)
+        fitted = (cells if len(cells) == width else self._fitted(cells, number) for number, cells in rows)
+        return RowBlock([number for number, _ in rows], list(zip(*fitted, strict=True)), is_last)
+
+    def _notes(self, rows: list[_Row]) -> list[int]:
+        """The last rows, from one that is set apart or reads like a remark, if none has what the table's rows have."""
+        width, sample = len(self.names), [cells for _, cells in rows[:_FOOT] if len(cells) >= len(self.names)]
+        if self.is_exact or width == 1 or not sample:
+            return []
+        numeric = [place for place in range(width) if 2 * sum(is_number(row[place]) for row in sample) > len(sample)]
+        middle = len(sample) // 2
+        is_spaced = middle > 1 and all(rows[each][0] > rows[each - 1][0] + 1 for each in range(1, middle))
+        is_wordy, start = any(_PROSE.fullmatch(tidy(row[0])) for row in sample[:middle]), len(rows)
+        for place in reversed(range(max(1, len(rows) - _FOOT), len(rows))):
+            number, cells = rows[place]
+            filled = [tidy(cell) for cell in cells if cell.strip()]
+            is_wide = len(cells) >= width and not any(map(str.strip, cells[width:]))
+            measures = [cells[each] for each in numeric if is_wide and not is_gap(cells[each])]
+            is_row = 2 * sum(map(is_number, measures)) > len(measures) if measures else is_wide and len(filled) > 1
+            if is_row or (is_number(filled[0]) and self.separator != " "):
+                break
+            is_alone = len(filled) == 1 and (not is_wide or bool(measures))
+            is_apart = number > rows[place - 1][0] + 1 and not is_spaced
+            if is_alone or is_apart or (_PROSE.fullmatch(filled[0]) and not (is_wordy and is_wide)):
+                start = place
+        return [number for number, _ in rows[start:]]
 
     def _repeats_header(self, cells: list[str]) -> bool:
         """As it does where files were joined. Under names such as 0 and 1, or x and y, that row might be data."""
@@ -114,53 +179,12 @@ class Sheet:
         )
 
     def _fitted(self, cells: list[str], number: int) -> list[str]:
-        width = len(self.names)
+        width, separator = len(self.names), self.separator or ","
         if len(cells) < width or any(map(str.strip, cells[width:])):
-            advice = f" Put quotes around a cell that contains {self.separator!r}." * (len(cells) > width)
+            advice = f" Put quotes around a cell that contains {separator!r}."
+            top = f"the header in row {self._layout.start}" if self.has_header else "the table"
             raise FormatError(
-                f"{self.path}, row {number}: the header in row {self.header_row} has {width} columns, "
-                f"but this row has {len(cells)}: {self.separator.join(cells)!r:.60}.{advice}"
+                f"{self.path}, row {number}: {top} has {width} columns, but this row has {len(cells)}: "
+                f"{separator.join(cells)!r:.60}.{advice * (len(cells) > width and bool(self.separator))}"
             )
         return cells[:width]
-
-
-class _Header(NamedTuple):
-    names: list[str]
-    """Empty for a column that has none."""
-    separator: str
-    row: int
-    lines: int
-    """Those that it and the rows above it take."""
-    merit: tuple[int, bool, int]
-    """How many of the wanted names it has, whether none of its names is a number, and how many names it has."""
-
-    @property
-    def width(self) -> int:
-        return self.merit[2]
-
-
-def _reader(lines: Iterable[str], separator: str, *, strict: bool) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-
-
-def _find_header(lines: list[str], separator: str, wanted: Sequence[str]) -> _Header | None:
-    folded, candidates, unread = {tidy(name).casefold() for name in wanted}, [], iter(lines)
-    with suppress(csv.Error):  # The rows before it are enough to go by.
-        for row, cells in enumerate(_reader(unread, separator, strict=False), 1):
-            names = list(map(tidy, cells))
-            while names and not names[-1]:
-                names.pop()
-            found = len(folded.intersection(map(str.casefold, names)))
-            merit = found, not has_figures(names), sum(map(bool, names))
-            candidates.append(_Header(names, separator, row, len(lines) - length_hint(unread), merit))
-    # Titles and notes are narrower than the table below them.
-    widths = sorted(header.width for header in candidates if header.names)
-    full = [header for header in candidates if header.names and 2 * header.width > widths[len(widths) * 3 // 4]]
-    eligible = full[:1] + [header for header in full[1:] if header.merit[0] and not _is_data(header.names, full)]
-    return max(eligible, key=lambda header: header.merit[0], default=None)
-
-
-def _is_data(cells: list[str], rows: Sequence[_Header]) -> bool:
-    """A cell may read like a wanted name, as "y" does. But a row of data has numbers, or what other rows have too."""
-    pairs = (pair for row in rows if row.names != cells for pair in zip(cells, row.names, strict=False))
-    return has_figures(cells) or any(cell and cell == other for cell, other in pairs)

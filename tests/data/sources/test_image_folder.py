@@ -1,0 +1,152 @@
+"""Which images a folder has, and which class and split each is in. An image's one grey level is its number."""
+
+import os
+import re
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from batches import everything
+from corundum import FormatError
+from corundum.data import open_data
+
+
+@pytest.fixture
+def write(tmp_path):
+    """`write("a/{x,y}", 2)` puts two images into a/x and two into a/y, and gives their numbers."""
+    numbers = iter(range(256))
+
+    def write(pattern, count=2, suffix=".png"):
+        before, choices, after = re.fullmatch(r"([^{]*)\{?([^}]*)\}?(.*)", pattern).groups()
+        written = []
+        for choice in choices.split(","):
+            (folder := tmp_path / f"{before}{choice}{after}").mkdir(parents=True, exist_ok=True)
+            for _ in range(count):
+                written.append(number := next(numbers))
+                Image.new("L", (2, 2), number).save(folder / f"{number}{suffix}", "PNG")
+        return written
+
+    return write
+
+
+def numbers_in(examples):
+    return sorted(everything(examples)[0][:, 0, 0, 0].tolist()) if len(examples) else []
+
+
+@pytest.mark.parametrize(
+    ("training", "held", "unused"),
+    [
+        ("training_set/{cats,dogs}", "test_set/{cats,dogs}", "single_prediction"),
+        ("seg_train/seg_train/{cats,dogs}", "seg_test/seg_test/{cats,dogs}", "seg_pred/seg_pred"),
+        ("train/train/{cats,dogs}", "valid/{Cats,Dogs}", "test/{cats,dogs}"),
+        ("zip/TrainImages/{cats,dogs}", "zip/holdout/{cats,dogs}", None),
+        ("lernen/{cats,dogs}", "prüfen/{cats,dogs}", None),
+        ("data/{cats,dogs}", "test/{cats}", None),
+        ("train_images/{cats,dogs}", None, "test_images"),
+        ("train/{cats,dogs}", None, "val/images"),
+    ],
+)
+def test_splits_are_told_by_their_subfolders(tmp_path, write, training, held, unused):
+    wanted = write(training, 4), write(held) if held else []
+    if unused:
+        write(unused)
+    splits = open_data(tmp_path, validation=0)
+    assert splits.preprocessing.classes == ("cats", "dogs")
+    assert (numbers_in(splits.training), numbers_in(splits.validation)) == wanted
+    assert [unused.split("/")[0] in note for note in splits.left_out] == [True] * bool(unused)
+
+
+@pytest.mark.parametrize(
+    "patterns",
+    [("cats/{a,b}", "dogs/{c,d}"), ("cats/{a,b}", "dogs"), ("cats/{train,test}", "dogs/{train,test}")],
+)
+def test_classes_may_have_subfolders(tmp_path, write, patterns):
+    list(map(write, patterns))
+    assert open_data(tmp_path).preprocessing.classes == ("cats", "dogs")
+
+
+def test_siblings_of_one_size_with_the_same_subfolders_need_a_decision(tmp_path, write):
+    write("cats/{in,out}"), write("dogs/{in,out}")
+    with pytest.raises(FormatError, match="same subfolders, 'in', 'out'. Set --folders"):
+        open_data(tmp_path)
+    assert open_data(tmp_path, folders="classes").preprocessing.classes == ("cats", "dogs")
+    assert open_data(tmp_path, folders="splits").preprocessing.classes == ("in", "out")
+
+
+def test_splits_without_classes_are_no_classes(tmp_path, write):
+    write("{train_images,test_images,extra}")
+    with pytest.raises(FormatError, match="needs a subfolder for each class"):
+        open_data(tmp_path)
+
+
+def test_images_are_found_by_their_content_and_the_rest_is_counted(tmp_path, write):
+    wanted = [number for suffix in (".png", "", ".jpe", ".jpg_large") for number in write("{a,b}", 1, suffix)]
+    write("")
+    (tmp_path / "a" / "0.png.bak").write_bytes((tmp_path / "a" / "0.png").read_bytes())
+    (tmp_path / "c").mkdir()
+    (tmp_path / "c" / "scan.nii").write_bytes(b"\1\2\3")
+    splits = open_data(tmp_path, validation=0)
+    assert numbers_in(splits.training) == wanted
+    assert [note.partition(",")[0] for note in splits.left_out] == [
+        "2 images in '.'",
+        "the folder 'c'",
+        "1 file ending in '.bak'",
+    ]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links")
+def test_links_are_followed_but_not_in_circles(tmp_path, write):
+    wanted = write("set/{a,b}") + write("elsewhere")
+    (tmp_path / "set/a/more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "set")
+    assert numbers_in(open_data(tmp_path / "set", validation=0).training) == wanted
+
+
+@pytest.mark.parametrize(
+    ("place", "header", "row"),
+    [
+        ("", "file,label\n", "{}.png,{}"),
+        ("", "", "{}.png,{}"),
+        ("images", "breed;id\n", "{1};{0}"),
+        ("images", "no,path,class,width\n", "{0},C:\\images\\{0}.PNG,{1},2"),
+    ],
+)
+def test_a_table_labels_the_images(tmp_path, write, place, header, row):
+    write(place, 7)
+    rows = [row.format(number, "ab"[number % 2]) for number in (5, 4, 3, 2, 1, 0, 99)]
+    (tmp_path / "labels.csv").write_text(header + "\n".join(rows))
+    splits = open_data(tmp_path, validation=0)
+    images, labels = everything(splits.training)
+    assert (images[:, 0, 0, 0].tolist(), labels.tolist()) == ([5, 4, 3, 2, 1, 0], [1, 0] * 3)
+    assert [note.rpartition(", as ")[2] for note in splits.left_out] == ["there is no such image", "no row labels them"]
+
+
+def test_a_competition_s_tables_and_a_quantity(tmp_path, write):
+    training, held = write("train", 4), write("test")
+    for name, numbers in (("train", training), ("val", held), ("sample_submission", held)):
+        (tmp_path / f"{name}.csv").write_text("id,age,sex\n" + "".join(f"{n},{n}.5,m\n" for n in numbers))
+    with pytest.raises(FormatError, match="name the target"):
+        open_data(tmp_path)
+    splits = open_data(tmp_path, target="age")
+    ages = splits.preprocessing.target.restore(everything(splits.validation)[1])
+    np.testing.assert_allclose(ages.ravel(), np.add(held, 0.5), rtol=1e-6)
+    assert (numbers_in(splits.training), splits.preprocessing.target.name) == (training, "age")
+
+
+def test_a_table_and_subfolders_must_agree(tmp_path, write):
+    write("{part1,part2}")
+    (tmp_path / "meta.csv").write_text("image,dx\n0,x\n1,x\n2,y\n3,y\n")
+    assert open_data(tmp_path).preprocessing.classes == ("part1", "part2")
+    (tmp_path / "meta.csv").write_text("image,dx\n0,x\n1,y\n2,x\n3,y\n")
+    with pytest.raises(FormatError, match="meta.csv label the images, and not alike.*--target.*--folders"):
+        open_data(tmp_path)
+    assert open_data(tmp_path, target="dx").preprocessing.classes == ("x", "y")
+    assert open_data(tmp_path, folders="classes").preprocessing.classes == ("part1", "part2")
+
+
+def test_an_image_with_two_labels_is_refused(tmp_path, write):
+    write("", 3)
+    (tmp_path / "boxes.csv").write_text("file,label\n0.png,a\n1.png,b\n2.png,a\n0.png,b\n")
+    with pytest.raises(FormatError, match="row 5: '0.png' has another 'label'"):
+        open_data(tmp_path)
