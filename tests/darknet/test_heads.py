@@ -54,12 +54,13 @@ def test_best_boxes_have_a_fixed_shape():
     assert_close(best[0], np.pad(want, [(0, 3), (0, 0)]))
 
 
-def test_the_best_boxes_do_not_depend_on_how_many_are_asked_for():
-    network, record = recorded("ab_yolov4_style")
-    with cr.no_grad():
-        assert_close(
-            np.asarray(network.best_boxes(cr.asarray(record["x"]), 0.5, limit=2))[0], ranked(record["boxes_nms"])[:2]
-        )
+@pytest.mark.parametrize("kind", ["default", "greedynms"])
+def test_the_best_boxes_are_the_best_of_all_survivors(kind, tmp_path):
+    head = f"[yolo] anchors=3,3 classes=3 nms_kind={kind}"
+    network = darknet.load(written(tmp_path, f"[net] width=9 height=9 channels=8 {head}"))
+    x = cr.asarray(np.random.default_rng(0).normal(size=(2, 8, 9, 9)).astype(np.float32) / 2)
+    want = np.stack([ranked(rows)[:20] for rows in np.asarray(network.boxes(x, 0.01, 0.1))])
+    assert_close(np.asarray(network.best_boxes(x, 0.01, 0.1, limit=20)), want)
 
 
 @pytest.mark.parametrize(("point", "shift"), [("center", 0), ("left_top", 0.5), ("right_bottom", -0.5)])

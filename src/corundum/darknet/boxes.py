@@ -1,6 +1,7 @@
 """From the outputs of a detector's heads to the boxes that it found."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from corundum.darknet.heads import Head
 from corundum.ir.dtypes import Array
 from corundum.ir.spec import Shape
 from corundum.ir.symbolic import minimum
-from corundum.ops import concat, take_along_axis, top_k, where
+from corundum.ops import arange, broadcast_to, concat, take_along_axis, top_k, where
 from corundum.tensor import Tensor, asarray
 
 THRESHOLD, OVERLAP, LIMIT = 0.25, 0.45, 100
@@ -35,7 +36,7 @@ def decode(
     extent: Tensor | None = None,
     limit: int | None = None,
 ) -> Tensor:
-    """The rows that `Network.boxes` describes, for an input of the size `image`, with at most `limit` of a class."""
+    """The rows of `Network.boxes`, for an input of the size `image`. Scores past the best `limit` may be 0."""
     require_fraction("Network", "threshold", threshold)
     rows = concat([head.boxes(out, image) for head, out in zip(heads, outputs, strict=True)], axis=1)
     places, objectness, scores = rows[..., :4], rows[..., 4:5], rows[..., 5:]
@@ -44,12 +45,20 @@ def decode(
     scores = where((objectness > threshold) & (scores > threshold), scores, 0)
     if overlap is not None:
         require_fraction("Network", "overlap", overlap)
-        power = heads[-1].distance_power
-        kept = vision.suppress(
-            _corners(places), scores.mT, overlap, score_threshold=0, distance_power=power, max_survivors=limit
-        ).kept
-        scores = where(kept.mT, scores, 0)
+        scores = where(_kept(_corners(places), scores, overlap, heads[-1].distance_power, limit), scores, 0)
     return concat([places, objectness, scores], axis=-1)
+
+
+def _kept(corners: Tensor, scores: Tensor, overlap: float, power: float | None, limit: int | None) -> Tensor:
+    suppress = partial(vision.suppress, score_threshold=0, distance_power=power, max_survivors=limit)
+    if power is None or limit is None:
+        return suppress(corners, scores.mT, overlap).kept.mT
+    # In ONNX this overlap is a loop. With all classes in one list it ends after `limit` boxes, not so many of each.
+    batch, boxes, classes = scores.shape
+    listed = batch, boxes * classes
+    corners = broadcast_to(corners[:, :, None], (*scores.shape, 4)).reshape((*listed, 4))
+    labels = broadcast_to(arange(classes, device=scores.device), scores.shape).reshape(listed)
+    return suppress(corners, scores.reshape(listed), overlap, labels=labels).kept.reshape(scores.shape)
 
 
 def best(

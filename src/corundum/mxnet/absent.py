@@ -48,7 +48,6 @@ _NAMES = {
     "io.LibSVMIter": "Read the file with scikit-learn's load_svmlight_file, and give the arrays to mx.io.NDArrayIter.",
     "ndarray.contrib.foreach ndarray.contrib.while_loop ndarray.contrib.cond": _LOOP,
     "symbol.contrib.foreach symbol.contrib.while_loop symbol.contrib.cond": _LOOP,
-    "base.numeric_types": "Use numbers.Real.",
     "contrib.io": "Make a mx.io.DataBatch of each of the loader's batches.",
     "gluon.nn.BatchNormReLU": 'Use BatchNorm and then Activation("relu").',
     "gluon.rnn.ZoneoutCell gluon.rnn.ModifierCell gluon.loss.SDMLLoss": _COPY,

@@ -6,11 +6,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
+
 from corundum.ir.errors import CorundumError, FormatError
 
 __all__ = ["MXNetError"]
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+numeric_types = (float, int, np.generic)
+"""Scripts import it for layers of their own."""
 
 
 class MXNetError(CorundumError, RuntimeError):
