@@ -38,10 +38,10 @@ def test_a_detector_gives_its_heads_or_its_boxes(corundum, folder):
 
 
 def test_one_wrong_box_fails_the_conversion(corundum, folder, monkeypatch):
-    def with_a_wrong_score(rows, limit, best=network.best):
-        error = np.zeros((limit, 6), np.float32)
+    def with_a_wrong_score(*arguments, best=network.best):
+        error = np.zeros((arguments[-1], 6), np.float32)
         error[3, 4] = 2e-4
-        return best(rows, limit) + error
+        return best(*arguments) + error
 
     monkeypatch.setattr(network, "best", with_a_wrong_score)
     result = corundum("convert", YOLO, "boxes.onnx", "--boxes")
