@@ -1,4 +1,9 @@
-"""Attention: a product, then factors, masks and reshapes in any order, softmax, perhaps dropout, and a product."""
+"""Attention: a product, then factors, masks and reshapes in any order, softmax, perhaps dropout, and a product.
+
+A row that is all masked keeps PyTorch's result: even weights, or NaN under `-inf`. The steps stay as they are if a bias
+needs its gradient, if a finite fill is above `_HIDING` or beside another mask, or if a head is wider than `_WIDEST`.
+Attention draws its dropout differently from `dropout`, so a compiled step drops other weights than an eager one.
+"""
 
 import math
 from collections.abc import Iterator
