@@ -66,13 +66,14 @@ class Residual(nn.Module):
         super().__init__()
         self.first, self.norm = nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8)
         self.depthwise, self.last = nn.Conv2d(8, 8, 3, padding=1, groups=8), nn.Conv2d(8, 8, 1)
+        self.wide, self.strided = nn.Conv2d(8, 8, 3, 2, padding=1), nn.Conv2d(8, 8, 1, 2)
         self.norm.weight.data = cr.asarray([9, -1, 0, 1e-12, 1, 2, -3, 1.0])
         self.norm.bias.data = cr.asarray(normal(8) + 1)
 
     def forward(self, x):
         x = nn.functional.max_pool2d(self.norm(self.first(x)).clip(0, 6), 2)
         x = x + self.last(nn.functional.relu(self.depthwise(x)))
-        return nn.functional.interpolate(x, scale_factor=2)
+        return nn.functional.interpolate(self.wide(x) + self.strided(x), scale_factor=2)
 
 
 def test_convolutions_reach_the_integer_kernels_of_both(tmp_path):
@@ -80,7 +81,8 @@ def test_convolutions_reach_the_integer_kernels_of_both(tmp_path):
     model, x = cr.quantize(Residual(), "int8", [(normal(4, 8, 8, 8),)], max_error=1), normal(3, 8, 6, 10)
     exported = Exported(model, x[:2, :, :4], tmp_path, dynamic_axes={"input": {0: "batch", 2: "height", 3: "width"}})
     assert "Resize" in exported.operators
-    assert optimized_operators(tmp_path).count("QLinearConv") == 2  # The last one's result is not quantised.
+    assert optimized_operators(tmp_path).count("QLinearConv") == 2  # The others' results go into sums.
+    assert exported.operators.count("MatMulInteger") == 2
     (expected,), again = results(model, x), cr.onnx.load(tmp_path / "model.onnx")
     for (actual,) in exported(x), results(again, x):
         # A bias is rounded to a unit of the sums, so now and then a value is rounded the other way.
@@ -88,7 +90,7 @@ def test_convolutions_reach_the_integer_kernels_of_both(tmp_path):
         assert error(actual, expected) < 2e-3
     found = products(again, x)
     assert (found["quantized_convolution"], found["max_pool"]) == ([cr.uint8] * 3, [cr.uint8])
-    assert "convolution" not in found
+    assert found.keys().isdisjoint(["convolution", "mat_mul"])
 
 
 def test_convolutions_with_narrow_weights_alone_stay_small(tmp_path):

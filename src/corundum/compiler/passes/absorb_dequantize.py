@@ -9,13 +9,13 @@ from typing import cast
 import numpy as np
 
 from corundum.compiler.passes.quantize import converted
-from corundum.compiler.patterns import Capture, Op, RuleSet, ZeroOrMore, apply_rules
+from corundum.compiler.patterns import Capture, Near, Op, RuleSet, ZeroOrMore, apply_rules
 from corundum.compiler.rewrite import GraphValue, copy_node, rewrite
 from corundum.ir.dtypes import compute_dtype, float32, int8, uint8
 from corundum.ir.graph import Graph, Node, Value
 from corundum.ir.primitive import Kind
 from corundum.ir.symbolic import is_symbolic, provably_equal
-from corundum.primitives.elementwise.arithmetic import Cast, Divide, Subtract
+from corundum.primitives.elementwise.arithmetic import Cast, Divide, Multiply, Subtract
 from corundum.primitives.elementwise.logic import Xor
 from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.nn.convolution import Convolution
@@ -96,6 +96,13 @@ def _dequantize_unsigned(values: GraphValue, scale: GraphValue, zero: GraphValue
 @_RULES.on(Op(Xor, Op(Cast(uint8), _SIGNED), SHIFT))
 def _shift_back(values: GraphValue) -> GraphValue:
     return values
+
+
+@_RULES.on(Op(Multiply, Op(Dequantize, "values", Near(1, 0), "zero", single_use=True), "scale"))
+def _scale_apart(values: GraphValue, zero: GraphValue, scale: GraphValue) -> GraphValue | None:
+    """As the export writes a scale for each channel."""
+    is_whole = provably_equal(Dequantize().infer(values.spec, scale.spec, zero.spec).shape, values.shape)
+    return Dequantize()(values, scale, zero) if is_whole else None
 
 
 def _is_plain(scale: GraphValue) -> bool:

@@ -46,6 +46,9 @@ def quantize(_: Primitive, steps: ExportedValue, zero: ExportedValue) -> OnnxVal
 
 @rule(Dequantize)
 def dequantize(_: Primitive, values: ExportedValue, scale: ExportedValue, zero: ExportedValue) -> Any:
+    if scale.dtype == float32 and scale.ndim and not zero.ndim and not values.static:
+        # ONNX Runtime is several times slower with a scale for each channel.
+        return Dequantize()(values, scale._constant(1, float32), zero) * scale
     if scale.dtype == float32 and (found := _along_one_axis(values, scale, zero)):
         return emit("DequantizeLinear", values, *found[0], **found[1])
     if values.static:  # A node, so that the file holds no float copy.

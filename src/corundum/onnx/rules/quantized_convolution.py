@@ -10,6 +10,7 @@ import numpy as np
 
 from corundum.compiler.patterns import Op
 from corundum.ir.dtypes import Array, extremes, float32, float64, int8, int16, int32
+from corundum.ir.spec import channels_last, inverse_order
 from corundum.ir.symbolic import provably_equal
 from corundum.onnx.graph import OnnxValue
 from corundum.onnx.lowering import ExportedValue, constant, emit, pattern, rule
@@ -19,7 +20,7 @@ from corundum.onnx.rules.quantization import unsaturating
 from corundum.primitives.elementwise.arithmetic import Add, Cast, Clamp, Divide, Maximum, Minimum, Multiply, Relu
 from corundum.primitives.quantization.affine import SHIFT, unsigned
 from corundum.primitives.quantization.conversions import Quantize
-from corundum.primitives.quantization.products import QuantizedConvolution
+from corundum.primitives.quantization.products import QuantizedConvolution, QuantizedMatMul
 
 _NEGLIGIBLE = 2.0**-12
 """Of one step of the result."""
@@ -32,11 +33,25 @@ def _attributes(sums: Any) -> dict[str, Any]:
     return {"group": sums.groups, **window_attributes(sums.window)}
 
 
+def _is_pointwise(convolution: Any) -> bool:
+    """Unless its result is quantised, a runtime has a quick integer kernel for it only as a matrix product."""
+    window = convolution.window
+    return bool(window.taps == convolution.groups == 1 and not any(window.before + window.after))
+
+
 @rule(QuantizedConvolution)
 def integer_convolution(
     primitive: QuantizedConvolution, x: ExportedValue, zero: ExportedValue, weight: ExportedValue
-) -> OnnxValue:
-    return emit("ConvInteger", x, unsigned(weight), zero, np.uint8(SHIFT), **_attributes(primitive))
+) -> OnnxValue | ExportedValue:
+    if not _is_pointwise(primitive):
+        return emit("ConvInteger", x, unsigned(weight), zero, np.uint8(SHIFT), **_attributes(primitive))
+    if max(strides := primitive.window.stride) > 1:
+        pixels = emit("Slice", x, [0] * len(strides), x.shape[2:], range(2, x.ndim), strides)
+        x = ExportedValue(x.spec.with_shape((*x.shape[:2], *primitive.window.positions(x.shape[2:]))), pixels)
+    order = channels_last(x.ndim)
+    return QuantizedMatMul()(x.transpose(*order), zero, weight.reshape(weight.shape[:2])).transpose(
+        *inverse_order(order)
+    )
 
 
 def _vector(parameter: ExportedValue, x: ExportedValue) -> Array | None:
@@ -65,7 +80,7 @@ def scaled_convolution(
 ) -> OnnxValue | None:
     vector, weight = _vector(scales, sums), sums.operands[2]
     offset = None if bias is None or not bias.static else by_channel(bias, sums)
-    if vector is None or not weight.static or (offset is None) != (bias is None):
+    if vector is None or not weight.static or (offset is None) != (bias is None) or _is_pointwise(sums.primitive):
         return None
     return _conv(sums, weight, vector, None if offset is None else offset.onnx)
 
