@@ -4,10 +4,11 @@ import re
 
 import pytest
 
+from corundum.backends.cpu.kernels.gemm.bfloat16 import bfloat16_microkernel
 from corundum.backends.cpu.kernels.gemm.integer import integer_microkernels
 from corundum.backends.dsl import llvm
 from corundum.backends.dsl.kernel import generate
-from cpus import CPUS
+from cpus import CPUS, ZEN4
 
 
 def assert_inner_loop(microkernel, target, instruction):
@@ -32,3 +33,8 @@ def assert_inner_loop(microkernel, target, instruction):
 )
 def test_the_integer_microkernels_keep_their_accumulators_in_registers(cpu, instruction):
     assert_inner_loop(integer_microkernels(CPUS[cpu], 768)[-1], CPUS[cpu], instruction)
+
+
+@pytest.mark.parametrize(("target", "instruction"), [(ZEN4, r"vdpbf16ps.*zmm"), (CPUS["neoverse-v1"], "bfmmla")])
+def test_those_for_bfloat16_do_too(target, instruction):
+    assert_inner_loop(bfloat16_microkernel(target, 768), target, instruction)

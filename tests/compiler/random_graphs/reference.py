@@ -3,8 +3,9 @@
 import numpy as np
 
 from corundum.backends.cpu.backend import CpuBackend
+from corundum.backends.cpu.kernels.gemm.bfloat16 import bfloat16_microkernel
 from corundum.backends.cpu.runtime.storage import CpuStorage
-from corundum.ir.dtypes import compute_dtype, float64, is_floating
+from corundum.ir.dtypes import bfloat16, compute_dtype, float32, float64, is_floating
 from corundum.ir.primitive import Kind
 from corundum.ir.spec import Spec
 from corundum.primitives.elementwise.arithmetic import Add, Clamp, Maximum, Minimum, Relu
@@ -71,6 +72,10 @@ def _meets_padding(primitive, image, factor):
     return inside < every.reshape(every.shape + (1,) * (bad.ndim - 2))
 
 
+def _flushed(array):
+    return np.where(abs(array.astype(float64)) < np.finfo(float32).smallest_normal, np.zeros_like(array), array)
+
+
 class Reference(CpuBackend):
     """Runs no kernel, however large the arrays."""
 
@@ -90,6 +95,8 @@ class Perturbed(Reference):
         super().__init__()
         self.generator, self.sign, self.winograd = np.random.default_rng(run // 2), (-1) ** run, winograd
         self.picked, self.convolved = False, []
+        self.narrows = run % 4 > 1 and bfloat16_microkernel(self.target, 1) is not None
+        """Whether a product rounds its weights and flushes subnormals, as this CPU's kernels for bfloat16 may."""
 
     def _noise(self, shape):
         """A common part as well, since the errors of a long sum's terms need not cancel."""
@@ -126,7 +133,10 @@ class Perturbed(Reference):
         )
         error = (ROUNDINGS + _terms(primitive, arrays, specs) ** 0.5) * np.finfo(dtype).eps
         wide = [spec.with_dtype(float64) if is_floating(spec.dtype) else spec for spec in specs]
+        narrow = specs[0].dtype == bfloat16 and isinstance(primitive, MatMul | ConvolutionBase) and self.narrows
+        arrays = [_flushed(array.astype(bfloat16)) for array in arrays] if narrow else arrays
         results = primitive.compute([self._shaken(array, error) for array in arrays], wide)
+        results = list(map(_flushed, results)) if narrow else results
         results = [self._shaken(array, error) for array in results]
         if isinstance(primitive, Normalize) and dtype == float64:  # No wider type holds its statistics' long sums.
             terms = specs[0].size / max(specs[1].size, 1)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from corundum.backends.dsl.value import Register, type_name
-from corundum.ir.dtypes import DType, int8, int16, int32, uint8, uint16
+from corundum.ir.dtypes import DType, float32, int8, int16, int32, uint8, uint16
 
 Dot = Callable[[Register, Register, Register], Register]
 
@@ -93,3 +93,30 @@ def usmmla(total: Register, unsigned: Register, signed: Register) -> Register:
     if not _is_neon(total, "i8mm"):
         return _matrices(widened_dot, total, unsigned, signed)
     return _call("llvm.aarch64.neon.usmmla.v4i32.v16i8", int32, total, unsigned.bits_as(int8), signed.bits_as(int8))
+
+
+def _widened_pairs(total: Register, x: Register, y: Register) -> Register:
+    """Each float32 of `total`, plus its two products of bfloat16. Unlike the instructions, it keeps subnormals."""
+    x, y = x.bits_as(int32), y.bits_as(int32)
+    total = (x & -0x10000).bits_as(float32).multiply_add((y & -0x10000).bits_as(float32), total)
+    return (x << 16).bits_as(float32).multiply_add((y << 16).bits_as(float32), total)
+
+
+def _on_bfloat16(name: str, total: Register, *factors: Register) -> Register:
+    kind, writer = f"<{2 * total.lanes} x bfloat>", total.writer
+    operands = [str(total), *(f"{kind} {writer.emit(f'bitcast {x} to {kind}')}" for x in factors)]
+    return Register(writer, float32, total.lanes, writer.invoke(total.type, name, operands))
+
+
+def vdpbf16ps(total: Register, x: Register, y: Register) -> Register:
+    """Each float32 of `total`, plus its two products of bfloat16."""
+    if not total.writer.target.has("avx512bf16"):
+        return _widened_pairs(total, x, y)
+    return _on_bfloat16(f"llvm.x86.avx512bf16.dpbf16ps.{8 * total.nbytes}", total, x, y)
+
+
+def bfmmla(total: Register, x: Register, y: Register) -> Register:
+    """`total + x @ y.T`, for two matrices of 2 by 4 bfloat16."""
+    if not _is_neon(total, "bf16"):
+        return _matrices(_widened_pairs, total, x, y)
+    return _on_bfloat16("llvm.aarch64.neon.bfmmla", total, x, y)

@@ -273,6 +273,16 @@ def join(scalars: Sequence[Register]) -> Register:
     return vector
 
 
+def interleave(rows: Sequence[Register]) -> Register:
+    """The first lane of each, then the second of each, and so on. Their number is a power of two."""
+    if len(rows) == 1:
+        return rows[0]
+    even, odd = interleave(rows[::2]), interleave(rows[1::2])
+    if even.lanes == 1:
+        return join([even, odd])
+    return even.shuffle([lane + half for lane in range(even.lanes) for half in (0, even.lanes)], odd)
+
+
 def transpose(rows: Sequence[Register], size: int) -> list[Register]:
     """The columns of a block of at most `size` by `size`, a power of two."""
     height, width = len(rows), rows[0].lanes

@@ -12,7 +12,7 @@ from corundum.native.targets import TARGETS
 from corundum.primitives.nn.window import Window, window
 from corundum.primitives.quantization.products import MOST_TERMS, QuantizedConvolution, QuantizedMatMul
 from cpus import CPUS, PlannedFor, at_several_sizes, emulated, emulates_arm
-from graphs import compiled
+from graphs import compiled, labels, planned
 
 COLUMNS = 31  # Nearly whole panels of every target's, and of two vectors on AVX2.
 WEIGHT = (2,)
@@ -101,6 +101,16 @@ def test_the_longest_sums_of_the_largest_products_fit(cpu):
     x, zero = np.repeat(np.array([[255], [0]], uint8), MOST_TERMS, 1), np.array([[0], [255]], uint8)
     weight = np.repeat(np.resize(np.array([-128, 127], int8), (COLUMNS, 1)), MOST_TERMS, 1)
     assert_exact(cpu, QuantizedMatMul(), x, zero, weight)
+
+
+@pytest.mark.parametrize("cpu", ["haswell", "skylake"])
+def test_winograd_is_exact_on_the_largest_tiles_and_sums(cpu):
+    """It takes these channels in two parts. The second image and the first two filters are constant."""
+    primitive, x, zero, weight = convolution((2, 446, 15, 11), COLUMNS, window((3, 3), before=1, after=1))
+    x, weight = np.where(x < 128, 0, 255).astype(uint8), np.where(weight < 0, -128, 127).astype(int8)
+    x[1], weight[0], weight[1] = 0, -128, 127
+    assert "winograd tiles" in labels(planned(primitive, x, zero, weight, backend=PlannedFor(CPUS[cpu]))[0])
+    assert_exact(cpu, primitive, x, zero, weight)
 
 
 def test_one_plan_serves_several_numbers_of_rows():

@@ -15,7 +15,9 @@ from corundum.backends.cpu.kernels.convolution.winograd.transforms import SIZES
 from corundum.backends.cpu.kernels.fusion.elementwise import copy, lower_elementwise, split_axes, to_compute_dtype
 from corundum.backends.cpu.kernels.fusion.epilogue import Access
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.gemm import bfloat16
 from corundum.backends.cpu.kernels.gemm.blocked import GemmBatch, as_rows, lower_gemm
+from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
 from corundum.backends.cpu.kernels.gemm.narrow import packed_weights
 from corundum.backends.cpu.kernels.gemm.weight_gradient import lower_weight_gradient
 from corundum.backends.cpu.kernels.instructions import InstructionList
@@ -76,8 +78,10 @@ def transposed_convolution(
 ) -> None:
     """Each polyphase component of the output, `[phase::stride]`, is a plain convolution with some of the taps."""
     window = primitive.window
-    if max(window.stride) > 1 and primitive.groups == 1:  # Once, and not for each phase.
-        y = to_compute_dtype(instructions, y, 1)
+    if max(window.stride) > 1 and primitive.groups == 1:
+        one_tap, pixels = restride(weight, *axes_of(weight)[:2]), y.spec.size // y.shape[1]
+        if not bfloat16.for_weights(instructions.target, y, one_tap, pixels):
+            y = to_compute_dtype(instructions, y, 1)  # Once, and not for each phase.
     groups, *whole, channels, filters = axes_of(by_group(weight, primitive.groups))
     if geometry := DepthwiseGeometry.of(instructions.target, y, window, fused.shape, primitive.groups, transposed=True):
         depthwise(instructions, fused, y, restride(weight, groups, *whole, filters, channels), geometry)
@@ -186,9 +190,14 @@ def _correlate(
         for group in range(groups)
     ):
         return
-    x, taps, joined = _taps(instructions, as_rows(instructions, x, 1, window.taps), window, fused.shape[2:], groups)
-    pixels = prod(fused.shape) // fused.shape[1]
-    packed, microkernel, widening = packed_weights(instructions, matrices, compute_dtype(x.spec.dtype), pixels, 1)
+    pixels, dtype = prod(fused.shape) // fused.shape[1], compute_dtype(x.spec.dtype)
+    microkernel: Microkernel | None = bfloat16.for_weights(instructions.target, x, matrices, pixels)
+    x = x if microkernel else as_rows(instructions, x, 1, window.taps)
+    x, taps, joined = _taps(instructions, x, window, fused.shape[2:], groups)
+    if microkernel:
+        packed, widening = microkernel.pack(instructions, matrices, 1), None
+    else:
+        packed, microkernel, widening = packed_weights(instructions, matrices, dtype, pixels, 1)
     batch = GemmBatch(groups, StridedIndex((), (channels,)), StridedIndex.along(packed, [0]), in_columns=True)
     length = channels * (window.size[-1] if joined else 1)
     lower_gemm(instructions, fused, pixel_axes(x.spec.ndim), 1, x, taps, length, packed, microkernel, batch, widening)

@@ -6,6 +6,7 @@ from corundum.backends.common.buffer_views import axes_of, restride
 from corundum.backends.common.strided_index import StridedIndex, Taps
 from corundum.backends.cpu.kernels.fusion.epilogue import Access
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.gemm import bfloat16
 from corundum.backends.cpu.kernels.gemm.blocked import GemmBatch, as_rows, lower_gemm
 from corundum.backends.cpu.kernels.gemm.fused_packing import FusedPacking
 from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
@@ -63,9 +64,12 @@ def matmul(instructions: InstructionList, primitive: MatMul, fused: CpuFusedOps,
     single, dtype = prod(b.shape[:-2]) == 1, compute_dtype(a.spec.dtype)
     own_rows = rows if single else [column - 1]
     height = prod(fused.shape[axis] for axis in own_rows)
-    packing: FusedPacking | Widening | None = FusedPacking.of(b, height)
-    a = spread(as_rows(instructions, a, a.spec.ndim - 1))
-    if packing:
+    microkernel: Microkernel | None = bfloat16.for_weights(instructions.target, a, b, height)
+    packing: FusedPacking | Widening | None = None if microkernel else FusedPacking.of(b, height)
+    a = spread(a if microkernel else as_rows(instructions, a, a.spec.ndim - 1))
+    if microkernel:
+        b = spread(microkernel.pack(instructions, b, b.spec.ndim - 2), 3)
+    elif packing:
         b, microkernel = spread(b), Microkernel.for_columns(instructions.target, dtype, b.shape[-1])
     else:
         b, microkernel, packing = packed_weights(instructions, b, dtype, height, b.spec.ndim - 2)

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from math import gcd, prod
 from typing import Any, TypeAlias
 
-from corundum.backends.common.buffer_views import ceil_divide, filled
+from corundum.backends.common.buffer_views import ceil_divide, filled, round_up
 from corundum.backends.common.strided_index import StridedIndex, Taps, unravel
 from corundum.backends.cpu.kernels.fusion.elementwise import elementwise_lanes, new_partials, split_k
 from corundum.backends.cpu.kernels.fusion.epilogue import ROWS_AHEAD, Access, Epilogue
 from corundum.backends.cpu.kernels.fusion.fused_ops import CpuFusedOps
+from corundum.backends.cpu.kernels.gemm.bfloat16 import bfloat16_microkernel
 from corundum.backends.cpu.kernels.gemm.blocked import GemmBatch
 from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel, MicrokernelArguments, call_microkernel
 from corundum.backends.cpu.kernels.gemm.partition import SHARED_BY, Segments, partition, refined
@@ -23,9 +24,9 @@ from corundum.backends.cpu.kernels.scratch import Scratch
 from corundum.backends.cpu.runtime.launch import KernelArguments
 from corundum.backends.dsl.kernel import Kernel
 from corundum.backends.dsl.pointer import Pointer
-from corundum.backends.dsl.value import Register
+from corundum.backends.dsl.value import Index, Register, interleave
 from corundum.compiler.plan import BufferView
-from corundum.ir.dtypes import compute_dtype, int64
+from corundum.ir.dtypes import DType, bfloat16, compute_dtype, int64, uint16
 from corundum.ir.symbolic import maximum, minimum, upper_bound
 
 _K_BLOCK = 128
@@ -40,13 +41,36 @@ def _k_block(args: KernelArguments, block: Register) -> tuple[Register, Register
     return start, (args.k_size - start).minimum(args.block)
 
 
+def _packed(microkernel: Microkernel) -> DType:
+    """The dtype of the blocks. bfloat16 is moved as bits."""
+    return microkernel.dtype if microkernel.is_plain else uint16
+
+
+def _in_whole_runs(count: Register, run: int) -> Register:
+    return (count + (run - 1)) // run * run
+
+
+def _run(k_index: Register, count: Register, run: int) -> list[Register]:
+    """The rows of a block that share their runs. The last row stands in for any beyond it."""
+    return [k_index, *((k_index + place).minimum(count - 1) for place in range(1, run))]
+
+
+def _load_runs(rows: Sequence[Pointer], left: Register, offset: Index, lanes: int, step: int = 1) -> Register:
+    """Elements of the rows of `_run`, interleaved. Several rows stay bfloat16, and are zero from number `left` on."""
+    if len(rows) == 1:
+        return rows[0].load(offset, lanes, step).broadcast(lanes)
+    first, *others = (row.cast(uint16).load(offset, lanes, step).broadcast(lanes) for row in rows)
+    return interleave([first, *((left > place).select(bits, 0) for place, bits in enumerate(others, 1))])
+
+
 @dataclass(frozen=True)
 class APacker:
-    """Packs A. M is the taps times the `length` of each, and a strip is one segment of M, packed as `[K, step]`."""
+    """Packs A. M is the taps times the `length` of each, and a strip is one segment of M: `[K / run, step, run]`."""
 
     taps: Taps
     length: int
     batch: StridedIndex
+    run: int
 
     def piece(self, args: KernelArguments, strip: Register) -> tuple[Register, Register, Register, Register]:
         return Segments(self.taps.window.taps, self.length, *args.segment).piece(strip)
@@ -65,11 +89,12 @@ class APacker:
         a = args.a + self.batch.offset(batch_index)
         with k.loop(taps) as number:
             tap = unravel(first_tap + number, self.taps.window.size[1:])[: len(self.taps.image)]
-            with k.loop(count) as k_index:
-                source = self.taps.address(a, args.zeros, self.taps.corner(start + k_index), tap) + shift
-                destination = out + (k_index * args.step + number * length)
+            with k.loop(0, count, self.run) as k_index:
+                corners = (self.taps.corner(start + row) for row in _run(k_index, count, self.run))
+                sources = [self.taps.address(a, args.zeros, corner, tap) + shift for corner in corners]
+                destination = out + (k_index * args.step + number * length * self.run)
                 for element, lanes in k.vectors(0, length, elementwise_lanes(k.target), self.length):
-                    store(destination + element, source.load(element, lanes))
+                    store(destination + element * self.run, _load_runs(sources, count - k_index, element, lanes))
 
     def enqueue_prefetches(
         self,
@@ -92,6 +117,7 @@ class BPacker:
     columns: int
     panel: int
     batch: StridedIndex
+    run: int
 
     def piece(self, args: KernelArguments, strip: Register) -> tuple[Register, Register]:
         return strip * args.width, (strip * args.width + args.width).minimum(self.columns)
@@ -107,13 +133,14 @@ class BPacker:
         store: Store,
     ) -> None:
         (left, right), (start, count), step = self.piece(args, strip), _k_block(args, block), self.access.step
-        with k.loop(count) as k_index:
-            source = args.b + self.batch.offset(batch_index) + self.access.rows.offset(start + k_index)
+        b, size = args.b + self.batch.offset(batch_index), _in_whole_runs(count, self.run) * self.panel
+        with k.loop(0, count, self.run) as k_index:
+            sources = [b + self.access.rows.offset(start + row) for row in _run(k_index, count, self.run)]
             destination = k.variable((out + k_index * self.panel).address)
             for column, lanes in k.vectors(left, right, self.panel, self.columns):
                 panel = Pointer.at(destination.value, out.dtype)
-                store(panel, source.load(column * step, lanes, step).broadcast(lanes))
-                destination.value = (panel + (count * self.panel if lanes == self.panel else lanes)).address
+                store(panel, _load_runs(sources, count - k_index, column * step, lanes, step))
+                destination.value = (panel + (size if lanes == self.panel else lanes * self.run)).address
 
     def enqueue_prefetches(
         self,
@@ -164,9 +191,9 @@ class WeightGradientGemm:
 
         scratch, prefetches, rows = Scratch(args, microkernel.dtype), PrefetchQueue(k, args), taps * length
         out, indirection = scratch.floats(rows * args.width), scratch.addresses(rows)
-        buffers = [scratch.floats(args.block * width) for width in (args.step, args.width)]
+        buffers = [scratch.floats(args.block * width).cast(_packed(microkernel)) for width in (args.step, args.width)]
         with k.loop(first, last) as block:
-            (_, count), ends = _k_block(args, block), block + 1 == last
+            count, ends = _in_whole_runs(_k_block(args, block)[1], microkernel.run), block + 1 == last
             prefetches.clear()
             with k.when(ends):
                 self.epilogue.enqueue_prefetches(args, prefetches, first_row, rows, (left, right), first_column)
@@ -183,7 +210,7 @@ class WeightGradientGemm:
                 ):
                     self._enqueue_prefetches(args, prefetches, side, next_batch_index, next_strips[side], next_block)
             with k.loop(rows) as row:
-                indirection.store(row, (blocks[0] + row).address)
+                indirection.store(row, (blocks[0] + row * microkernel.run).address)
             with k.loop(0, right - left, microkernel.columns) as column:
                 panel = blocks[1] + column * count
                 work = MicrokernelArguments(rows, indirection, panel, out + column, args.width, count, panel)
@@ -250,6 +277,8 @@ def lower_weight_gradient(
     split_rows, lanes = prod(fused.shape[axis] for axis in rows), elementwise_lanes(instructions.target)
     height, width = batch.shape_of_each(split_rows, fused.shape[column])
     microkernel = Microkernel.for_columns(instructions.target, compute_dtype(a.spec.dtype), width)
+    if a.spec.dtype == b.spec.dtype == bfloat16:
+        microkernel = bfloat16_microkernel(instructions.target, width) or microkernel
     plan = partition(microkernel, batch.size, height, width, k_size, upper_bound(k_size) // _K_BLOCK, copied=_LARGEST)
     plan = refined(
         plan, microkernel, batch.size, height, width, k_size, instructions.threads, fused.reduces, copies=True
@@ -258,6 +287,7 @@ def lower_weight_gradient(
     segments = Segments.of(taps.window.taps, height // taps.window.taps, row_piece, lanes)
     splits = minimum(splits, maximum(k_size // _K_BLOCK, 1))
     block = minimum(ceil_divide(k_size, splits * ceil_divide(k_size, splits * _K_BLOCK)), _K_BLOCK)
+    block = round_up(block, run := microkernel.run)
     blocks, strips = ceil_divide(k_size, block), [segments.total, column_blocks]
     # An odd count of cache lines, so that a column of the packed rows uses every set of the cache.
     step = (ceil_divide(segments.taps_each * segments.length_each, 16) | 1) * 16
@@ -272,12 +302,12 @@ def lower_weight_gradient(
         "width": column_piece,
         "step": step,
     }
-    operands = APacker(taps, segments.length, batch.a), BPacker(access, width, microkernel.columns, batch.b)
+    operands = APacker(taps, segments.length, batch.a, run), BPacker(access, width, microkernel.columns, batch.b, run)
     shared = upper_bound(column_blocks) >= SHARED_BY and taps.window.taps == 1, upper_bound(segments.total) >= SHARED_BY
     either: Sequence[APacker | BPacker] = operands
     for name, operand, count, size, wanted in zip("ab", either, strips, (step, column_piece), shared, strict=True):
         if wanted:
-            out = new_partials(batch.size * count * blocks, block * size, microkernel.dtype)
+            out = new_partials(batch.size * count * blocks, block * size, _packed(microkernel))
             piece, chunks = cut(out.shape[0], chunks_for(out.spec.size, threads=instructions.threads))
             own = {"out": out, "count": out.shape[0], "piece": piece, "strips": count, "size": block * size}
             instructions.launch(
