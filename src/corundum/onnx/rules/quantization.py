@@ -58,11 +58,9 @@ def dequantize(_: Primitive, values: ExportedValue, scale: ExportedValue, zero: 
 
 @rule(QuantizeRows)
 def quantize_rows(primitive: QuantizeRows, x: ExportedValue, *factors: ExportedValue) -> list[ExportedValue]:
-    rows, specs = prod(x.shape[:-1]), primitive.infer(x.spec)
-    x = (x.astype(float32) * factors[0].astype(float32) if factors else x.astype(float32)).reshape((rows, x.shape[-1]))
-    _, scale, zero = primitive.decompose(x)
-    values = emit("QuantizeLinear", x, scale.reshape((rows,)), zero.reshape((rows,)), axis=0)
-    results: list[Any] = [ExportedValue(x.spec.with_dtype(uint8), values), scale, zero]
+    """As a matrix, since `QuantizeLinear` takes zero points along one axis."""
+    specs, matrix = primitive.infer(x.spec), x.reshape((prod(x.shape[:-1]), x.shape[-1]))
+    results: tuple[Any, ...] = primitive.decompose(matrix, *factors)
     return [result.reshape(spec.shape) for result, spec in zip(results, specs, strict=True)]
 
 

@@ -99,8 +99,9 @@ class QuantizeRows(Primitive):
         nothing, least = (x._constant(number, float32) for number in (0, LEAST_SCALE))
         low, high = Minimum()(Min((x.ndim - 1,))(x), nothing), Maximum()(x.max(-1, keepdims=True), nothing)
         scale = Maximum()(high / 255 - low / 255, least) + (high - low) * 0
-        zero = Round()(-low * (1 / scale)).astype(uint8)
-        return Quantize()(x * (1 / scale), zero), scale, zero
+        inverse = 1 / scale  # With one use, ONNX Runtime would divide instead, and round some ties the other way.
+        zero = Round()(-low * inverse).astype(uint8)
+        return Quantize()(x * inverse, zero), scale, zero
 
 
 def dequantized(values: Any, scales: Any) -> Any:
