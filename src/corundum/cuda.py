@@ -1,4 +1,13 @@
-"""NVIDIA GPUs, under PyTorch's names where it has them. A `device` is "cuda", which is the first, or "cuda:1"."""
+"""NVIDIA GPUs, under PyTorch's names where it has them. A `device` is "cuda", which is the first, or "cuda:1".
+
+As in PyTorch, a CPU tensor may be an index, the source of a write, or any operand if it has no axes. A compiled step
+may move tensors between the CPU and one GPU, and computes everything on that GPU. Saved files name no device.
+
+All devices share one stream of random numbers. A seed gives the same uniform numbers, integers and dropout masks on
+each, and the same normal numbers up to rounding.
+
+Memory that is shared through DLPack is released at the next wait for the GPU or the next exchange.
+"""
 
 from corundum.backends import gpu_backend
 from corundum.backends.cuda import is_tf32_enabled, set_tf32
@@ -74,6 +83,9 @@ def memory_reserved(device: str = "cuda") -> int:
 
 
 def empty_cache(device: str = "cuda") -> None:
-    """Give the driver back the memory that no tensor holds, for other libraries or processes to use."""
+    """Give the driver back the memory that no tensor holds, for other libraries or processes to use.
+
+    This also happens when an allocation would leave less than 512 MiB free.
+    """
     with gpu_backend(device).gpu as gpu:
         gpu.empty_cache()

@@ -17,7 +17,11 @@ __all__ = ["detect_nans", "eager", "print"]
 
 
 def print(*values: Any, sep: str = " ", end: str = "\n", file: TextIO | None = None) -> None:
-    """Python's `print`, which in a compiled function prints on every call, with the values that tensors have then."""
+    """Python's `print`, which in a compiled function prints on every call, with the values that tensors have then.
+
+    Pass tensors alone or in tuples, lists and dicts, and not in an f-string. The lines appear in order when the call
+    ends. If it fails, those before the failure still appear.
+    """
     leaves: list[Any] = []
     treespec = flatten(values, leaves)
     contents = {position: leaf._live()._data for position, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
@@ -36,7 +40,10 @@ def print(*values: Any, sep: str = " ", end: str = "\n", file: TextIO | None = N
 
 
 def eager(enabled: bool = True) -> AbstractContextManager[None]:
-    """In this block and thread, compiled functions run as plain Python. `CORUNDUM_EAGER=1` makes that the default."""
+    """In this block and thread, compiled functions run as plain Python. `CORUNDUM_EAGER=1` makes that the default.
+
+    It is a decorator too. Unlike a compiled step, an eager one that fails keeps the writes that it has made.
+    """
     return switched("eager", _flag("eager", enabled))
 
 
@@ -44,6 +51,9 @@ def detect_nans(enabled: bool = True) -> AbstractContextManager[None]:
     """In this block and thread, the first operation or gradient to give a NaN raises a `FloatingPointError`.
 
     Compiled functions run eagerly meanwhile. `CORUNDUM_DETECT_NANS=1` makes this the default.
+
+    It is a decorator too, and is slow. It does not report infinities. Turn `GradScaler` off meanwhile, because the
+    overflows that it expects make NaNs.
     """
     return switched("detects_nans", _flag("detect_nans", enabled))
 

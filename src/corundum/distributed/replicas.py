@@ -28,7 +28,10 @@ _DRAWS_APART = 2**48
 
 
 def replicate(model: nn.Module | Iterable[Tensor]) -> None:
-    """Before training, give every rank rank 0's module or tensors, and a random stream of its own."""
+    """Before training, give every rank rank 0's module or tensors, and a random stream of its own.
+
+    Call it once, after any `manual_seed`.
+    """
     parameters = _parameters("replicate", model)
     require_outside_step("replicate")
     if channel := current_channel():
@@ -42,6 +45,9 @@ def average_gradients(model: nn.Module | Iterable[Tensor], *, share: float | Non
 
     A module's running statistics are averaged too. `share` is this rank's part of the global batch, if the parts are
     not equal; the shares must add up to 1. In a compiled step, sums travel between hosts during the backward pass.
+
+    Call it before clipping. In a compiled step, the same parameters must have gradients on every rank. Eagerly, a
+    missing one counts as zero.
     """
     if share is not None and not (isinstance(share, Real) and 0 <= share <= 1):
         raise ValueError(f"average_gradients: share is this rank's part of the batch, from 0 to 1, not {share!r:.60}.")

@@ -40,7 +40,12 @@ class ExportError(CorundumError, RuntimeError):
 
 
 class RankError(CorundumError, RuntimeError):
-    """The processes of an MPI job cannot work together, or another of them has failed."""
+    """The processes of an MPI job cannot work together, or another of them has failed.
+
+    If a compiled step raises on one rank, the others get this error. No weight changes, so a script that catches both
+    can go on. The others also get it if a rank exits or makes a different call. An exception that is not caught ends
+    the job within about three seconds.
+    """
 
 
 class FormatError(CorundumError, ValueError):

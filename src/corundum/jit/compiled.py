@@ -57,7 +57,10 @@ class Compiled(Wrapper, Generic[R]):
             claim.release()
 
     def blueprint(self, /, *args: Any, **kwargs: Any) -> Blueprint:
-        """The blueprint for these arguments, planned without running it. With none, that of the latest call."""
+        """The blueprint for these arguments, planned without running it. With none, that of the latest call.
+
+        Planning a training step makes its optimizer's state, and changes nothing else.
+        """
         with mutex:
             compiled = self._cache.latest
         if args or kwargs or compiled is None:
@@ -72,7 +75,11 @@ class Compiled(Wrapper, Generic[R]):
         return compiled.blueprint
 
     def warm(self, lengths: Mapping[str, Iterable[int]], /, *args: Any, **kwargs: Any) -> None:
-        """Compile for calls like this one whose dynamic axes have any of these `lengths`. Nothing runs."""
+        """Compile for calls like this one whose dynamic axes have any of these `lengths`. Nothing runs.
+
+        Call it in the same modes as the real calls, such as `no_grad`. For a training step, call it after the first
+        step, which makes the gradients.
+        """
         with outside_trace():
             warm(self._cache, lengths, CallArguments(args, kwargs))
 
@@ -166,6 +173,41 @@ def compile(
     It is traced on its first call, and again when something that it read has changed. A length that changes
     becomes symbolic, so that one trace serves all. `dynamic_axes` names the symbolic axes of the arguments instead,
     as in `{"x": {0: "batch"}}`; `{}` fixes them all. At most `cache_size` traces are kept.
+
+    Calls:
+
+    - Arguments and results may nest in tuples, lists, dicts and named tuples, and results in dataclasses too. NumPy
+      arrays are copied into tensors.
+    - Each call repeats writes to tensors, `grad` and `requires_grad`, draws from `cr.random`, a scheduler's `step`, and
+      assignments to attributes, outer variables and items of dicts and lists.
+    - A call that fails changes nothing. Ctrl-C and other signals wait until it has made all its writes.
+    - A compiled function that another calls becomes part of it. A compiled module can be a child of another module.
+    - Calls from several threads run at the same time, unless one writes what another uses. They then run in order of
+      arrival, so neither a call nor a `state_dict` sees half a training step.
+    - Where the data already has an infinity or a NaN, compiled and eager results may differ: sums may be regrouped, and
+      the zeros of padding or of a causal mask may be skipped.
+
+    Symbolic sizes:
+
+    - `dynamic_axes` takes a parameter's name or position, and applies to every tensor in a list or a dict. Axes of one
+      name must be equally long. Symbolic and fixed sizes give the same results up to rounding.
+    - One trace serves all values of a number that is used in arithmetic, `round`, `math.floor`, `math.ceil`, a shape, a
+      slice, an index or `arange`. After a comparison, it serves the values that give the same answer.
+    - Any other use needs a trace for each value. So does a kernel's setting: a slice's step, a window, stride, dilation
+      or whole scale factor, a norm's `eps`, `iou_threshold`, and attention's dropout rate and half-precision scale.
+    - These are never symbolic: lengths of 0 and 1, a `Parameter`'s shape, the sides of `linalg.diagonal`'s matrix, the
+      classes of `ctc_loss`, the true boxes of `match_anchors`, and the batch of a GRU that trains with batch norm.
+    - Each shape is planned separately on a GPU, in a step with `debug.print`, and for 2-D filtering, regions of
+      interest and box suppression.
+
+    Traces:
+
+    - A trace depends on the attributes that reachable code names, or on all if it uses `getattr` or `vars`. It also
+      depends on which tensors are the same object, which gradients are None, the modes and `set_winograd`, functions'
+      code and defaults, and the environment, thread-local and context variables that it read.
+    - `from_dlpack` inside a step makes a constant, so each change to that memory costs a new trace.
+    - Traces share their arenas and packed weights. Apart from the latest four, the oldest are dropped when the
+      constants and weights that only they hold exceed 1 GiB.
     """
     if operator.index(cache_size) < 1:
         raise ValueError(f"compile needs a cache_size of at least 1, not {cache_size}.")

@@ -21,7 +21,10 @@ Stride: TypeAlias = int | Sequence[int]
 
 
 def conv_size(length: int, kernel_size: int, stride: int = 1, mode: Mode = "valid") -> int:
-    """The length of the result along an axis that has `length` inputs."""
+    """The length of the result along an axis that has `length` inputs.
+
+    It is `(length - kernel_size) // stride + 1` in valid mode, and `(length - 1) * stride + kernel_size` in full mode.
+    """
     given = {"length": length, "kernel_size": kernel_size, "stride": stride}
     length, taps, stride = (count("conv_size", name, value) for name, value in given.items())
     if _is_full("conv_size", mode):

@@ -122,6 +122,8 @@ def suppress(
 
     With `distance_power` the overlap is the distance IoU, `IoU - (d² / c²) ** distance_power`, where `d` is the
     distance between the centres and `c` the diagonal of the box around both.
+
+    Of equal scores, the first counts as the best. The lists of positions in the result have the length `min(top_k, n)`.
     """
     require_floating("suppress", boxes)
     require_floating("suppress", scores)

@@ -37,6 +37,9 @@ def cond(pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any],
     """`true_fun(*operands)` if `pred` holds, and otherwise `false_fun(*operands)`. Only that one runs.
 
     Both must return the same shapes and dtypes: a tensor, or nested tuples, lists and dicts of them.
+
+    The functions follow the rules of `scan`. `backward` runs the chosen one again. A tensor that only the other one
+    uses gets a gradient of zeros.
     """
     flag, given = as_flag(pred, "cond's pred"), Tree.of(operands, "cond's operands")
     if runs_in_python():

@@ -16,6 +16,9 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
     """Run `value = body_fun(value)` for as long as `cond_fun(value)` holds, from `init_val`, and return the last value.
 
     That is a tensor, or nested tuples, lists and dicts of them. No gradient passes through the loop: `backward` raises.
+
+    The functions follow the rules of `scan`, but `cond_fun` may not draw random numbers. A write to part of the value,
+    such as `tokens[i] = token`, is done in place. Ctrl-C stops a loop that never ends.
     """
     start = Tree.of(init_val, "init_val")
 

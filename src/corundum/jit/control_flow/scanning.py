@@ -29,6 +29,13 @@ def scan(
 
     `init`, `xs` and `y` are tensors, or nested tuples, lists and dicts of them. With no `xs`, give a `length`.
     `reverse` goes from the last `x` to the first, and leaves each `y` beside its `x`. `unroll` changes nothing.
+
+    The carry keeps its shape and dtype. A Python number in it takes the dtype that a step gives it. Gradients reach
+    `init`, `xs` and the tensors that `f` captures.
+
+    `f` may draw random numbers and write in place to outer tensors, as in a Python loop. A write to its arguments
+    changes only its copies. These raise `TraceError`: writing to a parameter or an outer view, giving an outer tensor
+    gradients, changing outer Python state, `backward`, an optimizer's step and `debug.print`.
     """
     start, inputs = Tree.of(init, "init"), Tree.of(xs, "xs")
     length = _length(inputs.tensors(), length)

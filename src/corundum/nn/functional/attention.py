@@ -83,6 +83,12 @@ def scaled_dot_product_attention(
     The operands are `[..., queries, width]`, `[..., keys, width]` and `[..., keys, value width]`.
     A bool mask is true where a key takes part. A query that sees no key gives zeros.
     With `is_causal`, query `i` sees the keys up to `causal_offset + i`, and those after the last query's are not read.
+
+    `causal_offset` is an integer, or an integer tensor with one number or one for each entry of the first axis. Half
+    precision is computed in float32. A finite mask such as -1e9 hides nothing in a row that has it everywhere.
+
+    The matrix of weights is held after all for the gradient of a float mask, for second derivatives, and on the CPU for
+    heads wider than 4096, which run in NumPy.
     """
     for x in (query, key, value):
         require_floating(_FUNCTION, x)

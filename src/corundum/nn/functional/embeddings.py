@@ -21,7 +21,10 @@ def padding_row(who: str, padding_idx: int, rows: int) -> int:
 
 
 def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
-    """The rows of `weight` that the integers in `input` name. The row `padding_idx` gets no gradient."""
+    """The rows of `weight` that the integers in `input` name. The row `padding_idx` gets no gradient.
+
+    An index outside the table raises `IndexError`, and so does a negative one.
+    """
     require_tensor("embedding", input)
     require_table("embedding", weight)
     rows, width = weight.shape

@@ -106,6 +106,9 @@ class MultiheadAttention(Module):
         """The result, and with `need_weights` the weights `[batch, queries, keys]`, or unaveraged those of each head.
 
         In the masks, true hides a key. `is_causal` hides the keys after a query's position, with or without a mask.
+
+        A `[queries, keys]` matrix is held for `need_weights` (unless a compiled step ignores them), for
+        `key_padding_mask` together with `attn_mask`, and for `is_causal` with `add_bias_kv` or `add_zero_attn`.
         """
         self._require_sequences(query, key, value)
         batched = query.ndim == 3

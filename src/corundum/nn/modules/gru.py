@@ -15,6 +15,13 @@ class GRU(BatchNormRecurrentLayers):
     Without `reset_after`, the reset gate acts on the state before its projection. `candidate` is "tanh" or "sigmoid".
     `batch_norm` normalises each projection before its bias is added: in training by the mean and the unbiased variance
     of that step's batch, toward which the running statistics move by `momentum` at every step.
+
+    Batch norm adds the parameter `scale_ih_l0` and the buffers `running_mean_ih_l0` and `running_var_ih_l0`, and the
+    same with `hh`. In training it needs at least two samples, takes no `lengths`, and runs in NumPy above 16,384
+    samples.
+
+    The state that a `stateful` layer carries is not in the state dict. Reset it before a batch of another size. A
+    bidirectional layer cannot be stateful. This holds for `LSTM` and `RNN` too.
     """
 
     def __init__(
@@ -54,7 +61,11 @@ class GRU(BatchNormRecurrentLayers):
         device: str | None = None,
         dtype: Any = None,
     ) -> Self:
-        """Darknet's `[gru]`, with its defaults and its initial values: time-major, stateful, and reset before."""
+        """Darknet's `[gru]`, with its defaults and its initial values: time-major, stateful, and reset before.
+
+        Weights start uniform within `±sqrt(2 / fan_in)`, and biases and running variances at 0. `reset_parameters`
+        gives PyTorch's values instead. AlexeyAB's fork has a `momentum` of 0.05 on the CPU.
+        """
         options: dict[str, Any] = {"batch_norm": batch_norm, "candidate": candidate, "momentum": momentum}
         layer = cls(input_size, hidden_size, reset_after=False, stateful=True, device=device, dtype=dtype, **options)
         for name, tensor in (*layer.named_parameters(), *layer.named_buffers()):

@@ -54,6 +54,9 @@ class KVCache(Module):
         """Append `key` and `value`, and attend from each new token to itself and all before it.
 
         All three are `[batch_size, heads, tokens, head_dim]`. The query may have a multiple of `num_heads`.
+
+        A mask spans the whole capacity. The query is rounded to the cache's dtype. Going past the capacity raises
+        `ValueError` and changes nothing.
         """
         tokens = self._count_tokens(query, key, value)
         require(

@@ -91,6 +91,9 @@ class RecurrentLayers(Module):
         """The last layer's hidden state at every step, and the final state of every layer and direction.
 
         Past its entry in `lengths`, a sample's input is ignored, its output is zero and its state stays as it was.
+
+        A length of 0 returns the initial state, and one outside 0 to `steps` raises `ValueError`. A reverse pass starts
+        at the sample's last step. A half-precision layer keeps its state in float32 between steps.
         """
         who, batch_axis = type(self).__name__, int(not self.batch_first)
         require_floating(who, input)
