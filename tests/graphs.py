@@ -4,6 +4,7 @@ import ctypes
 import mmap
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from types import SimpleNamespace
 from unittest import mock
 
@@ -78,6 +79,17 @@ def relocated(plan, address_of):
     moved = {buffer: Address(Slot.ZERO, address_of(buffer)) for buffer in plan.addresses if buffer.role is Role.ARENA}
     prepacks = [each._replace(plan=relocated(each.plan, address_of)) for each in plan.prepacks]
     return replace(plan, addresses=plan.addresses | moved, prepacks=prepacks)
+
+
+def stages(instructions):
+    starts = [i for i, each in enumerate(instructions) if not each.alongside]
+    return [instructions[start:end] for start, end in pairwise([*starts, None])]
+
+
+def with_stages_reversed(plan):
+    """Memory has been laid out, so a launch that overwrote what an earlier one of its stage reads would show."""
+    order = [replace(x, alongside=False) if len(s) > 1 else x for s in stages(plan.instructions) for x in s[::-1]]
+    return replace(plan, instructions=order)
 
 
 def numbers_of(plan, values):

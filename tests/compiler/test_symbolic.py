@@ -50,7 +50,7 @@ def test_one_plan_serves_its_bucket(name):
     weights, shapes = [weight(*shape) for shape in weights], [each.split() for each in signature.split(",")]
     axes = {i: {axis: size for axis, size in enumerate(shape) if size in "abc"} for i, shape in enumerate(shapes)}
     step = cr.compile(lambda *inputs: results(function, inputs, weights), dynamic_axes=axes)
-    backend = Guarded(None, True, [1, 2, 3])
+    backend = Guarded(None, True, [1, 2, 3], 16)
     for point in sizes:
         named = dict(zip("abc", point, strict=True))
         arrays = [normal(*(named.get(size) or int(size) for size in shape), seed=i) for i, shape in enumerate(shapes)]

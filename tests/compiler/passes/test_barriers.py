@@ -1,6 +1,3 @@
-from dataclasses import replace
-from itertools import pairwise
-
 import numpy as np
 import pytest
 
@@ -8,7 +5,7 @@ import corundum as cr
 from corundum import nn
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.primitives.linalg.matmul import MatMul
-from graphs import normal, planned
+from graphs import normal, planned, stages, with_stages_reversed
 
 
 @pytest.fixture(autouse=True)
@@ -17,11 +14,6 @@ def many_threads():
     cr.set_num_threads(64)
     yield
     cr.set_num_threads(before)
-
-
-def stages(instructions):
-    starts = [i for i, each in enumerate(instructions) if not each.alongside]
-    return [instructions[start:end] for start, end in pairwise([*starts, None])]
 
 
 def test_independent_launches_share_a_stage_and_their_users_wait():
@@ -61,14 +53,8 @@ def test_a_plan_for_64_threads_gives_the_bits_of_one_thread_in_any_order(monkeyp
     assert len(fine.aliases) == len(coarse.aliases)
 
     load = CpuBackend.load
-
-    def backwards(backend, plan):
-        """Memory has been laid out, so a launch that overwrote what an earlier one of its stage reads would show."""
-        order = [replace(x, alongside=False) if len(s) > 1 else x for s in stages(plan.instructions) for x in s[::-1]]
-        return load(backend, replace(plan, instructions=order))
-
     cr.set_num_threads(64)
-    monkeypatch.setattr(CpuBackend, "load", backwards)
+    monkeypatch.setattr(CpuBackend, "load", lambda backend, plan: load(backend, with_stages_reversed(plan)))
     assert trained()[0] == one
 
 
@@ -84,3 +70,17 @@ def test_launches_that_share_an_operand_do_not_overwrite_it():
             read = {blueprint._plan.address_of(x) for other in stage if other is not writer for x in other.reads}
             assert read.isdisjoint(map(blueprint._plan.address_of, writer.writes))
     np.testing.assert_allclose(blueprint.run(inputs)[0].numpy(), a @ b @ b, atol=1e-3)
+
+
+def test_state_is_not_overwritten_while_another_launch_reads_it():
+    previous, current = cr.zeros(200_000), cr.zeros((400, 500))
+
+    @cr.compile
+    def shift(x):
+        previous.copy_(current.reshape(-1) * 2)
+        current.copy_(x + 1)
+
+    for number in range(5):
+        shift(cr.full((400, 500), float(number)))
+        np.testing.assert_array_equal(previous, 2 * number)
+    assert len(stages(shift.blueprint()._plan.instructions)) == len(shift.blueprint().aliases) == 1

@@ -76,7 +76,7 @@ def check(source, seed):
     """Raise an AssertionError if the compiled program is wrong. The seed chooses the target and the threads."""
     generator, expected = random.Random(f"machine {seed}"), _eagerly(source, Reference())
     target = on_host(generator.choice(TARGETS)) if generator.random() < 0.1 else None
-    backend = Guarded(target, generator.random() < 0.6, generator.sample([1, 2, 3], 3))
+    backend = Guarded(target, generator.random() < 0.6, generator.sample([1, 2, 3], 3), generator.choice([1, 4, 64]))
     actual = observe(source, backend)
     assert _specs(actual) == _specs(expected), f"the results are {_specs(actual)}, not {_specs(expected)}"
 

@@ -1,5 +1,6 @@
 """A back end that runs each plan on 1, 2 and 3 threads, in memory that shows up every stray read or write."""
 
+from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
@@ -9,7 +10,7 @@ from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.runtime import context, memory
 from corundum.backends.cpu.runtime.pool import SCRATCH_BYTES, finish_deferred, shared_pool
 from corundum.backends.cpu.runtime.storage import CpuStorage
-from graphs import FencedExecutable, Fences, at_each_shape, loaded, numbers_of, relocated
+from graphs import FencedExecutable, Fences, at_each_shape, loaded, numbers_of, relocated, with_stages_reversed
 
 POISON = 0xFF
 SCRATCH_POISONED = 1 << 19
@@ -48,28 +49,34 @@ def _contents(storages):
     return [storage.array.tobytes() for storage in storages]
 
 
+@contextmanager
+def _using(threads):
+    before = cr.get_num_threads()
+    cr.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        cr.set_num_threads(before)
+
+
 def _on_threads(threads, executable, inputs, reused):
     for kept in [*shared_pool()._kept, *(each.scratch for each in context._idle)]:
         if isinstance(kept, np.ndarray) and kept.size == SCRATCH_BYTES:
             kept[:SCRATCH_POISONED] = POISON
-    before = cr.get_num_threads()
-    cr.set_num_threads(threads)
-    try:
+    with _using(threads):
         return executable.run(inputs, reused)
-    finally:
-        cr.set_num_threads(before)
 
 
 class Rehearsed:
     """Two rehearsals on fenced copies of the inputs must give the very bits of the real run.
 
     They share no buffer, update nothing in place and prepare anew, so they also check the memory plan, the commit
-    and the prepared weights.
+    and the prepared weights. The real run takes each stage's launches in reverse.
     """
 
     def __init__(self, plan, target, threads, values=()):
         self.plan, self.target, self.threads, self.values = plan, target, threads, values
-        self.real = PoisonedExecutable(plan, target, values)
+        self.real = PoisonedExecutable(with_stages_reversed(plan), target, values)
         self.retained = self.real.executable.retained
 
     def _rehearse(self, threads, inputs):
@@ -98,9 +105,18 @@ def _poisoned(nbytes):
 class Guarded(CpuBackend):
     """`threads` is an order of 1, 2 and 3. Large eager calls make plans too, and get the same treatment."""
 
-    def __init__(self, target, winograd, threads):
+    def __init__(self, target, winograd, threads, planned_threads):
         super().__init__(target)
+        self.planned_threads = planned_threads
         self.winograd, self.threads, self.kernels, self.symbolic_plans = winograd, threads, 0, 0
+
+    def lower(self, group):
+        with _using(self.planned_threads):
+            return super().lower(group)
+
+    def arrange(self, instructions):
+        with _using(self.planned_threads):
+            return super().arrange(instructions)
 
     def load(self, plan):
         self.kernels += sum(each.launch is not None for each in plan.listing)

@@ -144,14 +144,17 @@ def find_aliases(
     """
     last, aliases = _last_uses(instructions), {}
     writers: dict[Buffer, list[int]] = {}
+    barriers: list[int] = []  # For each instruction, where its stage begins.
     for number, instruction in enumerate(instructions):
+        barriers.append(barriers[-1] if instruction.alongside else number)
         for view in instruction.writes:
             writers.setdefault(view.buffer, []).append(number)
     for number, (output, new) in enumerate(zip(graph.outputs, outputs, strict=True)):
         if output.replaces is None or new.buffer not in writers:
             continue
         old, first = inputs[output.replaces], writers[new.buffer][0]
-        if old.strided != new.strided or last.get(old.buffer, 0) > first:
+        used = last.get(old.buffer, -1)  # If by the writer itself, `may_overwrite` knows of the stage's other readers.
+        if old.strided != new.strided or (used != first and used >= barriers[first]):
             continue
         if isinstance(writer := instructions[first], ElidableCopy):
             if writer.elidable and writer.reads[0].buffer is old.buffer:

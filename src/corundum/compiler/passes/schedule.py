@@ -149,7 +149,7 @@ def assign_buffers(
 
 def _concatenate_in_place(graph: Graph, layout: Layout, views: dict[Value, BufferView]) -> None:
     """A part that only a concatenation reads is written straight into that. The CPU's epilogues take any strides."""
-    joins = [node for node in graph.nodes if isinstance(node.primitive, Concat) and node in layout.kernels]
+    joins = dict.fromkeys(node for node in graph.nodes if isinstance(node.primitive, Concat) and node in layout.kernels)
     uses = graph.use_counts() if joins else {}
     for node in reversed(joins):
         join, whole = cast(Concat, node.primitive), views[node.outputs[0]]
