@@ -10,8 +10,8 @@ from enum import IntEnum
 from functools import partial
 from itertools import accumulate
 
-from corundum.backends.cpu.runtime.pool import COMMAND_WORDS, MOST_THREADS
 from corundum.backends.cpu.runtime.posix_pool import own_scratch, pool_bytes, run_on_pool, start_pool, stop_pool
+from corundum.backends.cpu.runtime.workers import COMMAND_WORDS, MOST_THREADS
 from corundum.backends.dsl.kernel import Code, Kernel
 from corundum.backends.dsl.pointer import Pointer
 from corundum.backends.dsl.target import Target

@@ -15,9 +15,9 @@ import numpy as np
 
 from corundum.backends.common.buffer_views import round_up
 from corundum.backends.cpu.runtime.functions import ObjectCode
-from corundum.backends.cpu.runtime.pool import COMMAND_WORDS, Opcode
 from corundum.backends.cpu.runtime.program import KERNEL_SLOT, Command, assemble, codes_of
 from corundum.backends.cpu.runtime.storage import CpuStorage
+from corundum.backends.cpu.runtime.workers import COMMAND_WORDS, Opcode
 from corundum.backends.dsl.kernel import Code, Kernel, Variable
 from corundum.backends.dsl.pointer import Pointer
 from corundum.backends.dsl.target import Target

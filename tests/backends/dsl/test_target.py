@@ -7,7 +7,7 @@ import pytest
 
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.kernels.gemm.microkernel import Microkernel
-from corundum.backends.cpu.runtime.pool import Driver, Worker
+from corundum.backends.cpu.runtime.workers import Driver, Worker
 from corundum.backends.dsl import llvm
 from corundum.backends.dsl.kernel import generate
 from corundum.compiler.plan import BufferView

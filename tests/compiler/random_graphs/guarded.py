@@ -8,8 +8,9 @@ import numpy as np
 import corundum as cr
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.runtime import context, memory
-from corundum.backends.cpu.runtime.pool import SCRATCH_BYTES, finish_deferred, shared_pool
+from corundum.backends.cpu.runtime.pool import finish_deferred, shared_pool
 from corundum.backends.cpu.runtime.storage import CpuStorage
+from corundum.backends.cpu.runtime.workers import SCRATCH_BYTES
 from graphs import FencedExecutable, Fences, at_each_shape, loaded, numbers_of, relocated, with_stages_reversed
 
 POISON = 0xFF

@@ -7,7 +7,7 @@ innermost loop.
 
 from corundum.backends.common.strided_index import StridedIndex
 from corundum.backends.cpu.runtime.launch import KernelArguments
-from corundum.backends.cpu.runtime.pool import SCRATCH_BYTES
+from corundum.backends.cpu.runtime.workers import SCRATCH_BYTES
 from corundum.backends.dsl.kernel import Kernel
 from corundum.backends.dsl.pointer import Pointer
 from corundum.backends.dsl.target import CACHE_LINE

@@ -5,7 +5,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from corundum.backends.cpu.runtime import memory
-from corundum.backends.cpu.runtime.pool import SCRATCH_BYTES, finish_deferred, get_num_threads
+from corundum.backends.cpu.runtime.pool import finish_deferred, get_num_threads
+from corundum.backends.cpu.runtime.workers import SCRATCH_BYTES
 from corundum.locks import lock_for
 
 _LEAST_IDLE = 4

@@ -15,9 +15,10 @@ from corundum.backends.cpu.runtime import context as contexts
 from corundum.backends.cpu.runtime import memory
 from corundum.backends.cpu.runtime.context import ExecutionContext
 from corundum.backends.cpu.runtime.functions import load
-from corundum.backends.cpu.runtime.pool import COMMAND_WORDS, Opcode, borrowed, finish_deferred, shared_pool
+from corundum.backends.cpu.runtime.pool import borrowed, finish_deferred, shared_pool
 from corundum.backends.cpu.runtime.program import KERNEL_SLOT, Program
 from corundum.backends.cpu.runtime.storage import CpuStorage
+from corundum.backends.cpu.runtime.workers import COMMAND_WORDS, Opcode
 from corundum.compiler.passes.overlap import abandon_collectives
 from corundum.compiler.plan import Address, Slot
 from corundum.interrupts import deliver_signals

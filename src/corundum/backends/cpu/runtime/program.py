@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from corundum.backends.common.disk_cache import name_of
 from corundum.backends.cpu.runtime.deferred import Deferrable
 from corundum.backends.cpu.runtime.functions import ObjectCode, functions_of
-from corundum.backends.cpu.runtime.pool import Opcode, get_num_threads
+from corundum.backends.cpu.runtime.pool import get_num_threads
+from corundum.backends.cpu.runtime.workers import Opcode
 from corundum.backends.dsl import llvm
 from corundum.backends.dsl.kernel import Code
 from corundum.backends.dsl.target import Target
