@@ -49,6 +49,7 @@ if TYPE_CHECKING:  # The names that `__getattr__` finds, in the form that type c
     from corundum.jit import cond as cond
     from corundum.jit import scan as scan
     from corundum.jit import while_loop as while_loop
+    from corundum.linalg.distances import cdist as cdist
     from corundum.ops import *  # noqa: F403
     from corundum.pytorch import from_torch as from_torch
     from corundum.quantization import quantize as quantize
@@ -74,6 +75,7 @@ else:
     _NAMES = {
         "backends.cpu": "get_num_threads set_num_threads set_winograd",
         "ir.errors": "CorundumError DeviceError DTypeError FormatError GradientError ShapeError TraceError",
+        "linalg.distances": "cdist",
         "random": "manual_seed",
         "storage": "load load_metadata save",
         "jit": "RetraceWarning assume_constant compile cond scan while_loop",

@@ -104,8 +104,6 @@ TABLE: dict[str, dict[str, str]] = {
         "torch.cat([x, y], dim=1)": "cr.concat([x, y], axis=1)",
         "torch.stack([x, y], dim=1)": "cr.stack([x, y], axis=1)",
         "x.unbind(1)": "cr.unstack(x, axis=1)",
-        "x.chunk(2, dim=1)": "x[:, :2], x[:, 2:]",
-        "x.split([1, 3], dim=1)": "x[:, :1], x[:, 1:]",
         "x.narrow(1, 1, 2)": "x[:, 1:3]",
         "x.flip(1)": "cr.flip(x, axis=1)",
         "x.roll(1, 0)": "cr.roll(x, 1, axis=0)",

@@ -3,7 +3,7 @@
 import math
 
 from corundum import ops, random
-from corundum.aten.axes import axis_of, with_trailing
+from corundum.aten.axes import with_trailing
 from corundum.aten.promotion import converted, elementwise, scaled
 from corundum.aten.table import operator, refuse_if
 from corundum.ir.dtypes import DType, bool_, float32, is_floating
@@ -102,9 +102,7 @@ def softshrink(self: Tensor, lambd: float = 0.5) -> Tensor:
 
 @operator("glu")
 def glu(self: Tensor, dim: int = -1) -> Tensor:
-    axis = axis_of(self, dim)
-    halves = self.reshape((*self.shape[:axis], 2, self.shape[axis] // 2, *self.shape[axis + 1 :]))
-    return elementwise(lambda x, gate: x * F.sigmoid(gate), *ops.unstack(halves, axis=axis))
+    return F.glu(self, dim)
 
 
 @operator("softmax.int special_softmax")

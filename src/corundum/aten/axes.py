@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from corundum.ir.spec import Shape
-from corundum.primitives.operators import normalize_axes, normalize_axis
+from corundum.primitives.operators import normalize_axes
 from corundum.tensor import Tensor
+from corundum.tensor.scattering import axis_of as axis_of
+from corundum.tensor.scattering import with_axis as with_axis
 
 Dims: TypeAlias = int | Sequence[int] | None
 
@@ -14,18 +16,10 @@ def listed(numbers: int | Sequence[int]) -> list[int]:
     return list(numbers) if isinstance(numbers, list | tuple) else [numbers]  # type: ignore[list-item]
 
 
-def axis_of(x: Tensor, dim: int) -> int:
-    return normalize_axis(dim, max(x.ndim, 1))
-
-
 def axes_of(x: Tensor, dims: Dims) -> tuple[int, ...]:
     """Those to reduce. None, or none at all, means every axis."""
     given = [] if dims is None else listed(dims)
     return normalize_axes(given or None, max(x.ndim, 1))[: x.ndim]
-
-
-def with_axis(x: Tensor) -> Tensor:
-    return x if x.ndim else x.reshape(1)
 
 
 def replaced(shape: Shape, axis: int, *lengths: int) -> Shape:

@@ -10,11 +10,10 @@ from corundum.aten.manipulation import broadcast_tensors
 from corundum.aten.promotion import converted
 from corundum.aten.table import operator
 from corundum.ir.dtypes import bool_, int64, uint8
-from corundum.ir.errors import ShapeError
-from corundum.nn.functional.image_indexing import counting
 from corundum.ops.manipulation import along
-from corundum.primitives.shape.indexing import CheckIndices, Take
+from corundum.primitives.shape.indexing import CheckIndices
 from corundum.tensor import Tensor
+from corundum.tensor.scattering import gathered
 
 
 def numpy_index(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
@@ -33,28 +32,9 @@ def index_select(self: Tensor, dim: int, index: Tensor) -> Tensor:
     return picked if self.ndim else picked.reshape(())
 
 
-def flat_positions(x: Tensor, axis: int, index: Tensor) -> Tensor:
-    """Where in the flattened `x` each element of `index` points: to its own place, except along `axis`."""
-    pairs = enumerate(zip(index.shape, x.shape, strict=False))
-    if index.ndim != x.ndim or any(own > whole for each, (own, whole) in pairs if each != axis):
-        raise ShapeError(f"The index {index.spec} does not lie within {x.spec} along the axes other than {axis}.")
-    positions = CheckIndices(x.shape[axis], signed=False)(index) * prod(x.shape[axis + 1 :])
-    for other in range(x.ndim):
-        if other != axis and index.shape[other] != 1:
-            positions = positions + counting(index, other) * prod(x.shape[other + 1 :])
-    return positions.flatten()
-
-
-def as_column(x: Tensor) -> Tensor:
-    return x.reshape(x.size, 1)
-
-
 @operator("gather")
 def gather(self: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    if not index.size:
-        return self.flatten()[:0].reshape(index.shape)
-    positions = flat_positions(with_axis(self), axis_of(self, dim), with_axis(index))
-    return Take()(as_column(self), positions).reshape(index.shape)
+    return gathered(self, dim, index)
 
 
 @operator("take")

@@ -1,16 +1,15 @@
 """Losses. A `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
 
+from functools import partial
 from typing import Any
 
 from corundum import ops
 from corundum.aten.arithmetic import xlogy
-from corundum.aten.indexing import gather
-from corundum.aten.products import pairwise_distance
 from corundum.aten.promotion import elementwise, promoted
 from corundum.aten.table import operator
 from corundum.nn import functional as F
-from corundum.nn.functional.image_indexing import counting
 from corundum.nn.functional.losses import reduced
+from corundum.nn.functional.margin_losses import triplet_losses
 from corundum.tensor import Tensor
 
 _REDUCTIONS = ("none", "mean", "sum")
@@ -102,29 +101,26 @@ def binary_cross_entropy_with_logits(
 
 @operator("soft_margin_loss")
 def soft_margin_loss(self: Tensor, target: Tensor, reduction: int = 1) -> Tensor:
-    return _reduced(-F.logsigmoid(self * target), reduction)
+    return F.soft_margin_loss(self, target, reduction=_REDUCTIONS[reduction])
 
 
 @operator("margin_ranking_loss")
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 1
 ) -> Tensor:
-    return _reduced((-target * (input1 - input2) + margin).clip(0), reduction)
+    return F.margin_ranking_loss(input1, input2, target, margin, reduction=_REDUCTIONS[reduction])
 
 
 @operator("hinge_embedding_loss")
 def hinge_embedding_loss(self: Tensor, target: Tensor, margin: float = 1.0, reduction: int = 1) -> Tensor:
-    return _reduced(ops.where(target != 1, (margin - self).clip(0), 0) + ops.where(target != -1, self, 0), reduction)
+    return F.hinge_embedding_loss(self, target, margin, reduction=_REDUCTIONS[reduction])
 
 
 @operator("cosine_embedding_loss")
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 1
 ) -> Tensor:
-    x, y = input1._floating(), input2._floating()
-    cosine = (x * y).sum(-1) / ops.sqrt(((x * x).sum(-1) + 1e-12) * ((y * y).sum(-1) + 1e-12))
-    losses = ops.where(target == 1, 1 - cosine, ops.where(target == -1, (cosine - margin).clip(0), 0))
-    return _reduced(losses, reduction)
+    return F.cosine_embedding_loss(input1, input2, target, margin, reduction=_REDUCTIONS[reduction])
 
 
 @operator("triplet_margin_loss")
@@ -138,10 +134,8 @@ def triplet_margin_loss(
     swap: bool = False,
     reduction: int = 1,
 ) -> Tensor:
-    apart = pairwise_distance(anchor, negative, p, eps)
-    if swap:
-        apart = ops.minimum(apart, pairwise_distance(positive, negative, p, eps))
-    return _reduced((margin + pairwise_distance(anchor, positive, p, eps) - apart).clip(0), reduction)
+    distance = partial(F.pairwise_distance, p=p, eps=eps)  # Unlike the function, the operator takes any margin.
+    return _reduced(triplet_losses([anchor, positive, negative], distance, margin, swap), reduction)
 
 
 @operator("ctc_loss.IntList ctc_loss.Tensor")
@@ -161,10 +155,5 @@ def ctc_loss(
 def multi_margin_loss(
     self: Tensor, target: Tensor, p: int = 1, margin: float = 1, weight: Tensor | None = None, reduction: int = 1
 ) -> Tensor:
-    scores = self.reshape(target.size, self.shape[-1] if self.ndim else 1)
-    labels = target.reshape(target.size, 1)
-    excess = F.relu(margin - gather(scores, 1, labels) + scores) ** p
-    losses = ops.where(
-        counting(scores, 1) == labels, 0, excess if weight is None else excess * weight.flatten()[labels]
-    )
-    return _reduced(losses.mean(1).reshape(target.shape), reduction)
+    weight = None if weight is None else weight.flatten()
+    return F.multi_margin_loss(self, target, p, margin, weight, reduction=_REDUCTIONS[reduction])

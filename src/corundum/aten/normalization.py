@@ -9,6 +9,7 @@ from corundum.aten.reductions import vector_norm
 from corundum.aten.table import operator
 from corundum.ir.dtypes import uint8
 from corundum.nn import functional as F
+from corundum.nn.utils.weight_norms import norm_except, weight_normed
 from corundum.tensor import Tensor
 
 Results = tuple[Tensor, ...]
@@ -181,14 +182,12 @@ _enter_batch_norm("_batch_norm_with_update_functional", True, functional=True)
 
 @operator("norm_except_dim")
 def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
-    if dim == -1:
-        return vector_norm(v, pow)
-    return vector_norm(v, pow, [axis for axis in range(v.ndim) if axis != dim % v.ndim], True) if v.ndim > 1 else abs(v)
+    return norm_except(v, dim, pow)
 
 
 @operator("_weight_norm")
 def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
-    return v * (g / norm_except_dim(v, 2, dim))
+    return weight_normed(v, g, dim)
 
 
 @operator("_weight_norm_interface")

@@ -1,19 +1,18 @@
 """Sorting, searching and counting."""
 
-from math import inf, prod
+from math import prod
 
 from corundum import ops
-from corundum.aten.arithmetic import lerp
-from corundum.aten.axes import axes_of, axis_of, with_axis
+from corundum.aten.axes import axis_of, with_axis
 from corundum.aten.indexing import gather
 from corundum.aten.promotion import Operand, converted, promoted
 from corundum.aten.reductions import picked
 from corundum.aten.table import operator, refuse_if
-from corundum.ir.dtypes import float32, float64, int32, int64
-from corundum.ops.arguments import require
+from corundum.ir.dtypes import int32, int64
 from corundum.ops.manipulation import along
 from corundum.primitives.ordering import Ranking, SearchSorted, Sort, TopK
 from corundum.tensor import Tensor
+from corundum.tensor.quantiles import median_along, median_of_all
 
 
 def _ranked(primitive: Ranking, x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
@@ -42,29 +41,15 @@ def kthvalue(self: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tupl
     return picked(self, dim, keepdim, positions[along(axis_of(self, dim), slice(k - 1, k))] if self.ndim else positions)
 
 
-def _median(x: Tensor, dim: int, keepdim: bool, skips_nans: bool) -> tuple[Tensor, Tensor]:
-    """The lower of two in the middle. NaNs are sorted last."""
-    lines, axis = with_axis(x), axis_of(x, dim)
-    numbers = (lines == lines).sum(axis, keepdims=True)
-    ranks = ops.maximum(numbers - 1, 0) // 2
-    ranks = ranks if skips_nans else ops.where(numbers < lines.shape[axis], numbers, ranks)
-    positions = gather(argsort(lines, axis), axis, ranks)
-    return picked(x, dim, keepdim, positions if x.ndim else positions.reshape(()))
-
-
 def _median_of_all(x: Tensor, skips_nans: bool) -> Tensor:
     refuse_if(not x.size, "the median of nothing")
-    middle = _median(x.detach().flatten(), 0, False, skips_nans)[0]
-    if not x.requires_grad:
-        return middle
-    # Equal elements share the gradient, as they do in a maximum.
-    return ops.where((x == middle) | (ops.isnan(x) & ops.isnan(middle)), x, -inf).max()
+    return median_of_all(x, skips_nans)
 
 
 operator("median")(lambda self: _median_of_all(self, False))
 operator("nanmedian")(lambda self: _median_of_all(self, True))
-operator("median.dim")(lambda self, dim, keepdim=False: _median(self, dim, keepdim, False))
-operator("nanmedian.dim")(lambda self, dim, keepdim=False: _median(self, dim, keepdim, True))
+operator("median.dim")(lambda self, dim, keepdim=False: tuple(median_along(self, dim, keepdim)))
+operator("nanmedian.dim")(lambda self, dim, keepdim=False: tuple(median_along(self, dim, keepdim, True)))
 
 
 @operator("searchsorted.Tensor searchsorted.Scalar")
@@ -96,11 +81,8 @@ def isin(elements: Tensor, test_elements: Tensor, *, assume_unique: bool = False
 
 @operator("bincount")
 def bincount(self: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    require(self >= 0, "bincount counts integers that are not negative.")
-    length = max(int(self.max()) + 1 if self.size else 0, minlength)
-    dtype = int64 if weights is None or not self.size else float32 if weights.dtype == float32 else float64
-    ground = ops.zeros(length, dtype=dtype, device=self.device)
-    return ops.add_at(ground, converted(self, int64), converted(1 if weights is None else weights, dtype, self.device))
+    length = max(int(self.max()) + 1 if self.size else 0, minlength)  # In PyTorch's models it follows the data.
+    return self.bincount(weights, length)
 
 
 @operator("histc")
@@ -128,15 +110,4 @@ def unique(
 def quantile(
     self: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:
-    shares = converted(q, self.dtype, self.device)
-    lines = sort(self.flatten() if dim is None else ops.moveaxis(with_axis(self), dim, -1))[0]
-    last = lines.shape[-1] - 1
-    ranks = ops.where(ops.isnan(lines[..., last:]), last, shares.flatten() * last)  # A NaN is sorted last, and wins.
-    if interpolation in ("lower", "higher", "nearest"):
-        ranks = {"lower": ops.floor, "higher": ops.ceil}.get(interpolation, ops.round)(ranks)
-    below, above = (gather(lines, -1, converted(rounded(ranks), int64)) for rounded in (ops.floor, ops.ceil))
-    fraction = 0.5 if interpolation == "midpoint" else ranks - ops.floor(ranks)
-    found = lerp(below, above, fraction) if interpolation in ("linear", "midpoint") else below
-    axes = axes_of(self, dim)
-    shape = [1 if axis in axes else n for axis, n in enumerate(self.shape) if keepdim or axis not in axes]
-    return ops.moveaxis(found, -1, 0).reshape((*shares.shape, *shape))
+    return self.quantile(q, dim, keepdim, interpolation=interpolation)

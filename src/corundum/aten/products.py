@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from corundum import linalg, ops
-from corundum.aten.arithmetic import add, mul, sub
+from corundum.aten.arithmetic import add, mul
 from corundum.aten.axes import with_axis
 from corundum.aten.creation import triu_indices
 from corundum.aten.patterns import recognized
@@ -12,6 +12,7 @@ from corundum.aten.reductions import total, vector_norm
 from corundum.aten.table import operator, refuse_if
 from corundum.ir.dtypes import Number, int32, int64, is_floating
 from corundum.ir.spec import broadcast
+from corundum.linalg import distances
 from corundum.nn import functional as F
 from corundum.tensor import Tensor
 
@@ -125,12 +126,12 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 
 @operator("pairwise_distance")
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
-    return vector_norm(add(sub(x1, x2), eps), p, -1, keepdim)
+    return F.pairwise_distance(x1, x2, p, eps, keepdim)
 
 
 @operator("cdist _cdist_forward")
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: int | None = None) -> Tensor:
-    return vector_norm(x1[..., :, None, :] - x2[..., None, :, :], p, -1)
+    return distances.cdist(x1, x2, p, distances.BY_PRODUCT if compute_mode == 1 else distances.DIRECT)
 
 
 @operator("pdist _pdist_forward")

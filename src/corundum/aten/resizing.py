@@ -4,28 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from corundum import ops
-from corundum.aten.promotion import converted, widened
 from corundum.aten.table import operator, refuse_if
-from corundum.ir.dtypes import DType, float32, int64, is_floating
+from corundum.ir.dtypes import is_floating
 from corundum.nn import functional as F
-from corundum.ops.manipulation import along
+from corundum.nn.functional.upsampling import antialiased, nearest_exact
 from corundum.tensor import Tensor
 
 Scales: TypeAlias = Sequence[float | None]
 Resize: TypeAlias = Callable[[Tensor, Sequence[int], bool, Scales], Tensor]
-
-
-def _step(length: int, size: int, scale: float | None, align_corners: bool) -> float:
-    """From one new pixel to the next, in old pixels."""
-    if align_corners:
-        return (length - 1) / (size - 1) if size > 1 else 0.0
-    return 1 / scale if scale else length / size
-
-
-def _centres(x: Tensor, size: int, step: float, dtype: DType) -> Tensor:
-    """Those of the new pixels, measured from the image's edge."""
-    return (ops.arange(size, dtype=dtype, device=x.device) + 0.5) * step
 
 
 def _interpolating(mode: str) -> Resize:
@@ -41,36 +27,18 @@ def _interpolating(mode: str) -> Resize:
     return resize
 
 
+def _steps(scales: Scales) -> list[float | None]:
+    return [1 / scale if scale else None for scale in scales]
+
+
 def _nearest_exact(x: Tensor, sizes: Sequence[int], align_corners: bool, scales: Scales) -> Tensor:
-    for axis, (size, scale) in enumerate(zip(sizes, scales, strict=True), 2):
-        centres = _centres(x, size, _step(x.shape[axis], size, scale, False), float32)
-        x = x[along(axis, converted(centres, int64).clip(None, x.shape[axis] - 1))]
-    return x
+    return nearest_exact(x, sizes, _steps(scales))
 
 
-def _triangle(distance: Tensor) -> Tensor:
-    return ops.maximum(1 - distance, 0)
-
-
-def _cubic(distance: Tensor) -> Tensor:
-    """Keys's kernel for a = -0.5, as in Pillow."""
-    near, far = (1.5 * distance - 2.5) * distance * distance + 1, ((2.5 - 0.5 * distance) * distance - 4) * distance + 2
-    return ops.where(distance < 1, near, ops.where(distance < 2, far, 0))
-
-
-def _antialiasing(kernel: Callable[[Tensor], Tensor]) -> Resize:
-    """A matrix product for each axis, with the kernel stretched over the pixels that a new one replaces."""
-
+def _antialiasing(*, cubic: bool) -> Resize:
     def resize(x: Tensor, sizes: Sequence[int], align_corners: bool, scales: Scales) -> Tensor:
         refuse_if(not is_floating(x.dtype), "smooth resizing of integers")
-        out = widened(x)
-        for axis, (size, scale) in enumerate(zip(sizes, scales, strict=True), 2):
-            if size != (length := x.shape[axis]):
-                step = _step(length, size, scale, align_corners)
-                offsets = _centres(x, length, 1, out.dtype)[:, None] - _centres(x, size, step, out.dtype)
-                weights = kernel(abs(offsets) / max(step, 1))
-                out = (out.swapaxes(axis, -1) @ (weights / weights.sum(0))).swapaxes(axis, -1)
-        return converted(out, x.dtype)
+        return antialiased(x, sizes, _steps(scales), align_corners, cubic)
 
     return resize
 
@@ -102,8 +70,8 @@ for _axes, _linear in enumerate(("linear", "bilinear", "trilinear"), 1):
     _enter(f"_upsample_nearest_exact{_axes}d", _axes, _nearest_exact)
     _enter(f"upsample_{_linear}{_axes}d", _axes, _interpolating(_linear))
 _enter("upsample_bicubic2d", 2, _interpolating("bicubic"))
-_enter("_upsample_bilinear2d_aa", 2, _antialiasing(_triangle))
-_enter("_upsample_bicubic2d_aa", 2, _antialiasing(_cubic))
+_enter("_upsample_bilinear2d_aa", 2, _antialiasing(cubic=False))
+_enter("_upsample_bicubic2d_aa", 2, _antialiasing(cubic=True))
 
 
 @operator("grid_sampler grid_sampler_2d grid_sampler_3d")

@@ -1,27 +1,27 @@
 """Copies of a tensor with some elements changed. Where an index names an element twice, the last write wins."""
 
-import operator as python
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
 from corundum import ops
 from corundum.aten.axes import axis_of, replaced, with_axis, with_trailing
 from corundum.aten.creation import filled
-from corundum.aten.indexing import as_column, flat_positions, numpy_index
+from corundum.aten.indexing import numpy_index
 from corundum.aten.manipulation import broadcast_tensors
 from corundum.aten.promotion import Operand, converted, scaled
 from corundum.aten.table import operator, refuse_if
 from corundum.aten.views import slice_index, strided_positions
-from corundum.ir.dtypes import Number, bool_, int64, is_floating
+from corundum.ir.dtypes import Number, bool_, int64
 from corundum.ir.spec import inverse_order
 from corundum.ir.symbolic import maximum
 from corundum.ops.arguments import require
 from corundum.ops.manipulation import along
 from corundum.primitives.operators import normalize_axis
-from corundum.primitives.shape.indexing import Scatter, Take
+from corundum.primitives.shape.indexing import Take
 from corundum.tensor import Tensor
 from corundum.tensor.indexing import select
+from corundum.tensor.scattering import scattered
 
 
 def written(x: Tensor, index: Any, values: Operand, *, add: bool = False) -> Tensor:
@@ -124,62 +124,11 @@ def put(self: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -
     return written(self.flatten(), index.flatten(), source.flatten(), add=accumulate).reshape(self.shape)
 
 
-def _folded(x: Tensor, positions: Tensor, rows: Tensor, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """`x` with each named row replaced by the combination of the `rows` that name it.
-
-    Sorted by position, those form runs. A scan whose reach doubles with each pass leaves each run's result at its end.
-    """
-    order, places = ops.argsort(positions), ops.arange(positions.size, device=x.device)
-    positions, rows = positions[order], Take()(rows, order)
-    for doubling in range((positions.size - 1).bit_length()):
-        earlier = ops.maximum(places - 2**doubling, 0)
-        joins = (places >= 2**doubling) & (positions[earlier] == positions)
-        rows = ops.where(joins[:, None], combine(rows, Take()(rows, earlier)), rows)
-    return Scatter(add=False)(x, positions, rows)
-
-
-def reduced_into(x: Tensor, positions: Tensor, rows: Tensor, reduce: str, include_self: bool = True) -> Tensor:
-    """The matrix `x`, with the "sum", "prod", "mean", "amax" or "amin" of `rows` at their checked `positions`."""
-    if x.dtype == bool_:
-        return reduced_into(x.astype(int64), positions, rows.astype(int64), reduce, include_self).astype(bool_)
-    add = Scatter(add=True)
-    if reduce == "sum" and include_self:
-        return add(x, positions, rows)
-    none, one = filled((x.shape[0], 1), 0, int64, x.device), filled((positions.size, 1), 1, int64, x.device)
-    counts = add(none, positions, one)
-    own = (counts == 0) | include_self
-    if reduce in ("sum", "mean"):
-        total = add(ops.where(own, x, 0), positions, rows)
-        divisor = converted(counts + own, x.dtype)
-        return total if reduce == "sum" else total / divisor if is_floating(x.dtype) else total // divisor
-    if reduce == "prod":
-        return ops.where(own, x, 1) * _folded(filled(x.shape, 1, x.dtype, x.device), positions, rows, python.mul)
-    combine = ops.maximum if reduce == "amax" else ops.minimum
-    best = _folded(x.detach(), positions, rows.detach(), combine)
-    best = combine(best, x.detach()) if include_self else best
-    if not (x.requires_grad or rows.requires_grad):
-        return best
-    # Equal winners share the gradient, which a term with the value zero passes to them.
-    stays, wins = own & (x == best), rows == Take()(best, positions)
-    winners = add(converted(stays, x.dtype), positions, converted(wins, x.dtype))
-    x, rows = (ops.where(won & ops.isfinite(each), each - each.detach(), 0) for won, each in ((stays, x), (wins, rows)))
-    return best + add(x, positions, rows) / ops.maximum(winners, 1)
-
-
 def _scattered(
     x: Tensor, dim: int, index: Tensor, src: Operand, reduce: str | None = None, include_self: bool = True
 ) -> Tensor:
-    if not index.size:
-        return x
-    index = with_axis(index)
-    if isinstance(src, Tensor):
-        rows = as_column(with_axis(converted(src, x.dtype))[tuple(map(slice, index.shape))])
-    else:
-        rows = filled((index.size, 1), src, x.dtype, x.device)
-    operands = as_column(x), flat_positions(with_axis(x), axis_of(x, dim), index), rows
-    reduce = {"add": "sum", "multiply": "prod"}.get(reduce or "", reduce)
-    out = Scatter(add=False)(*operands) if reduce is None else reduced_into(*operands, reduce, include_self)
-    return out.reshape(x.shape)
+    rows = converted(src, x.dtype) if isinstance(src, Tensor) else filled(index.shape, src, x.dtype, x.device)
+    return scattered(x, dim, index, rows, {"add": "sum", "multiply": "prod"}.get(reduce or "", reduce), include_self)
 
 
 @operator("scatter.src scatter.reduce")

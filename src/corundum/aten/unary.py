@@ -91,9 +91,4 @@ def polygamma(n: int, self: Tensor) -> Tensor:
 def nan_to_num(
     self: Tensor, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
-    if not is_floating(self.dtype):
-        return self
-    limits = ops.finfo(self)
-    out = ops.where(self == math.inf, limits.max if posinf is None else posinf, self)
-    out = ops.where(self == -math.inf, limits.min if neginf is None else neginf, out)
-    return ops.where(self != self, 0 if nan is None else nan, out)
+    return self.nan_to_num(nan, posinf, neginf)

@@ -1,7 +1,7 @@
 """Operators whose results share their argument's memory in PyTorch."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -165,24 +165,17 @@ def _cut(x: Tensor, dim: int, edges: Sequence[int | None]) -> list[Tensor]:
 
 @view("split_with_sizes", "split_with_sizes_copy unsafe_split_with_sizes")
 def split_with_sizes(self: Tensor, split_sizes: Sequence[int], dim: int = 0) -> list[Tensor]:
-    if sum(split_sizes) != self.shape[normalize_axis(dim, self.ndim)]:
-        raise ShapeError(f"split of {self.spec}: {list(split_sizes)} do not add up to the length of axis {dim}.")
-    return _cut(self, dim, list(accumulate(split_sizes, initial=0)))
+    return list(self.split(split_sizes, dim))
 
 
 @view("split.Tensor split.sizes", "split_copy.Tensor unsafe_split.Tensor")
 def split(self: Tensor, split_size: int | Sequence[int], dim: int = 0) -> list[Tensor]:
-    if not isinstance(split_size, int):
-        return split_with_sizes(self, split_size, dim)
-    length = self.shape[normalize_axis(dim, self.ndim)]
-    count = (length + split_size - 1) // split_size if length else 1
-    return _cut(self, dim, [*(part * split_size for part in range(count)), None])
+    return list(self.split(split_size, dim))
 
 
 @view("chunk", "unsafe_chunk")
 def chunk(self: Tensor, chunks: int, dim: int = 0) -> list[Tensor]:
-    length = self.shape[normalize_axis(dim, self.ndim)]
-    return split(self, (length + chunks - 1) // chunks if length else [0] * chunks, dim)
+    return list(self.chunk(chunks, dim))
 
 
 @view("tensor_split.sections")

@@ -1,7 +1,7 @@
 """Datasets, their batches, and the files that they come in."""
 
 from corundum.data.collation import default_collate
-from corundum.data.dataset import Dataset, Subset, TensorDataset, random_split
+from corundum.data.dataset import Dataset, IterableDataset, Subset, TensorDataset, random_split
 from corundum.data.fashion_mnist import SAMPLE_FOLDER
 from corundum.data.idx import read_idx
 from corundum.data.images import read_image, write_image
@@ -24,6 +24,7 @@ __all__ = [
     "DataLoader",
     "Dataset",
     "Features",
+    "IterableDataset",
     "Labelled",
     "Pixels",
     "Preprocessing",

@@ -1,9 +1,9 @@
-"""Datasets: numbered samples, as in PyTorch."""
+"""Datasets: numbered samples or streams of them, as in PyTorch."""
 
 import math
 import operator
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from numbers import Integral
 from typing import Any, Generic, TypeVar
@@ -26,6 +26,25 @@ class Dataset(Generic[Sample]):
 
     def __getitem__(self, index: int) -> Sample:
         raise TypeError(f"{type(self).__name__} needs a __getitem__ method that gives the sample at an index.")
+
+
+class IterableDataset(Dataset[Sample]):
+    """A stream of samples, which each call of `__iter__` begins anew. `__len__` is optional.
+
+    A loader reads it in order and in the calling process. Each rank of a job reads all of it, and keeps its slice.
+    Without a length, `fit` changes the learning rate once an epoch. A run that resumes reads past the batches that are
+    done, and cannot tell whether the samples have changed.
+    """
+
+    def __iter__(self) -> Iterator[Sample]:
+        raise TypeError(f"{type(self).__name__} needs an __iter__ method that gives its samples.")
+
+    def __getitem__(self, index: int) -> Sample:
+        raise TypeError(f"{type(self).__name__} is an IterableDataset, whose samples have no numbers.")
+
+
+def has_length(dataset: Any) -> bool:
+    return type(dataset).__len__ is not Dataset.__len__
 
 
 class Gathered(Dataset[tuple[Tensor, ...]]):

@@ -4,7 +4,7 @@ import multiprocessing
 import operator
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import pairwise
+from itertools import islice, pairwise
 from multiprocessing.context import BaseContext
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from corundum.backends import backend_for
 from corundum.backends.cpu import get_num_threads
 from corundum.data import seeds
 from corundum.data.collation import default_collate, on_device
-from corundum.data.dataset import Gathered, as_indices, gathered_behind
+from corundum.data.dataset import Gathered, IterableDataset, as_indices, gathered_behind
 from corundum.data.workers import Processes, run_ahead
 from corundum.ir.dtypes import Array
 from corundum.tensor import asarray
@@ -95,7 +95,15 @@ class DataLoader:
         join_single: bool = False,
     ) -> None:
         if not all(hasattr(dataset, method) for method in ("__len__", "__getitem__")):
-            raise TypeError(f"A dataset needs __len__ and __getitem__, which {type(dataset).__name__} lacks.")
+            raise TypeError(
+                f"A dataset needs __len__ and __getitem__, which {type(dataset).__name__} lacks. "
+                "For a stream, subclass corundum's IterableDataset."
+            )
+        if isinstance(dataset, IterableDataset):
+            options = {"shuffle": shuffle, "num_workers": num_workers, "worker_init_fn": worker_init_fn}
+            options |= {"sampler": sampler is not None, "batch_sampler": batch_sampler is not None}
+            if given := [name for name, value in options.items() if value]:
+                raise ValueError(f"An IterableDataset is read in order and in this process, so leave out {given[0]}.")
         if sampler is not None and shuffle:
             raise ValueError("A sampler decides the order, so shuffle cannot be given with it.")
         if batch_sampler is not None and (
@@ -136,16 +144,32 @@ class DataLoader:
             raise ValueError(f"There is no rank {rank} among {ranks}.")
         seed = seed if self.seed is None else self.seed
         epoch_seed = seeds.derive(seeds.draw_seed(self.generator) if seed is None else seed, epoch)
-        plan = self._plan(seeds.derive(epoch_seed, _ORDER))
-        return self._batches(plan, seeds.derive(epoch_seed, _SAMPLES), _at_least(0, start, "start"), rank, ranks)
+        start, sample_seed = _at_least(0, start, "start"), seeds.derive(epoch_seed, _SAMPLES)
+        if isinstance(self.dataset, IterableDataset):
+            return seeds.seeded(self._streamed(start, rank, ranks), sample_seed)
+        return self._batches(self._plan(seeds.derive(epoch_seed, _ORDER)), sample_seed, start, rank, ranks)
+
+    def _streamed(self, start: int, rank: int, ranks: int) -> Iterator[Batch]:
+        stream, size, number = iter(self.dataset), self.batch_size, 0
+        ahead = 2 if self.join_single and size > 1 and not self.drop_last else 0  # To see a single leftover coming.
+        waiting: list[Any] = []
+        while waiting := waiting + list(islice(stream, size + ahead - len(waiting))):
+            cut = size if len(waiting) == size + ahead else len(waiting)
+            samples, waiting = waiting[:cut], waiting[cut:]
+            if self.drop_last and len(samples) < size:
+                return
+            least = _least_share(size, ranks)
+            own = samples[_share(len(samples), least, rank, ranks)]
+            data = self.collate_fn(own or samples[:least])  # Also before `start`, as it may draw random numbers.
+            if number >= start:
+                yield Batch(on_device(data, self.device) if self.device else data, number, len(own), len(samples))
+            number += 1
 
     def _batches(self, plan: list[Array], seed: int, start: int, rank: int, ranks: int) -> Generator[Batch, None, None]:
-        # A short batch goes to fewer ranks, where that spares them a single sample, which batch norm may refuse.
-        least = 2 if plan and len(plan[0]) >= 2 * ranks else 1
+        least = _least_share(len(plan[0]) if plan else 0, ranks)
 
         def share(indices: Array) -> Array:
-            parts = min(ranks, max(len(indices) // least, 1))
-            return indices[-(-len(indices) * rank // parts) : -(-len(indices) * (rank + 1) // parts)]
+            return indices[_share(len(indices), least, rank, ranks)]
 
         tasks = (_Task(own if len(own := share(indices)) else indices[:least], seed) for indices in plan[start:])
         with closing(self._read(tasks)) as results:
@@ -202,6 +226,16 @@ class DataLoader:
         finally:
             if self._resting is not processes:
                 processes.close()
+
+
+def _least_share(batch_size: int, ranks: int) -> int:
+    """A short batch goes to fewer ranks, where that spares them a single sample, which batch norm may refuse."""
+    return 2 if batch_size >= 2 * ranks else 1
+
+
+def _share(count: int, least: int, rank: int, ranks: int) -> slice:
+    parts = min(ranks, max(count // least, 1))
+    return slice(-(-count * rank // parts), -(-count * (rank + 1) // parts))
 
 
 def _at_least(least: int, number: int, name: str) -> int:

@@ -2,8 +2,9 @@
 
 import operator
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -80,6 +81,24 @@ _GLOBAL_GENERATORS = (
         corundum.random.manual_seed,
     ),
 )
+
+
+def seeded(items: Iterator[T], key: int) -> Generator[T, None, None]:
+    """`items`, whose code has the global generators to itself, seeded with `key`. Unlike in `Seeder`, it runs once."""
+    own: list[Any] = []
+    while True:
+        outer = [generator.get_state() for generator in _GLOBAL_GENERATORS]
+        try:
+            for position, generator in enumerate(_GLOBAL_GENERATORS):
+                generator.set_state(own[position]) if own else generator.seed(key)
+            found = list(islice(items, 1))
+            own = [generator.get_state() for generator in _GLOBAL_GENERATORS]
+        finally:
+            for generator, state in zip(_GLOBAL_GENERATORS, outer, strict=True):
+                generator.set_state(state)
+        if not found:
+            return
+        yield found[0]
 
 
 class Seeder:

@@ -5,6 +5,7 @@ from corundum.nn.module import Module
 from corundum.nn.modules.activations import (
     ELU,
     GELU,
+    GLU,
     SELU,
     Activation,
     Hardsigmoid,
@@ -38,7 +39,7 @@ from corundum.nn.modules.containers import ModuleDict, ModuleList, ParameterDict
 from corundum.nn.modules.convolution import Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from corundum.nn.modules.costs import Cost
 from corundum.nn.modules.ctc import CTCLoss
-from corundum.nn.modules.distances import CosineSimilarity
+from corundum.nn.modules.distances import CosineSimilarity, PairwiseDistance
 from corundum.nn.modules.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d, GaussianDropout
 from corundum.nn.modules.embedding import Embedding
 from corundum.nn.modules.embedding_bag import EmbeddingBag
@@ -46,6 +47,14 @@ from corundum.nn.modules.gru import GRU
 from corundum.nn.modules.kv_cache import KVCache
 from corundum.nn.modules.linear import Linear
 from corundum.nn.modules.losses import CrossEntropyLoss, HuberLoss, KLDivLoss, L1Loss, MSELoss, NLLLoss, SmoothL1Loss
+from corundum.nn.modules.margin_losses import (
+    CosineEmbeddingLoss,
+    HingeEmbeddingLoss,
+    MarginRankingLoss,
+    MultiMarginLoss,
+    SoftMarginLoss,
+    TripletMarginLoss,
+)
 from corundum.nn.modules.normalization import (
     BatchNorm1d,
     BatchNorm2d,
@@ -92,6 +101,7 @@ from corundum.nn.parameter import Parameter
 __all__ = [
     "ELU",
     "GELU",
+    "GLU",
     "GRU",
     "LSTM",
     "RNN",
@@ -126,6 +136,7 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
+    "CosineEmbeddingLoss",
     "CosineSimilarity",
     "Cost",
     "CrossEntropyLoss",
@@ -142,6 +153,7 @@ __all__ = [
     "Hardsigmoid",
     "Hardswish",
     "Hardtanh",
+    "HingeEmbeddingLoss",
     "HuberLoss",
     "Identity",
     "InstanceNorm1d",
@@ -158,6 +170,7 @@ __all__ = [
     "LogSigmoid",
     "LogSoftmax",
     "MSELoss",
+    "MarginRankingLoss",
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
@@ -165,9 +178,11 @@ __all__ = [
     "Module",
     "ModuleDict",
     "ModuleList",
+    "MultiMarginLoss",
     "MultiheadAttention",
     "NLLLoss",
     "PReLU",
+    "PairwiseDistance",
     "Parallel",
     "Parameter",
     "ParameterDict",
@@ -188,6 +203,7 @@ __all__ = [
     "SiLU",
     "Sigmoid",
     "SmoothL1Loss",
+    "SoftMarginLoss",
     "Softmax",
     "Softplus",
     "Split",
@@ -198,6 +214,7 @@ __all__ = [
     "TransformerDecoderLayer",
     "TransformerEncoder",
     "TransformerEncoderLayer",
+    "TripletMarginLoss",
     "Unflatten",
     "Upsample",
     "ZeroPad1d",

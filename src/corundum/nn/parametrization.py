@@ -1,16 +1,25 @@
 """Tensors that a module computes each time that they are read."""
 
+from abc import ABC, abstractmethod
 from functools import cache
 from typing import Any, TypeVar
 
 from corundum.jit import Compiled
 from corundum.nn.module import Module
+from corundum.tensor import Tensor
 
 M = TypeVar("M", bound=Module)
 
 
+class Formula(ABC):
+    """Computes an attribute from tensors that its module keeps under other names."""
+
+    @abstractmethod
+    def __call__(self, module: Module) -> Tensor: ...
+
+
 class _Computed:
-    """An attribute that holds a module, and gives that module's result."""
+    """An attribute that holds a module or a formula, and gives its result."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -19,6 +28,8 @@ class _Computed:
         if instance is None:
             return self
         source = vars(instance)[self._name]
+        if isinstance(source, Formula):
+            return source(instance)
         return source.forward() if isinstance(source, Module) else source
 
     def __set__(self, instance: Any, value: Any) -> None:
@@ -53,8 +64,8 @@ def own_class(module: M) -> type[M]:
     return vars(type(module)).get("_recipe", [type(module)])[0]  # type: ignore[no-any-return]
 
 
-def parametrize(module: Module, name: str, source: Module) -> None:
-    """Make the attribute `name` the result of `source`, which takes no arguments and becomes the child of that name.
+def parametrize(module: Module, name: str, source: Module | Formula) -> None:
+    """Make the attribute `name` the result of `source`. A module takes no arguments, and is the child of that name.
 
     As in PyTorch, `module` gets a subclass of its class for that, so other modules' attributes are no slower.
     """

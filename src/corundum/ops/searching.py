@@ -15,6 +15,7 @@ from corundum.primitives.elementwise.arithmetic import Where
 from corundum.primitives.operators import Axes, normalize_axis
 from corundum.primitives.ordering import SearchSorted, Sort, TopK
 from corundum.tensor import Tensor
+from corundum.tensor.quantiles import Ranked
 from corundum.tensor.torch_hints import NoPair, called_by_user
 
 
@@ -60,11 +61,6 @@ def sort(x: TensorLike, /, *, axis: int = _LAST, descending: bool = False, stabl
 def argsort(x: TensorLike, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
     """The positions that `sort` takes its elements from."""
     return _sorted(x, axis, descending, 1)
-
-
-class Ranked(NamedTuple):
-    values: Tensor
-    indices: Tensor
 
 
 def top_k(x: TensorLike, k: int, /, *, axis: int = -1, largest: bool = True) -> Ranked:

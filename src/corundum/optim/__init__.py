@@ -1,6 +1,6 @@
 """Rules that update parameters from their gradients, and schedules for their learning rates."""
 
-from corundum.optim import lr_scheduler
+from corundum.optim import lr_scheduler, swa_utils
 from corundum.optim.adagrad import Adadelta, Adagrad
 from corundum.optim.adam import Adam, AdamW
 from corundum.optim.darknet import DarknetSGD
@@ -27,4 +27,5 @@ __all__ = [
     "SignSGD",
     "Signum",
     "lr_scheduler",
+    "swa_utils",
 ]

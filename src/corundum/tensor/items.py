@@ -9,6 +9,7 @@ from corundum.modes import modes
 from corundum.tensor.indexing import select
 from corundum.tensor.methods import Methods
 from corundum.tensor.torch_hints import NoPair, indexes_a_call, unpacks_two
+from corundum.tensor.torch_methods import TorchMethods
 from corundum.tensor.views import STALE, Origin, as_view, version_of
 from corundum.tensor.writes import Writes, links_to_write, store
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from corundum.tensor.tensor import Tensor
 
 
-class Items(Methods, Writes):
+class Items(Methods, TorchMethods, Writes):
     __slots__ = ()
 
     def __getitem__(self, index: Any) -> "Tensor":

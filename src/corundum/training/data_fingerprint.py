@@ -16,7 +16,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from corundum.data import DataLoader, TensorDataset, seeds
+from corundum.data import DataLoader, IterableDataset, TensorDataset, seeds
 from corundum.data.dataset import Gathered, gathered_behind
 from corundum.data.sources.splits import Examples
 from corundum.ir.dtypes import Array
@@ -49,6 +49,8 @@ class DataFingerprint(TypedDict):
 
 def fingerprint_data(loader: DataLoader, count: int | None = None) -> DataFingerprint:
     """Of `count` samples, or of as many as there is time for."""
+    if isinstance(loader.dataset, IterableDataset):  # What is read from a stream may be gone.
+        return {"count": 0, "fields": [], "targets": None, "shuffle": False}
     behind, order = gathered_behind(loader.dataset), seeds.permutation(0, len(loader.dataset))[:count]
     if behind:
         source, positions = behind

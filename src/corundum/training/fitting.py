@@ -117,7 +117,7 @@ def fit(
         ranks.start(module)
 
         stream = sys.stderr if progress is True else progress or None
-        display = ProgressDisplay(stream if ranks.is_leader else None, epochs, len(loaders.training))
+        display = ProgressDisplay(stream if ranks.is_leader else None, epochs, loaders.batches)
         signals, start = cleanup.enter_context(DeferredSignals(enabled=folder is not None)), time.perf_counter()
         loop = TrainingLoop(state, epochs, seed, patience, callbacks, folder, checkpoint_seconds, display, signals)
         loop.run()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from corundum.data import DataLoader, Preprocessing, Splits, Subset, TensorDataset, open_data, random_split
+from corundum.data.dataset import IterableDataset, has_length
 from corundum.data.preprocessing import stored_form
 from corundum.storage.checksums import crc32
 from corundum.tensor import Tensor
@@ -27,11 +28,16 @@ class Loaders(NamedTuple):
     def splits(self) -> dict[str, DataLoader]:
         return {"training": self.training} | ({} if self.validation is None else {"held-out": self.validation})
 
+    @property
+    def batches(self) -> int | None:
+        """Those of an epoch, unless the data is a stream of unknown length."""
+        return len(self.training) if has_length(self.training.dataset) else None
+
     def description(self) -> dict[str, Any]:
         """What is quick to tell of the data. Every rank must agree on it, and so must a run that resumes."""
         datasets = [loader.dataset for loader in self.splits.values()]
         return {
-            "the number of samples": " and ".join(str(len(dataset)) for dataset in datasets),
+            "the number of samples": " and ".join(str(len(x)) if has_length(x) else "unknown" for x in datasets),
             "batch_size": self.training.batch_size,
             "drop_last": self.training.drop_last,
             "samples": crc32(piece for each in datasets for piece in _some_samples(each)) if self.repeatable else None,
@@ -53,7 +59,7 @@ def make_loaders(data: Any, validation: Any, target: str | None, batch_size: int
         data, share = open_data(data, target=target, **options), None
     elif target is not None:
         raise TypeError("fit: target names a column of a file, so data must be a path.")
-    if isinstance(data, Splits | DataLoader) and share is not None:
+    if isinstance(data, Splits | DataLoader | IterableDataset) and share is not None:
         raise TypeError(f"fit cannot hold out a share of a {type(data).__name__}. Split the data before you make it.")
     if isinstance(data, DataLoader) and batch_size is not None:
         raise TypeError("fit: a DataLoader has its own batch size, so leave out batch_size.")
@@ -66,7 +72,9 @@ def make_loaders(data: Any, validation: Any, target: str | None, batch_size: int
         whole = _dataset(data, "data")
         held_out = max(round(len(whole) * share), 1)
         data, validation = random_split(whole, [len(whole) - held_out, held_out], seed=seed)
-    training = _loader(data, "data", batch_size or BATCH_SIZE, shuffle=True, join_single=True)
+    training = _loader(
+        data, "data", batch_size or BATCH_SIZE, shuffle=not isinstance(data, IterableDataset), join_single=True
+    )
     size = BATCH_SIZE if training.batch_sampler is not None else training.batch_size
     return Loaders(
         training, None if validation is None else _loader(validation, "validation", size), preprocessing, repeatable
@@ -91,10 +99,10 @@ def _dataset(data: Any, name: str) -> Any:
 
 def _loader(data: Any, name: str, batch_size: int, **options: Any) -> DataLoader:
     dataset = data.dataset if isinstance(data, DataLoader) else _dataset(data, name)
-    if not len(dataset):
+    if has_length(dataset) and not len(dataset):
         raise ValueError(f"fit: {name} has no samples.")
     loader = data if isinstance(data, DataLoader) else DataLoader(dataset, batch_size, num_workers=None, **options)
-    if not len(loader):
+    if has_length(dataset) and not len(loader):
         raise ValueError(f"fit: {name} has no batches.")
     return loader
 

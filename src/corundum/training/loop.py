@@ -74,7 +74,7 @@ class TrainingLoop:
         return closing(loader.batches(epoch, start=start, rank=ranks.rank, ranks=ranks.size, seed=self.seed))
 
     def _train(self) -> None:
-        position, schedule, length = self._position, self.state.schedule, len(self.state.loaders.training)
+        position, schedule, length = self._position, self.state.schedule, self.state.loaders.batches
         self._steps.model.train()
         start = time.perf_counter() - position.seconds
         with self._batches(self.state.loaders.training, position.epoch, position.batch) as batches:
@@ -82,7 +82,8 @@ class TrainingLoop:
                 if self._writes:
                     self.state.record_model(batch.data)
                 self.state.share_first_shapes(batch.data)
-                schedule.before_step((position.epoch + batch.number / length) / self.epochs)
+                done = min(batch.number / length, 1) if length else 0  # A stream may outrun its length.
+                schedule.before_step((position.epoch + done) / self.epochs)
                 try:
                     self._steps.train_step(batch.data, batch.count, batch.total)
                 except FloatingPointError:  # No loss scale was small enough.
@@ -95,8 +96,16 @@ class TrainingLoop:
                     _REPORT * (now >= self._next_report) | _SAVE * (now >= self._next_save)
                 ):
                     self._handle_requests(requests)
+        self._require_samples("data", position.samples)
         self._training_metrics()  # Waits for the device, and finds NaN before validation would be blamed for it.
         position.seconds = time.perf_counter() - start
+
+    def _require_samples(self, name: str, samples: int) -> None:
+        if not samples:
+            raise ValueError(
+                f"fit: {name} gave no batches in epoch {self._position.epoch + 1}. "
+                "The __iter__ of an IterableDataset must begin anew each time."
+            )
 
     def _sync_requests(self, requests: int = 0) -> int:
         received = self.signals.received
@@ -127,13 +136,15 @@ class TrainingLoop:
         if self.state.loaders.validation is None:
             return None
         self._steps.model.eval()
-        accumulator = MetricAccumulator(self.state.loaders.preprocessing)
+        accumulator, samples = MetricAccumulator(self.state.loaders.preprocessing), 0
         with self._batches(self.state.loaders.validation, 0) as batches:
             for batch in batches:
                 self.state.share_first_shapes(batch.data)
                 accumulator.add(self._steps.eval_step(batch.data), batch.count)
+                samples += batch.total
                 if requests := self._sync_requests():
                     self._handle_requests(requests)
+        self._require_samples("validation", samples)
         metrics = accumulator.metrics(self._ranks)
         if not all(math.isfinite(value) for value in metrics.values() if isinstance(value, float)):
             self._diverged("The held-out results became NaN or infinite")

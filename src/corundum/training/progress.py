@@ -12,10 +12,10 @@ _QUIET_SECONDS = 10  # The longest that a log goes without a line.
 
 
 class ProgressDisplay:
-    """Writes to `stream`, if there is one, inside its `with` block. An epoch has so many `batches`."""
+    """Writes to `stream`, if there is one, inside its `with` block. An epoch has so many `batches`, if known."""
 
-    def __init__(self, stream: TextIO | None, epochs: int, batches: int) -> None:
-        self._epochs, self._batches = epochs, batches
+    def __init__(self, stream: TextIO | None, epochs: int, batches: int | None) -> None:
+        self._epochs, self._batches = epochs, batches or 0
         self._last_line = time.perf_counter()
         self._first_report: tuple[float, int] | None = None
         self._console = Console(file=stream, quiet=stream is None, markup=False, highlight=False, soft_wrap=True)
@@ -31,7 +31,7 @@ class ProgressDisplay:
             redirect_stdout=False,
             disable=not self._live,
         )
-        self._task = self._bar.add_task("", total=epochs * batches, status="compiling")
+        self._task = self._bar.add_task("", total=batches and epochs * batches, status="compiling")
 
     def __enter__(self) -> Self:
         self._bar.start()
@@ -46,12 +46,13 @@ class ProgressDisplay:
         now, done = time.perf_counter(), (epoch - 1) * self._batches + batch
         since, before = self._first_report = self._first_report or (now, done)  # Compiling says nothing of the pace.
         status = f"loss {format_number(loss)}  {samples_per_second:,.0f} samples/s"
-        if done > before:
+        if self._batches and done > before:
             status += f"  {_clock((now - since) / (done - before) * (self._epochs * self._batches - done))} left"
         if self._live:
             self._bar.update(self._task, description=self._title(epoch), completed=done, status=status, refresh=True)
         elif now - self._last_line > _QUIET_SECONDS:
-            self._print(f"{self._title(epoch)}  {batch / self._batches:.0%}  {status}")
+            place = f"{batch / self._batches:.0%}" if self._batches else f"batch {batch}"
+            self._print(f"{self._title(epoch)}  {place}  {status}")
 
     def epoch_done(self, record: Metrics) -> None:
         held_out = f"  held-out {summary(record['validation'])}" if "validation" in record else ""

@@ -7,6 +7,8 @@ import corundum as cr
 from corundum import nn
 from corundum.nn import functional as F
 from nn.checks import assert_close, assert_follows, draw
+from symbolic import assert_symbolic
+from twins import assert_like_pytorch
 
 erf = np.vectorize(math.erf)
 
@@ -140,3 +142,10 @@ def test_inplace_writes_to_the_argument_and_keeps_the_gradient():
 def test_bad_input(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_glu():
+    assert_like_pytorch("nn.GLU()(x), F.glu(x, 0)", x=np.random.default_rng(0).normal(size=(2, 3, 4)))
+    assert_symbolic(F.glu, "b,6", [{"b": 5}, {"b": 7}])
+    with pytest.raises(cr.ShapeError, match="even length"):
+        F.glu(cr.ones(3))

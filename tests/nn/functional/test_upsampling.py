@@ -3,7 +3,10 @@ import pytest
 
 import corundum as cr
 from corundum import nn
+from corundum.nn import functional as F
 from nn.checks import assert_follows, draw
+from symbolic import assert_symbolic
+from twins import assert_like_pytorch
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -50,3 +53,21 @@ def test_linear_modes(mode, sizes, align_corners):
 def test_bad_input(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize("size", ["(4, 13)", "scale_factor=(0.45, 1.7)", "(9, 1)"])
+@pytest.mark.parametrize(
+    "mode",
+    ["'area'", "'nearest-exact'", "'bilinear', antialias=True", "'bicubic', align_corners=True, antialias=True"],
+)
+def test_the_area_exact_and_antialiased_modes_are_pytorchs(size, mode):
+    assert_like_pytorch(f"F.interpolate(x, {size}, mode={mode})", x=np.random.default_rng(0).normal(size=(2, 2, 9, 7)))
+
+
+def test_the_exact_and_antialiased_modes_take_symbolic_sizes():
+    def step(x):
+        return F.interpolate(x, 4, mode="nearest-exact"), F.interpolate(x, 4, mode="bicubic", antialias=True)
+
+    assert_symbolic(step, "b,2,h,9", [{"b": 5, "h": 7}, {"b": 6, "h": 10}])
+    with pytest.raises(ValueError, match="antialias is for"):
+        F.interpolate(cr.ones((1, 1, 2, 2)), 4, antialias=True)

@@ -4,6 +4,7 @@ from corundum.nn.functional.activations import (
     activation,
     elu,
     gelu,
+    glu,
     hardsigmoid,
     hardswish,
     hardtanh,
@@ -48,12 +49,20 @@ from corundum.nn.functional.convolution import (
 from corundum.nn.functional.costs import cost
 from corundum.nn.functional.ctc import ctc_loss
 from corundum.nn.functional.dense import linear
-from corundum.nn.functional.distances import cosine_similarity, normalize
+from corundum.nn.functional.distances import cosine_similarity, normalize, pairwise_distance
 from corundum.nn.functional.dropouts import dropout, dropout1d, dropout2d, dropout3d, gaussian_dropout
 from corundum.nn.functional.embedding_bags import embedding_bag
 from corundum.nn.functional.embeddings import embedding, one_hot
 from corundum.nn.functional.grid_sampling import affine_grid, grid_sample
 from corundum.nn.functional.losses import cross_entropy, huber_loss, kl_div, l1_loss, mse_loss, nll_loss, smooth_l1_loss
+from corundum.nn.functional.margin_losses import (
+    cosine_embedding_loss,
+    hinge_embedding_loss,
+    margin_ranking_loss,
+    multi_margin_loss,
+    soft_margin_loss,
+    triplet_margin_loss,
+)
 from corundum.nn.functional.normalization import (
     batch_norm,
     group_norm,
@@ -93,6 +102,7 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "cosine_embedding_loss",
     "cosine_similarity",
     "cost",
     "cross_entropy",
@@ -107,11 +117,13 @@ __all__ = [
     "fold",
     "gaussian_dropout",
     "gelu",
+    "glu",
     "grid_sample",
     "group_norm",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
+    "hinge_embedding_loss",
     "huber_loss",
     "instance_norm",
     "interpolate",
@@ -123,15 +135,18 @@ __all__ = [
     "local_response_norm",
     "log_softmax",
     "logsigmoid",
+    "margin_ranking_loss",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
     "mish",
     "mse_loss",
+    "multi_margin_loss",
     "nll_loss",
     "normalize",
     "one_hot",
     "pad",
+    "pairwise_distance",
     "pixel_shuffle",
     "pixel_unshuffle",
     "prelu",
@@ -146,8 +161,10 @@ __all__ = [
     "sigmoid",
     "silu",
     "smooth_l1_loss",
+    "soft_margin_loss",
     "softmax",
     "softplus",
     "tanh",
+    "triplet_margin_loss",
     "unfold",
 ]

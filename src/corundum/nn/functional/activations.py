@@ -10,7 +10,7 @@ from corundum.ir.dtypes import compute_dtype
 from corundum.ir.errors import ShapeError
 from corundum.ir.symbolic import is_symbolic
 from corundum.nn.arguments import per_channel, promoted, require_floating, require_tensor
-from corundum.ops import where
+from corundum.ops import unstack, where
 from corundum.primitives.elementwise.arithmetic import Clamp, Relu, Round
 from corundum.primitives.elementwise.gelu import Gelu
 from corundum.primitives.elementwise.transcendental import Exp, Expm1, Log, Log1p, Sigmoid, Sqrt, Tanh
@@ -270,3 +270,14 @@ def activation(input: Tensor, kind: str, alpha: float | None = None, beta: float
     """The activation that oneDNN and Deep Diamond call `kind`. `alpha` and `beta` default to its usual values."""
     require_floating("activation", input)
     return named_activation("activation", kind, alpha, beta)(input)
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The gated linear unit: the first half along `dim`, times the sigmoid of the second."""
+    require_floating("glu", input)
+    axis = normalize_axis(dim, input.ndim)
+    if input.shape[axis] % 2:
+        raise ShapeError(f"glu of {input.spec}: axis {dim} must have an even length.")
+    halves = input._wide().reshape((*input.shape[:axis], 2, input.shape[axis] // 2, *input.shape[axis + 1 :]))
+    x, gate = unstack(halves, axis=axis)
+    return input._like_floating(x * Sigmoid()(gate))

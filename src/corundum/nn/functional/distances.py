@@ -2,7 +2,7 @@
 
 from corundum.ir.dtypes import compute_dtype, promote
 from corundum.linalg.norms import vector_norm
-from corundum.nn.arguments import require_floating
+from corundum.nn.arguments import require_floating, require_tensor
 from corundum.ops import broadcast_arrays, maximum
 from corundum.primitives.operators import Axes
 from corundum.tensor import Tensor
@@ -22,3 +22,11 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     dtype = promote(x1.dtype, x2.dtype)
     first, second = (normalize(x.astype(compute_dtype(dtype)), 2, dim, eps) for x in broadcast_arrays(x1, x2))
     return (first * second).sum(dim).astype(dtype)
+
+
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps` along the last axis."""
+    require_tensor("pairwise_distance", x1)
+    require_tensor("pairwise_distance", x2)
+    gaps = x1 - x2 + eps
+    return vector_norm(gaps, axis=-1 if gaps.ndim else None, keepdims=keepdim, ord=p)

@@ -204,3 +204,14 @@ class LogSoftmax(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return activations.log_softmax(input, self.dim)
+
+
+class GLU(Module):
+    """The gated linear unit: the first half along `dim`, times the sigmoid of the second."""
+
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return activations.glu(input, self.dim)

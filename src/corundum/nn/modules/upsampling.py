@@ -7,7 +7,7 @@ from corundum.tensor import Tensor
 
 
 class Upsample(Module):
-    """Resizes images in the mode "nearest", "linear", "bilinear", "trilinear" or "bicubic". See `interpolate`."""
+    """Resizes images in any mode of `functional.interpolate`."""
 
     def __init__(
         self,

@@ -17,6 +17,7 @@ from corundum.ops.manipulation import along
 from corundum.primitives.operators import normalize_axis
 from corundum.primitives.shape.indexing import CheckIndices, Scatter, Take
 from corundum.tensor import Tensor
+from corundum.tensor.scattering import reduced_into
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
@@ -59,7 +60,8 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduct
     rows = updates.reshape(positions.size, matrix.shape[1])
     if reduction == "none":
         return Scatter(add=False)(matrix, positions, rows).reshape(x.shape)
-    return scattering.reduced_into(matrix, positions, rows, _REDUCTIONS[reduction]).reshape(x.shape)
+    out: Tensor = reduced_into(matrix, positions, rows, _REDUCTIONS[reduction])
+    return out.reshape(x.shape)
 
 
 @operator("ScatterElements Scatter")

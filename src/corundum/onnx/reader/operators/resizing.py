@@ -15,6 +15,7 @@ from corundum.nn import functional as F
 from corundum.onnx.reader.operators.table import Floats, Ints, operator
 from corundum.ops.manipulation import along
 from corundum.primitives.operators import normalize_axis
+from corundum.signal.interpolation import kernel
 from corundum.tensor import Tensor
 
 Mode = Literal["nearest", "linear", "cubic"]
@@ -94,19 +95,11 @@ def _nearest(sources: Tensor, rounding: str) -> Tensor:
     return converted((ops.ceil if rounding in ("ceil", "round_prefer_floor") else ops.floor)(moved), int64)
 
 
-def _kernel(distance: Tensor, a: float | None) -> Tensor:
-    """A triangle, or with `a` the cubic of Keys."""
-    if a is None:
-        return ops.maximum(1 - distance, 0)
-    near, far = ((a + 2) * distance - a - 3) * distance**2 + 1, (((distance - 5) * distance + 8) * distance - 4) * a
-    return ops.where(distance <= 1, near, ops.where(distance < 2, far, 0))
-
-
 def _smooth(x: Tensor, axis: _Axis, sources: Tensor, a: float | None, antialias: bool, excludes: bool) -> Tensor:
     shrink = min(axis.scale or int(axis.size) / int(axis.length), 1.0) if antialias else 1.0
     reach = math.ceil((1 if a is None else 2) / shrink)
     taps = ops.floor(sources) + ops.arange(1 - reach, 1 + reach, device=x.device)[:, None]
-    weights = _kernel(abs(taps - sources) * shrink, a)
+    weights = kernel(abs(taps - sources) * shrink, a)
     if excludes:
         weights = ops.where((taps >= 0) & (taps < axis.length), weights, 0)
     weights = converted(weights / weights.sum(0) if excludes or antialias else weights, x.dtype)

@@ -1,7 +1,6 @@
 """Shapes, and the operators that rearrange a tensor."""
 
 import sys
-from itertools import accumulate, pairwise
 from math import prod
 from typing import Any, Literal
 
@@ -84,7 +83,7 @@ def concat(first: Tensor, *others: Tensor, axis: int) -> Tensor:
 def pieces(x: Tensor, lengths: Ints, axis: int) -> list[Tensor]:
     if any(length < 0 for length in lengths) or sum(lengths) != x.shape[axis]:
         raise ShapeError(f"Axis {axis} of {x.spec} does not split into the lengths {list(lengths)}.")
-    return [x[along(axis, slice(*ends))] for ends in pairwise(accumulate(lengths, initial=0))]
+    return list(x.split(list(lengths), axis))
 
 
 @operator("Split", outputs=None, moves=1)

@@ -14,8 +14,6 @@ from corundum.primitives.checks import CheckOverflow
 from corundum.primitives.reductions import sum_of_squares
 from corundum.tensor import Tensor, no_grad
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_"]
-
 
 def _gradients(who: str, parameters: Any) -> list[list[Tensor]]:
     if not isinstance(parameters, Tensor | Iterable):
