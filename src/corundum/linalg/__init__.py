@@ -1,4 +1,17 @@
-"""The array API's linear algebra, and the triangular family. The last two axes of a tensor hold its matrices."""
+"""The array API's linear algebra, and the triangular family. The last two axes of a tensor hold its matrices.
+
+A singular matrix, or one that `cholesky` finds not positive definite, raises `LinAlgError`. So does a NaN or an
+infinity in `cholesky`, `eigh`, `svd` and `pinv`.
+
+Gradients:
+
+- Those of `cholesky` and `eigh` are symmetric, though they read one triangle.
+- Those of `eigh` and `svd` are not finite through vectors with equal values. The vectors that `full_matrices` adds pass
+  none.
+- `qr` needs full rank, and a tall matrix has no gradient in the mode "complete".
+- `pinv` takes the singular values that it cuts off as zeros.
+- `det` has one for a singular matrix, and `slogdet` does not. That of a norm is zero at zero.
+"""
 
 from typing import TYPE_CHECKING
 

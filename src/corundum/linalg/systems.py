@@ -45,7 +45,10 @@ def solve_triangular(
 
 
 def cholesky_solve(factor: TensorLike, b: TensorLike, /, *, upper: bool = False) -> Tensor:
-    """`solve` for the matrix whose `cholesky` is `factor`."""
+    """`solve` for the matrix whose `cholesky` is `factor`.
+
+    The factor comes first. PyTorch takes it second.
+    """
     factor, b = promoted(as_matrices("cholesky_solve", factor, square=True), b)
     if b.ndim == 1:
         return cholesky_solve(factor, b[:, None], upper=upper)[..., 0]

@@ -62,7 +62,11 @@ def note_call(module: "Module", result: Any, mark: int) -> None:
 
 
 class ModuleBlueprint(Blueprint):
-    """A module's blueprint, with its shapes and sizes. It holds no weights: a call uses the module's current ones."""
+    """A module's blueprint, with its shapes and sizes. It holds no weights: a call uses the module's current ones.
+
+    Besides the members of `Blueprint`, it has `input_shapes`, `output_shapes`, the number of `parameters`, and
+    `layers`, with a `Layer` for each call in order.
+    """
 
     def __init__(self, module: "Module", shapes: Sequence[Sequence[int]], training: bool, dtype: Any) -> None:
         self.module, self.training = module, training

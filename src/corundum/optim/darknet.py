@@ -26,6 +26,8 @@ class DarknetSGD(Optimizer):
         u *= momentum
 
     The state `updates` is `u`, as in Darknet's buffers. Darknet divides that by the loss scale too; this does not.
+
+    For a recurrent network, `batch` is the number of sequences times their steps.
     """
 
     _moments = ("updates",)

@@ -31,6 +31,8 @@ class FTML(Optimizer):
     d' = (1 - beta1^t) / lr * (sqrt(v / (1 - beta2^t)) + eps)
     z = beta1 * z + (1 - beta1) * g - (d' - beta1 * d) * p
     p, d = -z / d', d'
+
+    At `lr=0` the parameter and its state stay as they are.
     """
 
     _moments = ("d", "v", "z")

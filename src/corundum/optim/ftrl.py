@@ -27,6 +27,8 @@ class FTRL(Optimizer):
     z += g - (sqrt(n + g²) - sqrt(n)) * p / lr
     n += g²
     p = (sign(z) * l1 - z) / ((beta + sqrt(n)) / lr + weight_decay) where |z| > l1, and elsewhere 0
+
+    `l1` is MXNet's `lamda1`. At `lr=0` the parameter and its state stay as they are.
     """
 
     _moments = ("z", "n")

@@ -38,7 +38,11 @@ def _update(rule: Callable[..., None], rates: Any, rows: list[State]) -> None:
 
 
 class Optimizer:
-    """The base of the update rules. A number in `param_groups` may change at any time, and no step compiles again."""
+    """The base of the update rules. A number in `param_groups` may change at any time, and no step compiles again.
+
+    The exception is a change that turns a term, such as weight decay, on or off. The state of a half-precision
+    parameter is float32.
+    """
 
     _moments: ClassVar[tuple[str, ...]] = ()
     """The names in `state` whose tensors have their parameter's shape."""

@@ -21,6 +21,8 @@ class Signum(Optimizer):
     """`m = momentum * m + (1 - momentum) * (g + weight_decay * p)`, then `p -= lr * (sign(m) + decoupled_decay * p)`.
 
     With no momentum it is `SignSGD`, whose weight decay is decoupled too.
+
+    `decoupled_decay` is MXNet's `wd_lh`.
     """
 
     _moments = ("momentum_buffer",)

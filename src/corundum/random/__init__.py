@@ -1,4 +1,11 @@
-"""Random tensors, from one counter-based stream that eager and compiled code share."""
+"""Random tensors, from one counter-based stream that eager and compiled code share.
+
+Except in `integers`, parameters may be tensors, which broadcast with each other and with `size`. Gradients reach the
+parameters of `uniform`, `normal` and `exponential`.
+
+The generator is SplitMix64. Without a seed it starts from the system's entropy. A forked child continues its parent's
+stream.
+"""
 
 from corundum.random.distributions import bernoulli, categorical, exponential, integers, normal, permutation, uniform
 from corundum.random.generator import get_state, manual_seed, set_state

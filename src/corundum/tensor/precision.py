@@ -16,6 +16,13 @@ def autocast(device_type: str = "cpu", dtype: Any = None, enabled: bool = True) 
     """In this thread, let products give `dtype`, float16 or by default bfloat16, and sums and losses give float32.
 
     Parameters and their gradients keep their dtype, and float64 is left alone. `enabled=False` undoes an enclosing one.
+
+    It is a context manager and a decorator. `@`, `Linear`, convolutions and attention give `dtype`. Losses, `sum`,
+    `prod`, `softmax`, `log_softmax`, `exp`, `expm1`, `log`, `log1p` and general powers give float32. All else follows
+    its inputs. `backward` uses the dtypes of the forward pass, wherever it is called.
+
+    With a CPU's bfloat16 instructions, a product that gives bfloat16 may round its float32 weights to bfloat16, as
+    PyTorch always does, and may take numbers below 1.2e-38 as zero. Other kernels read the weights as they are.
     """
     if not isinstance(device_type, str):
         raise TypeError(f"autocast takes a device first, not {device_type!r:.40}. Write autocast(dtype=...).")

@@ -34,6 +34,19 @@ class Tensor(Items, Copies, Gradients, Conversions):
     """An array that can carry gradients. A write reaches the tensors that it is a view of, and none made from it.
 
     `Tensor(data)` starts a new leaf with a copy of `data`, which is a tensor or anything that `asarray` takes.
+
+    Views come from basic indexing, iteration, reshaping, transposing, `detach`, `data` and a `to` that changes nothing.
+    A reshape that would copy in NumPy gives an independent tensor, as all other functions do. A write keeps the shape,
+    dtype and layout. It raises `ValueError` if the view's base has changed since the view was taken, though views of
+    separate slices can be written in turn. A `backward` that adds to `grad` counts as such a change. A write through
+    more than 64 nested views is refused. A view that is made to require gradients becomes a leaf.
+
+    Dtypes are promoted as in the array API. Beyond that, a float and an integer give the float's dtype, and float16 and
+    bfloat16 give float32. `/`, `mean` and functions such as `exp` turn integers into float32. Integer division by zero
+    gives 0. Half precision is summed in a wider type.
+
+    In float32, roots, exponentials, logarithms, trigonometric and special functions have a relative error of at most
+    1e-6, except `logaddexp` near zero. In float64, `lgamma` and `digamma` are within 2e-14 near their zeros.
     """
 
     __slots__ = ()

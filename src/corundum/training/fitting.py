@@ -80,6 +80,35 @@ def fit(
     With `patience`, the run stops after so many epochs without a lower held-out loss, and keeps the best weights.
     Each of `callbacks` gets each epoch's record, and may return True to stop. The folder `out` gets checkpoints, the
     metrics and the model; `resume` goes on from its checkpoint, bit for bit, unless the model or the data has changed.
+
+    Arguments:
+
+    - In a tuple of arrays or in a sample, the last item is the target and all others are inputs. Floats are converted
+      to the model's dtype. A `DataLoader` keeps its own batch size, order and workers. Otherwise a single leftover
+      sample joins the batch before it.
+    - The "linear" and "cosine" schedules fall to zero. A function maps the fraction of the run that is done to a factor
+      of the rate.
+    - `seed` decides the order, the augmentation and what is held out. Weights and dropout follow `manual_seed`.
+    - `progress` is True for standard error, another stream, or False.
+    - The model "lstm" is an embedding of 64, an LSTM of 256 units, and a score for each next character.
+
+    Metrics:
+
+    - Integer targets are classes if the outputs have one more axis: the last, or the second for images. Negative labels
+      are not counted. Means are over the classes that occur or are predicted, and 0 / 0 counts as 0.
+    - Each entry of `classes` has `name`, `precision`, `recall`, `f1` and `count`.
+    - Float targets of the outputs' shape are regression targets. For files, errors are in the column's own units.
+
+    Checkpoints:
+
+    - One is saved after each epoch and every `checkpoint_seconds`. A full disk stops the run.
+    - On Ctrl-C or SIGTERM the run saves after the current batch, calls your handler if there is one, and raises
+      `KeyboardInterrupt` or `SystemExit(143)`. A second Ctrl-C, at least a second later, does not wait.
+    - Resuming compares the traced graphs of the model and the loss. If another release traces them differently, or they
+      run only eagerly, it compares the layers' classes and arguments, and can miss a changed `forward`.
+    - It compares all of the data that is in memory. Of other data it compares the samples that the first start read in
+      5 seconds, at least 64, and every label of files. What differs between two reads of a sample is left out. A
+      checkpoint of the first release holds no graph and only 64 samples.
     """
     epochs, seed = count("fit", "epochs", epochs), count("fit", "seed", seed, least=0)
     batch_size = None if batch_size is None else count("fit", "batch_size", batch_size)

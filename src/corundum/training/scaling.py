@@ -46,6 +46,10 @@ class GradScaler:
 
     If `dynamic`, an overflow multiplies the scale by `backoff_factor`, and `growth_interval` steps without one by
     `growth_factor`. An overflow at `min_scale` raises `FloatingPointError`: no scale helps such a model.
+
+    `min_scale` defaults to 1, or to `init_scale` if that is less. Without `dynamic`, an overflow never raises. A
+    skipped step still updates batch norm's running statistics and a scheduler. In a compiled step, a custom optimizer
+    must keep its state in tensors that exist before the first step, and write them in place.
     """
 
     def __init__(

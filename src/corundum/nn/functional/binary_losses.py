@@ -21,6 +21,9 @@ def bce_loss(p: Tensor, y: Tensor, /, *, alpha: float | None = None) -> Tensor:
     """`alpha * sum(y * log(p) + (1 - y) * log(1 - p))` for probabilities `p`, with no logarithm below -100.
 
     `alpha` defaults to `-1 / p.size`, which gives the mean loss. A `p` outside `[0, 1]` gives NaN.
+
+    `y` may have any dtype, and a NaN in `p` gives NaN. The gradient of one term of the loss is `(p - y) / max(p * (1 -
+    p), 1e-12)`, as in PyTorch. For float16 that floor is `2 ** -14`.
     """
     _require_pair("bce_loss", p, y)
     return _scaled("bce_loss", BinaryScores(loss=True, error=False)(p, y), alpha, p, sign=-1)

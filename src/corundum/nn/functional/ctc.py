@@ -30,6 +30,9 @@ def ctc_loss(
     `targets` are `[batch, longest]`, padded with anything, or one vector of all the labels. The mean first divides each
     loss by the length of its target. A target that cannot fit its steps costs infinity, or with `zero_infinity`
     nothing; its gradient is zero.
+
+    A label that is the blank or names no class raises, as does a length out of range. PyTorch's gradient for
+    `log_probs` is larger by `exp(log_probs)`. `log_softmax` cancels that, so the gradients of the logits agree.
     """
     require_floating("ctc_loss", log_probs)
     require_tensor("ctc_loss", targets)

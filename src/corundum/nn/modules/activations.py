@@ -11,7 +11,23 @@ from corundum.tensor import Tensor
 
 
 class Activation(Module):
-    """Any activation, by the name that oneDNN and Deep Diamond give it: `Activation("clip", 0, 6)`."""
+    """Any activation, by the name that oneDNN and Deep Diamond give it: `Activation("clip", 0, 6)`.
+
+    These kinds have parameters, whose defaults are in brackets:
+
+    - "relu": `x` if positive, or else `alpha * x` (0)
+    - "elu": `x` if positive, or else `alpha * (exp(x) - 1)` (1)
+    - "linear": `alpha * x + beta` (1, 0)
+    - "soft-relu": `log(1 + exp(alpha * x)) / alpha` (1)
+    - "swish": `x * sigmoid(alpha * x)` (1)
+    - "pow": `alpha * x ** beta` (1, 1)
+    - "hardswish": `x * clip(alpha * x + beta, 0, 1)` (1/6, 1/2)
+    - "clip", "clip-v2": `clip(x, alpha, beta)` (0, 1). At `beta` the gradient is 1 for "clip" and 0 for "clip-v2".
+
+    The others are "gelu" and "gelu-tanh" (the tanh approximation), "gelu-erf", "logistic", "sigmoid", "tanh", "mish",
+    "square", "abs", "sqrt", "exp", "log", "identity", "round" (halves to even) and "softmax" (over axis 1). The suffix
+    "-dst-bwd" is accepted, and changes nothing.
+    """
 
     def __init__(self, kind: str, alpha: float | None = None, beta: float | None = None) -> None:
         super().__init__()

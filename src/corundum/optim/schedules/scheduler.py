@@ -54,7 +54,10 @@ class LRScheduler:
         return [group["lr"] for group in self.optimizer.param_groups]
 
     def step(self) -> None:
-        """Go on to the next epoch. In a compiled step, this must come after the optimizer's."""
+        """Go on to the next epoch. In a compiled step, this must come after the optimizer's.
+
+        It then takes effect when that step has run, so reading a rate later in the same step raises `TraceError`.
+        """
         change_afterwards([self._progress, *self.optimizer.param_groups], self._advance)
 
     def _advance(self) -> None:
