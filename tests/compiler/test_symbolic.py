@@ -1,7 +1,6 @@
 """Each family of kernels on symbolic sizes, between guard pages, against the references."""
 
 from functools import partial
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ import pytest
 import corundum as cr
 from compiler.random_graphs.guarded import Guarded
 from compiler.random_graphs.reference import Reference
+from compiler.random_graphs.script import as_cpu
 from corundum.backends import cpu
 from corundum.backends.cpu.runtime.executable import CpuExecutable
 from corundum.backends.cpu.runtime.program import Program, compile_program
@@ -54,10 +54,10 @@ def test_one_plan_serves_its_bucket(name):
     for point in sizes:
         named = dict(zip("abc", point, strict=True))
         arrays = [normal(*(named.get(size) or int(size) for size in shape), seed=i) for i, shape in enumerate(shapes)]
-        with mock.patch.object(cpu, "BACKEND", Reference()):
+        with as_cpu(Reference()):
             wide = [[cr.asarray(x, dtype=cr.float64, requires_grad=True) for x in each] for each in (arrays, weights)]
             expected = results(function, *wide)
-        with mock.patch.object(cpu, "BACKEND", backend):
+        with as_cpu(backend):
             actual = step(*(cr.asarray(array, requires_grad=True) for array in arrays))
         for one, other in zip(actual, expected, strict=True):
             assert_close(one.numpy(), other.numpy(), 2e-5)

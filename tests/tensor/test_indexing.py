@@ -117,3 +117,12 @@ def test_a_row_keeps_its_values_when_its_base_is_written():
     last, element = x[-1], x[0][1]
     x[2, 0] = x[0, 1] = 9
     assert (x.tolist(), last.tolist(), element.tolist()) == ([[0, 9], [2, 3], [9, 5]], [4, 5], 1)
+
+
+def test_an_index_is_not_taken_for_an_earlier_one_that_equals_it():
+    array = np.arange(12).reshape(3, 4)
+    x = cr.asarray(array)
+    for index in (np.s_[:, 1], np.s_[:, True], np.s_[1:2], np.s_[(1, 2, 1),], np.s_[1:2:1,]):
+        assert x[index].tolist() == array[index].tolist()
+    with pytest.raises(TypeError):
+        x[1.0:2]

@@ -303,3 +303,10 @@ def test_a_mask_of_length_zero_selects_nothing():
     x, mask = matrix(), cr.zeros(0, dtype=cr.bool)
     x[mask] = 5
     assert (x[mask].shape, x[:, mask].shape, x.tolist()) == ((0, 3), (2, 0), matrix().tolist())
+
+
+def test_numpys_error_settings_neither_reach_an_operation_nor_change():
+    with np.errstate(all="raise"):
+        assert (cr.ones(1) / 0).item() == cr.full((2,), 3e38).sum().item() == np.inf
+        assert (cr.full((1,), 6e4, dtype=cr.float16) * 2).item() == np.inf
+        assert set(np.geterr().values()) == {"raise"}

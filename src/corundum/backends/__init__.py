@@ -1,17 +1,19 @@
 """Internal: memory, kernels and the running of blueprints, for each kind of device."""
 
 import re
-from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from corundum.backends import cpu, cuda
-from corundum.compiler.backend import Backend
+from corundum.compiler.backend import Backend, Evaluator
 from corundum.ir.errors import DeviceError
+from corundum.ir.primitive import Primitive
+from corundum.ir.spec import Spec
 
 if TYPE_CHECKING:
     from corundum.backends.cuda.backend import CudaBackend
 
-__all__ = ["backend_for", "gpu_backend", "gpu_index", "settings"]
+__all__ = ["backend_for", "evaluator", "gpu_backend", "gpu_index", "settings"]
 
 _GPU = re.compile(r"cuda(?::([0-9]+))?")
 
@@ -27,6 +29,15 @@ def gpu_index(device: str) -> int | None:
 
 def backend_for(device: str) -> Backend:
     return cpu.BACKEND if device == "cpu" or (index := gpu_index(device)) is None else cuda.open_gpu(index)
+
+
+def evaluator(primitive: Primitive, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Evaluator:
+    """How to run a primitive eagerly. That depends on nothing but these, so the caller may keep it."""
+    return cpu.BACKEND.evaluator(primitive, inputs, outputs) if outputs[0].device == "cpu" else _evaluate_on_gpu
+
+
+def _evaluate_on_gpu(primitive: Primitive, inputs: Sequence[Any], outputs: Sequence[Spec]) -> list[Any]:
+    return backend_for(outputs[0].device).evaluate(primitive, inputs, outputs)
 
 
 def gpu_backend(device: str) -> "CudaBackend":

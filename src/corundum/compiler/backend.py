@@ -1,8 +1,8 @@
 """What the compiler and tensors need of a kind of device."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import Any, Protocol, TypeAlias
 
 from corundum.compiler.plan import FusionGroup, Instruction, LayoutConstraints, Plan
 from corundum.ir.dtypes import Array
@@ -10,6 +10,9 @@ from corundum.ir.graph import Node
 from corundum.ir.primitive import Primitive
 from corundum.ir.spec import Spec, StridedSpec
 from corundum.ir.symbolic.evaluation import Values
+
+Evaluator: TypeAlias = Callable[[Primitive, Sequence[Any], Sequence[Spec]], list[Any]]
+"""As `Backend.evaluate`, for the primitives and the specs that it was chosen for."""
 
 
 class Storage(Protocol):

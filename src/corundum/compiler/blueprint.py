@@ -84,8 +84,13 @@ class Blueprint:
 
         Those in `donated` may be overwritten. So may the `spare` storage offered for an output, unless the run fails.
         """
-        reused = {output: inputs[number] for number, output in self._updates.items() if number in donated}
-        reused |= {i: storage for i, storage in spare if storage.strided == self._late.get(i)}
+        reused = {}  # By plain loops, as a comprehension costs a call even when it is empty.
+        for number, output in self._updates.items():
+            if number in donated:
+                reused[output] = inputs[number]
+        for output, storage in spare:
+            if storage.strided == self._late.get(output):
+                reused[output] = storage  # noqa: PERF403
         return (self._executable or self.load()).run(inputs, reused)
 
     def explain(self) -> str:

@@ -34,7 +34,7 @@ NUMERIC: tuple[DType, ...] = (*INTEGER, *FLOATING)
 ALL: tuple[DType, ...] = (bool_, *NUMERIC)
 
 _CANONICAL: dict[Any, DType] = {dtype: dtype for dtype in ALL} | {float: float32, int: int64, bool: bool_}
-_FLOATING = frozenset(FLOATING)
+FLOATS = frozenset(FLOATING)  # Hashing a dtype is quicker than comparing it.
 
 
 def as_dtype(like: Any) -> DType:
@@ -46,7 +46,7 @@ def as_dtype(like: Any) -> DType:
 
 
 def is_floating(dtype: DType) -> bool:
-    return dtype in _FLOATING
+    return dtype in FLOATS
 
 
 @cache

@@ -1,7 +1,8 @@
 """The base class of every operation in a graph."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import Context
 from dataclasses import FrozenInstanceError, dataclass, fields
 from enum import Enum, Flag, auto
 from operator import attrgetter, is_
@@ -17,6 +18,10 @@ from corundum.ir.symbolic import fixed
 
 _HALF_PRECISION = frozenset(HALF_PRECISION)  # Hashing a dtype is quicker than comparing it.
 _dtype_of = attrgetter("dtype")
+_QUIET = Context()
+_QUIET.run(np.seterr, all="ignore")
+quiet_context = _QUIET.copy
+"""Gives a context in which NumPy ignores floating-point errors. `np.errstate` takes longer than a small sum does."""
 
 T = TypeVar("T", bound=Operand)
 Gradients: TypeAlias = tuple[Operand | Callable[[], Operand] | None, ...]
@@ -71,6 +76,13 @@ class Sample:
         self.parameters = parameters
 
 
+def as_outputs(result: Any, outputs: Sequence[Spec]) -> list[Array]:
+    """What a reference has returned, as arrays of the dtypes of `outputs`."""
+    if not isinstance(result, tuple):
+        return [np.asarray(result, outputs[0].dtype)]
+    return [np.asarray(array, spec.dtype) for array, spec in zip(result, outputs, strict=True)]
+
+
 @dataclass_transform(frozen_default=True)
 class Primitive:
     """An operation with its static parameters, which subclasses declare as fields. Equal primitives compare equal.
@@ -108,9 +120,12 @@ class Primitive:
         cls._fields = tuple(field.name for field in fields(cls))  # type: ignore[arg-type]
 
     def __init__(self, *values: Any, **named: Any) -> None:
-        if named or len(values) != len(self._fields):
+        names, attributes = self._fields, self.__dict__
+        if named or len(values) != len(names):
             values = self._completed(values, named)
-        self.__dict__.update(zip(self._fields, values, strict=False), _key=(type(self), *values))
+        attributes["_key"] = type(self), *values
+        for position, name in enumerate(names):
+            attributes[name] = values[position]
 
     def _completed(self, values: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         """A value for every field: the later ones by name, or else their defaults."""
@@ -157,15 +172,16 @@ class Primitive:
         result = self.infer(*inputs)
         return (result,) if isinstance(result, Spec) else tuple(result)
 
-    @np.errstate(all="ignore")
+    def widens(self, dtypes: Iterable[DType]) -> bool:
+        """Whether inputs of these dtypes are converted for the reference: half precision is summed in float32."""
+        return not _HALF_PRECISION.isdisjoint(dtypes) and self.kind is not Kind.VIEW
+
     def compute(self, inputs: Sequence[Array], outputs: Sequence[Spec]) -> list[Array]:
-        """The reference's outputs as arrays of the right dtypes, with half-precision floats summed in float32."""
-        if not _HALF_PRECISION.isdisjoint(map(_dtype_of, inputs)) and self.kind is not Kind.VIEW:
-            inputs = [array.astype(float32) if array.dtype in _HALF_PRECISION else array for array in inputs]
-        result = self.reference(*inputs)
-        if not isinstance(result, tuple):
-            return [np.asarray(result, outputs[0].dtype)]
-        return [np.asarray(array, spec.dtype) for array, spec in zip(result, outputs, strict=True)]
+        """The reference's outputs, as arrays of the right dtypes."""
+        quietly = quiet_context().run
+        if self.widens(map(_dtype_of, inputs)):
+            inputs = [quietly(x.astype, float32) if x.dtype in _HALF_PRECISION else x for x in inputs]
+        return quietly(as_outputs, quietly(self.reference, *inputs), outputs)
 
     def _no_gradient(self, *_: Any) -> Gradients:
         if self.name.endswith("_gradient"):

@@ -20,6 +20,11 @@ class Spec(NamedTuple):
     device: str = "cpu"
 
     @property
+    def spec(self) -> "Spec":
+        """Itself, so that it can stand in for a value of which nothing else is read."""
+        return self
+
+    @property
     def ndim(self) -> int:
         return len(self.shape)
 

@@ -3,6 +3,7 @@
 import warnings
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
@@ -42,7 +43,8 @@ class RetraceWarning(UserWarning):
     """A compiled function is traced again and again, which costs far more than running it."""
 
 
-class Match(NamedTuple):
+@dataclass(slots=True)
+class Match:
     """A trace that fits a call, the tensors that it reads, and the guard of what the function can reach."""
 
     compiled: CompiledTrace

@@ -17,7 +17,7 @@ from corundum.modes import modes
 from corundum.tensor.tensor import Tensor, from_data
 
 _TENSOR, _ARRAY, _OBJECT = ("a tensor",), ("an array",), ("an object",)
-_ONLY_TENSORS = frozenset([Tensor])
+_ONLY_ARRAYS = frozenset([Tensor, np.ndarray])
 
 
 @cache
@@ -65,14 +65,16 @@ class CacheKey(NamedTuple):
 
 
 class CallArguments:
+    __slots__ = ("_tokens", "arrays", "given", "leaves", "objects", "tensors", "treespec")
+
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], whole: Container[int] = ()) -> None:
         """Lists and dicts whose ids are in `whole` are not taken apart, and count as objects."""
         self.given = args, kwargs
-        self.leaves: list[Any] = []
-        if not kwargs and _ONLY_TENSORS.issuperset(map(type, args)):  # The usual call, which has nothing to take apart.
-            self.leaves += args
+        self.leaves: list[Any] = [*args]
+        if not kwargs and _ONLY_ARRAYS.issuperset(map(type, args)):  # The usual call, which has nothing to take apart.
             self.treespec = _positional(len(args))
         else:
+            self.leaves.clear()
             self.treespec = flatten(self.given, self.leaves, whole)
         self.tensors: list[Tensor] = []
         self.objects: list[Any] = []
@@ -80,7 +82,7 @@ class CallArguments:
         """Those of `tensors` that are copies of NumPy arrays."""
         self._tokens: list[Any] = []
         for position, leaf in enumerate(self.leaves):
-            if isinstance(leaf, Tensor) and (type(leaf) is Tensor or not attributes_of(leaf)):
+            if type(leaf) is Tensor or (isinstance(leaf, Tensor) and not attributes_of(leaf)):
                 self.tensors.append(leaf._live())
                 self._tokens.append(_TENSOR)
             elif isinstance(leaf, np.ndarray):
@@ -113,7 +115,20 @@ class CallArguments:
     def key(self, guard: Guard) -> CacheKey:
         # A tensor is known by its slot in the guard, or else by where among the arguments it first appears.
         first: dict[int, int] = {}
-        aliasing = [guard.slots.get(id(x), first.setdefault(id(x), ~i)) for i, x in enumerate(self.tensors)]
-        strided_specs = tuple([tensor._data.strided for tensor in self.tensors])
-        in_force = modes.gradients, modes.autocast, settings()
-        return CacheKey(guard.signature, self.treespec, tuple(self._tokens), strided_specs, tuple(aliasing), *in_force)
+        aliasing: list[int] = []
+        strided_specs = []
+        for tensor in self.tensors:
+            slot = guard.slots.get(identity := id(tensor))
+            aliasing.append(first.setdefault(identity, ~len(aliasing)) if slot is None else slot)
+            strided_specs.append(tensor._data.strided)
+        fields = (
+            guard.signature,
+            self.treespec,
+            tuple(self._tokens),
+            tuple(strided_specs),
+            tuple(aliasing),
+            modes.gradients,
+            modes.autocast,
+            settings(),
+        )
+        return tuple.__new__(CacheKey, fields)  # The class's own constructor is Python, and every call comes here.

@@ -47,12 +47,12 @@ class Compiled(Wrapper, Generic[R]):
             return self.__wrapped__(*args, **kwargs)  # type: ignore[no-any-return]
         claim = Claim()
         try:
-            compiled, tensors, guard = self._cache.find(call, claim)
-            if compiled.effects.rebindings and (aliased := call.aliased_containers(guard)):
+            found = self._cache.find(call, claim)
+            if found.compiled.effects.rebindings and (aliased := call.aliased_containers(found.guard)):
                 call = CallArguments(args, kwargs, aliased)  # A write to a copy would not show under its other name.
-                compiled, tensors, guard = self._cache.find(call, claim)
-            mutable = containers(call.given, call.treespec) if compiled.uses_containers else ()
-            return compiled.run(tensors, guard, mutable, claim)  # type: ignore[no-any-return]
+                found = self._cache.find(call, claim)
+            mutable = containers(call.given, call.treespec) if found.compiled.uses_containers else ()
+            return found.compiled.run(found.tensors, found.guard, mutable, claim)  # type: ignore[no-any-return]
         finally:
             claim.release()
 

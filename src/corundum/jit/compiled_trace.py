@@ -5,7 +5,7 @@ and those that it reached through another's `grad`. The call's `tensors` are the
 from the pool, and then the new tensors that it makes.
 """
 
-import threading
+from _thread import RLock  # The public name is a function in Python round this class.
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
@@ -100,27 +100,18 @@ class Assumptions(NamedTuple):
             if (pool[-1] is None) != absent:
                 return f"the grad of a {pool[owner].spec} tensor is {'no longer' if absent else 'now'} None"
         tensors = [pool[slot] for slot in self.slots]
-        if [one for one, other in self.same if pool[one] is not pool[other]]:  # Lists are faster than generators.
-            return "two tensors that were the same are now different"
-        if (views := [i for i in self.written if tensors[i]._origin is not None]) or self.ancestries:
-            by_id = {id(tensor): position for position, tensor in enumerate(tensors)}
-            if {i: found for i in views if (found := Ancestry.of(tensors[i]._origin, by_id))} != self.ancestries:
-                return "a tensor that it writes is now, or is no longer, this view of another that it uses"
+        for one, other in self.same:
+            if pool[one] is not pool[other]:
+                return "two tensors that were the same are now different"
+        if self.written and (reason := self._other_views(tensors)):
+            return reason
         if (self.pinned or self.followed) and len(set(tensors)) < len(tensors):
             return "two tensors that were different are now the same"
         try:
-            strided_specs = [tensor._data.strided for tensor in tensors]
+            if not self._are_unchanged(tensors) and (reason := self._misfit(tensors)):
+                return reason
         except AttributeError:
             return "a tensor has escaped from a trace"
-        if strided_specs != self.strided_specs:
-            return describe_specs("a tensor that it reads", self.strided_specs, strided_specs)
-        self.strided_specs[:] = strided_specs  # The very same objects compare faster next time.
-        if [tensor._requires_grad for tensor in tensors] != self.required:
-            return "requires_grad changed for a tensor that it reads"
-        if [tensor._edge is None for tensor in tensors] != self.leaves:
-            return "a tensor that it reads has gained or lost its tape"
-        if [position for position in self.frozen if tensors[position]._data.shared]:
-            return "a tensor that it reads now shares another library's memory"
         for group, function, expected in self.expectations:
             if (found := function(group)) is not expected and not (type(found) is type(expected) and found == expected):
                 name = getattr(function, "__name__", function)
@@ -132,6 +123,36 @@ class Assumptions(NamedTuple):
             if (array := reference()) is not None and array.tobytes() != contents:
                 return f"a NumPy array of the shape {array.shape} that it reads has changed"
         return tensors
+
+    def _other_views(self, tensors: Sequence[Tensor]) -> str | None:
+        if (views := [i for i in self.written if tensors[i]._origin is not None]) or self.ancestries:
+            by_id = {id(tensor): position for position, tensor in enumerate(tensors)}
+            if {i: found for i in views if (found := Ancestry.of(tensors[i]._origin, by_id))} != self.ancestries:
+                return "a tensor that it writes is now, or is no longer, this view of another that it uses"
+        return None
+
+    def _are_unchanged(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether `_misfit` has nothing to find. One pass, as a large model's tensors have left the caches."""
+        for tensor, strided, required, leaf in zip(tensors, self.strided_specs, self.required, self.leaves):  # noqa: B905
+            data = tensor._data
+            if data.strided is not strided or data.shared:
+                return False
+            if tensor._requires_grad is not required or (tensor._edge is None) is not leaf:
+                return False
+        return True
+
+    def _misfit(self, tensors: Sequence[Tensor]) -> str | None:
+        strided_specs = [tensor._data.strided for tensor in tensors]
+        if strided_specs != self.strided_specs:
+            return describe_specs("a tensor that it reads", self.strided_specs, strided_specs)
+        self.strided_specs[:] = strided_specs  # The very same objects are found unchanged next time.
+        if [tensor._requires_grad for tensor in tensors] != self.required:
+            return "requires_grad changed for a tensor that it reads"
+        if [tensor._edge is None for tensor in tensors] != self.leaves:
+            return "a tensor that it reads has gained or lost its tape"
+        if any(tensors[position]._data.shared for position in self.frozen):
+            return "a tensor that it reads now shares another library's memory"
+        return None
 
 
 def describe_specs(what: str, before: Sequence[StridedSpec], after: Sequence[StridedSpec]) -> str:
@@ -229,10 +250,9 @@ class CompiledTrace:
             for tensor in tensors:
                 tensor._data.wait()
         blueprint, taping = self.blueprint, self.effects.taping
-        scalars = [
-            number_storage(function(group), value.spec.dtype, value.spec.device)
-            for group, function, value in self.scalars
-        ]
+        scalars = []
+        for group, function, value in self.scalars:
+            scalars.append(number_storage(function(group), value.spec.dtype, value.spec.device))
         saved = {} if taping is None else _saved_inputs(taping, [tensor._data for tensor in tensors] + scalars)
         if self._reads_only:
             inputs = [tensor._data for tensor in tensors] + scalars
@@ -244,9 +264,9 @@ class CompiledTrace:
             views = [(tensors[i], i in self._taped) for i in self.assumptions.written if tensors[i]._origin is not None]
             checked = check_written_views(views) if views else ()
             with DeferredSignals():
-                with (writer := threading.RLock()):
+                with (writer := RLock()):
                     donated = {i for i in blueprint.aliases if _donate(tensors[i], writer)}
-                    spare = self._donated_gradients(tensors, writer)
+                    spare = self._donated_gradients(tensors, writer) if self.effects.grads else ()
                     outputs = blueprint.run([tensor._data for tensor in tensors] + scalars, donated, spare)
                 with mutex:
                     self._commit(tensors, outputs, saved, checked, guard, containers)
@@ -264,7 +284,8 @@ class CompiledTrace:
     ) -> None:
         """Make the new tensors, and replay the function's writes."""
         effects, taping = self.effects, self.effects.taping
-        tensors += [new_tensor(outputs[output], None) for output in effects.made]
+        for output in effects.made:
+            tensors.append(new_tensor(outputs[output], None))  # noqa: PERF401
         if taping is not None:
             saved |= {place: outputs[i] for place, i in taping.saved_outputs.items()}
             self._join_tape(taping, tensors, [saved[place] for place in range(len(saved))])

@@ -44,7 +44,7 @@ def rebuild(treespec: TreeSpec, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     kind: Any
     kind, keys, treespecs = treespec
-    parts = [rebuild(inner, leaves) for inner in treespecs]
+    parts = [next(leaves) if inner is None else rebuild(inner, leaves) for inner in treespecs]
     if keys is None:
         return kind(parts) if kind in _SEQUENCES else kind._make(parts)
     if kind in _MAPPINGS or issubclass(kind, Record):

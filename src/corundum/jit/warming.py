@@ -38,9 +38,9 @@ def _load(cache: TraceCache, call: CallArguments) -> Callable[[Mapping[str, int]
     """Compile for one call. Gives a test of whether that serves other lengths in the same buckets."""
     claim = Claim()
     try:
-        compiled, tensors, _ = cache.find(call, claim)
-        trace = cache.trace_of(compiled)
-        compiled.blueprint.load().warm([tensor._data for tensor in tensors])
+        match = cache.find(call, claim)
+        trace = cache.trace_of(compiled := match.compiled)
+        compiled.blueprint.load().warm([tensor._data for tensor in match.tensors])
     finally:
         claim.release()
     if not isinstance(trace, SymbolicTrace):

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import repeat
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,6 +29,7 @@ from corundum.tensor import Tensor, asarray
 
 TensorLike: TypeAlias = Tensor | Array | Number
 ShapeLike: TypeAlias = int | Sequence[int]
+_dtype_of = attrgetter("dtype")
 
 
 def as_tensor(x: TensorLike) -> Tensor:
@@ -36,7 +39,7 @@ def as_tensor(x: TensorLike) -> Tensor:
 def as_operand(x: TensorLike) -> Tensor | Number:
     """A number stays one, so that it adapts to the tensor that it meets."""
     x = _plain(x)
-    return x if isinstance(x, int | float) else as_tensor(x)
+    return x if isinstance(x, (int, float)) else as_tensor(x)
 
 
 def as_floating(x: TensorLike) -> Tensor:
@@ -59,7 +62,7 @@ def require(holds: Tensor | bool, problem: str) -> None:
 
 
 def as_shape(shape: ShapeLike) -> Shape:
-    given: Any = shape if isinstance(shape, Sequence) or getattr(shape, "shape", None) else [shape]
+    given: Any = shape if isinstance(shape, (tuple, Sequence)) or getattr(shape, "shape", None) else [shape]
     lengths = tuple(map(as_size, given))
     if any(length < 0 for length in lengths):
         raise ShapeError(f"{lengths} is no shape: a length cannot be negative.")
@@ -86,6 +89,9 @@ def default_dtype(*numbers: Any) -> DType:
 
 def promoted(*operands: TensorLike) -> list[Tensor]:
     """The operands as tensors of their common dtype. Numbers go to the device of the first tensor."""
+    given: Any = operands
+    if all(map(isinstance, given, repeat(Tensor))) and len(set(map(_dtype_of, given))) == 1:
+        return list(given)
     items = [item if isinstance(item, int | float) else as_tensor(item) for item in map(_plain, operands)]
     dtype = result_type(*items)
     device = next((item.device for item in items if isinstance(item, Tensor)), None)

@@ -36,7 +36,7 @@ def _unary(name: str, meaning: str, compute: Callable[[Tensor], Tensor]) -> Unar
 
 
 def _floating(primitive: Primitive, meaning: str) -> Unary:
-    return _unary(primitive.name, meaning, lambda x: primitive(as_floating(x)))
+    return _unary(primitive.name, meaning, lambda x: primitive(x._floating()))
 
 
 def _rounding(primitive: Primitive, meaning: str) -> Unary:

@@ -11,7 +11,7 @@ from corundum.ir.symbolic import as_size
 from corundum.ops.arguments import ShapeLike, TensorLike, as_shape, as_tensor, promoted
 from corundum.primitives.operators import Axes, normalize_axes, normalize_axis
 from corundum.primitives.shape.indexing import Concat
-from corundum.primitives.shape.views import BroadcastTo
+from corundum.primitives.shape.views import BroadcastTo, Reshape
 from corundum.tensor import Tensor
 
 
@@ -93,10 +93,12 @@ def concat(arrays: Sequence[TensorLike], /, *, axis: int | None = 0) -> Tensor:
 def stack(arrays: Sequence[TensorLike], /, *, axis: int = 0) -> Tensor:
     """Tensors of one shape, joined along a new axis."""
     parts = promoted(*arrays)
+    shape = parts[0].shape
     for part in parts:
-        if part.shape != parts[0].shape:
+        if part.shape != shape:
             raise ShapeError(f"stack of {parts[0].spec} and {part.spec}: the shapes must be the same.")
-    return concat([expand_dims(part, axis) for part in parts], axis=axis)
+    axis = normalize_axis(axis, len(shape) + 1)
+    return Concat(axis)(*map(Reshape((*shape[:axis], 1, *shape[axis:])), parts))
 
 
 def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:

@@ -35,6 +35,8 @@ _SEQUENCES = tuple, list, Sequence  # The abstract class is slow to ask.
 
 
 def normalize_axis(axis: int, ndim: int) -> int:
+    if type(axis) is int and -ndim <= axis < ndim:
+        return axis % ndim
     if isinstance(axis, bool):
         raise TypeError(f"An axis is an integer, not {axis}. For PyTorch's `unbiased`, write `correction=0` or `1`.")
     if not -ndim <= operator.index(axis) < ndim:
@@ -44,7 +46,7 @@ def normalize_axis(axis: int, ndim: int) -> int:
 
 def are_several(numbers: Any) -> bool:
     """Whether these are lengths or axes together, and not a single one."""
-    return isinstance(numbers, _SEQUENCES) or getattr(numbers, "ndim", 0) > 0
+    return type(numbers) is not int and (isinstance(numbers, _SEQUENCES) or getattr(numbers, "ndim", 0) > 0)
 
 
 def normalize_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
@@ -74,7 +76,7 @@ def _comparison(primitive: Primitive, compare: Any, *, swapped: bool = False) ->
     general = _binary(primitive, swapped=swapped)
 
     def method(self: "Operators", other: Any) -> Any:
-        if isinstance(other, list | tuple):  # Python would fall back on identity, and answer False.
+        if isinstance(other, (list, tuple)):  # Python would fall back on identity, and answer False.
             raise TypeError(f"{self.spec} cannot be compared with a {type(other).__name__}. Convert that with asarray.")
         if isinstance(other, int) and self.dtype.kind in "iu":
             lowest, highest = extremes(self.dtype)
@@ -120,14 +122,15 @@ class Operators:
         return self.spec.dtype
 
     def astype(self, dtype: Any, /) -> Self:
-        dtype = as_dtype(dtype)
-        return self if dtype == self.dtype else self._apply(e.Cast(dtype), (self,))[0]
+        if dtype is (own := self.dtype) or (dtype := as_dtype(dtype)) == own:
+            return self
+        return self._apply(e.Cast(dtype), (self,))[0]
 
     def _promoted(self, other: Any, *, floating: bool = False) -> tuple[Self, Self] | None:
         """This operand and `other` in their common dtype, which with `floating` is a float."""
         if isinstance(other, np.generic):
             other = other.item()
-        is_number = isinstance(other, int | float)
+        is_number = isinstance(other, (int, float))
         if not is_number and (other := self._adopt(other)) is None:
             return None
         dtype = promote_number(self.dtype, other) if is_number else promote(self.dtype, other.dtype)
@@ -168,16 +171,21 @@ class Operators:
         """The same elements, in row-major order, in another shape. One length may be -1, to take what is left."""
         given: Any = shape[0] if len(shape) == 1 and are_several(shape[0]) else shape
         lengths = tuple(map(as_size, given))
-        if lengths.count(-1) == 1 and (known := -prod(lengths)) > 0 and self.spec.size % known == 0:
-            lengths = tuple(self.spec.size // known if length == -1 else length for length in lengths)
-        return self if provably_equal(lengths, self.shape) else self._apply(Reshape(lengths), (self,))[0]
+        own = self.shape
+        if lengths.count(-1) == 1 and (known := -prod(lengths)) > 0 and (size := prod(own)) % known == 0:
+            place = lengths.index(-1)
+            lengths = (*lengths[:place], size // known, *lengths[place + 1 :])
+        return self if provably_equal(lengths, own) else self._apply(Reshape(lengths), (self,))[0]
 
     def _reduce(self, reduction: type[Reduction], axis: Axes, keepdims: bool) -> Self:
-        axes = normalize_axes(axis, self.ndim)
+        lengths = list(self.shape)
+        axes = normalize_axes(axis, len(lengths))
         out = self._apply(reduction(axes), (self,))[0]
         if keepdims or not axes:
             return out
-        return self._apply(Reshape(tuple([n for i, n in enumerate(self.shape) if i not in axes])), (out,))[0]
+        for gone in reversed(axes):
+            del lengths[gone]
+        return self._apply(Reshape(tuple(lengths)), (out,))[0]
 
     def _widened(self) -> Self:
         """In the dtype that the array API sums and multiplies this one in."""

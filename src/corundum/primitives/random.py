@@ -1,6 +1,9 @@
 """Counter-based random numbers: SplitMix64, whose n-th number is a hash of `state + n * INCREMENT`."""
 
+from math import prod
 from typing import Any
+
+import numpy as np
 
 from corundum.ir.dtypes import Array, DType, float32, float64, int32, int64, uint64
 from corundum.ir.operand import Element, Operand
@@ -25,6 +28,9 @@ class Scramble(Elementwise):
 
     def formula(self, x: Element) -> Any:
         return self.reference(x)
+
+
+_SCRAMBLE = Scramble()
 
 
 def unit_interval(bits: Any, dtype: DType) -> Any:
@@ -53,7 +59,7 @@ class Random(Primitive):
         return bits if self.dtype == uint64 else unit_interval(bits, self.dtype)
 
     def reference(self, state: Array) -> Any:
-        return self._draw(state, Iota(self.shape).reference(), Scramble().reference)
+        return self._draw(state, np.arange(prod(self.shape)).reshape(self.shape), _SCRAMBLE.reference)
 
     def decompose(self, state: Operand) -> Any:
-        return self._draw(state, Iota(self.shape).like(state), Scramble())
+        return self._draw(state, Iota(self.shape).like(state), _SCRAMBLE)

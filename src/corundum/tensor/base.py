@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from corundum.ir.dtypes import Array
-from corundum.ir.spec import Order, Spec, dense_strides, order_of
+from corundum.ir.dtypes import Array, DType
+from corundum.ir.spec import Order, Shape, Spec, dense_strides, order_of
 from corundum.modes import Tracer, modes
 from corundum.primitives.elementwise.arithmetic import Copy
 from corundum.primitives.operators import Operators
@@ -37,11 +37,30 @@ class TensorBase(Operators):
             raise self._trace.leak_error(self._data)
         return modes.trace.proxy_of(self)  # type: ignore[no-any-return]
 
+    # Each of these four reads the spec itself: every call asks several, and one that went through another costs double.
     @property
     def spec(self) -> Spec:
         """Internal: the shape, the dtype and the device."""
-        live = self if self._trace is not None or modes.trace is None else self._live()
+        live = self if modes.trace is None or self._trace is not None else self._live()
         return live._data.spec  # type: ignore[no-any-return]
+
+    @property
+    def shape(self) -> Shape:
+        """The length of each axis."""
+        live = self if modes.trace is None or self._trace is not None else self._live()
+        return live._data.spec.shape  # type: ignore[no-any-return]
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        live = self if modes.trace is None or self._trace is not None else self._live()
+        return len(live._data.spec.shape)
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        live = self if modes.trace is None or self._trace is not None else self._live()
+        return live._data.spec.dtype  # type: ignore[no-any-return]
 
     def _values(self, purpose: str) -> Array:
         """The contents, read-only. `purpose` names who asks, for the error that a traced tensor raises."""
@@ -55,9 +74,9 @@ class TensorBase(Operators):
 
     def _laid_out(self, order: Order | None) -> "Tensor":
         """The same values, dense in `order`, in memory that no other library can change."""
-        data = self._live()._data
+        data = (live := self._live())._data
         if order is None or (
             modes.trace is None and not data.shared and data.strided.strides == dense_strides(data.spec.shape, order)
         ):
-            return self._live()
-        return Copy(order)(self._live())
+            return live
+        return Copy(order)(live)

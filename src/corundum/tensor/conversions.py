@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from corundum.tensor.base import TensorBase
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 """The revisions of the array API standard that the `corundum` namespace fulfils."""
 
+_HALF_PRECISION = frozenset(HALF_PRECISION)
 _REFLECTED: dict[np.ufunc, str] = {
     np.add: "__radd__",
     np.subtract: "__rsub__",
@@ -44,7 +46,7 @@ class Conversions(TensorBase):
     __slots__ = ()
 
     def _number(self, purpose: str) -> Any:
-        if self.spec.size != 1:
+        if prod(self.shape) != 1:
             raise ShapeError(f"{purpose} needs a tensor of one element, not {self.spec}. Reduce it first.")
         return _in_numpy_dtype(self._values(purpose)).item()
 
@@ -133,7 +135,7 @@ class Conversions(TensorBase):
 
 
 def _in_numpy_dtype(array: Array) -> Array:
-    return array.astype(float32) if array.dtype in HALF_PRECISION else array
+    return array.astype(float32) if array.dtype in _HALF_PRECISION else array
 
 
 def _as_arrays(item: Any) -> Any:

@@ -150,8 +150,10 @@ def _seed(who: str, live: "Tensor", weights: Any, argument: str) -> tuple[Edge, 
         raise GradientError(
             f"{who} of {live.spec}: nothing that it was computed from requires gradients, or no_grad was on."
         )
-    if weights is None and live.size != 1:
+    if weights is None and live.spec.size != 1:
         raise GradientError(f"{who} of {live.spec}: reduce it to one element first, or pass `{argument}`.")
+    if weights is None and not live.ndim and modes.trace is None:
+        return edge, live._constant(1, live.dtype)
     seed = live._tensor(np.ones(live.shape) if weights is None else weights, live.dtype)._on(live.device)
     if seed.shape != live.shape:
         raise ShapeError(f"{who} of {live.spec}: the gradient {seed.spec} must have the same shape.")

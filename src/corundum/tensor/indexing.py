@@ -1,5 +1,7 @@
 """NumPy's indexing, as a slice and one gather, or as one update."""
 
+from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -7,14 +9,17 @@ import numpy as np
 
 from corundum.ir.dtypes import INTEGER, bool_, int64, uint8
 from corundum.ir.errors import ShapeError
-from corundum.ir.spec import Shape, broadcast, inverse_order
+from corundum.ir.spec import Shape, Spec, broadcast, inverse_order
 from corundum.ir.symbolic import as_size, is_whole, length_of, provably_equal, sliced, span, strided_range
+from corundum.modes import modes
 from corundum.primitives.elementwise.arithmetic import Where
 from corundum.primitives.shape.indexing import CheckIndices, IndexGet, IndexPut, Take
-from corundum.primitives.shape.views import Slice, UpdateSlice
+from corundum.primitives.shape.views import Reshape, Slice, Transpose, UpdateSlice
 
 if TYPE_CHECKING:
     from corundum.tensor.tensor import Tensor
+
+_ENDS = frozenset([int, type(None)])
 
 
 class Selection(NamedTuple):
@@ -42,11 +47,12 @@ class Selection(NamedTuple):
             return self.sliced(x)
         gather = _Gather(self)
         if self.axes == tuple(range(len(self.axes))):  # Rows of a matrix: what follows can fuse with that gather.
-            rows = Take()(gather.as_matrix(self.sliced(x)), gather.row_numbers())
+            part = x if self._is_whole(x) else Slice(self.ranges)(x)
+            rows = Take()(gather.as_matrix(_reshaped(part, self.shape)), gather.row_numbers())
         else:
             primitive = IndexGet(self.ranges, self.axes)
-            rows = primitive(x, *gather.positions()).transpose(primitive.order)
-        return rows.reshape(gather.picked + gather.rest).transpose(gather.result_order)
+            rows = _transposed(primitive(x, *gather.positions()), primitive.order)
+        return _transposed(_reshaped(rows, gather.picked + gather.rest), gather.result_order)
 
     def fitted(self, values: "Tensor") -> "Tensor":
         """`values` for the whole slice, with an axis for each of the tensor's."""
@@ -153,7 +159,7 @@ class _Gather:
         (_, flat), *later = self.by_axis.items()
         for axis, positions in later:
             flat = flat * self.selection.shape[axis] + positions
-        return flat.flatten()
+        return _reshaped(flat, (prod(flat.shape),))
 
     def positions(self) -> list["Tensor"]:
         """A vector for each of the selection's `axes`."""
@@ -161,16 +167,51 @@ class _Gather:
         return [each._broadcast(self.picked).flatten() for each in own]
 
     def as_matrix(self, part: "Tensor") -> "Tensor":
-        return part.transpose(self.order).reshape(self.row_count, prod(self.rest))
+        return _reshaped(_transposed(part, self.order), (self.row_count, prod(self.rest)))
+
+
+def _reshaped(x: "Tensor", shape: Shape) -> "Tensor":
+    """This and `_transposed` are for steps that nobody sees, which need no tensor of their own and no link."""
+    return x if provably_equal(shape, x.shape) else Reshape(shape)(x)
+
+
+def _transposed(x: "Tensor", order: Sequence[int]) -> "Tensor":
+    return x if list(order) == sorted(order) else Transpose(tuple(order))(x)
 
 
 def select(x: "Tensor", index: Any) -> Selection:
     """Resolve `index`. Only positions in arrays are left to be checked when they are used."""
-    items = [_item(x, item) for item in (index if isinstance(index, tuple) else (index,))]
-    lengths, spare = x.shape, x.ndim - sum(map(_axes_taken, items))
+    items = index if isinstance(index, tuple) else (index,)
+    if modes.trace is None and (key := _basic_key(items)) is not None:
+        return _basic_selection(x.spec, key)
+    return _resolved(x.spec, [_item(x, item) for item in items])
+
+
+def _basic_key(items: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """The index with a tuple for each slice, which can be hashed. None unless all its numbers are plain integers."""
+    key = []
+    for item in items:
+        if type(item) is slice:
+            key.append(ends := (item.start, item.stop, item.step))
+            if not _ENDS.issuperset(map(type, ends)):
+                return None
+        elif type(item) in _ENDS or item is ...:
+            key.append(item)
+        else:
+            return None
+    return tuple(key)
+
+
+@lru_cache(1024)
+def _basic_selection(spec: Spec, key: tuple[Any, ...]) -> Selection:
+    return _resolved(spec, [slice(*item) if type(item) is tuple else item for item in key])
+
+
+def _resolved(spec: Spec, items: list[Any]) -> Selection:
+    lengths, spare = spec.shape, spec.ndim - sum(map(_axes_taken, items))
     ellipses = sum(item is ... for item in items)
     if spare < 0 or ellipses > 1:
-        raise IndexError(f"{x.spec} was given {'too many indices' if spare < 0 else 'more than one ellipsis'}.")
+        raise IndexError(f"{spec} was given {'too many indices' if spare < 0 else 'more than one ellipsis'}.")
     ranges: list[range] = []
     shape: list[int] = []
     arrays: dict[int, Tensor] = {}
@@ -186,7 +227,7 @@ def select(x: "Tensor", index: Any) -> Selection:
             shape.append(length_of(ranges[-1]))
         elif isinstance(item, int):
             if not -lengths[axis] <= item < lengths[axis]:
-                raise IndexError(f"Index {item} is out of range for axis {axis} of {x.spec}.")
+                raise IndexError(f"Index {item} is out of range for axis {axis} of {spec}.")
             ranges.append(strided_range(item if item >= 0 else item + lengths[axis], 1))
             advanced.append((place, len(shape)))
         else:
@@ -199,7 +240,7 @@ def select(x: "Tensor", index: Any) -> Selection:
                         "astype(cr.bool) or astype(cr.int64)."
                     )
                 if item.dtype == bool_ and any(n and n != m for n, m in zip(item.shape, covered, strict=True)):
-                    raise IndexError(f"The mask {item.spec} does not match {x.spec} from axis {axis} on.")
+                    raise IndexError(f"The mask {item.spec} does not match {spec} from axis {axis} on.")
                 axes.extend(range(axis, len(ranges)))
                 new_axes += [] if covered else [len(shape)]
                 covered = covered or (1,)  # A mask with no axes keeps or drops a new one.
@@ -216,7 +257,7 @@ def _item(x: "Tensor", item: Any) -> Any:
     """One part of an index, as None, an ellipsis, a slice, an int, or a tensor of integers or bools."""
     if item is None or item is ... or type(item) in (int, slice):
         return item
-    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+    if isinstance(item, (int, np.integer)) and not isinstance(item, bool):
         return as_size(item)
     array = x._adopt(item)
     if array is not None and array.device == "cpu":  # As in PyTorch, such an index serves on any device.
@@ -233,7 +274,7 @@ def _item(x: "Tensor", item: Any) -> Any:
 def _axes_taken(item: Any) -> int:
     if item is None or item is ...:
         return 0
-    return 1 if isinstance(item, int | slice) or item.dtype != bool_ else int(item.ndim)
+    return 1 if isinstance(item, (int, slice)) or item.dtype != bool_ else int(item.ndim)
 
 
 def _fit(values: "Tensor", shape: Shape) -> "Tensor":

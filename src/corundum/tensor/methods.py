@@ -3,23 +3,27 @@
 import operator
 import sys
 from collections.abc import Sequence
+from itertools import repeat
 from math import prod
 from typing import Any, Self
 
-from corundum.ir.dtypes import as_dtype, bool_, compute_dtype, float32, float64, int8, is_floating
+from corundum.ir.dtypes import FLOATS, as_dtype, bool_, compute_dtype, float32, float64, int8, is_floating
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.symbolic import provably_equal
+from corundum.modes import modes
 from corundum.primitives.elementwise.arithmetic import Round, Where
 from corundum.primitives.elementwise.transcendental import Power, Sqrt
 from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.operators import Axes, Operators, are_several, normalize_axes, normalize_axis
 from corundum.primitives.ordering import CumulativeSum
 from corundum.primitives.reductions import ArgExtreme, Product
-from corundum.primitives.shape.views import BroadcastTo, Transpose
+from corundum.primitives.shape.views import BroadcastTo, Reshape, Transpose
 from corundum.tensor.precision import is_converted
 from corundum.tensor.torch_hints import calls_attribute
 from corundum.tensor.views import Reshaped, Transposed, ViewOp
 from corundum.torch_names import advice
+
+_MATMUL = MatMul()
 
 
 class Methods(Operators):
@@ -45,7 +49,7 @@ class Methods(Operators):
         return pair
 
     def _floating(self) -> Self:
-        return self if is_floating(self.dtype) else self.astype(float32)
+        return self if self.dtype in FLOATS else self.astype(float32)
 
     def _broadcast(self, shape: tuple[int, ...]) -> Self:
         return self if provably_equal(shape, self.shape) else BroadcastTo(shape)(self)
@@ -79,7 +83,7 @@ class Methods(Operators):
 
     def reshape(self, *shape: int | Sequence[int]) -> Self:
         """The same elements, in row-major order, in another shape. One length may be -1, to take what is left."""
-        view = self._anew(super().reshape(*shape))
+        view = self._anew(Operators.reshape(self, *shape))
         return self._viewed(view, Reshaped(view.shape))  # type: ignore[no-any-return]
 
     def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Self:
@@ -104,11 +108,12 @@ class Methods(Operators):
 
     def transpose(self, *axes: int | Sequence[int]) -> Self:
         """The axes in the given order, by default reversed, as in NumPy. `swapaxes` exchanges two."""
-        given: Any = axes[0] if len(axes) == 1 and are_several(axes[0]) else axes or range(self.ndim)[::-1]
-        order = tuple(normalize_axis(axis, self.ndim) for axis in given)
-        if len(order) == 2 < self.ndim or (len(axes) == 2 and order == (0, 1)):  # That would silently change nothing.
+        natural = tuple(range(ndim := self.ndim))
+        given: Any = axes[0] if len(axes) == 1 and are_several(axes[0]) else axes
+        order = tuple(map(normalize_axis, given, repeat(ndim))) if axes else natural[::-1]
+        if len(order) == 2 < ndim or (len(axes) == 2 and order == (0, 1)):  # That would silently change nothing.
             raise ShapeError(f"transpose of {self.spec} takes a new order of all the axes. {advice('x.transpose')}")
-        view = self._alias() if order == tuple(range(self.ndim)) else Transpose(order)(self)
+        view = self._alias() if order == natural else Transpose(order)(self)
         return self._viewed(view, Transposed(order))  # type: ignore[no-any-return]
 
     def swapaxes(self, axis1: int, axis2: int, /) -> Self:
@@ -159,7 +164,8 @@ class Methods(Operators):
         return Operators.astype(wide, self.dtype if is_floating(self.dtype) else float32)
 
     def _count(self, axis: Axes) -> int:
-        return prod(self.shape[i] for i in normalize_axes(axis, self.ndim))
+        shape = self.shape
+        return prod(map(shape.__getitem__, normalize_axes(axis, len(shape))))
 
     def any(self, axis: Axes = None, *, keepdims: bool = False) -> Self:
         """Whether any element along `axis` is not zero."""
@@ -181,8 +187,9 @@ class Methods(Operators):
     def _position_of_extreme(self, axis: int | None, keepdims: bool, *, largest: bool) -> Self:
         if axis is None:
             return ArgExtreme(0, largest)(self.flatten()).reshape((1,) * self.ndim if keepdims else ())
-        positions = ArgExtreme(normalize_axis(axis, self.ndim), largest)(self)
-        return positions if keepdims else positions.squeeze(axis)
+        axis = normalize_axis(axis, len(shape := self.shape))
+        positions = ArgExtreme(axis, largest)(self)
+        return positions if keepdims else Reshape(shape[:axis] + shape[axis + 1 :])(positions)
 
     def cumsum(self, axis: int | None = None, *, dtype: Any = None) -> Self:
         """The running sum along `axis`, by default of the flattened tensor."""
@@ -197,7 +204,11 @@ class Methods(Operators):
         for bound, beyond in ((min, operator.lt), (max, operator.gt)):
             if bound is not None:
                 x, limit = x._pair(bound, "clip")
-                x = Where()(beyond(x, limit) | (limit != limit), limit, x)
+                replaced = beyond(x, limit)
+                # A NaN replaces everything. A trace always asks, as the ONNX export knows a clip by these steps.
+                if modes.trace is not None or type(bound) not in (int, float) or bound != bound:
+                    replaced = replaced | (limit != limit)
+                x = Where()(replaced, limit, x)
         return self._anew(x)
 
     def round(self) -> Self:
@@ -208,30 +219,31 @@ class Methods(Operators):
         return self._alias()
 
     def __matmul__(self, other: Any) -> Self:
-        pair = None if isinstance(other, int | float) else self._factors(other)
+        pair = None if isinstance(other, (int, float)) else self._factors(other)
         return NotImplemented if pair is None else pair[0]._matmul(pair[1])
 
     def __rmatmul__(self, other: Any) -> Self:
-        pair = None if isinstance(other, int | float) else self._factors(other)
+        pair = None if isinstance(other, (int, float)) else self._factors(other)
         return NotImplemented if pair is None else pair[1]._matmul(pair[0])
 
     def _factors(self, other: Any) -> tuple[Self, Self] | None:
         """As `_promoted`, for a product, whose dtypes may be autocast's to choose."""
-        if (adopted := self._adopt(other)) is not None and is_converted(self.dtype, adopted.dtype):
+        adopted = self._adopt(other)
+        if adopted is not None and ((own := self.dtype) is adopted.dtype or is_converted(own, adopted.dtype)):
             return self, adopted
         return self._promoted(other if adopted is None else adopted)
 
     def _matmul(self, other: Self) -> Self:
-        if 1 not in (self.ndim, other.ndim) or 0 in (self.ndim, other.ndim):
-            return MatMul()(self, other)
+        if 1 not in (ndims := (self.ndim, other.ndim)) or 0 in ndims:
+            return _MATMUL(self, other)
         depth = other.shape[max(other.ndim - 2, 0)]
-        MatMul().require(
+        _MATMUL.require(
             self.shape[-1] == depth, f"the inner lengths {self.shape[-1]} and {depth} differ", self.spec, other.spec
         )
         # A vector is a row on the left and a column on the right, and the result lacks that axis.
         left = self.reshape(1, depth) if self.ndim == 1 else self
         right = other.reshape(depth, 1) if other.ndim == 1 else other
-        return MatMul()(left, right).squeeze([axis for axis, x in ((-2, self), (-1, other)) if x.ndim == 1])
+        return _MATMUL(left, right).squeeze([axis for axis, x in ((-2, self), (-1, other)) if x.ndim == 1])
 
     def __pow__(self, exponent: Any) -> Self:
         pair = self._promoted(exponent)

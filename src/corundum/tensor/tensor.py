@@ -1,15 +1,16 @@
 """`Tensor`: the making of tensors, and the one point through which eager and traced operations pass."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import repeat
+from operator import attrgetter
 from typing import Any, cast
 
 import numpy as np
 
-from corundum.backends import backend_for
-from corundum.ir.dtypes import Array, DType, Number, as_dtype, is_floating, promote
+from corundum.backends import backend_for, evaluator
+from corundum.compiler.backend import Evaluator
+from corundum.ir.dtypes import FLOATS, Array, DType, Number, as_dtype, is_floating, promote
 from corundum.ir.errors import DeviceError, DTypeError
 from corundum.ir.primitive import Precision, Primitive, Saves
 from corundum.ir.spec import Order, Spec, inverse_order, order_of
@@ -62,18 +63,18 @@ class Tensor(Items, Copies, Gradients, Conversions):
         if modes.autocast is not None and primitive.precision is not Precision.GIVEN:
             operands = converted(primitive.precision, modes.autocast, operands)
         trace, required = modes.trace, False
-        tensors, inputs, specs = [], [], []
+        inputs, specs = [], []
         for operand in operands:
             live = operand if operand._trace is trace else operand._live()
-            tensors.append(live)
-            inputs.append(live._data)
-            specs.append(live._data.spec)
-            required = required or live._requires_grad
+            inputs.append(data := live._data)
+            specs.append(data.spec)
+            if live._requires_grad:
+                required = True
         outputs: Sequence[Any]
         try:
             if trace is None:
-                inferred = _inferred(primitive, *specs)
-                outputs = backend_for(inferred[0].device).evaluate(primitive, inputs, inferred)
+                inferred, evaluate = prepared(primitive._key, *specs)
+                outputs = evaluate(primitive, inputs, inferred)
                 if modes.detects_nans:
                     nans.check_operation(primitive, inputs, outputs)
             else:
@@ -86,7 +87,10 @@ class Tensor(Items, Copies, Gradients, Conversions):
         for data in outputs:
             results.append(new_tensor(data, trace))  # noqa: PERF401
         if required and modes.gradients:
-            attach(results, PrimitiveNode(primitive, list(map(edge_of, tensors)), specs, inputs, outputs))
+            edges = []
+            for operand in operands:
+                edges.append(edge_of(operand if operand._trace is trace else operand._live()))  # noqa: PERF401
+            attach(results, PrimitiveNode(primitive, edges, specs, inputs, outputs))
         return results
 
     def _constant(self, number: Number, dtype: DType) -> Any:
@@ -102,12 +106,12 @@ class Tensor(Items, Copies, Gradients, Conversions):
         return other if isinstance(other, Tensor) else self._tensor(other) if isinstance(other, np.ndarray) else None
 
     def _promoted(self, other: Any, *, floating: bool = False) -> Any:
-        dtype = self.spec.dtype
-        if is_floating(dtype):  # Most pairs are of these two kinds, which need no promotion.
-            if isinstance(other, Tensor) and other.spec.dtype is dtype:
+        dtype = self.dtype
+        if dtype in FLOATS:  # Most pairs are of these two kinds, which need no promotion.
+            if isinstance(other, Tensor) and other.dtype is dtype:
                 return self, other
             if type(other) is float or type(other) is int:
-                return self, self._constant(other, dtype)
+                return self, from_number(other, dtype, self._data.spec.device)
         return super()._promoted(other, floating=floating)
 
     def _alias(self) -> "Tensor":
@@ -158,9 +162,11 @@ class Tensor(Items, Copies, Gradients, Conversions):
 
 
 @lru_cache(maxsize=4096)
-def _inferred(primitive: Primitive, *inputs: Spec) -> tuple[Spec, ...]:
-    """A shape rule takes longer than a small operation does."""
-    return primitive.specs(inputs)
+def prepared(key: tuple[Any, ...], *inputs: Spec) -> tuple[tuple[Spec, ...], Evaluator]:
+    """The outputs of the primitive with this key, and the way to them. Finding either outlasts a small operation."""
+    primitive = key[0](*key[1:])
+    outputs = primitive.specs(inputs)
+    return outputs, evaluator(primitive, inputs, outputs)
 
 
 def _restore(kind: type[Tensor], values: Array, order: Order, device: str, required: bool, grad: Any) -> Tensor:
@@ -186,8 +192,11 @@ def tying_error(mistake: str, copying: str) -> ValueError:
     )
 
 
+_new = object.__new__
+
+
 def new_tensor(data: Any, trace: Tracer | None) -> Tensor:
-    tensor = object.__new__(Tensor)
+    tensor = _new(Tensor)
     tensor._data, tensor._trace, tensor._requires_grad = data, trace, False
     tensor._edge = tensor._grad = tensor._origin = tensor._version = None
     return tensor
@@ -203,13 +212,14 @@ def from_data(data: Any, dtype: DType | None = None, device: str = "cpu") -> Ten
     """A new tensor with a copy of `data`: a tensor, an array, a number, or nested sequences of those."""
     if isinstance(data, Tensor):
         return data.copy() if dtype is None or dtype == data.dtype else data.astype(dtype)
-    if modes.trace is not None and isinstance(data, Symbolic):
-        dtype = as_dtype(data.__class__ if dtype is None else dtype)
-        return from_number(cast(Number, data), dtype, backend_for(device).device)
-    if dtype is not None and type(data) in (bool, int, float):
-        return from_number(data, dtype, backend_for(device).device)
-    if _holds_tensors(data) or (modes.trace is not None and isinstance(data, list | tuple) and is_symbolic(data)):
-        return _stacked([from_data(part, dtype, device) for part in data])
+    if type(data) is not np.ndarray:
+        if modes.trace is not None and isinstance(data, Symbolic):
+            dtype = as_dtype(data.__class__ if dtype is None else dtype)
+            return from_number(cast(Number, data), dtype, backend_for(device).device)
+        if dtype is not None and type(data) in (bool, int, float):
+            return from_number(data, dtype, backend_for(device).device)
+        if _holds_tensors(data) or (modes.trace is not None and isinstance(data, list | tuple) and is_symbolic(data)):
+            return _stacked([from_data(part, dtype, device) for part in data])
     array, backend = as_array(data, dtype), backend_for(device)
     if modes.trace is None:
         return new_tensor(backend.from_numpy(array), None)
@@ -237,15 +247,14 @@ def unchanging(data: Any) -> Any:
 _SAVES_INPUTS, _SAVES_OUTPUTS = (Saves.INPUTS, Saves.BOTH), (Saves.OUTPUTS, Saves.BOTH)  # Quicker than a flag's `in`.
 
 
-@dataclass(slots=True)
-class _Unsaved:
-    """In place of a value of which a gradient rule reads only the spec."""
-
-    spec: Spec
+_spec_of = attrgetter("spec")
 
 
 class PrimitiveNode(GradNode):
-    """A primitive on the tape. It saves values, not tensors, so later writes do not change its gradient."""
+    """A primitive on the tape. It saves values, not tensors, so later writes do not change its gradient.
+
+    Of a value that the gradient does not read, it saves only the spec.
+    """
 
     __slots__ = ()
 
@@ -255,10 +264,10 @@ class PrimitiveNode(GradNode):
         saves = primitive.saves
         saved = (
             primitive,
-            list(map(unchanging, inputs)) if saves in _SAVES_INPUTS else list(map(_Unsaved, specs)),
-            outputs if saves in _SAVES_OUTPUTS else [_Unsaved(data.spec) for data in outputs],
+            list(map(unchanging, inputs)) if saves in _SAVES_INPUTS else specs,
+            outputs if saves in _SAVES_OUTPUTS else list(map(_spec_of, outputs)),
         )
-        super().__init__(edges, specs, len(outputs), saved)
+        GradNode.__init__(self, edges, specs, len(outputs), saved)
 
     @property
     def name(self) -> str:

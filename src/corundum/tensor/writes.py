@@ -37,7 +37,7 @@ def links_to_write(live: "Tensor", taped: bool) -> list[Origin]:
     """The links from a tensor to its bases, or the error that a write to it raises. Nothing has changed by then."""
     if taped:
         _require_no_leaf(live)
-    links = list(links_from(origin_of(live)))
+    links = [] if live._origin is None else list(links_from(origin_of(live)))
     for link in links:
         if not link.is_current:
             raise stale_view_error(link.base.problem or "that part of it has changed since")
@@ -53,7 +53,7 @@ def links_to_write(live: "Tensor", taped: bool) -> list[Origin]:
 
 
 def _replace(live: "Tensor", new: "Tensor") -> None:
-    new = new._on(live.device)._live()
+    new = new._on(live._data.spec.device)
     if live._trace is None:  # A blueprint keeps the layouts of the inputs that it replaces.
         new = new._laid_out(live._order())
     live._data = new._data

@@ -4,7 +4,7 @@ import numpy as np
 
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.kernels.gemm.bfloat16 import bfloat16_microkernel
-from corundum.backends.cpu.runtime.storage import CpuStorage
+from corundum.backends.cpu.runtime.storage import Unmeasured
 from corundum.ir.dtypes import bfloat16, compute_dtype, float32, float64, is_floating
 from corundum.ir.primitive import Kind
 from corundum.ir.spec import Spec
@@ -79,10 +79,13 @@ def _flushed(array):
 class Reference(CpuBackend):
     """Runs no kernel, however large the arrays."""
 
+    def evaluator(self, *_):
+        return self.evaluate
+
     def evaluate(self, primitive, inputs, outputs):
         arrays = [storage.array for storage in inputs]
         results = self.compute(primitive, arrays, outputs)
-        return [CpuStorage.of(array, spec) for array, spec in zip(results, outputs, strict=True)]
+        return [Unmeasured(array, spec) for array, spec in zip(results, outputs, strict=True)]
 
     def compute(self, primitive, arrays, specs):
         return primitive.compute(arrays, specs)

@@ -1,5 +1,6 @@
 """What a random program can name, and how it runs. It is plain source, so what a failure prints is what ran."""
 
+from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
@@ -9,6 +10,7 @@ from corundum import optim
 from corundum.backends import cpu
 from corundum.ir.dtypes import as_dtype, is_floating
 from corundum.nn import functional as F
+from corundum.tensor.tensor import prepared
 
 
 def _numbers(generator, shape, dtype, values):
@@ -40,10 +42,21 @@ def draw(seed, shape, dtype, values="normal", order=None, steps=None):
     return cr.Tensor(cr.broadcast_to(x[tuple(slice(None, None, step or 1) for step in steps)], shape))
 
 
+@contextmanager
+def as_cpu(backend):
+    """Eager calls remember how the back end evaluates them, so that is forgotten on the way in and out."""
+    prepared.cache_clear()
+    try:
+        with mock.patch.object(cpu, "BACKEND", backend):
+            yield
+    finally:
+        prepared.cache_clear()
+
+
 def execute(source, backend, names=None):
     """Run `source` with `backend` as the CPU's, and return its globals."""
     names = {"cr": cr, "F": F, "optim": optim, "draw": draw} if names is None else names
-    with mock.patch.object(cpu, "BACKEND", backend):
+    with as_cpu(backend):
         exec(source, names)  # noqa: S102
     return names
 

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from math import prod
 from operator import attrgetter
 from typing import Any
+
+import numpy as np
 
 from corundum.backends.cpu.runtime.executable import CpuExecutable
 from corundum.backends.cpu.runtime.pool import get_num_threads
 from corundum.backends.cpu.runtime.program import compile_program
-from corundum.backends.cpu.runtime.storage import CpuStorage
+from corundum.backends.cpu.runtime.storage import CpuStorage, Unmeasured
 from corundum.backends.dsl import llvm
 from corundum.backends.dsl.target import Target
+from corundum.compiler.backend import Evaluator
 from corundum.compiler.blueprint import Blueprint, one_node
 from corundum.compiler.control_flow import control_flow_layouts, lower_control_flow
 from corundum.compiler.passes.barriers import form_stages
@@ -21,7 +23,7 @@ from corundum.compiler.passes.rollback import add_rollbacks
 from corundum.compiler.plan import FusionGroup, Instruction, LayoutConstraints, Plan
 from corundum.ir.dtypes import Array, float32
 from corundum.ir.graph import Node
-from corundum.ir.primitive import Kind, Primitive
+from corundum.ir.primitive import Kind, Primitive, as_outputs, quiet_context
 from corundum.ir.spec import Spec, StridedSpec
 from corundum.primitives.control_flow import ControlFlow
 from corundum.primitives.shape.views import Transfer
@@ -31,19 +33,34 @@ SMALL_FLOPS = 1 << 18
 """Below both, NumPy is done before a blueprint has started. Its BLAS also stays on one thread."""
 _STAGED_THREADS = 4  # Fewer are kept busy by one launch at a time.
 
-# Every eager call uses these. Looking up an enum's member, or a comprehension, takes as long as a small sum does.
-_VIEW, _ELEMENTWISE = Kind.VIEW, Kind.ELEMENTWISE
-_array_of, _strided_of = attrgetter("array"), attrgetter("strided")
+_array_of, _spec_of, _strided_of = map(attrgetter, ("array", "spec", "strided"))
 
 
-def _is_laborious(primitive: Primitive, inputs: Sequence[CpuStorage], outputs: Sequence[Spec]) -> bool:
-    """Whether small results take much reading or arithmetic."""
-    specs = []
+def _is_large(primitive: Primitive, specs: Sequence[Spec]) -> bool:
+    return any(spec.size * primitive.slowness >= SMALL_ELEMENTS for spec in specs)
+
+
+def _in_numpy(primitive: Primitive, inputs: Sequence[CpuStorage], outputs: Sequence[Spec]) -> list[Any]:
+    return list(map(Unmeasured, primitive.compute(list(map(_array_of, inputs)), outputs), outputs))
+
+
+def _by_reference(primitive: Primitive, inputs: Sequence[CpuStorage], outputs: Sequence[Spec]) -> list[Any]:
+    """`_in_numpy`, less the steps that most small calls do not need: it has one output, and widens no input."""
+    arrays, spec = [], outputs[0]
     for storage in inputs:
-        if prod(storage.spec.shape) * primitive.slowness >= SMALL_ELEMENTS:
-            return True
-        specs.append(storage.spec)
-    return primitive.flops(specs, outputs) >= SMALL_FLOPS
+        arrays.append(storage.memory if storage.writer is None else storage.array)  # noqa: PERF401
+    result = quiet_context().run(primitive.reference, *arrays)
+    if type(result) is not np.ndarray or result.dtype is not spec.dtype:
+        (result,) = quiet_context().run(as_outputs, result, outputs)
+    return [Unmeasured(result, spec)]
+
+
+def _small_view(primitive: Primitive, inputs: Sequence[CpuStorage], outputs: Sequence[Spec]) -> list[Any]:
+    return [Unmeasured(primitive.reference(inputs[0].array), outputs[0], inputs[0].shared)]
+
+
+def _transferred(_: Primitive, inputs: Sequence[Any], __: Sequence[Spec]) -> list[Any]:
+    return [CpuStorage.copy_of(inputs[0].numpy())]
 
 
 def _kernels() -> Any:
@@ -75,22 +92,35 @@ class CpuBackend:
         return CpuStorage.sharing(array) if share else CpuStorage.copy_of(array)
 
     def evaluate(self, primitive: Primitive, inputs: Sequence[Any], outputs: Sequence[Spec]) -> list[Any]:
-        large = prod(outputs[0].shape) * primitive.slowness >= SMALL_ELEMENTS
-        if primitive.kind is _VIEW:
-            if type(primitive) is Transfer:
-                return [self.from_numpy(inputs[0].numpy())]
-            if not large:
-                return [CpuStorage.of(primitive.reference(inputs[0].array), outputs[0], inputs[0].shared)]
-            if view := inputs[0].through(primitive, outputs[0]):
-                return [view]
-        if large or (primitive.kind is not _ELEMENTWISE and _is_laborious(primitive, inputs, outputs)):
-            blueprint = self._one_node(primitive, tuple(map(_strided_of, inputs)), self.winograd)
-            if blueprint:
-                for storage in inputs:
-                    if storage.writer is not None:
-                        storage.wait()
-                return blueprint.run(inputs)
-        return list(map(CpuStorage.of, primitive.compute(list(map(_array_of, inputs)), outputs), outputs))
+        return self.evaluator(primitive, list(map(_spec_of, inputs)), outputs)(primitive, inputs, outputs)
+
+    def evaluator(self, primitive: Primitive, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> Evaluator:
+        if type(primitive) is Transfer:
+            return _transferred
+        if _is_large(primitive, outputs[:1]):
+            return self._large_view if primitive.kind is Kind.VIEW else self._by_kernels
+        if primitive.kind is Kind.VIEW:
+            return _small_view
+        if primitive.kind is not Kind.ELEMENTWISE and (
+            _is_large(primitive, inputs) or primitive.flops(inputs, outputs) >= SMALL_FLOPS
+        ):
+            return self._by_kernels
+        if len(outputs) > 1 or isinstance(primitive, ControlFlow) or primitive.widens(x.dtype for x in inputs):
+            return _in_numpy
+        return _by_reference
+
+    def _large_view(self, primitive: Primitive, inputs: Sequence[Any], outputs: Sequence[Spec]) -> list[Any]:
+        view = inputs[0].through(primitive, outputs[0])
+        return [view] if view else self._by_kernels(primitive, inputs, outputs)
+
+    def _by_kernels(self, primitive: Primitive, inputs: Sequence[Any], outputs: Sequence[Spec]) -> list[Any]:
+        blueprint = self._one_node(primitive, tuple(map(_strided_of, inputs)), self.winograd)
+        if blueprint is None:
+            return _in_numpy(primitive, inputs, outputs)
+        for storage in inputs:
+            if storage.writer is not None:
+                storage.wait()
+        return blueprint.run(inputs)
 
     def _plan_one_node(self, primitive: Primitive, strided_specs: tuple[StridedSpec, ...], _: bool) -> Blueprint | None:
         """None if NumPy would have to do the work anyway."""

@@ -35,6 +35,8 @@ def lower_bound(size: Any) -> int:
 
 def provably_equal(a: Any, b: Any) -> bool:
     """Equality with no guard, for an optimisation that may be missed. It takes sizes, or tuples of them."""
+    if a is b:
+        return True
     if type(a) is tuple:
         return len(a) == len(b) and all(map(provably_equal, a, b))
     if type(a) is type(b) is int:

@@ -92,7 +92,7 @@ class Guard:
         return self._identities
 
     def is_for(self, arguments: Sequence[Any]) -> bool:
-        return len(arguments) == len(self.arguments) and all(map(is_, arguments, self.arguments))
+        return len(arguments) == len(self.arguments) and (not arguments or all(map(is_, arguments, self.arguments)))
 
     def holds(self, exactly: bool = False) -> bool:
         """Unless `exactly`, it takes in tensors that have replaced others."""
@@ -110,11 +110,11 @@ class Guard:
         if checks.equality_readers and list(map(call, checks.equality_readers)) != checks.equality_values:
             return False
         try:
+            if not checks.readers or all(map(is_, map(call, checks.readers), checks.values)):
+                return True
             values = list(map(call, checks.readers))
         except ValueError:  # A closure's variable was deleted.
             return False
-        if all(map(is_, values, checks.values)):
-            return True
         if exactly:
             return False
         for position, (old, new) in enumerate(zip(checks.values, values, strict=True)):

@@ -6,6 +6,7 @@ from corundum.checks import count
 from corundum.ir.dtypes import compute_dtype
 from corundum.ir.errors import ShapeError
 from corundum.ir.spec import Shape
+from corundum.ir.symbolic import provably_equal
 from corundum.nn.arguments import Sizes, lengths, require_floating, require_shape, require_tensor
 from corundum.ops import finfo, rsqrt
 from corundum.primitives.nn.normalization import Normalize, Standardize
@@ -18,9 +19,14 @@ from corundum.tensor import Tensor, no_grad
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Shape) -> list[Tensor]:
     """The weight and the bias as the primitives take them: in `shape`, and in the working dtype of `x`."""
     dtype = compute_dtype(x.dtype)
-    pairs = (weight, 1), (bias, 0)
+
+    def fitted(given: Tensor) -> Tensor:
+        return (
+            given if given.dtype == dtype and provably_equal(given.shape, shape) else given.astype(dtype).reshape(shape)
+        )
+
     return [
-        x._constant(neutral, dtype) if given is None else given.astype(dtype).reshape(shape) for given, neutral in pairs
+        x._constant(neutral, dtype) if given is None else fitted(given) for given, neutral in ((weight, 1), (bias, 0))
     ]
 
 

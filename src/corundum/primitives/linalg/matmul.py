@@ -44,9 +44,10 @@ class MatMul(Primitive):
     def gradient(self, grad: Operand, out: Operand, a: Operand, b: Operand) -> Gradients:
         def of_b() -> Operand:
             left, right = (grad, a) if self.transposed else (a, grad)
-            if b.ndim == 2:  # One GEMM with a long K, instead of a batch of them and its sum.
+            if b.ndim == 2 < a.ndim:  # One GEMM with a long K, instead of a batch of them and its sum.
                 left, right = (x.reshape((prod(x.shape[:-1]), x.shape[-1])) for x in (left, right))
-            return MatMul()(transpose_matrices(left), right).astype(b.dtype)
+            product = MatMul(False)(transpose_matrices(left), right)
+            return product if product.dtype == b.dtype else product.astype(b.dtype)
 
         return lambda: MatMul(not self.transposed)(grad, b), of_b
 

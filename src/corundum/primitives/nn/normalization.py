@@ -39,10 +39,10 @@ def _sum_groups(sums: Operand, group: int) -> Operand:
 
 def _mean(terms: Array, axes: tuple[int, ...], group: int) -> Any:
     """Over `axes`, and over each run of `group` along axis 1."""
-    sums = terms.sum(axes, float64, keepdims=True)
+    sums = np.add.reduce(terms, axes, float64, keepdims=True)
     if group > 1:
         sums = np.add.reduceat(sums, np.arange(0, sums.shape[1], group), 1).repeat(group, 1)
-    return sums / (prod(terms.shape[axis] for axis in axes) * group)
+    return sums / (prod(map(terms.shape.__getitem__, axes)) * group)
 
 
 def _standardized(
@@ -83,8 +83,8 @@ class Normalize(Primitive):
 
     def reference(self, x: Array, weight: Array, bias: Array) -> tuple[Any, Any, Any]:
         mean = _mean(x, self.axes, self.group)
-        variance = _mean(np.square(x - mean), self.axes, self.group)
-        return (x - mean) / np.sqrt(variance + self.epsilon) * weight + bias, mean, variance
+        variance = _mean(np.square(centred := x - mean), self.axes, self.group)
+        return centred / np.sqrt(variance + self.epsilon) * weight + bias, mean, variance
 
     def _average(self, terms: Operand) -> Operand:
         count = prod(terms.shape[axis] for axis in self.axes) * self.group

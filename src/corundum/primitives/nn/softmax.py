@@ -19,9 +19,13 @@ def _shifted(x: Operand, axis: int) -> Operand:
     return x - x.max(axis, keepdims=True)
 
 
+def _below_maximum(x: Array, axis: int) -> Any:
+    return x - np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
+
+
 def _log_softmax(x: Array, axis: int) -> Any:
-    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    shifted = _below_maximum(x, axis)
+    return shifted - np.log(np.add.reduce(np.exp(shifted), axis, keepdims=True))
 
 
 class Softmax(Primitive):
@@ -37,8 +41,8 @@ class Softmax(Primitive):
         return x
 
     def reference(self, x: Array) -> Any:
-        weights = np.exp(x - x.max(self.axis, keepdims=True, initial=-np.inf))
-        return weights / weights.sum(self.axis, keepdims=True)
+        weights = np.exp(_below_maximum(x, self.axis))
+        return weights / np.add.reduce(weights, self.axis, keepdims=True)
 
     def decompose(self, x: Operand) -> Operand:
         weights = Exp()(_shifted(x, self.axis))

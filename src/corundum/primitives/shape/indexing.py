@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from corundum.ir.dtypes import ALL, INTEGER, Array, int64
+from corundum.ir.dtypes import ALL, INTEGER, Array, int64, uint64
 from corundum.ir.errors import DTypeError
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample, Saves
@@ -47,6 +47,9 @@ class CheckIndices(Primitive):
         return indices.with_dtype(int64)
 
     def reference(self, indices: Array) -> Array:
+        positions = indices.astype(int64)
+        if np.maximum.reduce(positions.view(uint64), None, initial=0) < self.length:  # A negative one is huge here.
+            return positions
         bad = (indices < (-self.length if self.wraps else 0)) | (indices >= self.length)
         if self.ignore is not None:
             bad &= indices != self.ignore
@@ -56,7 +59,6 @@ class CheckIndices(Primitive):
                 raise IndexError(f"Class label {first} is out of range for {self.length} classes.")
             bounds = f"a table of {self.length} embeddings" if self.table else f"an axis of length {self.length}"
             raise IndexError(f"Index {first} is out of range for {bounds}.")
-        positions = indices.astype(int64)
         return np.where(positions < 0, positions + self.length, positions) if self.wraps else positions
 
 

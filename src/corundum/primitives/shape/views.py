@@ -52,7 +52,7 @@ class Reshape(View):
         return tuple(reversed(strides)), 0
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
-        return (grad.reshape(x.shape),)
+        return (Reshape(x.shape)(grad),)
 
 
 class Transpose(View):
@@ -74,7 +74,8 @@ class Transpose(View):
 
 
 def transpose_matrices(x: Operand) -> Operand:
-    return Transpose((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))(x)
+    last = x.ndim - 1
+    return Transpose((*range(last - 1), last, last - 1))(x)
 
 
 class BroadcastTo(View):
@@ -130,7 +131,7 @@ class Slice(View):
 
     @property
     def slices(self) -> tuple[slice, ...]:
-        return tuple(slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in self.ranges)
+        return tuple([slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in self.ranges])
 
     def infer(self, x: Spec) -> Spec:
         inside = len(self.ranges) == x.ndim and all(

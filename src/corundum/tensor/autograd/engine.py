@@ -93,11 +93,11 @@ def propagate(
 
 def _sum_to(grad: TensorLike, spec: Spec) -> TensorLike:
     """Undo the broadcasting of an operand of this spec."""
-    if len(grad.shape) == len(spec.shape) and grad.spec == spec:
+    if (own := grad.spec) is spec or (len(own.shape) == len(spec.shape) and own == spec):
         return grad
-    assert grad.dtype == spec.dtype, f"a gradient rule gave {grad.spec} for {spec}"
-    shape = grad.shape
-    padded = (1,) * (len(shape) - spec.ndim) + spec.shape
+    assert own.dtype == spec.dtype, f"a gradient rule gave {grad.spec} for {spec}"
+    shape = own.shape
+    padded = (1,) * (len(shape) - len(spec.shape)) + spec.shape
     axes = tuple([axis for axis, length in enumerate(padded) if length != shape[axis]])
     total = Sum(axes)(grad) if axes else grad
-    return total if len(shape) == spec.ndim else Reshape(spec.shape)(total)
+    return total if len(shape) == len(spec.shape) else Reshape(spec.shape)(total)

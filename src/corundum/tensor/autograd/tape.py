@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import Any, TypeAlias
 
-from corundum.ir.dtypes import is_floating
+from corundum.ir.dtypes import FLOATS
 from corundum.ir.errors import GradientError
 from corundum.ir.spec import Spec
 from corundum.modes import modes, no_grad
@@ -117,7 +117,7 @@ def own_edge(live: TensorLike) -> "Edge | None":
 def attach(results: Sequence[TensorLike], node: GradNode) -> None:
     """Make `node` the way back from those of its outputs that can have gradients."""
     for position, result in enumerate(results):
-        if is_floating(result._data.spec.dtype):
+        if result._data.spec.dtype in FLOATS:
             result._requires_grad, result._edge = True, (node, position)
 
 

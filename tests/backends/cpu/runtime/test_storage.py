@@ -85,3 +85,9 @@ def test_a_block_too_large_to_keep_leaves_no_trace(monkeypatch):
     recycler.take(2 << 20)
     recycler.take(1 << 16)
     assert (recycler.idle_bytes, recycler.used_bytes, len(recycler.leased)) == (0, 1 << 16, 1)
+
+
+def test_an_address_is_the_one_that_numpy_gives():
+    whole = np.arange(24.0).reshape(4, 6)
+    for array in (whole, whole[2:, ::-2], whole[1, 1, ...], np.broadcast_to(whole[3], (2, 6)), whole[:0]):
+        assert memory.address_of(array) == array.ctypes.data

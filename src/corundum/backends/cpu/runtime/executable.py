@@ -114,24 +114,37 @@ class CpuExecutable:
 
     def _storages(self, reused: Mapping[int, Any]) -> list[Any]:
         """For each output, the storage that it overwrites, or a new one."""
-        outputs, blocks = list(map(reused.get, range(len(self._outputs)))), {}
-        for output, storage in enumerate(outputs):
-            if storage is None:
-                result, strided = self._outputs[output]
+        outputs, blocks = [], {}
+        for output, (result, strided) in enumerate(self._outputs):
+            if (storage := reused.get(output)) is None:
                 if result not in blocks:
                     blocks[result] = memory.allocate(self._results[result])
-                outputs[output] = CpuStorage.within(*blocks[result], strided)
+                block, address = blocks[result]
+                storage = CpuStorage.within(block, address, strided)
+            outputs.append(storage)
         return outputs
 
     def _slots(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple["array[int]", object]:
         """The slot table of one run, and what keeps the packed weights in it alive."""
+        if len(inputs) != len(self._inputs):
+            self._require_inputs(inputs)
+        words = [0, 0, 0, self._constants_address]
+        for storage, strided in zip(inputs, self._inputs):  # noqa: B905
+            if storage.strided is not strided:
+                self._require_inputs(inputs)
+            words.append(storage.address)
+        for output in self._firsts:
+            words.append(outputs[output].address)  # noqa: PERF401
+        packed = self._weights.bind(inputs)
+        words += packed.addresses
+        words += self._variables
+        return array("q", words), packed
+
+    def _require_inputs(self, inputs: Sequence[Any]) -> None:
         specs = [storage.strided for storage in inputs]
         if specs != self._inputs:
             raise ValueError("These are not the inputs that the program was compiled for.")
-        self._inputs = specs  # The very same objects compare faster next time.
-        packed = self._weights.bind(inputs)
-        addresses = [storage.address for storage in (*inputs, *map(outputs.__getitem__, self._firsts))]
-        return array("q", [0, 0, 0, self._constants_address, *addresses, *packed.addresses, *self._variables]), packed
+        self._inputs[:] = specs  # The very same objects need no comparing next time.
 
     def run(self, inputs: Sequence[Any], reused: Mapping[int, Any]) -> list[Any]:
         outputs = self._storages(reused)

@@ -3,14 +3,14 @@
 import os
 import threading
 from collections import deque
-from ctypes import addressof, c_char
+from ctypes import c_size_t
 from types import SimpleNamespace
 from weakref import ref
 
 import numpy as np
 
 from corundum.compiler.passes.memory import ALIGNMENT
-from corundum.ir.dtypes import Array
+from corundum.ir.dtypes import Array, uint8
 from corundum.ir.spec import StridedSpec
 
 RECYCLED_BYTES = 1 << 16
@@ -19,10 +19,12 @@ IDLE_BYTES = 1 << 30
 """The most memory that is held while nothing uses it."""
 
 _Block = tuple[Array, int]
+_word_at, _HEADER_BYTES = c_size_t.from_address, object.__basicsize__
 
 
 def address_of(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
+    """NumPy's ABI has it first after the object's header. Asking NumPy takes ten times as long."""
+    return _word_at(id(array) + _HEADER_BYTES).value
 
 
 def array_at(address: int, strided: StridedSpec) -> Array:
@@ -98,7 +100,7 @@ if hasattr(os, "register_at_fork"):
 def allocate(nbytes: int) -> _Block:
     """A flat array of at least that many bytes, and its address."""
     if nbytes < RECYCLED_BYTES:
-        block = np.empty(nbytes or 1, np.uint8)
-        return block, addressof(c_char.from_buffer(block.data))  # Several times as quick as asking NumPy.
+        block = np.empty(nbytes or 1, uint8)
+        return block, address_of(block)
     grain = 1 << (nbytes.bit_length() - 5)  # Sizes that differ by a few percent share their blocks.
     return _recycler.take(-(-nbytes // grain) * grain)

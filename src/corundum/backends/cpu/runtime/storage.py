@@ -4,7 +4,6 @@ import mmap
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from itertools import count
-from typing import Any
 
 import numpy as np
 
@@ -55,7 +54,8 @@ class CpuStorage:
     strided: StridedSpec
 
     def __init__(self, array: Array, spec: Spec, shared: bool = False) -> None:
-        self.memory, self.spec, self.shared, self.version = array, spec, shared, next(_versions)
+        self.memory, self.spec, self.shared = array, spec, shared
+        self.version = next(_versions)
         self.writer: AbstractContextManager[object] | None = None
 
     @property
@@ -72,11 +72,7 @@ class CpuStorage:
             self.writer = None
 
     @staticmethod
-    def of(array: Array, spec: Spec, shared: bool = False) -> "CpuStorage":
-        return _Unmeasured(array, spec, shared)
-
-    @classmethod
-    def within(cls, memory: Array, address: int, strided: StridedSpec) -> "CpuStorage":
+    def within(memory: Array, address: int, strided: StridedSpec) -> "CpuStorage":
         spec = strided.spec
         storage = CpuStorage(np.ndarray(spec.shape, spec.dtype, memory, 0, _byte_strides(strided)), spec)
         storage.address, storage.strided = address, strided
@@ -106,11 +102,13 @@ class CpuStorage:
         spec = Spec(array.shape, as_dtype(array.dtype))
         if not array.flags.aligned or not array.dtype.isnative or any(step % array.itemsize for step in array.strides):
             raise BufferError(f"This {spec} array is unaligned or byte-swapped, so it can be copied but not shared.")
-        return cls.of(array.view(), spec, shared=True)  # A view, so that reshaping the original in place cannot show.
+        return Unmeasured(
+            array.view(), spec, shared=True
+        )  # A view, so that reshaping the original in place cannot show.
 
     def numpy(self) -> Array:
         view = self.array.view()
-        view.flags.writeable = False
+        view.setflags(write=False)
         return view
 
     def exclusive(self) -> bool:
@@ -135,7 +133,7 @@ class CpuStorage:
 
     def row(self, position: int) -> "CpuStorage":
         """A view of one position along the first axis."""
-        return self.of(self.array[position, ...], Spec(self.spec.shape[1:], self.spec.dtype), self.shared)
+        return Unmeasured(self.array[position, ...], Spec(self.spec.shape[1:], self.spec.dtype), self.shared)
 
     def shares_memory(self, other: "CpuStorage") -> bool:
         return bool(np.may_share_memory(self.memory, other.memory))
@@ -164,14 +162,20 @@ class _Mapped(CpuStorage):
             )
 
 
-class _Unmeasured(CpuStorage):
+class Unmeasured(CpuStorage):
     """Works out its address and strides on first use, which most small eager results never come to."""
 
     __slots__ = ()
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("address", "strided"):
-            raise AttributeError(name)
-        self.strided, self.address = _measured(self.spec, self.memory.strides), address_of(self.memory)
-        self.__class__ = CpuStorage  # type: ignore[assignment]  # This hook slows every read, and guards make many.
-        return getattr(self, name)
+    def _measure(self) -> CpuStorage:
+        # The class changes last, as another thread may be reading.
+        _set_strided(self, _measured(self.spec, self.memory.strides))
+        _set_address(self, address_of(self.memory))
+        self.__class__ = CpuStorage  # type: ignore[assignment]
+        return self
+
+    address = property(lambda self: Unmeasured._measure(self).address)
+    strided = property(lambda self: Unmeasured._measure(self).strided)
+
+
+_set_address, _set_strided = (vars(CpuStorage)[name].__set__ for name in ("address", "strided"))
