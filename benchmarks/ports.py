@@ -81,19 +81,23 @@ def losses_agree(name: str) -> bool:
     return bool(error < TOLERANCE)
 
 
-def seconds(script: Path, cache: str) -> np.ndarray:
+def seconds(script: Path, cache: str, *arguments: str) -> np.ndarray:
     """Of the whole process, and of its training alone, which includes compiling."""
     start, environment = time.perf_counter(), {**os.environ, "CORUNDUM_CACHE_DIR": cache}
-    printed = subprocess.check_output([sys.executable, script], env=environment, encoding="utf-8")
+    printed = subprocess.check_output([sys.executable, script, *arguments], env=environment, encoding="utf-8")
     return np.array([time.perf_counter() - start, float(re.findall(r"trained in (\S+) s", printed)[0])])
+
+
+def report(theirs: np.ndarray, cold: np.ndarray, warm: np.ndarray) -> None:
+    for who, times in (("PyTorch", theirs), ("corundum, cold", cold), ("corundum, warm", warm)):
+        whole, training = (f"{own:6.2f} s ({other / own:.2f}x)" for own, other in zip(times, theirs, strict=True))
+        print(f"  {who:16}end to end {whole}  training {training}")
 
 
 def is_fast(name: str) -> bool:
     with tempfile.TemporaryDirectory() as cache:
         theirs, cold, warm = (seconds(folder / f"{name}.py", cache) for folder in (ORIGINALS, PORTS, PORTS))
-    for who, times in (("PyTorch", theirs), ("corundum, cold", cold), ("corundum, warm", warm)):
-        whole, training = (f"{own:6.2f} s ({other / own:.2f}x)" for own, other in zip(times, theirs, strict=True))
-        print(f"  {who:16}end to end {whole}  training {training}")
+    report(theirs, cold, warm)
     return bool(theirs[0] / cold[0] >= GOAL)
 
 

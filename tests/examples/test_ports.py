@@ -33,3 +33,8 @@ def test_the_autoencoder_learns_and_draws(tmp_path, capsys):
     first, second = map(float, re.findall(r"loss (\S+)", capsys.readouterr().out))
     assert second < 0.9 * first
     assert read_image(tmp_path / "sheet.png", grey=True).shape == (224, 224, 1)
+
+
+def test_ppo_learns_to_balance(capsys):
+    script("ppo")["main"](["--steps=11000"])
+    assert float(re.findall(r"return (\S+)", capsys.readouterr().out)[-1]) > 80  # Pushing at random gives about 22.
