@@ -75,7 +75,7 @@ def dense(x, width):
         (lambda x: mxnet.sym.L2Normalization(dense(x, 5)), "features"),
         (lambda x: mxnet.sym.BatchNorm(dense(x, 5)), "features"),
         (lambda x: mxnet.sym.Activation(dense(x, 5), act_type="relu"), "features"),
-        (lambda x: dense(x, 128), "features"),
+        (lambda x: dense(x, 100), "features"),
         (lambda x: dense(x, 5), "classes"),
         (lambda x: mxnet.sym.softmax(dense(x, 128)), "classes"),
     ],

@@ -16,10 +16,10 @@ _SCORES = re.compile(r".*(softmax|sigmoid|logistic|svmoutput).*")
 _DENSE = re.compile(r"gemm|matmul|fullyconnected|connected|dot|conv(olution(al)?)?")
 _POOLING = re.compile(r".*pool.*|(reduce)?mean")
 """Some networks score each place with a convolution, and then take the mean."""
-_IMAGENET_CLASSES = 1000
+_IMAGENET_CLASSES = (1000, 1001)
 """SqueezeNet rectifies those scores first, so that only their number tells it from a network without its head."""
-_USUAL_WIDTH = 64
-"""Designers choose multiples of this for features, whereas classes are as many as the data has."""
+_FEWEST_FEATURES = 48
+"""A dense layer so wide may give either. Scores that are shown as features are still right, but not the reverse."""
 
 
 def gives_features(model: Model) -> bool:
@@ -34,8 +34,10 @@ def gives_features(model: Model) -> bool:
     if out.ndim < 2 or prod(out.shape) != out.shape[1]:
         return False
     last = next((name for name in operators if not _POOLING.fullmatch(name)), None)
-    is_dense = last is None or _DENSE.fullmatch(last) or (last == "relu" and out.size == _IMAGENET_CLASSES)
-    return not is_dense or out.size % _USUAL_WIDTH == 0 or bool(abs(np.linalg.norm(out) - 1) < 1e-5)
+    is_imagenet = out.size in _IMAGENET_CLASSES
+    is_dense = last is None or _DENSE.fullmatch(last) or (last == "relu" and is_imagenet)
+    is_wide = out.size >= _FEWEST_FEATURES and not is_imagenet
+    return not is_dense or is_wide or bool(abs(np.linalg.norm(out) - 1) < 1e-5)
 
 
 def features_of(model: Model, sample: Array) -> list[float]:

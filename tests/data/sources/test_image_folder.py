@@ -59,7 +59,7 @@ def test_splits_are_told_by_their_subfolders(tmp_path, write, training, held, un
 
 @pytest.mark.parametrize(
     "patterns",
-    [("cats/{a,b}", "dogs/{c,d}"), ("cats/{a,b}", "dogs"), ("cats/{train,test}", "dogs/{train,test}")],
+    [("cats/{a,b}", "dogs/{c,d}"), ("cats/{a,b}", "dogs", "dogs"), ("cats/{train,test}", "dogs/{train,test}")],
 )
 def test_classes_may_have_subfolders(tmp_path, write, patterns):
     list(map(write, patterns))
@@ -72,6 +72,23 @@ def test_siblings_of_one_size_with_the_same_subfolders_need_a_decision(tmp_path,
         open_data(tmp_path)
     assert open_data(tmp_path, folders="classes").preprocessing.classes == ("cats", "dogs")
     assert open_data(tmp_path, folders="splits").preprocessing.classes == ("in", "out")
+
+
+@pytest.mark.parametrize(
+    "patterns",
+    [
+        ("lernen/{cats,dogs}", "prüfen"),
+        ("{cats,dogs}", "pets/{cats,dogs}"),
+        ("small/train/{cats,dogs}", "small/test/{cats,dogs}", "large/train/{cats,dogs}"),
+        ("train/{steam,diesel}", "car/{van,suv}", "bus/{city,coach}"),
+    ],
+)
+def test_a_folder_that_may_hold_the_classes_is_not_taken_for_one(tmp_path, write, patterns):
+    list(map(write, patterns))
+    with pytest.raises(FormatError, match="--folders"):
+        open_data(tmp_path)
+    tops = sorted(path.name for path in tmp_path.iterdir())
+    assert list(open_data(tmp_path, folders="classes").preprocessing.classes) == tops
 
 
 def test_splits_without_classes_are_no_classes(tmp_path, write):
@@ -120,6 +137,25 @@ def test_a_table_labels_the_images(tmp_path, write, place, header, row):
     images, labels = everything(splits.training)
     assert (images[:, 0, 0, 0].tolist(), labels.tolist()) == ([5, 4, 3, 2, 1, 0], [1, 0] * 3)
     assert [note.rpartition(", as ")[2] for note in splits.left_out] == ["there is no such image", "no row labels them"]
+
+
+def test_a_row_counter_does_not_name_the_images(tmp_path, write):
+    write("", 6)
+    rows = "".join(f"{row},{5 - row},{'ab'[row < 2]}\n" for row in range(6))
+    (tmp_path / "labels.csv").write_text(f",image,label\n{rows}")
+    images, labels = everything(open_data(tmp_path, validation=0).training)
+    assert images[labels == 1, 0, 0, 0].tolist() == [5, 4]
+    (tmp_path / "labels.csv").write_text(f"row,image,label\n{rows}")
+    with pytest.raises(FormatError, match="each of 'row', 'image' may name the images"):
+        open_data(tmp_path)
+
+
+def test_a_folder_may_have_few_of_a_table_s_images(tmp_path, write):
+    write("{part1,part2}")
+    (tmp_path / "labels.csv").write_text("file,dx\n" + "".join(f"{n}.png,{'xy'[n % 2]}\n" for n in range(150, -1, -1)))
+    assert open_data(tmp_path, target="dx").preprocessing.classes == ("x", "y")
+    with pytest.raises(FormatError, match="not alike"):
+        open_data(tmp_path)
 
 
 def test_a_competition_s_tables_and_a_quantity(tmp_path, write):

@@ -207,7 +207,7 @@ def test_only_training_rows_are_learned_from(save):
 
 
 def test_the_split_is_stratified_and_seeded(save):
-    path = save("x,y\n" + "".join(f"{i},{y}\n" for i, y in enumerate("a" * 69 + "b" * 30 + "c")))
+    path = save("x,y\n" + "".join(f"{i}.5,{y}\n" for i, y in enumerate("a" * 69 + "b" * 30 + "c")))
     first, again, other = (open_data(path, validation=0.2, seed=seed) for seed in (1, 1, 2))
     assert np.bincount(everything(first.validation)[1], minlength=3).tolist() == [14, 6, 0]
     assert first.preprocessing == again.preprocessing != other.preprocessing
@@ -294,7 +294,9 @@ SHUFFLED = np.random.default_rng(1).permutation(200)
         (COUNT + 5000, np.sort(NOISE), False),
         (COUNT + 1820, np.sort(NOISE), True),
         (COUNT % 24, SORTED, True),
-        (SHUFFLED, SORTED, True),
+        (SHUFFLED, SORTED, False),
+        (SHUFFLED, np.sort(NOISE)[SHUFFLED], False),
+        (COUNT // 100 + 2023, SORTED, True),
         (COUNT**2, MIXED, True),
     ],
 )
@@ -304,9 +306,40 @@ def test_a_column_that_counts_the_rows_is_told_by_its_numbers(save, values, targ
     assert "x" in learned(path, numeric=["x"])
 
 
-def test_rising_numbers_that_give_the_class_away_need_a_decision(save):
-    with pytest.raises(FormatError, match="sorted by 'x'.*--ignore.*--numeric"):
-        open_data(save(table_of(x=COUNT**2, noise=NOISE, y=SORTED)))
+@pytest.mark.parametrize(("values", "targets"), [(COUNT**2, SORTED), (COUNT // 2, SORTED), (COUNT, COUNT + 9 * NOISE)])
+def test_rising_numbers_that_give_the_target_away_need_a_decision(save, values, targets):
+    with pytest.raises(FormatError, match="'x' may only number the rows.*--ignore.*--numeric"):
+        open_data(save(table_of(x=values, noise=NOISE, y=targets)))
+
+
+def test_a_counter_alone_is_an_input_for_a_series_but_not_for_classes(save):
+    assert "x" in learned(save(table_of(x=COUNT, y=COUNT + NOISE)))
+    with pytest.raises(FormatError, match="no column to learn 'y' from.*numbers the rows"):
+        open_data(save(table_of(x=COUNT, y=SORTED)))
+
+
+def test_a_narrow_range_of_ages_is_not_taken_for_classes(save):
+    with pytest.raises(FormatError, match="from 18 to 35.*--task"):
+        open_data(save(table_of(x=NOISE, age=COUNT % 18 + 18)), target="age")
+
+
+def test_totals_among_the_rows_and_above_their_groups_are_left_out(save):
+    values = (abs(NOISE[:40]) + 1).round(2)
+    among = table_of(tag=[*"ab" * 10, "W", *"ab" * 10], y=np.insert(values, 20, values.sum()).round(2))
+    pivot = [*(x for group in np.split(values, 8) for x in (group.sum(), *group)), values.sum()]
+    for text in (among, table_of(tag=[*"Sabcde" * 8, "T"], y=np.round(pivot, 2))):
+        assert open_data(save(text), validation=0).preprocessing.target.mean == pytest.approx([values.mean()])
+
+
+def test_a_few_rows_that_add_up_by_chance_are_all_predicted(save):
+    columns = open_data(save(table_of(a=COUNT % 9, b=COUNT % 7, y=MIXED))).preprocessing.inputs
+    [rows] = columns.read(save("group,a,b\n" + "A,1,0\nA,0,1\n" * 3 + "B,3,3\n"))
+    assert len(rows.inputs) == 7
+
+
+def test_ditto_marks_swallow_no_row(save):
+    with pytest.raises(FormatError, match="row 3: a quotation mark"):
+        open_data(save(table_of(town=["Bonn", '"', '"', "Ulm"], x=NOISE[:4], y=NOISE[4:8])))
 
 
 @pytest.mark.parametrize(("name", "inputs"), [("age", np.zeros(300)), ("y", np.arange(300) % 50)])
@@ -342,6 +375,7 @@ def test_totals_and_notes_are_found_beyond_the_first_block(save, monkeypatch):
         ([f"{n}km/h" for n in range(30)], 14.5),
         ([f"{n}.5 m²" for n in range(30)], 15),
         ([f"R$ {n}" for n in range(30)], 14.5),
+        ([f'"{n + 1},50,000"' for n in range(30)], 1600000),
         (["n.d." if n % 3 else n / 2 for n in range(30)], 6.75),
         ([f"{n % 10}mo" for n in range(30)], 4.5),
         (["3G", "4G", "5G"] * 10, None),

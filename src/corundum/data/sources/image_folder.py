@@ -45,6 +45,8 @@ def open_image_folder(tree: ImageTree, options: Options) -> Splits:
         )
     if parts:
         options.allow(("task", "folders", *IMAGE_OPTIONS), folder, "images in a folder for each class")
+        if options.folders != "classes":
+            _require_classes(parts.training)
         catalogue = _catalogue(parts)
         if parts.validation:
             _log.info("%s is for training, and %s for validation.", parts.training.path, parts.validation.path)
@@ -70,6 +72,19 @@ def _find_parts(tree: ImageTree, folders: str | None, must: bool) -> _Parts | No
     if must:
         raise FormatError(f"{tree.path} {problem}, or else a table that names and labels the images.")
     return None
+
+
+def _require_classes(tree: ImageTree) -> None:
+    """An archive may hold a second copy of its set among the classes, or several sets side by side."""
+    classes = _class_names(tree)
+    for folder in tree.children:
+        inner = _unwrapped(folder)
+        is_copy = len((classes - {folder.name.casefold()}) & _class_names(inner)) > max(1, len(inner.children) / 2)
+        if is_copy or any(role_of(each.name) == "training" and _holds_classes(each) for each in inner.children):
+            raise FormatError(
+                f"{folder.path} holds {some_of(each.name for each in inner.children)}, like a whole set and not like "
+                "a class. Give its path, or move it away, or give its parent's with --folders (folders=) classes."
+            )
 
 
 def _are_split_names(names: Sequence[str]) -> bool:
@@ -98,6 +113,12 @@ def _as_splits(tree: ImageTree, insisted: bool) -> _Parts | None:
     classes, others = _class_names(_unwrapped(training)), [each for each in tree.children if each is not training]
     alike = {other: level for other in others if (level := _level_with(classes, other))}
     is_named, has_test = role_of(training.name), any(role_of(each.name) == "validation" for each in others)
+    if not (insisted or alike or has_test):
+        # Images to predict may lie beside the classes' folder, and "train" may be a class with kinds of its own.
+        is_alone = len(nested) == 1 and 0 < len(others) < _MOST_SPLITS and training.count > tree.count / 2
+        if len(nested) > 2 if _is_called(training, "training") else is_alone:
+            inner = listed(sorted(classes), 3)
+            raise FormatError(f"{training.path} may be a class, or hold the classes {inner}. {_CHOICE}")
     if not (insisted or alike or _is_called(training, "training") or (is_named and has_test)):
         return None
     are_small = len(alike) == len(others) < _MOST_SPLITS and all(2 * each.count <= training.count for each in alike)

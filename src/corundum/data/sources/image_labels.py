@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -34,6 +33,7 @@ class _Index:
 
     def __init__(self, tree: ImageTree) -> None:
         self._root, self._by_name = tree.path, dict[str, list[str]]()
+        self.suffixes = tuple({Path(image).suffix.lower() for each in tree.walk() for image in each.images[:10]} - {""})
         for image in tree.all_images():
             name = composed(image.rpartition(os.sep)[2]).casefold()
             for key in {name, code_of(name.rpartition(".")[0] or name)}:
@@ -97,15 +97,37 @@ def find_listings(tree: ImageTree, options: Options) -> list[Listing]:
     listings, index = [], None
     for path in tables(tree, 0):
         index = index or _Index(tree)
-        with suppress(FormatError), open_sheet(path, _wanted(options), options.reading) as sheet:
-            columns = list(zip_longest(*sheet.head, fillvalue=""))[: len(sheet.names)]
-            named = [{image for cell in cells for image in index.find(cell, path)[:1]} for cells in columns]
-            # A column that counts the rows names 1.jpg and 2.jpg by chance, so whole names go first.
-            merits = [(len(images), "." in cells[0]) for images, cells in zip(named, columns, strict=True)]
-            place = merits.index(max(merits)) if merits else 0
-            if len(sheet.names) > 1 and merits and 2 * len(named[place]) > len(sheet.head):
-                listings.append(Listing(path, place, not index.find(sheet.names[place], path), index, options))
+        try:
+            with open_sheet(path, _wanted(options), options.reading) as sheet:
+                places = _naming_columns(sheet, index, options)
+        except FormatError:
+            continue
+        if len(places) > 1:
+            raise FormatError(
+                f"{path}: each of {listed(sheet.names[place] for place in places)} may name the images. Write their "
+                "names with the suffix, or give --target (target=) if it is one of these, or set --folders (folders=)."
+            )
+        listings += [Listing(path, each, not index.find(sheet.names[each], path), index, options) for each in places]
     return listings
+
+
+def _naming_columns(sheet: Sheet, index: _Index, options: Options) -> list[int]:
+    """Several, if they name different images and nothing decides. Any numbers may name 1.jpg and 2.jpg by chance."""
+    if len(sheet.names) < 2:
+        return []
+    columns = list(zip_longest(*sheet.head, fillvalue=""))[: len(sheet.names)]
+    named = [tuple(next(iter(index.find(cell, sheet.path)), "") for cell in cells) for cells in columns]
+    counts = [len(set(images) - {""}) for images in named]
+    # Whole names are no chance, so they count even where the folder has only a few of the table's images.
+    whole = [place for place, cells in enumerate(columns) if cells[0].strip().lower().endswith(index.suffixes)]
+    for place in sorted(whole, key=lambda place: -counts[place]):
+        everywhere = (cell for block in sheet.blocks() for cell in block.columns[place])
+        if counts[place] or any(index.find(cell, sheet.path) for cell in everywhere):
+            return [place]
+    places = [place for place, count in enumerate(counts) if 2 * count > len(sheet.head) and count > 0.9 * max(counts)]
+    targets = [name.casefold() for name in _wanted(options)]
+    places = [place for place in places if sheet.names[place].casefold() not in ("", *targets)] or places
+    return list({named[place]: place for place in reversed(places)}.values())[::-1]
 
 
 def _wanted(options: Options) -> Sequence[str]:

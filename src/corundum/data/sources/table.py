@@ -198,18 +198,18 @@ def _count_categories(spellings: Sequence[str], tally: Sequence[int]) -> Counter
 
 
 def _without_counters(table: _Table, learned: dict[int, Column], targets: Targets) -> dict[int, Column]:
-    """A table's only other column is meant as an input, unless its name says that it is not."""
+    """The only column beside a quantity is the axis of a series, unless its name says that it is not."""
     kept, are_classes = dict(learned), isinstance(targets.meaning, Classes)
     for place, column in learned.items():
         if column.kind != "numbers" or column.unit or table.readers[place].position in table.insisted:
             continue
-        if len(table.sheet.names) == 2 and not is_named_id(column.name):
+        if len(table.sheet.names) == 2 and not (are_classes or is_named_id(column.name)):
             continue
         verdict = numbers_rows(column.name, np.array(table.matrix[:, place]), targets.values.ravel(), are_classes)
         if verdict == "perhaps":
             raise FormatError(
-                f"{table.sheet.path}: the rows are sorted by {column.name!r}, which never repeats and gives the class "
-                "away. Name it with --ignore (ignore=) if it is an id, or with --numeric (numeric=) if it is not."
+                f"{table.sheet.path}: {column.name!r} may only number the rows, and the target follows it. "
+                "Name it with --ignore (ignore=) if it is an id, or with --numeric (numeric=) if it is not."
             )
         if verdict:
             table.sheet.omissions.add(f"the column {column.name!r}", "it numbers the rows (--numeric keeps it)")

@@ -18,7 +18,7 @@ from corundum.wording import listed
 _log = logging.getLogger(__name__)
 
 USUAL_TARGETS = ("target", "label", "class", "y")
-_FEW_CLASSES = 20
+_FEW_CLASSES, _FEW_CODES = 20, 10
 _SAYS_CLASSES = re.compile(r".*(labels?|class(es)?|category)([\W_]*(id|no|number|index|idx|code))?", re.IGNORECASE)
 _SAYS_TARGETS = re.compile(r"ys?|targets?|outputs?|arr1", re.IGNORECASE)
 _UNKNOWN = ("na", "n/a", "<na>", "nan", "null", "?")
@@ -98,6 +98,8 @@ def _are_classes(values: Array, name: str, source: str, inputs: Array | None) ->
         return False
     distinct, labels, counts = np.unique(values, return_inverse=True, return_counts=True)
     if len(distinct) <= min(_FEW_CLASSES, max(2, len(values) // 2)):
+        if len(distinct) > _FEW_CODES and distinct[0] > 1 and not _SAYS_CLASSES.fullmatch(name):  # Ages from 18 to 35.
+            raise _doubt(distinct, name, source)
         return True
     counts_up = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
     if not counts_up or len(values) < 5 * len(distinct):

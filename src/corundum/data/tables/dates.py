@@ -22,7 +22,7 @@ _NAMES = "january february march april may june july august september october no
 _MONTHS = {name[:length]: number for number, name in enumerate(_NAMES.split(), 1) for length in (3, 4, 9)}
 _TIME = re.compile(
     r"(?:^|[t ,]+)(\d\d?):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))? ?(?:([ap])\.?m\.?)?"
-    r" ?(?:z|utc|gmt)?(?:[-+]\d\d:?\d?\d?)?$"
+    r" ?(?:z|utc|[a-z]{2,3}t)?(?:[-+]\d\d:?\d?\d?)?$"
 )
 _PARTS = {
     "Y": r"(?P<y>\d{4})",

@@ -167,7 +167,7 @@ def _holds_rows(cells: list[str], separator: str) -> bool:
     """Whether the lines of a row are rows themselves. Those of an address may be as wide, but lack its numbers."""
     lines = separator.join(cell if "\n" in cell else cell.replace(separator, "") for cell in cells).split("\n")
     rows = [line.split(None if separator == " " else separator) for line in lines if line.strip()]
-    figures = [place for place, cell in enumerate(cells) if has_figures([cell])]
+    figures = [place for place, cell in enumerate(cells) if "\n" not in cell and has_figures([cell])]
     full = [row for row in rows if len(row) == len(cells) > 1]
     alike = sum(all(has_figures([row[place]]) for place in figures) for row in full)
     return alike > max(1 if figures else 2, 0.6 * len(rows)) or len(full) > max(5, 0.8 * len(rows))

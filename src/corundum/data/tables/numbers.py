@@ -25,6 +25,7 @@ _ACCOUNTED = re.compile(r"\((.+)\)|(.+)-")
 
 def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
     whole = rf"\d+|[1-9]\d{{0,2}}(?P<group>[ '\N{{RIGHT SINGLE QUOTATION MARK}}{thousands}])\d{{3}}((?P=group)\d{{3}})*"
+    whole += r"|[1-9]\d?,(\d\d,)+\d{3}" if decimal == "." else ""  # As in India: 12,34,567.
     return re.compile(rf"[-+]?(({whole})([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?")
 
 
@@ -63,7 +64,7 @@ def _value(text: str, decimal: str) -> float | None:
         text = f"-{accounted[1] or accounted[2]}"
     if not (match := _PATTERNS[decimal].fullmatch(text)):
         return None
-    return float(text.replace(match["group"] or " ", "").replace(decimal, "."))
+    return float(text.replace(match["group"] or ("," if decimal == "." else " "), "").replace(decimal, "."))
 
 
 def is_number(cell: str) -> bool:

@@ -26,7 +26,7 @@ class Sums:
 
     def __init__(self, values: Array, earlier: "Sums | None" = None) -> None:
         present = np.isfinite(values)
-        known = np.where(present, values, 0).clip(-1e100, 1e100)
+        known = _summable(values)
         self._sums: Array = np.array([x.sum(0) for x in (present, known != 0, known, known**2)])
         self.largest: Array = abs(known).max(0, initial=0)
         if earlier:
@@ -40,28 +40,48 @@ class Sums:
         is_sum = (abs(row - total) < (_ROUNDING if is_labelled else _LITTLE_ROUNDING) * abs(total)) & (terms > 1)
         is_mean = (abs(row - mean) < 0.02 * spread) & (count >= _SOME)
         stands_out = is_sum & (abs(total) >= 2 * self.largest)
-        if (stands_out & (terms >= _MANY)).any():
-            return True
         filled, is_sure = np.isfinite(row).sum(), is_sum & (terms >= _SOME)
+        if (
+            _MANY * (stands_out & (terms >= _MANY)).sum() > (abs(row) > 0).sum()
+        ):  # Among many columns, one may by chance.
+            return True
         if not is_sum.any():
             return bool(is_labelled and is_mean.sum() == filled > 1)
+        is_likely = is_labelled and (is_sum.sum() > 2 or (is_sure & (abs(total) > self.largest)).any())
         return bool(
-            2 * (is_sum | is_mean).sum() >= filled
-            and (is_labelled or is_sure.sum() > 1 or (is_sure & stands_out).any())
+            2 * (is_sum | is_mean).sum() >= filled and (is_likely or is_sure.sum() > 1 or (is_sure & stands_out).any())
         )
+
+
+def _summable(values: Array) -> Array:
+    return np.where(np.isfinite(values), values, 0).clip(-1e100, 1e100)
 
 
 def find_totals(values: Array, cells: Sequence[Sequence[str]], earlier: Sums | None) -> list[int]:
     """The places of such rows in a table's last block, whose columns are `cells` and whose numbers are `values`."""
     is_labelled = partial(_is_labelled, cells)
-    subtotals = [] if earlier else _subtotals(values, cells)
+    subtotals = [] if earlier else _subtotals(values, cells) or _subtotals_above(values, cells)
     rows = np.delete(np.arange(len(values)), subtotals)
-    foot = rows[_start_of_foot(values[rows], [is_labelled(row) for row in rows[-_LAST:]], earlier) :].tolist()
+    foot = list(map(int, rows[_start_of_foot(values[rows], [is_labelled(row) for row in rows[-_LAST:]], earlier) :]))
     if not foot and len(rows) > 1 and _says_total(values[rows], [column[rows[-1]] for column in cells]):
         foot = [int(rows[-1])]
-    body = values[rows[1 : len(rows) - len(foot)]]
-    top = [0] if not earlier and Sums(body).matches(values[0], is_labelled(0)) else []
-    return sorted({*top, *subtotals, *foot})
+    if earlier:
+        return foot
+    body = rows[: len(rows) - len(foot)]
+    is_on_top = len(body) > 1 and Sums(values[body[1:]]).matches(values[body[0]], is_labelled(body[0]))
+    others = body[:1] if is_on_top else body[_among_the_rows(values[body])]
+    return sorted({*map(int, others), *subtotals, *foot})
+
+
+def _among_the_rows(values: Array) -> list[int]:
+    """Sorting puts "Total" between Togo and Tunisia. Any row may be it, so most of its numbers must be the sums."""
+    known = _summable(values)
+    is_half = np.isclose(2 * known, known.sum(0), rtol=_LITTLE_ROUNDING / 2, atol=0) & (known != 0)
+    is_half &= (np.count_nonzero(known, axis=0) > _MANY) & ((known >= 0).all(0) | (known <= 0).all(0))
+    rows = np.flatnonzero(2 * is_half.sum(1) >= np.isfinite(values).sum(1).clip(1))
+    return [
+        row for row in map(int, rows[:2]) if Sums(np.delete(values, row, 0)).matches(values[row], is_labelled=False)
+    ]
 
 
 def _start_of_foot(values: Array, labelled: list[bool], earlier: Sums | None) -> int:
@@ -100,7 +120,7 @@ def _is_word(cell: str) -> bool:
 
 def _subtotals(values: Array, cells: Sequence[Sequence[str]]) -> list[int]:
     """The rows that cut a column into groups, from its top to its foot, and that each hold the sum of their group."""
-    known = np.nan_to_num(values).clip(-1e100, 1e100)
+    known = _summable(values)
     has_first = (np.isclose(known.cumsum(0), 2 * known, rtol=1e-4, atol=0) & (known != 0)).any(0)
     for column in known.T[has_first & (known >= 0).all(0)]:
         rows = _group_ends(column.tolist())
@@ -110,6 +130,14 @@ def _subtotals(values: Array, cells: Sequence[Sequence[str]]) -> list[int]:
         is_whole = long > max(1, len(rows) / 2) and varied and rows[-1] >= len(column) - 2
         if is_whole and (long >= _MANY or any(_sets_apart(texts, set(rows)) for texts in cells)):
             return rows
+    return []
+
+
+def _subtotals_above(values: Array, cells: Sequence[Sequence[str]]) -> list[int]:
+    """As a pivot table has them, which may end in a grand total."""
+    for last in range(len(values))[:-3:-1]:
+        if rows := _subtotals(values[last::-1], [column[last::-1] for column in cells]):
+            return [last - row for row in rows]
     return []
 
 
