@@ -21,6 +21,15 @@ def load(
 
     With `partial`, the weights may end after any layer. `fork` is "pjreddie" or "alexeyab", whose recurrent layers
     and image fitting differ. By default the weights' header tells.
+
+    Version 0.2.0 is pjreddie's, and any other AlexeyAB's. A cfg without weights is pjreddie's unless it has sections or
+    keys that only AlexeyAB's reads. pjreddie's files have a GRU's state gates first and an LSTM's in the order i, f, o,
+    g, and its `[gru]` reads `tanh`. AlexeyAB's have a GRU's input gates first and an LSTM's in the order f, i, g, o,
+    and its `[rnn]` reads `hidden` and `logistic`.
+
+    Line ends, a byte-order mark, UTF-16 and comments make no difference. A repeated key gives a warning, and the first
+    wins. Weights that are not finite give a warning too, and so does a header whose version contradicts the file's
+    size, where the size decides. An unsupported key that would change the result raises `FormatError`.
     """
     sections = read_sections(Path(cfg))
     file = None if weights is None else WeightsFile(Path(weights))

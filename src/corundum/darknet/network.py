@@ -39,6 +39,9 @@ class Network(nn.Module):
     """What `load` returns. `layers` has a module for each section after `[net]`, and `summary` describes them.
 
     `kind` is "detector", "recurrent" or "classifier". `input_shape` is that of one sample.
+
+    Each entry of `summary` has a `kind`, a `line`, its `sources` and its output `shape`. `fork` is "pjreddie" or
+    "alexeyab". The batch size and the steps need not be the cfg's, nor the height and width where the layers allow it.
     """
 
     def __init__(self, sections: Sequence[Section], fork: str) -> None:
@@ -86,7 +89,11 @@ class Network(nn.Module):
         return {"architecture": "darknet", "cfg": self.cfg, "fork": self.fork} if is_as_built else {}
 
     def forward(self, x: Tensor) -> Any:
-        """A detector's heads as a tuple, or else the last layer's output, flattened behind the steps and the batch."""
+        """A detector's heads as a tuple, or else the last layer's output, flattened behind the steps and the batch.
+
+        A head is `[batch, anchors * (5 + classes), height, width]`, after its activations. A `[Gaussian_yolo]` has 9 in
+        place of 5, with an uncertainty after each of x, y, width and height.
+        """
         leading, outputs = self._activations(x)
         if self._heads:
             return tuple(outputs[index] for index in self._heads)
@@ -151,7 +158,14 @@ class Network(nn.Module):
         return [np.array(out, order="C") for out in (outputs if self._heads else [outputs])]
 
     def prepare(self, image: ImageLike, *, fit: str | None = None) -> Array:
-        """An image as one sample. `fit` is "letterbox", "stretch" or "crop"; by default, what Darknet would do."""
+        """An image as one sample. `fit` is "letterbox", "stretch" or "crop"; by default, what Darknet would do.
+
+        Unless the cfg sets `letter_box`, AlexeyAB's stretches for a detector and crops for a classifier. pjreddie's
+        letterboxes. Resizing is bilinear with aligned corners.
+
+        An array is uint8 `[height, width, channels]`, or floats from 0 to 1 `[channels, height, width]`. Unlike in
+        Darknet, files and Pillow images are turned upright by their EXIF tag, and transparency is laid on white.
+        """
         return self._fitted(image, fit).values
 
     def _fitted(self, image: ImageLike, fit: str | None) -> Fitted:
@@ -172,6 +186,9 @@ class Network(nn.Module):
         A score is zero unless it is above `threshold`, and no better box of its class overlaps it by more than
         `overlap`, which None turns off. Lengths are fractions of the input, or of the image in its middle whose
         width and height, as such fractions, are `extent`.
+
+        Suppression is over all heads, by the last one's `nms_kind`, and its time grows with the square of the
+        candidates. A `[Gaussian_yolo]` box's scores are multiplied by one less its mean uncertainty.
         """
         return decode(self._require_heads(), self(x), self._image_size(x), threshold, overlap, extent)
 

@@ -99,6 +99,19 @@ class Trainer:
     """Updates a network with its cfg's loss, optimizer and schedule, going on from the samples that it has `seen`.
 
     `batch_size`, `time_steps` and `max_batches` are the cfg's, for the loop that feeds `step`.
+
+    The optimizer reads `momentum` and `decay`, or `adam` with `B1`, `B2` and `eps`. The schedule reads `learning_rate`,
+    `burn_in`, `power`, and the `policy` constant, step, steps, exp, sigmoid, poly or sgdr. `subdivisions` divides a
+    batch, unless it is of sequences. A layer may have a `learning_rate`, and its `stopbackward` and `dont_update` clear
+    `requires_grad`.
+
+    The loss is a final `[softmax]`, with `label_smooth_eps`, or a `[cost]` of type sse, masked, smooth or L1. As in
+    Darknet, the gradients of both add up, and batch norm divides by the unbiased variance and moves its running
+    statistics by 0.01.
+
+    Unlike in Darknet, batch norm and the recurrent layers have exact gradients, and running variances start at 1. Keys
+    such as `hue` and `angle` are ignored, and `[crop]` takes the middle. Training does not clear an `[rnn]`'s state, so
+    call `reset_state()` between unrelated sequences.
     """
 
     def __init__(self, network: Network) -> None:

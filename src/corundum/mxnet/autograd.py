@@ -1,4 +1,8 @@
-"""Gradients of operations on arrays: record them, then go backward."""
+"""Gradients of operations on arrays: record them, then go backward.
+
+`create_graph=True` gives higher derivatives. Where an operator has none, such as `RNN`, `max`, a loss head or a
+`Function`, going backward through its gradient is an error. Gradients pass through integers only in `Cast`.
+"""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager

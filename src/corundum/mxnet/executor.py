@@ -71,7 +71,10 @@ def copy_into(arrays: Arrays, given: Mapping[str, Any]) -> None:
 
 
 class Executor:
-    """Runs a graph, compiled, on the arrays that `bind` or `simple_bind` gave it. They may be written at any time."""
+    """Runs a graph, compiled, on the arrays that `bind` or `simple_bind` gave it. They may be written at any time.
+
+    Moving statistics move in `backward`, as on MXNet's CPU. Weights are packed again only when one changes.
+    """
 
     def __init__(
         self,

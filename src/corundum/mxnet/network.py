@@ -44,7 +44,12 @@ _USES = {
 
 
 class Network(Module):
-    """A graph with its weights, which keep MXNet's names. The variables that `weights` lacks are its inputs."""
+    """A graph with its weights, which keep MXNet's names. The variables that `weights` lacks are its inputs.
+
+    `input_names` and `output_names` are in the order of the arguments and the results, and several results come as a
+    tuple. `input_shapes` has what the files state of the inputs, and `symbol` is the graph. Moving statistics are
+    buffers, and move in the forward pass.
+    """
 
     def __init__(
         self, symbol: Symbol, weights: Mapping[str, Any], input_shapes: Mapping[str, Shape] | None = None
@@ -225,6 +230,12 @@ def load(
 
     `path` is a checkpoint's prefix, its `-symbol.json` or `.params` file, its folder, or a SageMaker `model.tar.gz`.
     The weights are by default those of the latest epoch. `outputs` names inner values to give instead of the heads.
+
+    An output that needs a label is dropped. If all do, the network gives the last values before the label comes in. An
+    SSD training graph without a `MultiBoxDetection` gets one with `nms_topk=400` and MXNet's other defaults.
+
+    An archive is a tar, plain or compressed, or a zip, with one graph in it. A zip named `model_algo-1` in a tar is
+    opened too. It is read in memory and never extracted, and links are not followed.
     """
     checkpoint = find_checkpoint(Path(path), None if weights is None else Path(weights), epoch)
     heads = from_json(checkpoint.graph.content, checkpoint.graph.name)

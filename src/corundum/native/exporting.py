@@ -39,6 +39,17 @@ def export(
     as `.h` and `.packed`. `example_inputs` and the names are as for `onnx.export`. The library takes the examples'
     shapes, except on the `dynamic_axes`, each of which needs its `lengths`, as in `{"batch": range(1, 33)}`.
     `target` is one or more of "avx2", "avx512" and "aarch64". The default is those of this machine's architecture.
+
+    A model with integer kernels also gets each target's variant with dot products: "avx2-vnni", "avx512-vnni" and
+    "aarch64-dotprod". `target` takes these names too, and "aarch64-i8mm". The code is for a family of CPUs, so it lacks
+    the non-temporal stores that Zen 4 and later get under Python.
+
+    There is about one plan for each combination of powers of two in the lengths. The limits are 4,194,304 shapes, 256
+    traces and 1,024 plans for each target.
+
+    The library refuses weights that are damaged or another library's. A context keeps the memory of its largest run,
+    and a run may take the previous one's output as an input. Error codes cover a wrong dtype or shape, an index out of
+    range, a null pointer, a lack of memory, an unsuitable CPU, and a second caller in a busy context.
     """
     inference = Inference(module, example_inputs, input_names, output_names, portable=False)
     write_library(inference, Path(path), dynamic_axes or {}, lengths or {}, target)

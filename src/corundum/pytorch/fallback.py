@@ -8,7 +8,16 @@ _SHOWN = 5
 
 
 class FallbackWarning(UserWarning):
-    """Part of a model that `torch.compile` gave to corundum runs in PyTorch. The results are right, but slower."""
+    """Part of a model that `torch.compile` gave to corundum runs in PyTorch. The results are right, but slower.
+
+    One operation stays there if it is a custom operator, if it has complex, sparse or quantised tensors or ones on a
+    GPU, or if its result's shape depends on values. So does all that is inside `torch.cond`, activation checkpointing,
+    or a `torch.autograd.Function` that needs its gradient. The whole graph stays for `vmap`, `torch.func.grad`,
+    forward-mode gradients, or a write to an argument that shares memory with another.
+
+    For a backward pass with `create_graph=True` or with a batch of gradients, PyTorch computes the graph again. That
+    raises if it draws random numbers or writes to a tensor.
+    """
 
 
 class Fallback(NamedTuple):

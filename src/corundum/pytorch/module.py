@@ -112,7 +112,15 @@ class _Tree:
 
 
 class ImportedModule(Part):
-    """A PyTorch model as a corundum module, with the same `state_dict` keys, arguments and structure of results."""
+    """A PyTorch model as a corundum module, with the same `state_dict` keys, arguments and structure of results.
+
+    Named tuples, dataclasses and transformers' outputs get a class of the same name and fields, and a cache is its
+    public attributes. `cr.fit` takes a result's `logits`. Submodules are attributes and can be frozen. They cannot be
+    called, replaced or given hooks, and their settings, such as a dropout's `p`, are fixed.
+
+    Importing traces the example's arguments in both modes, and saving adds a batch of one and a text of one token. Any
+    other kind of call, or mixture of modes, is traced when it comes. A saved or pickled module raises instead.
+    """
 
     def __init__(self, layout: Layout, tensors: Sequence[Tensor], signature: Signature, variants: Variants) -> None:
         """Internal: `from_torch` and `load_model` make one."""

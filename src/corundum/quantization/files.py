@@ -29,7 +29,11 @@ Builder = Callable[[dict[str, str], Mapping[str, Tensor], Module | None], Module
 
 
 def save(model: Module, path: str | PathLike[str]) -> None:
-    """Write what `quantize` gave to a safetensors file of its own small size, which `load_model` opens."""
+    """Write what `quantize` gave to a safetensors file of its own small size, which `load_model` opens.
+
+    An imported model's `save` writes the same file. MXNet's `save_checkpoint` and `darknet.save` write the rounded
+    weights as floats.
+    """
     model = unwrapped(model)
     if not issubclass(type(model), Quantized):
         raise TypeError(f"quantization.save takes what quantize gave and then a path, not a {type(model).__name__}.")

@@ -57,6 +57,13 @@ def quantize(
     `calibration` gives a few typical batches, each a tuple of arguments. Convolutions need them to run in int8. With
     them, layers are kept wider until the results' relative error is at most `max_error`: by default 0.08, or 1 at
     4 bits.
+
+    Labels, and boxes after suppression, are measured by the layers before them.
+
+    8-bit weights have a scale for each output, and 4-bit ones for each 32 values. In "int8", a matrix multiplication
+    rounds each row of its input as it runs, and a convolution uses the calibrated range. No sample's result depends on
+    the others in its batch. Tied weights stay tied. Of a recurrent layer, only the input weights are quantised, and
+    those of an imported one are found only by calibration, if they are stored apart.
     """
     model = unwrapped(model)
     _check(model, scheme, calibration, max_error)

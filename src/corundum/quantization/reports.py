@@ -10,6 +10,12 @@ class LayerReport(NamedTuple):
     """One weight. `scheme` is "float" if it was left alone, and `reason` says why it is not the model's scheme.
 
     `error` is an estimate of what it adds to the results' relative error, or None without calibration.
+
+    The reason "error" means that it was kept wider to meet `max_error`. A "small" weight has fewer than 1,024 values,
+    and one that is "no slower" is too narrow to gain from integers. "a table", "a convolution" and "used in several
+    ways" have 8 bits and float arithmetic, as the scheme is not for such a use. "not calibrated" is a convolution that
+    no batch reached. "no multiple of 32" has rows that do not divide into groups, "too wide" has sums that could
+    overflow, and "out of range" has a NaN or a value beyond 1e30.
     """
 
     name: str

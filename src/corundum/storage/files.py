@@ -29,6 +29,15 @@ def save(tensors: Mapping[Any, Any], path: str | PathLike[str], *, metadata: Map
 
     The dict may also hold NumPy arrays, numbers, strings, None, and further dicts, lists and tuples.
     `metadata` is text to keep with them, which `load_metadata` returns.
+
+    Keys of further dicts are strings or integers. Tensors are stored by value, in their own dtypes and in row-major
+    order, so tied ones become copies. Metadata keys that start with `corundum.` are reserved. The file's `format` is
+    `pt` unless `metadata` gives another, because transformers 4 requires it.
+
+    It takes a few MiB beside the tensors, and copies those of a GPU to the CPU one at a time. It writes a temporary
+    file, flushes it and renames it. A new file's permissions follow the umask, a replaced file keeps its own, and a
+    symbolic link is written through. Temporary files of killed writers are deleted; where no lock can show that, once
+    they are a day old.
     """
     if not isinstance(tensors, Mapping):
         raise TypeError(
@@ -59,6 +68,18 @@ def load(path: str | PathLike[str], *, mmap: bool = False) -> Any:
 
     With `mmap`, tensors use the file's pages, which the system reads on demand and may drop again. Nobody may then
     write into that file or shorten it while they live: they would change, or the process would be killed.
+
+    Deleting the file, or replacing it as `save` does, is safe, but Windows refuses both. Writing to a mapped tensor
+    copies it. Bools, unaligned tensors, and PyTorch's that are compressed or not row-major are always copied.
+
+    Tensors are on the CPU and require no gradients. A dtype that corundum lacks is refused. A flat safetensors file
+    loads with its keys sorted, and shards in the index's order, followed by any tensors that it does not list. A shard
+    outside the index's folder is refused, unless both are links, as in the Hugging Face cache.
+
+    In a PyTorch file, views become independent tensors, any kind of dict a `dict`, a `frozenset` a `set`, a `bytearray`
+    `bytes`, a path a pure path, a `torch.Size` a tuple, and a device a string. Lists, tuples, scalars, dtypes, NumPy's
+    arrays of numbers or text, namespaces, ranges, slices, dates and times load too. Sparse, quantised and complex
+    tensors do not. Only the zip format has checksums, which are verified.
     """
     if is_index(Path(path)):
         return load_shards(Path(path), partial(_load_file, mapped=mmap))

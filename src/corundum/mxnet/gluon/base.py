@@ -184,7 +184,12 @@ class Block:
         cast_dtype: bool = False,
         dtype_source: DtypeSource = "current",
     ) -> None:
-        """Read what `save_parameters`, `save_params`, `export` or `collect_params().save` wrote."""
+        """Read what `save_parameters`, `save_params`, `export` or `collect_params().save` wrote.
+
+        If a name, a shape or a dtype does not fit, nothing changes. All but the first have names such as
+        `dense0_weight`, which count the blocks made so far. As in MXNet, a second network of one class needs the first
+        one's `prefix` to load those.
+        """
         found = {_fused(name): array for name, array in read_named(filename).items()}
         paths = {_fused(name): each for name, each in self._collect_params_with_prefix().items()}
         full = self.collect_params()

@@ -84,6 +84,9 @@ class HybridBlock(Block):
     """A block that defines `hybrid_forward(F, x, ..., **its parameters)`, for `F` that is `mx.nd` or `mx.sym`.
 
     It runs eagerly on arrays, and after `hybridize` as one compiled graph. Given symbols, it gives symbols.
+
+    The options of `hybridize` have no effect. Only an eager block has second derivatives. A recorded, hybridized block
+    moves its moving statistics in the forward pass.
     """
 
     _active = False
@@ -173,6 +176,8 @@ class SymbolBlock(HybridBlock):
     """The graph `outputs` as a compiled function of its variables `inputs`. The others are its parameters.
 
     It shares those that `params` has with the block that they came from.
+
+    `initialize` starts its biases and batch norms as it does a layer's, where MXNet draws them like weights.
     """
 
     _active = True

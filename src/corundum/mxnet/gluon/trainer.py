@@ -19,7 +19,11 @@ def _is_fresh(array: ndarray.NDArray) -> bool:
 
 
 class Trainer:
-    """Updates `params` by `optimizer`: one of `mx.optimizer`, or its name with its arguments in `optimizer_params`."""
+    """Updates `params` by `optimizer`: one of `mx.optimizer`, or its name with its arguments in `optimizer_params`.
+
+    A gradient that no `backward` has renewed is an `MXNetError`. Several contexts must be of one device, and their
+    parts of a batch run one after another.
+    """
 
     def __init__(
         self,

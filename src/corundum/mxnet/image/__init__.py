@@ -1,4 +1,7 @@
-"""Decoding, resizing, cropping and augmenting images, and an iterator over them."""
+"""Decoding, resizing, cropping and augmenting images, and an iterator over them.
+
+Resizing follows OpenCV's rules. A CMYK image, or a BMP read as grey, can differ from OpenCV's by a level or two.
+"""
 
 from corundum.mxnet.image.augmenters import (
     Augmenter,

@@ -24,6 +24,9 @@ class ImageIter(SampleIterator):
     They come from the records `path_imgrec`, or from the files under `path_root` that a list names: the `.lst` file
     `path_imglist`, or `imglist`, whose rows are labels and then a path. Without `aug_list`, `augmentation` goes to
     `CreateAugmenter`. `shuffle` draws from Python's `random`.
+
+    With Python's and NumPy's seeds it gives the batches that MXNet's gave. It needs no index to shuffle. A subclass may
+    override `augmentation_transform`, but there is no `next_sample`.
     """
 
     def __init__(

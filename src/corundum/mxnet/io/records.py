@@ -35,6 +35,9 @@ class ImageRecordIter(Epochs):
     decides the order and the augmentation, however many threads there are.
 
     A short last batch is filled up from the start. With `round_batch` the next epoch goes on from there, as in MXNet.
+
+    It shuffles the whole file even without an index, ignores EXIF, and refuses an argument that it does not know. Its
+    random numbers are not MXNet's.
     """
 
     def __init__(

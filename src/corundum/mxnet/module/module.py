@@ -43,6 +43,8 @@ class Module(BaseModule):
 
     Call `bind`, then `init_params` or `set_params`, and to train `init_optimizer`. `fit` does all three.
     `work_load_list` has nothing to divide, as all of `context` is one device.
+
+    Prediction needs no labels, and takes any shape that the weights fit. `forward_backward` is one compiled program.
     """
 
     def __init__(

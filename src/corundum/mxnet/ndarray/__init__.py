@@ -1,4 +1,8 @@
-"""Arrays, and every operator as a function of them."""
+"""Arrays, and every operator as a function of them.
+
+Reshapes, and indices that select one run of elements, are views. Sorting keeps equal elements in their order. Where C
+leaves an integer result undefined, as for the `log` of a negative number, the value differs from MXNet's.
+"""
 
 from typing import TYPE_CHECKING, Any
 

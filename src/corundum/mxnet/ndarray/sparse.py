@@ -1,4 +1,7 @@
-"""Sparse arrays. They have MXNet's interface and results, but are dense inside, so they save no memory or time."""
+"""Sparse arrays. They have MXNet's interface and results, but are dense inside, so they save no memory or time.
+
+`indices` lists what is not zero, and `lazy_update` skips the rows whose gradient is all zeros.
+"""
 
 from typing import Any
 

@@ -300,5 +300,13 @@ def load_json(json_str: str) -> Symbol:
 
 
 def load(fname: str | os.PathLike[str]) -> Symbol:
-    """The symbol in a `-symbol.json` file, of any version of MXNet."""
+    """The symbol in a `-symbol.json` file, of any version of MXNet.
+
+    Old spellings load too: attributes under `param` or `attr`, names such as `Softmax` and `_Plus`, and `BatchNorm`
+    without its moving statistics. `Pooling` under `param` without a `global_pool` key dates from before July 2016, and
+    rounds its size up.
+
+    Attributes are parsed and never evaluated. An unknown one is an error, but only a warning on an operator that has
+    none, where MXNet lets it pass.
+    """
     return Symbol(from_json(read_file(fname).content, str(fname)))
