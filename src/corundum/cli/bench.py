@@ -66,7 +66,11 @@ def bench(
     bgr: BgrOption = False,
     as_json: Annotated[bool, Option("--json", help="Print the results as JSON.")] = False,
 ) -> None:
-    """Time a model and show its slowest kernels, with ONNX Runtime beside it if that is installed."""
+    """Time a model and show its slowest kernels, with ONNX Runtime beside it if that is installed.
+
+    A model of another format is exported for ONNX Runtime. Each row has at least five calls. Without --calibration,
+    int8 convolutions are calibrated on the timed input. With --quantize, the JSON also has error.
+    """
     shapes, counts = parse_shapes(input_shape), _thread_counts(threads)
     if inputs and shapes:
         raise BadParameter("give one or the other.", param_hint="--input and --input-shape")

@@ -67,7 +67,15 @@ def convert(
     bgr: BgrOption = False,
     force: Annotated[bool, Option("--force", help="Replace OUT if it exists.")] = False,
 ) -> None:
-    """Write a model as ONNX or as a native library, and check the result; or write its weights. It may be quantised."""
+    """Write a model as ONNX or as a native library, and check the result; or write its weights. It may be quantised.
+
+    The check uses two sizes of each dynamic axis, and measures differences against the output's largest value or 1,
+    whichever is more. A detector is checked up to its scores, and then from ONNX Runtime's scores to its boxes. If it
+    finds nothing in noise, only the first part is tested. For a detector's library, a difference is only a warning.
+
+    An ONNX model keeps its own dynamic axes. A Darknet [rnn] takes only the steps in --input-shape STEPS,1,INPUTS.
+    Calibration draws up to 32 batches from images or data, and takes one from each file of arrays.
+    """
     shapes, suffix = parse_shapes(input_shape), out.suffix.lower()
     ranges, is_library = parse_lengths(lengths), out.suffix in (".so", ".o")
     if suffix not in (".onnx", ".safetensors") and not is_library:

@@ -142,7 +142,15 @@ def train(
     ] = 300,
     as_json: Annotated[bool, Option("--json", help="Print the result as JSON, and progress to stderr.")] = False,
 ) -> None:
-    """Train a model on images, a table or a text, and evaluate it on held-out data."""
+    """Train a model on images, a table or a text, and evaluate it on held-out data.
+
+    With --json, loss is the mean cross-entropy, or the mean squared error of the standardised target. seconds covers
+    training and evaluation, and samples_per_second only the training steps. Without held-out data, only those two are
+    there.
+
+    With --pretrained, images of less than 56 pixels are scaled to four times their side, and at least 64. --freeze also
+    keeps the running statistics.
+    """
     if (resume or force) and out is None:
         raise BadParameter("it needs --out.", param_hint="--resume" if resume else "--force")
     if resume and force:

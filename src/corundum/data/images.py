@@ -40,6 +40,9 @@ def read_image(source: ImageSource, *, grey: bool = False, upright: bool = True,
 
     `upright` turns it as its EXIF orientation says. Transparent pixels show the grey level `background`, or with None
     the colour that they are stored with. Of an animation, this is the first frame.
+
+    The formats are JPEG, PNG, BMP, GIF, TIFF, WebP, PPM, JPEG 2000, AVIF and TGA, as far as Pillow has them. Colour
+    profiles are ignored. A damaged file, or one of more than 2**27 pixels, raises `FormatError`.
     """
     image = open_image(source, grey=grey, upright=upright)
     if image.has_transparency_data:
@@ -153,5 +156,8 @@ def encode_image(image: Array, suffix: str, **options: Any) -> bytes:
 
 
 def write_image(path: str | os.PathLike[str], image: Array, **options: Any) -> None:
-    """Write a uint8 image, in the format that the suffix names."""
+    """Write a uint8 image, in the format that the suffix names.
+
+    The file is written atomically. `options` are Pillow's.
+    """
     write_atomically(Path(path), encode_image(image, Path(path).suffix, **options))

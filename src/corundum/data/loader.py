@@ -72,6 +72,14 @@ class DataLoader:
     With a `seed`, the n-th pass is always the same. Without one, each pass draws its seed from `generator`, or else
     from the stream that `manual_seed` restarts. `num_workers=None` uses threads where they help, and never processes.
     Batches are put on `device`. `join_single` adds a single leftover sample to the batch before, as batch norm needs.
+
+    A `TensorDataset`, a split from `open_data`, and subsets of them give a batch by one gather, unless there is a
+    `collate_fn` or a `worker_init_fn`. They use no workers if they are in memory, and otherwise threads. Other datasets
+    use processes. A worker's exception is raised in the loop, with the sample's index. Workers end with the loop or
+    their parent, and ignore Ctrl-C and SIGTERM so that the parent can save first.
+
+    `random`, `np.random` and `cr.random` are seeded for each sample, once the dataset or `collate_fn` has been seen to
+    use them. The batch that first shows this is read twice. A generator that a dataset keeps for itself is not seeded.
     """
 
     def __init__(
@@ -139,6 +147,9 @@ class DataLoader:
         """The batches of an epoch from number `start` on, or of each the slice that falls to one of `ranks` processes.
 
         Nothing else is read. `seed` serves where the loader has none of its own.
+
+        The slices add up to the same batches for any number of ranks. A short last batch goes to fewer ranks if that
+        spares each a single sample.
         """
         if not 0 <= rank < ranks:
             raise ValueError(f"There is no rank {rank} among {ranks}.")

@@ -60,6 +60,59 @@ def open_data(
     A table's columns in `categorical` are never numbers, those in `numeric` always are, and those in `ignore` are left
     out. `decimal` is its decimal mark, `date_order` is "dmy", "mdy" or "ymd", and `sheet` names a workbook's sheet.
     Text is cut into windows of `context` characters.
+
+    **Targets.** Text is classes. So are one-hot rows, up to 20 whole numbers that repeat, and integers beside arrays of
+    images under a name such as `y`. More whole numbers that repeat and count up from 0 or 1 are classes under a name
+    such as `label`, `class` or `category_id`. Under `y` or `target` they are classes if they are about equally common
+    and no input follows their order, and otherwise `task` must say. Classes are int64 positions in the sorted names,
+    and each keeps a sample for training. Quantities are float32 `[outputs]`. An option that does not apply to the data
+    raises `FormatError`, and guesses are logged under `corundum.data`.
+
+    **Folders of images.** Images lie at any depth in their class's folder, and are told by their suffix or first bytes.
+    Hidden files and a run's plots are ignored, links are followed, and a folder that only wraps another is passed
+    through. Folders with the same subfolders are splits. The one for training has `train` in its name, lies beside a
+    `val` or `test`, or is twice as large as the others. The first of `val`, `valid`, `validation`, `dev` and `test` is
+    for validation, and the rest are left out. The same words pair tables of labels and RecordIO files. A table may name
+    images without their folders and suffixes. Where it disagrees with the subfolders, `target` chooses the table, and
+    `folders` the subfolders.
+
+    **Pixels.** Up to 64 training images decide the shape. It is grey if all are, and is their common size or else a
+    square of their median shorter side, at most 224. Up to 256 decide how images get 8 bits. Deeper grey images are
+    scaled by the range that the set uses, apart from rare pixels and fill values. 16-bit colour keeps its upper 8 bits,
+    and is refused if it uses less than an eighth of its range. Transparency is laid on white, or on black or grey if
+    fewer images vanish there. A set whose images all come out alike is refused. A large JPEG is decoded at a reduced
+    size, if that leaves three times the shape's longer side. In a set of more than 1 GiB, the means come from 1,024
+    images, and the next readable image takes the place of an unreadable one.
+
+    **Table files.** They are text, `.xlsx`, `.xlsm`, `.xls`, `.ods` or `.parquet`, also as `.gz`, `.bz2`, `.xz` or the
+    one table in a `.zip`. With `target`, any other suffix is read as a table too. Text is UTF-8, Windows-1252, or
+    UTF-16 or UTF-32 with a byte-order mark, separated by commas, semicolons, tabs, `|` or blanks. The header lies in
+    the first 100 lines, and its case and padding do not matter. There may be none if `target` is a position. A workbook
+    is read whole.
+
+    **Numbers.** They look like `1,234.5`, `1.234,5`, `1 234,5`, `1.2e3`, `(12)`, `12-`, `$12`, `12%` or `17 months`. A
+    column's own numbers decide its decimal mark, or else the other columns do. Where nothing does, a warning says how
+    they were read. A column has one unit, and another is an error, in training or later. Empty cells, `NA`, `NaN`,
+    `null`, `None`, `n.a.`, dashes, dots and spreadsheet errors are missing. Other text among numbers is an error if it
+    fills up to 2% of the cells or is remarks such as `unknown`, and otherwise makes the column categorical. The first
+    half a million cells, or 1,000 rows, decide this.
+
+    **Dates.** They look like `2024-01-31`, `20240131`, `31.01.2024`, `1/31/24`, `31 Jan 2024`, `2024-01`, `Jan-24` or
+    `2024 Q1`, with or without a time. Months have English names, and time zones are ignored. The order shows in a day
+    past the twelfth, or in even steps. Dates with dots have the day first. Otherwise `date_order` must say.
+
+    **Categories.** An empty cell, an error or an unknown category sets no input. Case counts only in texts of one or
+    two characters. `007`, `7` and `7.0` are one category, and so are `TRUE` and `1`. In a target, `NA` is a class.
+
+    **Left out of a table.** These are blank rows, units below the header, repeated headers, unnamed or empty columns,
+    and a row of sums at the top or the foot. So are subtotals, in a table of up to half a million cells. An id is whole
+    numbers that never repeat, if it is named like `id` or `No.`, counts the rows, or lies close together and puts the
+    classes in order. Beside a quantity, years stay, and so does a count from above 1 that does not sort it.
+
+    **Arrays.** An image's channels are axis 1 if that is shorter than axis 3, and otherwise axis 3. Arrays of objects
+    are refused. Arrays and text beyond 1 GiB stay on disk. IDX files are read into memory. They may lie two folders
+    down, and have names such as `train-images.idx3-ubyte`, `train_images.idx` or `images.idx`, with any prefix. Text
+    has the encodings of tables, and is normalised to NFC.
     """
     options = Options(
         *(target, task, validation, seed, augment, image_size, pixels, categorical, ignore, decimal, context),

@@ -124,7 +124,10 @@ def _require_scales(mean: tuple[float, ...], std: tuple[float, ...]) -> None:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """How raw data becomes a network's inputs, and what its outputs mean. Store it with the model."""
+    """How raw data becomes a network's inputs, and what its outputs mean. Store it with the model.
+
+    It is learned from the training split, except that a class which only the validation split has still gets an output.
+    """
 
     inputs: Pixels | Columns | Features | Characters
     target: Classes | Quantities

@@ -54,7 +54,11 @@ def _taps(length: int, size: int, method: Method, shrinks: bool) -> ResamplingWe
 
 
 def resize(image: Array, size: tuple[int, int], method: Method = "bilinear") -> Array:
-    """The image stretched to (height, width), in its own dtype."""
+    """The image stretched to (height, width), in its own dtype.
+
+    `method` is "bilinear", "nearest", "bicubic", "area" or "lanczos", as in OpenCV. Only "area" averages over all the
+    pixels when it shrinks.
+    """
     require_choice("resize", "method", method, METHODS)
     if image.ndim not in (2, 3) or not image.size or len(size) != 2 or min(size) < 1:
         raise ShapeError(f"An image of the shape {list(image.shape)} cannot be resized to {size}.")

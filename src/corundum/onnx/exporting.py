@@ -44,6 +44,21 @@ def export(
     The batch axis is found and made dynamic, and so are the steps of a recurrent layer. `dynamic_axes` names the
     dynamic axes of the inputs instead, as in `{"input": {0: "batch", 1: "tokens"}}`; `{}` fixes them all.
     Weights of more than 2 GiB go into a second file, whose name is that of `path` with `.data` added.
+
+    The file is written atomically, and has passed ONNX's checker. Several inputs are named `input_0`, `input_1` and so
+    on, and the outputs are the tensors in the result, however it is nested. Weights have their `state_dict` names, with
+    `.folded` added if they were rearranged. Layers become ONNX's own operators where it has them, batch norms too.
+    Darknet's `[rnn]` is unrolled for the example's steps, and its `greedynms` and `diounms` become a `Loop`. NaN in a
+    maximum or a sort, and a cast that overflows, give whatever the runtime gives.
+
+    The batch is axis 0 of the first input, or axis 1 of a time-major sequence. In each further input it is the first
+    axis of the same length that can follow it. Where the module compares sizes, the other outcome is traced too. A
+    check that raises is left out, and a branch is accepted if one side covers all lengths. That search tries lengths
+    whose product is below 2**31, so it can miss a condition that only a rare combination of large ones meets.
+
+    An int8 matrix multiplication becomes `MatMulInteger`, and so does a 1x1 convolution whose result stays in floats.
+    Other int8 convolutions are in the QDQ format, which ONNX Runtime runs in integers only if the result is quantised
+    again. Weights that could saturate its sums on x86 without VNNI are written as uint8, which is exact and slower.
     """
     library()
     exporter = _Exporter(inference := Inference(module, example_inputs, input_names, output_names))

@@ -163,6 +163,8 @@ def multibox_detection(
     """Rows of class, score and corners, `[batch, anchors, 6]`, best first. Those that do not count have the class -1.
 
     As in MXNet, the background is the first class whatever `background_id` says, and the others count from 0.
+
+    Rows beyond `nms_topk` are all -1, where MXNet leaves old values beside the class.
     """
     _require_anchors(anchor, cls_prob)
     batch, _, count = cls_prob.shape

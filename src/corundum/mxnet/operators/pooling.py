@@ -88,6 +88,8 @@ def pooling(
 
     The stride is 1 by default. "valid" rounds the size of the result down and "full" rounds it up. "same", which is
     for 1-D maxima, pads the end so that the size is `ceil(length / stride)`.
+
+    A window that lies wholly in padding gives minus infinity as its maximum, and zero as its mean.
     """
     if global_pool:
         return in_layout(layout, partial(_global, pool_type=pool_type, p_value=p_value), data)

@@ -105,6 +105,8 @@ def rnn(
 
     `parameters` holds every layer's weights, then every bias. The gates' order is i, f, g, o in an LSTM, and r, z, n in
     a GRU. `state_outputs` adds the final states. Past its `sequence_length`, a sample gives zeros.
+
+    An LSTM with a projection or state clipping is unrolled, so it is slower to compile and to run.
     """
     stack = _Stack(mode, state_size, num_layers, 1 + bidirectional, projection_size)
     given = {"parameters": parameters, "state": state, "state_cell": state_cell, "sequence_length": sequence_length}

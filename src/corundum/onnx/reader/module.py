@@ -36,6 +36,23 @@ def load(path: str | PathLike[str]) -> "OnnxModule":
     """An ONNX file as a module, in evaluation mode. It compiles itself, and its float weights are parameters.
 
     A damaged file raises `FormatError`, and one that needs what corundum lacks raises `UnsupportedModelError`.
+
+    Of the domain `com.microsoft` it takes `Attention`, `MultiHeadAttention`, `GroupQueryAttention`, `RotaryEmbedding`,
+    `EmbedLayerNormalization`, `SkipLayerNormalization`, `SkipSimplifiedLayerNormalization`, `Gelu`, `BiasGelu`,
+    `FastGelu`, `QuickGelu`, `FusedMatMul`, `QGemm`, `DynamicQuantizeMatMul`, `MatMulIntegerToFloat`, `MatMulNBits`,
+    `GatherBlockQuantized`, and the `QLinear` forms of `Add`, `Mul`, `Sigmoid`, `LeakyRelu`, `Softmax`, `Where`,
+    `Concat`, `AveragePool` and `GlobalAveragePool`.
+
+    Integer matrix multiplications and convolutions have exact sums, but a stack of matrices on the right is multiplied
+    in float64. `Conv`, `Gemm` and `MatMul` between `DequantizeLinear` nodes run in integers if the input has one scale,
+    and the weights have one in all or for each output. Weights whose zero points are off the middle of their range cost
+    an extra sum. Weights of float products and tables stay narrow at 8 bits with a scale for each output, and at 4 bits
+    in whole blocks of a multiple of 8. Any others are widened to floats once.
+
+    Unlike in ONNX Runtime, `MatMulNBits` never rounds its input, each float16 node rounds its result, `Cast` to an
+    integer saturates, and `ReduceMean` of no elements is NaN. `ConvTranspose` with `SAME` padding and `NonZero` of a
+    scalar have the shapes that ONNX specifies. A pooling window larger than its padded input is a `ShapeError`, unless
+    it has `ceil_mode`. Random numbers come from `cr.random`.
     """
     with gc_paused(), opened(Path(path)) as contents:
         module = OnnxModule((file := OpenFile(*contents)).model)
@@ -93,7 +110,22 @@ class _Contents:
 
 
 class OnnxModule(Module):
-    """It takes the file's inputs by position or by name, and returns one tensor, or a tuple of several."""
+    """It takes the file's inputs by position or by name, and returns one tensor, or a tuple of several.
+
+    Dtypes and fixed lengths must be the file's, though a narrower integer or float is widened. Shapes that do not fit a
+    node show at the call.
+
+    A float initializer of several elements, or a layer's weight or bias, is a parameter. Its key is its name, with a
+    suffix if that clashes with an attribute. Weights that the file stores once train as one. Batch norm's statistics,
+    means and deviations of inputs, quantisation scales, and rotary and STFT tables are buffers. Integer tensors and
+    masks are buffers too, or constants if they are small. So are `Constant` nodes, unless the file keeps all its
+    weights in them.
+
+    `NonZero`, `NonMaxSuppression`, `Unique`, `Compress`, `Loop`, an `If` on computed data, and a size taken from
+    computed data split the program into stages, through which gradients pass. Later stages compile again for their
+    second shape. Such a module has no blueprint, and cannot be part of a compiled function. The exceptions are an `If`
+    whose branches give equal shapes, and a `Loop` whose steps follow from constants and shapes.
+    """
 
     def __init__(self, model: Model) -> None:
         """Internal: `load` makes one."""
