@@ -97,8 +97,9 @@ def predict(
 ) -> None:
     """Show the classes, boxes or features of images, run on arrays, predict the rows of a table, or continue a text.
 
-    A classifier ends in a softmax, a sigmoid, or a layer whose width is no multiple of 64. Unless it is Darknet's, it
-    gets a softmax if it needs one. MXNet's detectors are those with an SSD's output, or GluonCV's three.
+    A classifier ends in a softmax, a sigmoid, or a layer with fewer than 48 outputs or ImageNet's 1,000 or 1,001.
+    Unless it is Darknet's, it gets a softmax if it needs one. MXNet's detectors are those with an SSD's output, or
+    GluonCV's three.
 
     Files of arrays go to the inputs that they are named after, or else in order. In JSON, a number that is not finite
     is null, and a text model gives text and continuation. In CSV, several inputs add a column named file, and text that

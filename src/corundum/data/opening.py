@@ -62,11 +62,12 @@ def open_data(
     Text is cut into windows of `context` characters.
 
     **Targets.** Text is classes. So are one-hot rows, up to 20 whole numbers that repeat, and integers beside arrays of
-    images under a name such as `y`. More whole numbers that repeat and count up from 0 or 1 are classes under a name
-    such as `label`, `class` or `category_id`. Under `y` or `target` they are classes if they are about equally common
-    and no input follows their order, and otherwise `task` must say. Classes are int64 positions in the sorted names,
-    and each keeps a sample for training. Quantities are float32 `[outputs]`. An option that does not apply to the data
-    raises `FormatError`, and guesses are logged under `corundum.data`.
+    images under a name such as `y`. For more than 10 that start above 1, the name or `task` must say. More whole
+    numbers that repeat and count up from 0 or 1 are classes under a name such as `label`, `class` or `category_id`.
+    Under `y` or `target` they are classes if they are about equally common and no input follows their order, and
+    otherwise `task` must say. Classes are int64 positions in the sorted names, and each keeps a sample for training.
+    Quantities are float32 `[outputs]`. An option that does not apply to the data raises `FormatError`, and guesses are
+    logged under `corundum.data`.
 
     **Folders of images.** Images lie at any depth in their class's folder, and are told by their suffix or first bytes.
     Hidden files and a run's plots are ignored, links are followed, and a folder that only wraps another is passed
@@ -105,9 +106,10 @@ def open_data(
     two characters. `007`, `7` and `7.0` are one category, and so are `TRUE` and `1`. In a target, `NA` is a class.
 
     **Left out of a table.** These are blank rows, units below the header, repeated headers, unnamed or empty columns,
-    and a row of sums at the top or the foot. So are subtotals, in a table of up to half a million cells. An id is whole
-    numbers that never repeat, if it is named like `id` or `No.`, counts the rows, or lies close together and puts the
-    classes in order. Beside a quantity, years stay, and so does a count from above 1 that does not sort it.
+    and a row of sums at the top or the foot. So are subtotals and a total among the rows, in a table of up to half a
+    million cells. An id is whole numbers that never repeat, if it is named like `id` or `No.`, counts the rows, or lies
+    close together and puts the classes in order. Beside a quantity, years stay, and so does a count from above 1 that
+    does not sort it. In doubt, `numeric` or `ignore` must say.
 
     **Arrays.** An image's channels are axis 1 if that is shorter than axis 3, and otherwise axis 3. Arrays of objects
     are refused. Arrays and text beyond 1 GiB stay on disk. IDX files are read into memory. They may lie two folders
