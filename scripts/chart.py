@@ -1,4 +1,4 @@
-"""Draws docs/benchmark.svg from the table of workloads in docs/performance.md."""
+"""Draws docs/benchmark.svg from the table of published models in docs/performance.md."""
 
 import math
 import re
@@ -10,8 +10,7 @@ from typing import NamedTuple
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 PAGE, CHART = DOCS / "performance.md", DOCS / "benchmark.svg"
 
-TITLE, TIMES = "Times as fast as the fastest peer", "\N{MULTIPLICATION SIGN}"
-GROUPS = {"train": "Training", "infer": "Inference"}
+TITLE, TIMES = "Times as fast as the fastest peer, with the torch.compile back end", "\N{MULTIPLICATION SIGN}"
 # Middle tones, which show on white and on black: an image cannot know the colour of the page around it.
 INK, BAR = "#777d86", "#3b8bd9"
 WIDTH, LEFT, RIGHT, TOP, ROW, GAP = 760, 200, 560, 58, 21, 10
@@ -24,18 +23,18 @@ class Result(NamedTuple):
 
     @property
     def group(self) -> str:
-        return GROUPS.get(self.workload.rpartition("-")[2], "Kernels")
+        return "Fine-tuning" if self.workload.endswith("-tune") else "Inference"
 
     @property
     def label(self) -> str:
-        return self.workload.removesuffix("-train").removesuffix("-infer")
+        return self.workload.removesuffix("-tune").removesuffix("-infer")
 
 
 def read(page: str) -> list[Result]:
-    lines = dropwhile(lambda line: not line.startswith("| Workload |"), re.sub(r"[`*]", "", page).splitlines())
+    lines = dropwhile(lambda line: not line.startswith("| Model |"), re.sub(r"[`*]", "", page).splitlines())
     header, _, *rows = ([cell.strip() for cell in line.split("|")] for line in takewhile(str.strip, lines))
     return [
-        Result(row["Workload"], row["Fastest peer, ms"].rpartition(" ")[0], float(row["Ratio"]))
+        Result(row["Model"], row["Fastest peer, ms"].rpartition(" ")[0], float(row["Back end"]))
         for row in (dict(zip(header, cells, strict=True)) for cells in rows)
     ]
 
@@ -66,7 +65,7 @@ def draw(results: list[Result]) -> str:
             rows += [
                 text(LEFT - 8, y, result.label, "end"),
                 bar(LEFT, x(result.ratio), y),
-                text(RIGHT + 14, y, f"{result.ratio}{TIMES}", weight="bold"),
+                text(RIGHT + 14, y, f"{result.ratio:.2f}{TIMES}", weight="bold"),
                 text(RIGHT + 64, y, result.peer),
             ]
             y += ROW

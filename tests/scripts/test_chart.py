@@ -4,9 +4,9 @@ import chart
 
 PAGE = """Some words.
 
-| Workload | corundum, ms | Fastest peer, ms | Ratio |
+| Model | Eager PyTorch, ms | Fastest peer, ms | Back end |
 |---|---|---|---|
-| `a-train` | 2 | `torch.compile` 6 | 3.0 |
+| `a-tune` | 8 | `torch.compile` 6 | 3.0 |
 | `b-infer` | 4 | R&D Runtime 4 | 1.0 |
 
 | Another | table |
@@ -21,4 +21,4 @@ def test_bars_are_to_scale():
     svg = ElementTree.fromstring(chart.draw(chart.read(PAGE)))
     long, short = (float(bar.get("width")) for bar in svg.findall("{*}rect"))
     assert long == 3 * short > 0
-    assert {"Training", "a", "torch.compile", "Inference", "b", "R&D Runtime"} <= set(svg.itertext())
+    assert {"Fine-tuning", "a", "torch.compile", "Inference", "b", "R&D Runtime"} <= set(svg.itertext())
