@@ -14,7 +14,8 @@ from corundum.data.sources.records import is_record_file, open_records
 from corundum.data.sources.splits import Options, Splits, Task
 from corundum.data.sources.table import open_table
 from corundum.data.sources.text import open_characters
-from corundum.data.tables.files import SUFFIXES, is_table_file
+from corundum.data.tables.archives import SUFFIXES
+from corundum.data.tables.files import is_table_file
 from corundum.ir.errors import FormatError
 from corundum.wording import listed
 

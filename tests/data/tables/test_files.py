@@ -14,7 +14,7 @@ from pyarrow import parquet
 from batches import everything
 from corundum import FormatError
 from corundum.data import open_data
-from corundum.data.tables import files
+from corundum.data.tables import archives
 
 NAMES = ["size", "day", "code", "sure", "y"]
 ROWS = [[None if n == 3 else 1 + n / 8, date(2024, 1, 1 + n), n % 3, n % 4 == 0, "aö"[n % 2]] for n in range(20)]
@@ -77,8 +77,8 @@ def test_a_cut_file_is_refused(tmp_path, name):
 
 @pytest.mark.parametrize("name", ["t.csv.gz", "archive.zip", "t.xlsx"])
 def test_unpacking_has_a_limit(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(files, "_SLACK", 100)
-    monkeypatch.setattr(files, "_GROWTH", 0)
+    monkeypatch.setattr(archives, "_SLACK", 100)
+    monkeypatch.setattr(archives, "_GROWTH", 0)
     WRITERS[name](tmp_path / name)
     with pytest.raises(FormatError, match="unpacks to more than 100 bytes"):
         open_data(tmp_path / name)

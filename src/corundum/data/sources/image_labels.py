@@ -15,8 +15,8 @@ from corundum.data.sources.image_files import ImageTree
 from corundum.data.sources.splits import Options, role_of
 from corundum.data.sources.table import find_target, lacks_target
 from corundum.data.sources.targets import USUAL_TARGETS, as_classes
+from corundum.data.tables.archives import SUFFIXES
 from corundum.data.tables.cells import read_cells
-from corundum.data.tables.files import SUFFIXES
 from corundum.data.tables.reader import ColumnReader
 from corundum.data.tables.sheet import Sheet, open_sheet
 from corundum.data.tables.spelling import code_of
