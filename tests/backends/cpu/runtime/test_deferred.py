@@ -33,7 +33,7 @@ def stalled(threads, monkeypatch):
     finish_deferred()
     idle = ThreadPool()
     idle._resize(1)
-    idle._workers = 2
+    idle._threads = 2
     monkeypatch.setattr(pool, "_pool", idle)
     yield
     finish_deferred()

@@ -79,6 +79,18 @@ def test_idle_blocks_do_not_pile_up():
     assert recycler.idle_bytes + recycler.used_bytes <= 1.25 * recycler.peak_bytes < 2 << 20
 
 
+def test_blocks_of_a_size_that_is_no_longer_asked_for_are_freed(monkeypatch):
+    now = 0
+    monkeypatch.setattr(memory, "monotonic", lambda: now)
+    recycler = memory._Recycler()
+    held = [recycler.take(size) for size in (1 << 20, 1 << 20, 1 << 16, 1 << 16)]
+    del held
+    for _ in range(2):
+        now += memory.IDLE_SECONDS + 1
+        recycler.take(1 << 16)
+    assert (recycler.idle_bytes, recycler.used_bytes) == (1 << 16, 1 << 16)
+
+
 def test_a_block_too_large_to_keep_leaves_no_trace(monkeypatch):
     monkeypatch.setattr(memory, "IDLE_BYTES", 1 << 20)
     recycler = memory._Recycler()

@@ -1,9 +1,11 @@
 """Aligned memory. Large blocks are used again, as fresh ones cost a page fault for every page."""
 
 import os
+import sys
 import threading
 from collections import deque
-from ctypes import c_size_t
+from ctypes import CDLL, c_size_t
+from time import monotonic
 from types import SimpleNamespace
 from weakref import ref
 
@@ -17,9 +19,13 @@ RECYCLED_BYTES = 1 << 16
 """Below this size, the C library recycles well enough."""
 IDLE_BYTES = 1 << 30
 """The most memory that is held while nothing uses it."""
+IDLE_SECONDS = 5
+"""Blocks of a size that nothing has asked for in so long are freed, such as the floats of a model since quantised."""
 
 _Block = tuple[Array, int]
 _word_at, _HEADER_BYTES = c_size_t.from_address, object.__basicsize__
+_trim = getattr(CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+"""Without it, glibc keeps freed blocks of up to 32 MB."""
 
 
 def address_of(array: Array) -> int:
@@ -62,6 +68,8 @@ class _Recycler:
         self.returned: deque[ref[_Lease]] = deque()
         self.idle: dict[int, list[_Block]] = {}  # By size, the least recently used first.
         self.idle_bytes = self.used_bytes = self.peak_bytes = 0
+        self.asked_for: set[int] = set()
+        self.swept_at = monotonic()
 
     def take(self, nbytes: int) -> _Block:
         with self.lock:
@@ -71,6 +79,9 @@ class _Recycler:
                 self.idle[size] = alike = self.idle.pop(size, [])
                 alike.append(block)
                 self.idle_bytes, self.used_bytes = self.idle_bytes + size, self.used_bytes - size
+            self.asked_for.add(nbytes)
+            if monotonic() - self.swept_at > IDLE_SECONDS:
+                self._sweep()
             found = self._pop(nbytes) if nbytes in self.idle else None
             used = self.used_bytes + nbytes
             peak = max(self.peak_bytes, used)
@@ -82,6 +93,15 @@ class _Recycler:
                 self.leased[ref(lease, self.returned.append)] = lease.block
                 self.used_bytes, self.peak_bytes = used, peak
         return np.asarray(lease), lease.block[1]
+
+    def _sweep(self) -> None:
+        unwanted = self.idle.keys() - self.asked_for
+        for size in unwanted:
+            while size in self.idle:
+                self._pop(size)
+        if unwanted and _trim:
+            _trim(c_size_t(0))
+        self.asked_for, self.swept_at = set(), monotonic()
 
     def _pop(self, size: int) -> _Block:
         block = self.idle[size].pop()

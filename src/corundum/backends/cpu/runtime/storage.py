@@ -102,9 +102,8 @@ class CpuStorage:
         spec = Spec(array.shape, as_dtype(array.dtype))
         if not array.flags.aligned or not array.dtype.isnative or any(step % array.itemsize for step in array.strides):
             raise BufferError(f"This {spec} array is unaligned or byte-swapped, so it can be copied but not shared.")
-        return Unmeasured(
-            array.view(), spec, shared=True
-        )  # A view, so that reshaping the original in place cannot show.
+        # A view, so that reshaping the original in place cannot show.
+        return Unmeasured(array.view(), spec, shared=True)
 
     def numpy(self) -> Array:
         view = self.array.view()
