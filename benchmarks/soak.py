@@ -5,7 +5,6 @@ fill the caches, which have bounds. From the middle lap on, memory may rise by `
 """
 
 import argparse
-import ctypes
 import gc
 import mmap
 import random
@@ -23,6 +22,7 @@ import numpy as np
 
 import corundum as cr
 from corundum import nn, optim
+from corundum.backends.cpu.runtime.memory import trim
 from corundum.nn import functional as F
 
 ALLOWED_MIB = 2
@@ -88,8 +88,7 @@ def laps(leg: str, options: argparse.Namespace) -> Iterator[list[Shape]]:
 
 def resident_mib() -> float:
     gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)  # Between eager steps glibc holds 5 to 20 MiB of freed memory, whose swings would hide a leak.
+    trim()  # Between eager steps glibc holds 5 to 20 MiB of freed memory, whose swings would hide a leak.
     return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE / 2**20
 
 

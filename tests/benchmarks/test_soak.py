@@ -26,6 +26,38 @@ def test_a_leak_fails_the_soak():
     assert (done.returncode, done.stdout.split()[-1]) == (1, "GROWS")
 
 
+CROWDS = """
+import mmap
+from concurrent.futures import ThreadPoolExecutor
+
+from corundum.backends.cpu.runtime import context
+from soak import resident_mib
+
+
+def begin(arena_bytes):
+    taken = context.acquire(arena_bytes)
+    taken.arena[:: mmap.PAGESIZE] = taken.scratch[: 1 << 18] = 1
+    small.append(bytearray(1 << 10))  # As a call leaves in the caches, so that a freed block is not the heap's last.
+    return taken
+
+
+readings, small = [], []
+for lap in range(24):
+    with ThreadPoolExecutor(7) as threads:
+        crowd = list(threads.map(begin, [(4 << 20) + (lap << 12)] * 7))
+    while crowd:
+        context.release(crowd.pop(lap % len(crowd)))
+    readings.append(resident_mib())
+print(max(readings) - readings[0])
+"""
+
+
+def test_the_contexts_of_a_crowd_of_callers_leave_nothing_behind():
+    done = python("-c", CROWDS)
+    assert done.returncode == 0, done.stderr
+    assert float(done.stdout) < 2
+
+
 COMPILING = """
 from corundum.backends.dsl import llvm
 from soak import resident_mib

@@ -99,6 +99,19 @@ def test_a_block_too_large_to_keep_leaves_no_trace(monkeypatch):
     assert (recycler.idle_bytes, recycler.used_bytes, len(recycler.leased)) == (0, 1 << 16, 1)
 
 
+@pytest.mark.parametrize("nbytes", [0, 100, 5 << 20])
+def test_a_mapped_block_is_aligned_and_writable(nbytes):
+    block, address = memory.mapped(nbytes)
+    block[:] = 1
+    assert (block.sum(), address % memory.ALIGNMENT) == (nbytes, 0)
+    assert not nbytes or address == block.ctypes.data
+
+
+def test_a_block_that_cannot_be_mapped_is_a_memory_error():
+    with pytest.raises(MemoryError):
+        memory.mapped(1 << 60)
+
+
 def test_an_address_is_the_one_that_numpy_gives():
     whole = np.arange(24.0).reshape(4, 6)
     for array in (whole, whole[2:, ::-2], whole[1, 1, ...], np.broadcast_to(whole[3], (2, 6)), whole[:0]):

@@ -17,16 +17,16 @@ class ExecutionContext:
     __slots__ = ("arena", "arena_address", "deferred", "scratch", "scratch_address")
 
     def __init__(self) -> None:
-        self.arena, self.arena_address = memory.fresh(0)
-        self.scratch, self.scratch_address = memory.fresh(SCRATCH_BYTES)
+        self.arena, self.arena_address = memory.mapped(0)
+        self.scratch, self.scratch_address = memory.mapped(SCRATCH_BYTES)
         self.deferred: object = None
         """What the launches that its last run deferred need. They work in the arena too."""
 
     def resize(self, nbytes: int) -> None:
         """The old arena goes first, so that the two are never resident together."""
         finish_deferred()
-        self.deferred, (self.arena, self.arena_address) = None, memory.fresh(0)
-        self.arena, self.arena_address = memory.fresh(nbytes)
+        self.deferred, (self.arena, self.arena_address) = None, memory.mapped(0)
+        self.arena, self.arena_address = memory.mapped(nbytes)
 
 
 _idle: list[ExecutionContext] = []  # The last is the warmest. Appending and popping are atomic.

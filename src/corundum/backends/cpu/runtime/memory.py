@@ -1,9 +1,11 @@
 """Aligned memory. Large blocks are used again, as fresh ones cost a page fault for every page."""
 
+import mmap
 import os
 import sys
 import threading
 from collections import deque
+from contextlib import suppress
 from ctypes import CDLL, c_size_t
 from time import monotonic
 from types import SimpleNamespace
@@ -24,8 +26,8 @@ IDLE_SECONDS = 5
 
 _Block = tuple[Array, int]
 _word_at, _HEADER_BYTES = c_size_t.from_address, object.__basicsize__
-_trim = getattr(CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
-"""Without it, glibc keeps freed blocks of up to 32 MB."""
+_malloc_trim = getattr(CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+_HUGE_PAGE = 2 << 20
 
 
 def address_of(array: Array) -> int:
@@ -47,6 +49,31 @@ def fresh(nbytes: int) -> _Block:
     address = address_of(raw)
     skip = -address % ALIGNMENT
     return raw[skip : skip + nbytes], address + skip
+
+
+def mapped(nbytes: int) -> _Block:
+    """As `fresh`, in pages of their own, which go back to the system when the block is freed.
+
+    NumPy asks Linux for huge pages for each large block, and in glibc's heaps that advice outlives the block. So blocks
+    that come and go would leave ever more of those heaps resident, 2 MB for each small allocation.
+    """
+    if sys.platform != "linux" or not nbytes:
+        return fresh(nbytes)
+    try:
+        pages = mmap.mmap(-1, nbytes + _HUGE_PAGE, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise MemoryError(f"Unable to allocate {nbytes:,} bytes.") from None
+    address = address_of(raw := np.frombuffer(pages, np.uint8))
+    skip = -address % _HUGE_PAGE
+    with suppress(OSError):  # Linux may have been built without them.
+        pages.madvise(mmap.MADV_HUGEPAGE, skip, nbytes)
+    return raw[skip : skip + nbytes], address + skip
+
+
+def trim() -> None:
+    """Give the C library's free memory back to the system. By itself, glibc keeps freed blocks of up to 32 MB."""
+    if _malloc_trim:
+        _malloc_trim(c_size_t(0))
 
 
 class _Lease:
@@ -99,8 +126,8 @@ class _Recycler:
         for size in unwanted:
             while size in self.idle:
                 self._pop(size)
-        if unwanted and _trim:
-            _trim(c_size_t(0))
+        if unwanted:
+            trim()
         self.asked_for, self.swept_at = set(), monotonic()
 
     def _pop(self, size: int) -> _Block:
