@@ -1,22 +1,42 @@
 import pytest
 
 from corundum import FormatError
-from corundum.data import decoding
+from corundum.data import open_data
+from corundum.data.decoding import open_text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
-@pytest.mark.parametrize("text", ["", "12€", "BMI,São Paulo\n", "\x1b[31mred\n" * 9, "a,b\n" * 300 + "Köln\n"])
-def test_the_documented_encodings(tmp_path, monkeypatch, encoding, text):
-    monkeypatch.setattr(decoding, "_SAMPLE", 256)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("text", ["", "12€", "BMI,São Paulo\n"])
+def test_unicode_needs_no_option(tmp_path, encoding, text):
     (tmp_path / "a.txt").write_text(text, encoding, newline="\r\n")
-    with decoding.open_text(tmp_path / "a.txt") as file:
+    with open_text(tmp_path / "a.txt") as file:
         assert file.read() == text
 
 
 @pytest.mark.parametrize(
-    "content", ["a,b\n1,2\n".encode("utf-16-be"), bytes(range(256)), b"\x1f\x8b\x08\0\0\0\0\0\0\3"]
+    ("encoding", "word"), [("cp1252", "Köln"), ("cp1251", "кошка"), ("shift_jis", "ねこ"), ("gbk", "北京")]
 )
-def test_what_is_no_text_is_refused(tmp_path, content):
-    (tmp_path / "a.txt").write_bytes(content)
-    with pytest.raises(FormatError, match="a.txt is binary"):
-        decoding.open_text(tmp_path / "a.txt")
+@pytest.mark.parametrize("before", [1, 5000])
+def test_a_code_page_is_refused_until_it_is_named(tmp_path, encoding, word, before):
+    text = "x,y\n" + "0.5,a\n" * before + f"1.5,{word}\n" * 40
+    for name in ("a.csv", "a.txt"):
+        (tmp_path / name).write_text(text, encoding)
+        with pytest.raises(FormatError, match=f"{name} is not text in utf-8.*1.5,.*--encoding"):
+            open_data(tmp_path / name)
+    assert set(word) < set(open_data(tmp_path / "a.txt", encoding=encoding, validation=0).preprocessing.classes)
+    learned = open_data(tmp_path / "a.csv", encoding=encoding).preprocessing
+    assert learned.classes == tuple(sorted(("a", word)))
+    assert sum(len(rows.inputs) for rows in learned.inputs.read(tmp_path / "a.csv", encoding=encoding)) == before + 40
+
+
+def test_a_byte_order_mark_goes_before_the_option(tmp_path):
+    (tmp_path / "a.txt").write_text("Köln", "utf-8-sig")
+    with open_text(tmp_path / "a.txt", "cp1252") as file:
+        assert file.read() == "Köln"
+
+
+@pytest.mark.parametrize("encoding", ["ansi-ish", "hex", "utf-16"])
+def test_an_encoding_that_does_not_fit(tmp_path, encoding):
+    (tmp_path / "a.csv").write_text("x,y\n1,a\n2,b\n")
+    with pytest.raises(FormatError, match=encoding):
+        open_data(tmp_path / "a.csv", encoding=encoding)

@@ -85,6 +85,9 @@ DecimalOption = Annotated[Decimal | None, Option(help="A table's decimal mark.  
 DateOrderOption = Annotated[
     DateOrder | None, Option(help="Of day, month and year in a table.  [default: told from its dates]")
 ]
+EncodingOption = Annotated[
+    str | None, Option(metavar="NAME", help="Of a table or a text, such as cp1252.  [default: Unicode]")
+]
 SheetOption = Annotated[str | None, Option(metavar="NAME", help="Of a workbook.  [default: the one with the columns]")]
 
 

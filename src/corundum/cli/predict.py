@@ -22,6 +22,7 @@ from corundum.cli.options import (
     DateOrderOption,
     DecimalOption,
     DeviceOption,
+    EncodingOption,
     Levels,
     MeanOption,
     ModelArgument,
@@ -51,7 +52,7 @@ _KINDS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("path", "inputs", "weights", "as_json", "device"), ()),
     **dict.fromkeys(("length", "temperature", "seed"), (_TEXT,)),
     "top": (_IMAGES, _TABLES),
-    **dict.fromkeys(("decimal", "date_order", "sheet", "ids"), (_TABLES,)),
+    **dict.fromkeys(("decimal", "date_order", "sheet", "encoding", "ids"), (_TABLES,)),
     **dict.fromkeys(("out", "force"), (_IMAGES, _ARRAYS)),
 }
 """The data that each option is limited to, if that is not images."""
@@ -85,6 +86,7 @@ def predict(
     decimal: DecimalOption = None,
     date_order: DateOrderOption = None,
     sheet: SheetOption = None,
+    encoding: EncodingOption = None,
     ids: Annotated[
         list[str] | None, Option("--id", metavar="COLUMN", help="Copy it to the results.  [default: the table's id]")
     ] = None,
@@ -115,7 +117,7 @@ def predict(
             continue_texts(own, inputs, length, temperature, seed, as_json, device)
         else:
             _require_only(context, _TABLES)
-            reading = Reading(decimal and decimal.value, date_order and date_order.value, sheet)
+            reading = Reading(decimal and decimal.value, date_order and date_order.value, sheet, encoding)
             predict_tables(own, list(map(Path, inputs)), reading, ids or None, top, as_json, device)
         return
     if are_arrays(inputs):

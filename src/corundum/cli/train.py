@@ -20,6 +20,7 @@ from corundum.cli.options import (
     DateOrderOption,
     DecimalOption,
     DeviceOption,
+    EncodingOption,
     Levels,
     MeanOption,
     ScaleOption,
@@ -107,6 +108,7 @@ def train(
     decimal: DecimalOption = None,
     date_order: DateOrderOption = None,
     sheet: SheetOption = None,
+    encoding: EncodingOption = None,
     folders: Annotated[
         Folders | None, Option(help="What the top folders of images are.  [default: told from their subfolders]")
     ] = None,
@@ -166,7 +168,12 @@ def train(
 
     size, augmentations = parse_size(image_size), _augmentations(augment)
     opener = partial(
-        _opener(data), target=target, task=task and task.value, folders=folders and folders.value, sheet=sheet
+        _opener(data),
+        target=target,
+        task=task and task.value,
+        folders=folders and folders.value,
+        sheet=sheet,
+        encoding=encoding,
     )
     origin = find_origin(model, pretrained, weights, freeze, size, Levels(scale, mean, std), opener)
     with omissions_unlogged():

@@ -112,7 +112,7 @@ def _error(file: str, line: int, problem: str) -> FormatError:
 def read_sections(path: Path) -> list[Section]:
     """`[net]`, and then a section for each layer."""
     sections: list[Section] = []
-    with open_text(path) as file:
+    with open_text(path, errors="replace") as file:  # Only comments have more than ASCII.
         for number, written in enumerate(file, 1):
             if "\0" in written:
                 raise _error(str(path), number, "this is not text")

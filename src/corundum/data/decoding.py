@@ -1,38 +1,47 @@
-"""Text files, in the encodings that editors and spreadsheets save."""
+"""Text files, which are Unicode unless the user names another encoding."""
 
-import logging
+import json
 import unicodedata
-from importlib import import_module
-from itertools import filterfalse
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
 from corundum.ir.errors import FormatError
 
-_log = logging.getLogger(__name__)
-
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
-"""Among all that it knows, chardet takes a few accents in a table for those of another alphabet."""
-_SAMPLE = 1 << 20
+_EXCERPT = 12
 
 
-def open_text(path: Path) -> TextIO:
-    """Every kind of line end reads as "\\n"."""
-    return path.open(encoding=encoding_of(path, str(path)), errors="replace")
+class EncodingError(FormatError):
+    """A few names in a table do not show which code page it has, so none is guessed."""
 
 
-def encoding_of(path: Path, name: str) -> str:
-    """Of the file that messages call `name`. ASCII reads alike in most, so the first other bytes decide."""
-    with path.open("rb") as file:
-        has_nul = b"\0" in file.read(4)
-        file.seek(0)
-        sample = next(filterfalse(bytes.isascii, iter(lambda: file.read(_SAMPLE), b"")), None)
-    found = import_module("chardet").detect(sample or b"", max_bytes=_SAMPLE, include_encodings=_ENCODINGS)
-    if not (encoding := found["encoding"]) or (has_nul and not sample):
-        raise FormatError(f"{name} is binary, or UTF-16 without a byte-order mark. Save it as text in UTF-8.")
-    if encoding == "Windows-1252":
-        _log.warning("%s is not UTF-8, so it is read as Windows-1252.", name)
-    return str(encoding)
+@contextmanager
+def open_text(
+    path: Path, encoding: str | None = None, *, errors: str = "strict", name: str | None = None
+) -> Iterator[TextIO]:
+    """Every kind of line end reads as "\\n". A byte-order mark goes before `encoding`. Messages say `name`."""
+    with path.open("rb") as start:
+        marked = json.detect_encoding(start.read(4))
+    encoding = encoding if encoding and marked == "utf-8" else marked
+    try:
+        with path.open(encoding=encoding, errors=errors) as file:
+            yield file
+    except UnicodeError as error:
+        cause = str(error)
+        if isinstance(error, UnicodeDecodeError):  # Its own text has a position in a buffer, and not in the file.
+            cause = f"it has {error.object[max(0, error.start - _EXCERPT) : error.end + _EXCERPT]!r}"
+        raise EncodingError(
+            f"{name or path} is not text in {encoding}: {cause}. Save it as UTF-8. For a table or a "
+            "training text, --encoding (encoding=) can name another, such as cp1252 (Western), cp1251, cp932 or gbk."
+        ) from None
+
+
+def require_encoding(encoding: str | None) -> None:
+    try:
+        "".encode(encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise FormatError(f"encoding must be one that Python knows, such as 'cp1252', not {encoding!r}.") from None
 
 
 def composed(text: str) -> str:

@@ -49,6 +49,7 @@ def open_data(
     date_order: str | None = None,
     sheet: str | None = None,
     folders: str | None = None,
+    encoding: str | None = None,
 ) -> Splits:
     """Open a folder of images, a table, NumPy, IDX or RecordIO files, a text, or "fashion-mnist".
 
@@ -60,23 +61,25 @@ def open_data(
 
     A table's columns in `categorical` are never numbers, those in `numeric` always are, and those in `ignore` are left
     out. `decimal` is its decimal mark, `date_order` is "dmy", "mdy" or "ymd", and `sheet` names a workbook's sheet.
-    Text is cut into windows of `context` characters.
+    Text is cut into windows of `context` characters. `encoding` is that of a table or a text that is not Unicode.
 
-    **Targets.** Text is classes. So are one-hot rows, up to 20 whole numbers that repeat, and integers beside arrays of
-    images under a name such as `y`. For more than 10 that start above 1, the name or `task` must say. More whole
-    numbers that repeat and count up from 0 or 1 are classes under a name such as `label`, `class` or `category_id`.
-    Under `y` or `target` they are classes if they are about equally common and no input follows their order, and
-    otherwise `task` must say. Classes are int64 positions in the sorted names, and each keeps a sample for training.
-    Quantities are float32 `[outputs]`. An option that does not apply to the data raises `FormatError`, and guesses are
-    logged under `corundum.data`.
+    **Targets.** Text is classes. So are one-hot rows, and integers beside arrays of images under a name such as `y`.
+    Numbers with a unit are a quantity. Up to 20 whole numbers that repeat are classes if they count up from -1, 0 or 1
+    under a name other than `price` and the like, or are two under `y` or `target`. Otherwise the name or `task` must
+    say. More that count up from 0 or 1 are classes under a name such as `label`, `class` or `category_id`. Under `y` or
+    `target` they are classes if they are about equally common and no input follows their order, and otherwise `task`
+    must say. Classes are int64 positions in the sorted names, and each keeps a sample for training. Quantities are
+    float32 `[outputs]`. An option that does not apply to the data raises `FormatError`, and guesses are logged under
+    `corundum.data`.
 
     **Folders of images.** Images lie at any depth in their class's folder, and are told by their suffix or first bytes.
     Hidden files and a run's plots are ignored, links are followed, and a folder that only wraps another is passed
-    through. Folders with the same subfolders are splits. The one for training has `train` in its name, lies beside a
-    `val` or `test`, or is twice as large as the others. The first of `val`, `valid`, `validation`, `dev` and `test` is
-    for validation, and the rest are left out. The same words pair tables of labels and RecordIO files. A table may name
-    images without their folders and suffixes. Where it disagrees with the subfolders, `target` chooses the table, and
-    `folders` the subfolders.
+    through. A folder such as `masks` or `labels` beside `images` is left out. Folders with the same subfolders are
+    splits if one has `train` in its name or lies beside a `val` or `test`, also in some other languages. Otherwise
+    `folders` must say, and with "splits" the largest is for training. The first of `val`, `valid`, `validation`, `dev`
+    and `test` is for validation, and the rest are left out. The same words pair tables of labels and RecordIO files. A
+    table may name images without their folders and suffixes. Where it disagrees with the subfolders, `target` chooses
+    the table, and `folders` the subfolders.
 
     **Pixels.** Up to 64 training images decide the shape. It is grey if all are, and is their common size or else a
     square of their median shorter side, at most 224. Up to 256 decide how images get 8 bits. Deeper grey images are
@@ -87,30 +90,32 @@ def open_data(
     images, and the next readable image takes the place of an unreadable one.
 
     **Table files.** They are text, `.xlsx`, `.xlsm`, `.xls`, `.ods` or `.parquet`, also as `.gz`, `.bz2`, `.xz` or the
-    one table in a `.zip`. With `target`, any other suffix is read as a table too. Text is UTF-8, Windows-1252, or
-    UTF-16 or UTF-32 with a byte-order mark, separated by commas, semicolons, tabs, `|` or blanks. The header lies in
-    the first 100 lines, and its case and padding do not matter. There may be none if `target` is a position. A workbook
-    is read whole.
+    one table in a `.zip`. With `target`, any other suffix is read as a table too. Text is UTF-8, UTF-16 or UTF-32,
+    unless `encoding` names another. It is separated by commas, semicolons, tabs, `|` or blanks. The header lies in the
+    first 100 lines, and its case and padding do not matter. There may be none if `target` is a position. A workbook is
+    read whole.
 
     **Numbers.** They look like `1,234.5`, `1.234,5`, `1 234,5`, `1.2e3`, `(12)`, `12-`, `$12`, `12%` or `17 months`. A
-    column's own numbers decide its decimal mark, or else the other columns do. Where nothing does, a warning says how
-    they were read. A column has one unit, and another is an error, in training or later. Empty cells, `NA`, `NaN`,
-    `null`, `None`, `n.a.`, dashes, dots and spreadsheet errors are missing. Other text among numbers is an error if it
-    fills up to 2% of the cells or is remarks such as `unknown`, and otherwise makes the column categorical. The first
-    half a million cells, or 1,000 rows, decide this.
+    column's own numbers decide its decimal mark, or else the other columns do. Where nothing does, it is a point
+    between commas, and a comma between semicolons. For `1.500` between semicolons, or `1,500` between tabs, `decimal`
+    must say. A column has one unit, and another is an error, in training or later. Empty cells, `NA`, `NaN`, `null`,
+    `None`, `n.a.`, dashes, dots and spreadsheet errors are missing. Other text among numbers is an error if it fills up
+    to 2% of the cells or is remarks such as `unknown`, and otherwise makes the column categorical. The first half a
+    million cells, or 1,000 rows, decide this.
 
-    **Dates.** They look like `2024-01-31`, `20240131`, `31.01.2024`, `1/31/24`, `31 Jan 2024`, `2024-01`, `Jan-24` or
-    `2024 Q1`, with or without a time. Months have English names, and time zones are ignored. The order shows in a day
-    past the twelfth, or in even steps. Dates with dots have the day first. Otherwise `date_order` must say.
+    **Dates.** They look like `2024-01-31`, `20240131`, `31.01.2024`, `1/31/24`, `31 Jan 2024`, `2024-01`, `01.2024`,
+    `Jan-24` or `2024 Q1`, with or without a time. Months have English names, and time zones are ignored. The order
+    shows in a day past the twelfth, or in even steps. Dates with dots have the day first. Otherwise `date_order` must
+    say.
 
     **Categories.** An empty cell, an error or an unknown category sets no input. Case counts only in texts of one or
     two characters. `007`, `7` and `7.0` are one category, and so are `TRUE` and `1`. In a target, `NA` is a class.
 
     **Left out of a table.** These are blank rows, units below the header, repeated headers, unnamed or empty columns,
-    and a row of sums at the top or the foot. So are subtotals and a total among the rows, in a table of up to half a
-    million cells. An id is whole numbers that never repeat, if it is named like `id` or `No.`, counts the rows, or lies
-    close together and puts the classes in order. Beside a quantity, years stay, and so does a count from above 1 that
-    does not sort it. In doubt, `numeric` or `ignore` must say.
+    and rows of sums or of statistics, such as `Min` and `Max`, at the foot. So are those at the top, subtotals and a
+    total among the rows, in a table of up to half a million cells. An id is whole numbers that never repeat, if it is
+    named like `id` or `No.`, counts the rows, or lies close together and puts the classes in order. Beside a quantity,
+    years stay, and so does a count from above 1 that does not sort it. In doubt, `numeric` or `ignore` must say.
 
     **Arrays.** An image's channels are axis 1 if that is shorter than axis 3, and otherwise axis 3. Arrays of objects
     are refused. Arrays and text beyond 1 GiB stay on disk. IDX files are read into memory. They may lie two folders
@@ -119,7 +124,7 @@ def open_data(
     """
     options = Options(
         *(target, task, validation, seed, augment, image_size, pixels, categorical, ignore, decimal, context),
-        *(numeric, date_order, sheet, folders),
+        *(numeric, date_order, sheet, folders, encoding),
     )
     if path == "fashion-mnist":
         return fashion_mnist.open_full(options)

@@ -122,7 +122,7 @@ def write_record(file: BinaryIO, record: bytes) -> int:
 
 def _rows(path: str | os.PathLike[str]) -> Iterator[tuple[int, list[str]]]:
     """The tab-separated fields of each line that is not blank, with the line's number."""
-    with open_text(Path(path)) as text:
+    with open_text(Path(path), errors="surrogateescape") as text:  # A path is bytes, as it is to MXNet.
         for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE + 1), ""), 1):
             if len(line) > _LONGEST_LINE:
                 raise FormatError(f"{path}, line {number}: a line may have {_LONGEST_LINE:,} characters at most.")

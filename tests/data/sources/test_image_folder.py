@@ -41,7 +41,9 @@ def numbers_in(examples):
         ("seg_train/seg_train/{cats,dogs}", "seg_test/seg_test/{cats,dogs}", "seg_pred/seg_pred"),
         ("train/train/{cats,dogs}", "valid/{Cats,Dogs}", "test/{cats,dogs}"),
         ("zip/TrainImages/{cats,dogs}", "zip/holdout/{cats,dogs}", None),
-        ("lernen/{cats,dogs}", "prüfen/{cats,dogs}", None),
+        ("entraînement/{cats,dogs}", "prüfen/{cats,dogs}", None),
+        ("训练集/{cats,dogs}", "测试集/{cats,dogs}", None),
+        ("Обучение/{cats,dogs}", None, "тест"),
         ("data/{cats,dogs}", "test/{cats}", None),
         ("train_images/{cats,dogs}", None, "test_images"),
         ("train/{cats,dogs}", None, "val/images"),
@@ -59,15 +61,39 @@ def test_splits_are_told_by_their_subfolders(tmp_path, write, training, held, un
 
 @pytest.mark.parametrize(
     "patterns",
-    [("cats/{a,b}", "dogs/{c,d}"), ("cats/{a,b}", "dogs", "dogs"), ("cats/{train,test}", "dogs/{train,test}")],
+    [("cats/{a,b}", "dogs/{c,d}"), *((f"cats/{x}", f"dogs/{x}") for x in ("{train,test}", "{treino,teste}"))],
 )
 def test_classes_may_have_subfolders(tmp_path, write, patterns):
     list(map(write, patterns))
     assert open_data(tmp_path).preprocessing.classes == ("cats", "dogs")
 
 
-def test_siblings_of_one_size_with_the_same_subfolders_need_a_decision(tmp_path, write):
-    write("cats/{in,out}"), write("dogs/{in,out}")
+def test_masks_are_neither_a_class_nor_samples(tmp_path, write):
+    wanted = write("covid/images") + write("normal/images", 6)
+    write("covid/{masks,lung masks}"), write("normal/masks", 6)
+    splits = open_data(tmp_path, validation=0)
+    assert (splits.preprocessing.classes, numbers_in(splits.training)) == (("covid", "normal"), wanted)
+    assert [note.endswith("as masks are no samples") for note in splits.left_out] == [True] * 3
+    with pytest.raises(FormatError, match="at least two classes"):
+        open_data(tmp_path / "covid")
+
+
+def test_a_mask_may_be_a_class(tmp_path, write):
+    write("{mask,no_mask}")
+    assert open_data(tmp_path).preprocessing.classes == ("mask", "no_mask")
+
+
+def test_a_table_of_labels_is_not_passed_over_for_its_encoding(tmp_path, write):
+    write("{part1,part2}")
+    (tmp_path / "a.csv").write_text("file,label\n0.png,кот\n1.png,пёс\n2.png,кот\n3.png,пёс\n", "cp1251")
+    with pytest.raises(FormatError, match="--encoding"):
+        open_data(tmp_path)
+    assert open_data(tmp_path, target="label", encoding="cp1251").preprocessing.classes == ("кот", "пёс")
+
+
+@pytest.mark.parametrize("count", [2, 8])
+def test_siblings_with_the_same_subfolders_need_a_decision(tmp_path, write, count):
+    write("cats/{in,out}", count), write("dogs/{in,out}")
     with pytest.raises(FormatError, match="same subfolders, 'in', 'out'. Set --folders"):
         open_data(tmp_path)
     assert open_data(tmp_path, folders="classes").preprocessing.classes == ("cats", "dogs")
@@ -78,6 +104,7 @@ def test_siblings_of_one_size_with_the_same_subfolders_need_a_decision(tmp_path,
     "patterns",
     [
         ("lernen/{cats,dogs}", "prüfen"),
+        ("lernen/{cats,dogs}", "prüfen", "prüfen", "prüfen"),
         ("{cats,dogs}", "pets/{cats,dogs}"),
         ("small/train/{cats,dogs}", "small/test/{cats,dogs}", "large/train/{cats,dogs}"),
         ("train/{steam,diesel}", "car/{van,suv}", "bus/{city,coach}"),
@@ -91,8 +118,9 @@ def test_a_folder_that_may_hold_the_classes_is_not_taken_for_one(tmp_path, write
     assert list(open_data(tmp_path, folders="classes").preprocessing.classes) == tops
 
 
-def test_splits_without_classes_are_no_classes(tmp_path, write):
-    write("{train_images,test_images,extra}")
+@pytest.mark.parametrize("names", ["train_images,test_images,extra", "entrenamiento,validación,prueba", "학습,테스트"])
+def test_splits_without_classes_are_no_classes(tmp_path, write, names):
+    write(f"{{{names}}}")
     with pytest.raises(FormatError, match="needs a subfolder for each class"):
         open_data(tmp_path)
 

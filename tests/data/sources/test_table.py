@@ -48,7 +48,7 @@ SAME = {
     "tabs": CLEAN.replace(",", "\t"),
     "byte-order mark": codecs.BOM_UTF8 + CLEAN.encode(),
     "utf-16": CLEAN.encode("utf-16"),
-    "windows-1252": CLEAN.encode("cp1252"),
+    "unmarked utf-16": CLEAN.encode("utf-16-le"),
     "decomposed accent": CLEAN.replace("ö", "o\N{COMBINING DIAERESIS}", 1),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -123,7 +123,7 @@ WRONG = {
     "header only": (CLEAN.partition("\n")[0], "no rows below its header"),
     "empty": ("", "is empty"),
     "workbook": (b"PK\3\4...", "cannot be read as an archive or a workbook"),
-    "unmarked utf-16": (CLEAN.encode("utf-16-le"), "without a byte-order mark"),
+    "windows-1252": (CLEAN.encode("cp1252"), r"Z\\xfcrich.*--encoding"),
 }
 
 
@@ -240,12 +240,12 @@ def test_options_for_columns(save):
         open_data(save(CLEAN))
 
 
-def test_a_doubtful_decimal_mark_is_pointed_out_and_can_be_set(save, caplog):
-    path = save("x;y\n1.500;a\n500;b\n")
-    assert open_data(path, validation=0, decimal=",").preprocessing.inputs.columns[0].mean == 1000
-    assert not caplog.text
-    assert open_data(path, validation=0).preprocessing.inputs.columns[0].mean == 250.75
-    assert "row 2, column 'x': '1.500' is read as 1.5" in caplog.text
+@pytest.mark.parametrize(("separator", "mark", "other"), [(";", ".", ","), ("\t", ",", ".")])
+def test_a_doubtful_decimal_mark_needs_the_option(save, separator, mark, other):
+    path = save(f"x y\n1{mark}500 a\n500 b\n".replace(" ", separator))
+    with pytest.raises(FormatError, match="row 2, column 'x': '1.500' may have decimals or thousands.*--decimal"):
+        open_data(path)
+    assert [learned(path, decimal=each)["x"].mean for each in (mark, other)] == [250.75, 1000]
 
 
 def test_free_text_is_left_out_and_mixed_codes_are_categories(save, caplog):
@@ -318,9 +318,24 @@ def test_a_counter_alone_is_an_input_for_a_series_but_not_for_classes(save):
         open_data(save(table_of(x=COUNT, y=SORTED)))
 
 
-def test_a_narrow_range_of_ages_is_not_taken_for_classes(save):
-    with pytest.raises(FormatError, match="from 18 to 35.*--task"):
-        open_data(save(table_of(x=NOISE, age=COUNT % 18 + 18)), target="age")
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("age", range(18, 36)), ("Preis", [199, 299]), ("y", [5, 10, 20]), ("y", [0, 50, 99]), ("UnitPrice", [1, 2, 3])],
+)
+def test_a_few_prices_or_ages_are_not_taken_for_classes(save, name, values):
+    path = save(table_of(x=NOISE, **{name: np.resize(values, 200)}))
+    with pytest.raises(FormatError, match=f"from {values[0]} to {values[-1]}.*--task"):
+        open_data(path, target=name)
+    assert open_data(path, target=name, task="classification").preprocessing.outputs == len(values)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "outputs"),
+    [("type", [1, 2, 3, 5, 7], 5), ("sign", [-1, 1], 2), ("class", [10, 20, 40], 3), ("fee", ["$1", "$2", "$3"], 1)],
+)
+def test_codes_are_classes_and_amounts_of_money_are_not(save, name, values, outputs):
+    path = save(table_of(x=NOISE, **{name: np.resize(values, 200)}))
+    assert open_data(path, target=name).preprocessing.outputs == outputs
 
 
 def test_totals_among_the_rows_and_above_their_groups_are_left_out(save):

@@ -40,6 +40,7 @@ CASES = [
     *((DAYS, f"{{:{form}}}", ("month", "weekday")) for form in (*FORMS, "%F 00:00:00")),
     (DAYS, "{0.year}年{0.month}月{0.day}日", ("month", "weekday")),
     *((MONTHS, f"{{:{form}}}", ("month",)) for form in ("%Y-%m", "%m/%Y", "%b-%y", "%B %Y", "%d/%m/%Y", "%m/%d/%y")),
+    *((MONTHS, form, ("month",)) for form in ("{:%m.%Y}", "{0.month}.{0.year}", "{:%Y.%m}", "{:%m. %Y}")),
     *((HOURS, f"{{:{form}}}", ("hour",)) for form in ("%FT%T.000Z", "%F %T+01:00", "%m/%d/%Y %I:%M %p")),
 ]
 
@@ -48,6 +49,18 @@ CASES = [
 def test_dates_give_their_time_and_their_cycles(save, times, form, cycles):
     splits = open_data(save(spelled(times, form)), validation=0)
     np.testing.assert_allclose(everything(splits.training)[0], expected(times, *cycles), atol=1e-5)
+
+
+@pytest.mark.parametrize("cells", [["12.1985", "12.2011", "11.1999"], ["6.2015", "7.2015", "8.3015"], ["1999.05"]])
+def test_numbers_that_resemble_months_stay_numbers(save, cells):
+    [column] = open_data(save(cells * 4), validation=0).preprocessing.inputs.columns
+    assert (column.kind, column.mean) == ("numbers", pytest.approx(np.array(cells, float).mean()))
+
+
+def test_months_say_nothing_of_the_decimal_mark(tmp_path):
+    (tmp_path / "a.csv").write_text("when;x;y\n06.2015;1.500;0,5\n07.2015;500;1,5\n")
+    when, x = open_data(tmp_path / "a.csv", validation=0).preprocessing.inputs.columns
+    assert (when.kind, x.mean) == ("dates", 1000)
 
 
 def test_quarters(save):

@@ -18,7 +18,7 @@ from corundum.data.tables import archives
 
 NAMES = ["size", "day", "code", "sure", "y"]
 ROWS = [[None if n == 3 else 1 + n / 8, date(2024, 1, 1 + n), n % 3, n % 4 == 0, "aö"[n % 2]] for n in range(20)]
-TEXT = "".join(",".join("" if x is None else str(x) for x in row) + "\n" for row in (NAMES, *ROWS)).encode("cp1252")
+TEXT = "".join(",".join("" if x is None else str(x) for x in row) + "\n" for row in (NAMES, *ROWS)).encode()
 
 
 def write_zip(path, members=("data/t.csv", "README.txt", "__MACOSX/data/._t.csv")):

@@ -1,6 +1,7 @@
 """A folder of images, which its subfolders or a table in it label."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from corundum.data.omissions import Omissions
 from corundum.data.sources.encoded_images import Catalogue, ImagePaths, open_images
 from corundum.data.sources.image_files import ImageTree, scan
 from corundum.data.sources.image_labels import find_listings, listed_catalogue
-from corundum.data.sources.splits import IMAGE_OPTIONS, SPLIT_NAMES, Options, Splits, role_of
+from corundum.data.sources.splits import IMAGE_OPTIONS, SPLIT_NAMES, Options, Splits, role_of, words_of
 from corundum.ir.errors import FormatError
 from corundum.wording import listed, quantity, some_of
 
@@ -21,6 +22,8 @@ _log = logging.getLogger(__name__)
 
 _CHOICE = "Set --folders (folders=) to classes or to splits."
 _MOST_SPLITS = 3
+_IMAGES = re.compile(r"(image|img)s?")
+_MASKS = re.compile(r"(mask|label|annotation|segmentation|trimap|truth|groundtruth|gt)s?")
 
 
 class _Parts(NamedTuple):
@@ -36,6 +39,7 @@ def image_tree(folder: Path) -> ImageTree:
 
 def open_image_folder(tree: ImageTree, options: Options) -> Splits:
     folder, omissions = tree.path, Omissions(tree.path)
+    tree = _without_masks(tree, folder, omissions)
     listings = [] if options.folders else find_listings(tree, options)
     parts = None if listings and options.target else _find_parts(tree, options.folders, must=not listings)
     if parts and listings and not any(listing.agrees_with(_folders_of(parts)) for listing in listings):
@@ -44,7 +48,7 @@ def open_image_folder(tree: ImageTree, options: Options) -> Splits:
             "table's column with --target (target=), or set --folders (folders=) to classes."
         )
     if parts:
-        options.allow(("task", "folders", *IMAGE_OPTIONS), folder, "images in a folder for each class")
+        options.allow(("task", "folders", "encoding", *IMAGE_OPTIONS), folder, "images in a folder for each class")
         if options.folders != "classes":
             _require_classes(parts.training)
         catalogue = _catalogue(parts)
@@ -52,9 +56,24 @@ def open_image_folder(tree: ImageTree, options: Options) -> Splits:
             _log.info("%s is for training, and %s for validation.", parts.training.path, parts.validation.path)
         _note_the_rest(tree, parts, omissions)
     else:
-        options.allow(("target", "task", "decimal", "sheet", *IMAGE_OPTIONS), folder, "images that a table labels")
+        names = ("target", "task", "decimal", "sheet", "encoding", *IMAGE_OPTIONS)
+        options.allow(names, folder, "images that a table labels")
         catalogue = listed_catalogue(tree, listings, options, omissions)
     return replace(open_images(str(folder), catalogue, options), left_out=tuple(omissions))
+
+
+def _without_masks(tree: ImageTree, root: Path, omissions: Omissions) -> ImageTree:
+    """Beside a folder of "images", one of "masks" annotates them. Beside "no_masks" it is a class."""
+
+    def is_called(folder: ImageTree, pattern: re.Pattern[str]) -> bool:
+        return any(map(pattern.fullmatch, words_of(folder.name)[-1:]))
+
+    has_images = any(is_called(each, _IMAGES) and len(words_of(each.name)) == 1 for each in tree.children)
+    masks = [each for each in tree.children if has_images and is_called(each, _MASKS)]
+    for each in masks:
+        where = str(each.path.relative_to(root))
+        omissions.add(f"{quantity(each.count, 'image')} in {where!r}", "masks are no samples")
+    return replace(tree, subfolders=[_without_masks(x, root, omissions) for x in tree.subfolders if x not in masks])
 
 
 def _find_parts(tree: ImageTree, folders: str | None, must: bool) -> _Parts | None:
@@ -105,7 +124,7 @@ def _class_names(tree: ImageTree) -> set[str]:
 
 
 def _as_splits(tree: ImageTree, insisted: bool) -> _Parts | None:
-    """Splits are siblings with the same subfolders. Their names, or else their sizes, tell which is for training."""
+    """Splits are siblings with the same subfolders. So are some classes, so a name or the user must say."""
     nested = [each for each in tree.children if _holds_classes(_unwrapped(each))]
     if not (nested := [each for each in nested if role_of(each.name) != "validation"]):
         return None
@@ -115,14 +134,13 @@ def _as_splits(tree: ImageTree, insisted: bool) -> _Parts | None:
     is_named, has_test = role_of(training.name), any(role_of(each.name) == "validation" for each in others)
     if not (insisted or alike or has_test):
         # Images to predict may lie beside the classes' folder, and "train" may be a class with kinds of its own.
-        is_alone = len(nested) == 1 and 0 < len(others) < _MOST_SPLITS and training.count > tree.count / 2
+        is_alone = len(nested) == 1 and 0 < len(others) < _MOST_SPLITS
         if len(nested) > 2 if _is_called(training, "training") else is_alone:
             inner = listed(sorted(classes), 3)
             raise FormatError(f"{training.path} may be a class, or hold the classes {inner}. {_CHOICE}")
     if not (insisted or alike or _is_called(training, "training") or (is_named and has_test)):
         return None
-    are_small = len(alike) == len(others) < _MOST_SPLITS and all(2 * each.count <= training.count for each in alike)
-    if not (insisted or is_named or has_test or are_small):
+    if not (insisted or is_named or has_test):
         names = listed(each.name for each in (training, *alike))
         raise FormatError(f"{tree.path}: {names} have the same subfolders, {listed(sorted(classes), 3)}. {_CHOICE}")
     held = [each for each in alike if role_of(each.name) != "training"]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from corundum.data.decoding import composed
+from corundum.data.decoding import EncodingError, composed
 from corundum.data.omissions import Omissions
 from corundum.data.sources.encoded_images import Catalogue, ImagePaths
 from corundum.data.sources.image_files import ImageTree
@@ -100,6 +100,8 @@ def find_listings(tree: ImageTree, options: Options) -> list[Listing]:
         try:
             with open_sheet(path, _wanted(options), options.reading) as sheet:
                 places = _naming_columns(sheet, index, options)
+        except EncodingError:  # It may be the one with the labels.
+            raise
         except FormatError:
             continue
         if len(places) > 1:
@@ -167,6 +169,8 @@ def _has_labels(listing: Listing) -> bool:
         with open_sheet(listing.path, _wanted(listing.options), listing.options.reading, listing.has_header) as sheet:
             place = _target(sheet, listing)
             first = next(sheet.blocks()).columns[place]
+    except EncodingError:
+        raise
     except FormatError:
         return False
     return len(set(first)) > 1

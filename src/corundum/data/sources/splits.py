@@ -2,6 +2,7 @@
 
 import random
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -25,12 +26,30 @@ SPLIT_NAMES = {
     "validation": ("val", "valid", "validation", "dev", "test", "testing"),
 }
 """What the parts of data that comes split are called. Where there are several, the first of these is taken."""
+_TRANSLATIONS = {
+    "training": "entrenamiento entrainement apprentissage treino treinamento addestramento trainingsdaten lerndaten "
+    "trening treningowy egitim latih обучение обучающая 训练 訓練 学習 トレーニング 학습 훈련",
+    "validation": "validacion validacao validazione validierung validatie walidacja dogrulama validasi prueba pruebas "
+    "teste testdaten testowy uji валидация тест тестовая 验证 驗證 测试 測試 検証 テスト 검증 테스트",
+}
 
 
 def role_of(name: str) -> str | None:
     """The part that a word in the name of a folder or a file says it is, as in seg_train, TestSet or trainset."""
-    words = {re.sub("(set|data|images)$", "", word.casefold()) for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)}
-    return next((role for role, names in SPLIT_NAMES.items() if not words.isdisjoint(names)), None)
+    words = {re.sub("(set|data|images|集|用|データ)$", "", word) for word in words_of(name)}
+    for role, names in SPLIT_NAMES.items():
+        if not words.isdisjoint([*names, *_unaccented(_TRANSLATIONS[role]).split()]):
+            return role
+    return None
+
+
+def words_of(name: str) -> list[str]:
+    """In lower case, and without accents."""
+    return [word.casefold() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+|[^\W\dA-Za-z_]+", _unaccented(name))]
+
+
+def _unaccented(text: str) -> str:
+    return "".join(symbol for symbol in unicodedata.normalize("NFD", text) if not unicodedata.combining(symbol))
 
 
 @dataclass(frozen=True)
@@ -52,6 +71,7 @@ class Options:
     date_order: str | None = None
     sheet: str | None = None
     folders: str | None = None
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("augment", "categorical", "numeric", "ignore"):
@@ -76,7 +96,7 @@ class Options:
 
     @property
     def reading(self) -> Reading:
-        return Reading(self.decimal, self.date_order, self.sheet)
+        return Reading(self.decimal, self.date_order, self.sheet, self.encoding)
 
     def allow(self, names: Collection[str], source: str | Path, holding: str) -> None:
         """Refuse the options, other than `names`, that would have no effect."""

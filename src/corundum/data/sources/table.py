@@ -28,7 +28,7 @@ from corundum.wording import listed
 
 _log = logging.getLogger(__name__)
 
-_OPTIONS = ("target", "task", "categorical", "numeric", "ignore", "decimal", "date_order", "sheet")
+_OPTIONS = ("target", "task", "categorical", "numeric", "ignore", "decimal", "date_order", "sheet", "encoding")
 _MOST_CATEGORIES = 256
 """Of one column. Those that are rarer count as empty."""
 _FEW_CATEGORIES = 20
@@ -151,6 +151,8 @@ def _learn_targets(table: _Table, options: Options) -> Targets:
     values, spellings = np.array(table.matrix[:, -1]), list(table.readers[-1].spellings)
     name, source = table.name(-1), str(table.sheet.path)
     if not spellings:
+        if table.readers[-1].unit and not options.task:  # Classes have no currency.
+            options = replace(options, task="regression")
         return learn_targets(values, name, source, options, inputs=table.matrix[:, :-1])
     labels, classes = as_classes(values.astype(int64), spellings, f"{source}, column {name!r}")
     return learn_targets(labels, name, source, options, names=classes)

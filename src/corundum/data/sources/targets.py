@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from corundum.data.preprocessing import Classes, Quantities
-from corundum.data.sources.splits import Options, Task, hold_out
+from corundum.data.sources.splits import Options, Task, hold_out, words_of
 from corundum.data.statistics import moments
 from corundum.data.tables.spelling import category_of, usual_spellings
 from corundum.ir.dtypes import Array, float32, float64, int64
@@ -18,9 +18,10 @@ from corundum.wording import listed
 _log = logging.getLogger(__name__)
 
 USUAL_TARGETS = ("target", "label", "class", "y")
-_FEW_CLASSES, _FEW_CODES = 20, 10
+_FEW_CLASSES = 20
 _SAYS_CLASSES = re.compile(r".*(labels?|class(es)?|category)([\W_]*(id|no|number|index|idx|code))?", re.IGNORECASE)
 _SAYS_TARGETS = re.compile(r"ys?|targets?|outputs?|arr1", re.IGNORECASE)
+_SAYS_QUANTITY = re.compile(r"price|cost|amount|salary|age|count|quantity")
 _UNKNOWN = ("na", "n/a", "<na>", "nan", "null", "?")
 _SAMPLED_ROWS, _SAMPLED_INPUTS = 20_000, 200
 
@@ -93,12 +94,12 @@ def as_classes(codes: Array, spellings: Sequence[str], where: str) -> tuple[Arra
 
 
 def _are_classes(values: Array, name: str, source: str, inputs: Array | None) -> bool:
-    """Whole numbers that repeat are, if they are few. Many that count up from 0 or 1 may as well be ages or counts."""
+    """Whole numbers that repeat may be. Many that count up from 0 or 1 may as well be ages or counts."""
     if values.ndim > 1 or (values % 1).any():
         return False
     distinct, labels, counts = np.unique(values, return_inverse=True, return_counts=True)
     if len(distinct) <= min(_FEW_CLASSES, max(2, len(values) // 2)):
-        if len(distinct) > _FEW_CODES and distinct[0] > 1 and not _SAYS_CLASSES.fullmatch(name):  # Ages from 18 to 35.
+        if not (_SAYS_CLASSES.fullmatch(name) or _are_codes(distinct, name)):
             raise _doubt(distinct, name, source)
         return True
     counts_up = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
@@ -111,11 +112,19 @@ def _are_classes(values: Array, name: str, source: str, inputs: Array | None) ->
 
 
 def task_of_image_labels(values: Array, name: str, source: str) -> Task:
-    """Integers beside images number classes, unless they are many and are called something else, such as age."""
+    """Integers beside images number classes, unless they are called something else, such as age, and are no codes."""
     distinct = np.unique(values)
-    if len(distinct) > _FEW_CLASSES and not (_SAYS_CLASSES.fullmatch(name) or _SAYS_TARGETS.fullmatch(name)):
+    if not (_SAYS_CLASSES.fullmatch(name) or _SAYS_TARGETS.fullmatch(name) or _are_codes(distinct, name)):
         raise _doubt(distinct, name, source)
     return "classification"
+
+
+def _are_codes(distinct: Array, name: str) -> bool:
+    """A few that count up from -1, 0 or 1, perhaps with gaps, or a target's two. Others may be prices or ages."""
+    if len(distinct) > _FEW_CLASSES or any(map(_SAYS_QUANTITY.fullmatch, words_of(name)[-1:])):
+        return False
+    counts_up = abs(distinct[0]) <= 1 and distinct[-1] <= 2 * len(distinct)
+    return bool(counts_up or len(distinct) < 2 or (len(distinct) == 2 and _SAYS_TARGETS.fullmatch(name)))
 
 
 def _doubt(distinct: Array, name: str, source: str) -> FormatError:

@@ -29,9 +29,9 @@ class _Windows:
 
 def open_characters(path: Path, options: Options) -> Splits:
     """The end of the text is held out, as neighbouring windows say much about each other."""
-    options.allow(("context",), path, "text")
+    options.allow(("context", "encoding"), path, "text")
     context = options.context or _CONTEXT
-    with open_text(path) as file:
+    with open_text(path, options.reading.encoding) as file:
         # A piece ends with its line, so that no accent is parted from its letter.
         pieces = iter(lambda: file.read(_PIECE) + file.readline(_PIECE), "")
         points = memory.collect((code_points(composed(piece)) for piece in pieces), uint32)

@@ -1,26 +1,25 @@
 """A table's cells as a matrix of float64: numbers as they are, dates as days, text as codes, and NaN for nothing."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
 
+from corundum.data.tables.dates import parse_date
 from corundum.data.tables.numbers import decimal_mark, is_gap, is_number, parse_number
 from corundum.data.tables.reader import ColumnReader
 from corundum.data.tables.sheet import RowBlock, Sheet
+from corundum.data.tables.summaries import find_summaries
 from corundum.data.tables.totals import Sums, find_totals
 from corundum.ir.dtypes import Array
 from corundum.ir.errors import FormatError
-
-_log = logging.getLogger(__name__)
 
 _EVIDENCE = 200
 """The cells of each column in a block that are searched for the decimal mark."""
 
 
 def read_cells(sheet: Sheet, readers: Sequence[ColumnReader]) -> Iterator[tuple[RowBlock, Array]]:
-    """Runs of rows, each with a matrix that has a column for each reader. Units and totals are left out."""
+    """Runs of rows, each with a matrix that has a column for each reader. Units and summaries are left out."""
     sums = below_top = top = None
     for block in sheet.blocks():
         if not top and not sheet.is_exact and _starts_with_units(block):
@@ -29,10 +28,11 @@ def read_cells(sheet: Sheet, readers: Sequence[ColumnReader]) -> Iterator[tuple[
         _find_marks(sheet, block, readers)
         parsed = [reader.parse(block) for reader in readers]
         values = np.column_stack([each.values for each in parsed])
-        if block.is_last and (totals := find_totals(values, block.columns, sums)):
-            sheet.omit_rows([block.numbers[row] for row in totals], "totals are no samples")
-            block, values = block.without(totals), np.delete(values, totals, 0)
-            parsed = [reader.parse(block) for reader in readers]
+        for find, kind in ((find_summaries, "statistics"), (find_totals, "totals")) if block.is_last else ():
+            if rows := find(values, block.columns, sums):
+                sheet.omit_rows(sorted(block.numbers[row] for row in rows), f"{kind} are no samples")
+                block, values = block.without(rows), np.delete(values, rows, 0)
+                parsed = [reader.parse(block) for reader in readers]
         sums, below_top = Sums(values, sums), Sums(values if top else values[1:], below_top)
         if top and block.is_last and below_top.matches(top[1], is_labelled=False):
             raise FormatError(f"{sheet.path}, row {top[0]} holds the totals of the rows below it. Delete it.")
@@ -61,6 +61,7 @@ def _find_marks(sheet: Sheet, block: RowBlock, readers: Sequence[ColumnReader]) 
         for reader in readers
         if not reader.mark and reader.kind in (None, "numbers") and _has_marks("".join(block.columns[reader.position]))
     }
+    marked = {reader: cells for reader, cells in marked.items() if not all(map(parse_date, cells))}  # As 06.2015.
     for reader, cells in marked.items():
         reader.mark = (sheet.reading.decimal if "," in "".join(cells) else None) or decimal_mark(cells)
     # The numbers of a workbook or of Parquet come with a point, whatever mark their texts have.
@@ -68,17 +69,18 @@ def _find_marks(sheet: Sheet, block: RowBlock, readers: Sequence[ColumnReader]) 
     for reader, cells in marked.items():
         doubtful = next((cell for cell in cells if not is_gap(cell) and parse_number(cell, ".")), None)
         if reader.mark is None and doubtful is not None:
-            reader.mark = (
-                next(iter(shown)) if len(shown) == 1 else _guess(sheet, reader.where(block, doubtful), doubtful)
-            )
+            where = reader.where(block, doubtful)
+            reader.mark = next(iter(shown)) if len(shown) == 1 else _usual_mark(sheet, where, doubtful)
 
 
-def _guess(sheet: Sheet, where: str, cell: str) -> str:
-    mark = "," if "," in cell and sheet.separator != "," else "."
-    if ("," in cell or sheet.separator == ";") and (number := parse_number(cell, mark)):
-        message = "%s: %r is read as %g. If that is wrong, set decimal to %r."
-        _log.warning(message, where, cell, number.value, ".,".replace(mark, ""))
-    return mark
+def _usual_mark(sheet: Sheet, where: str, cell: str) -> str:
+    """Spreadsheets put commas between decimal points, and semicolons between decimal commas."""
+    mark = "," if sheet.separator == ";" else "."
+    if sheet.separator == "," or mark in cell:
+        return mark
+    raise FormatError(
+        f"{where}: {cell!r} may have decimals or thousands. Set --decimal (decimal=) to the decimal mark, '.' or ','."
+    )
 
 
 def _has_marks(text: str) -> bool:

@@ -99,9 +99,10 @@ class Columns:
         decimal: str | None = None,
         date_order: str | None = None,
         sheet: str | None = None,
+        encoding: str | None = None,
     ) -> Iterator[Rows]:
         """The rows of a table that has these columns, in any order and among any others, a few thousand at a time."""
-        return (rows for rows, _ in read_rows(self, Path(path), Reading(decimal, date_order, sheet), ()))
+        return (rows for rows, _ in read_rows(self, Path(path), Reading(decimal, date_order, sheet, encoding), ()))
 
 
 def read_rows(

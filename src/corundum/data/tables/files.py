@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from corundum.data.decoding import encoding_of
+from corundum.data.decoding import open_text
 from corundum.data.tables.archives import SUFFIXES, ZIP, first_bytes, most_unpacked, open_packed, unpack
 from corundum.data.tables.delimited import split_lines, text_rows
 from corundum.ir.errors import FormatError
@@ -44,7 +44,7 @@ def is_table_file(path: Path) -> bool:
 
 
 @contextmanager
-def open_grids(path: Path) -> Iterator[list[Grid]]:
+def open_grids(path: Path, encoding: str | None) -> Iterator[list[Grid]]:
     """A file's first bytes say what it is, as a download or an export is often misnamed."""
     name = str(path)
     with ExitStack() as stack:
@@ -59,7 +59,7 @@ def open_grids(path: Path) -> Iterator[list[Grid]]:
             rows = partial(_parquet_rows, path, name)
             yield [Grid(list(islice(rows(0), 1)), rows, is_exact=True)]
         else:
-            yield _text_grids(path, name)
+            yield _text_grids(path, name, encoding)
 
 
 @contextmanager
@@ -72,8 +72,8 @@ def _refusing(name: str, kind: str) -> Iterator[None]:
         raise FormatError(f"{name} cannot be read as {kind}: {str(error).rstrip('.'):.200}.") from error
 
 
-def _text_grids(path: Path, name: str) -> list[Grid]:
-    opened = partial(path.open, encoding=encoding_of(path, name), errors="replace")
+def _text_grids(path: Path, name: str, encoding: str | None) -> list[Grid]:
+    opened = partial(open_text, path, encoding, name=name)
     with opened() as file:
         lines = list(islice(file, HEAD))
 

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, NoReturn
 import numpy as np
 
 from corundum.data.tables.dates import ORDERS, Written, parse_date, possible_orders
-from corundum.data.tables.numbers import Number, is_gap, parse_number, same_unit
+from corundum.data.tables.numbers import Number, is_gap, is_number, parse_number, same_unit
 from corundum.data.tables.sheet import RowBlock, Sheet
 from corundum.data.tables.spelling import TRUTHS, tidy
 from corundum.ir.dtypes import Array, float64
@@ -26,10 +26,9 @@ _MOST_SPELLINGS = 100_000
 """Of one column. Further ones count as empty, so that a column of free text cannot fill the memory."""
 _MISTAKES = 0.02
 """Up to this share of text among numbers is a mistake to point out. More may make them categories, as in 1, 2, 3+."""
-_FEW_CODES, _FEW_REMARKS = 20, 5
+_FEW_CODES, _FEW_REMARKS, _FEW_MONTHS = 20, 5, 3
 _EVIDENCE, _MOST_DATES = 200, 1 << 16
 """How many of a column's cells show whether it holds dates, and how many dates show their order."""
-_FIRST_BARE_DATE = 18000101
 _ADVICE = " Correct or empty the cell, or name the column as categorical, or as one to ignore."
 
 
@@ -88,8 +87,8 @@ class ColumnReader:
         return self._days(block) if self.kind == "dates" else self._numbers(block, parsed)
 
     def _tell_kind(self, block: RowBlock, parsed: Parsed) -> Kind | None:
-        has_small = not parsed.numbers and (parsed.values < _FIRST_BARE_DATE).any()
-        if not (self.is_target or has_small) and self._holds_dates(block):
+        first = block.columns[self.position][np.isnan(parsed.values).argmin()]
+        if not self.is_target and (parsed.numbers or _is_date(first)) and self._holds_dates(block):
             return "dates"
         if not parsed.numbers:
             return None if np.isnan(parsed.values).all() else "numbers"
@@ -180,8 +179,8 @@ class ColumnReader:
         first = list(islice(present, _EVIDENCE))
         if 2 * sum(_is_date(cell) for cell in first) <= len(first):
             return False
-        if any(map(_is_bare, first)):  # 20240131 is a date only where no other number is.
-            return all(map(_is_date, [*first, *present]))
+        if any(map(is_number, first)):  # 20240131 and 06.2015 are dates only where no other number is.
+            return all(map(_is_date, [*first, *present])) and not _are_fractions(first)
         cells = [*first, *islice(present, 10 * _EVIDENCE)]
         others = [cell for cell in cells if not _is_date(cell)]
         are_remarks = len(others) <= _FEW_REMARKS and not any(symbol.isdecimal() for symbol in "".join(others))
@@ -246,8 +245,12 @@ def _is_date(cell: str) -> bool:
     return written is not None and any(written.days(order) is not None for order in ORDERS)
 
 
-def _is_bare(cell: str) -> bool:
-    return cell.strip().isdecimal()
+def _are_fractions(cells: Sequence[str]) -> bool:
+    """Rather than months. The latitudes of one town may all be like 12.1985, and so may a few numbers by chance."""
+    wholes, fractions = zip(*(cell.strip().partition(".")[::2] for cell in cells), strict=True)
+    if not all(fractions) or any(whole.startswith("0") for whole in wholes):
+        return False
+    return len(set(min(wholes, fractions, key=lambda parts: len(parts[0])))) < _FEW_MONTHS
 
 
 def _plain_numbers(cells: Sequence[str], mark: str) -> Array | None:

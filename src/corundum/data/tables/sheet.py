@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from corundum.data.decoding import require_encoding
 from corundum.data.omissions import Omissions
 from corundum.data.tables.dates import ORDERS
 from corundum.data.tables.files import open_grids
@@ -32,8 +33,10 @@ class Reading:
     decimal: str | None = None
     date_order: str | None = None
     sheet: str | None = None
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
+        require_encoding(self.encoding)
         for name, choices in (("decimal", MARKS), ("date_order", ORDERS)):
             if (given := getattr(self, name)) not in (None, *choices):
                 raise FormatError(f"{name} must be {' or '.join(map(repr, choices))}, not {given!r}.")
@@ -56,7 +59,7 @@ class RowBlock(NamedTuple):
 @contextmanager
 def open_sheet(path: Path, wanted: Sequence[str], reading: Reading, header: bool | None = True) -> Iterator["Sheet"]:
     """The table with most of the names `wanted`. `header` says whether it has one, or None that its rows show it."""
-    with open_grids(path) as grids:
+    with open_grids(path, reading.encoding) as grids:
         sheets = [grid.sheet for grid in grids if grid.sheet is not None]
         if reading.sheet is not None:
             grids = [grid for grid in grids if grid.sheet and grid.sheet.casefold() == reading.sheet.casefold()]

@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
@@ -28,22 +29,38 @@ class Sums:
         present = np.isfinite(values)
         known = _summable(values)
         self._sums: Array = np.array([x.sum(0) for x in (present, known != 0, known, known**2)])
-        self.largest: Array = abs(known).max(0, initial=0)
+        self._extremes: Array = np.array([x.max(0, initial=-np.inf, where=present) for x in (-known, known)])
         if earlier:
-            self._sums, self.largest = self._sums + earlier._sums, np.maximum(self.largest, earlier.largest)
+            self._sums, self._extremes = self._sums + earlier._sums, np.maximum(self._extremes, earlier._extremes)
+        self.largest: Array = self._extremes.max(0, initial=0)
+
+    def statistics(self) -> dict[str, Array]:
+        count, _, total, squares = self._sums
+        mean = total / np.maximum(count, 1)
+        variance = np.maximum(squares / np.maximum(count, 1) - mean**2, 0)
+        unbiased = variance * count / np.maximum(count - 1, 1)
+        return {
+            "count": count,
+            "sum": total,
+            "mean": mean,
+            "minimum": -self._extremes[0],
+            "maximum": self._extremes[1],
+            "variance": variance,
+            "deviation": variance**0.5,
+            "sample variance": unbiased,
+            "sample deviation": unbiased**0.5,
+        }
 
     def matches(self, row: Array, is_labelled: bool) -> bool:
         """Whether `row` holds these sums, or in some columns the means."""
-        count, terms, total, squares = self._sums
-        mean = total / np.maximum(count, 1)
-        spread = np.sqrt(np.maximum(squares / np.maximum(count, 1) - mean**2, 0))
+        count, terms, total, _ = self._sums
+        mean, spread = itemgetter("mean", "deviation")(self.statistics())
         is_sum = (abs(row - total) < (_ROUNDING if is_labelled else _LITTLE_ROUNDING) * abs(total)) & (terms > 1)
         is_mean = (abs(row - mean) < 0.02 * spread) & (count >= _SOME)
         stands_out = is_sum & (abs(total) >= 2 * self.largest)
         filled, is_sure = np.isfinite(row).sum(), is_sum & (terms >= _SOME)
-        if (
-            _MANY * (stands_out & (terms >= _MANY)).sum() > (abs(row) > 0).sum()
-        ):  # Among many columns, one may by chance.
+        # Among many columns, one may stand out by chance.
+        if _MANY * (stands_out & (terms >= _MANY)).sum() > (abs(row) > 0).sum():
             return True
         if not is_sum.any():
             return bool(is_labelled and is_mean.sum() == filled > 1)
@@ -107,14 +124,14 @@ def _says_total(values: Array, cells: list[str]) -> bool:
 def _is_labelled(cells: Sequence[Sequence[str]], row: int) -> bool:
     """Whether the row has a word of its own in a column of numbers, dates or texts that repeat."""
     for column in cells:
-        if not (word := column[row])[:1].isdecimal() and _is_word(word) and column.count(word) == 1:
+        if not (word := column[row])[:1].isdecimal() and is_word(word) and column.count(word) == 1:
             others = set(column[:1000]) - {word}
             if _TOTAL.fullmatch(word.strip()) or 2 * len(others) < len(column[:1000]) or has_figures(column[:2]):
                 return True
     return False
 
 
-def _is_word(cell: str) -> bool:
+def is_word(cell: str) -> bool:
     return not has_figures([cell]) and not is_gap(cell)
 
 
