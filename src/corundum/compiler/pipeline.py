@@ -14,6 +14,7 @@ from corundum.compiler.passes.fuse import fuse
 from corundum.compiler.passes.layout import Layout, assign_layouts
 from corundum.compiler.passes.loops import optimize_loops
 from corundum.compiler.passes.narrow_weights import keep_weights_narrow
+from corundum.compiler.passes.non_finite import propagate_non_finite
 from corundum.compiler.passes.quantize import quantize_layers, quantize_loops
 from corundum.compiler.passes.schedule import schedule
 from corundum.compiler.passes.simplify import eliminate_common_subexpressions, simplify
@@ -32,6 +33,7 @@ def graph_passes(backend: Backend) -> list[tuple[str, Callable[[Graph], Graph]]]
         ("eliminate_common_subexpressions", eliminate_common_subexpressions),
         ("simplify", simplify),
         ("absorb_dequantize", absorb_dequantize),
+        ("propagate_non_finite", propagate_non_finite),
         ("quantize_layers", quantize_layers),
         ("optimize_loops", optimize_loops),
         ("quantize_loops", quantize_loops),

@@ -144,6 +144,6 @@ def test_only_integers_are_stored_between_convolutions():
     model = with_weights(Block(), {f"{name}.weight": filters(*sizes) for name, sizes in weights.items()})
     with redirect_stdout(StringIO()) as listing:
         model.blueprint((3, 8, 10, 10)).explain()
-    *between, last = re.findall(r"(\w+)\[3, \d+, \d+, \d+\]", listing.getvalue())
+    *between, last = re.findall(r"(\w+)\[3, \d+, \d+, \d+\](?! strides .1, 0, 0, 0)", listing.getvalue())
     assert (set(between), last) == ({"uint8"}, "float32")
     assert listing.getvalue().count("quantized_convolution") == 4

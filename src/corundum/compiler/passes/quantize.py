@@ -88,6 +88,7 @@ def _has_filters_first(value: Value) -> bool:
 
 _WEIGHT = converted(Op(DequantizeWeight, name="weight"))
 _FILTERS = Op(Transpose, Op(Reshape, _WEIGHT, name="shaped"), name="filters", when=_has_filters_first)
+_CONVOLUTION = Op(Convolution, "x", converted(_FILTERS), name="out")
 _STATIC = Op(Quantize, Op(Multiply, "x", "factors", name="steps"), "zero")
 
 
@@ -120,7 +121,13 @@ def _linear(x: GraphValue, weight: GraphValue) -> GraphValue | None:
     return (sums.astype(float32) * scales.astype(float32).reshape(-1) * scale).astype(x.dtype)
 
 
-@_LAYERS.on(Op(Convolution, "x", converted(_FILTERS), name="out"))
+def is_integer_convolution(value: Value) -> bool:
+    """Whether its weight has the factors and the zero point with which to round its input."""
+    found = match(_CONVOLUTION, value)
+    return bool(found and len(found["weight"].operands) == 4)
+
+
+@_LAYERS.on(_CONVOLUTION)
 def _convolution(
     out: GraphValue, x: GraphValue, filters: GraphValue, shaped: GraphValue, weight: GraphValue
 ) -> GraphValue | None:
