@@ -222,6 +222,9 @@ def _compare_gradients(call, convert, tolerance):
     for leaf, given, reference in zip(own, leaves, wanted, strict=True):
         # Outside a function's domain and at its poles, any gradient will do.
         defined = reference.to_dense().isfinite() & (~given.isnan() | ("nan" in call.name))
+        if call.name in UNSTABLE:  # Any of several equal elements may get it.
+            _, places, counts = np.unique(given.detach().numpy(), return_inverse=True, return_counts=True)
+            defined &= torch.as_tensor(counts[places] == 1).reshape(given.shape)
         got = cr.zeros_like(leaf) if leaf.grad is None else leaf.grad
         _compare(cr.where(ours(defined), got, 0), reference.to_dense().where(defined, 0), tolerance)
 

@@ -17,6 +17,7 @@ def run(code, path=None):
     x = cr.arange(8.0).reshape(2, 4)
     names = {"x": x, "y": (x + 1) / 10, "mask": x > 2, "i": x.astype(int) % 3, "v": x[0], "array": np.ones(2)}
     names |= {"a": cr.ones((2, 3, 4)), "b": cr.ones((2, 4, 3)), "path": path}
+    names |= {"hidden": (hidden := 2 * cr.ones(2, requires_grad=True)), "loss": hidden.sum()}
     exec(code, names | {"torch": cr, "cr": cr, "nn": nn, "F": nn.functional, "np": np})  # noqa: S102
 
 

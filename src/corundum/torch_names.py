@@ -1,7 +1,7 @@
 """Internal: PyTorch's spellings beside ours, in the one table behind their errors and behind docs/porting.md.
 
 Both sides are code that runs, given the matrices `x` and `y`, a `mask` and positions `i` of their shape, the stacks
-of matrices `a` and `b`, a vector `v`, a NumPy `array` and the `path` of a file.
+of matrices `a` and `b`, a vector `v`, a `loss` computed from `hidden`, a NumPy `array` and the `path` of a file.
 """
 
 import re
@@ -188,6 +188,8 @@ TABLE: dict[str, dict[str, str]] = {
     },
     "Gradients and the rest": {
         "torch.autograd.grad(x.requires_grad_().sum(), x)": "cr.grad(x.requires_grad_().sum(), x)",
+        "hidden.retain_grad()": "cr.grad(loss, hidden)",
+        "hidden.register_hook(print)": "print(cr.grad(loss, hidden))",
         "torch.autograd.Function": "cr.Function",
         "torch.autograd.detect_anomaly()": "cr.debug.detect_nans()",
         "torch.inference_mode()": "cr.no_grad()",

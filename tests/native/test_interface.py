@@ -51,6 +51,8 @@ def test_weights_that_do_not_belong_are_refused(library, tmp_path):
 
     assert_refused(Status.BAD_WEIGHTS, "100%s.packed cannot be opened: No such file", Context, library, weights=path)
     assert_refused(Status.BAD_WEIGHTS, "cannot be read: Is a directory", Context, library, weights=tmp_path)
+    for depth, cause in ((1000, "No such file"), (5000, "File name too long")):
+        assert_refused(Status.BAD_WEIGHTS, cause, Context, library, weights=tmp_path / ("a/" * depth))
     os.mkfifo(tmp_path / "pipe")
     assert_refused(Status.BAD_WEIGHTS, "cannot be read", Context, library, weights=tmp_path / "pipe")
     table = good.index(Encoder().table.weight.detach().numpy().tobytes())  # Every target reads it.

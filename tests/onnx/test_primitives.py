@@ -13,7 +13,7 @@ from samples import applying, cases
 OPAQUE_WITH_RULES = {
     *("attention", "concat", "convolution", "correlate", "cumulative_sum", "mat_mul", "max_pool", "recurrence"),
     *("region_sum", "scatter", "sort", "spread", "sum_pool", "sum_unpool", "suppress", "take", "top_k"),
-    *("transposed_convolution", "update_slice", "check_indices", "check_lengths"),
+    *("transposed_convolution", "update_slice", "check_indices", "check_lengths", "binary_scores"),
     *("quantize_rows", "quantized_convolution", "quantized_mat_mul", "weight_only_mat_mul"),
 }
 

@@ -32,7 +32,9 @@ _HUGE_BYTES = 4 << 20
 """From this size on, memory asks for huge pages, as NumPy's does."""
 _CPU_SET_WORDS = 128
 
-_MESSAGE_BYTES = 1024
+_PATH_BYTES = 4096
+"""Linux's limit. A message shows no more of a path, and so has room for the cause."""
+_MESSAGE_BYTES = _PATH_BYTES + 1024
 _TENSOR_WORDS = 3
 _DATA, _KIND, _SHAPE, _LEAST, _MOST, _ELEMENT_BYTES = range(6)
 """The words of a `corundum_info`, which has its name where a `corundum_tensor` has its data."""
@@ -177,7 +179,7 @@ class Interface:
         context[_Word.THREADS] = (threads == 0).select(_allowed_cpus(k), threads)
         self._start_threads(context, k.call_c("getpid", result=int32))
         file = k.call_c("open", path, _READ_ONLY, result=int32)
-        context.fail_if(file < 0, Status.BAD_WEIGHTS, "%s cannot be opened: %m.", path)
+        context.fail_if(file < 0, Status.BAD_WEIGHTS, f"%.{_PATH_BYTES}s cannot be opened: %m.", path)
         status = self._call(k, self._map_weights, start, path, file, blocks.value, count.value)
         k.call_c("close", file)
         k.leave(status)
