@@ -22,7 +22,6 @@ from corundum.models.predictor import (
     Design,
     Predictor,
     build_predictor,
-    load_predictor,
     new_predictor,
 )
 from corundum.storage import load_metadata
@@ -43,7 +42,7 @@ def load_model(path: str | PathLike[str], network: nn.Module | None = None) -> A
         return import_module("corundum.quantization.files").load(path, network, partial(_original, path))
     if network is None and IMPORTED_KEY in metadata:
         return import_module("corundum.pytorch.files").load_imported(path)
-    return load_predictor(path, network, _TUNED)
+    return build_predictor(path, metadata, None, network, _TUNED)
 
 
 def _original(

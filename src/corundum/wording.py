@@ -1,4 +1,4 @@
-"""Internal: phrases that the messages of several floors share."""
+"""Internal: phrases that the messages of several layers share."""
 
 import re
 from collections.abc import Callable, Iterable

@@ -67,7 +67,7 @@ def as_strided_scatter(
     return written(dense.flatten(), positions, src).reshape(dense.shape).transpose(inverse_order(tuple(order)))
 
 
-def _dealt(mask: Tensor, rows: Tensor) -> Tensor:
+def _rows_for_mask(mask: Tensor, rows: Tensor) -> Tensor:
     """For each true element of `mask` the next of `rows`, and anything for the others. No shape depends on the mask."""
     flat = converted(mask, int64).flatten()
     if not rows.shape[0]:
@@ -80,7 +80,7 @@ def _dealt(mask: Tensor, rows: Tensor) -> Tensor:
 def masked_scatter(self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     x, mask = broadcast_tensors([self, converted(mask, bool_)])
     require(mask.sum() <= source.size, "masked_scatter: the source has fewer elements than the mask selects.")
-    return ops.where(mask, _dealt(mask, source.flatten()), x)
+    return ops.where(mask, _rows_for_mask(mask, source.flatten()), x)
 
 
 @operator("index_put _unsafe_index_put")
@@ -94,7 +94,7 @@ def index_put(self: Tensor, indices: Sequence[Tensor | None], values: Tensor, ac
         count, row = prod(new.shape[:leading]), new.shape[leading:]
         if count != 1:
             require(mask.sum() == count, "index_put: the mask selects another number of rows than the values have.")
-        new = new.reshape(row) if count == 1 else _dealt(mask, new.reshape(count, *row))
+        new = new.reshape(row) if count == 1 else _rows_for_mask(mask, new.reshape(count, *row))
     if accumulate:
         new = self | new if self.dtype == bool_ else self + new
     return ops.where(with_trailing(mask, self.ndim), new, self)

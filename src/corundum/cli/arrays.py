@@ -9,7 +9,7 @@ import numpy as np
 from typer import BadParameter
 
 from corundum.cli.models.model import Model
-from corundum.cli.terminal import CommandError, say
+from corundum.cli.terminal import CommandError, refuse_existing, say
 from corundum.data.numpy_files import array_names, read_array
 from corundum.ir.dtypes import Array, DType, bfloat16, float32, is_floating
 from corundum.storage.atomic import replacing, require_replaceable
@@ -59,8 +59,7 @@ def require_place(out: Path, force: bool, sources: Sequence[Path]) -> None:
     require_replaceable(out)
     if out.exists() and any(source.exists() and out.samefile(source) for source in sources):
         raise CommandError(f"{out} is an input, and would be lost. Choose another name.")
-    if out.exists() and not force:
-        raise CommandError(f"{out} exists. Give --force to replace it.")
+    refuse_existing(out, force)
 
 
 def report_outputs(model: Model, outputs: Sequence[Array], out: Path | None, as_json: bool) -> None:

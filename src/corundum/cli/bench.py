@@ -34,7 +34,7 @@ from corundum.cli.options import (
     parse_shapes,
 )
 from corundum.cli.terminal import say
-from corundum.cli.timing import Timing, Trial, apart, time_corundum, time_onnx_runtime
+from corundum.cli.timing import Timing, Trial, in_subprocess, time_corundum, time_onnx_runtime
 from corundum.compiler.report import KernelTime, table
 from corundum.ir.dtypes import Array, is_floating
 from corundum.ir.errors import CorundumError
@@ -87,12 +87,12 @@ def bench(
             model.save(small)
         for count in counts:
             trial = Trial(arrays, count, seconds)
-            timings[_OURS, count] = apart(time_corundum, trial, path, weights, shapes)
+            timings[_OURS, count] = in_subprocess(time_corundum, trial, path, weights, shapes)
             if quantize:
-                timings[narrow, count] = apart(time_corundum, trial, small, None, shapes)
+                timings[narrow, count] = in_subprocess(time_corundum, trial, small, None, shapes)
             try:
                 if file:
-                    timings[_THEIRS, count] = apart(time_onnx_runtime, trial, file)
+                    timings[_THEIRS, count] = in_subprocess(time_onnx_runtime, trial, file)
             except CorundumError as error:
                 file = None
                 warnings.warn(f"{_THEIRS} cannot run this model: {error}", stacklevel=1)

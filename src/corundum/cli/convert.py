@@ -35,7 +35,7 @@ from corundum.cli.options import (
     parse_lengths,
     parse_shapes,
 )
-from corundum.cli.terminal import CommandError, say
+from corundum.cli.terminal import CommandError, refuse_existing, say
 from corundum.ir.errors import CorundumError
 from corundum.onnx import export
 from corundum.onnx.serialization import data_path
@@ -95,8 +95,7 @@ def convert(
     quantizing = Quantizing(quantize, calibration or (), max_error, Levels(scale, mean, std), bgr)
     quantizing.check()
     require_replaceable(out)
-    if out.exists() and not force:
-        raise CommandError(f"{out} exists. Give --force to replace it.")
+    refuse_existing(out, force)
     if not out.absolute().parent.is_dir():
         raise CommandError(f"{out.parent} is not a folder.")
     model = open_model(path, weights, shapes)
@@ -169,8 +168,8 @@ def _deliver(trial: Path, out: Path, force: bool) -> None:
     with replacing(out) as file:
         file.write(trial.read_bytes())
         if data_path(trial).exists():
-            if (data := data_path(out)).exists() and not force:
-                raise CommandError(f"{data} exists. Give --force to replace it.")
+            data = data_path(out)
+            refuse_existing(data, force)
             with data_path(trial).open("rb") as source, replacing(data) as target:
                 shutil.copyfileobj(source, target)
             say(f"Wrote {data}, {data.stat().st_size:,} bytes. Keep it beside {out.name}.")

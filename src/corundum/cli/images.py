@@ -5,7 +5,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from corundum.cli.terminal import CommandError
+from corundum.cli.terminal import CommandError, refuse_existing
 from corundum.data.decoding import open_text
 from corundum.data.sources.image_files import scan
 from corundum.ir.errors import FormatError
@@ -41,8 +41,7 @@ def place_drawings(sources: Sequence[ImageFile], folder: Path, force: bool) -> l
         place = next(choice for choice in choices if str(choice).casefold() not in taken)
         if place.resolve() in originals:
             raise CommandError(f"--draw would replace the image {place} itself. Choose another folder.")
-        if place.exists() and not force:
-            raise CommandError(f"{place} exists. Give --force to replace it.")
+        refuse_existing(place, force)
         taken.add(str(place).casefold())
         places.append(place)
     if folder.exists() and not folder.is_dir():

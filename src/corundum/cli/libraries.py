@@ -12,7 +12,7 @@ from typer import BadParameter
 from corundum.backends.dsl import llvm
 from corundum.cli.checking import difference, tolerance_of
 from corundum.cli.models.model import Axis, Conversion, Model, outputs_of
-from corundum.cli.terminal import CommandError, say
+from corundum.cli.terminal import CommandError, refuse_existing, say
 from corundum.ir.spec import Shape
 from corundum.jit import compile
 from corundum.native.exporting import write_library
@@ -42,8 +42,7 @@ def convert(
     files = Files.of(out)
     for path in files:
         require_replaceable(path)
-        if path.exists() and not force:
-            raise CommandError(f"{path} exists. Give --force to replace it.")
+        refuse_existing(path, force)
     named = model.named_axes()
     lengths, example = _lengths(model, named, given)
     names = model.input_names or ["input"]

@@ -34,7 +34,7 @@ class ModelSource(NamedTuple):
     """The images that trained weights expect."""
 
 
-def find_origin(
+def find_model_source(
     model: str | None,
     pretrained: bool,
     weights: Path | None,

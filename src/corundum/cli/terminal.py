@@ -1,6 +1,7 @@
 """Text for a terminal, which may hold names from files."""
 
 import sys
+from pathlib import Path
 from typing import TextIO
 
 from corundum.ir.errors import CorundumError
@@ -8,6 +9,11 @@ from corundum.ir.errors import CorundumError
 
 class CommandError(CorundumError):
     """A command cannot do what it was asked with the files that it was given."""
+
+
+def refuse_existing(path: Path, force: bool) -> None:
+    if path.exists() and not force:
+        raise CommandError(f"{path} exists. Give --force to replace it.")
 
 
 def printable(text: object) -> str:

@@ -41,7 +41,7 @@ class Timing(NamedTuple):
     kernels: Sequence[KernelTime] = ()
 
 
-def apart(function: Callable[..., Timing], *arguments: Any) -> Timing:
+def in_subprocess(function: Callable[..., Timing], *arguments: Any) -> Timing:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         try:
             return process.submit(function, *arguments).result()

@@ -15,7 +15,7 @@ from typer import BadParameter, Option
 from corundum import cuda
 from corundum.backends import backend_for
 from corundum.backends.cpu import get_num_threads
-from corundum.cli.model_sources import find_origin
+from corundum.cli.model_sources import find_model_source
 from corundum.cli.options import (
     DateOrderOption,
     DecimalOption,
@@ -175,13 +175,13 @@ def train(
         sheet=sheet,
         encoding=encoding,
     )
-    origin = find_origin(model, pretrained, weights, freeze, size, Levels(scale, mean, std), opener)
+    source = find_model_source(model, pretrained, weights, freeze, size, Levels(scale, mean, std), opener)
     with omissions_unlogged():
         splits = opener(
             validation=validation,
             augment=augmentations,
-            image_size=None if origin.pixels else size,
-            pixels=origin.pixels,
+            image_size=None if source.pixels else size,
+            pixels=source.pixels,
             categorical=categorical or (),
             numeric=numeric or (),
             ignore=ignore or (),
@@ -192,10 +192,10 @@ def train(
     if patience and not len(splits.validation):
         raise BadParameter("it watches held-out data, and there is none.", param_hint="--patience")
     manual_seed(seed)
-    predictor = origin.build(splits.preprocessing).to(device)
-    recipe = _PUBLISHED if pretrained else _TUNING if origin.trained else _recipe(splits)
+    predictor = source.build(splits.preprocessing).to(device)
+    recipe = _PUBLISHED if pretrained else _TUNING if source.trained else _recipe(splits)
     batch_size = batch_size or recipe.batch_size
-    tell(*_introduction(predictor, splits, origin.trained), *describe(splits))
+    tell(*_introduction(predictor, splits, source.trained), *describe(splits))
     if ranks.size > 1:
         tell(f"{ranks.size} ranks share each batch of {batch_size}, with {quantity(get_num_threads(), 'thread')} each")
 

@@ -110,14 +110,14 @@ def as_indices(indices: Any, count: int) -> Array:
     return np.asarray(array.astype(int64) % max(count, 1))
 
 
-def gathered_behind(dataset: Any) -> tuple[Gathered, Array | None] | None:
+def gathered_source(dataset: Any) -> tuple[Gathered, Array | None] | None:
     """The dataset that can gather the samples of this one, and their indices in it if those differ.
 
     There is none where a user's `__getitem__` has a say, or where the samples are on a GPU or need gradients.
     """
     method = getattr(type(dataset), "__getitem__", None)
-    if method is Subset.__getitem__ and (behind := gathered_behind(dataset.dataset)):
-        source, indices = behind
+    if method is Subset.__getitem__ and (found := gathered_source(dataset.dataset)):
+        source, indices = found
         return source, np.asarray(dataset.indices) if indices is None else indices[dataset.indices]
     if method is TensorDataset.__getitem__:
         plain = all(each.device == "cpu" and not getattr(each, "requires_grad", False) for each in dataset.tensors)

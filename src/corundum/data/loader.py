@@ -14,7 +14,7 @@ from corundum.backends import backend_for
 from corundum.backends.cpu import get_num_threads
 from corundum.data import seeds
 from corundum.data.collation import default_collate, on_device
-from corundum.data.dataset import Gathered, IterableDataset, as_indices, gathered_behind
+from corundum.data.dataset import Gathered, IterableDataset, as_indices, gathered_source
 from corundum.data.workers import Processes, run_ahead
 from corundum.ir.dtypes import Array
 from corundum.tensor import asarray
@@ -208,8 +208,8 @@ class DataLoader:
 
     def _read(self, tasks: Iterator[_Task]) -> Generator[Any, None, None]:
         plain = self.collate_fn is default_collate and not self.worker_init_fn
-        if behind := plain and gathered_behind(self.dataset):
-            yield from self._gather(tasks, *behind)
+        if found := plain and gathered_source(self.dataset):
+            yield from self._gather(tasks, *found)
         elif self.num_workers:
             yield from self._read_in_processes(tasks, self.num_workers)
         else:

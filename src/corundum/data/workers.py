@@ -85,7 +85,7 @@ class Processes:
             connection.send(task)
             answer = connection.recv()
         except (EOFError, OSError):
-            raise WorkerError(_obituary(process)) from None
+            raise WorkerError(_exit_message(process)) from None
         finally:
             self._idle.put(worker)
         if not isinstance(answer, _Failure):
@@ -103,7 +103,7 @@ def _kill(workers: list[_Worker]) -> None:
         process.join()
 
 
-def _obituary(process: BaseProcess) -> str:
+def _exit_message(process: BaseProcess) -> str:
     process.join(5)
     code = process.exitcode
     if code is not None and code < 0:
@@ -133,11 +133,11 @@ def _serve(
                     prepare = None
                 answer = ForkingPickler.dumps(work(task))
             except Exception as error:
-                answer = ForkingPickler.dumps(_Failure(_if_it_travels(error), traceback.format_exc()))
+                answer = ForkingPickler.dumps(_Failure(_if_picklable(error), traceback.format_exc()))
             connection.send_bytes(answer)
 
 
-def _if_it_travels(error: Exception) -> Exception | None:
+def _if_picklable(error: Exception) -> Exception | None:
     try:
         ForkingPickler.loads(ForkingPickler.dumps(error))
     except Exception:

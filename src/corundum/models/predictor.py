@@ -12,7 +12,7 @@ from corundum.ir.spec import Shape
 from corundum.models.mobilenet import mobilenet_v2
 from corundum.models.resnet import resnet18, resnet50
 from corundum.models.small import CharacterModel, cnn, mlp
-from corundum.storage.files import load, load_metadata, require_version, save
+from corundum.storage.files import load, require_version, save
 from corundum.tensor import Tensor
 
 VERSION = 2
@@ -92,13 +92,6 @@ def architectures_for(preprocessing: Preprocessing) -> list[str]:
 def save_predictor(predictor: Predictor, path: str | PathLike[str]) -> None:
     """The tensors are the bare network's, so that they also load into that architecture in PyTorch."""
     save(predictor.network.state_dict(), path, metadata=predictor._design())
-
-
-def load_predictor(
-    path: str | PathLike[str], network: nn.Module | None = None, builders: Mapping[str, Builder] | None = None
-) -> Predictor:
-    """In evaluation mode. A `network` that is given gets the weights, in place of one that the file describes."""
-    return build_predictor(path, load_metadata(path), None, network, builders)
 
 
 def build_predictor(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,12 +27,7 @@ class Function(NamedTuple):
 
 
 def compile_kernels(codes: Sequence[Code], target: Target) -> list[bytes]:
-    def compiled(code: Code) -> bytes:
-        name = name_of("cpu", f"linkable {target} {code}")
-        return fetch(name, lambda: llvm.object_code(generate(code, target, _FUNCTION), target, linkable=True))
-
-    with ThreadPoolExecutor(get_num_threads()) as threads:
-        return list(threads.map(compiled, codes))
+    return _compiled(codes, lambda code: generate(code, target, _FUNCTION), target)
 
 
 def compile_functions(emitters: Iterable[Emitter], target: Target) -> list[bytes]:
@@ -42,13 +37,18 @@ def compile_functions(emitters: Iterable[Emitter], target: Target) -> list[bytes
         emit(k := Kernel(target))
         return k.source(_FUNCTION)
 
-    def compiled(source: str) -> bytes:
-        name = name_of("cpu", f"linkable {target} {source}")
-        return fetch(name, lambda: llvm.object_code(source, target, linkable=True))
+    return _compiled(list(map(source_of, emitters)), str, target)
 
-    sources = list(map(source_of, emitters))
+
+def _compiled(keys: Sequence[Any], source_of: Callable[[Any], str], target: Target) -> list[bytes]:
+    """The object code for each key, from the disk cache if it is there."""
+
+    def compiled(key: Any) -> bytes:
+        name = name_of("cpu", f"linkable {target} {key}")
+        return fetch(name, lambda: llvm.object_code(source_of(key), target, linkable=True))
+
     with ThreadPoolExecutor(get_num_threads()) as threads:
-        return list(threads.map(compiled, sources))
+        return list(threads.map(compiled, keys))
 
 
 def address(k: Kernel, offset: Index) -> Register:

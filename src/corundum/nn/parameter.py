@@ -12,7 +12,7 @@ import numpy as np
 from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.ir.dtypes import DType, as_dtype, float32, is_floating
 from corundum.ir.errors import DTypeError
-from corundum.ir.spec import Order, Shape, filters_last, inverse_order, row_major
+from corundum.ir.spec import Order, Shape, channels_last, filters_last, inverse_order, row_major
 from corundum.ir.symbolic import fixed
 from corundum.ops import zeros
 from corundum.primitives.elementwise.arithmetic import Copy
@@ -61,3 +61,13 @@ def blank(shape: Shape, device: str | None, dtype: Any, order: Order | None = No
         return Parameter(hollow(shape, dtype, order))
     values = zeros(fixed(shape), dtype=dtype, device=device)
     return Parameter(values if order is None else Copy(order)(values))
+
+
+def lay_out_filters(weight: Tensor) -> None:
+    """Give a convolution's weight and its gradient the layout that the kernels of their device read and write."""
+    if weight.ndim <= 2:
+        return
+    order = (filters_last if weight.device == "cpu" else channels_last)(weight.ndim)  # The second is cuDNN's.
+    for tensor in (weight, weight.grad):
+        if tensor is not None:
+            tensor.data = tensor.detach()._laid_out(order)

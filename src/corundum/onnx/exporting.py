@@ -147,11 +147,6 @@ class _Exporter:
         return named(self._title, inputs, outputs)
 
 
-def _structure(traced: TracedGraph) -> list[Any]:
-    nodes = [(type(node.primitive), [x.spec.ndim for x in node.inputs]) for node in traced.graph.nodes]
-    return [nodes, [output.value.spec.ndim for output in traced.graph.outputs]]
-
-
 def _sequences(traced: TracedGraph) -> list[int]:
     """The length of each axis that a recurrence or an attention runs along, which no batch axis is."""
     lengths = []

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from corundum.ir.spec import channels_last, filters_last
 from corundum.ir.symbolic import example_of
 from corundum.modes import GradientMode, modes
 from corundum.nn import Module, Parameter
 from corundum.nn.layer_weights import Use
+from corundum.nn.parameter import lay_out_filters
 from corundum.ops import asarray, from_dlpack
 from corundum.pytorch.errors import UnsupportedModelError
 from corundum.pytorch.layer_weights import layer_weights
@@ -22,6 +22,7 @@ from corundum.pytorch.signature import Signature
 from corundum.pytorch.structure import describe, rebuild
 from corundum.pytorch.variants import Situation, Variants
 from corundum.tensor import Tensor
+from corundum.tensor.dlpack import is_array
 
 ROLES = PARAMETER, BUFFER, UNSAVED, ATTRIBUTE = "parameter", "buffer", "unsaved", "attribute"
 """The last is a tensor that is in no `state_dict`, and that `to` leaves alone in PyTorch."""
@@ -149,7 +150,7 @@ class ImportedModule(Part):
 
     def _forward(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves: list[Any] = []
-        arguments = describe(self._signature.named(args, kwargs), leaves, _is_array)
+        arguments = describe(self._signature.named(args, kwargs), leaves, is_array)
         parts = self._parts()
         tensors, weights = list(map(_as_tensor, leaves)), self._weights(parts)
         situation = situation_of(arguments, tensors, parts, weights)
@@ -194,12 +195,9 @@ class ImportedModule(Part):
         return [(weights[i], use) for i, use in {each for x in self._variants.known for each in layer_weights(x)}]
 
     def _arrange(self) -> None:
-        """Convolutions read their weights, and give their gradients, in a layout of their own."""
-        for weight in (x for x, use in self._layer_weights() if use is Use.FILTERS):
-            order = (filters_last if weight.device == "cpu" else channels_last)(weight.ndim)
-            for tensor in (weight, weight.grad):
-                if tensor is not None and weight.ndim > 2:
-                    tensor.data = tensor.detach()._laid_out(order)
+        for weight, use in self._layer_weights():
+            if use is Use.FILTERS:
+                lay_out_filters(weight)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the graphs and the weights to one file, which `load_model` opens where there is no PyTorch."""
@@ -230,10 +228,6 @@ def situation_of(arguments: Any, tensors: Sequence[Any], modules: Sequence[Any],
 
 def _name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
-
-
-def _is_array(item: Any) -> bool:
-    return isinstance(item, Tensor | np.ndarray) or hasattr(item, "__dlpack__")
 
 
 def _as_tensor(item: Any) -> Tensor:

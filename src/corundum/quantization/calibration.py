@@ -27,6 +27,7 @@ from corundum.primitives.shape.indexing import Take
 from corundum.primitives.shape.views import Reshape, Slice, Transpose
 from corundum.primitives.vision.suppression import Suppress
 from corundum.tensor import Tensor, enable_grad, grad, no_grad
+from corundum.tensor.dlpack import is_array
 
 
 class Call(NamedTuple):
@@ -53,10 +54,6 @@ Visitor = Callable[[Call, Tensor, Tensor], Tensor]
 """Takes a call's input and result, and gives what the graph is to go on with."""
 
 
-def _is_array(item: Any) -> bool:
-    return isinstance(item, Tensor | np.ndarray) or hasattr(item, "__dlpack__")
-
-
 class Arguments(NamedTuple):
     """A batch that has both kinds."""
 
@@ -69,24 +66,22 @@ class Batch:
 
     def __init__(self, given: Any) -> None:
         arguments: Any
-        arguments = ((), dict(given)) if isinstance(given, Mapping) else ((given,) if _is_array(given) else given, {})
+        arguments = ((), dict(given)) if isinstance(given, Mapping) else ((given,) if is_array(given) else given, {})
         arguments = tuple(given) if isinstance(given, Arguments) else arguments
         if not isinstance(arguments[0], tuple | list):
             raise TypeError(f"quantize: a calibration batch is a tuple of arguments, not a {type(given).__name__}.")
         self._leaves: list[Any] = []
         self._structure = flatten(arguments, self._leaves)
-        arrays = (x if isinstance(x, Tensor) else np.asarray(x) for x in self._leaves if _is_array(x))
+        arrays = (x if isinstance(x, Tensor) else np.asarray(x) for x in self._leaves if is_array(x))
         self.tensors = [Copy(row_major(x.ndim))(asarray(x).detach()) for x in arrays]
-        self.signature = repr(
-            (self._structure, [x.spec for x in self.tensors], [*filterfalse(_is_array, self._leaves)])
-        )
+        self.signature = repr((self._structure, [x.spec for x in self.tensors], [*filterfalse(is_array, self._leaves)]))
 
     def has_samples(self) -> bool:
         return not self.tensors or any(x.size for x in self.tensors)
 
     def call(self, model: Module, *tensors: Tensor) -> Any:
         rest = iter(tensors)
-        args, kwargs = rebuild(self._structure, (next(rest) if _is_array(x) else x for x in self._leaves))
+        args, kwargs = rebuild(self._structure, (next(rest) if is_array(x) else x for x in self._leaves))
         with no_grad():
             return model(*args, **kwargs)
 

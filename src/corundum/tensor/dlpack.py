@@ -92,9 +92,14 @@ def device_of(device: str) -> tuple[int, int]:
     return (CPU, 0) if (index := gpu_index(device)) is None else (_CUDA, index)
 
 
+def is_array(item: Any) -> bool:
+    """Whether it is a tensor, or an array of NumPy or of another library."""
+    return hasattr(item, "__dlpack__")
+
+
 def home(source: Any) -> str:
     """The device of another library's array."""
-    if not hasattr(source, "__dlpack__"):
+    if not is_array(source):
         raise TypeError(f"from_dlpack needs an array with __dlpack__, not {type(source).__name__}. Try asarray.")
     kind, index = source.__dlpack_device__()
     if kind not in (CPU, _CUDA, _PINNED):

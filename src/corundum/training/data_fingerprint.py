@@ -17,7 +17,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from corundum.data import DataLoader, IterableDataset, TensorDataset, seeds
-from corundum.data.dataset import Gathered, gathered_behind
+from corundum.data.dataset import Gathered, gathered_source
 from corundum.data.sources.splits import Examples
 from corundum.ir.dtypes import Array
 from corundum.storage.checksums import crc32
@@ -51,13 +51,13 @@ def fingerprint_data(loader: DataLoader, count: int | None = None) -> DataFinger
     """Of `count` samples, or of as many as there is time for."""
     if isinstance(loader.dataset, IterableDataset):  # What is read from a stream may be gone.
         return {"count": 0, "fields": [], "targets": None, "shuffle": False}
-    behind, order = gathered_behind(loader.dataset), seeds.permutation(0, len(loader.dataset))[:count]
-    if behind:
-        source, positions = behind
+    found, order = gathered_source(loader.dataset), seeds.permutation(0, len(loader.dataset))[:count]
+    if found:
+        source, positions = found
         blocks = _gathered_blocks(source, order if positions is None else positions[order])
     else:
         blocks = _single_blocks(loader, order[:_MAX_SINGLE_SAMPLES] if count is None else order, count is None)
-    limited = count is None and (not behind or behind[0].slow)
+    limited = count is None and (not found or found[0].slow)
     done, deadline = 0, time.perf_counter() + READ_SECONDS if limited else math.inf
     fields: list[int | None] = []
     with closing(blocks):
@@ -67,7 +67,7 @@ def fingerprint_data(loader: DataLoader, count: int | None = None) -> DataFinger
             done += size
             if done >= _MIN_SAMPLES and time.perf_counter() > deadline:
                 break
-    return {"count": done, "fields": fields, "targets": behind and _all_targets(*behind), "shuffle": loader.shuffle}
+    return {"count": done, "fields": fields, "targets": found and _all_targets(*found), "shuffle": loader.shuffle}
 
 
 def data_differences(old: DataFingerprint, new: DataFingerprint, split: str) -> list[str]:

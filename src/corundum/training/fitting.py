@@ -28,7 +28,7 @@ from corundum.training.metrics import Metrics
 from corundum.training.progress import ProgressDisplay
 from corundum.training.ranks import Ranks
 from corundum.training.schedules import Curve, Schedule, name_of
-from corundum.training.signals import DeferredSignals
+from corundum.training.signals import StopSignals
 from corundum.training.steps import CompiledSteps, Loss
 from corundum.wording import install
 
@@ -147,7 +147,7 @@ def fit(
 
         stream = sys.stderr if progress is True else progress or None
         display = ProgressDisplay(stream if ranks.is_leader else None, epochs, loaders.batches)
-        signals, start = cleanup.enter_context(DeferredSignals(enabled=folder is not None)), time.perf_counter()
+        signals, start = cleanup.enter_context(StopSignals(enabled=folder is not None)), time.perf_counter()
         loop = TrainingLoop(state, epochs, seed, patience, callbacks, folder, checkpoint_seconds, display, signals)
         loop.run()
         result = _result(module, state.position, time.perf_counter() - start)

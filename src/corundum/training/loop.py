@@ -18,7 +18,7 @@ from corundum.training.checkpoints import TrainingState
 from corundum.training.folder import RunError, RunFolder
 from corundum.training.metrics import MetricAccumulator, Metrics
 from corundum.training.progress import ProgressDisplay
-from corundum.training.signals import DeferredSignals
+from corundum.training.signals import StopSignals
 
 Callback = Callable[[Metrics], object]
 
@@ -46,7 +46,7 @@ class TrainingLoop:
     folder: RunFolder | None
     checkpoint_seconds: float
     display: ProgressDisplay
-    signals: DeferredSignals
+    signals: StopSignals
 
     def __post_init__(self) -> None:
         self._steps, self._position, self._ranks = self.state.steps, self.state.position, self.state.steps.ranks

@@ -10,7 +10,7 @@ _DUPLICATE_SECONDS = 1
 """Launchers such as `timeout` signal both a process and its group, so one request can come twice."""
 
 
-class DeferredSignals:
+class StopSignals:
     """Inside its `with` block, `received` records a signal that would have ended the process."""
 
     def __init__(self, enabled: bool) -> None:

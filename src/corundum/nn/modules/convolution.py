@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from corundum.checks import count, require_choice
 from corundum.ir.errors import ShapeError
-from corundum.ir.spec import Shape, channels_last, filters_last
+from corundum.ir.spec import Shape
 from corundum.nn.arguments import (
     Padding,
     Sizes,
@@ -27,7 +27,7 @@ from corundum.nn.functional.image_indexing import PADDING_MODES
 from corundum.nn.init import reset_weight_and_bias
 from corundum.nn.layer_weights import Use
 from corundum.nn.module import Module
-from corundum.nn.parameter import blank
+from corundum.nn.parameter import blank, lay_out_filters
 from corundum.primitives.nn.window import Window
 from corundum.tensor import Tensor
 
@@ -54,11 +54,7 @@ class Filters(Module):
         )
 
     def _arrange(self) -> None:
-        weight = self.weight
-        order = (filters_last if weight.device == "cpu" else channels_last)(weight.ndim)  # The second is cuDNN's.
-        for tensor in (weight, weight.grad):
-            if tensor is not None:
-                tensor.data = tensor.detach()._laid_out(order)
+        lay_out_filters(self.weight)
 
     def _add_parameters(self, outer: int, inner: int, bias: bool, device: str | None, dtype: Any) -> None:
         shape = (outer, inner // self.groups, *self.kernel_size)

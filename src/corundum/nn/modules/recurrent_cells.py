@@ -105,6 +105,6 @@ class LSTMCell(RecurrentCell):
         if hx is not None and not (isinstance(hx, tuple | list) and len(hx) == 2):
             raise DTypeError(f"its state is a pair (h, c), not a {type(hx).__name__}.")
         hidden, cell = (self._checked_state(input, state) for state in hx or (None, None))
-        admit, forget, candidate, emit = (x + y for x, y in self._terms(input, hidden))
-        cell = sigmoid(forget) * cell + sigmoid(admit) * tanh(candidate)
-        return sigmoid(emit) * tanh(cell), cell
+        input_gate, forget_gate, candidate, output_gate = (x + y for x, y in self._terms(input, hidden))
+        cell = sigmoid(forget_gate) * cell + sigmoid(input_gate) * tanh(candidate)
+        return sigmoid(output_gate) * tanh(cell), cell

@@ -11,12 +11,12 @@ import numpy as np
 from corundum.collector import gc_paused
 from corundum.ir.dtypes import is_floating
 from corundum.ir.errors import DTypeError, ShapeError
-from corundum.ir.spec import channels_last, filters_last
 from corundum.jit import Compiled
 from corundum.jit.saved import SavedPrograms
 from corundum.modes import modes
 from corundum.nn import Module
 from corundum.nn.layer_weights import Use
+from corundum.nn.parameter import lay_out_filters
 from corundum.onnx.reader.analysis import Analysis
 from corundum.onnx.reader.digest import digest
 from corundum.onnx.reader.graph import Graph, ValueInfo
@@ -198,14 +198,8 @@ class OnnxModule(Module):
         return {"architecture": "onnx", "graph": as_text(outline)} if outline else {}
 
     def _arrange(self) -> None:
-        """Convolutions read their weights, and give their gradients, in a layout of their own."""
-        for weight in map(self._stored, self._contents.filters):
-            order = (
-                (filters_last if weight.device == "cpu" else channels_last)(weight.ndim) if weight.ndim > 2 else None
-            )
-            for tensor in (weight, weight.grad):
-                if tensor is not None:
-                    tensor.data = tensor.detach()._laid_out(order)
+        for name in self._contents.filters:
+            lay_out_filters(self._stored(name))
 
     def _heading(self) -> str:
         return type(self).__name__

@@ -22,6 +22,7 @@ from corundum.onnx.graph import OnnxValue
 from corundum.onnx.lowering import ExportedValue, emit, emit_several, pattern, rule
 from corundum.onnx.rules.elementwise import computable, converted
 from corundum.primitives.elementwise.arithmetic import Iota
+from corundum.primitives.nn.binary_losses import BinaryScores
 from corundum.primitives.nn.recurrence import CheckLengths
 from corundum.primitives.ordering import Ranking, Sort, TopK
 from corundum.primitives.shape.indexing import CheckIndices, Concat, IndexGet, IndexPut, Scatter, Take
@@ -160,7 +161,7 @@ def scatter(primitive: Scatter, x: ExportedValue, positions: ExportedValue, rows
     return x.emit_like("ScatterND", indices, Take()(rows, Take()(last, positions).reshape(positions.shape)))
 
 
-@rule(IndexGet, IndexPut, Resample, ResampleAdjoint)
+@rule(IndexGet, IndexPut, Resample, ResampleAdjoint, BinaryScores)
 def by_decomposition(primitive: Primitive, *operands: ExportedValue) -> ExportedValue:
     return cast(ExportedValue, primitive.decompose(*operands))
 

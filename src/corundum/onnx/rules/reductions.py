@@ -11,7 +11,6 @@ from corundum.onnx.graph import OnnxValue
 from corundum.onnx.lowering import ExportedValue, emit, pattern, reshaped, rule
 from corundum.onnx.rules.elementwise import computable, converted
 from corundum.primitives.elementwise.arithmetic import Divide
-from corundum.primitives.nn.binary_losses import BinaryScores
 from corundum.primitives.ordering import CumulativeSum
 from corundum.primitives.reductions import ArgExtreme, Max, Min, Product, Reduction, Sum, reduced
 
@@ -24,9 +23,6 @@ def reduction(primitive: Reduction, x: ExportedValue) -> OnnxValue | ExportedVal
         return x
     wide = computable(x)
     return converted(emit(_OPERATORS[type(primitive)], wide, primitive.axes), wide.dtype, x.dtype)
-
-
-rule(BinaryScores)(BinaryScores.decompose)
 
 
 def mean_along(x: ExportedValue, axes: tuple[int, ...]) -> ExportedValue:
