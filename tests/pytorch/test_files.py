@@ -98,6 +98,7 @@ DOUBLING = [["Net", [["a", number + 1], ["b", number + 1]]] for number in range(
         (["modules", 1, 1], [["root", 0]], "the tree of modules"),
         (["modules"], DOUBLING, "the size of the tree"),
         (["contrary"], [[0, [], [2]]], "the list of modes"),
+        (["signature", 0, 0], "", "a parameter's name"),
         (["tensors", 1, 0, 1], "absent", "lacks 'absent'"),
         (["modules", 0, 1, 1, 0], "train", "already has an attribute"),
     ],

@@ -122,6 +122,7 @@ class _Reader:
         _require(_is_list(content["signature"], list), "the signature")
         for parameter in content["signature"]:
             _require(2 <= len(parameter) <= 4 and all(isinstance(x, _SCALARS) for x in parameter), "the signature")
+            _require(str(parameter[0]).isidentifier(), "a parameter's name")
         return ImportedModule(
             layout, weights, Signature(content["signature"]), Variants(layout.modules[0][0], variants)
         )
