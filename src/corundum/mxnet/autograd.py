@@ -13,7 +13,7 @@ from corundum.mxnet.base import MXNetError, require
 from corundum.mxnet.idioms import as_list
 from corundum.mxnet.modes import entered, modes
 from corundum.mxnet.ndarray.array import NDArray
-from corundum.mxnet.ndarray.functions import Flat, apply
+from corundum.mxnet.ndarray.functions import ZeroGradient, apply
 from corundum.mxnet.ndarray.gradients import GradientLeaf, fill_gradients, gradients_of, mark
 from corundum.tensor import Tensor
 
@@ -114,7 +114,7 @@ def grad(
         gradient = found[leaf]
         results.append(NDArray(ops.zeros_like(variable.tensor) if gradient is None else gradient, variable.context))
         if create_graph and results[-1]._edge is None:  # A constant, whose own gradient is zero.
-            results[-1]._edge = Flat([leaf], [variable._spec], 1, ()), 0
+            results[-1]._edge = ZeroGradient([leaf], [variable._spec], 1, ()), 0
     return results if isinstance(variables, list | tuple) else results[0]
 
 

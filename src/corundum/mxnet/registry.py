@@ -27,7 +27,7 @@ Attributes: TypeAlias = SimpleNamespace
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_CIRCUMSTANCES = ("training", "in_place")
+_CALL_FLAGS = ("training", "in_place")
 
 NOTES = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")
 """What old graphs note on a node among its attributes. Newer ones put double underscores around such names."""
@@ -85,7 +85,7 @@ class Operator:
     @cached_property
     def attributes(self) -> dict[str, Parameter]:
         keywords = (parameter for parameter in self._parameters.values() if parameter.kind is Parameter.KEYWORD_ONLY)
-        return {parameter.name: parameter for parameter in keywords if parameter.name not in _CIRCUMSTANCES}
+        return {parameter.name: parameter for parameter in keywords if parameter.name not in _CALL_FLAGS}
 
     @cached_property
     def takes_any_attribute(self) -> bool:
@@ -143,8 +143,8 @@ class Operator:
         self, inputs: Sequence[Tensor], attributes: Attributes, *, training: bool = False, in_place: bool = False
     ) -> list[Tensor]:
         """The outputs. A mistake in the inputs is an `MXNetError` that names the operator and what it was given."""
-        circumstances = zip(_CIRCUMSTANCES, (training, in_place), strict=True)
-        keywords = vars(attributes) | {name: value for name, value in circumstances if name in self._parameters}
+        flags = zip(_CALL_FLAGS, (training, in_place), strict=True)
+        keywords = vars(attributes) | {name: value for name, value in flags if name in self._parameters}
         try:
             self._check(inputs, attributes)
             if self.variadic or self.uses is None:

@@ -250,5 +250,5 @@ def decayed(state: Tensor, factor: Tensor) -> Tensor:
 
 def blended(average: Tensor, grad: Tensor, beta: Tensor, *, squared: bool = False) -> Tensor:
     """The next running mean of `grad` or of its square. `beta` is float64, so that `1 - beta` keeps its digits."""
-    news = grad * (1 - beta).astype(grad.dtype)
-    return decayed(average, beta.astype(grad.dtype)) + (news * grad if squared else news)
+    share = grad * (1 - beta).astype(grad.dtype)
+    return decayed(average, beta.astype(grad.dtype)) + (share * grad if squared else share)

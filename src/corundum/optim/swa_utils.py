@@ -33,8 +33,8 @@ def get_ema_multi_avg_fn(decay: float = 0.999) -> MultiAverage:
     function = get_ema_avg_fn(decay)
 
     @no_grad()
-    def update(averages: list[Tensor], news: list[Tensor], count: Tensor) -> None:
-        for average, new in zip(averages, news, strict=True):
+    def update(averages: list[Tensor], latest: list[Tensor], count: Tensor) -> None:
+        for average, new in zip(averages, latest, strict=True):
             average.copy_(function(average, new, count))
 
     return update

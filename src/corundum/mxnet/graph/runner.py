@@ -72,7 +72,7 @@ def _gradients(
     return {name: found[leaf] if leaf in found else ops.zeros_like(leaf) for name, leaf in forward.leaves.items()}
 
 
-def _both_ways(
+def _forward_and_backward(
     program: GraphFunction, held: Tensors, given: Tensors, wanted: frozenset[str]
 ) -> tuple[list[Tensor], dict[str, Tensor], dict[str, Tensor]]:
     leaves = _leaves({**held, **given}, wanted)
@@ -92,7 +92,7 @@ class Runner:
         self._cells = cells = {name: array.cell for name, array in held.items()}
         compiled: Callable[..., Any] = compile if program.can_compile else lambda function: function
         self._compiled_forward = compiled(partial(_forward, program, cells))
-        self._compiled_step = compiled(partial(_both_ways, program, cells))
+        self._compiled_step = compiled(partial(_forward_and_backward, program, cells))
         self._latest, self._checked = self._compiled_forward, set[NodeEntry]()
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:

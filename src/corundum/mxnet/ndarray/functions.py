@@ -17,7 +17,7 @@ from corundum.tensor import Tensor
 from corundum.tensor.autograd.tape import Edge, GradNode, edge_of
 
 
-class Flat(GradNode):
+class ZeroGradient(GradNode):
     """An operation whose gradient is zero. It is on the tape so that `backward` finds the variables to zero."""
 
     __slots__ = ()
@@ -35,15 +35,15 @@ class _Converted(GradNode):
         return [None if grad is None else grad.astype(self.specs[0].dtype) for grad in grads]
 
 
-def _way_back(result: Tensor, arrays: Sequence[Handle], entry: Operator | None) -> "Edge | None":
+def _edge_to_inputs(result: Tensor, arrays: Sequence[Handle], entry: Operator | None) -> "Edge | None":
     if not modes.recording:
         return None
     if (edge := edge_of(result._live())) is not None:
         return edge
-    edges = [array._live_link for array in arrays]
+    edges = [array._live_edge for array in arrays]
     if all(edge is None for edge in edges):
         return None
-    kind = _Converted if entry is not None and entry.name == "Cast" else Flat
+    kind = _Converted if entry is not None and entry.name == "Cast" else ZeroGradient
     return kind(edges, [array._spec for array in arrays], 1, ()), 0
 
 
@@ -59,7 +59,7 @@ def apply(function: Callable[..., Any], arrays: Sequence[Handle]) -> list[Any]:
         returned = function(*(array.tensor for array in arrays))
         results = list(map(as_result, [returned] if isinstance(returned, Tensor) else returned))
     context = arrays[0].context if arrays else current_context()
-    return [_wrapped(result, _way_back(result, arrays, None), context) for result in results]
+    return [_wrapped(result, _edge_to_inputs(result, arrays, None), context) for result in results]
 
 
 def invoke(entry: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -67,7 +67,7 @@ def invoke(entry: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     arrays, named, given = split_arguments(entry, Handle._classes["default"], args, kwargs, "out", "name")
     out, _ = given.pop("out", None), given.pop("name", None)
     if isinstance(out, Handle) and not entry.inputs:
-        given |= _left_to(out, entry, given)
+        given |= _attributes_from(out, entry, given)
     attributes = entry.parse(given)
     if named:
         arrays += _in_order(entry, named, entry.input_names(attributes))
@@ -79,7 +79,7 @@ def invoke(entry: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return out
     context = arrays[0].context if arrays else getattr(attributes, "ctx", None) or current_context()
     stype = result_stype(entry, [array.stype for array in arrays], attributes)
-    outputs = [_wrapped(result, _way_back(result, arrays, entry), context, stype) for result in results]
+    outputs = [_wrapped(result, _edge_to_inputs(result, arrays, entry), context, stype) for result in results]
     return outputs[0] if len(outputs) == 1 else outputs
 
 
@@ -93,7 +93,7 @@ def _results(entry: Operator, arrays: Sequence[Handle], attributes: Attributes, 
         return keep_absent_rows(before, inputs, results) if lazy else results
 
 
-def _left_to(out: Handle, entry: Operator, given: dict[str, Any]) -> dict[str, Any]:
+def _attributes_from(out: Handle, entry: Operator, given: dict[str, Any]) -> dict[str, Any]:
     """The attributes that an operator without inputs takes from its `out`."""
     offered = {"shape": out.shape, "dtype": out.dtype, "ctx": out.context}
     return {name: value for name, value in offered.items() if name in entry.attributes and given.get(name) is None}
@@ -124,7 +124,7 @@ def _deliver(entry: Operator, results: Sequence[Tensor], arrays: Sequence[Handle
     if [result.spec for result in results] != [target._spec for target in targets]:
         made = ", ".join(str(result.spec) for result in results)
         raise MXNetError(f"{entry.name} gives {made}, but out is {', '.join(str(x._spec) for x in targets)}.")
-    edges = [_way_back(result, arrays, entry) for result in results]
+    edges = [_edge_to_inputs(result, arrays, entry) for result in results]
     for target, result, edge in zip(targets, results, edges, strict=True):
         target._assign(result, edge)
 

@@ -59,7 +59,7 @@ def gradients_of(
 
 
 def _seed(head: Handle, weights: Handle | None) -> tuple[Edge, Tensor]:
-    if (edge := head._live_link) is None:
+    if (edge := head._live_edge) is None:
         raise MXNetError(
             "This array has no recorded history to differentiate. Compute it under autograd.record() from an array "
             "with attach_grad(), and pass retain_graph=True to go backward through it more than once."

@@ -47,7 +47,7 @@ class Handle:
         return self._memory.cell.spec.with_shape(self._window.shape)
 
     @property
-    def _live_link(self) -> "Edge | None":
+    def _live_edge(self) -> "Edge | None":
         """Where gradients go. What an earlier `backward` has passed through counts as a constant."""
         edge = self._edge
         return None if isinstance(edge, tuple) and edge[0].freed else edge
@@ -79,7 +79,7 @@ class Handle:
     def tensor(self) -> Tensor:
         """The present values as a corundum tensor, without a copy. Later writes to the array do not show in it."""
         values = unlink(self._memory.read(self._window))
-        if modes.recording and (edge := self._live_link) is not None and is_floating(values.dtype):
+        if modes.recording and (edge := self._live_edge) is not None and is_floating(values.dtype):
             values._requires_grad, values._edge = True, edge
         return values
 
@@ -106,7 +106,7 @@ class Handle:
 
     def _assign(self, values: Tensor, edge: "Edge | None") -> None:
         """Write the result of an operation, which leaves `edge` as the way back if `autograd` is recording."""
-        if modes.recording and self._live_link is not None:
+        if modes.recording and self._live_edge is not None:
             raise MXNetError(
                 "An array that autograd has recorded cannot be written to (by +=, x[:] = or out=) while recording. "
                 "Write x = x + y, or write under autograd.pause()."

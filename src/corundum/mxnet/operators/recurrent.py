@@ -15,7 +15,7 @@ from corundum.primitives.nn.cells import Cell, Elman, GruResetAfter, Lstm
 from corundum.primitives.nn.recurrence import CheckLengths, Recurrence
 from corundum.tensor import Tensor
 
-_CELLS: dict[str, Cell] = {
+CELLS: dict[str, Cell] = {
     "gru": GruResetAfter(),
     "lstm": Lstm(),
     "rnn_relu": Elman("relu"),
@@ -41,7 +41,7 @@ class _Stack(NamedTuple):
     def pieces(self, inputs: int) -> list[tuple[int, str, Shape]]:
         """What the vector holds, in its order: every pass's weights, then every pass's biases."""
         require(0 < self.layers <= _MOST_LAYERS, f"num_layers must be between 1 and {_MOST_LAYERS}.")
-        rows, passes = _CELLS[self.mode].gates * self.units, range(self.layers * self.directions)
+        rows, passes = CELLS[self.mode].gates * self.units, range(self.layers * self.directions)
         pieces: list[tuple[int, str, Shape]] = []
         for number in passes:
             columns = inputs if number < self.directions else self.width * self.directions
@@ -77,7 +77,7 @@ def _stack(a: Attributes) -> _Stack:
     "RNN",
     uses=lambda a: {"state_cell": a.mode == "lstm", "sequence_length": a.use_sequence_length},
     shapes=lambda data, a: _stack(a).shapes(data),
-    outputs=lambda a: 1 + a.state_outputs * _CELLS[a.mode].states,
+    outputs=lambda a: 1 + a.state_outputs * CELLS[a.mode].states,
     output_names=("output", "state_output", "statecell_output"),
     mixed_dtypes=True,
 )
@@ -124,7 +124,7 @@ def rnn(
     for number, weights in enumerate(stack.unpacked(parameters, data.shape[2])):
         terms = F.linear(rows_of(x), weights["i2h_weight"], weights["i2h_bias"])
         terms, initial = terms.reshape(*x.shape[:2], terms.shape[1]), [each[number : number + 1] for each in states]
-        recurrence = Recurrence(_CELLS[mode], reverse=bool(number % stack.directions))
+        recurrence = Recurrence(CELLS[mode], reverse=bool(number % stack.directions))
         if plain:
             wide = (weights[name].astype(compute_dtype(x.dtype)) for name in ("h2h_weight", "h2h_bias"))
             hidden, final = recur(recurrence, terms, joined(initial), *wide, *lengths)[:2]
@@ -162,9 +162,9 @@ def _unrolled_lstm(
     (hidden, memory), outputs = (each[0] for each in initial), []
     for step in range(len(terms))[:: -1 if reverse else 1]:
         sums = terms[step] + F.linear(hidden, weights["h2h_weight"], weights["h2h_bias"])
-        admit, forget, candidate, show = ops.unstack(sums.reshape(len(sums), 4, memory.shape[1]), axis=1)
-        kept = bounds.hold(F.sigmoid(forget) * memory + F.sigmoid(admit) * F.tanh(candidate))
-        out = F.sigmoid(show) * F.tanh(kept)
+        i, f, g, o = ops.unstack(sums.reshape(len(sums), 4, memory.shape[1]), axis=1)
+        kept = bounds.hold(F.sigmoid(f) * memory + F.sigmoid(i) * F.tanh(g))
+        out = F.sigmoid(o) * F.tanh(kept)
         out = F.linear(out, weights["h2r_weight"]) if "h2r_weight" in weights else out
         if lengths:
             active = (lengths[0] > step)[:, None]

@@ -21,8 +21,8 @@ def keep(state: Tensor, new: Tensor) -> Tensor:
     return new
 
 
-def blend(average: Tensor, news: Tensor, memory: float) -> Tensor:
-    return keep(average, memory * average + (1 - memory) * news)
+def blend(average: Tensor, latest: Tensor, decay: float) -> Tensor:
+    return keep(average, decay * average + (1 - decay) * latest)
 
 
 @operator("sgd_update")

@@ -90,9 +90,9 @@ class GRUCell(RecurrentCell):
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
         hidden = self._checked_state(input, hx)
-        *gates, (news, memory) = self._terms(input, hidden)
+        *gates, (of_input, of_hidden) = self._terms(input, hidden)
         reset, update = (sigmoid(x + y) for x, y in gates)
-        candidate = tanh(news + reset * memory)
+        candidate = tanh(of_input + reset * of_hidden)
         return candidate + update * (hidden - candidate)
 
 

@@ -189,10 +189,10 @@ class LSTMCell(_Gated):
         return "lstm"
 
     def _step(self, F: Any, of_input: Any, of_state: Any, states: Sequence[Any]) -> list[Any]:
-        enter, forget, candidate, leave = (of_input + of_state).split(num_outputs=4)
-        enter, forget, leave = (_activated(F, x, self._recurrent_activation) for x in (enter, forget, leave))
-        memory = forget * states[1] + enter * _activated(F, candidate, self._activation)
-        return [leave * _activated(F, memory, self._activation), memory]
+        i, f, g, o = (of_input + of_state).split(num_outputs=4)
+        i, f, o = (_activated(F, x, self._recurrent_activation) for x in (i, f, o))
+        memory = f * states[1] + i * _activated(F, g, self._activation)
+        return [o * _activated(F, memory, self._activation), memory]
 
 
 class GRUCell(_Gated):

@@ -10,8 +10,7 @@ from corundum.mxnet.gluon.nn.basic_layers import deferred
 from corundum.mxnet.gluon.parameter import Parameter
 from corundum.mxnet.gluon.rnn.rnn_cell import StateInfo, first_states
 from corundum.mxnet.idioms import as_list
-
-_GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
+from corundum.mxnet.operators.recurrent import CELLS
 
 
 class _Recurrent(HybridBlock):
@@ -41,7 +40,7 @@ class _Recurrent(HybridBlock):
         self._sides = "lr" if bidirectional else "l"
         self._kwargs = {"mode": self._mode, "state_size": hidden_size, "num_layers": num_layers, "p": dropout}
         self._kwargs |= {"bidirectional": bidirectional, "use_sequence_length": use_sequence_length}
-        rows, outputs = _GATES[self._mode] * hidden_size, self._projection or hidden_size
+        rows, outputs = CELLS[self._mode].gates * hidden_size, self._projection or hidden_size
         for layer in range(num_layers):
             parts: dict[str, Any] = {
                 "i2h_weight": ((rows, outputs * len(self._sides) if layer else input_size), i2h_weight_initializer),
