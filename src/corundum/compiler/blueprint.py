@@ -85,7 +85,7 @@ class Blueprint:
         Those in `donated` may be overwritten. So may the `spare` storage offered for an output, unless the run fails.
         """
         reused = {}  # By plain loops, as a comprehension costs a call even when it is empty.
-        for number, output in self._updates.items():
+        for number, output in self._updates.items() if donated else ():
             if number in donated:
                 reused[output] = inputs[number]
         for output, storage in spare:

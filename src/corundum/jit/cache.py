@@ -3,7 +3,6 @@
 import warnings
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
@@ -16,7 +15,7 @@ from corundum.jit.dynamic_axes import DynamicAxes
 from corundum.jit.finalizer import TraceFinalizer
 from corundum.jit.guards.builder import GuardBuilder
 from corundum.jit.guards.check import Guard, Signature
-from corundum.jit.locking import Claim, in_flux, mutex, wait
+from corundum.jit.locking import Claim, claims, in_flux, mutex, wait
 from corundum.jit.recording import record
 from corundum.jit.symbolic_trace import SymbolicTrace
 from corundum.jit.symbols import Observed, Symbols
@@ -37,23 +36,12 @@ _TRACES_COMPARED = 16
 """A size is symbolic if it differs from what one of so many earlier traces saw."""
 
 Kept: TypeAlias = CompiledTrace | SymbolicTrace
+Match: TypeAlias = tuple[CompiledTrace, Guard, list[Tensor], list[Any]]
+"""A trace that fits a call, the guard of what the function can reach, the tensors that it reads, and their storages."""
 
 
 class RetraceWarning(UserWarning):
     """A compiled function is traced again and again, which costs far more than running it."""
-
-
-@dataclass(slots=True)
-class Match:
-    """A trace that fits a call, the tensors that it reads, and the guard of what the function can reach."""
-
-    compiled: CompiledTrace
-    tensors: list[Tensor]
-    guard: Guard
-
-    def footprint(self) -> tuple[Iterable[Hashable], Iterable[Hashable]]:
-        reads = *map(id, self.tensors), *self.guard.identities()
-        return reads, self.compiled.written(self.tensors, self.guard)
 
 
 class _Origin(NamedTuple):
@@ -74,7 +62,7 @@ class TraceCache:
         self._warns = not (hasattr(function, "__name__") and is_library(getattr(function, "__module__", None)))
         self._guards: deque[Guard] = deque(maxlen=GUARDS_KEPT)
         self._signatures: WeakValueDictionary[Any, Signature] = WeakValueDictionary()
-        self._traces: dict[CacheKey, list[Any]] = {}
+        self._traces: dict[tuple[Any, ...], list[Any]] = {}
         """The symbolic ones are under `general` keys."""
         self._recent: OrderedDict[Kept, _Origin] = OrderedDict()
         self._discovered: list[Any] = []
@@ -93,24 +81,19 @@ class TraceCache:
         with mutex:
             return next((x for x in self._recent if isinstance(x, SymbolicTrace) and x.has(compiled)), compiled)
 
-    def find(self, call: CallArguments, claim: Claim) -> Match:
-        """The trace for `call`, with `claim` granted for running it."""
-        match = self.match(call, claim)
-        if not match.compiled.loaded:
-            claim.release()  # Planning and LLVM take seconds, and hold up nobody.
-            match.compiled.load()
-            match = self.match(call, claim)
-        return match
-
     def match(self, call: CallArguments, claim: Claim) -> Match:
-        """As `find`, but the trace may not have been planned yet."""
+        """The trace for `call`, which may not have been planned yet. `claim` is granted, if running it takes one."""
         with mutex:
             while True:
                 builder, guard = self._guard(call)
                 found = None if guard is None else self._lookup(call, guard)
-                if isinstance(found, Match):
-                    if claim.request(found.footprint):
+                if isinstance(found, tuple):
+                    compiled, guard, tensors, storages = found
+                    if not (claims or compiled.needs_claim):
                         return found
+                    if claim.request(partial(compiled.footprint, tensors, guard)):
+                        return found
+                    storages.clear()  # They would keep a running step from updating in place.
                 elif guard and (built := self._guard_to_trace(call, builder, guard)):
                     builder, guard = built
                     if claim.request(partial(tracing_footprint, guard, call.tensors), exclusive=True):
@@ -118,37 +101,38 @@ class TraceCache:
                 else:
                     claim.release()
                 wait()
-            general = call.key(guard).general()
+            general = call.general_key(call.key(guard))
             earlier = [each.observed for each in self._recent.values() if each.general == general][-_TRACES_COMPARED:]
-        match = self._trace(call, builder, guard, earlier)
-        claim.acquire(match.footprint)
+        compiled, guard, tensors, _ = self._trace(call, builder, guard, earlier)
+        claim.acquire(partial(compiled.footprint, tensors, guard))
         if found is not None:
             self._report(found)
-        return match
+        return compiled, guard, tensors, [tensor._data for tensor in tensors]  # A step may have come in between.
 
     def _lookup(self, call: CallArguments, guard: Guard) -> Match | str | None:
         """Or else the reason why no trace fits, unless there is no trace at all."""
         key, reason = call.key(guard), None
         for compiled in self._traces.get(key, ()):
-            tensors = compiled.assumptions.gather(call.tensors, guard)
-            if not isinstance(tensors, str):
-                self._recent.move_to_end(compiled)
-                self.latest = compiled
-                return Match(compiled, tensors, guard)
-            reason = reason or tensors
-        symbolic: list[SymbolicTrace] = self._traces.get(key.general(), [])
+            gathered = compiled.assumptions.gather(call.tensors, guard)
+            if not isinstance(gathered, str):
+                if compiled is not self.latest:
+                    self._recent.move_to_end(compiled)
+                    self.latest = compiled
+                return compiled, guard, gathered[0], gathered[1]
+            reason = reason or gathered
+        symbolic: list[SymbolicTrace] = self._traces.get(call.general_key(key), [])
         for trace in symbolic:
             if (values := trace.values(call, guard)) is not None and (compiled := trace.at(values)):
-                tensors = compiled.assumptions.gather(call.tensors, guard)
-                if not isinstance(tensors, str):
+                gathered = compiled.assumptions.gather(call.tensors, guard)
+                if not isinstance(gathered, str):
                     self._recent.move_to_end(trace)
                     self.latest = compiled
-                    return Match(compiled, tensors, guard)
-                reason = reason or tensors
+                    return compiled, guard, gathered[0], gathered[1]
+                reason = reason or gathered
         if reason is None and symbolic:
             reason = symbolic[0].objection(call, guard)
         if reason is None and (latest := self.latest_trace):
-            reason = key.difference(self._recent[latest].key)
+            reason = CacheKey._make(key).difference(self._recent[latest].key)
         return reason
 
     def _guard(self, call: CallArguments) -> tuple[GuardBuilder | None, Guard | None]:
@@ -156,14 +140,14 @@ class TraceCache:
 
         There is none if the call has to wait for another thread's trace, which may have changed what the guard reads.
         """
-        for position, guard in enumerate(self._guards):
-            if not guard.is_for(call.objects):
+        for guard in self._guards:
+            if (call.objects or guard.arguments) and not guard.is_for(call.objects):
                 continue
-            if in_flux(guard.identities):  # State that is just as the last call found it has not been changed.
+            if claims and in_flux(guard.identities):  # State that is just as the last call found it is unchanged.
                 return None, guard if guard.holds(exactly=True) else None
             if guard.holds():
-                if position:
-                    del self._guards[position]
+                if guard is not self._guards[0]:
+                    self._guards.remove(guard)
                     self._guards.appendleft(guard)
                 return None, guard
         return self._build_guard(call) or (None, None)
@@ -219,14 +203,17 @@ class TraceCache:
             trace.release()
         with mutex:
             compiled = kept.at(kept.values(call, guard) or ()) if isinstance(kept, SymbolicTrace) else kept
-            tensors = compiled.assumptions.gather(call.tensors, guard) if compiled else "a number that it reads changed"
-            if compiled is None or isinstance(tensors, str):
+            gathered = (
+                compiled.assumptions.gather(call.tensors, guard) if compiled else "a number that it reads changed"
+            )
+            if compiled is None or isinstance(gathered, str):
                 raise TraceError(
-                    f"While {self.name} was being traced, {tensors}. Its blueprint could not do that again."
+                    f"While {self.name} was being traced, {gathered}. Its blueprint could not do that again."
                 )
-            self._keep(kept, _Origin(key := call.key(guard), key.general(), symbols.observed))
+            key = call.key(guard)
+            self._keep(kept, _Origin(CacheKey._make(key), CacheKey._make(call.general_key(key)), symbols.observed))
             self.latest = compiled
-        return Match(compiled, tensors, guard)
+        return compiled, guard, *gathered
 
     def _guard_after(self, trace: Trace, call: CallArguments, guard: Guard) -> Guard:
         """State that was made outside the trace is there from now on."""
@@ -246,7 +233,7 @@ class TraceCache:
     def _keep(self, kept: Kept, origin: _Origin) -> None:
         self._recent[kept] = origin
         self._traces.setdefault(self._key_of(kept), []).insert(0, kept)
-        alive = {signature for signature in {key.signature for key in self._traces} if signature.alive}
+        alive = {signature for signature in {each.key.signature for each in self._recent.values()} if signature.alive}
         for old in [old for old, each in self._recent.items() if each.key.signature not in alive and old is not kept]:
             self._drop(old)
         held: dict[object, int] = {}

@@ -9,7 +9,7 @@ import numpy as np
 
 from corundum.backends import settings
 from corundum.ir.dtypes import DType
-from corundum.jit.compiled_trace import describe_specs
+from corundum.jit.assumptions import describe_specs
 from corundum.jit.guards.builder import attributes_of, is_number, scalar_token
 from corundum.jit.guards.check import Guard, Signature, describe_change
 from corundum.jit.pytree import TreeSpec, containers, flatten, rebuild
@@ -17,12 +17,13 @@ from corundum.modes import modes
 from corundum.tensor.tensor import Tensor, from_data
 
 _TENSOR, _ARRAY, _OBJECT = ("a tensor",), ("an array",), ("an object",)
-_ONLY_ARRAYS = frozenset([Tensor, np.ndarray])
+_LEAVES = frozenset([Tensor, np.ndarray, int, float, bool])
 
 
 @cache
-def _positional(count: int) -> TreeSpec:
-    return flatten(((None,) * count, {}), [])
+def _positional(count: int) -> tuple[TreeSpec, tuple[Any, ...]]:
+    """The tree spec and the tokens of so many tensors."""
+    return flatten(((None,) * count, {}), []), (_TENSOR,) * count
 
 
 class CacheKey(NamedTuple):
@@ -34,16 +35,6 @@ class CacheKey(NamedTuple):
     gradients: bool
     autocast: DType | None
     settings: Any
-
-    def general(self) -> "CacheKey":
-        """The key of a symbolic trace, which checks the shapes and the numbers itself."""
-        tokens = tuple(
-            [
-                token[:1] if token[0] is float or (token[0] is int and is_number(token[1])) else token
-                for token in self.tokens
-            ]
-        )
-        return self._replace(tokens=tokens, strided_specs=None)
 
     def difference(self, earlier: "CacheKey") -> str:
         if self.treespec != earlier.treespec:
@@ -67,34 +58,49 @@ class CacheKey(NamedTuple):
 class CallArguments:
     __slots__ = ("_tokens", "arrays", "given", "leaves", "objects", "tensors", "treespec")
 
+    leaves: Sequence[Any]
+    tensors: Sequence[Tensor]
+    objects: Sequence[Any]
+    arrays: Sequence[Tensor]
+    """Those of `tensors` that are copies of NumPy arrays."""
+
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], whole: Container[int] = ()) -> None:
         """Lists and dicts whose ids are in `whole` are not taken apart, and count as objects."""
         self.given = args, kwargs
-        self.leaves: list[Any] = [*args]
-        if not kwargs and _ONLY_ARRAYS.issuperset(map(type, args)):  # The usual call, which has nothing to take apart.
-            self.treespec = _positional(len(args))
+        for leaf in args:
+            if type(leaf) is not Tensor or leaf._trace is not modes.trace:
+                break
         else:
-            self.leaves.clear()
-            self.treespec = flatten(self.given, self.leaves, whole)
-        self.tensors: list[Tensor] = []
-        self.objects: list[Any] = []
-        self.arrays: list[Tensor] = []
-        """Those of `tensors` that are copies of NumPy arrays."""
-        self._tokens: list[Any] = []
-        for position, leaf in enumerate(self.leaves):
+            if not kwargs:  # The usual call, which has nothing to sort.
+                self.leaves = self.tensors = args
+                self.objects = self.arrays = ()
+                self.treespec, self._tokens = _positional(len(args))
+                return
+        leaves: list[Any] = []
+        if not kwargs and _LEAVES.issuperset(map(type, args)):
+            self.treespec, leaves = _positional(len(args))[0], [*args]
+        else:
+            self.treespec = flatten(self.given, leaves, whole)
+        self._sort(leaves)
+
+    def _sort(self, leaves: list[Any]) -> None:
+        tensors, objects, arrays, tokens = [], [], [], []
+        for position, leaf in enumerate(leaves):
             if type(leaf) is Tensor or (isinstance(leaf, Tensor) and not attributes_of(leaf)):
-                self.tensors.append(leaf._live())
-                self._tokens.append(_TENSOR)
+                tensors.append(leaf._live())
+                tokens.append(_TENSOR)
             elif isinstance(leaf, np.ndarray):
-                self.leaves[position] = tensor = from_data(leaf)
-                self.tensors.append(tensor)
-                self.arrays.append(tensor)
-                self._tokens.append(_ARRAY)
+                leaves[position] = tensor = from_data(leaf)
+                tensors.append(tensor)
+                arrays.append(tensor)
+                tokens.append(_ARRAY)
             elif (token := scalar_token(leaf)) is None:
-                self.objects.append(leaf)
-                self._tokens.append(_OBJECT)
+                objects.append(leaf)
+                tokens.append(_OBJECT)
             else:
-                self._tokens.append(token)
+                tokens.append(token)
+        self.leaves, self.tensors, self.objects, self.arrays = leaves, tensors, objects, arrays
+        self._tokens = tuple(tokens)
 
     def with_leaves(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return rebuild(self.treespec, iter(leaves))  # type: ignore[no-any-return]
@@ -112,7 +118,15 @@ class CallArguments:
         found = [id(container) for container in containers(self.given, self.treespec)]
         return {each for each in found if each in guard.numbers or found.count(each) > 1}
 
-    def key(self, guard: Guard) -> CacheKey:
+    def general_key(self, key: tuple[Any, ...]) -> tuple[Any, ...]:
+        """From the call's `key`, that of a symbolic trace, which checks the shapes and the numbers itself."""
+        signature, treespec, tokens, _, *rest = key
+        if len(tokens) > len(self.tensors):
+            tokens = tuple([x[:1] if x[0] is float or (x[0] is int and is_number(x[1])) else x for x in tokens])
+        return signature, treespec, tokens, None, *rest
+
+    def key(self, guard: Guard) -> tuple[Any, ...]:
+        """The fields of a `CacheKey`. A plain tuple finds the same traces, and is quicker to make."""
         # A tensor is known by its slot in the guard, or else by where among the arguments it first appears.
         first: dict[int, int] = {}
         aliasing: list[int] = []
@@ -121,14 +135,13 @@ class CallArguments:
             slot = guard.slots.get(identity := id(tensor))
             aliasing.append(first.setdefault(identity, ~len(aliasing)) if slot is None else slot)
             strided_specs.append(tensor._data.strided)
-        fields = (
+        return (
             guard.signature,
             self.treespec,
-            tuple(self._tokens),
+            self._tokens,
             tuple(strided_specs),
             tuple(aliasing),
             modes.gradients,
             modes.autocast,
             settings(),
         )
-        return tuple.__new__(CacheKey, fields)  # The class's own constructor is Python, and every call comes here.

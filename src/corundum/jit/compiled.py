@@ -47,12 +47,16 @@ class Compiled(Wrapper, Generic[R]):
             return self.__wrapped__(*args, **kwargs)  # type: ignore[no-any-return]
         claim = Claim()
         try:
-            found = self._cache.find(call, claim)
-            if found.compiled.effects.rebindings and (aliased := call.aliased_containers(found.guard)):
+            compiled, guard, tensors, inputs = self._cache.match(call, claim)
+            if compiled.effects.rebindings and (aliased := call.aliased_containers(guard)):
                 call = CallArguments(args, kwargs, aliased)  # A write to a copy would not show under its other name.
-                found = self._cache.find(call, claim)
-            mutable = containers(call.given, call.treespec) if found.compiled.uses_containers else ()
-            return found.compiled.run(found.tensors, found.guard, mutable, claim)  # type: ignore[no-any-return]
+                compiled, guard, tensors, inputs = self._cache.match(call, claim)
+            if not compiled.loaded:
+                claim.release()  # Planning and LLVM take seconds, and hold up nobody.
+                compiled.load()
+                compiled, guard, tensors, inputs = self._cache.match(call, claim)
+            mutable = containers(call.given, call.treespec) if compiled.uses_containers else ()
+            return compiled.run(tensors, inputs, guard, mutable, claim)  # type: ignore[no-any-return]
         finally:
             claim.release()
 
@@ -69,7 +73,7 @@ class Compiled(Wrapper, Generic[R]):
             claim = Claim()
             try:
                 with outside_trace():
-                    compiled = self._cache.match(CallArguments(args, kwargs), claim).compiled
+                    compiled, *_ = self._cache.match(CallArguments(args, kwargs), claim)
             finally:
                 claim.release()
         return compiled.blueprint

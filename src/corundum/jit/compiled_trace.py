@@ -1,29 +1,26 @@
 """A finished trace: what it assumed, its blueprint, and the writes that follow a successful run.
 
-A call has a *pool* of tensors: its arguments, those that the guard found, those that the trace met in some other way,
-and those that it reached through another's `grad`. The call's `tensors` are the blueprint's inputs, picked
-from the pool, and then the new tensors that it makes.
+A call's `tensors` are the blueprint's inputs, and then the new tensors that it makes.
 """
 
 from _thread import RLock  # The public name is a function in Python round this class.
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from corundum.compiler.blueprint import Blueprint
 from corundum.interrupts import DeferredSignals
 from corundum.ir.graph import Graph
-from corundum.ir.spec import StridedSpec
 from corundum.ir.symbolic.evaluation import Values
+from corundum.jit.assumptions import Assumptions
 from corundum.jit.backward import CompiledBackward, CompiledNode, blueprint_of
 from corundum.jit.guards.check import Guard
-from corundum.jit.guards.hidden import Condition
-from corundum.jit.locking import Claim, mutex
+from corundum.jit.locking import Claim, claims, mutex
 from corundum.jit.pytree import TreeSpec, rebuild
 from corundum.jit.side_effects import Source, container_source
-from corundum.jit.trace import CapturedArray, Expectation, RuntimeScalar
+from corundum.jit.trace import RuntimeScalar
 from corundum.jit.views import Ancestry, WrittenView, check_written_views, write_views_back
 from corundum.locks import lock_for
 from corundum.ownership import is_sole_owner
@@ -43,16 +40,11 @@ class LeafKind(IntEnum):
     FRESH = auto()  # An array or a set that the function made. Each call gets its own.
 
 
-_TENSOR = LeafKind.TENSOR  # Looking up an enum's member is slow.
-
-
 class Template(NamedTuple):
     treespec: TreeSpec
     leaves: list[tuple[LeafKind, Any]]
 
     def fill(self, tensors: Sequence[Tensor], guard: Guard, containers: Sequence[Any]) -> Any:
-        if self.treespec is None and self.leaves[0][0] is _TENSOR:  # The usual result.
-            return tensors[self.leaves[0][1]]
         tables = tensors, guard.objects, containers  # In the order of `LeafKind`.
         leaves = [
             tables[kind][key] if kind < len(tables) else key.copy() if kind is LeafKind.FRESH else key
@@ -73,93 +65,6 @@ class Rebinding(NamedTuple):
         elif self.kind is LeafKind.ARGUMENT:
             source = container_source(containers[self.source], "")
         source.write(*self.key_and_value.fill(tensors, guard, containers))
-
-
-class Assumptions(NamedTuple):
-    pinned: list[Tensor]
-    followed: list[tuple[int, bool]]
-    """For each `grad` that was read, its owner in the pool, and whether it was None."""
-    written: list[int]
-    ancestries: dict[int, Ancestry]
-    """For those of the `written` that were views of other inputs."""
-    slots: list[int]
-    same: list[tuple[int, int]]
-    strided_specs: list[StridedSpec]
-    required: list[bool]
-    leaves: list[bool]
-    frozen: list[int]
-    expectations: list[Expectation]
-    conditions: list[Condition]
-    captured_arrays: list[CapturedArray]
-
-    def gather(self, arguments: Sequence[Tensor], guard: Guard) -> list[Tensor] | str:
-        """The tensors that the blueprint reads, or the reason why it does not fit them."""
-        pool: list[Any] = [*arguments, *guard.tensors, *self.pinned]
-        for owner, absent in self.followed:
-            pool.append(pool[owner]._grad)
-            if (pool[-1] is None) != absent:
-                return f"the grad of a {pool[owner].spec} tensor is {'no longer' if absent else 'now'} None"
-        tensors = [pool[slot] for slot in self.slots]
-        for one, other in self.same:
-            if pool[one] is not pool[other]:
-                return "two tensors that were the same are now different"
-        if self.written and (reason := self._other_views(tensors)):
-            return reason
-        if (self.pinned or self.followed) and len(set(tensors)) < len(tensors):
-            return "two tensors that were different are now the same"
-        try:
-            if not self._are_unchanged(tensors) and (reason := self._misfit(tensors)):
-                return reason
-        except AttributeError:
-            return "a tensor has escaped from a trace"
-        for group, function, expected in self.expectations:
-            if (found := function(group)) is not expected and not (type(found) is type(expected) and found == expected):
-                name = getattr(function, "__name__", function)
-                return f"the hyperparameter {name} changed from {expected!r} to {found!r}"
-        for read, value, reason in self.conditions:
-            if read() != value:
-                return reason
-        for reference, contents in self.captured_arrays:
-            if (array := reference()) is not None and array.tobytes() != contents:
-                return f"a NumPy array of the shape {array.shape} that it reads has changed"
-        return tensors
-
-    def _other_views(self, tensors: Sequence[Tensor]) -> str | None:
-        if (views := [i for i in self.written if tensors[i]._origin is not None]) or self.ancestries:
-            by_id = {id(tensor): position for position, tensor in enumerate(tensors)}
-            if {i: found for i in views if (found := Ancestry.of(tensors[i]._origin, by_id))} != self.ancestries:
-                return "a tensor that it writes is now, or is no longer, this view of another that it uses"
-        return None
-
-    def _are_unchanged(self, tensors: Sequence[Tensor]) -> bool:
-        """Whether `_misfit` has nothing to find. One pass, as a large model's tensors have left the caches."""
-        for tensor, strided, required, leaf in zip(tensors, self.strided_specs, self.required, self.leaves):  # noqa: B905
-            data = tensor._data
-            if data.strided is not strided or data.shared:
-                return False
-            if tensor._requires_grad is not required or (tensor._edge is None) is not leaf:
-                return False
-        return True
-
-    def _misfit(self, tensors: Sequence[Tensor]) -> str | None:
-        strided_specs = [tensor._data.strided for tensor in tensors]
-        if strided_specs != self.strided_specs:
-            return describe_specs("a tensor that it reads", self.strided_specs, strided_specs)
-        self.strided_specs[:] = strided_specs  # The very same objects are found unchanged next time.
-        if [tensor._requires_grad for tensor in tensors] != self.required:
-            return "requires_grad changed for a tensor that it reads"
-        if [tensor._edge is None for tensor in tensors] != self.leaves:
-            return "a tensor that it reads has gained or lost its tape"
-        if any(tensors[position]._data.shared for position in self.frozen):
-            return "a tensor that it reads now shares another library's memory"
-        return None
-
-
-def describe_specs(what: str, before: Sequence[StridedSpec], after: Sequence[StridedSpec]) -> str:
-    old, new = next(pair for pair in zip(before, after, strict=True) if pair[0] != pair[1])
-    if old.spec != new.spec:
-        return f"{what} changed from {old.spec} to {new.spec}"
-    return f"{what}, {new.spec}, changed its strides from {old.strides} to {new.strides}"
 
 
 class Taping(NamedTuple):
@@ -205,11 +110,23 @@ class CompiledTrace:
         """The tensors whose place on the tape changes."""
         self._taped.update(effects.taping.results if effects.taping else ())
         changed = self._taped.union(position for position, _ in (*effects.data, *effects.grads))
-        self._written = sorted(position for position in changed if position < len(assumptions.slots))
+        self._written = sorted(position for position in changed if position < len(assumptions.inputs))
         self._reads_only = not (self._written or effects.rebindings or effects.afterwards)
+        self._only_makes = effects == Effects(effects.made)
+        self.needs_claim = bool(scalars) or not self._reads_only
+        """Otherwise a run needs nothing but the storages that were gathered, which cannot change."""
+        is_tensor = result.treespec is None and result.leaves[0][0] is LeafKind.TENSOR
+        self._returned: int | None = result.leaves[0][1] if is_tensor else None
+        """The position of the result, if that is one tensor."""
+        templates = [result, *(rebinding.key_and_value for rebinding in effects.rebindings)]
+        kinds = {kind for template in templates for kind, _ in template.leaves}
+        self.uses_containers = LeafKind.ARGUMENT in kinds | {rebinding.kind for rebinding in effects.rebindings}
+        """Whether a run needs the lists and dicts among its arguments, and not only what is in them."""
 
     def use(self, planned: Blueprint | Callable[[], Blueprint]) -> None:
-        self._planned, self.loaded = planned, isinstance(planned, Blueprint) and planned.is_loaded
+        self._planned = planned
+        self.loaded = planned if isinstance(planned, Blueprint) and planned.is_loaded else None
+        """The blueprint, once nothing is left to compile."""
 
     @property
     def blueprint(self) -> Blueprint:
@@ -222,56 +139,64 @@ class CompiledTrace:
 
     def load(self) -> None:
         self.blueprint.load()
-        self.loaded = True
+        self.loaded = self.blueprint
 
     def retained(self) -> Mapping[object, int]:
         return self._planned.retained() if isinstance(self._planned, Blueprint) else {}
 
-    def written(self, tensors: Sequence[Tensor], guard: Guard) -> list[Hashable]:
-        """The identities of the tensors and Python objects that a run changes."""
+    def footprint(self, tensors: Sequence[Tensor], guard: Guard) -> tuple[list[Hashable], list[Hashable]]:
+        """The identities of the tensors and Python objects that a run reads, and of those that it changes."""
         rebound = (guard.sources[each.source] for each in self.effects.rebindings if each.kind is LeafKind.GUARDED)
         bases = (link.base.tensor() for i in self.assumptions.written for link in links_from(tensors[i]._origin))
-        return [
+        return [*map(id, tensors), *guard.identities()], [
             *(id(tensors[i]) for i in self._written),
             *(id(base) for base in bases if base is not None),
             *(each for source in rebound for each in source.identities()),
         ]
 
-    @cached_property
-    def uses_containers(self) -> bool:
-        """Whether a run needs the lists and dicts among its arguments, and not only what is in them."""
-        templates = [self.result, *(rebinding.key_and_value for rebinding in self.effects.rebindings)]
-        kinds = {kind for template in templates for kind, _ in template.leaves}
-        return LeafKind.ARGUMENT in kinds | {rebinding.kind for rebinding in self.effects.rebindings}
-
-    def run(self, tensors: list[Tensor], guard: Guard, containers: Sequence[Any], claim: Claim) -> Any:
-        """`claim` is granted for this call, and is released as soon as that is safe."""
-        if not claim.alone:  # An argument may be a snapshot of a tensor that another thread's step is still writing.
-            for tensor in tensors:
-                tensor._data.wait()
-        blueprint, taping = self.blueprint, self.effects.taping
-        scalars = []
+    def run(
+        self, tensors: list[Tensor], inputs: list[Any], guard: Guard, containers: Sequence[Any], claim: Claim
+    ) -> Any:
+        """`inputs` are the storages of `tensors`. `claim` is released as soon as that is safe."""
+        if claims and not claim.alone:  # An argument may be a snapshot of what another thread's step is still writing.
+            _wait_for(inputs)
         for group, function, value in self.scalars:
-            scalars.append(number_storage(function(group), value.spec.dtype, value.spec.device))
-        saved = {} if taping is None else _saved_inputs(taping, [tensor._data for tensor in tensors] + scalars)
+            inputs.append(number_storage(function(group), value.spec.dtype, value.spec.device))
         if self._reads_only:
-            inputs = [tensor._data for tensor in tensors] + scalars
             claim.release()
-            self._commit(tensors, blueprint.run(inputs), saved, (), guard, containers)
+            outputs = (self.loaded or self.blueprint).run(inputs)
+            for output in self.effects.made:
+                tensors.append(new_tensor(outputs[output], None))  # noqa: PERF401
+            if not self._only_makes:
+                self._commit(tensors, outputs, self._saved(inputs), (), guard, containers)
         else:
-            if not self.loaded:
-                self.load()
-            views = [(tensors[i], i in self._taped) for i in self.assumptions.written if tensors[i]._origin is not None]
-            checked = check_written_views(views) if views else ()
-            with DeferredSignals():
-                with (writer := RLock()):
-                    donated = {i for i in blueprint.aliases if _donate(tensors[i], writer)}
-                    spare = self._donated_gradients(tensors, writer) if self.effects.grads else ()
-                    outputs = blueprint.run([tensor._data for tensor in tensors] + scalars, donated, spare)
-                with mutex:
-                    self._commit(tensors, outputs, saved, checked, guard, containers)
-                    claim.release()
-        return self.result.fill(tensors, guard, containers)
+            self._update(tensors, inputs, guard, containers, claim)
+        return self.result.fill(tensors, guard, containers) if self._returned is None else tensors[self._returned]
+
+    def _update(
+        self, tensors: list[Tensor], inputs: list[Any], guard: Guard, containers: Sequence[Any], claim: Claim
+    ) -> None:
+        """A run that writes, and so keeps its claim to the end."""
+        blueprint, saved, scalars = self.blueprint, self._saved(inputs), inputs[len(tensors) :]
+        inputs.clear()  # A storage can be donated only if its tensor alone holds it.
+        if not self.loaded:
+            self.load()
+        views = [(tensors[i], i in self._taped) for i in self.assumptions.written if tensors[i]._origin is not None]
+        checked = check_written_views(views) if views else ()
+        with DeferredSignals():
+            with (writer := RLock()):
+                donated = {i for i in blueprint.aliases if _donate(tensors[i], writer)}
+                spare = self._donated_gradients(tensors, writer) if self.effects.grads else ()
+                outputs = blueprint.run([tensor._data for tensor in tensors] + scalars, donated, spare)
+            tensors += [new_tensor(outputs[output], None) for output in self.effects.made]
+            with mutex:
+                self._commit(tensors, outputs, saved, checked, guard, containers)
+                claim.release()
+
+    def _saved(self, inputs: Sequence[Any]) -> dict[int, Any]:
+        """Those that the backward pass reads."""
+        taping = self.effects.taping
+        return {place: unchanging(inputs[i]) for place, i in taping.saved_inputs.items()} if taping else {}
 
     def _commit(
         self,
@@ -282,10 +207,8 @@ class CompiledTrace:
         guard: Guard,
         containers: Sequence[Any],
     ) -> None:
-        """Make the new tensors, and replay the function's writes."""
+        """Replay the function's writes."""
         effects, taping = self.effects, self.effects.taping
-        for output in effects.made:
-            tensors.append(new_tensor(outputs[output], None))  # noqa: PERF401
         if taping is not None:
             saved |= {place: outputs[i] for place, i in taping.saved_outputs.items()}
             self._join_tape(taping, tensors, [saved[place] for place in range(len(saved))])
@@ -333,8 +256,9 @@ class CompiledTrace:
                 tensors[position]._requires_grad, tensors[position]._edge = True, (grad_node, output)
 
 
-def _saved_inputs(taping: Taping, inputs: Sequence[Any]) -> dict[int, Any]:
-    return {place: unchanging(inputs[position]) for place, position in taping.saved_inputs.items()}
+def _wait_for(storages: Sequence[Any]) -> None:
+    for storage in storages:
+        storage.wait()
 
 
 def _donate(tensor: Tensor, writer: Any) -> bool:

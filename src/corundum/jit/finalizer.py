@@ -8,8 +8,9 @@ import numpy as np
 
 from corundum.ir.graph import Input, Output, Value
 from corundum.ir.spec import is_dense
+from corundum.jit.assumptions import Assumptions
 from corundum.jit.backward import CompiledBackward
-from corundum.jit.compiled_trace import Assumptions, CompiledTrace, Effects, LeafKind, Rebinding, Taping, Template
+from corundum.jit.compiled_trace import CompiledTrace, Effects, LeafKind, Rebinding, Taping, Template
 from corundum.jit.guards.builder import scalar_token
 from corundum.jit.guards.check import Guard
 from corundum.jit.pytree import flatten
@@ -54,8 +55,8 @@ class TraceFinalizer:
         effects.rebindings = [self._rebinding(*pair) for pair in zip(writes, templates[1:], strict=True)]
         effects.errors = [(positions[taped[result]], error) for result, error in backward.errors.items()]
         assumptions = self._assumptions(proxies)
-        frozen = set(assumptions.frozen)
-        trace.graph.inputs = [Input(found.value, found.strided.strides, i in frozen) for i, found in enumerate(proxies)]
+        pairs = zip(proxies, assumptions.inputs, strict=True)
+        trace.graph.inputs = [Input(found.value, strided.strides, frozen) for found, (_, strided, *_, frozen) in pairs]
         trace.graph.inputs += [Input(scalar.value, ()) for scalar in trace.scalars.values()]
         if len(backward.errors) < len(taped):
             effects.taping, trace.resumable = self._taping(backward, taped, positions), True
@@ -158,7 +159,11 @@ class TraceFinalizer:
         routes = defaultdict(list)
         for position, tensor in enumerate(pool):
             routes[id(tensor)].append(position)
-        slots = [routes[id(found.real)][0] for found in proxies]
+        inputs = []
+        for each in proxies:
+            place = routes[id(each.real)][0]
+            frozen = place in captured and each.tensor._data is each.value and not each.shared
+            inputs.append((place, each.strided, each.requires_grad, each.edge is None, frozen))
         by_id = {id(found.tensor): position for position, found in enumerate(proxies)}
         written = [i for i, each in enumerate(proxies) if each.tensor._data is not each.value and each.tensor._origin]
         conditions = trace.hidden.finish(trace.guard_array)
@@ -167,16 +172,8 @@ class TraceFinalizer:
             followed=[(routes[id(owner.real)][0], found is None) for owner, found in trace.followed],
             written=written,
             ancestries={i: found for i in written if (found := Ancestry.of(proxies[i].tensor._origin, by_id))},
-            slots=slots,
             same=[(routes[id(found.real)][0], other) for found in proxies for other in routes[id(found.real)][1:]],
-            strided_specs=[found.strided for found in proxies],
-            required=[found.requires_grad for found in proxies],
-            leaves=[found.edge is None for found in proxies],
-            frozen=[
-                position
-                for position, found in enumerate(proxies)
-                if slots[position] in captured and found.tensor._data is found.value and not found.shared
-            ],
+            inputs=inputs,
             expectations=list(trace.expectations.values()),
             conditions=conditions,
             captured_arrays=[each for each in trace.captured_arrays.values() if each.array() is not None],

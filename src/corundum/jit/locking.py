@@ -2,7 +2,8 @@
 
 A call *claims* the tensors and Python objects that it reads and writes. Claims are granted in order of arrival, and
 one waits only for those that it conflicts with. So unrelated models never wait for each other. A call that only reads
-releases its claim as soon as it holds its inputs' storages, which then cannot change.
+releases its claim as soon as it holds its inputs' storages, which then cannot change. It takes them as it looks up its
+trace, so if there is no other claim it makes none.
 
 `mutex` is held for short stretches of Python alone: looking up a trace, and committing a call's side effects.
 """
@@ -20,15 +21,13 @@ Footprint: TypeAlias = Callable[[], tuple[Iterable[Hashable], Iterable[Hashable]
 
 mutex = threading.RLock()
 _released = threading.Condition(mutex)
-_claims: dict["Claim", None] = {}  # In order of arrival.
+claims: dict["Claim", None] = {}  # In order of arrival.
 _waiting: list[None] = []  # An item for each thread that waits, so that a lone caller notifies nobody.
 
 
 class Claim:
-    __slots__ = ("_exclusive", "_footprint", "_granted", "_sets", "_thread")
-
-    def __init__(self) -> None:
-        self._thread: int | None = None  # While it is in the queue.
+    _thread: int | None = None  # While it is in the queue.
+    _granted: bool
 
     def request(self, footprint: Footprint | None, exclusive: bool = False) -> bool:
         """Under `mutex`: whether the claim is granted. If not, it keeps its place in the queue for another request.
@@ -41,7 +40,7 @@ class Claim:
         self._sets: tuple[set[Hashable], set[Hashable]] | None = None
         if self._thread is None:
             self._thread, self._granted = threading.get_ident(), False
-            _claims[self] = None
+            claims[self] = None
         elif self._granted and _waiting:
             _released.notify_all()  # It may be giving up what another waits for.
         self._granted = self.alone or not any(map(self._conflicts, self._rivals()))
@@ -56,7 +55,7 @@ class Claim:
         """If Ctrl-C cuts this short, calling it again completes it."""
         if self._thread is not None:
             with mutex:
-                _claims.pop(self, None)
+                claims.pop(self, None)
                 if _waiting:
                     _released.notify_all()
                 self._thread = self._footprint = None
@@ -64,14 +63,14 @@ class Claim:
     @property
     def alone(self) -> bool:
         """Whether no other thread has a claim."""
-        return len(_claims) == 1 or {claim._thread for claim in list(_claims)} == {self._thread}
+        return len(claims) == 1 or {claim._thread for claim in list(claims)} == {self._thread}
 
     def _rivals(self) -> list["Claim"]:
         """Other threads' claims that are granted or came first. Those that wait may be waiting for this thread."""
-        nested = any(other._granted for other in _claims if other._thread == self._thread and other is not self)
-        ahead = 0 if nested else list(_claims).index(self)
+        nested = any(other._granted for other in claims if other._thread == self._thread and other is not self)
+        ahead = 0 if nested else list(claims).index(self)
         return [
-            other for i, other in enumerate(_claims) if other._thread != self._thread and (other._granted or i < ahead)
+            other for i, other in enumerate(claims) if other._thread != self._thread and (other._granted or i < ahead)
         ]
 
     def _identities(self) -> tuple[set[Hashable], set[Hashable]]:
@@ -102,10 +101,8 @@ def wait() -> None:
 
 def in_flux(identities: Callable[[], Iterable[Hashable]]) -> bool:
     """Under `mutex`: whether another thread is tracing, and so may have changed these objects for the time being."""
-    if not _claims:
-        return False
     thread = threading.get_ident()
-    tracers = [claim for claim in _claims if claim._granted and claim._exclusive and claim._thread != thread]
+    tracers = [claim for claim in claims if claim._granted and claim._exclusive and claim._thread != thread]
     return any(not claim._identities()[0].isdisjoint(identities()) for claim in tracers)
 
 
@@ -134,8 +131,8 @@ def _before_fork() -> None:
 
 def _after_fork_in_child() -> None:
     global _released
-    for claim in [claim for claim in _claims if claim._thread != threading.get_ident()]:
-        del _claims[claim]
+    for claim in [claim for claim in claims if claim._thread != threading.get_ident()]:
+        del claims[claim]
     _released = threading.Condition(mutex)
     _waiting.clear()
     mutex.release()

@@ -24,10 +24,9 @@ from corundum.compiler.pipeline import dumps_graphs
 from corundum.compiler.symbolic import PLANS_KEPT, SHAPES_KEPT, SizedBlueprint, bucket
 from corundum.ir.spec import StridedSpec, order_of
 from corundum.ir.symbolic.evaluation import Values, evaluator, source_of
-from corundum.jit.cache import Match
 from corundum.jit.calls import CallArguments
 from corundum.jit.compiled import Compiled
-from corundum.jit.compiled_trace import Effects, LeafKind
+from corundum.jit.compiled_trace import CompiledTrace, Effects, LeafKind
 from corundum.jit.locking import Claim, claiming
 from corundum.jit.symbolic_trace import SymbolicTrace
 from corundum.jit.symbols import Kind
@@ -154,11 +153,12 @@ def _compile(
     """None if the call is more than a run of machine code on these tensors."""
     claim, positions = Claim(), {id(tensor): position for position, tensor in enumerate(tensors)}
     try:
-        match = function._cache.match(CallArguments((*fixed, *tensors[:arguments]), {}), claim)
+        call = CallArguments((*fixed, *tensors[:arguments]), {})
+        compiled, _, read, _ = function._cache.match(call, claim)
     finally:
         claim.release()
-    compiled, inputs = match.compiled, [positions.get(id(tensor), -1) for tensor in match.tensors]
-    if not _is_pure(match) or -1 in inputs or not set(inputs).issuperset(range(arguments)):
+    inputs = [positions.get(id(tensor), -1) for tensor in read]
+    if not _is_pure(compiled) or -1 in inputs or not set(inputs).issuperset(range(arguments)):
         return None
     readers, guards = [], None
     if isinstance(trace := function._cache.trace_of(compiled), SymbolicTrace):
@@ -175,13 +175,12 @@ def _compile(
     return _Convention(inputs, outputs, readers, guards), compile_program(blueprint._plan, BACKEND.target)
 
 
-def _is_pure(match: Match) -> bool:
+def _is_pure(compiled: CompiledTrace) -> bool:
     """Whether the call only reads tensors, and returns new ones that are all apart."""
-    compiled = match.compiled
     assumptions, effects, leaves = compiled.assumptions, compiled.effects, compiled.result.leaves
     return (
         replace(effects, made=[]) == Effects()
         and not (compiled.scalars or assumptions.followed or assumptions.expectations or assumptions.conditions)
-        and all(kind is LeafKind.TENSOR and position >= len(match.tensors) for kind, position in leaves)
+        and all(kind is LeafKind.TENSOR and position >= len(assumptions.inputs) for kind, position in leaves)
         and len(set(leaves)) == len(leaves)
     )

@@ -26,9 +26,9 @@ class SymbolicTrace:
         self._general, self.scope, self.readers = general, scope, readers
         self.blueprints = blueprints_of(graph, scope)
         assumptions, effects = general.assumptions, general.effects
-        specs = {i: strided for i, strided in enumerate(assumptions.strided_specs) if is_symbolic(strided)}
+        inputs = {i: each for i, each in enumerate(assumptions.inputs) if is_symbolic(each)}
         parts = {
-            "specs": specs,
+            "inputs": inputs,
             "ancestries": assumptions.ancestries,
             "views": effects.views,
             "rebindings": effects.rebindings,
@@ -69,11 +69,11 @@ class SymbolicTrace:
 
     def _filled(self, parts: dict[str, Any], values: Values) -> CompiledTrace:
         compiled = copy(general := self._general)
-        specs = list(general.assumptions.strided_specs)
-        for position, strided in parts.get("specs", {}).items():
-            specs[position] = strided
+        inputs = list(general.assumptions.inputs)
+        for position, each in parts.get("inputs", {}).items():
+            inputs[position] = each
         ancestries = parts.get("ancestries", general.assumptions.ancestries)
-        compiled.assumptions = general.assumptions._replace(strided_specs=specs, ancestries=ancestries)
+        compiled.assumptions = replace(general.assumptions, inputs=inputs, ancestries=ancestries)
         if changed := {name: parts[name] for name in ("views", "rebindings") if name in parts}:
             compiled.effects = replace(general.effects, **changed)
         if "numbers" in parts:

@@ -38,11 +38,12 @@ def _load(cache: TraceCache, call: CallArguments) -> Callable[[Mapping[str, int]
     """Compile for one call. Gives a test of whether that serves other lengths in the same buckets."""
     claim = Claim()
     try:
-        match = cache.find(call, claim)
-        trace = cache.trace_of(compiled := match.compiled)
-        compiled.blueprint.load().warm([tensor._data for tensor in match.tensors])
+        compiled, _, _, inputs = cache.match(call, claim)
+        trace = cache.trace_of(compiled)
     finally:
         claim.release()
+    compiled.load()
+    compiled.blueprint.load().warm(inputs)
     if not isinstance(trace, SymbolicTrace):
         return lambda _: False
 

@@ -1,11 +1,11 @@
 """The check, on every call, that what a function can reach is as the guard builder found it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import chain, zip_longest
 from operator import call, is_
 from typing import Any
 
-from corundum.jit.guards.builder import GuardBuilder, GuardedValue, attributes_of, scalar_token
+from corundum.jit.guards.builder import GuardBuilder, attributes_of, scalar_token
 from corundum.tensor.tensor import Tensor
 
 _END = object()
@@ -58,16 +58,12 @@ def _describe(token: Any) -> str:
 
 
 class _Checks:
-    """Guarded values as parallel lists, so that checking them runs no Python code."""
+    """The guarded values either of `Versioned` objects, or of all others."""
 
     def __init__(self, builder: GuardBuilder, versioned: bool) -> None:
-        self.readers, self.values = _columns(builder.by_identity, versioned)
-        self.equality_readers, self.equality_values = _columns(builder.by_equality, versioned)
-
-
-def _columns(guarded: Sequence[GuardedValue], versioned: bool) -> tuple[list[Any], list[Any]]:
-    chosen = [each for each in guarded if each.versioned == versioned]
-    return [each.read for each in chosen], [each.value for each in chosen]
+        self.by_identity = [(each.read, each.value) for each in builder.by_identity if each.versioned == versioned]
+        equal = [each for each in builder.by_equality if each.versioned == versioned]
+        self.equality_readers, self.equality_values = [each.read for each in equal], [each.value for each in equal]
 
 
 class Guard:
@@ -110,22 +106,23 @@ class Guard:
         if checks.equality_readers and list(map(call, checks.equality_readers)) != checks.equality_values:
             return False
         try:
-            if not checks.readers or all(map(is_, map(call, checks.readers), checks.values)):
-                return True
-            values = list(map(call, checks.readers))
+            for read, value in checks.by_identity:
+                if read() is not value:
+                    return not exactly and self._take_in(checks.by_identity)
         except ValueError:  # A closure's variable was deleted.
             return False
-        if exactly:
-            return False
-        for position, (old, new) in enumerate(zip(checks.values, values, strict=True)):
-            if old is not new:
+        return True
+
+    def _take_in(self, guarded: list[tuple[Callable[[], Any], Any]]) -> bool:
+        for position, (read, old) in enumerate(guarded):
+            if (new := read()) is not old:
                 swaps: list[tuple[Tensor, Tensor]] = []
                 if not self._alike(old, new, swaps) or len({id(tensor) for _, tensor in swaps}) < len(swaps):
                     return False
                 for gone, tensor in swaps:
                     self.slots[id(tensor)] = slot = self.slots.pop(id(gone))
                     self.tensors[slot] = tensor
-                checks.values[position] = new
+                guarded[position] = read, new
         return True
 
     def _alike(self, old: Any, new: Any, swaps: list[tuple[Tensor, Tensor]]) -> bool:

@@ -28,7 +28,7 @@ from corundum.ir.spec import StridedSpec
 from corundum.ir.symbolic import symbolic_in
 from corundum.ir.symbolic.evaluation import Hole, Values, evaluator, fill
 
-_ARENA, _FAULT = int(Slot.ARENA), int(Slot.FAULT)  # Looking up an enum's member is slow.
+_ARENA, _FAULT, _INPUTS = int(Slot.ARENA), int(Slot.FAULT), int(Slot.INPUTS)  # Looking up an enum's member is slow.
 
 
 class CpuExecutable:
@@ -36,11 +36,8 @@ class CpuExecutable:
         self._inputs, self._results, self._outputs = list(program.inputs), list(program.results), list(program.outputs)
         self._arena_bytes, self._deferrable = program.arena_bytes, program.deferrable
         self._host_steps, self._labels = dict(program.host_steps), [command.label for command in program.commands]
-        self._variables = [0] * program.variables
+        self._variables = program.variables
         self._jumps = {i: each.operands for i, each in enumerate(program.commands) if each.opcode >= Opcode.JUMP}
-        firsts = {result: output for output, (result, _) in reversed(list(enumerate(program.outputs)))}
-        self._firsts = [firsts[result] for result in range(len(program.results))]
-        """An output in each result."""
         self._constants, self._constants_address = memory.fresh(len(program.constants))
         self._constants[:] = np.frombuffer(program.constants, np.uint8)
         self._link(program)
@@ -49,6 +46,9 @@ class CpuExecutable:
             for each, sources in program.prepacks
         ]
         self._weights = PackedWeights(packers)
+        self._unpacked = sorted(set(range(len(program.inputs))).difference(self._weights.sources))
+        self._template: tuple[object, array[int]] = None, array("q")
+        """The addresses of the latest run's packed weights, and the slots that go with them."""
         self._numbers: Sequence[int] = ()
         """Those that fill the program's holes."""
         if program.sizes is None:
@@ -112,33 +112,37 @@ class CpuExecutable:
     def new_outputs(self) -> list[CpuStorage]:
         return [CpuStorage.within(*memory.fresh(self._results[result]), strided) for result, strided in self._outputs]
 
-    def _storages(self, reused: Mapping[int, Any]) -> list[Any]:
-        """For each output, the storage that it overwrites, or a new one."""
-        outputs, blocks = [], {}
-        for output, (result, strided) in enumerate(self._outputs):
-            if (storage := reused.get(output)) is None:
+    def _prepare(self, inputs: Sequence[Any], reused: Mapping[int, Any]) -> tuple[list[Any], "array[int]", object]:
+        """The outputs of one run, its slot table, and what keeps the packed weights in that alive."""
+        if len(inputs) != len(specs := self._inputs):
+            self._require_inputs(inputs)
+        packed, (known, template) = self._weights.bind(inputs), self._template
+        if packed.addresses is not known:
+            self._template = packed.addresses, (template := self._slots_of_weights(inputs, packed.addresses))
+        slots = template[:]
+        for position in self._unpacked:
+            storage = inputs[position]
+            if storage.strided is not specs[position]:
+                self._require_inputs(inputs)
+            slots[_INPUTS + position] = storage.address
+        outputs: list[Any] = []
+        blocks, first = {}, _INPUTS + len(specs)
+        for result, strided in self._outputs:
+            if reused and (storage := reused.get(len(outputs))) is not None:
+                slots[first + result] = storage.address
+            else:
                 if result not in blocks:
                     blocks[result] = memory.allocate(self._results[result])
                 block, address = blocks[result]
-                storage = CpuStorage.within(block, address, strided)
+                storage, slots[first + result] = CpuStorage.within(block, address, strided), address
             outputs.append(storage)
-        return outputs
+        return outputs, slots, packed
 
-    def _slots(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple["array[int]", object]:
-        """The slot table of one run, and what keeps the packed weights in it alive."""
-        if len(inputs) != len(self._inputs):
-            self._require_inputs(inputs)
-        words = [0, 0, 0, self._constants_address]
-        for storage, strided in zip(inputs, self._inputs):  # noqa: B905
-            if storage.strided is not strided:
-                self._require_inputs(inputs)
-            words.append(storage.address)
-        for output in self._firsts:
-            words.append(outputs[output].address)  # noqa: PERF401
-        packed = self._weights.bind(inputs)
-        words += packed.addresses
-        words += self._variables
-        return array("q", words), packed
+    def _slots_of_weights(self, inputs: Sequence[Any], packed: Sequence[int]) -> "array[int]":
+        """The slots that stay the same for as long as the packed weights do."""
+        self._require_inputs(inputs)
+        words = [0, 0, 0, self._constants_address, *(storage.address for storage in inputs)]
+        return array("q", [*words, *[0] * len(self._results), *packed, *[0] * self._variables])
 
     def _require_inputs(self, inputs: Sequence[Any]) -> None:
         specs = [storage.strided for storage in inputs]
@@ -147,16 +151,16 @@ class CpuExecutable:
         self._inputs[:] = specs  # The very same objects need no comparing next time.
 
     def run(self, inputs: Sequence[Any], reused: Mapping[int, Any]) -> list[Any]:
-        outputs = self._storages(reused)
-        slots, _packed = self._slots(inputs, outputs)
+        outputs, slots, _packed = self._prepare(inputs, reused)
         watchers = self._deferrable and self._deferrable.watch(inputs, outputs, reused)
         context = contexts.acquire(self._arena_bytes)
         slots[_ARENA] = context.arena_address
         # The earlier run's deferred launches end when this one starts, and until then need what was held for them.
         _earlier, context.deferred = context.deferred, watchers and (self, slots, watchers)
         try:
-            for storage in reused.values():
-                storage.renew()
+            if reused:
+                for storage in reused.values():
+                    storage.renew()
             deferred, done = self._deferrable.launches if watchers and self._deferrable else 0, 0
             while (done := self._launch(done, self._count, slots, context, deferred)) < self._count:
                 if done in self._jumps:  # A loop that may never end.
@@ -196,7 +200,7 @@ class CpuExecutable:
             _array(*view, slots)[...] = result
 
     def time_instructions(self, inputs: Sequence[Any], reused: Mapping[int, Any]) -> list[float]:
-        slots, _packed = self._slots(inputs, _outputs := self._storages(reused))
+        _outputs, slots, _packed = self._prepare(inputs, reused)
         context, seconds, number = contexts.acquire(self._arena_bytes), [0.0] * self._count, 0
         slots[_ARENA] = context.arena_address
         on_host = {i for i, step in self._host_steps.items() if self._commands[i, 0] == Opcode.HOST and not step.action}

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections import deque
 from contextlib import suppress
-from ctypes import CDLL, c_size_t
+from ctypes import CDLL, POINTER, c_size_t, cast, sizeof
 from time import monotonic
 from types import SimpleNamespace
 from weakref import ref
@@ -25,14 +25,16 @@ IDLE_SECONDS = 5
 """Blocks of a size that nothing has asked for in so long are freed, such as the floats of a model since quantised."""
 
 _Block = tuple[Array, int]
-_word_at, _HEADER_BYTES = c_size_t.from_address, object.__basicsize__
+_WORD = sizeof(c_size_t)
+_first_fields = cast(object.__basicsize__, POINTER(c_size_t))
+"""The word after the header of each object, by its address in words."""
 _malloc_trim = getattr(CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 _HUGE_PAGE = 2 << 20
 
 
 def address_of(array: Array) -> int:
     """NumPy's ABI has it first after the object's header. Asking NumPy takes ten times as long."""
-    return _word_at(id(array) + _HEADER_BYTES).value
+    return _first_fields[id(array) // _WORD]  # type: ignore[no-any-return]
 
 
 def array_at(address: int, strided: StridedSpec) -> Array:

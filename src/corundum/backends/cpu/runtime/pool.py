@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from corundum.backends.cpu.runtime import workers
+from corundum.backends.cpu.runtime.builtin import builtin
 from corundum.backends.cpu.runtime.cores import default_threads, nodes_of_threads, running_on
 from corundum.backends.cpu.runtime.functions import function_of
 from corundum.backends.cpu.runtime.memory import fresh
@@ -50,7 +51,7 @@ class ThreadPool:
             self._words[workers.YIELD] = _address(ctypes.CDLL(None).sched_yield)
         self._words[workers.DRIVER] = self._link(Driver())
         caller, integers = self._link(Caller()), [ctypes.c_int64] * 7
-        self._call = ctypes.CFUNCTYPE(*integers)(caller)
+        self._call = builtin(caller, 6)
         self.finalizer = partial(ctypes.CFUNCTYPE(*integers, ctypes.py_object)(caller), self._address, 0, 0, 0, 0, 0)
         """`finish`, as the callback of a weak reference. Python code there would lose a Ctrl-C, or be cut short."""
         self._started = self._threads = 0
@@ -98,7 +99,7 @@ class ThreadPool:
         """
         if self._threads != (threads := get_num_threads()):
             self._resize(threads)
-        return self._call(self._address, table, count, slots, scratch, deferred)  # type: ignore[no-any-return]
+        return self._call(self._address, table, count, slots, scratch, deferred)
 
 
 class Team(ThreadPool):
@@ -119,7 +120,7 @@ class Team(ThreadPool):
         if self._threads != (threads := min(self.threads, MOST_THREADS)):
             self._resize(threads)
         if threads == 1:
-            return self._call(self._address, table, count, slots, scratch, 0)  # type: ignore[no-any-return]
+            return self._call(self._address, table, count, slots, scratch, 0)
         self._words[workers.JOB.start : workers.PASSED + 1] = scratch, table, count, slots, -1
         self._parallel(self._member, self._address, threads, 0)
         return int(self._words[workers.PASSED])

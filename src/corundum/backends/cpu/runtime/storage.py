@@ -15,6 +15,7 @@ from corundum.ownership import is_sole_owner
 from corundum.primitives.shape.views import View
 
 _versions = count()
+_new, _ndarray = object.__new__, np.ndarray
 _UNLOCKED = nullcontext()
 
 
@@ -34,8 +35,9 @@ def _measured(spec: Spec, byte_strides: Strides) -> StridedSpec:
 
 
 @lru_cache(4096)
-def _byte_strides(strided: StridedSpec) -> Strides:
-    return tuple(step * strided.spec.dtype.itemsize for step in strided.strides)
+def _in_bytes(strided: StridedSpec) -> tuple[Spec, Shape, DType, Strides]:
+    spec, strides = strided
+    return spec, spec.shape, spec.dtype, tuple(step * spec.dtype.itemsize for step in strides)
 
 
 @lru_cache(4096)
@@ -73,9 +75,11 @@ class CpuStorage:
 
     @staticmethod
     def within(memory: Array, address: int, strided: StridedSpec) -> "CpuStorage":
-        spec = strided.spec
-        storage = CpuStorage(np.ndarray(spec.shape, spec.dtype, memory, 0, _byte_strides(strided)), spec)
-        storage.address, storage.strided = address, strided
+        storage = _new(CpuStorage)  # Every result is made here, and a call of `__init__` would cost as much again.
+        storage.spec, shape, dtype, byte_strides = _in_bytes(strided)
+        storage.memory = _ndarray(shape, dtype, memory, 0, byte_strides)
+        storage.address, storage.strided, storage.version = address, strided, next(_versions)
+        storage.shared, storage.writer = False, None
         return storage
 
     @classmethod
