@@ -21,11 +21,18 @@ from corundum.primitives.shape.indexing import CheckIndices
 from corundum.random.distributions import standard_normal
 from corundum.random.generator import draw
 from corundum.tensor import Tensor, no_grad
+from corundum.tensor.replay.sites import replayed
 
 __all__ = ["Bernoulli", "Categorical", "Distribution", "Normal", "kl_divergence"]
 
 _NAN, _NOT_POSITIVE, _NO_PROBABILITY = AnyOutside(), AnyOutside(0.0, strict=True), AnyOutside(0.0, 1.0)
+_NOT_ZERO = AnyOutside(0.0, 0.0)
 _LOG_ROOT_TAU = math.log(math.tau) / 2
+
+
+@replayed
+def _checked(x: Tensor, fault: AnyOutside, problem: str) -> None:
+    CheckArgument(problem)(fault(x))
 
 
 class Distribution:
@@ -57,7 +64,7 @@ class Distribution:
 
     def _check(self, fault: AnyOutside, x: Tensor, problem: str) -> None:
         if self._validates:
-            CheckArgument(problem)(fault(x))
+            _checked(x, fault, problem)
 
     def _joint_shape(self, value: Tensor) -> Shape:
         if value.shape == self.batch_shape:
@@ -84,6 +91,29 @@ def _off_the_ends(probs: Tensor) -> Tensor:
     return probs.clip(eps, 1 - eps)
 
 
+@replayed
+def _log_softmax(logits: Tensor) -> Tensor:
+    return LogSoftmax(logits.ndim - 1)(logits)
+
+
+@replayed
+def _classes_at(weights: Tensor, levels: Tensor, each: Shape) -> Tensor:
+    rows = weights if weights.ndim == 2 else weights.reshape(levels.shape[0], weights.shape[-1])
+    drawn = InverseCdf()(rows, levels)
+    return (drawn.T if each else drawn).reshape(each + weights.shape[:-1])
+
+
+@replayed
+def _picked(logits: Tensor, value: Tensor, shape: Shape) -> Tensor:
+    labels = CheckIndices(classes := logits.shape[-1], labels=True)(value)
+    return PickClass()(logits._broadcast((*shape, classes)), labels._broadcast(shape))
+
+
+@replayed
+def _entropy(logits: Tensor, probs: Tensor) -> Tensor:
+    return -(ops.maximum(logits, ops.finfo(logits.dtype).min) * probs).sum(-1)
+
+
 class Categorical(Distribution):
     """Positions along the last axis of `probs`, which need not sum to one, or of `logits`, which may hold `-inf`."""
 
@@ -96,7 +126,7 @@ class Categorical(Distribution):
         super().__init__(given.shape[:-1], (), validate_args)
         self._has_logits = probs is None
         if self._has_logits:
-            self._parameter = LogSoftmax(given.ndim - 1)(given)
+            self._parameter = _log_softmax(given)
             self._check(_NAN, self._parameter, "Categorical needs a finite logit in each row, and no NaN or +inf.")
         else:
             self._parameter = given / given.sum(-1, keepdims=True)
@@ -122,28 +152,31 @@ class Categorical(Distribution):
         each, rows = as_shape(sample_shape), math.prod(self.batch_shape)
         with no_grad():
             weights = self.probs
-            weights = weights if weights.ndim == 2 else weights.reshape(rows, weights.shape[-1])
-            drawn = InverseCdf()(weights, draw((rows, math.prod(each)), float64, weights.device))
-        return (drawn.T if each else drawn).reshape(each + self.batch_shape)
+            return _classes_at(weights, draw((rows, math.prod(each)), float64, weights.device), each)
 
     def log_prob(self, value: TensorLike) -> Tensor:
         logits, value = self.logits, self._parameter._tensor(value)
-        shape, classes = self._joint_shape(value), logits.shape[-1]
+        shape = self._joint_shape(value)
         if is_floating(value.dtype):  # Buffers of past actions often hold floats.
             if self._validates:
                 require(value == value.round(), "Categorical scores whole numbers.")
             value = value.detach().astype(int64)
-        labels = CheckIndices(classes, labels=True)(value)
-        return PickClass()(logits._broadcast((*shape, classes)), labels._broadcast(shape))
+        return _picked(logits, value, shape)
 
     def entropy(self) -> Tensor:
-        logits = self.logits
-        return -(ops.maximum(logits, ops.finfo(logits.dtype).min) * self.probs).sum(-1)
+        return _entropy(self.logits, self.probs)
 
     def _divergence(self, other: Self) -> Tensor:
         p, q = self.probs, other.probs
         gaps = ops.where((p == 0) | (q == 0), 0, self.logits - other.logits)
         return ops.where((p != 0) & (q == 0), math.inf, p * gaps).sum(-1)
+
+
+@replayed
+def _binary_cross_entropy(logits: Tensor, target: Tensor, shape: Shape) -> Tensor:
+    one = logits._constant(1, compute_dtype(logits.dtype))
+    losses = BinaryCrossEntropyWithLogits()(logits._broadcast(shape), target._broadcast(shape), one)
+    return logits._like_floating(losses)
 
 
 class Bernoulli(Distribution):
@@ -204,22 +237,25 @@ class Bernoulli(Distribution):
         value = self._parameter._tensor(value, self._parameter.dtype)
         shape = self._joint_shape(value)
         if self._validates:  # Only 0 and 1 are their own squares, and for infinity this is NaN.
-            self._check(AnyOutside(0.0, 0.0), value * value - value, "Bernoulli scores only 0 and 1.")
+            self._check(_NOT_ZERO, value * value - value, "Bernoulli scores only 0 and 1.")
         return -self._cross_entropy(value, shape)
 
     def entropy(self) -> Tensor:
         return self._cross_entropy(self.probs, self.batch_shape)
 
     def _cross_entropy(self, target: Tensor, shape: Shape) -> Tensor:
-        logits = self.logits
-        one = logits._constant(1, compute_dtype(logits.dtype))
-        losses = BinaryCrossEntropyWithLogits()(logits._broadcast(shape), target._broadcast(shape), one)
-        return logits._like_floating(losses)
+        return _binary_cross_entropy(self.logits, target, shape)
 
     def _divergence(self, other: Self) -> Tensor:
         p, q = self.probs, other.probs
         finite = other._cross_entropy(p, other._joint_shape(p)) - self.entropy()
         return ops.where(((q == 0) | (q == 1)) & (p != q), math.inf, finite)
+
+
+@replayed
+def _log_density(value: Tensor, loc: Tensor, scale: Tensor) -> Tensor:
+    z = (value - loc) / scale
+    return z * z * -0.5 - (ops.log(scale) + _LOG_ROOT_TAU)
 
 
 class Normal(Distribution):
@@ -260,15 +296,14 @@ class Normal(Distribution):
         return loc._like_floating(noise * self._scale + loc)
 
     def log_prob(self, value: TensorLike) -> Tensor:
-        z = self._standardized(value)
-        return z * z * -0.5 - (ops.log(self._scale) + _LOG_ROOT_TAU)
+        return _log_density(self._as_value(value), self._loc, self._scale)
 
     def entropy(self) -> Tensor:
         return ops.log(self.scale) + (0.5 + _LOG_ROOT_TAU)
 
     def cdf(self, value: TensorLike) -> Tensor:
         """The probability of at most `value`."""
-        return 0.5 + 0.5 * ops.erf(self._standardized(value) * math.sqrt(0.5))
+        return 0.5 + 0.5 * ops.erf((self._as_value(value) - self._loc) / self._scale * math.sqrt(0.5))
 
     def icdf(self, value: TensorLike) -> Tensor:
         """The inverse of `cdf`."""
@@ -279,9 +314,6 @@ class Normal(Distribution):
         self._joint_shape(value)
         self._check(_NAN, value._floating(), "Normal takes values that are not NaN.")
         return value
-
-    def _standardized(self, value: TensorLike) -> Tensor:
-        return (self._as_value(value) - self._loc) / self._scale
 
     def _divergence(self, other: Self) -> Tensor:
         ratio, gap = (self._scale / other._scale) ** 2, ((self._loc - other._loc) / other._scale) ** 2

@@ -30,6 +30,27 @@ def test_draws_continue_one_splitmix_stream():
     assert found == expected
 
 
+@pytest.mark.parametrize("start", [0, 12345, -3000 * 0x9E3779B97F4A7C15 % 2**64])
+def test_the_stream_is_the_same_however_it_is_cut_into_draws(start):
+    """Small draws are slices of cached blocks, and the last start is just before the state wraps to zero."""
+    random.set_state(cr.asarray(start, dtype=cr.uint64))
+    sizes = [1, 511, 512, 513, 0, 97] * 6 + [33] * 200
+    bits = splitmix(start, 3 * sum(sizes))
+    for size in sizes:
+        assert random.integers(2**64, size=size, dtype=cr.uint64).tolist() == [next(bits) for _ in range(size)]
+        for dtype, digits in (cr.float32, 24), (cr.float64, 53):
+            drawn = random.uniform(size=size, dtype=dtype)
+            assert drawn.tolist() == [(next(bits) >> 64 - digits) / 2**digits for _ in range(size)]
+
+
+def test_normal_numbers_are_those_of_box_and_muller_on_every_call():
+    bits = splitmix(random.get_state().item(), 300 * 6)
+    for _ in range(300):
+        u, v = np.reshape([(next(bits) >> 11) / 2**53 for _ in range(6)], (2, 3))
+        expected = 1 + 2 * np.sqrt(-2 * np.log(1 - u)) * np.cos(math.tau * v)
+        assert_allclose(random.normal(1.0, 2.0, 3, dtype=cr.float64), expected, rtol=1e-14, atol=1e-14)
+
+
 def test_a_large_range_is_scaled_exactly():
     span, bits = 3 * 2**61 + 12345, list(splitmix(random.get_state().item(), 100))
     expected = [((upper << 64 | lower) * span >> 128) - 5 for upper, lower in zip(bits[:50], bits[50:], strict=True)]

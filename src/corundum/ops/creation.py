@@ -15,6 +15,7 @@ from corundum.ops.arguments import ShapeLike, TensorLike, as_shape, as_tensor, d
 from corundum.ops.manipulation import broadcast_to
 from corundum.primitives.elementwise.arithmetic import Copy, Iota, Where
 from corundum.tensor import Tensor, asarray
+from corundum.tensor.replay.sites import replayed
 
 
 def _filled(shape: Shape, order: Order, value: Any, dtype: Any, device: str | None, requires_grad: bool) -> Tensor:
@@ -126,11 +127,13 @@ def _triangle(name: str, x: Tensor, keeps: Any, k: int) -> Tensor:
     return Where()(kept, x, x._constant(0, x.dtype))  # type: ignore[no-any-return]
 
 
+@replayed
 def tril(x: TensorLike, /, *, k: int = 0) -> Tensor:
     """Each matrix with zeros above diagonal `k`."""
     return _triangle("tril", as_tensor(x), operator.le, k)
 
 
+@replayed
 def triu(x: TensorLike, /, *, k: int = 0) -> Tensor:
     """Each matrix with zeros below diagonal `k`."""
     return _triangle("triu", as_tensor(x), operator.ge, k)

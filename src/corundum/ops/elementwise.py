@@ -12,6 +12,7 @@ from corundum.ops.arguments import TensorLike, as_floating, as_operand, as_tenso
 from corundum.ops.creation import zeros_like
 from corundum.primitives.elementwise import arithmetic, floats, special, transcendental, trigonometric
 from corundum.tensor import Tensor
+from corundum.tensor.replay.sites import replayed
 
 
 class Unary(Protocol):
@@ -25,7 +26,7 @@ class Binary(Protocol):
 def _named(function: Any, name: str, meaning: str) -> Any:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"{meaning}, element by element."
-    return function
+    return replayed(function)
 
 
 def _unary(name: str, meaning: str, compute: Callable[[Tensor], Tensor]) -> Unary:
@@ -151,6 +152,7 @@ radians = _composed("radians", "Degrees as radians", lambda x: x * (math.pi / 18
 tan = _composed("tan", "The tangent", lambda x: sin(x) / cos(x))
 
 
+@replayed
 def logaddexp(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`log(exp(x1) + exp(x2))` without overflow, element by element."""
     x1, x2 = promoted(x1, x2)
@@ -162,6 +164,7 @@ def logaddexp(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     return x1._like_floating(where(endless, maximum(a, b), larger) + log1p(exp(gap)))
 
 
+@replayed
 def fmod(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """The remainder with the sign of `x1`, as in C, element by element. That of `remainder` has the sign of `x2`."""
     x1, x2 = promoted(x1, x2)
@@ -171,6 +174,7 @@ def fmod(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     return rest - x2 * ((rest != 0) & ((x1 < 0) != (x2 < 0)))  # type: ignore[no-any-return]
 
 
+@replayed
 def round(x: TensorLike, /, *, ties: str = "even") -> Tensor:
     """The nearest integer, element by element. Halves go to the "even" one, "away" from zero, or "down"."""
     require_choice("round", "ties", ties, ("even", "away", "down"))
@@ -182,6 +186,7 @@ def round(x: TensorLike, /, *, ties: str = "even") -> Tensor:
     return arithmetic.Where()(abs(x - nearest) == 0.5, chosen, nearest)  # type: ignore[no-any-return]
 
 
+@replayed
 def clip(x: TensorLike, /, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
     """The elements held within the bounds that are given."""
     return as_tensor(x).clip(min, max)

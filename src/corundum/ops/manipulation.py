@@ -13,6 +13,7 @@ from corundum.primitives.operators import Axes, normalize_axes, normalize_axis
 from corundum.primitives.shape.indexing import Concat
 from corundum.primitives.shape.views import BroadcastTo, Reshape
 from corundum.tensor import Tensor
+from corundum.tensor.replay.sites import replayed
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -24,6 +25,7 @@ def _sequence(items: int | Sequence[int]) -> Sequence[int]:
     return items if isinstance(items, Sequence) else [items]
 
 
+@replayed
 def reshape(x: TensorLike, /, shape: ShapeLike, *, copy: bool | None = None) -> Tensor:
     """The same elements in another shape. One length may be -1. It is a view of `x`, unless `copy` is true."""
     return (as_tensor(x).copy() if copy else as_tensor(x)).reshape(shape)
@@ -39,6 +41,7 @@ def matrix_transpose(x: TensorLike, /) -> Tensor:
     return as_tensor(x).mT
 
 
+@replayed
 def moveaxis(x: TensorLike, source: int | Sequence[int], destination: int | Sequence[int], /) -> Tensor:
     """`x` with the axes `source` at `destination`, and the others in their old order."""
     x, sources, destinations = as_tensor(x), _sequence(source), _sequence(destination)
@@ -49,6 +52,7 @@ def moveaxis(x: TensorLike, source: int | Sequence[int], destination: int | Sequ
     return x.transpose([moved[axis] if axis in moved else next(others) for axis in range(x.ndim)])
 
 
+@replayed
 def expand_dims(x: TensorLike, /, axis: int | Sequence[int] = 0) -> Tensor:
     """`x` with a new axis of length one at each of these places of the result."""
     x = as_tensor(x)
@@ -62,6 +66,7 @@ def squeeze(x: TensorLike, /, axis: int | Sequence[int]) -> Tensor:
     return as_tensor(x).squeeze(axis)
 
 
+@replayed
 def broadcast_to(x: TensorLike, /, shape: ShapeLike) -> Tensor:
     """`x` repeated along new leading axes and along those of length one, without a copy."""
     return BroadcastTo(as_shape(shape))(as_tensor(x))
@@ -82,6 +87,7 @@ def broadcast_arrays(*arrays: TensorLike) -> tuple[Tensor, ...]:
     return tuple(broadcast_to(x, shape) for x in tensors)
 
 
+@replayed
 def concat(arrays: Sequence[TensorLike], /, *, axis: int | None = 0) -> Tensor:
     """The tensors joined along an axis that they have, or with None flattened first."""
     parts = promoted(*arrays)
@@ -90,6 +96,7 @@ def concat(arrays: Sequence[TensorLike], /, *, axis: int | None = 0) -> Tensor:
     return Concat(normalize_axis(axis, parts[0].ndim))(*parts)
 
 
+@replayed
 def stack(arrays: Sequence[TensorLike], /, *, axis: int = 0) -> Tensor:
     """Tensors of one shape, joined along a new axis."""
     parts = promoted(*arrays)
@@ -108,6 +115,7 @@ def unstack(x: TensorLike, /, *, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(x[along(axis, position)] for position in range(x.shape[axis]))
 
 
+@replayed
 def flip(x: TensorLike, /, *, axis: Axes = None) -> Tensor:
     """The elements in reverse order along `axis`, by default along all."""
     x = as_tensor(x)
@@ -115,6 +123,7 @@ def flip(x: TensorLike, /, *, axis: Axes = None) -> Tensor:
     return x._alias()[tuple(slice(None, None, -1 if i in axes else 1) for i in range(x.ndim))]
 
 
+@replayed
 def roll(x: TensorLike, /, shift: int | Sequence[int], *, axis: Axes = None) -> Tensor:
     """The elements moved on by `shift` along `axis`, by default in the flattened tensor; the last come first."""
     x = as_tensor(x)
@@ -130,6 +139,7 @@ def roll(x: TensorLike, /, shift: int | Sequence[int], *, axis: Axes = None) -> 
     return x._alias()
 
 
+@replayed
 def tile(x: TensorLike, repetitions: Sequence[int], /) -> Tensor:
     """The whole of `x`, repeated along each axis."""
     x, counts = as_tensor(x), as_shape(repetitions)
@@ -140,6 +150,7 @@ def tile(x: TensorLike, repetitions: Sequence[int], /) -> Tensor:
     return spread.reshape([count * length for count, length in pairs])
 
 
+@replayed
 def repeat(x: TensorLike, repeats: int | TensorLike, /, *, axis: int | None = None) -> Tensor:
     """Each element repeated along `axis`, by default in the flattened tensor. A tensor of counts cannot be traced."""
     x = as_tensor(x).flatten() if axis is None else as_tensor(x)

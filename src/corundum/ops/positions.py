@@ -13,8 +13,10 @@ from corundum.ops.searching import searchsorted, where
 from corundum.primitives.shape.indexing import CheckIndices
 from corundum.tensor import Tensor
 from corundum.tensor.indexing import select
+from corundum.tensor.replay.sites import replayed
 
 
+@replayed
 def one_hot(indices: TensorLike, /, num_classes: int, *, dtype: Any = int64) -> Tensor:
     """A new last axis with a one at each index, and zeros elsewhere. An index out of range gives zeros alone."""
     indices, (count,) = as_indices("one_hot", indices), as_shape(num_classes)

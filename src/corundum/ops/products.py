@@ -9,6 +9,7 @@ from corundum.ops.arguments import TensorLike, as_tensor, promoted
 from corundum.ops.manipulation import moveaxis
 from corundum.primitives.operators import normalize_axes, normalize_axis
 from corundum.tensor import Tensor
+from corundum.tensor.replay.sites import replayed
 
 
 def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
@@ -16,6 +17,7 @@ def matmul(x1: TensorLike, x2: TensorLike, /) -> Tensor:
     return as_tensor(x1) @ as_tensor(x2)
 
 
+@replayed
 def tensordot(x1: TensorLike, x2: TensorLike, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2) -> Tensor:
     """Products summed over pairs of axes: a list for each operand, or so many last ones of `x1` and first of `x2`."""
     x1, x2 = as_tensor(x1), as_tensor(x2)
@@ -48,6 +50,7 @@ def paired_vectors(name: str, x1: TensorLike, x2: TensorLike, axis: int) -> tupl
     return first, second
 
 
+@replayed
 def vecdot(x1: TensorLike, x2: TensorLike, /, *, axis: int = -1) -> Tensor:
     """The dot products of the vectors along `axis`. The other axes broadcast."""
     x1, x2 = paired_vectors("vecdot", x1, x2, axis)

@@ -16,9 +16,11 @@ from corundum.primitives.operators import Axes, normalize_axis
 from corundum.primitives.ordering import SearchSorted, Sort, TopK
 from corundum.tensor import Tensor
 from corundum.tensor.quantiles import Ranked
+from corundum.tensor.replay.sites import replayed
 from corundum.tensor.torch_hints import NoPair, called_by_user
 
 
+@replayed
 def where(condition: TensorLike, x1: TensorLike, x2: TensorLike, /) -> Tensor:
     """`x1` where the bool `condition` holds, and `x2` elsewhere."""
     return Where()(as_tensor(condition), *promoted(x1, x2))
@@ -34,6 +36,7 @@ def argmin(x: TensorLike, /, *, axis: int | None = None, keepdims: bool = False)
     return as_tensor(x).argmin(axis, keepdims=keepdims)
 
 
+@replayed
 def count_nonzero(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """How many elements are not zero along `axis`, by default along all."""
     return as_tensor(x).astype(bool_).sum(axis, keepdims=keepdims)
@@ -92,6 +95,7 @@ def isin(x1: TensorLike, x2: TensorLike, /, *, invert: bool = False) -> Tensor:
     return nearest != x1 if invert else nearest == x1  # type: ignore[no-any-return]
 
 
+@replayed
 def take(x: TensorLike, indices: TensorLike, /, *, axis: int | None = None) -> Tensor:
     """The slices at `indices` along `axis`, which only a vector may leave out."""
     x = as_tensor(x)
@@ -100,6 +104,7 @@ def take(x: TensorLike, indices: TensorLike, /, *, axis: int | None = None) -> T
     return x[along(normalize_axis(axis or 0, x.ndim), as_indices("take", indices))]
 
 
+@replayed
 def take_along_axis(x: TensorLike, indices: TensorLike, /, *, axis: int = -1) -> Tensor:
     """For each line along `axis`, the elements at that line's own `indices`, such as `argsort` gives."""
     x, indices = as_tensor(x), as_indices("take_along_axis", indices)

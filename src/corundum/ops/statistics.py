@@ -11,6 +11,7 @@ from corundum.primitives.elementwise.arithmetic import Where
 from corundum.primitives.operators import Axes, normalize_axis
 from corundum.primitives.ordering import Cumulative, CumulativeProduct, CumulativeSum
 from corundum.tensor import Tensor
+from corundum.tensor.replay.sites import replayed
 
 
 def sum(x: TensorLike, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
@@ -23,11 +24,13 @@ def prod(x: TensorLike, /, *, axis: Axes = None, dtype: Any = None, keepdims: bo
     return as_tensor(x).prod(axis, dtype=dtype, keepdims=keepdims)
 
 
+@replayed
 def max(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The largest element along `axis`, by default along all. Any NaN gives NaN."""
     return as_tensor(x).max(axis, keepdims=keepdims)
 
 
+@replayed
 def min(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The smallest element along `axis`, by default along all. Any NaN gives NaN."""
     return as_tensor(x).min(axis, keepdims=keepdims)
@@ -58,6 +61,7 @@ def any(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tenso
     return as_tensor(x).any(axis, keepdims=keepdims)
 
 
+@replayed
 def logsumexp(x: TensorLike, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """`log(sum(exp(x)))`, without overflow."""
     x = as_floating(x)
@@ -73,6 +77,7 @@ def _without_nans(x: TensorLike, identity: int) -> Tensor:
     return Where()(x != x, x._constant(identity, x.dtype), x)  # type: ignore[no-any-return]
 
 
+@replayed
 def nansum(x: TensorLike, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """The sum of the elements that are not NaN."""
     return _without_nans(x, 0).sum(axis, dtype=dtype, keepdims=keepdims)
@@ -94,6 +99,7 @@ def _running(primitive: Cumulative, x: Tensor, axis: int | None, dtype: Any, inc
     return concat([broadcast_to(initial, (*x.shape[:axis], 1, *x.shape[axis + 1 :])), totals], axis=axis)
 
 
+@replayed
 def cumulative_sum(
     x: TensorLike, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Tensor:
@@ -108,6 +114,7 @@ def cumulative_prod(
     return _running(CumulativeProduct(), as_tensor(x), axis, dtype, include_initial)
 
 
+@replayed
 def diff(
     x: TensorLike,
     /,

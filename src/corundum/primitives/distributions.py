@@ -1,11 +1,12 @@
 """The steps of sampling and scoring. Each is one node, because eager code pays by the call."""
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from corundum.ir.dtypes import ALL, Array, bool_, compute_dtype, float64, int64
+from corundum.ir.dtypes import ALL, Array, DType, bool_, compute_dtype, float64, int64
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Primitive, Sample, Saves
 from corundum.ir.spec import Spec
@@ -34,10 +35,16 @@ class AnyOutside(Primitive):
         return above if self.high == math.inf else above & (x <= self.high)
 
     def reference(self, x: Array) -> Any:
-        return np.asarray(not self._inside(x).all())
+        return np.asarray(np.count_nonzero(self._inside(x)) < x.size)
 
     def decompose(self, x: Operand) -> Any:
         return (~self._inside(x)).sum() > 0
+
+
+@cache
+def _box_muller_constants(dtype: DType) -> list[Array]:
+    """NumPy takes as long to convert one of Python's numbers as to use it."""
+    return [np.asarray(number, dtype) for number in (1, -2, math.tau)]
 
 
 class BoxMuller(Primitive):
@@ -53,7 +60,8 @@ class BoxMuller(Primitive):
         return first
 
     def reference(self, first: Array, second: Array) -> Any:
-        return np.sqrt(-2 * np.log(1 - first)) * np.cos(math.tau * second)  # One less a uniform number is never zero.
+        one, minus_two, tau = _box_muller_constants(first.dtype)
+        return np.sqrt(minus_two * np.log(one - first)) * np.cos(tau * second)  # The logarithm never meets a zero.
 
     def decompose(self, first: Operand, second: Operand) -> Any:
         u, v = (each.astype(compute_dtype(each.dtype)) for each in (first, second))
@@ -73,10 +81,10 @@ class InverseCdf(Primitive):
         return levels.with_dtype(int64)
 
     def reference(self, weights: Array, levels: Array) -> Any:
-        bounds = weights.cumsum(1, float64)
+        bounds = np.add.accumulate(weights, 1, float64)
         levels = levels * bounds[:, -1:]
         if levels.shape[1] == 1:
-            return (bounds <= levels).sum(1, int64, keepdims=True)
+            return np.add.reduce(bounds <= levels, 1, int64, keepdims=True)
         return SearchSorted(right=True).reference(bounds, levels)
 
     def decompose(self, weights: Operand, levels: Operand) -> Any:

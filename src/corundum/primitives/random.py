@@ -1,5 +1,6 @@
 """Counter-based random numbers: SplitMix64, whose n-th number is a hash of `state + n * INCREMENT`."""
 
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -13,6 +14,10 @@ from corundum.primitives.elementwise.arithmetic import Elementwise, Iota
 
 INCREMENT = 0x9E3779B97F4A7C15
 """After a draw of n numbers, the state moves on by n times this, modulo 2**64."""
+_MODULUS = 2**64
+_INVERSE = pow(INCREMENT, -1, _MODULUS)
+"""A state times this is its place in the stream."""
+_BLOCK, _FEW = 4096, 512
 
 
 class Scramble(Elementwise):
@@ -40,6 +45,18 @@ def unit_interval(bits: Any, dtype: DType) -> Any:
     return (bits >> (64 - digits)).astype(signed).astype(dtype) * 2.0**-digits
 
 
+def _numbers(state: Any, positions: Any, dtype: DType, scramble: Any) -> Any:
+    bits = scramble(state + (positions.astype(uint64) + 1) * INCREMENT)
+    return bits if dtype == uint64 else unit_interval(bits, dtype)
+
+
+@lru_cache(4)
+def _block(number: int, dtype: DType) -> Any:
+    """A stretch of the stream, of which small draws are slices. It overlaps the next, so that no draw spans two."""
+    state = np.asarray(number * _BLOCK * INCREMENT % _MODULUS, uint64)
+    return _numbers(state, np.arange(_BLOCK + _FEW), dtype, _SCRAMBLE.reference)
+
+
 class Random(Primitive):
     """The numbers that follow a uint64 `state`, in row-major order: uniform in [0, 1), or raw bits for uint64."""
 
@@ -54,12 +71,11 @@ class Random(Primitive):
         self.require(all(length >= 0 for length in self.shape), f"{self.shape} is no shape", state)
         return Spec(self.shape, self.dtype, state.device)
 
-    def _draw(self, state: Any, positions: Any, scramble: Any) -> Any:
-        bits = scramble(state + (positions.astype(uint64) + 1) * INCREMENT)
-        return bits if self.dtype == uint64 else unit_interval(bits, self.dtype)
-
     def reference(self, state: Array) -> Any:
-        return self._draw(state, np.arange(prod(self.shape)).reshape(self.shape), _SCRAMBLE.reference)
+        if (count := prod(self.shape)) > _FEW:
+            return _numbers(state, np.arange(count), self.dtype, _SCRAMBLE.reference).reshape(self.shape)
+        block, start = divmod(state.item() * _INVERSE % _MODULUS, _BLOCK)
+        return _block(block, self.dtype)[start : start + count].reshape(self.shape).copy()
 
     def decompose(self, state: Operand) -> Any:
-        return self._draw(state, Iota(self.shape).like(state), _SCRAMBLE)
+        return _numbers(state, Iota(self.shape).like(state), self.dtype, _SCRAMBLE)

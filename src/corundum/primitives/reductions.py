@@ -3,9 +3,18 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-
-from corundum.ir.dtypes import ALL, NUMERIC, Array, DType, Number, extremes, float32, float64, int64, is_floating
+from corundum.ir.dtypes import (
+    ALL,
+    FLOATS,
+    NUMERIC,
+    Array,
+    DType,
+    Number,
+    extremes,
+    float32,
+    float64,
+    int64,
+)
 from corundum.ir.operand import Element, Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Precision, Primitive, Sample, Saves, T
 from corundum.ir.spec import Spec
@@ -62,7 +71,7 @@ class Sum(Reduction):
         return 0
 
     def accumulator(self, dtype: DType) -> DType:
-        return float64 if is_floating(dtype) else dtype
+        return float64 if dtype in FLOATS else dtype
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
         return (BroadcastTo(x.shape)(grad),)
@@ -77,7 +86,7 @@ class Product(Reduction):
         return 1
 
     def accumulator(self, dtype: DType) -> DType:
-        return float64 if is_floating(dtype) else dtype
+        return float64 if dtype in FLOATS else dtype
 
     def gradient(self, grad: Operand, out: Operand, x: Operand) -> Gradients:
         # The product of the other elements, without dividing by a zero among them.
@@ -166,7 +175,7 @@ class ArgExtreme(Primitive):
         return Max((self.axis,)).infer(x).with_dtype(int64)
 
     def reference(self, x: Array) -> Any:
-        return (np.argmax if self.largest else np.argmin)(x, self.axis, keepdims=True)
+        return (x.argmax if self.largest else x.argmin)(self.axis, keepdims=True)
 
     def decompose(self, x: Operand) -> Operand:
         best = (Max if self.largest else Min)((self.axis,))(x)

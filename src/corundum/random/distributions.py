@@ -5,15 +5,27 @@ import operator
 from typing import Any
 
 from corundum import ops
-from corundum.ir.dtypes import INTEGER, DType, as_dtype, compute_dtype, extremes, float32, float64, int64, uint64
+from corundum.ir.dtypes import (
+    INTEGER,
+    DType,
+    Number,
+    as_dtype,
+    compute_dtype,
+    extremes,
+    float32,
+    float64,
+    int64,
+    uint64,
+)
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Shape
 from corundum.ir.symbolic import as_size
 from corundum.ops.arguments import ShapeLike, TensorLike, as_operand, as_shape, as_tensor, require
 from corundum.primitives.distributions import BoxMuller, InverseCdf
 from corundum.random.arguments import first_parameter, floating_dtype, result_device, result_shape
-from corundum.random.generator import draw
+from corundum.random.generator import draw, draws
 from corundum.tensor import Tensor
+from corundum.tensor.replay.sites import replayed
 
 
 def uniform(
@@ -27,10 +39,15 @@ def uniform(
     """Floats spread evenly over `[low, high)`. With other bounds than 0 and 1, rounding can give `high` itself."""
     dtype, low, high = floating_dtype("uniform", dtype), first_parameter("uniform", low), as_operand(high)
     unit = draw(result_shape("uniform", size, low, high), compute_dtype(dtype), result_device(device, low, high))
+    return _spread(unit, low, high, dtype)
+
+
+@replayed
+def _spread(unit: Tensor, low: Tensor | Number, high: Tensor | Number, dtype: DType) -> Tensor:
     if unit.dtype != dtype:  # Cut to the digits of half precision, because rounding could reach one.
         spacing = ops.finfo(dtype).eps / 2
         unit = ops.floor(unit / spacing) * spacing
-    return (unit * (high - low) + low).astype(dtype).copy()
+    return (unit * (high - low) + low).astype(dtype)
 
 
 def normal(
@@ -43,15 +60,20 @@ def normal(
 ) -> Tensor:
     """Floats from the normal distribution with the mean `loc` and the standard deviation `scale`."""
     loc, scale = first_parameter("normal", loc), as_operand(scale)
-    if isinstance(scale, int | float) and not scale >= 0:
+    if isinstance(scale, (int, float)) and not scale >= 0:
         raise ValueError(f"normal needs a scale of at least zero, not {scale}.")
     dtype, shape = floating_dtype("normal", dtype), result_shape("normal", size, loc, scale)
-    noise = standard_normal(shape, compute_dtype(dtype), result_device(device, loc, scale))
-    return (noise * scale + loc).astype(dtype).copy()
+    first, second = draws(2, shape, compute_dtype(dtype), result_device(device, loc, scale))
+    return _normal(first, second, loc, scale, dtype)
+
+
+@replayed
+def _normal(first: Tensor, second: Tensor, loc: Tensor | Number, scale: Tensor | Number, dtype: DType) -> Tensor:
+    return (BoxMuller()(first, second) * scale + loc).astype(dtype)
 
 
 def standard_normal(shape: Shape, dtype: DType, device: str) -> Tensor:
-    return BoxMuller()(draw(shape, dtype, device), draw(shape, dtype, device))
+    return BoxMuller()(*draws(2, shape, dtype, device))
 
 
 def exponential(
@@ -67,7 +89,7 @@ def exponential(
 def bernoulli(p: TensorLike = 0.5, size: ShapeLike = (), *, dtype: Any = bool, device: str | None = None) -> Tensor:
     """True with the probability `p`, and otherwise false."""
     p = first_parameter("bernoulli", p)
-    if isinstance(p, int | float) and not 0 <= p <= 1:
+    if isinstance(p, (int, float)) and not 0 <= p <= 1:
         raise ValueError(f"bernoulli needs a probability between 0 and 1, not {p}.")
     heads: Tensor = draw(result_shape("bernoulli", size, p), float32, result_device(device, p)) < p
     return heads.astype(dtype).copy()

@@ -2,6 +2,7 @@
 
 import operator
 import os
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -14,6 +15,7 @@ from corundum.jit import claiming, outside_trace
 from corundum.locks import lock_for
 from corundum.primitives.random import INCREMENT, Random, Scramble
 from corundum.tensor import Tensor, asarray
+from corundum.tensor.replay.sites import replayed
 
 _MODULUS = 2**64
 _state: Tensor | None = None  # Made on first use, so that importing corundum starts no back end.
@@ -33,12 +35,28 @@ def draw(shape: Shape, dtype: DType, device: str = "cpu") -> Tensor:
 
     Every device draws from this one stream, and finds the same numbers.
     """
+    return draws(1, shape, dtype, device)[0]
+
+
+def draws(times: int, shape: Shape, dtype: DType, device: str) -> Sequence[Tensor]:
+    """`draw`, so many times in a row."""
     state = _current()
     with claiming(writes=[state]):
-        numbers = Random(shape, dtype)(state._on(backend_for(device).device))
-        count = prod(shape)  # A symbolic one is multiplied in the graph, as no size holds the product.
-        state += state._constant(count, uint64) * INCREMENT if is_symbolic(count) else count * INCREMENT % _MODULUS
+        *numbers, later = _following(state, times, shape, dtype, device)
+        state.copy_(later)
     return numbers
+
+
+@replayed
+def _following(state: Tensor, times: int, shape: Shape, dtype: DType, device: str) -> tuple[Tensor, ...]:
+    """The draws, and then the state after them."""
+    numbers, count = [], prod(shape)
+    for _ in range(times):
+        numbers.append(Random(shape, dtype)(state._on(backend_for(device).device)))
+        # A symbolic count is multiplied in the graph, as no size holds the product.
+        step = state._constant(count, uint64) * INCREMENT if is_symbolic(count) else count * INCREMENT % _MODULUS
+        state = state + step
+    return *numbers, state
 
 
 def manual_seed(seed: int) -> None:

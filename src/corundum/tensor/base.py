@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from corundum.backends.cpu.runtime.storage import CpuStorage, Unmeasured
 from corundum.ir.dtypes import Array, DType
 from corundum.ir.spec import Order, Shape, Spec, dense_strides, order_of
 from corundum.modes import Tracer, modes
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
     from corundum.tensor.autograd.tape import Edge
     from corundum.tensor.tensor import Tensor
     from corundum.tensor.views import Version
+
+
+_ON_CPU = frozenset([CpuStorage, Unmeasured])
 
 
 class TensorBase(Operators):
@@ -71,6 +75,10 @@ class TensorBase(Operators):
         """The order of the axes in memory, or None where that is still the compiler's to choose."""
         live = self._live()
         return order_of(live._data.strided.strides) if live._trace is None else live._trace.orders.get(live._data)
+
+    def _is_row_major(self) -> bool:
+        """Whether this live tensor surely is, in memory of our own. Measuring a layout outlasts a small operation."""
+        return type(data := self._data) in _ON_CPU and not data.shared and data.memory.flags.c_contiguous
 
     def _laid_out(self, order: Order | None) -> "Tensor":
         """The same values, dense in `order`, in memory that no other library can change."""

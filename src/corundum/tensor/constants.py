@@ -11,6 +11,7 @@ from corundum.backends import backend_for
 from corundum.compiler.backend import Storage
 from corundum.ir.dtypes import ALL, Array, DType, Number, as_dtype, float32, float64, is_floating
 from corundum.ir.errors import DTypeError, ShapeError
+from corundum.ir.primitive import quiet_context
 from corundum.ir.spec import Spec
 from corundum.primitives.elementwise.arithmetic import Cast
 
@@ -18,8 +19,7 @@ _DTYPES = frozenset(ALL)
 
 
 def number_array(number: Number, dtype: DType) -> Array:
-    with np.errstate(all="ignore"):
-        return np.asarray(float(number) if is_floating(dtype) else number, dtype)
+    return quiet_context().run(np.asarray, float(number) if is_floating(dtype) else number, dtype)
 
 
 def number_storage(number: Number, dtype: DType, device: str) -> Storage:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.ir.dtypes import HALF_PRECISION, INTEGER, Array, float32
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import order_of
@@ -52,6 +53,8 @@ class Conversions(TensorBase):
 
     def item(self) -> Any:
         """The only element, as one of Python's numbers."""
+        if modes.trace is None and isinstance(data := self._data, CpuStorage) and (array := data.array).size == 1:
+            return array.item()
         return self._number("item()")
 
     def tolist(self) -> Any:

@@ -16,7 +16,8 @@ class Copies(TensorBase):
 
     def copy(self) -> "Tensor":
         """An independent tensor with the same values and layout. Gradients flow back through it."""
-        return self._live()._anew(self._laid_out(self._order()))
+        live = self._live()
+        return live._alias() if live._is_row_major() else live._anew(live._laid_out(live._order()))
 
     def to(self, target: Any, /) -> "Tensor":
         """This tensor on a device, such as "cpu", "cuda" or "cuda:1", or in a dtype. Gradients flow back through it.

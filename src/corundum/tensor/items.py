@@ -24,10 +24,18 @@ class Items(Methods, TorchMethods, Writes):
         if type(index) is int:
             if type(self._origin) is NoPair and index in (0, 1, -1) and indexes_a_call(sys._getframe(1)):
                 raise TypeError(self._origin.value)
-            if (row := (live := self._live())._untaped_row(index)) is not None:
+            shape = (live := self._live())._data.spec.shape
+            valid = live._trace is None and shape and -shape[0] <= index < shape[0]
+            if valid and (row := live._untaped_part((index, ...))) is not None:
                 return as_view(row, live, index)
+        return self._indexed(index)
+
+    def _indexed(self, index: Any) -> "Tensor":
         selection = select(live := self._live(), index)
-        return selection.read(live) if selection.arrays else as_view(selection.read(live), live, selection)
+        if selection.arrays:
+            return selection.read(live)
+        part = live._untaped_part(index) if selection.shape else None
+        return as_view(selection.read(live) if part is None else part, live, selection)
 
     def __setitem__(self, index: Any, values: Any) -> None:
         live = self._live()

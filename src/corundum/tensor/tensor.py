@@ -1,6 +1,6 @@
 """`Tensor`: the making of tensors, and the one point through which eager and traced operations pass."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
 from itertools import repeat
 from operator import attrgetter
@@ -90,7 +90,13 @@ class Tensor(Items, Copies, Gradients, Conversions):
             edges = []
             for operand in operands:
                 edges.append(edge_of(operand if operand._trace is trace else operand._live()))  # noqa: PERF401
-            attach(results, PrimitiveNode(primitive, edges, specs, inputs, outputs))
+            saves = primitive.saves
+            saved = (
+                primitive,
+                list(map(unchanging, inputs)) if saves in _SAVES_INPUTS else specs,
+                outputs if saves in _SAVES_OUTPUTS else list(map(_spec_of, outputs)),
+            )
+            attach(results, PrimitiveNode(edges, specs, len(outputs), saved))
         return results
 
     def _constant(self, number: Number, dtype: DType) -> Any:
@@ -121,12 +127,11 @@ class Tensor(Items, Copies, Gradients, Conversions):
             alias._requires_grad, alias._edge = True, own_edge(live)
         return alias
 
-    def _untaped_row(self, position: int) -> "Tensor | None":
-        """A short way to `self[position]`, which a data set takes for every sample, or None where there is none."""
-        shape, _, device = self._data.spec
-        if self._trace is not None or self._requires_grad or device != "cpu":
+    def _untaped_part(self, index: Any) -> "Tensor | None":
+        """A short way to a valid basic `self[index]`, or None. The indices of a data set vary too much for replays."""
+        if self._trace is not None or self._requires_grad or self._data.spec.device != "cpu":
             return None
-        return new_tensor(self._data.row(position), None) if shape and -shape[0] <= position < shape[0] else None
+        return new_tensor(self._data.part(index), None)
 
     def _viewed(self, view: "Tensor", op: Any) -> "Tensor":
         return as_view(view, self._live(), op)
@@ -253,21 +258,10 @@ _spec_of = attrgetter("spec")
 class PrimitiveNode(GradNode):
     """A primitive on the tape. It saves values, not tensors, so later writes do not change its gradient.
 
-    Of a value that the gradient does not read, it saves only the spec.
+    `saved` has the primitive, its inputs and its outputs. Of those that the gradient does not read, it has the specs.
     """
 
     __slots__ = ()
-
-    def __init__(
-        self, primitive: Primitive, edges: Sequence[Any], specs: list[Spec], inputs: list[Any], outputs: Sequence[Any]
-    ) -> None:
-        saves = primitive.saves
-        saved = (
-            primitive,
-            list(map(unchanging, inputs)) if saves in _SAVES_INPUTS else specs,
-            outputs if saves in _SAVES_OUTPUTS else list(map(_spec_of, outputs)),
-        )
-        GradNode.__init__(self, edges, specs, len(outputs), saved)
 
     @property
     def name(self) -> str:
@@ -283,6 +277,12 @@ class PrimitiveNode(GradNode):
             attach(results, self)
             for operand, edge in zip(operands, self.edges, strict=True):
                 operand._requires_grad, operand._edge = edge is not None, edge
-        if len(results) == 1:
-            return rule(grads[0], results[0], *operands)  # type: ignore[no-any-return]
-        return rule(tuple(grads), tuple(results), *operands)  # type: ignore[no-any-return]
+        return gradient_entries(rule, grads, results, operands)
+
+
+def gradient_entries(
+    rule: Callable[..., Sequence[Any]], grads: Sequence[Any], results: Sequence[Tensor], operands: Sequence[Tensor]
+) -> Sequence[Any]:
+    if len(results) == 1:
+        return rule(grads[0], results[0], *operands)
+    return rule(tuple(grads), tuple(results), *operands)

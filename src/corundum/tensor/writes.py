@@ -53,11 +53,12 @@ def links_to_write(live: "Tensor", taped: bool) -> list[Origin]:
 
 
 def _replace(live: "Tensor", new: "Tensor") -> None:
-    new = new._on(live._data.spec.device)
-    if live._trace is None:  # A blueprint keeps the layouts of the inputs that it replaces.
-        new = new._laid_out(live._order())
+    if not (live._is_row_major() and new._is_row_major()):
+        new = new._on(live._data.spec.device)
+        if live._trace is None:  # A blueprint keeps the layouts of the inputs that it replaces.
+            new = new._laid_out(live._order())
     live._data = new._data
-    if modes.gradients:
+    if (new._requires_grad or live._requires_grad) and modes.gradients:
         live._requires_grad, live._edge = new._requires_grad, own_edge(new)
 
 
@@ -104,7 +105,7 @@ def store(live: "Tensor", selection: Selection, values: "Tensor") -> None:
         retire(live)
         _note_writes(live, links)
     else:
-        live._write(lambda live: _replace(live, selection.written(live, values)))
+        live._write(selection.written, values)
 
 
 def write_back(live: "Tensor", links: Sequence[Origin]) -> None:
@@ -133,18 +134,26 @@ def _note_writes(live: "Tensor", links: Sequence[Origin]) -> None:
 
 
 def _in_place(operation: Callable[[Any, Any], Any], symbol: str) -> Any:
-    def method(self: "Writes", other: Any) -> "Writes":
-        def change(old: "Tensor") -> "Tensor":
-            new: Tensor = operation(old, other)
-            if new.shape != old.shape:
-                raise ShapeError(f"{old.spec} {symbol} ... gives {new.spec}, but a write keeps the shape.")
-            if _kind(new.dtype) > _kind(old.dtype):
-                raise DTypeError(f"{old.spec} {symbol} ... gives {new.spec}, but a write keeps the dtype.")
-            return new if new.dtype == old.dtype else new.astype(old.dtype)
+    def change(old: "Tensor", other: Any) -> "Tensor":
+        new: Tensor = operation(old, other)
+        if new._data.spec == old._data.spec:
+            return new
+        if new.shape != old.shape:
+            raise ShapeError(f"{old.spec} {symbol} ... gives {new.spec}, but a write keeps the shape.")
+        if _kind(new.dtype) > _kind(old.dtype):
+            raise DTypeError(f"{old.spec} {symbol} ... gives {new.spec}, but a write keeps the dtype.")
+        return new if new.dtype == old.dtype else new.astype(old.dtype)
 
-        return self._write(lambda live: _replace(live, change(live)))
+    def method(self: "Writes", other: Any) -> "Writes":
+        return self._write(change, other)
 
     return method
+
+
+def _fitted(live: "Tensor", source: Any) -> "Tensor":
+    if type(source) is type(live) and source._trace is None is live._trace and source._data.spec == live._data.spec:
+        return source
+    return live._tensor(source, live.dtype)._on(live.device)._broadcast(live.shape)
 
 
 def _kind(dtype: DType) -> int:
@@ -154,11 +163,11 @@ def _kind(dtype: DType) -> int:
 class Writes(TensorBase):
     __slots__ = ()
 
-    def _write(self, change: Callable[["Tensor"], None]) -> Self:
-        """Let `change` give the live tensor other contents of the same spec, and pass those on to its bases."""
+    def _write(self, change: Callable[["Tensor", Any], "Tensor"], argument: Any) -> Self:
+        """Give the live tensor the contents `change(live, argument)`, of its spec, and pass those on to its bases."""
         live = self._live()
-        links = links_to_write(live, modes.gradients)
-        change(live)
+        links = links_to_write(live, modes.gradients) if live._requires_grad or live._origin is not None else ()
+        _replace(live, change(live, argument))
         retire(live)
         if links:
             write_back(live, links)
@@ -166,9 +175,7 @@ class Writes(TensorBase):
 
     def copy_(self, source: Any) -> Self:
         """Take the values of `source`, broadcast to this shape and converted to this dtype."""
-        return self._write(
-            lambda live: _replace(live, live._tensor(source, live.dtype)._on(live.device)._broadcast(live.shape))
-        )
+        return self._write(_fitted, source)
 
     def fill_(self, value: Any) -> Self:
         """Set every element to `value`, and return this tensor."""

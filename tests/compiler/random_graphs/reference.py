@@ -4,7 +4,7 @@ import numpy as np
 
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.kernels.gemm.bfloat16 import bfloat16_microkernel
-from corundum.backends.cpu.runtime.storage import Unmeasured
+from corundum.backends.cpu.runtime.storage import unmeasured
 from corundum.ir.dtypes import bfloat16, compute_dtype, float32, float64, is_floating
 from corundum.ir.primitive import Kind
 from corundum.ir.spec import Spec
@@ -85,7 +85,7 @@ class Reference(CpuBackend):
     def evaluate(self, primitive, inputs, outputs):
         arrays = [storage.array for storage in inputs]
         results = self.compute(primitive, arrays, outputs)
-        return [Unmeasured(array, spec) for array, spec in zip(results, outputs, strict=True)]
+        return [unmeasured(array, spec) for array, spec in zip(results, outputs, strict=True)]
 
     def compute(self, primitive, arrays, specs):
         return primitive.compute(arrays, specs)

@@ -10,6 +10,7 @@ from corundum import optim
 from corundum.backends import cpu
 from corundum.ir.dtypes import as_dtype, is_floating
 from corundum.nn import functional as F
+from corundum.tensor.replay.sites import site_of
 from corundum.tensor.tensor import prepared
 
 
@@ -46,11 +47,13 @@ def draw(seed, shape, dtype, values="normal", order=None, steps=None):
 def as_cpu(backend):
     """Eager calls remember how the back end evaluates them, so that is forgotten on the way in and out."""
     prepared.cache_clear()
+    site_of.cache_clear()
     try:
         with mock.patch.object(cpu, "BACKEND", backend):
             yield
     finally:
         prepared.cache_clear()
+        site_of.cache_clear()
 
 
 def execute(source, backend, names=None):

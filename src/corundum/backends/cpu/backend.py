@@ -10,7 +10,7 @@ import numpy as np
 from corundum.backends.cpu.runtime.executable import CpuExecutable
 from corundum.backends.cpu.runtime.pool import get_num_threads
 from corundum.backends.cpu.runtime.program import compile_program
-from corundum.backends.cpu.runtime.storage import CpuStorage, Unmeasured
+from corundum.backends.cpu.runtime.storage import CpuStorage, unmeasured
 from corundum.backends.dsl import llvm
 from corundum.backends.dsl.target import Target
 from corundum.compiler.backend import Evaluator
@@ -41,7 +41,7 @@ def _is_large(primitive: Primitive, specs: Sequence[Spec]) -> bool:
 
 
 def _in_numpy(primitive: Primitive, inputs: Sequence[CpuStorage], outputs: Sequence[Spec]) -> list[Any]:
-    return list(map(Unmeasured, primitive.compute(list(map(_array_of, inputs)), outputs), outputs))
+    return list(map(unmeasured, primitive.compute(list(map(_array_of, inputs)), outputs), outputs))
 
 
 def _by_reference(primitive: Primitive, inputs: Sequence[CpuStorage], outputs: Sequence[Spec]) -> list[Any]:
@@ -52,11 +52,11 @@ def _by_reference(primitive: Primitive, inputs: Sequence[CpuStorage], outputs: S
     result = quiet_context().run(primitive.reference, *arrays)
     if type(result) is not np.ndarray or result.dtype is not spec.dtype:
         (result,) = quiet_context().run(as_outputs, result, outputs)
-    return [Unmeasured(result, spec)]
+    return [unmeasured(result, spec)]
 
 
 def _small_view(primitive: Primitive, inputs: Sequence[CpuStorage], outputs: Sequence[Spec]) -> list[Any]:
-    return [Unmeasured(primitive.reference(inputs[0].array), outputs[0], inputs[0].shared)]
+    return [unmeasured(primitive.reference(inputs[0].array), outputs[0], inputs[0].shared)]
 
 
 def _transferred(_: Primitive, inputs: Sequence[Any], __: Sequence[Spec]) -> list[Any]:
@@ -108,6 +108,11 @@ class CpuBackend:
         if len(outputs) > 1 or isinstance(primitive, ControlFlow) or primitive.widens(x.dtype for x in inputs):
             return _in_numpy
         return _by_reference
+
+    def runs_reference(self, primitive: Primitive, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> bool:
+        """Whether this eager call is small and on the CPU, so that its primitive's reference does the work."""
+        by_reference = _small_view, _in_numpy, _by_reference
+        return outputs[0].device == "cpu" and self.evaluator(primitive, inputs, outputs) in by_reference
 
     def _large_view(self, primitive: Primitive, inputs: Sequence[Any], outputs: Sequence[Spec]) -> list[Any]:
         view = inputs[0].through(primitive, outputs[0])

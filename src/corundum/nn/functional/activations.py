@@ -17,6 +17,7 @@ from corundum.primitives.elementwise.transcendental import Exp, Expm1, Log, Log1
 from corundum.primitives.nn.softmax import LogSoftmax, Softmax
 from corundum.primitives.operators import normalize_axis
 from corundum.tensor import Tensor
+from corundum.tensor.replay.sites import replayed
 
 P = ParamSpec("P")
 
@@ -101,12 +102,14 @@ def require_ordered(who: str, low: float, high: float) -> None:
         raise ValueError(f"{who}: the lower bound {low} must not be above the upper bound {high}.")
 
 
+@replayed
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`max(x, 0)`."""
     require_tensor("relu", input)
     return delivered(input, Relu()(input), inplace)
 
 
+@replayed
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`x` where it is positive, and elsewhere `negative_slope * x`."""
     require_floating("leaky_relu", input)
@@ -114,6 +117,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return delivered(input, out, inplace)
 
 
+@replayed
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a learned slope: one for all, or one for each channel along axis 1."""
     require_floating("prelu", input)
@@ -125,6 +129,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return where(x > 0, x, x * slope)
 
 
+@replayed
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """`x` held within the bounds. The gradient is zero on them too."""
     require_floating("hardtanh", input)
@@ -139,47 +144,56 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     return hardtanh(input, 0.0, 6.0, inplace)
 
 
+@replayed
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`x` where it is positive, and elsewhere `alpha * (exp(x) - 1)`."""
     return delivered(input, _elu(input, alpha), inplace)
 
 
+@replayed
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, and just `x` where `beta * x` is above `threshold`."""
     return _softplus(input, beta, threshold)
 
 
+@replayed
 def silu(input: Tensor, inplace: bool = False, *, alpha: float = 1.0) -> Tensor:
     """`x * sigmoid(alpha * x)`, also known as swish."""
     return delivered(input, _silu(input, alpha), inplace)
 
 
+@replayed
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * tanh(softplus(x))`."""
     return delivered(input, _mish(input), inplace)
 
 
+@replayed
 def hardswish(input: Tensor, inplace: bool = False, *, alpha: float = 1 / 6, beta: float = 0.5) -> Tensor:
     """`x * clamp(alpha * x + beta, 0, 1)`."""
     return delivered(input, _hardswish(input, alpha, beta), inplace)
 
 
+@replayed
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """`clamp(x + 3, 0, 6) / 6`."""
     require_floating("hardsigmoid", input)
     return delivered(input, (Clamp(-3, 3)(input) + 3) / 6, inplace)
 
 
+@replayed
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, with the factors that keep a mean of 0 and a variance of 1 (Klambauer et al., 2017)."""
     return delivered(input, _elu(input, 1.6732632423543772) * 1.0507009873554805, inplace)
 
 
+@replayed
 def logsigmoid(input: Tensor) -> Tensor:
     """The logarithm of `sigmoid`, without its underflow."""
     return _softplus(input, -1)
 
 
+@replayed
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """`x` times the normal distribution function of `x`, or with `approximate="tanh"` the usual fit to it."""
     require_choice("gelu", "approximate", approximate, ("none", "tanh"))
@@ -187,12 +201,14 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return _gelu_tanh(input) if approximate == "tanh" else Gelu()(input)
 
 
+@replayed
 def sigmoid(input: Tensor) -> Tensor:
     """`1 / (1 + exp(-x))`."""
     require_floating("sigmoid", input)
     return Sigmoid()(input)
 
 
+@replayed
 def tanh(input: Tensor) -> Tensor:
     """The hyperbolic tangent."""
     require_floating("tanh", input)
@@ -207,11 +223,13 @@ def _along(primitive: type[Softmax], x: Tensor, dim: int | None, dtype: object) 
     return primitive(normalize_axis(dim, rows.ndim))(rows).reshape(x.shape)
 
 
+@replayed
 def softmax(input: Tensor, dim: int | None = None, *, dtype: object = None) -> Tensor:
     """Exponentials scaled to sum to one along `dim`. As in PyTorch, that is by default 0 for 1 or 3 axes, or else 1."""
     return _along(Softmax, input, dim, dtype)
 
 
+@replayed
 def log_softmax(input: Tensor, dim: int | None = None, *, dtype: object = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
     return _along(LogSoftmax, input, dim, dtype)
@@ -266,12 +284,14 @@ def named_activation(who: str, kind: str, alpha: float | None, beta: float | Non
     return lambda x: function(x, *settings)
 
 
+@replayed
 def activation(input: Tensor, kind: str, alpha: float | None = None, beta: float | None = None) -> Tensor:
     """The activation that oneDNN and Deep Diamond call `kind`. `alpha` and `beta` default to its usual values."""
     require_floating("activation", input)
     return named_activation("activation", kind, alpha, beta)(input)
 
 
+@replayed
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The gated linear unit: the first half along `dim`, times the sigmoid of the second."""
     require_floating("glu", input)

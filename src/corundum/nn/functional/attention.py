@@ -12,6 +12,7 @@ from corundum.ops import broadcast_to
 from corundum.primitives.nn.attention import Attention
 from corundum.random.generator import draw
 from corundum.tensor import Tensor, asarray
+from corundum.tensor.replay.sites import replayed
 
 _FUNCTION, LAYER_NAME = "scaled_dot_product_attention", "MultiheadAttention"
 
@@ -66,6 +67,7 @@ def _offsets(offset: int | Tensor, query: Tensor, is_causal: bool) -> Tensor:
     return offsets.astype(int64).reshape((offsets.size, *(1,) * (query.ndim - 1)))
 
 
+@replayed
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

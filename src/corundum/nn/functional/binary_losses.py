@@ -15,6 +15,7 @@ from corundum.primitives.nn.binary_losses import (
 )
 from corundum.tensor import Tensor
 from corundum.tensor.precision import loss_dtype
+from corundum.tensor.replay.sites import replayed
 
 
 def bce_loss(p: Tensor, y: Tensor, /, *, alpha: float | None = None) -> Tensor:
@@ -51,6 +52,7 @@ def _scaled(who: str, total: Tensor, scale: float | None, p: Tensor, sign: int =
     return (total / p.size if scale is None else total * (float(sign) * scale)).astype(loss_dtype(p.dtype))
 
 
+@replayed
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> Tensor:
@@ -69,6 +71,7 @@ def binary_cross_entropy(
     return _weighted(loss, weight, reduction, input)
 
 
+@replayed
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,

@@ -8,10 +8,12 @@ from corundum.primitives.elementwise.arithmetic import Add
 from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.shape.views import Reshape, Transpose
 from corundum.tensor import Tensor
+from corundum.tensor.replay.sites import replayed
 
 _PRODUCT, _ADD = MatMul(transposed=True), Add()
 
 
+@replayed
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Maps `[..., *features]` to `[..., outputs]`, by a weight `[outputs, *features]`. Unequal dtypes are promoted."""
     require_tensor("linear", input)

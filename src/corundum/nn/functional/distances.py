@@ -6,8 +6,10 @@ from corundum.nn.arguments import require_floating, require_tensor
 from corundum.ops import broadcast_arrays, maximum
 from corundum.primitives.operators import Axes
 from corundum.tensor import Tensor
+from corundum.tensor.replay.sites import replayed
 
 
+@replayed
 def normalize(input: Tensor, p: float = 2.0, dim: Axes = 1, eps: float = 1e-12) -> Tensor:
     """Each vector along `dim` divided by its norm of the order `p`, or by `eps` if that is larger."""
     require_floating("normalize", input)
@@ -15,6 +17,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Axes = 1, eps: float = 1e-12) 
     return (x / maximum(vector_norm(x, axis=dim, keepdims=True, ord=p), eps)).astype(input.dtype)
 
 
+@replayed
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine between the vectors along `dim` of two tensors that broadcast. No norm counts as less than `eps`."""
     require_floating("cosine_similarity", x1)
@@ -24,6 +27,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return (first * second).sum(dim).astype(dtype)
 
 
+@replayed
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last axis."""
     require_tensor("pairwise_distance", x1)

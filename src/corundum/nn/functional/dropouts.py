@@ -8,6 +8,7 @@ from corundum.nn.arguments import require_floating, require_tensor
 from corundum.nn.functional.activations import delivered
 from corundum.ops import where
 from corundum.tensor import Tensor
+from corundum.tensor.replay.sites import replayed
 
 
 def _dropped(who: str, input: Tensor, p: float, training: bool, inplace: bool, axes: int = 0) -> Tensor:
@@ -19,7 +20,12 @@ def _dropped(who: str, input: Tensor, p: float, training: bool, inplace: bool, a
     if axes and input.ndim - axes not in (1, 2):
         raise ShapeError(f"{who} takes channels of {axes} axes, with or without the batch axis, not {input.spec}.")
     kept = random.bernoulli(1 - p, input.shape[: input.ndim - axes] + (1,) * axes, device=input.device)
-    return delivered(input, where(kept, input * (1 / (1 - p)) if p < 1 else input, 0), inplace)
+    return delivered(input, _scaled_up(input, kept, p), inplace)
+
+
+@replayed
+def _scaled_up(input: Tensor, kept: Tensor, p: float) -> Tensor:
+    return where(kept, input * (1 / (1 - p)) if p < 1 else input, 0)
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:

@@ -6,6 +6,7 @@ from corundum.ir.errors import ShapeError
 from corundum.nn.arguments import require_floating, require_tensor
 from corundum.primitives.shape.indexing import CheckIndices, Take
 from corundum.tensor import Tensor
+from corundum.tensor.replay.sites import replayed
 
 
 def require_table(who: str, weight: Tensor) -> None:
@@ -20,6 +21,7 @@ def padding_row(who: str, padding_idx: int, rows: int) -> int:
     return int(padding_idx) % rows
 
 
+@replayed
 def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
     """The rows of `weight` that the integers in `input` name. The row `padding_idx` gets no gradient.
 
@@ -36,6 +38,7 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
     return vectors.reshape((*input.shape, width))
 
 
+@replayed
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """A new last axis with a one at each label. By default the last class is the largest label, eagerly only."""
     require_tensor("one_hot", tensor)

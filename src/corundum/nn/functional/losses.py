@@ -13,11 +13,13 @@ from corundum.primitives.nn.softmax import CrossEntropy, LogSoftmax
 from corundum.primitives.shape.indexing import CheckIndices
 from corundum.tensor import Tensor
 from corundum.tensor.precision import loss_dtype
+from corundum.tensor.replay.sites import replayed
 
 REDUCTIONS = ("mean", "sum", "none")
 DIVERGENCE_REDUCTIONS = (*REDUCTIONS, "batchmean")
 
 
+@replayed
 def reduced(losses: Tensor, reduction: str, dtype: DType) -> Tensor:
     total = losses if reduction == "none" else losses.sum() if reduction == "sum" else losses.mean()
     return total.astype(loss_dtype(dtype))
@@ -31,6 +33,7 @@ def _require_operands(
     require_choice(who, "reduction", reduction, reductions)
 
 
+@replayed
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -70,6 +73,7 @@ def cross_entropy(
     return _reduced_by_shares(losses, shares, reduction, input)
 
 
+@replayed
 def nll_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
 ) -> Tensor:
@@ -145,6 +149,7 @@ def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor
     return reduced(abs(_difference("l1_loss", input, target, reduction)), reduction, input.dtype)
 
 
+@replayed
 def _huber(difference: Tensor, delta: float) -> Tensor:
     near = difference.clip(-delta, delta)
     return near * (difference - near * 0.5)
@@ -168,6 +173,7 @@ def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", be
     return reduced(_huber(difference, beta) / beta if beta else abs(difference), reduction, input.dtype)
 
 
+@replayed
 def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
     """`target * (log(target) - input)`, for an input of logarithms. With `log_target`, the target holds them too.
 

@@ -14,6 +14,7 @@ from corundum.primitives.nn.pooling import SumPool
 from corundum.primitives.nn.window import window
 from corundum.primitives.shape.views import Transpose
 from corundum.tensor import Tensor, no_grad
+from corundum.tensor.replay.sites import replayed
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Shape) -> list[Tensor]:
@@ -114,6 +115,7 @@ def instance_norm(
     return _by_channel("instance_norm", input, (running_mean, running_var), weight, bias, axes, momentum, eps)
 
 
+@replayed
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
@@ -136,6 +138,7 @@ def _last_axes(who: str, x: Tensor, normalized_shape: Sizes, weight: Tensor | No
     return tuple(range(x.ndim - len(shape), x.ndim))
 
 
+@replayed
 def layer_norm(
     input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
@@ -144,6 +147,7 @@ def layer_norm(
     return Normalize(axes, eps)(input, *_affine(input, weight, bias, input.shape[axes[0] :]))
 
 
+@replayed
 def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """`x / sqrt(mean(x²) + eps) * weight` over the last axes. `eps` defaults to that of float32, or of float64."""
     axes = _last_axes("rms_norm", input, normalized_shape, weight, None)

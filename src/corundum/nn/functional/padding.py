@@ -10,10 +10,12 @@ from corundum.nn.functional.image_indexing import PADDING_MODES, padded
 from corundum.ops import broadcast_to
 from corundum.primitives.shape.views import UpdateSlice
 from corundum.tensor import Tensor, asarray
+from corundum.tensor.replay.sites import replayed
 
 _MODES = ("constant", *(mode for mode in PADDING_MODES if mode != "zeros"))
 
 
+@replayed
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
     """Add `pad[0]` elements before the last axis and `pad[1]` after it, the next two around the axis before, and so on.
 

@@ -1,6 +1,7 @@
 """Arithmetic, choices and conversions, element by element."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from types import FunctionType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -29,14 +30,14 @@ class Elementwise(Primitive):
     """Whether the formula takes tens of instructions, and not a few."""
     samples: ClassVar[tuple[Sample, ...]] = (Sample((5, 19)), Sample(()), Sample((0, 3)))
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "function" in vars(cls) and not isinstance(getattr(cls, "reference", None), FunctionType):
+            cls.reference = staticmethod(cls.function)  # With no method in between, which a small call would feel.
+
     def infer(self, *operands: Spec) -> Spec:
         self.require_dtype(*operands)
         return operands[0].with_shape(broadcast_shapes(self, *operands))
-
-    def _by_function(self, *operands: Array) -> Any:
-        return type(self).function(*operands)
-
-    reference: ClassVar[Callable[..., Any]] = _by_function
 
     def flops(self, inputs: Sequence[Spec], outputs: Sequence[Spec]) -> int:
         return outputs[0].size

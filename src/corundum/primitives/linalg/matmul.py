@@ -39,7 +39,9 @@ class MatMul(Primitive):
         return a.with_shape((*(stack or ()), a.shape[-2], columns))
 
     def reference(self, a: Array, b: Array) -> Any:
-        return a @ (b.mT if self.transposed else b)
+        b = b.mT if self.transposed else b
+        # `dot` starts in half the time. With an inner length of one, it may skip a zero that should meet a NaN.
+        return a.dot(b) if a.ndim == 2 == b.ndim and len(b) > 1 else a @ b
 
     def gradient(self, grad: Operand, out: Operand, a: Operand, b: Operand) -> Gradients:
         def of_b() -> Operand:

@@ -1,10 +1,11 @@
 """Softmax, and the loss that is built on it."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from corundum.ir.dtypes import Array, compute_dtype, int64
+from corundum.ir.dtypes import Array, compute_dtype, int64, uint64
 from corundum.ir.operand import Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Precision, Primitive, Sample, Saves
 from corundum.ir.spec import Spec
@@ -64,6 +65,18 @@ class LogSoftmax(Softmax):
         return (grad - Exp()(out) * grad.sum(self.axis, keepdims=True),)
 
 
+_OVER_CLASSES = Softmax(1)
+
+
+@lru_cache(64)
+def _classes(count: int, ndim: int) -> Array:
+    return np.arange(count).reshape(count, *(1,) * (ndim - 2))
+
+
+def _chosen(labels: Array, logits: Array) -> Any:
+    return _classes(logits.shape[1], logits.ndim) == labels
+
+
 class CrossEntropy(Primitive):
     """`-log_softmax(logits)[label]`, with the classes along axis 1, where the labels and the result have length one.
 
@@ -83,9 +96,8 @@ class CrossEntropy(Primitive):
         self.require(labels == out.with_dtype(int64), "each row of logits needs one label", logits, labels)
         return out
 
-    def reference(self, logits: Array, labels: Array) -> Array:
-        named = (labels >= 0) & (labels < logits.shape[1])
-        return np.where(named, -np.take_along_axis(_log_softmax(logits, 1), labels * named, 1), 0)
+    def reference(self, logits: Array, labels: Array) -> Any:
+        return np.subtract.reduce(_log_softmax(logits, 1), 1, keepdims=True, initial=0, where=_chosen(labels, logits))
 
     def decompose(self, logits: Operand, labels: Operand) -> Operand:
         shifted = _shifted(logits, 1)
@@ -115,8 +127,8 @@ class CrossEntropyGradient(Primitive):
         return logits
 
     def reference(self, grad: Array, logits: Array, labels: Array) -> Array:
-        chosen = np.arange(logits.shape[1]).reshape(-1, *(1,) * (logits.ndim - 2)) == labels
-        return np.where((labels >= 0) & (labels < logits.shape[1]), grad * (Softmax(1).reference(logits) - chosen), 0)
+        error = _OVER_CLASSES.reference(logits) - _chosen(labels, logits)
+        return np.where(labels.view(uint64) < logits.shape[1], grad * error, 0)  # A negative label is huge here.
 
     def decompose(self, grad: Operand, logits: Operand, labels: Operand) -> Operand:
         error = Softmax(1)(logits) - (positions_along(logits, 1) == labels).astype(logits.dtype)

@@ -48,7 +48,8 @@ class CheckIndices(Primitive):
 
     def reference(self, indices: Array) -> Array:
         positions = indices.astype(int64)
-        if np.maximum.reduce(positions.view(uint64), None, initial=0) < self.length:  # A negative one is huge here.
+        unsigned = positions.view(uint64)  # A negative one is huge here.
+        if not unsigned.size or unsigned.item(unsigned.argmax()) < self.length:  # `max` takes longer to start.
             return positions
         bad = (indices < (-self.length if self.wraps else 0)) | (indices >= self.length)
         if self.ignore is not None:
@@ -73,7 +74,7 @@ class Take(Primitive):
         return x.with_shape((positions.size, x.shape[1]))
 
     def reference(self, x: Array, positions: Array) -> Array:
-        return x[positions]
+        return x.take(positions, 0) if x.flags.c_contiguous else x[positions]  # `take` would copy any other layout.
 
     def gradient(self, grad: Operand, out: Operand, x: Operand, positions: Operand) -> Gradients:
         return Scatter(add=True)(zeros(grad, x.shape), positions, grad), None

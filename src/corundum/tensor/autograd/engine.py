@@ -4,12 +4,18 @@ from collections.abc import Collection, Iterable, Sequence
 from heapq import heappop, heappush
 from typing import Any
 
-from corundum.ir.spec import Spec
 from corundum.modes import AutocastMode, GradientMode, modes, switched, unwatched
-from corundum.primitives.reductions import Sum
-from corundum.primitives.shape.views import Reshape
 from corundum.tensor.autograd import nans
-from corundum.tensor.autograd.tape import AliasNode, Edge, GradNode, TensorLike, edges_behind, freed_error, nodes_of
+from corundum.tensor.autograd.tape import (
+    AliasNode,
+    Edge,
+    GradNode,
+    TensorLike,
+    edges_behind,
+    freed_error,
+    nodes_of,
+    share_of,
+)
 
 
 def _end(edge: "Edge | None") -> Any:
@@ -55,17 +61,18 @@ def propagate(
         earlier = waiting[node][output]
         waiting[node][output] = grad if earlier is None else earlier + grad
 
-    def shares(node: GradNode, grads: Sequence[TensorLike | None]) -> list[tuple[Edge, TensorLike]]:
+    def shares(node: GradNode, grads: Sequence[TensorLike | None]) -> Sequence[TensorLike | None]:
+        if ends is None or all(edge is None or _end(edge) in ends for edge in node.edges):
+            return node.shares(grads)
         return [
-            (edge, _sum_to(entry() if callable(entry) else entry, spec))
+            share_of(entry, spec) if edge is not None and entry is not None and _end(edge) in ends else None
             for edge, spec, entry in zip(node.edges, node.specs, node.gradients(grads), strict=True)
-            if edge is not None and entry is not None and (ends is None or _end(edge) in ends)
         ]
 
-    def checked_shares(node: GradNode, grads: Sequence[TensorLike | None]) -> list[tuple[Edge, TensorLike]]:
+    def checked_shares(node: GradNode, grads: Sequence[TensorLike | None]) -> Sequence[TensorLike | None]:
         with switched("detects_nans", False):  # A rule may compute a NaN that it then leaves out.
             results = shares(node, grads)
-        nans.check_gradient(node, grads, [grad for _, grad in results])
+        nans.check_gradient(node, grads, [grad for grad in results if grad is not None])
         return results
 
     pull = checked_shares if modes.detects_nans and modes.trace is None else shares
@@ -78,8 +85,9 @@ def propagate(
         if through is None or node in through:
             if node.saved is None:
                 raise freed_error()
-            for share in pull(node, grads):
-                send(*share)
+            for edge, share in zip(node.edges, pull(node, grads)):  # noqa: B905  Being strict takes a tenth of the time.
+                if share is not None:
+                    send(edge, share)
             if not retain:
                 node.release()
 
@@ -89,15 +97,3 @@ def propagate(
         while latest_first:
             visit(heappop(latest_first)[1])
     return found
-
-
-def _sum_to(grad: TensorLike, spec: Spec) -> TensorLike:
-    """Undo the broadcasting of an operand of this spec."""
-    if (own := grad.spec) is spec or (len(own.shape) == len(spec.shape) and own == spec):
-        return grad
-    assert own.dtype == spec.dtype, f"a gradient rule gave {grad.spec} for {spec}"
-    shape = own.shape
-    padded = (1,) * (len(shape) - len(spec.shape)) + spec.shape
-    axes = tuple([axis for axis, length in enumerate(padded) if length != shape[axis]])
-    total = Sum(axes)(grad) if axes else grad
-    return total if len(shape) == len(spec.shape) else Reshape(spec.shape)(total)

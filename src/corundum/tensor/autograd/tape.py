@@ -9,6 +9,8 @@ from corundum.ir.dtypes import FLOATS
 from corundum.ir.errors import GradientError
 from corundum.ir.spec import Spec
 from corundum.modes import modes, no_grad
+from corundum.primitives.reductions import Sum
+from corundum.primitives.shape.views import Reshape
 from corundum.source_location import user_location
 
 TensorLike: TypeAlias = Any
@@ -43,6 +45,13 @@ class GradNode:
     def gradients(self, grads: Sequence[TensorLike | None]) -> Sequence[Any]:
         """An entry per input, as a primitive's `gradient` gives them. The gradient mode is on if they are taped."""
         raise AssertionError("a subclass has the rule")
+
+    def shares(self, grads: Sequence[TensorLike | None]) -> Sequence[TensorLike | None]:
+        """The gradient of each input that has an edge."""
+        return [
+            None if edge is None or entry is None else share_of(entry, spec)
+            for edge, spec, entry in zip(self.edges, self.specs, self.gradients(grads), strict=True)
+        ]
 
     def gradient_of(self, output: int, grads: Sequence[TensorLike | None]) -> TensorLike | None:
         """The whole gradient of one output, given what has come to each."""
@@ -101,6 +110,19 @@ class OnceDifferentiable(GradNode):
             error = GradientError(f"{self.name} has no second derivative. {self.remedy}")
             attach([each for each in found if each is not None], ErrorNode(edges, specs, len(found), error))
         return found
+
+
+def share_of(entry: Any, spec: Spec) -> TensorLike:
+    """What a rule's entry gives an operand of this spec, whose broadcasting is undone."""
+    grad = entry() if callable(entry) else entry
+    if (own := grad.spec) is spec or (len(own.shape) == len(spec.shape) and own == spec):
+        return grad
+    assert own.dtype == spec.dtype, f"a gradient rule gave {grad.spec} for {spec}"
+    shape = own.shape
+    padded = (1,) * (len(shape) - len(spec.shape)) + spec.shape
+    axes = tuple([axis for axis, length in enumerate(padded) if length != shape[axis]])
+    total = Sum(axes)(grad) if axes else grad
+    return total if len(shape) == len(spec.shape) else Reshape(spec.shape)(total)
 
 
 def edge_of(live: TensorLike) -> "Edge | None":

@@ -4,10 +4,11 @@ import mmap
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from itertools import count
+from typing import Any
 
 import numpy as np
 
-from corundum.backends.cpu.runtime.memory import address_of, allocate
+from corundum.backends.cpu.runtime.memory import RECYCLED_BYTES, address_of, allocate
 from corundum.backends.cpu.runtime.pool import finish_deferred
 from corundum.ir.dtypes import Array, DType, as_dtype
 from corundum.ir.spec import Shape, Spec, StridedSpec, Strides, dense_strides, is_dense, order_of
@@ -17,6 +18,7 @@ from corundum.primitives.shape.views import View
 _versions = count()
 _new, _ndarray = object.__new__, np.ndarray
 _UNLOCKED = nullcontext()
+_new_tuple = tuple.__new__  # A named tuple's own constructor takes twice as long.
 
 
 @lru_cache(1024)
@@ -84,7 +86,12 @@ class CpuStorage:
 
     @classmethod
     def copy_of(cls, array: Array) -> "CpuStorage":
-        storage = cls.within(*allocate(array.nbytes), _dense_spec(array.shape, array.strides, array.dtype))
+        strided = _dense_spec(array.shape, array.strides, array.dtype)
+        if array.nbytes < RECYCLED_BYTES and array.flags.c_contiguous and array.dtype is strided.spec.dtype:
+            storage = CpuStorage(memory := array.copy(), strided.spec)
+            storage.address, storage.strided = address_of(memory), strided
+            return storage
+        storage = cls.within(*allocate(array.nbytes), strided)
         storage.memory[...] = array
         return storage
 
@@ -107,7 +114,7 @@ class CpuStorage:
         if not array.flags.aligned or not array.dtype.isnative or any(step % array.itemsize for step in array.strides):
             raise BufferError(f"This {spec} array is unaligned or byte-swapped, so it can be copied but not shared.")
         # A view, so that reshaping the original in place cannot show.
-        return Unmeasured(array.view(), spec, shared=True)
+        return unmeasured(array.view(), spec, shared=True)
 
     def numpy(self) -> Array:
         view = self.array.view()
@@ -134,9 +141,10 @@ class CpuStorage:
         storage.strided, storage.address = seen[0], self.address + seen[1]
         return storage
 
-    def row(self, position: int) -> "CpuStorage":
-        """A view of one position along the first axis."""
-        return Unmeasured(self.array[position, ...], Spec(self.spec.shape[1:], self.spec.dtype), self.shared)
+    def part(self, index: Any) -> "CpuStorage":
+        """The view that NumPy takes by a basic index, which must not give one of its scalars."""
+        part = self.array[index]
+        return unmeasured(part, _new_tuple(Spec, (part.shape, self.spec.dtype, "cpu")), self.shared)
 
     def shares_memory(self, other: "CpuStorage") -> bool:
         return bool(np.may_share_memory(self.memory, other.memory))
@@ -169,6 +177,7 @@ class Unmeasured(CpuStorage):
     """Works out its address and strides on first use, which most small eager results never come to."""
 
     __slots__ = ()
+    __init__ = object.__init__  # `unmeasured` fills it in a third less time, which every small eager call pays.
 
     def _measure(self) -> CpuStorage:
         # The class changes last, as another thread may be reading.
@@ -179,6 +188,13 @@ class Unmeasured(CpuStorage):
 
     address = property(lambda self: Unmeasured._measure(self).address)
     strided = property(lambda self: Unmeasured._measure(self).strided)
+
+
+def unmeasured(array: Array, spec: Spec, shared: bool = False) -> CpuStorage:
+    storage: CpuStorage = Unmeasured()
+    storage.memory, storage.spec, storage.shared = array, spec, shared
+    storage.version, storage.writer = next(_versions), None
+    return storage
 
 
 _set_address, _set_strided = (vars(CpuStorage)[name].__set__ for name in ("address", "strided"))

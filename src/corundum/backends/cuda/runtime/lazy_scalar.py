@@ -4,7 +4,7 @@ import os
 import weakref
 from typing import Any
 
-from corundum.backends.cpu.runtime.storage import CpuStorage, Unmeasured
+from corundum.backends.cpu.runtime.storage import CpuStorage, unmeasured
 from corundum.backends.cuda.runtime.storage import CudaStorage
 
 _unfetched: weakref.WeakValueDictionary[int, "LazyHostScalar"] = weakref.WeakValueDictionary()
@@ -46,7 +46,7 @@ class LazyHostScalar(CpuStorage):
 
 def to_host(result: CudaStorage) -> CpuStorage:
     """An array comes at once, as whoever moves one to the CPU may need its room on the GPU."""
-    return Unmeasured(result.numpy(), result.spec) if result.spec.ndim else LazyHostScalar(result)
+    return unmeasured(result.numpy(), result.spec) if result.spec.ndim else LazyHostScalar(result)
 
 
 def fetch_all() -> None:

@@ -1,0 +1,83 @@
+"""All that a pure function's primitives depend on: its tensors' specs, its other arguments, and the modes."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from corundum.ir.primitive import Primitive
+from corundum.modes import modes
+from corundum.tensor.replay.source import NotReplayableError, Source
+from corundum.tensor.tensor import Tensor
+
+_SINGLETONS = frozenset([type(None), type(...), bool, type])
+_BY_VALUE = frozenset([int, float, str])
+_MOST_ITEMS = 32
+
+
+class Signature:
+    """It writes the guard, a condition that holds for just the calls that have this signature, to `source`.
+
+    The guard leaves the tensor at each position of `tensors` in `t0`, `t1`, ..., and its storage in `s0`, `s1`, ...
+    """
+
+    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.source, self.tensors = Source(), list[Tensor]()
+        self._conditions = [f"len(args) == {len(args)}", f"len(kwargs) == {len(kwargs)}" if kwargs else "not kwargs"]
+        for position, argument in enumerate(args):
+            self._describe(argument, f"args[{position}]")
+        for name, argument in kwargs.items():
+            self._conditions.append(f"{(key := self.source.constant(name))} in kwargs")
+            self._describe(argument, f"kwargs[{key}]")
+        # The first tensor comes last, as the signatures that are tried in turn all have its spec.
+        for number, tensor in reversed(list(enumerate(self.tensors))):
+            self._conditions += [
+                f"(s{number} := t{number}._data).spec == {self.source.constant(tensor._data.spec)}",
+                f"{'' if tensor._requires_grad else 'not '}t{number}._requires_grad",
+                f"t{number}._trace is None and not s{number}.shared",
+            ]
+        if any(tensor._requires_grad for tensor in self.tensors):
+            self._conditions.append("modes['gradients']" if modes.gradients else "not modes['gradients']")
+        autocast = self.source.constant(modes.autocast)
+        self._conditions.append(f"modes['autocast'] is {autocast} and not modes['detects_nans']")
+        self.guard = " and ".join(self._conditions)
+        self.key: Hashable = self.guard, *self.source.constants
+        self.source.lines.append(f"modes = {self.source.constant(modes)}.__dict__")  # Quicker than its attributes.
+
+    def _describe(self, argument: Any, place: str) -> None:
+        kind, constant, require = type(argument), self.source.constant, self._conditions.append
+        if kind in _SINGLETONS or isinstance(argument, Primitive):
+            require(f"{place} is {constant(argument)}")
+        elif kind in _BY_VALUE or isinstance(argument, np.dtype):
+            require(f"type(x := {place}) is {constant(kind)} and x == {constant(argument)}")
+            if kind is float and argument == 0:  # The two zeros are equal, but not as divisors.
+                require(f"repr(x) == {constant(repr(argument))}")
+        elif kind is slice:
+            require(f"type({(whole := f'x{len(self._conditions)}')} := {place}) is slice")
+            for end in ("start", "stop", "step"):
+                self._describe(getattr(argument, end), f"{whole}.{end}")
+        elif kind in (tuple, list) and len(argument) <= _MOST_ITEMS:
+            whole = f"x{len(self._conditions)}"
+            require(f"type({whole} := {place}) is {kind.__name__} and len({whole}) == {len(argument)}")
+            for position, item in enumerate(argument):
+                self._describe(item, f"{whole}[{position}]")
+        elif _is_plain_tensor(argument):
+            require(f"type(t{len(self.tensors)} := {place}) is {constant(kind)}")
+            self.tensors.append(argument)
+        else:
+            raise NotReplayableError
+
+
+def _is_plain_tensor(x: Any) -> bool:
+    """A user's subclass may have methods of its own, and another library may change the memory that it shares."""
+    ours = isinstance(x, Tensor) and type(x).__module__.startswith("corundum.")
+    return ours and x._trace is None and x._data.spec.device == "cpu" and not x._data.shared
+
+
+def substituted(argument: Any, stand_in: Callable[[Tensor], Tensor]) -> Any:
+    """`argument` with another tensor for each of its own, which are met in the order of `Signature.tensors`."""
+    if type(argument) in (tuple, list):
+        return type(argument)(substituted(item, stand_in) for item in argument)
+    if type(argument) is slice:
+        return slice(*substituted((argument.start, argument.stop, argument.step), stand_in))
+    return stand_in(argument) if isinstance(argument, Tensor) else argument
