@@ -190,20 +190,21 @@ class Driver:
     def _launch(
         self, k: Kernel, pool: Pointer, own: Register, scratch: Register, launch: Sequence[Register], chunks: Register
     ) -> None:
-        first = k.variable(0)
+        left, backwards = k.variable(chunks), launch[-1] % 2 == 1
         with k.repeat() as loop:
-            loop.until(first.value >= chunks)
-            with k.when(chunks - first.value > 1):
+            loop.until(left.value <= 0)
+            first = backwards.select(0, chunks - left.value)
+            with k.when(left.value > 1):
                 width = pool.load_atomic(THREADS) - (pool.load_atomic(CALLERS) - 1).maximum(0)
                 with k.when(width > 1), k.when(pool.update_atomic("xchg", BUSY, 1) == 0):
                     for word, value in zip(LAUNCH, launch, strict=True):
                         pool.store(word, value)
-                    self._share(k, pool, own, scratch, width, first.value, chunks - first.value)
+                    self._share(k, pool, own, scratch, width, first, left.value, backwards)
                     pool.store_release(BUSY, k.index(0))
-                    first.value = chunks
-            with k.when(first.value < chunks):
-                _run_chunk(k, launch, first.value, scratch)
-                first.value += 1
+                    left.value = k.index(0)
+            with k.when(left.value > 0):
+                _run_chunk(k, launch, backwards.select(left.value - 1, first), scratch)
+                left.value -= 1
 
     def _share(
         self,
@@ -214,16 +215,18 @@ class Driver:
         width: Register,
         first: Register,
         count: Register,
+        backwards: Register,
     ) -> None:
         threads = width.minimum(count)
         pool.store_release(FINISHED, k.index(0))
         # The chunks of several launches differ in size, so those are dealt out in turn.
         mixed = first + count > _operand(pool.load(COMMAND), pool.load(SLOTS), 1)
-        pool.store(STRIDE, mixed.select(threads, 1))
+        pool.store(STRIDE, mixed.select(threads, backwards.select(k.index(-1), 1)))
         with k.loop(threads) as number:
             start, end = number * count // threads, (number + 1) * count // threads
             turns = (count - number + threads - 1) // threads
-            worker_words(pool, number).store(END, first + mixed.select(number + turns * threads, end))
+            stop = mixed.select(number + turns * threads, backwards.select(start - 1, end))
+            worker_words(pool, number).store(END, first + stop)
             worker_words(pool, number).store_release(UNCLAIMED, mixed.select(turns, end - start))
         _wake(k, pool, threads)
         _run_chunks(k, pool, own, threads, threads, scratch)
