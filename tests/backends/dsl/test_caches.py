@@ -8,4 +8,4 @@ def test_data_caches_are_read_and_kept_within_reason(tmp_path):
         (folder := tmp_path / f"sys/devices/system/cpu/cpu0/cache/index{number}").mkdir(parents=True)
         for name, value in zip(("level", "type", "size"), entry, strict=True):
             (folder / name).write_text(f"{value}\n")
-    assert cache_sizes(tmp_path) == {"l1_bytes": 48 << 10, "l2_bytes": 2 << 20}
+    assert cache_sizes(tmp_path) == {"l1_bytes": 48 << 10, "l2_bytes": 2 << 20, "l3_bytes": 32 << 20}

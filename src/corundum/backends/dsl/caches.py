@@ -4,7 +4,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-_PLAUSIBLE = {"1": ("l1_bytes", 16 << 10, 128 << 10), "2": ("l2_bytes", 256 << 10, 2 << 20)}
+_PLAUSIBLE = {
+    "1": ("l1_bytes", 16 << 10, 128 << 10),
+    "2": ("l2_bytes", 256 << 10, 2 << 20),
+    "3": ("l3_bytes", 8 << 20, 512 << 20),
+}
 """Blocks are sized within these bounds. A larger L2 is shared by several cores, or made up by a virtual machine."""
 
 

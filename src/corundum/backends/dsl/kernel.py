@@ -196,21 +196,17 @@ class Kernel:
             with ExitStack() as loops:
                 yield tuple(loops.enter_context(self.loop(length)) for length in shape)
 
-    def store_nontemporal(self, start: Pointer, value: Register) -> None:
-        """A non-temporal store, if the target gains by it and the value fills whole lines. A `drain` must follow."""
-        if (
-            not self.target.prefers_nontemporal_stores
-            or start.dtype in HALF_PRECISION
-            or value.lanes * start.dtype.itemsize % CACHE_LINE
-        ):
+    def store_nontemporal(self, start: Pointer, value: Register, wanted: Register | bool = True) -> None:
+        """A non-temporal store, if that is `wanted` and the value fills whole lines. A `drain` must follow."""
+        if wanted is False or start.dtype in HALF_PRECISION or value.lanes * start.dtype.itemsize % CACHE_LINE:
             start.store(0, value)
             return
         assert value.dtype == start.dtype != bool_, f"cannot store {value} as {start.dtype}"
-        misalignment, self._needs_fence = start.address % CACHE_LINE, True
-        with self.when(misalignment == 0):
+        bypasses, self._needs_fence = (start.address % CACHE_LINE == 0) & wanted, True
+        with self.when(bypasses):
             self.perform(f"store {value}, ptr {start.text}, align {CACHE_LINE}, !nontemporal !{{i32 1}}")
-        with self.when(misalignment != 0):
-            start.store(0, value)
+        with self.when(~bypasses):  # Unless this is volatile, LLVM makes one ordinary store of the two.
+            self.perform(f"store volatile {value}, ptr {start.text}, align {start.dtype.itemsize}")
 
     def drain(self) -> None:
         """A store fence after non-temporal stores, which other threads might otherwise see after later ones."""

@@ -19,7 +19,8 @@ class Target:
     features: str = ""
     l1_bytes: int = 32 << 10
     l2_bytes: int = 1 << 20
-    """A core's data caches. The defaults are for a CPU that does not tell, or is not this one."""
+    l3_bytes: int = 32 << 20
+    """The data caches. The defaults are for a CPU that does not tell, or is not this one."""
 
     @classmethod
     def of(cls, triple: str, cpu: str, features: str) -> "Target":
@@ -41,6 +42,10 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @property
+    def is_zen(self) -> bool:
+        return self.cpu.startswith("znver")
+
+    @property
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
 
@@ -59,7 +64,7 @@ class Target:
         From Zen 4 on, AMD's cores are slow to regain ownership of a cache line that another core has read, and no
         prefetch helps. Writing straight to memory is several times cheaper there. Earlier cores only lose by it.
         """
-        return self.cpu.startswith("znver") and self.cpu not in ("znver1", "znver2", "znver3")
+        return self.is_zen and self.cpu not in ("znver1", "znver2", "znver3")
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize

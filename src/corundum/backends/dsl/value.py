@@ -274,9 +274,12 @@ def join(scalars: Sequence[Register]) -> Register:
 
 
 def interleave(rows: Sequence[Register]) -> Register:
-    """The first lane of each, then the second of each, and so on. Their number is a power of two."""
+    """The first lane of each, then the second of each, and so on."""
     if len(rows) == 1:
         return rows[0]
+    if (whole := 1 << (len(rows) - 1).bit_length()) > len(rows):
+        padded = interleave([*rows, *rows[: whole - len(rows)]])
+        return padded.shuffle([lane for lane in range(padded.lanes) if lane % whole < len(rows)])
     even, odd = interleave(rows[::2]), interleave(rows[1::2])
     if even.lanes == 1:
         return join([even, odd])

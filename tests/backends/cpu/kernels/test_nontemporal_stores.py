@@ -58,6 +58,23 @@ def test_only_what_other_threads_will_read_is_stored_non_temporally():
     assert not nontemporal(replace(ZEN, cpu="znver3"), *few_rows())
 
 
+def test_results_too_large_for_the_cache_are_stored_non_temporally():
+    small = replace(ZEN, cpu="znver3", l3_bytes=1 << 20)
+    assert nontemporal(small, lambda x: x * 2, normal(1 << 17)) == {"multiply"}
+    assert not nontemporal(small, lambda x: x * 2, normal(1 << 16))
+    assert not nontemporal(replace(small, cpu="haswell"), lambda x: x * 2, normal(1 << 17))
+
+
+@pytest.mark.parametrize("shape", [(40_003,), (500, 80), (500, 81)])
+def test_large_results_in_place_or_not(shape):
+    def function(x, bias):
+        first = x * 2 + bias
+        return first - first.sum(0, keepdims=True) * 0.001
+
+    target = replace(HOST_AS_ZEN, l3_bytes=1 << 16)
+    assert_matches_float64(function, normal(*shape), normal(shape[-1], seed=1), target=target)
+
+
 @pytest.mark.parametrize("dtype", [float32, float64, bfloat16])
 @pytest.mark.parametrize("size", [256, 272, 261])
 @pytest.mark.parametrize("case", [few_rows, weight_gradient])

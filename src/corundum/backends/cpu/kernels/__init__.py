@@ -149,5 +149,7 @@ def lower(group: FusionGroup, target: Target, winograd: bool, threads: int) -> I
             else:
                 if group.phase is Phase.COMMIT:  # An update ends in a weight, which all threads read in the next run.
                     fused = fused.for_other_threads(target, [max(fused.stores, key=itemgetter(0))[1]])
+                else:
+                    fused = fused.past_the_cache(target)
                 lower_elementwise(instructions, fused, *split_axes(fused, order))
     return instructions

@@ -75,6 +75,16 @@ def test_large_enough_for_many_chunks(image, filters, window, groups):
     assert_matches_float64(three_passes(window, groups), *operands(image, filters, window, groups), winograd=False)
 
 
+@pytest.mark.parametrize("dtype", [float32, bfloat16])
+@pytest.mark.parametrize(("channels", "padding"), [(2, 1), (3, 0), (3, 1), (5, 2), (12, 1)])
+def test_a_strided_first_layer_orders_its_image_while_it_pads_it(channels, padding, dtype):
+    geometry = window((3, 3), stride=2, before=padding, after=padding)
+    arrays = operands((2, channels, 11, 37), 8, geometry, 1, dtype, preferred=False)
+    for target in TARGETS:
+        assert_matches_float64(three_passes(geometry, 1), *arrays, target=on_host(target))
+    assert "copy" not in labels(planned(Convolution(geometry, 1), *arrays[:2])[0])
+
+
 @pytest.mark.parametrize(("dtype", "groups"), [(float16, 1), (bfloat16, 1), (bfloat16, 24)])
 def test_half_precision_is_summed_in_float32(dtype, groups):
     geometry = window((3, 3), before=1, after=1)

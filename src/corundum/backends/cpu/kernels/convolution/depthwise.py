@@ -155,6 +155,10 @@ class DepthwiseGeometry:
             return args.zeros.unless((step * self.advance + pixel).within(self.length), own) if tests else own
 
         start = args.x + (step * (self.advance * self.pixel_step) + column // self.filters * self.channels)
+        if self.taps.image:  # From a pixel to the one that the next line of the output reads in its place.
+            ahead = self.taps.strides[-1] * (1 if self.transposed else self.taps.window.stride[-1])
+        else:
+            ahead = (self.advance + self.last.span[0] // 2) * self.pixel_step
         for tap in k.grid(self.taps.window.size, unroll=3 if self.channels == 1 else 1):
             offset, inside = (
                 self.taps.reader(line, tap) if self.transposed else self.taps.tap(self.taps.corner(line), tap)
@@ -165,7 +169,7 @@ class DepthwiseGeometry:
                 new = not tap or self.transposed or tap[-1] + window.stride[-1] >= window.size[-1]
                 with k.when(new), k.when(args.far != 0):
                     for pixel in range(self.advance):
-                        start.prefetch(offset + (self.advance + pixel + self.last.span[0] // 2) * self.pixel_step)
+                        start.prefetch(offset + ahead + pixel * self.pixel_step)
                 for (channel,) in k.grid([self.channels], unroll=1 if lanes == self.filters else 4):
                     yield tap, channel, partial(self._load, partial(address, start + offset), channel, lanes)
 

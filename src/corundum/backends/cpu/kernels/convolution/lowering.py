@@ -46,11 +46,13 @@ def layouts(primitive: ConvolutionBase, image: StridedSpec, other: StridedSpec) 
         return None
     ndim = image.spec.ndim
     fixed((image.spec.shape[1], other.spec.shape[1] if isinstance(primitive, ConvolutionWeightGradient) else other))
+    order, window = with_adjacent_channels(image), primitive.window
+    direct = max(window.stride) > 1 and not isinstance(primitive, TransposedConvolution)
+    if direct and joins_taps(image.spec.shape[1], window, primitive.groups):
+        order = None  # The copy that pads the lines also orders them.
     if isinstance(primitive, ConvolutionWeightGradient):
-        return LayoutConstraints(
-            (with_adjacent_channels(image), with_adjacent_channels(other)), (filters_last(ndim),), channel=0
-        )
-    return LayoutConstraints((with_adjacent_channels(image), None), (channels_last(ndim),), channel=1)
+        return LayoutConstraints((order, with_adjacent_channels(other)), (filters_last(ndim),), channel=0)
+    return LayoutConstraints((order, None), (channels_last(ndim),), channel=1)
 
 
 def by_group(weight: BufferView, groups: int) -> BufferView:
@@ -116,7 +118,8 @@ def joined_taps(
     instructions: InstructionList, x: BufferView, window: Window, positions: Shape, padding: BufferView, spare: int = 0
 ) -> tuple[BufferView, Taps]:
     """The image and its runs of taps. After each of its lines, so many `spare` pixels may be read."""
-    if spare or len(positions) - 1 in Taps.over(x, window, positions).padded or x.strides[-1] != x.shape[1]:
+    dense = x.strides[-1] == x.shape[1] and not with_adjacent_channels(x.strided)
+    if spare or len(positions) - 1 in Taps.over(x, window, positions).padded or not dense:
         before, length = window.before[-1], (positions[-1] - 1) * window.stride[-1] + window.size[-1] + spare
         wide = BufferView.new(x.spec.with_shape((*x.shape[:-1], length)), channels_last(x.spec.ndim))
         whole, kept = [span(n) for n in x.shape[:-1]], span(max(-before, 0), minimum(x.shape[-1], length - before))

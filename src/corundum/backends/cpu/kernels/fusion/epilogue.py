@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import and_
 from typing import Any, NamedTuple, TypeAlias
 
 from corundum.backends.common.fused_ops import Operation
@@ -105,6 +107,8 @@ class Epilogue:
     """The length of a row, unless that is given at run time."""
     nontemporal: tuple[int, ...] = ()
     """Which of the stores are non-temporal."""
+    unless_in_place: bool = False
+    """Whether those are ordinary where they write over a load, which has just brought their lines into the cache."""
 
     def operation(self, register: int) -> Operation | None:
         number = register - len(self.accumulators) - len(self.loads)
@@ -132,6 +136,10 @@ class Epilogue:
         """Enqueue prefetches for the operands of `count` rows."""
         for base, index, _ in self._streams(args):
             prefetches.enqueue_rows(base + (columns[0] + first), index, (row, row + count), columns[1] - columns[0])
+
+    def _bypasses_cache(self, args: KernelArguments, store: int) -> Any:
+        apart = [base.address != args.stores[store].address for base in args.loads if isinstance(base, Pointer)]
+        return reduce(and_, apart) if apart and self.unless_in_place else True
 
     def _registers(self, results: Sequence[Register], loaded: Sequence[Register]) -> list[Register]:
         """Evaluate every register. That of a reduction holds its terms."""
@@ -215,7 +223,7 @@ class Epilogue:
                 elif number in totals:
                     accumulate(number, column * step, value, step)
                 elif number in self.nontemporal:
-                    k.store_nontemporal(operands.sinks[number] + column, value)
+                    k.store_nontemporal(operands.sinks[number] + column, value, self._bypasses_cache(args, number))
                 else:
                     operands.sinks[number].store(column * step, value, step)
         for number, total in along_row.items():

@@ -22,6 +22,7 @@ class CpuFusedOps(fused_ops.FusedOps):
     partial_stride: int = 0
     """The elements in one partial result of a reduction. `with_partial_reductions` sets it."""
     nontemporal: frozenset[BufferView] = frozenset()
+    unless_in_place: bool = False
 
     @property
     def is_short(self) -> bool:
@@ -37,10 +38,21 @@ class CpuFusedOps(fused_ops.FusedOps):
 
     def for_other_threads(self, target: Target, views: Iterable[BufferView]) -> "CpuFusedOps":
         """The same operations, with non-temporal stores, where they pay, to views that other threads will read."""
+        large = self._large(views, _LEAST_NONTEMPORAL_BYTES)
+        return replace(self, nontemporal=large) if target.prefers_nontemporal_stores else self
+
+    def past_the_cache(self, target: Target) -> "CpuFusedOps":
+        """Likewise, to views that would not stay in the cache. An ordinary store would first read their lines.
+
+        That is a third faster on AMD's cores. On others it has not been measured.
+        """
+        large = self._large(self.written, target.l3_bytes // 2)
+        return replace(self, nontemporal=large, unless_in_place=True) if large and target.is_zen else self
+
+    def _large(self, views: Iterable[BufferView], nbytes: int) -> frozenset[BufferView]:
         wanted = {view for view in views if view.spec.dtype in (float32, float64)}
         totals = {view for register, view in self.stores if self.reduction(register)}
-        large = frozenset(view for view in wanted - totals if upper_bound(view.spec.nbytes) >= _LEAST_NONTEMPORAL_BYTES)
-        return replace(self, nontemporal=large) if target.prefers_nontemporal_stores else self
+        return frozenset(view for view in wanted - totals if upper_bound(view.spec.nbytes) >= nbytes)
 
     def bind(
         self, rows: Sequence[int], columns: Sequence[int], lanes: int, length: int | None, splits: int = 0
@@ -64,8 +76,9 @@ class CpuFusedOps(fused_ops.FusedOps):
             )
 
         nontemporal = tuple(i for i, view in enumerate(self.written) if view in self.nontemporal and fills_lines(view))
+        loads = tuple(map(access, self.loads))
         return Epilogue(
-            self.accumulators, tuple(map(access, self.loads)), self.operations, stores, lanes, length, nontemporal
+            self.accumulators, loads, self.operations, stores, lanes, length, nontemporal, self.unless_in_place
         ), {
             "loads": [view.offset if view.buffer is fused_ops.COUNTER else view for view in self.loads],
             "stores": self.written,

@@ -8,7 +8,7 @@ from corundum.backends.common.strided_index import StridedIndex, unravel
 from corundum.backends.cpu.kernels.instructions import InstructionList, chunks_for, cut
 from corundum.backends.cpu.runtime.launch import KernelArguments
 from corundum.backends.dsl.kernel import Kernel
-from corundum.backends.dsl.value import transpose
+from corundum.backends.dsl.value import interleave, transpose
 from corundum.compiler.plan import BufferView
 from corundum.ir.dtypes import compute_dtype, is_floating
 from corundum.ir.spec import order_of
@@ -42,6 +42,11 @@ class Transposition:
                     corner = source + (j * self.source_step + i)
                     rows = [corner.load(row * self.source_step, width) for row in range(height)]
                     corner = destination + (i * self.destination_step + j)
+                    if (
+                        type(self.destination_step) is int and self.destination_step == height < size
+                    ):  # The columns abut, as an image's colours do.
+                        corner.store(0, interleave(rows).astype(destination.dtype))
+                        continue
                     for column, values in enumerate(transpose(rows, size)):
                         corner.store(column * self.destination_step, values.astype(destination.dtype))
 

@@ -6,6 +6,7 @@ goes, or beforehand if many chunks need the same block.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import gcd, prod
 from typing import Any, TypeAlias
 
@@ -168,7 +169,8 @@ class PackAll:
         with k.loop(first, (first + args.piece).minimum(args.count)) as number:
             batch_index, block, strip = unravel(number, [args.k_blocks, args.strips])
             out = args.out + ((batch_index * args.strips + strip) * args.k_blocks + block) * args.size
-            self.operand.copy(k, args, batch_index, strip, block, out, k.store_nontemporal)
+            store = partial(k.store_nontemporal, wanted=k.target.prefers_nontemporal_stores)
+            self.operand.copy(k, args, batch_index, strip, block, out, store)
 
 
 @dataclass(frozen=True)
