@@ -1,14 +1,13 @@
 """The check, on every call, that what a function can reach is as the guard builder found it."""
 
 from collections.abc import Callable, Hashable, Sequence
-from itertools import chain, zip_longest
+from itertools import zip_longest
 from operator import call, is_
 from typing import Any
 
+from corundum.backends.cpu.runtime.snapshot import comparer, snapshot
 from corundum.jit.guards.builder import GuardBuilder, attributes_of, scalar_token
 from corundum.tensor.tensor import Tensor
-
-_END = object()
 
 
 class Signature:
@@ -76,8 +75,8 @@ class Guard:
         self.sources, self.objects, self.numbers = builder.sources, builder.objects, builder.numbers
         self.variables = builder.variables
         self._plain, self._versioned = _Checks(builder, False), _Checks(builder, True)
-        self._attributes = [*(each.values() for each in builder.versioned), (_END,)]
-        self._snapshot: list[Any] = [object()]
+        self._attributes = tuple(builder.versioned)
+        self._snapshot: tuple[Any, ...] = ()
         """The values of all attributes of `Versioned` objects, when those were last checked."""
         self._identities: list[Hashable] | None = None
 
@@ -94,11 +93,11 @@ class Guard:
         """Unless `exactly`, it takes in tensors that have replaced others."""
         if not self._check(self._plain, exactly):
             return False
-        if len(self._attributes) > 1 and not all(map(is_, chain.from_iterable(self._attributes), self._snapshot)):
-            snapshot = list(chain.from_iterable(self._attributes))
+        if self._attributes and not (self._snapshot and comparer()(self._attributes, self._snapshot)):
+            values = snapshot(self._attributes)
             if not self._check(self._versioned, exactly):
                 return False
-            self._snapshot = snapshot
+            self._snapshot = values
         return True
 
     def _check(self, checks: _Checks, exactly: bool) -> bool:

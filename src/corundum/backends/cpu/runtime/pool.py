@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from corundum.backends.cpu.runtime import workers
-from corundum.backends.cpu.runtime.builtin import builtin
+from corundum.backends.cpu.runtime.builtin import WithoutGil
 from corundum.backends.cpu.runtime.cores import default_threads, nodes_of_threads, running_on
 from corundum.backends.cpu.runtime.functions import function_of
 from corundum.backends.cpu.runtime.memory import fresh
@@ -51,7 +51,7 @@ class ThreadPool:
             self._words[workers.YIELD] = _address(ctypes.CDLL(None).sched_yield)
         self._words[workers.DRIVER] = self._link(Driver())
         caller, integers = self._link(Caller()), [ctypes.c_int64] * 7
-        self._call = builtin(caller, 6)
+        self._call = WithoutGil(6).load(code=caller)
         self.finalizer = partial(ctypes.CFUNCTYPE(*integers, ctypes.py_object)(caller), self._address, 0, 0, 0, 0, 0)
         """`finish`, as the callback of a weak reference. Python code there would lose a Ctrl-C, or be cut short."""
         self._started = self._threads = 0
