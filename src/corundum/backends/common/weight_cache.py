@@ -75,7 +75,7 @@ class PackedWeights:
 
     def __init__(self, prepacks: Sequence[tuple[Packer, Sequence[int]]]) -> None:
         self._prepacks = prepacks
-        self.sources = sorted({source for _, sources in prepacks for source in sources})
+        self._frozen = sorted({source for _, sources in prepacks for source in sources})
         self._binding = _Binding(None, [], [])
 
     @property
@@ -84,13 +84,8 @@ class PackedWeights:
         return self._binding.entries
 
     def bind(self, inputs: Sequence[Any]) -> _Binding:
-        """The packed buffers for these inputs, packed now if need be. A run holds the result until it has ended.
-
-        The result is the same object for as long as the sources are the same storages, with the same contents.
-        """
-        binding, versions = self._binding, []
-        for source in self.sources:  # A comprehension costs a call.
-            versions.append(inputs[source].version)  # noqa: PERF401
+        """The packed buffers for these inputs, packed now if need be. A run holds the result until it has ended."""
+        binding, versions = self._binding, [inputs[source].version for source in self._frozen]
         if versions != binding.versions:
             binding = _Binding(versions, [], [])
             for packer, positions in self._prepacks:

@@ -17,6 +17,7 @@ from corundum.backends.cpu.runtime.context import ExecutionContext
 from corundum.backends.cpu.runtime.functions import load
 from corundum.backends.cpu.runtime.pool import borrowed, finish_deferred, shared_pool
 from corundum.backends.cpu.runtime.program import KERNEL_SLOT, Program
+from corundum.backends.cpu.runtime.slots import SlotTables
 from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.backends.cpu.runtime.workers import COMMAND_WORDS, Opcode
 from corundum.compiler.passes.overlap import abandon_collectives
@@ -28,7 +29,7 @@ from corundum.ir.spec import StridedSpec
 from corundum.ir.symbolic import symbolic_in
 from corundum.ir.symbolic.evaluation import Hole, Values, evaluator, fill
 
-_ARENA, _FAULT, _INPUTS = int(Slot.ARENA), int(Slot.FAULT), int(Slot.INPUTS)  # Looking up an enum's member is slow.
+_ARENA, _FAULT = int(Slot.ARENA), int(Slot.FAULT)  # Looking up an enum's member is slow.
 
 
 class CpuExecutable:
@@ -36,9 +37,8 @@ class CpuExecutable:
         self._inputs, self._results, self._outputs = list(program.inputs), list(program.results), list(program.outputs)
         self._arena_bytes, self._deferrable = program.arena_bytes, program.deferrable
         self._host_steps, self._labels = dict(program.host_steps), [command.label for command in program.commands]
-        self._variables = program.variables
         self._jumps = {i: each.operands for i, each in enumerate(program.commands) if each.opcode >= Opcode.JUMP}
-        self._constants, self._constants_address = memory.fresh(len(program.constants))
+        self._constants, constants_address = memory.fresh(len(program.constants))
         self._constants[:] = np.frombuffer(program.constants, np.uint8)
         self._link(program)
         packers = [
@@ -46,9 +46,8 @@ class CpuExecutable:
             for each, sources in program.prepacks
         ]
         self._weights = PackedWeights(packers)
-        self._unpacked = sorted(set(range(len(program.inputs))).difference(self._weights.sources))
-        self._template: tuple[object, array[int]] = None, array("q")
-        """The addresses of the latest run's packed weights, and the slots that go with them."""
+        self._tables = SlotTables(program, constants_address, self._weights)
+        self._first_result = Slot.INPUTS + len(program.inputs)
         self._numbers: Sequence[int] = ()
         """Those that fill the program's holes."""
         if program.sizes is None:
@@ -114,19 +113,9 @@ class CpuExecutable:
 
     def _prepare(self, inputs: Sequence[Any], reused: Mapping[int, Any]) -> tuple[list[Any], "array[int]", object]:
         """The outputs of one run, its slot table, and what keeps the packed weights in that alive."""
-        if len(inputs) != len(specs := self._inputs):
-            self._require_inputs(inputs)
-        packed, (known, template) = self._weights.bind(inputs), self._template
-        if packed.addresses is not known:
-            self._template = packed.addresses, (template := self._slots_of_weights(inputs, packed.addresses))
-        slots = template[:]
-        for position in self._unpacked:
-            storage = inputs[position]
-            if storage.strided is not specs[position]:
-                self._require_inputs(inputs)
-            slots[_INPUTS + position] = storage.address
+        slots, packed = self._tables.fill(inputs, self._inputs)
         outputs: list[Any] = []
-        blocks, first = {}, _INPUTS + len(specs)
+        blocks, first = {}, self._first_result
         for result, strided in self._outputs:
             if reused and (storage := reused.get(len(outputs))) is not None:
                 slots[first + result] = storage.address
@@ -137,18 +126,6 @@ class CpuExecutable:
                 storage, slots[first + result] = CpuStorage.within(block, address, strided), address
             outputs.append(storage)
         return outputs, slots, packed
-
-    def _slots_of_weights(self, inputs: Sequence[Any], packed: Sequence[int]) -> "array[int]":
-        """The slots that stay the same for as long as the packed weights do."""
-        self._require_inputs(inputs)
-        words = [0, 0, 0, self._constants_address, *(storage.address for storage in inputs)]
-        return array("q", [*words, *[0] * len(self._results), *packed, *[0] * self._variables])
-
-    def _require_inputs(self, inputs: Sequence[Any]) -> None:
-        specs = [storage.strided for storage in inputs]
-        if specs != self._inputs:
-            raise ValueError("These are not the inputs that the program was compiled for.")
-        self._inputs[:] = specs  # The very same objects need no comparing next time.
 
     def run(self, inputs: Sequence[Any], reused: Mapping[int, Any]) -> list[Any]:
         outputs, slots, _packed = self._prepare(inputs, reused)

@@ -56,6 +56,8 @@ class Program:
     constants: bytes
     arena_bytes: int
     inputs: tuple[StridedSpec, ...]
+    frozen: tuple[int, ...]
+    """The inputs that seldom change. They include all that are packed."""
     results: tuple[int, ...]
     """The size of each buffer that a run returns."""
     outputs: tuple[tuple[int, StridedSpec], ...]
@@ -157,6 +159,9 @@ def assemble(plan: Plan, target: Target, objects: Mapping[Code, ObjectCode]) -> 
         constants=plan.constants().tobytes(),
         arena_bytes=plan.arena_bytes,
         inputs=tuple(plan.inputs),
+        frozen=tuple(
+            slot - Slot.INPUTS for x, (slot, _) in plan.addresses.items() if x.role is Role.INPUT and x.frozen
+        ),
         results=tuple(buffer.nbytes for buffer in results),
         outputs=tuple((results[view.buffer], view.strided) for view in plan.outputs),
         aliases=tuple(plan.aliases.items()),
