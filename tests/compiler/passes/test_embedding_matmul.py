@@ -58,6 +58,14 @@ def test_few_picks_are_multiplied_as_they_are():
     assert blueprint.flops < 2 * 10 * ROWS * WIDTH * COLUMNS / 4
 
 
+def test_a_wide_table_needs_only_a_few_more_picks_than_rows():
+    arrays = normal(300, 128), normal(128, COLUMNS), positions(400)
+    results, slope, blueprint = run(*arrays, transposed=False)
+    for actual, wanted in zip(results, expected(*arrays, slope), strict=True):
+        assert_close(actual, wanted)
+    assert blueprint.flops < 0.85 * 3 * 2 * 400 * 128 * COLUMNS
+
+
 def test_a_row_that_is_never_picked_spoils_nothing():
     arrays = normal(ROWS, WIDTH), normal(WIDTH, COLUMNS), positions(400)
     arrays[0][-1] = np.nan

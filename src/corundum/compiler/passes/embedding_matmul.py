@@ -1,4 +1,4 @@
-"""Rewrite `table[ids] @ weight` as `(table @ weight)[ids]`, where there are at least twice as many ids as rows.
+"""Rewrite `table[ids] @ weight` as `(table @ weight)[ids]`, where the table has fewer rows than there are ids.
 
 The gradients likewise sum what belongs to each row of the table first, and then multiply once for each row.
 """
@@ -15,8 +15,7 @@ from corundum.primitives.linalg.matmul import MatMul
 from corundum.primitives.shape.indexing import Scatter, Take
 from corundum.primitives.shape.views import BroadcastTo, Reshape, Transpose, transpose_matrices, zeros
 
-_MIN_IDS_PER_ROW = 2
-_MIN_WIDTH = 32  # With narrower rows, multiplying is as quick as gathering the result.
+_GATHER_COST = 16  # Gathering an element of the product takes as long as so many multiply-adds.
 _MAX_TERMS = 4096  # A scatter adds them one after another, so its rounding error grows with their number.
 _RULES = RuleSet()
 
@@ -31,11 +30,8 @@ def _is_profitable(value: Value) -> bool:
     """For a gather or a scatter, whose first operands are the table and the ids."""
     table, ids = value.operands[:2]
     (rows, width), dtype, device = table.spec
-    worthwhile = (
-        rows > 0
-        and upper_bound(rows) * _MIN_IDS_PER_ROW <= upper_bound(ids.spec.size)
-        and upper_bound(width) >= _MIN_WIDTH
-    )
+    count = upper_bound(ids.spec.size)
+    worthwhile = rows > 0 and (count - upper_bound(rows)) * upper_bound(width) >= count * _GATHER_COST > 0
     return worthwhile and dtype in (float32, float64) and device == "cpu"  # Sums by row are costly on a GPU.
 
 
