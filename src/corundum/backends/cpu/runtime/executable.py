@@ -109,7 +109,9 @@ class CpuExecutable:
         return {self: self._constants.size} | {entry: entry.nbytes for entry in self._weights.entries}
 
     def new_outputs(self) -> list[CpuStorage]:
-        return [CpuStorage.within(*memory.fresh(self._results[result]), strided) for result, strided in self._outputs]
+        return [
+            CpuStorage.within(*memory.for_weights(self._results[result]), strided) for result, strided in self._outputs
+        ]
 
     def _prepare(self, inputs: Sequence[Any], reused: Mapping[int, Any]) -> tuple[list[Any], "array[int]", object]:
         """The outputs of one run, its slot table, and what keeps the packed weights in that alive."""

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from ctypes import CDLL, POINTER, c_size_t, cast, sizeof
 from time import monotonic
@@ -23,6 +24,7 @@ IDLE_BYTES = 1 << 30
 """The most memory that is held while nothing uses it."""
 IDLE_SECONDS = 5
 """Blocks of a size that nothing has asked for in so long are freed, such as the floats of a model since quantised."""
+SLAB_BYTES = 16 << 20
 
 _Block = tuple[Array, int]
 _WORD = sizeof(c_size_t)
@@ -70,6 +72,31 @@ def mapped(nbytes: int) -> _Block:
     with suppress(OSError):  # Linux may have been built without them.
         pages.madvise(mmap.MADV_HUGEPAGE, skip, nbytes)
     return raw[skip : skip + nbytes], address + skip
+
+
+class _Slabs:
+    """Hands out one mapping piece by piece, and then the next. Each is freed with the last of its pieces."""
+
+    def __init__(self) -> None:
+        self.lock, self.filled = threading.Lock(), 0
+        self.pages: Callable[[], Array | None] = lambda: None
+
+    def take(self, nbytes: int) -> _Block:
+        with self.lock:
+            pages = self.pages()
+            if pages is None or self.filled + nbytes > pages.size:
+                pages = np.asarray(_Lease(mapped(SLAB_BYTES)))
+                self.pages, self.filled = ref(pages), 0
+            block = pages[self.filled : self.filled + nbytes]
+            self.filled += nbytes + -nbytes % ALIGNMENT
+        return block, address_of(block)
+
+
+def for_weights(nbytes: int) -> _Block:
+    """As `fresh`, in huge pages that neighbours share. A model's weights stream up to a tenth faster from those."""
+    if nbytes < RECYCLED_BYTES:
+        return fresh(nbytes)
+    return _slabs.take(nbytes) if nbytes <= SLAB_BYTES // 4 else mapped(nbytes)
 
 
 def trim() -> None:
@@ -140,10 +167,11 @@ class _Recycler:
         return block
 
 
-_recycler = _Recycler()
+_recycler, _slabs = _Recycler(), _Slabs()
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _Recycler.__init__(_recycler))
+    os.register_at_fork(after_in_child=lambda: _Slabs.__init__(_slabs))
 
 
 def allocate(nbytes: int) -> _Block:
