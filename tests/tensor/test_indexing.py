@@ -45,6 +45,24 @@ def check(index):
         assert_array_equal(x, written)
 
 
+@pytest.mark.parametrize("index", [1, -1, s[1, 2, 3], s[1:], s[..., ::-2], s[None, 0], s[5:], ...], ids=str)
+def test_a_basic_write_reaches_no_earlier_reader(index):
+    x, expected = cr.asarray(ARRAY), ARRAY.copy()
+    expected[index] = x[index] = 5
+    readers = x.numpy(), x.copy(), x[1:], x * 1
+    x[index] = -1
+    for reader, part in zip(readers, (..., ..., s[1:], ...), strict=True):
+        assert_array_equal(reader, expected[part])
+    expected[index] = -1
+    assert_array_equal(x, expected)
+
+
+def test_a_tensor_may_be_written_into_itself():
+    x = cr.asarray(ARRAY)
+    x[::-1] = x
+    assert_array_equal(x, ARRAY[::-1])
+
+
 def test_random_indices_agree_with_numpy():
     generator = np.random.default_rng(0)
     for _ in range(400):

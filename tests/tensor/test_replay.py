@@ -60,6 +60,9 @@ CALLS = {
     "layer norm": lambda x, w, i: F.layer_norm(x, (4,), w[0, :], w[1, :]),
     "cross entropy": lambda x, w, i: F.cross_entropy(x, i, label_smoothing=0.1, ignore_index=0),
     "embedding": lambda x, w, i: F.embedding(i, w, padding_idx=0),
+    "creation": lambda x, w, i: x * cr.arange(4) + cr.eye(3, 4) + cr.ones((3, 1)) * cr.linspace(0, 1, 4),
+    "a number first": lambda x, w, i: cr.maximum(0.5, x).sum() + cr.maximum(0.5, w),
+    "convolution": lambda x, w, i: F.max_pool1d(F.conv1d(x[:1, None], w[:, None, :2], padding=1), 2),
     "categorical": lambda x, w, i: distributions.Categorical(logits=x).log_prob(i),
 }
 
@@ -230,6 +233,12 @@ def test_writes_change_neither_what_the_tape_saved_nor_later_results():
         six = constant(x)
         assert six.item() == 6
         six[...] = 0
+
+
+def test_each_new_tensor_has_memory_of_its_own():
+    heat(lambda: cr.zeros((2, 3)))
+    assert dispatches(lambda: cr.zeros((2, 3))) == 0
+    assert not np.shares_memory(cr.zeros((2, 3)).numpy(), cr.zeros((2, 3)).numpy())
 
 
 def test_the_tape_keeps_a_copy_of_memory_that_another_library_may_change():

@@ -10,6 +10,7 @@ from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Shape
 from corundum.tensor import Tensor
 from corundum.tensor.precision import is_converted
+from corundum.tensor.replay.sites import replayed
 
 Sizes: TypeAlias = int | Sequence[int]
 """One number for all the image axes, or one for each."""
@@ -107,4 +108,4 @@ def for_images(function: Callable[Concatenate[Tensor, P], R], axes: int) -> Call
         return out.reshape(out.shape[1:])
 
     specialised.__name__ = specialised.__qualname__ = name
-    return cast(Callable[Concatenate[Tensor, P], R], specialised)
+    return cast(Callable[Concatenate[Tensor, P], R], replayed(specialised))

@@ -18,6 +18,7 @@ from corundum.tensor import Tensor, asarray
 from corundum.tensor.replay.sites import replayed
 
 
+@replayed
 def _filled(shape: Shape, order: Order, value: Any, dtype: Any, device: str | None, requires_grad: bool) -> Tensor:
     filled = Copy(order)(broadcast_to(asarray(value, dtype=dtype, device=device), shape))
     return Tensor(filled, requires_grad=True) if requires_grad else filled
@@ -32,11 +33,13 @@ def full(
     return _filled(lengths, row_major(len(lengths)), fill_value, dtype, device, requires_grad)
 
 
+@replayed
 def zeros(shape: ShapeLike, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False) -> Tensor:
     """Zeros, by default in float32."""
     return full(shape, 0.0, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
+@replayed
 def ones(shape: ShapeLike, *, dtype: Any = None, device: str | None = None, requires_grad: bool = False) -> Tensor:
     """Ones, by default in float32."""
     return full(shape, 1.0, dtype=dtype, device=device, requires_grad=requires_grad)
@@ -79,6 +82,7 @@ def _positions(shape: Shape, device: str | None) -> Tensor:
     return Iota(shape).like(asarray(0, dtype=int64, device=device))
 
 
+@replayed
 def arange(
     start: float, /, stop: float | None = None, step: float = 1, *, dtype: Any = None, device: str | None = None
 ) -> Tensor:
@@ -94,9 +98,10 @@ def arange(
         else max(ceil((stop - start) / step), 0)
     )
     values = _positions((count,), device).astype(int64 if natural == int64 else float64) * step + start
-    return values.astype(natural if dtype is None else dtype).copy()
+    return values.astype(natural if dtype is None else dtype)
 
 
+@replayed
 def linspace(
     start: float, stop: float, /, num: int, *, dtype: Any = None, device: str | None = None, endpoint: bool = True
 ) -> Tensor:
@@ -104,7 +109,7 @@ def linspace(
     positions, steps = _positions(as_shape(num), device), maximum(num - endpoint, 1)
     values = positions.astype(float64) * ((stop - start) / steps) + start
     exact: Tensor = Where()(positions == steps, values._constant(stop, float64), values)
-    return exact.astype(float32 if dtype is None else dtype).copy()
+    return exact.astype(float32 if dtype is None else dtype)
 
 
 def _diagonals(rows: int, columns: int, device: str | None) -> Tensor:
@@ -112,12 +117,13 @@ def _diagonals(rows: int, columns: int, device: str | None) -> Tensor:
     return _positions(as_shape((1, columns)), device) - _positions(as_shape((rows, 1)), device)
 
 
+@replayed
 def eye(
     n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: str | None = None
 ) -> Tensor:
     """Ones on diagonal `k`, and zeros elsewhere."""
     on_diagonal: Tensor = _diagonals(n_rows, n_rows if n_cols is None else n_cols, device) == as_size(k)
-    return on_diagonal.astype(float32 if dtype is None else as_dtype(dtype)).copy()
+    return on_diagonal.astype(float32 if dtype is None else as_dtype(dtype))
 
 
 def _triangle(name: str, x: Tensor, keeps: Any, k: int) -> Tensor:

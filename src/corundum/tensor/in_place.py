@@ -3,13 +3,34 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from corundum.backends.cpu.runtime.storage import CpuStorage
 from corundum.modes import modes, no_grad
 from corundum.ownership import is_sole_owner
 from corundum.primitives.elementwise.arithmetic import Copy
-from corundum.tensor.views import DETACHED, Origin
+from corundum.tensor.views import DETACHED, Origin, retire
 
 if TYPE_CHECKING:
     from corundum.tensor.tensor import Tensor
+
+
+def write_directly(live: "Tensor", index: Any, values: "Tensor") -> bool:
+    """`live[index] = values` for a basic index, if no tape, no base and no other holder of the memory is concerned.
+
+    False, with no value changed, if it is not so simple, or if it is a mistake, which the general way explains.
+    """
+    if live._requires_grad or values._requires_grad or live._origin is not None:
+        return False
+    if type(values._origin) is Origin and values._origin.base is live._version:
+        return False
+    if not (isinstance(live._data, CpuStorage) and isinstance(values._data, CpuStorage) and _owns_memory(live)):
+        return False
+    items = index if type(index) is tuple else (index,)
+    try:
+        live._data.writable()[items if ... in items else (*items, ...)] = values._data.array
+    except (IndexError, ValueError, OverflowError):
+        return False
+    retire(live)
+    return True
 
 
 def write_in_place(live: "Tensor | None", links: Sequence[Origin], index: Any, values: "Tensor") -> bool:

@@ -187,6 +187,12 @@ def select(x: "Tensor", index: Any) -> Selection:
     return _resolved(x.spec, [_item(x, item) for item in items])
 
 
+def is_basic(index: Any) -> bool:
+    """Whether eager code may hand this index to NumPy as it is, for a view."""
+    items = index if type(index) is tuple else (index,)
+    return modes.trace is None and (type(index) is int or _basic_key(items) is not None)
+
+
 def _basic_key(items: tuple[Any, ...]) -> tuple[Any, ...] | None:
     """The index with a tuple for each slice, which can be hashed. None unless all its numbers are plain integers."""
     key = []

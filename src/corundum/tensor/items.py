@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from corundum.modes import modes
-from corundum.tensor.indexing import select
+from corundum.tensor.in_place import write_directly
+from corundum.tensor.indexing import is_basic, select
 from corundum.tensor.methods import Methods
 from corundum.tensor.torch_hints import NoPair, indexes_a_call, unpacks_two
 from corundum.tensor.torch_methods import TorchMethods
@@ -39,6 +40,10 @@ class Items(Methods, TorchMethods, Writes):
 
     def __setitem__(self, index: Any, values: Any) -> None:
         live = self._live()
+        if is_basic(index):
+            values = live._tensor(values, live.dtype)
+            if write_directly(live, index, values):
+                return
         selection, values = select(live, index), live._tensor(values, live.dtype)._on(live.device)
         origin = values._origin
         is_that_part = type(origin) is Origin and origin.base is live._version and not selection.arrays

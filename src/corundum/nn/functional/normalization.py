@@ -78,10 +78,16 @@ def _by_channel(
 
 def _move(average: Tensor | None, statistic: Tensor, correction: float, momentum: float | Tensor) -> None:
     if average is not None:
-        latest = (statistic.mean(axis=0) if statistic.shape[0] > 1 else statistic).reshape(average.shape)
-        average.copy_(average.astype(compute_dtype(average.dtype)) * (1 - momentum) + latest * (correction * momentum))
+        average.copy_(_moved(average, statistic, correction, momentum))
 
 
+@replayed
+def _moved(average: Tensor, statistic: Tensor, correction: float, momentum: float | Tensor) -> Tensor:
+    latest = (statistic.mean(axis=0) if statistic.shape[0] > 1 else statistic).reshape(average.shape)
+    return average.astype(compute_dtype(average.dtype)) * (1 - momentum) + latest * (correction * momentum)
+
+
+@replayed
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,

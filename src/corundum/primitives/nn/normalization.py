@@ -42,7 +42,7 @@ def _mean(terms: Array, axes: tuple[int, ...], group: int) -> Any:
     sums = np.add.reduce(terms, axes, float64, keepdims=True)
     if group > 1:
         sums = np.add.reduceat(sums, np.arange(0, sums.shape[1], group), 1).repeat(group, 1)
-    return sums / (prod(map(terms.shape.__getitem__, axes)) * group)
+    return sums / float(prod(map(terms.shape.__getitem__, axes)) * group)
 
 
 def _standardized(

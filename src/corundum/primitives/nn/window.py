@@ -58,7 +58,9 @@ class Window:
         return self.positions(x.shape[2:])
 
     def pad(self, x: Array, fill: Number = 0) -> Array:
-        return np.pad(x, [(0, 0), (0, 0), *zip(self.before, self.after, strict=True)], constant_values=fill)
+        padded = np.full((*x.shape[:2], *self.padded(x.shape[2:])), fill, x.dtype)  # `np.pad` is slow to start.
+        self.crop(padded)[...] = x
+        return padded
 
     def crop(self, padded: Array) -> Array:
         edges = zip(self.before, self.after, padded.shape[2:], strict=True)
@@ -66,8 +68,9 @@ class Window:
 
     def views(self, padded: Array) -> Iterator[tuple[Shape, Array]]:
         """Each tap, with the view of a padded image that it reads at all the output positions."""
+        spans = self.span
         for tap in np.ndindex(*self.size):
-            axes = zip(tap, self.dilation, self.stride, self.span, padded.shape[2:], strict=True)
+            axes = zip(tap, self.dilation, self.stride, spans, padded.shape[2:], strict=True)
             yield tap, trailing(padded, [slice(t * d, n - span + t * d + 1, s) for t, d, s, span, n in axes])
 
 

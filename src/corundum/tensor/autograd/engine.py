@@ -49,17 +49,16 @@ def propagate(
     latest_first: list[tuple[int, GradNode]] = []  # A node is later than all that feed it, so this order is enough.
 
     def send(edge: Any, grad: TensorLike) -> None:
-        while not wanted and isinstance(edge, tuple) and type(edge[0]) is AliasNode:  # Half of a tape may be aliases.
+        while type(edge) is tuple and type(edge[0]) is AliasNode and not wanted:  # Half of a tape may be aliases.
             edge = edge[0].edges[0]
-        if not isinstance(edge, tuple):
+        if type(edge) is not tuple:
             found[edge] = found[edge] + grad if edge in found else grad
             return
         node, output = edge
-        if node not in waiting:
-            waiting[node] = [None] * node.output_count
+        if (grads := waiting.get(node)) is None:
+            grads = waiting[node] = [None] * node.output_count
             heappush(latest_first, (-node.time, node))
-        earlier = waiting[node][output]
-        waiting[node][output] = grad if earlier is None else earlier + grad
+        grads[output] = grad if (earlier := grads[output]) is None else earlier + grad
 
     def shares(node: GradNode, grads: Sequence[TensorLike | None]) -> Sequence[TensorLike | None]:
         if ends is None or all(edge is None or _end(edge) in ends for edge in node.edges):

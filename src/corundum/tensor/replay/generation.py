@@ -50,12 +50,13 @@ class _Writer:
         self._quietly = ""
 
     def write(self) -> None:
-        for node in self._recording.graph.nodes:
-            self._compute(node)
         several = type(result := self._recording.result) is tuple
         results = result if several else (result,)
         if not all(x is None or type(x) is Tensor for x in results):
             raise NotReplayableError
+        returned = {x._data.root for x in results if x is not None}
+        for node in self._recording.graph.nodes:
+            self._compute(node, folds=returned.isdisjoint(node.outputs))  # A result needs memory of its own.
         edges = [x._edge for x in results if x is not None and x._edge is not None]
         for taped in sorted(nodes_of(edges_behind(edges)), key=lambda taped: taped.time):
             self._nodes[taped] = self._tape(taped)
@@ -67,24 +68,28 @@ class _Writer:
     def _constant(self, value: Value) -> Array | None:
         return self._known.get(value, value.constant)
 
-    def _compute(self, node: Node) -> None:
+    def _compute(self, node: Node, *, folds: bool) -> None:
         source, primitive, specs = self._source, node.primitive, [value.spec for value in node.outputs]
         constants = [array for array in map(self._constant, node.inputs) if array is not None]
-        if len(constants) == len(node.inputs):
+        if folds and len(constants) == len(node.inputs):
             self._known.update(zip(node.outputs, primitive.compute(constants, specs), strict=True))
             return
         operands = list(map(self._array, node.inputs))
         if primitive.kind is Kind.VIEW:
             names = [source.call(primitive.reference, *operands)]
-        elif len(specs) > 1 or primitive.widens(value.spec.dtype for value in node.inputs):
+        elif primitive.widens(value.spec.dtype for value in node.inputs):
             outputs = source.call(primitive.compute, f"[{', '.join(operands)}]", source.constant(specs))
             names = [f"{outputs}[{position}]" for position in range(len(specs))]
         else:
             run = self._quietly = self._quietly or source.variable(f"{source.constant(quiet_context)}().run")
-            result = f"{run}({source.constant(primitive.reference)}, {', '.join(operands)})"
-            if not _gives(primitive.reference, node):
-                result = f"{run}({source.constant(np.asarray)}, {result}, {source.constant(specs[0].dtype)})"
+            result = f"{run}({', '.join([source.constant(primitive.reference), *operands])})"
             names = [source.variable(result)]
+            if not _gives(primitive.reference, node):
+                results = names if len(specs) == 1 else [f"{names[0]}[{position}]" for position in range(len(specs))]
+                names = [
+                    source.variable(f"{run}({source.constant(np.asarray)}, {each}, {source.constant(spec.dtype)})")
+                    for each, spec in zip(results, specs, strict=True)
+                ]
         self._arrays.update(zip(node.outputs, names, strict=True))
 
     def _array(self, value: Value) -> str:

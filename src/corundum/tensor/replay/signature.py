@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from corundum.ir.primitive import Primitive
+from corundum.ir.spec import Spec
 from corundum.modes import modes
 from corundum.tensor.replay.source import NotReplayableError, Source
 from corundum.tensor.tensor import Tensor
@@ -16,7 +17,7 @@ _MOST_ITEMS = 32
 
 
 class Signature:
-    """It writes the guard, a condition that holds for just the calls that have this signature, to `source`.
+    """Its `guard` holds for just the calls that have this signature, among those with the same `first_spec`.
 
     The guard leaves the tensor at each position of `tensors` in `t0`, `t1`, ..., and its storage in `s0`, `s1`, ...
     """
@@ -29,13 +30,13 @@ class Signature:
         for name, argument in kwargs.items():
             self._conditions.append(f"{(key := self.source.constant(name))} in kwargs")
             self._describe(argument, f"kwargs[{key}]")
-        # The first tensor comes last, as the signatures that are tried in turn all have its spec.
-        for number, tensor in reversed(list(enumerate(self.tensors))):
+        for number, tensor in enumerate(self.tensors):
             self._conditions += [
-                f"(s{number} := t{number}._data).spec == {self.source.constant(tensor._data.spec)}",
                 f"{'' if tensor._requires_grad else 'not '}t{number}._requires_grad",
-                f"t{number}._trace is None and not s{number}.shared",
+                f"t{number}._trace is None and not (s{number} := t{number}._data).shared",
             ]
+            if number or first_spec(args) is None:
+                self._conditions.append(f"s{number}.spec == {self.source.constant(tensor._data.spec)}")
         if any(tensor._requires_grad for tensor in self.tensors):
             self._conditions.append("modes['gradients']" if modes.gradients else "not modes['gradients']")
         autocast = self.source.constant(modes.autocast)
@@ -66,6 +67,13 @@ class Signature:
             self.tensors.append(argument)
         else:
             raise NotReplayableError
+
+
+def first_spec(args: Sequence[Any]) -> Spec | None:
+    """That of the first argument, or of its first item, if that is a tensor."""
+    first = args[0] if args else None
+    first = first[0] if type(first) in (list, tuple) and first else first
+    return first._data.spec if isinstance(first, Tensor) else None
 
 
 def _is_plain_tensor(x: Any) -> bool:

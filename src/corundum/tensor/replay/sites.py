@@ -9,7 +9,7 @@ from corundum.ir.spec import Spec
 from corundum.modes import modes
 from corundum.tensor.replay.generation import generate
 from corundum.tensor.replay.recording import Recording
-from corundum.tensor.replay.signature import Signature
+from corundum.tensor.replay.signature import Signature, first_spec
 from corundum.tensor.replay.source import Call, NotReplayableError
 from corundum.tensor.tensor import Tensor
 
@@ -54,25 +54,22 @@ class Site:
 
 
 @lru_cache(4096)
-def site_of(function: Callable[..., Any], first: Spec) -> Site:
+def site_of(function: Callable[..., Any], first: Spec | None) -> Site:
     return Site(function)
 
 
 def replayed(function: F) -> F:
     """`function`, made quick for small eager calls that keep coming. Their results keep every bit.
 
-    It must be pure: all that it does is to apply primitives, which follow from its arguments' specs and from its other
+    It must be pure: all that it does is to apply primitives, which follow from its tensors' specs and its other
     arguments. A call that reads values or layouts, uses a tensor from elsewhere or writes to one is just not replayed.
     """
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if modes.trace is not None or not args:
+        if modes.trace is not None:
             return function(*args, **kwargs)
-        if not isinstance(first := args[0], Tensor):
-            first = first[0] if type(first) in (list, tuple) and first else args[-1]  # As in stack, or maximum(0, x).
-            if not isinstance(first, Tensor):
-                return function(*args, **kwargs)
-        return site_of(function, first._data.spec).run(args, kwargs)
+        first = args[0]._data.spec if args and isinstance(args[0], Tensor) else first_spec(args)
+        return site_of(function, first).run(args, kwargs)
 
     return cast(F, call)
