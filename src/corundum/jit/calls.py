@@ -10,8 +10,8 @@ import numpy as np
 from corundum.backends import settings
 from corundum.ir.dtypes import DType
 from corundum.jit.assumptions import describe_specs
-from corundum.jit.guards.builder import attributes_of, is_number, scalar_token
 from corundum.jit.guards.check import Guard, Signature, describe_change
+from corundum.jit.guards.tokens import attributes_of, is_number, scalar_token
 from corundum.jit.pytree import TreeSpec, containers, flatten, rebuild
 from corundum.modes import modes
 from corundum.tensor.tensor import Tensor, from_data

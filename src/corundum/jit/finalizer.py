@@ -11,8 +11,8 @@ from corundum.ir.spec import is_dense
 from corundum.jit.assumptions import Assumptions
 from corundum.jit.backward import CompiledBackward
 from corundum.jit.compiled_trace import CompiledTrace, Effects, LeafKind, Rebinding, Taping, Template
-from corundum.jit.guards.builder import scalar_token
 from corundum.jit.guards.check import Guard
+from corundum.jit.guards.tokens import scalar_token
 from corundum.jit.pytree import flatten
 from corundum.jit.side_effects import MISSING, Write
 from corundum.jit.trace import Proxy, Trace

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 from corundum.ir.errors import TraceError
 from corundum.jit.calls import CallArguments
-from corundum.jit.guards.builder import GuardBuilder, Variable, is_number
+from corundum.jit.guards.builder import GuardBuilder
+from corundum.jit.guards.findings import Variable
+from corundum.jit.guards.tokens import is_number
 from corundum.jit.pytree import containers
 from corundum.jit.side_effects import Write, container_source
 from corundum.jit.symbols import Symbols, symbolic_len

@@ -12,8 +12,8 @@ from corundum.ir.spec import StridedSpec, order_of
 from corundum.ir.symbolic import Scope, Symbolic, example_of, fixed, is_symbolic
 from corundum.ir.symbolic.evaluation import symbols_of
 from corundum.ir.symbolic.numbers import LARGEST
-from corundum.jit.guards.builder import Variable
 from corundum.jit.guards.check import Guard
+from corundum.jit.guards.findings import Variable
 from corundum.source_location import user_location
 from corundum.tensor.tensor import Tensor
 

@@ -1,6 +1,5 @@
 """A walk over everything that a function can reach, which finds what its trace may have depended on."""
 
-import enum
 import gc
 import os
 import random
@@ -17,7 +16,6 @@ from functools import cache, cached_property, partial
 from importlib.util import resolve_name
 from io import IOBase
 from operator import attrgetter, methodcaller
-from pathlib import PurePath
 from types import (
     BuiltinMethodType,
     FunctionType,
@@ -29,14 +27,16 @@ from types import (
     ModuleType,
     SimpleNamespace,
 )
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from corundum.ir.symbolic.numbers import LARGEST
 from corundum.jit import side_effects
 from corundum.jit.guards import native, purity
 from corundum.jit.guards.bytecode import is_installed, referenced_names
+from corundum.jit.guards.findings import Findings, GuardedValue, Reached, Variable
+from corundum.jit.guards.relevance import Reference, Relevance
+from corundum.jit.guards.tokens import PLAIN, attributes_of, is_number, scalar_token
 from corundum.jit.hyperparameters import Hyperparameters, is_hyperparameter
 from corundum.jit.side_effects import MISSING, Opaque, Source
 from corundum.jit.versioned import Versioned, Wrapper
@@ -47,8 +47,6 @@ from corundum.tensor.tensor import Tensor
 SMALL_ARRAY = 1 << 20
 """Bytes up to which a reachable array or buffer is compared on every call, however the function uses it."""
 
-_PLAIN = frozenset([type(None), bool, int, str, bytes, range, type(...)])
-_BY_VALUE = (int, str, enum.Enum, np.dtype, PurePath, frozenset)
 # Special methods count without being named, except these, which a step is unlikely to call.
 _OUTSIDE_STEPS = re.compile(
     "__(init|post_init|new|del|repr|str|eq|hash|[gs]etstate|reduce|(deep)?copy|replace|annotate(_func)?)__"
@@ -58,113 +56,17 @@ _SYNCHRONIZATION = threading.Event, threading.Barrier, threading.Condition, thre
 _TAKE_ADVICE = "Take the item outside the step, and pass it in as an argument."
 
 
-def scalar_token(value: Any) -> Any:
-    """What stands for `value` in a key, if it is compared by value, and otherwise None. 1, 1.0 and True differ."""
-    if type(value) in _PLAIN or isinstance(value, _BY_VALUE):
-        return type(value), value
-    if isinstance(value, float | complex | np.generic | slice):
-        return type(value), repr(value)  # As text, NaN equals itself and the two zeros differ.
-    return None
-
-
-def is_number(value: Any) -> bool:
-    """Whether it can be symbolic."""
-    return type(value) is float or (type(value) is int and abs(value) <= LARGEST)
-
-
-def attributes_of(tensor: Tensor) -> dict[str, Any]:
-    """What a user has put on a parameter, such as a factor for its learning rate."""
-    return getattr(tensor, "__dict__", {})
-
-
-class _Reference(enum.IntEnum):
-    """What it takes for an attribute to count. `optimizer.step()` is no reason to guard a counter called `step`."""
-
-    ANY = enum.auto()  # For something to call.
-    AS_DATA = enum.auto()  # For data in an object of one of our classes, which our code may read.
-    AS_DATA_BY_USER = enum.auto()
-
-
-class GuardedValue(NamedTuple):
-    read: Callable[[], Any]
-    value: Any
-    versioned: bool
-
-
-class Variable(NamedTuple):
-    """A place that holds a Python number which has changed before. Only its type is a fact."""
-
-    path: str
-    source: Source
-    key: Any
-    read: Callable[[], Any]
-
-    @property
-    def place(self) -> tuple[int, Any]:
-        return id(self.source.target), self.key
-
-
-class Reached(NamedTuple):
-    """An object whose state the facts leave out."""
-
-    item: Any
-    path: str
-    names: set[str | None]
-    """The variables and attributes that hold it. None stands for an item or an argument, which has no name."""
-    state: Any = None
-    """For a stream, its `Opaque`."""
-
-
-class GuardBuilder:
-    """Collects the Python state that a function can reach. Equal `facts` mean that a cached trace is still valid.
-
-    An object's attribute counts if code that was reached refers to its name, so a log that only other code touches
-    does not. Tensors and modules always count, because a module finds its parameters without naming them.
-    """
+class GuardBuilder(Findings):
+    """Collects the Python state that a function can reach."""
 
     def __init__(
         self, function: Any, arguments: Sequence[Any], global_generator: bool = False, varying: Container[str] = ()
     ) -> None:
         """`varying` has the paths of the numbers that are `variables`."""
-        self.facts: list[tuple[str, Any]] = []
-        self.variables: list[Variable] = []
-        self.number_paths: set[str] = set()
-        """Those that could be variables."""
-        self.tensors: list[Tensor] = []
-        self.slots: dict[int, int] = {}
-        self.aliased: set[int] = set()
-        """The slots of tensors that were reached more than once."""
-        self.objects: list[Any] = []
-        self.numbers: dict[int, int] = {}
-        self.anchors: list[Callable[[], Any]] = []
-        """References to the objects that the facts know by their ids."""
-        self.sources: list[Source] = []
-        self.by_identity: list[GuardedValue] = []
-        self.by_equality: list[GuardedValue] = []
-        """Lengths, and the contents of sets and small arrays."""
-        self.versioned: list[dict[str, Any]] = []
-        """The attributes of the `Versioned` objects."""
-        self.opaque: list[Opaque] = []
-        self.codes: set[int] = set()
-        """The ids of the user's code that was reached."""
-
-        self.unguarded: dict[int, str] = {}
-        """The paths of libraries' objects whose methods read more than attributes, and of generators' frames."""
-        self.streams: list[Reached] = []
-        """Iterators, files and NumPy's generators."""
-        self.buffers: list[Reached] = []
-        """Those that are too large to compare unless they are read, and other frameworks' arrays."""
-        self.extensions: list[Reached] = []
-        self.caches: list[Reached] = []
-
-        self._varying = varying
-        self._names: defaultdict[int, set[str | None]] = defaultdict(set)
-        self._referenced: set[tuple[_Reference, str]] = set()
-        self._ours: set[Source] = set()
+        super().__init__()
+        self._varying, self._relevance = varying, Relevance(self._follow)
         self._user_names: set[str] = set()
-        self._reflects = False
-        self._unreferenced: defaultdict[tuple[_Reference, str], list[tuple[Source, bool]]] = defaultdict(list)
-        self._unreflected: list[tuple[Source, str, bool]] = []
+        self._names: defaultdict[int, set[str | None]] = defaultdict(set)
         self._followed: set[tuple[int, Any]] = set()
         self._globals: dict[int, side_effects.Globals] = {}
         self._libraries: set[str] = {"numpy.random"} if global_generator else set()
@@ -172,6 +74,7 @@ class GuardBuilder:
         self._walk()
         self._follow_library_state()
         self._walk()
+        del self._relevance  # It refers back here, and a cycle would keep all that was reached alive.
 
     def _walk(self) -> None:
         while self._queue:
@@ -208,25 +111,6 @@ class GuardBuilder:
     def _guard_identity(self, path: str, read: Callable[[], Any], name: str | None = None) -> None:
         self.by_identity.append(GuardedValue(read, value := read(), False))
         self._queue.append((path, value, name))
-
-    def _guard_equality(self, read: Callable[[], Any], versioned: bool = False) -> Any:
-        self.by_equality.append(GuardedValue(read, value := read(), versioned))
-        return value
-
-    def _slot(self, tensor: Tensor) -> int:
-        slot = self.slots.setdefault(id(tensor), len(self.tensors))
-        if slot < len(self.tensors):
-            self.aliased.add(slot)
-        else:
-            self.tensors.append(tensor)
-        return slot
-
-    def _identity(self, item: Any) -> int:
-        try:
-            self.anchors.append(weakref.ref(item))
-        except TypeError:
-            self.anchors.append(lambda: item)
-        return id(item)
 
     def _enter(self, path: str, item: Any) -> Any:
         """Queue what `item` holds, and return what else tells it from others of its type."""
@@ -269,7 +153,7 @@ class GuardBuilder:
             if isinstance(item, weakref.WeakMethod):
                 self._queue.append((path, item._func_ref))  # type: ignore[attr-defined]
         elif isinstance(item, attrgetter | methodcaller):
-            self._reflect(True)
+            self._relevance.reflect(True)
             return repr(item)
         elif isinstance(item, ContextVar):
             return self._context_variable(path, item)
@@ -287,8 +171,8 @@ class GuardBuilder:
         if not is_library(module):
             self._user_names.update(found.names)
             self.codes.update(map(id, found.codes))
-            self._refer_to(_Reference.AS_DATA_BY_USER, found.data)
-            self._reflect(found.reflects)
+            self._relevance.refer_to(Reference.AS_DATA_BY_USER, found.data)
+            self._relevance.reflect(found.reflects)
             source = self._globals_of(function.__globals__, "")
             for each in found.globals:
                 self._follow(source, each, False)
@@ -302,8 +186,8 @@ class GuardBuilder:
             helpers = (function.__globals__.get(each) for each in found.globals)
             self._queue += [(name, x) for x in helpers if isinstance(x, FunctionType) and x.__module__ == module]
         if package_of(module) == "corundum" or not is_library(module):
-            self._refer_to(_Reference.ANY, found.names)
-            self._refer_to(_Reference.AS_DATA, found.data)
+            self._relevance.refer_to(Reference.ANY, found.names)
+            self._relevance.refer_to(Reference.AS_DATA, found.data)
         for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if module == "functools" and "cache" in variable:  # That of `singledispatch`, which changes no result.
                 continue
@@ -345,7 +229,7 @@ class GuardBuilder:
         self._guard_equality(vars(module).__len__)
         for name, value in list(vars(module).items()):
             if not name.startswith("__"):
-                self._follow_constant(source, name, value)
+                self._relevance.follow_constant(source, name, value)
 
     def _class(self, kind: type) -> None:
         if is_library(kind.__module__) and (package_of(kind.__module__) != "corundum" or issubclass(kind, Tensor)):
@@ -353,15 +237,15 @@ class GuardBuilder:
         self._queue += [(base.__name__, base) for base in kind.__bases__]
         source = side_effects.ClassAttributes(kind, kind.__name__)
         if kind is Function:  # The tape calls it, unseen.
-            self._refer_to(_Reference.ANY, ["backward"])
+            self._relevance.refer_to(Reference.ANY, ["backward"])
         if is_library(kind.__module__):
-            self._ours.add(source)
+            self._relevance.ours.add(source)
         else:
             self._track(source, kind)
             self._guard_equality(partial(len, vars(kind)))
         for name, value in vars(kind).items():
             if not name.startswith("__"):
-                self._follow_constant(source, name, value)
+                self._relevance.follow_constant(source, name, value)
             elif isinstance(value, FunctionType) and not _OUTSIDE_STEPS.fullmatch(name):
                 self._follow(source, name, False)
 
@@ -419,13 +303,13 @@ class GuardBuilder:
             source = side_effects.Attributes(attributes, path)
             if unguarded and is_library(kind.__module__):  # Its own methods, perhaps in other threads, change it.
                 for name in source.contents():
-                    self._follow_if_referenced(source, name, False)
+                    self._relevance.follow_if_referenced(source, name, False)
             else:
                 self._attributes(source, kind, every=bool(bases) and not unguarded)
         if descriptors := _slots(kind):
             slots = self._track(side_effects.Slots(item, path, descriptors), kind)
             for name in descriptors:
-                self._follow_attribute(slots, name, slots.reader(name)(), False)
+                self._relevance.follow_attribute(slots, name, slots.reader(name)(), False)
         # A container or a record is only its contents, so a new one with the same needs no new trace.
         plain = isinstance(item, dict | list | deque | SimpleNamespace) or is_dataclass(kind)
         return None if plain and not isinstance(item, Hyperparameters) else (self._identity(item), contents)
@@ -472,56 +356,18 @@ class GuardBuilder:
         per_thread = isinstance(source, side_effects.ThreadAttributes)
         self._guard_equality((lambda: list(source.contents())) if per_thread else source.target.__len__, versioned)
         for name, value in source.contents().items():
-            if type(value) in _PLAIN and getattr(kind, name, MISSING) is value:
+            if type(value) in PLAIN and getattr(kind, name, MISSING) is value:
                 # As good as absent: a model that is back in training mode is like one that never left it.
                 self.by_identity.append(GuardedValue(source.reader(name), value, versioned))
             elif every:
                 self._follow(source, name, versioned)
             else:
-                self._follow_attribute(source, name, value, versioned)
-
-    def _follow_constant(self, source: Source, name: str, value: Any) -> None:
-        """For an attribute of a module or a class. Reflection reaches settings, but not all the code that is there."""
-        if scalar_token(value) is not None and source not in self._ours:
-            self._follow_attribute(source, name, value, False)
-        else:
-            self._follow_if_referenced(source, name, False)
-
-    def _follow_attribute(self, source: Source, name: str, value: Any, versioned: bool) -> None:
-        # In a module, None may keep the place of a parameter or a layer to come.
-        if self._reflects or isinstance(value, Tensor | Versioned | Wrapper) or (versioned and value is None):
-            self._follow(source, name, versioned)
-        else:
-            self._unreflected.append((source, name, versioned))
-            self._follow_if_referenced(source, name, versioned)
-
-    def _follow_if_referenced(self, source: Source, name: str, versioned: bool) -> None:
-        value = source.reader(name)()
-        if callable(value) or hasattr(type(value), "__get__"):
-            needed = _Reference.ANY
-        else:
-            needed = _Reference.AS_DATA if source in self._ours else _Reference.AS_DATA_BY_USER
-        if (needed, name) in self._referenced:
-            self._follow(source, name, versioned)
-        else:
-            self._unreferenced[needed, name].append((source, versioned))
-
-    def _refer_to(self, how: _Reference, names: Sequence[str]) -> None:
-        for name in names:
-            self._referenced.add((how, name))
-            for source, versioned in self._unreferenced.pop((how, name), ()):
-                self._follow(source, name, versioned)
-
-    def _reflect(self, reflects: bool) -> None:
-        if reflects and not self._reflects:
-            self._reflects = True
-            for attribute in self._unreflected:
-                self._follow(*attribute)
+                self._relevance.follow_attribute(source, name, value, versioned)
 
     def _track(self, source: Source, kind: type = object) -> Source:
         self.sources.append(source)
         if any(package_of(base.__module__) == "corundum" for base in kind.__mro__):
-            self._ours.add(source)
+            self._relevance.ours.add(source)
         return source
 
     def _follow(self, source: Source, key: Any, versioned: bool) -> None:
@@ -550,7 +396,9 @@ class GuardBuilder:
         for name in ("argv", "stdin") if "sys" in self._libraries else ():
             if name in self._user_names:
                 self._guard_identity(f"sys.{name}", partial(getattr, sys, name), name)
-        if self._reflects or "hasattr" in self._user_names:  # The code may ask for an attribute that is not there yet.
+        if (
+            self._relevance.reflects or "hasattr" in self._user_names
+        ):  # The code may ask for an attribute that is not there yet.
             for tensor in self.tensors:
                 if hasattr(tensor, "__dict__"):
                     self._guard_equality(vars(tensor).__len__)

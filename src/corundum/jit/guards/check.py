@@ -6,16 +6,17 @@ from operator import call, is_
 from typing import Any
 
 from corundum.backends.cpu.runtime.snapshot import comparer, snapshot
-from corundum.jit.guards.builder import GuardBuilder, attributes_of, scalar_token
+from corundum.jit.guards.findings import Findings
+from corundum.jit.guards.tokens import attributes_of, scalar_token
 from corundum.tensor.tensor import Tensor
 
 
 class Signature:
     """A builder's facts, of which there is one object per distinct set, so that keys compare it by identity."""
 
-    def __init__(self, builder: GuardBuilder) -> None:
-        self.facts = tuple(builder.facts)
-        self._anchors, self._number_paths = builder.anchors, builder.number_paths
+    def __init__(self, findings: Findings) -> None:
+        self.facts = tuple(findings.facts)
+        self._anchors, self._number_paths = findings.anchors, findings.number_paths
 
     @property
     def alive(self) -> bool:
@@ -59,23 +60,23 @@ def _describe(token: Any) -> str:
 class _Checks:
     """The guarded values either of `Versioned` objects, or of all others."""
 
-    def __init__(self, builder: GuardBuilder, versioned: bool) -> None:
-        self.by_identity = [(each.read, each.value) for each in builder.by_identity if each.versioned == versioned]
-        equal = [each for each in builder.by_equality if each.versioned == versioned]
+    def __init__(self, findings: Findings, versioned: bool) -> None:
+        self.by_identity = [(each.read, each.value) for each in findings.by_identity if each.versioned == versioned]
+        equal = [each for each in findings.by_equality if each.versioned == versioned]
         self.equality_readers, self.equality_values = [each.read for each in equal], [each.value for each in equal]
 
 
 class Guard:
     """Keeps one builder's findings up to date for as long as only tensors are replaced."""
 
-    def __init__(self, builder: GuardBuilder, signature: Signature, arguments: Sequence[Any]) -> None:
+    def __init__(self, findings: Findings, signature: Signature, arguments: Sequence[Any]) -> None:
         self.signature = signature
         self.arguments = arguments
-        self.tensors, self.slots, self._aliased = builder.tensors, builder.slots, builder.aliased
-        self.sources, self.objects, self.numbers = builder.sources, builder.objects, builder.numbers
-        self.variables = builder.variables
-        self._plain, self._versioned = _Checks(builder, False), _Checks(builder, True)
-        self._attributes = tuple(builder.versioned)
+        self.tensors, self.slots, self._aliased = findings.tensors, findings.slots, findings.aliased
+        self.sources, self.objects, self.numbers = findings.sources, findings.objects, findings.numbers
+        self.variables = findings.variables
+        self._plain, self._versioned = _Checks(findings, False), _Checks(findings, True)
+        self._attributes = tuple(findings.versioned)
         self._snapshot: tuple[Any, ...] = ()
         """The values of all attributes of `Versioned` objects, when those were last checked."""
         self._identities: list[Hashable] | None = None

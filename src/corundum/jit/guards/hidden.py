@@ -19,8 +19,9 @@ import numpy as np
 
 from corundum.ir.errors import TraceError
 from corundum.jit.guards import native, purity
-from corundum.jit.guards.builder import GuardBuilder, Reached
+from corundum.jit.guards.builder import GuardBuilder
 from corundum.jit.guards.bytecode import is_installed, loaded_names, passed_globals, referenced_names
+from corundum.jit.guards.findings import Reached
 from corundum.jit.side_effects import MutationLog, is_same_state
 from corundum.source_location import SourceLocation, user_location
 
