@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 from itertools import repeat
-from operator import attrgetter, gt
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,7 +38,8 @@ def as_tensor(x: TensorLike) -> Tensor:
 
 def as_operand(x: TensorLike) -> Tensor | Number:
     """A number stays one, so that it adapts to the tensor that it meets."""
-    return x if type(x) is float or isinstance(x := _plain(x), (int, float, Tensor)) else asarray(x)
+    x = _plain(x)
+    return x if isinstance(x, (int, float)) else as_tensor(x)
 
 
 def as_floating(x: TensorLike) -> Tensor:
@@ -63,7 +64,7 @@ def require(holds: Tensor | bool, problem: str) -> None:
 def as_shape(shape: ShapeLike) -> Shape:
     given: Any = shape if isinstance(shape, (tuple, Sequence)) or getattr(shape, "shape", None) else [shape]
     lengths = tuple(map(as_size, given))
-    if any(map(gt, repeat(0), lengths)):
+    if any(length < 0 for length in lengths):
         raise ShapeError(f"{lengths} is no shape: a length cannot be negative.")
     return lengths
 

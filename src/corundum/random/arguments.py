@@ -24,18 +24,14 @@ def first_parameter(name: str, value: TensorLike) -> Tensor | Number:
 
 def result_device(device: str | None, *parameters: TensorLike) -> str:
     """`device`, or else the GPU that a parameter is on, if any."""
-    if device is not None:
-        return device
-    for x in parameters:
-        if isinstance(x, Tensor) and x.device != "cpu":
-            return x.device
-    return "cpu"
+    found = (x.device for x in parameters if isinstance(x, Tensor) and x.device != "cpu")
+    return next(found, "cpu") if device is None else device
 
 
 def result_shape(name: str, size: ShapeLike, *parameters: TensorLike) -> Shape:
     """`size`, or if that has no axes, the shape that the parameters broadcast to."""
     shape = as_shape(size)
-    shapes = [as_tensor(parameter).shape for parameter in parameters if not isinstance(parameter, (int, float))]
+    shapes = [as_tensor(parameter).shape for parameter in parameters if not isinstance(parameter, int | float)]
     together = ops.broadcast_shapes(shape, *shapes) if shapes else shape
     if shape and together != shape:
         raise ShapeError(f"{name}: the parameters broadcast to {together}, which does not fit the size {shape}.")

@@ -8,7 +8,6 @@ from corundum import ops
 from corundum.ir.dtypes import (
     INTEGER,
     DType,
-    Number,
     as_dtype,
     compute_dtype,
     extremes,
@@ -23,9 +22,8 @@ from corundum.ir.symbolic import as_size
 from corundum.ops.arguments import ShapeLike, TensorLike, as_operand, as_shape, as_tensor, require
 from corundum.primitives.distributions import BoxMuller, InverseCdf
 from corundum.random.arguments import first_parameter, floating_dtype, result_device, result_shape
-from corundum.random.generator import draw, draws
+from corundum.random.generator import Stream, draw, sampler
 from corundum.tensor import Tensor
-from corundum.tensor.replay.sites import replayed
 
 
 def uniform(
@@ -37,13 +35,15 @@ def uniform(
     device: str | None = None,
 ) -> Tensor:
     """Floats spread evenly over `[low, high)`. With other bounds than 0 and 1, rounding can give `high` itself."""
+    return _uniform(low, high, size, dtype, device)
+
+
+@sampler
+def _uniform(
+    stream: Stream, low: TensorLike, high: TensorLike, size: ShapeLike, dtype: Any, device: str | None
+) -> Tensor:
     dtype, low, high = floating_dtype("uniform", dtype), first_parameter("uniform", low), as_operand(high)
-    unit = draw(result_shape("uniform", size, low, high), compute_dtype(dtype), result_device(device, low, high))
-    return _spread(unit, low, high, dtype)
-
-
-@replayed
-def _spread(unit: Tensor, low: Tensor | Number, high: Tensor | Number, dtype: DType) -> Tensor:
+    unit = stream.draw(result_shape("uniform", size, low, high), compute_dtype(dtype), result_device(device, low, high))
     if unit.dtype != dtype:  # Cut to the digits of half precision, because rounding could reach one.
         spacing = ops.finfo(dtype).eps / 2
         unit = ops.floor(unit / spacing) * spacing
@@ -59,21 +59,26 @@ def normal(
     device: str | None = None,
 ) -> Tensor:
     """Floats from the normal distribution with the mean `loc` and the standard deviation `scale`."""
+    return _normal(loc, scale, size, dtype, device)
+
+
+@sampler
+def _normal(
+    stream: Stream, loc: TensorLike, scale: TensorLike, size: ShapeLike, dtype: Any, device: str | None
+) -> Tensor:
     loc, scale = first_parameter("normal", loc), as_operand(scale)
-    if isinstance(scale, (int, float)) and not scale >= 0:
+    if isinstance(scale, int | float) and not scale >= 0:
         raise ValueError(f"normal needs a scale of at least zero, not {scale}.")
     dtype, shape = floating_dtype("normal", dtype), result_shape("normal", size, loc, scale)
-    first, second = draws(2, shape, compute_dtype(dtype), result_device(device, loc, scale))
-    return _normal(first, second, loc, scale, dtype)
+    noise = _standard_normal(stream, shape, compute_dtype(dtype), result_device(device, loc, scale))
+    return (noise * scale + loc).astype(dtype)
 
 
-@replayed
-def _normal(first: Tensor, second: Tensor, loc: Tensor | Number, scale: Tensor | Number, dtype: DType) -> Tensor:
-    return (BoxMuller()(first, second) * scale + loc).astype(dtype)
+def _standard_normal(stream: Stream, shape: Shape, dtype: DType, device: str) -> Tensor:
+    return BoxMuller()(stream.draw(shape, dtype, device), stream.draw(shape, dtype, device))
 
 
-def standard_normal(shape: Shape, dtype: DType, device: str) -> Tensor:
-    return BoxMuller()(*draws(2, shape, dtype, device))
+standard_normal = sampler(_standard_normal)
 
 
 def exponential(
@@ -88,17 +93,27 @@ def exponential(
 
 def bernoulli(p: TensorLike = 0.5, size: ShapeLike = (), *, dtype: Any = bool, device: str | None = None) -> Tensor:
     """True with the probability `p`, and otherwise false."""
+    return _bernoulli(p, size, dtype, device)
+
+
+@sampler
+def _bernoulli(stream: Stream, p: TensorLike, size: ShapeLike, dtype: Any, device: str | None) -> Tensor:
     p = first_parameter("bernoulli", p)
-    if isinstance(p, (int, float)) and not 0 <= p <= 1:
+    if isinstance(p, int | float) and not 0 <= p <= 1:
         raise ValueError(f"bernoulli needs a probability between 0 and 1, not {p}.")
-    heads: Tensor = draw(result_shape("bernoulli", size, p), float32, result_device(device, p)) < p
-    return heads.astype(dtype).copy()
+    heads: Tensor = stream.draw(result_shape("bernoulli", size, p), float32, result_device(device, p)) < p
+    return heads.astype(dtype)
 
 
 def integers(
     low: int, high: int | None = None, size: ShapeLike = (), *, dtype: Any = int64, device: str | None = None
 ) -> Tensor:
     """Integers from `low` up to but not including `high`. A single number is `high`, and `low` is then zero."""
+    return _integers(low, high, size, dtype, device)
+
+
+@sampler
+def _integers(stream: Stream, low: int, high: int | None, size: ShapeLike, dtype: Any, device: str | None) -> Tensor:
     low, high = map(as_size, (0, low) if high is None else (low, high))
     if (dtype := as_dtype(dtype)) not in INTEGER:
         raise DTypeError(f"integers gives integers, not {dtype}.")
@@ -106,11 +121,11 @@ def integers(
     if not lowest <= low < high <= highest + 1:
         raise ValueError(f"integers needs low < high, both within the range of {dtype}, not {low} and {high}.")
     shape, span, device = as_shape(size), high - low, result_device(device)
-    bits = draw(shape, uint64, device)
+    bits = stream.draw(shape, uint64, device)
     if span < 2**64:
         # The remainder favours small numbers by span / 2**64, so a large span takes a fraction of 128 bits instead.
-        bits = bits % span if span <= 2**32 else _scaled(bits, draw(shape, uint64, device), span)
-    return (bits + (low if low >= 0 else low + 2**64)).astype(dtype).copy()
+        bits = bits % span if span <= 2**32 else _scaled(bits, stream.draw(shape, uint64, device), span)
+    return (bits + (low if low >= 0 else low + 2**64)).astype(dtype)
 
 
 def _scaled(upper: Tensor, lower: Tensor, span: int) -> Tensor:

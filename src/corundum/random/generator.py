@@ -2,9 +2,9 @@
 
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Callable
 from math import prod
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 
 from corundum.backends import backend_for
 from corundum.ir.dtypes import DType, uint64
@@ -16,6 +16,8 @@ from corundum.locks import lock_for
 from corundum.primitives.random import INCREMENT, Random, Scramble
 from corundum.tensor import Tensor, asarray
 from corundum.tensor.replay.sites import replayed
+
+P = ParamSpec("P")
 
 _MODULUS = 2**64
 _state: Tensor | None = None  # Made on first use, so that importing corundum starts no back end.
@@ -30,33 +32,41 @@ def _current() -> Tensor:
     return _state
 
 
-def draw(shape: Shape, dtype: DType, device: str = "cpu") -> Tensor:
-    """The next numbers of the stream: uniform in [0, 1) for float32 and float64, and raw bits for uint64.
+class Stream:
+    """The numbers that follow a state. Every device draws from this one stream, and finds the same numbers."""
 
-    Every device draws from this one stream, and finds the same numbers.
-    """
-    return draws(1, shape, dtype, device)[0]
+    def __init__(self, state: Tensor) -> None:
+        self.state = state
 
-
-def draws(times: int, shape: Shape, dtype: DType, device: str) -> Sequence[Tensor]:
-    """`draw`, so many times in a row."""
-    state = _current()
-    with claiming(writes=[state]):
-        *numbers, later = _following(state, times, shape, dtype, device)
-        state.copy_(later)
-    return numbers
-
-
-@replayed
-def _following(state: Tensor, times: int, shape: Shape, dtype: DType, device: str) -> tuple[Tensor, ...]:
-    """The draws, and then the state after them."""
-    numbers, count = [], prod(shape)
-    for _ in range(times):
-        numbers.append(Random(shape, dtype)(state._on(backend_for(device).device)))
+    def draw(self, shape: Shape, dtype: DType, device: str = "cpu") -> Tensor:
+        """The next numbers: uniform in [0, 1) for float32 and float64, and raw bits for uint64."""
+        state, count = self.state, prod(shape)
+        numbers = Random(shape, dtype)(state._on(backend_for(device).device))
         # A symbolic count is multiplied in the graph, as no size holds the product.
         step = state._constant(count, uint64) * INCREMENT if is_symbolic(count) else count * INCREMENT % _MODULUS
-        state = state + step
-    return *numbers, state
+        self.state = state + step
+        return numbers
+
+
+def sampler(function: Callable[Concatenate[Stream, P], Tensor]) -> Callable[P, Tensor]:
+    """`function`, given the global stream. With the state as an argument it is pure, so it can be replayed whole."""
+
+    @replayed
+    def from_state(state: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> tuple[Tensor, Tensor]:
+        stream = Stream(state)
+        return function(stream, *args, **kwargs), stream.state
+
+    def sample(*args: P.args, **kwargs: P.kwargs) -> Tensor:
+        state = _current()
+        with claiming(writes=[state]):
+            result, later = from_state(state, *args, **kwargs)
+            state.copy_(later)
+        return result
+
+    return sample
+
+
+draw = sampler(Stream.draw)
 
 
 def manual_seed(seed: int) -> None:
