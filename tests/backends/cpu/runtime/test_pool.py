@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from corundum.backends.cpu import get_num_threads, set_num_threads
+from corundum.backends.cpu.runtime import pool, workers
 from corundum.primitives.linalg.matmul import MatMul
 from graphs import assert_close, normal, planned, referenced, widened
 
@@ -62,6 +63,25 @@ def test_python_threads_may_run_blueprints_at_once():
     expected = [results(*job) for job in jobs]
     with ThreadPoolExecutor(4) as executor:
         assert list(executor.map(lambda job: results(*job), jobs * 20)) == expected * 20
+
+
+def test_a_caller_keeps_its_core_between_two_requests_and_no_longer(threads, monkeypatch):
+    threads(2)
+    monkeypatch.setattr(pool, "_pool", pool.ThreadPool())
+    job, words = planned(lambda x: x * 2, np.ones(1 << 18)), pool.shared_pool()._words
+
+    def wakes_the_worker():
+        before = words[workers.GENERATION]
+        results(*job)
+        return words[workers.GENERATION] > before
+
+    assert wakes_the_worker()
+    words[workers.CALLERS] += 1
+    assert not any(wakes_the_worker() for _ in range(200))
+    words[workers.CALLERS] -= 1
+    afterwards = [wakes_the_worker() for _ in range(200)]
+    assert afterwards == sorted(afterwards)
+    assert (afterwards[0], afterwards[-1]) == (False, True)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -68,6 +68,20 @@ def test_a_failed_check_is_named_without_its_primitive():
         CpuExecutable(Program.from_bytes(program.to_bytes())).run(list(map(BACKEND.from_numpy, (table, positions))), {})
 
 
+@pytest.mark.parametrize("position", range(3), ids=["an argument", "a packed weight", "a bias"])
+def test_a_later_run_checks_and_follows_each_input(position):
+    arrays = [normal(5, 64), normal(64, 96), normal(96)]
+    blueprint, inputs = planned(lambda x, w, b: MatMul()(x, w) + b, *arrays, frozen=(1, 2))
+    blueprint.run(inputs)
+    inputs[position] = BACKEND.from_numpy(arrays[position][:-1])
+    with pytest.raises(ValueError, match="not the inputs"):
+        blueprint.run(inputs)
+    arrays[position] = -arrays[position]
+    inputs[position] = BACKEND.from_numpy(arrays[position])
+    x, w, b = (each.astype(np.float64) for each in arrays)
+    assert_close(blueprint.run(inputs)[0].numpy(), x @ w + b)
+
+
 def test_host_steps_are_refused_by_name():
     with pytest.raises(ValueError, match="has cholesky"):
         program_of(Cholesky(), np.eye(3)).to_bytes()

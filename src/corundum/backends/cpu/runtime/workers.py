@@ -8,7 +8,8 @@ A launch may have several rounds, as a recurrence has, with a barrier after each
 form one stage, whose chunks are dealt out together.
 
 The workers serve one launch at a time. A caller that finds them busy runs a chunk on its own thread and tries again,
-so callers never wait for each other. Each further caller takes the place of one worker.
+so callers never wait for each other. Each further caller takes the place of one worker. It keeps that place for a
+little while after it has left, as it is likely to be in Python on that core, between two requests.
 
 A lone caller may defer its last launches. The first thread to see them drives them in the caller's place.
 """
@@ -33,6 +34,7 @@ COMMAND_WORDS = 2
 # time it yields to any other thread that wants its core.
 _EAGER_SPINS, _SPINS, _SPINS_PER_YIELD = 2_500, 100_000, 512  # A spin takes 20 to 50 ns.
 _NEIGHBOURS = 8  # The queues that a worker looks into. They are likely to share its cache, and the driver sees to all.
+_LINGERING = 256  # The most chunks for which a caller's place is kept. It earns them by running beside as many.
 
 # The pool is an array of int64. Words that different threads write lie 128 bytes apart.
 GENERATION, WIDTH, COMMAND, SLOTS, ROUND, STRIDE, OFFERED, UNDONE = range(8)
@@ -43,6 +45,7 @@ FINISHED = 16
 BUSY, CALLERS, HELPING = range(32, 35)
 JOB, PASSED, THREAD_NUMBER = range(35, 39), 39, 40  # For a team: the driver's arguments and its result.
 CLOSED = 41  # A worker that wakes to this returns. Only an exported library closes its pool.
+KEPT = 42  # The places that are kept for other callers, times `_LINGERING`.
 WORKERS, WORKER_WORDS = 48, 32
 POOL_BYTES = 8 * (WORKERS + WORKER_WORDS * MOST_THREADS)
 # The words of each worker. The first is not a thread: callers use its queue, and to help, its scratch memory.
@@ -75,6 +78,19 @@ def _back_off(k: Kernel, pool: Pointer, spins: Register) -> None:
     k.pause()
     with k.when((spins > _EAGER_SPINS) & (spins % _SPINS_PER_YIELD == 0)):
         k.call(pool.load(YIELD))
+
+
+def _other_callers(pool: Pointer) -> Register:
+    return (pool.load_atomic(CALLERS) - 1).maximum(0)
+
+
+def _kept_places(k: Kernel, pool: Pointer, chunks: Register) -> Register:
+    """For a launch of so many chunks. If two callers update the count at once, one update is lost, and no harm done."""
+    kept = pool.load_atomic(KEPT)
+    later = (_other_callers(pool) * _LINGERING).maximum(kept - chunks).minimum(kept + chunks)
+    with k.when(later != kept):
+        pool.store_release(KEPT, later)
+    return (kept + _LINGERING - 1) // _LINGERING
 
 
 def _operand(command: Register, slots: Register, number: int) -> Register:
@@ -145,6 +161,9 @@ class Worker:
                 spins.value = k.index(0)
             seen.value, spins.value = generation, spins.value + 1
             _back_off(k, pool, spins.value)
+            with k.when(spins.value % _SPINS_PER_YIELD == 0):  # Seldom, as the driver writes to that cache line.
+                displaced = number >= pool.load_atomic(THREADS) - _other_callers(pool)
+                spins.value += displaced.select(k.index(_SPINS), 0)
             with k.when(spins.value > _SPINS):
                 # Whoever lowers the flag owes one release of the lock. Nobody waits for a missed generation.
                 worker.update_atomic("xchg", ASLEEP, 1)
@@ -191,11 +210,12 @@ class Driver:
         self, k: Kernel, pool: Pointer, own: Register, scratch: Register, launch: Sequence[Register], chunks: Register
     ) -> None:
         left, backwards = k.variable(chunks), launch[-1] % 2 == 1
+        kept = _kept_places(k, pool, chunks)
         with k.repeat() as loop:
             loop.until(left.value <= 0)
             first = backwards.select(0, chunks - left.value)
             with k.when(left.value > 1):
-                width = pool.load_atomic(THREADS) - (pool.load_atomic(CALLERS) - 1).maximum(0)
+                width = pool.load_atomic(THREADS) - _other_callers(pool).maximum(kept)
                 with k.when(width > 1), k.when(pool.update_atomic("xchg", BUSY, 1) == 0):
                     for word, value in zip(LAUNCH, launch, strict=True):
                         pool.store(word, value)
