@@ -1,4 +1,5 @@
 import pickle
+import signal
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import corundum as cr
 from corundum import distributions, nn
+from corundum.modes import is_tracing
 from corundum.nn import functional as F
 from corundum.tensor.replay import sites
 from graphs import normal
@@ -263,6 +265,19 @@ def test_higher_derivatives_and_gradients_of_inner_values():
     assert_allclose(derivatives(x), [3 * sin**2, 3 * sin**2 * cos, 6 * sin * cos**2 - 3 * sin**3], atol=1e-14)
 
 
+def test_a_gradient_of_another_shape_than_its_node_gave_is_not_replayed():
+    def gradient(copies):
+        y = cr.tanh(x := leaf(3))
+        if copies > 1:
+            y.data = cr.stack([y.data] * copies)
+        y.sum().backward()
+        return x.grad
+
+    first = gradient(2)
+    heat(lambda: gradient(1))
+    assert_array_equal(gradient(2), first, strict=True)
+
+
 def test_a_replayed_tape_is_freed_or_retained():
     x = leaf(3)
     heat(lambda: cr.tanh(x).sum().backward())
@@ -314,6 +329,24 @@ def test_what_depends_on_more_than_the_signature_is_not_replayed():
         assert written.tolist() == [0, 1]
         draws.add(F.scaled_dot_product_attention(queries, queries, queries, dropout_p=0.5).numpy().tobytes())
     assert len(draws) > HOT * 0.9
+
+
+def test_a_signal_that_comes_while_a_call_is_recorded_is_handled_outside_the_recording():
+    @sites.replayed
+    def interrupted(x):
+        if is_tracing():
+            signal.raise_signal(signal.SIGINT)
+        return x + 1
+
+    def handler(*_):
+        raise TimeoutError(x.tolist())
+
+    x, earlier = cr.ones(1), signal.signal(signal.SIGINT, handler)
+    try:
+        with pytest.raises(TimeoutError, match=r"\[1.0\]"):
+            heat(lambda: interrupted(x))
+    finally:
+        signal.signal(signal.SIGINT, earlier)
 
 
 def test_large_tensors_are_left_to_the_kernels():

@@ -17,12 +17,12 @@ _MOST_ITEMS = 32
 
 
 class Signature:
-    """Its `guard` holds for just the calls that have this signature, among those with the same `first_spec`.
+    """Its `guard` holds for just the calls that have this signature. With `knows_first`, it trusts the `first_spec`.
 
     The guard leaves the tensor at each position of `tensors` in `t0`, `t1`, ..., and its storage in `s0`, `s1`, ...
     """
 
-    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any], *, knows_first: bool) -> None:
         self.source, self.tensors = Source(), list[Tensor]()
         self._conditions = [f"len(args) == {len(args)}", f"len(kwargs) == {len(kwargs)}" if kwargs else "not kwargs"]
         for position, argument in enumerate(args):
@@ -35,7 +35,7 @@ class Signature:
                 f"{'' if tensor._requires_grad else 'not '}t{number}._requires_grad",
                 f"t{number}._trace is None and not (s{number} := t{number}._data).shared",
             ]
-            if number or first_spec(args) is None:
+            if number or not knows_first:
                 self._conditions.append(f"s{number}.spec == {self.source.constant(tensor._data.spec)}")
         if any(tensor._requires_grad for tensor in self.tensors):
             self._conditions.append("modes['gradients']" if modes.gradients else "not modes['gradients']")

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import lru_cache, wraps
 from typing import Any, TypeVar, cast
 
+from corundum.interrupts import DeferredSignals
 from corundum.ir.spec import Spec
 from corundum.modes import modes
 from corundum.tensor.replay.generation import generate
@@ -23,10 +24,11 @@ _MOST_REPLAYS, _MOST_SAMPLES = 8, 64
 class Site:
     """`run` tries each replay in turn, and then the function. A signature that is sampled twice gets a replay."""
 
-    __slots__ = ("_countdown", "_function", "_period", "_replays", "_samples", "run")
+    __slots__ = ("_countdown", "_function", "_knows_first", "_period", "_replays", "_samples", "run")
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self._replays = function, 0
+    def __init__(self, function: Callable[..., Any], *, knows_first: bool = False) -> None:
+        """With `knows_first`, all its calls have the same `first_spec`."""
+        self._function, self._knows_first, self._replays = function, knows_first, 0
         self._countdown = self._period = PERIOD
         self._samples: dict[Hashable, int] = {}
         self.run: Call = self._plainly
@@ -41,13 +43,14 @@ class Site:
         return result
 
     def _sample(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        signature = Signature(args, kwargs)
+        signature = Signature(args, kwargs, knows_first=self._knows_first)
         if len(self._samples) >= _MOST_SAMPLES:
             self._samples = {}
         count = self._samples[signature.key] = self._samples.get(signature.key, 0) + 1
         if count != 2:
             return
-        recording = Recording(self._function, args, kwargs)
+        with DeferredSignals():  # A handler would find tensors without values, and its exception would be lost.
+            recording = Recording(self._function, args, kwargs)
         if self._replays >= _MOST_REPLAYS:  # It starts again, and more slowly, in case the signatures never settle.
             self.run, self._replays, self._samples, self._period = self._plainly, 0, {}, 2 * self._period + 1
         self.run, self._replays = generate(signature, recording, self.run, Site), self._replays + 1
@@ -55,7 +58,7 @@ class Site:
 
 @lru_cache(4096)
 def site_of(function: Callable[..., Any], first: Spec | None) -> Site:
-    return Site(function)
+    return Site(function, knows_first=first is not None)
 
 
 def replayed(function: F) -> F:
