@@ -3,18 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from corundum.ir.dtypes import (
-    ALL,
-    FLOATS,
-    NUMERIC,
-    Array,
-    DType,
-    Number,
-    extremes,
-    float32,
-    float64,
-    int64,
-)
+from corundum.ir.dtypes import ALL, FLOATS, NUMERIC, Array, DType, Number, extremes, float32, float64, int64
 from corundum.ir.operand import Element, Operand
 from corundum.ir.primitive import Draw, Gradients, Kind, Precision, Primitive, Sample, Saves, T
 from corundum.ir.spec import Spec

@@ -5,17 +5,7 @@ import operator
 from typing import Any
 
 from corundum import ops
-from corundum.ir.dtypes import (
-    INTEGER,
-    DType,
-    as_dtype,
-    compute_dtype,
-    extremes,
-    float32,
-    float64,
-    int64,
-    uint64,
-)
+from corundum.ir.dtypes import INTEGER, DType, as_dtype, compute_dtype, extremes, float32, float64, int64, uint64
 from corundum.ir.errors import DTypeError, ShapeError
 from corundum.ir.spec import Shape
 from corundum.ir.symbolic import as_size

@@ -42,9 +42,8 @@ class Transposition:
                     corner = source + (j * self.source_step + i)
                     rows = [corner.load(row * self.source_step, width) for row in range(height)]
                     corner = destination + (i * self.destination_step + j)
-                    if (
-                        type(self.destination_step) is int and self.destination_step == height < size
-                    ):  # The columns abut, as an image's colours do.
+                    # The columns may abut, as an image's colours do.
+                    if type(self.destination_step) is int and self.destination_step == height < size:
                         corner.store(0, interleave(rows).astype(destination.dtype))
                         continue
                     for column, values in enumerate(transpose(rows, size)):
