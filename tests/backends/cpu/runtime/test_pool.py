@@ -67,6 +67,7 @@ def test_python_threads_may_run_blueprints_at_once():
 
 def test_a_caller_keeps_its_core_between_two_requests_and_no_longer(threads, monkeypatch):
     threads(2)
+    pool.finish_deferred()
     monkeypatch.setattr(pool, "_pool", pool.ThreadPool())
     job, words = planned(lambda x: x * 2, np.ones(1 << 18)), pool.shared_pool()._words
 
