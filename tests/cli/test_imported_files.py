@@ -32,7 +32,7 @@ def test_nested_arguments_and_results_are_flat_arrays(corundum, monkeypatch):
     expected = model(ids, 2, extra={"mask": mask})["others"][1].detach().numpy()
     np.testing.assert_allclose(outputs["output_1"], expected, atol=1e-5)
 
-    monkeypatch.setattr(bench, "apart", lambda function, *arguments: function(*arguments))
+    monkeypatch.setattr(bench, "in_subprocess", lambda function, *arguments: function(*arguments))
     shapes = ["--input-shape", "4,6"] * 2
     report = json.loads(corundum("bench", "tagger.safetensors", *shapes, "--seconds", "0", "--json").out)
     assert [run["runtime"] for run in report["runs"]] == ["corundum", "ONNX Runtime"]

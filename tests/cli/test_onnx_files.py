@@ -116,7 +116,7 @@ def test_bench_compares_with_onnx_runtime_in_processes_of_their_own(corundum):
 
 
 def test_bench_exports_other_models_for_onnx_runtime(corundum, monkeypatch):
-    monkeypatch.setattr(bench, "apart", lambda function, *arguments: function(*arguments))
+    monkeypatch.setattr(bench, "in_subprocess", lambda function, *arguments: function(*arguments))
     write_classifier("own.safetensors")
     out = corundum("bench", "own.safetensors", "--input-shape", "2,3,4,6", "--seconds", "0").out
     assert "times as fast as ONNX Runtime" in out

@@ -59,7 +59,7 @@ def test_onnx_is_written_and_checked(corundum, folder):
 
 def test_bench_times_both_and_gives_the_error(corundum, folder, monkeypatch):
     name, model, x = written("onnx", folder)
-    monkeypatch.setattr(bench, "apart", lambda function, *arguments: function(*arguments))
+    monkeypatch.setattr(bench, "in_subprocess", lambda function, *arguments: function(*arguments))
     options = ["bench", name, "--quantize", "int8", "--input", "x.npy", "--seconds", "0"]
     found, measured = json.loads(corundum(*options, "--json").out), report(cr.quantize(model, "int8", [x])).error
     assert [run["runtime"] for run in found["runs"]] == ["corundum", "corundum int8", "ONNX Runtime"]

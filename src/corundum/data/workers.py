@@ -1,11 +1,12 @@
 """Work that runs ahead of its consumer: in threads, each of which may hand it on to a process."""
 
 import signal
+import threading
 import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from itertools import islice
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -63,8 +64,10 @@ class Processes:
     ) -> None:
         workers: list[_Worker] = []
         self._idle = SimpleQueue[_Worker]()
+        self._reaping = threading.RLock()
+        """Of two threads that join a process at once, one would return before the process is known to have ended."""
         # This also runs when the object is dropped or Python exits, but never in a forked child.
-        self.close = Finalize(self, _kill, (workers,), exitpriority=0)
+        self.close = Finalize(self, _kill, (workers, self._reaping), exitpriority=0)
         for number in range(count):
             ours, theirs = context.Pipe()
             process = context.Process(target=_serve, args=(work, prepare, number, theirs, ours), daemon=True)
@@ -85,7 +88,8 @@ class Processes:
             connection.send(task)
             answer = connection.recv()
         except (EOFError, OSError):
-            raise WorkerError(_exit_message(process)) from None
+            with self._reaping:
+                raise WorkerError(_exit_message(process)) from None
         finally:
             self._idle.put(worker)
         if not isinstance(answer, _Failure):
@@ -96,11 +100,12 @@ class Processes:
         raise answer.error from cause
 
 
-def _kill(workers: list[_Worker]) -> None:
+def _kill(workers: list[_Worker], reaping: AbstractContextManager[Any]) -> None:
     for process, _ in workers:
         process.kill()
-    for process, _ in workers:
-        process.join()
+    with reaping:
+        for process, _ in workers:
+            process.join()
 
 
 def _exit_message(process: BaseProcess) -> str:
