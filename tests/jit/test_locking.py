@@ -14,6 +14,7 @@ import corundum as cr
 from corundum import nn, optim
 from corundum.backends.cpu.backend import CpuBackend
 from corundum.backends.cpu.runtime.executable import CpuExecutable
+from corundum.jit.cache import TraceCache
 from corundum.jit.trace import Trace
 from graphs import normal
 
@@ -116,6 +117,15 @@ def test_threads_that_need_the_same_trace_compile_it_once():
         with ThreadPoolExecutor(6) as executor:
             results = list(executor.map(lambda _: compiled(cr.ones(3)).tolist(), range(6)))
         assert (results, load.call_count, compiled.retraces) == ([[2, 2, 2]] * 6, 1, [])
+
+
+def test_a_function_without_state_is_traced_by_one_thread_at_a_time():
+    compiled = cr.compile(lambda x: x * 2)
+    with gate_before(TraceCache, "_trace") as gate, gate.holding(lambda: compiled(cr.ones(3))) as submit:
+        second = submit(lambda: compiled(cr.ones(3)))
+        assert not wait([second], 0.2).done
+    assert second.result(PATIENCE).tolist() == [2, 2, 2]
+    assert len(compiled._cache._recent) == 1
 
 
 def test_a_running_step_holds_up_only_the_calls_that_share_its_tensors():

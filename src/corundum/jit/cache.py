@@ -96,7 +96,7 @@ class TraceCache:
                     storages.clear()  # They would keep a running step from updating in place.
                 elif guard and (built := self._guard_to_trace(call, builder, guard)):
                     builder, guard = built
-                    if claim.request(partial(tracing_footprint, guard, call.tensors), exclusive=True):
+                    if claim.request(partial(tracing_footprint, self, guard, call.tensors), exclusive=True):
                         break
                 else:
                     claim.release()
@@ -262,6 +262,8 @@ class TraceCache:
             warnings.warn_explicit(message, RetraceWarning, *(user_location() or (__file__, 0)))
 
 
-def tracing_footprint(guard: Guard, arguments: Sequence[Tensor]) -> tuple[Iterable[Hashable], Iterable[Hashable]]:
-    """A trace undoes its writes, so it only has to keep others' away."""
-    return (*map(id, arguments), *guard.slots, *guard.identities()), ()
+def tracing_footprint(
+    cache: TraceCache, guard: Guard, arguments: Sequence[Tensor]
+) -> tuple[Iterable[Hashable], Iterable[Hashable]]:
+    """A trace undoes its writes, so it only has to keep others' away, and other traces of its function."""
+    return (id(cache), *map(id, arguments), *guard.slots, *guard.identities()), ()
