@@ -11,12 +11,11 @@ import numpy as np
 
 import corundum.random
 from corundum.ir.dtypes import Array, uint64
-from corundum.primitives.random import INCREMENT, Scramble
+from corundum.primitives.random import INCREMENT, MODULUS, Scramble
 from corundum.random.generator import draw
 
 T = TypeVar("T")
 
-_MODULUS = 2**64
 _scramble = Scramble().reference
 
 
@@ -28,7 +27,7 @@ def keys_of(seed: int, numbers: Array) -> Array:
 
 @lru_cache(8)
 def _start(seed: int) -> Array:
-    start: Array = _scramble(np.array([seed % _MODULUS], uint64)) + INCREMENT
+    start: Array = _scramble(np.array([seed % MODULUS], uint64)) + INCREMENT
     return start
 
 
@@ -52,7 +51,7 @@ def check_seed(seed: int | None, generator: np.random.Generator | None) -> int |
 
 def draw_seed(generator: np.random.Generator | None) -> int:
     """From `generator`, or else from the stream that `manual_seed` restarts."""
-    return int(draw((), uint64) if generator is None else generator.integers(_MODULUS, dtype=uint64))
+    return int(draw((), uint64) if generator is None else generator.integers(MODULUS, dtype=uint64))
 
 
 class _GlobalGenerator(NamedTuple):

@@ -14,8 +14,8 @@ from corundum.primitives.elementwise.arithmetic import Elementwise, Iota
 
 INCREMENT = 0x9E3779B97F4A7C15
 """After a draw of n numbers, the state moves on by n times this, modulo 2**64."""
-_MODULUS = 2**64
-_INVERSE = pow(INCREMENT, -1, _MODULUS)
+MODULUS = 2**64
+_INVERSE = pow(INCREMENT, -1, MODULUS)
 """A state times this is its place in the stream."""
 _BLOCK, _FEW = 4096, 512
 
@@ -53,7 +53,7 @@ def _numbers(state: Any, positions: Any, dtype: DType, scramble: Any) -> Any:
 @lru_cache(4)
 def _block(number: int, dtype: DType) -> Any:
     """A stretch of the stream, of which small draws are slices. It overlaps the next, so that no draw spans two."""
-    state = np.asarray(number * _BLOCK * INCREMENT % _MODULUS, uint64)
+    state = np.asarray(number * _BLOCK * INCREMENT % MODULUS, uint64)
     return _numbers(state, np.arange(_BLOCK + _FEW), dtype, _SCRAMBLE.reference)
 
 
@@ -74,7 +74,7 @@ class Random(Primitive):
     def reference(self, state: Array) -> Any:
         if (count := prod(self.shape)) > _FEW:
             return _numbers(state, np.arange(count), self.dtype, _SCRAMBLE.reference).reshape(self.shape)
-        block, start = divmod(state.item() * _INVERSE % _MODULUS, _BLOCK)
+        block, start = divmod(state.item() * _INVERSE % MODULUS, _BLOCK)
         return _block(block, self.dtype)[start : start + count].reshape(self.shape).copy()
 
     def decompose(self, state: Operand) -> Any:

@@ -13,13 +13,12 @@ from corundum.ir.spec import Shape
 from corundum.ir.symbolic import is_symbolic
 from corundum.jit import claiming, outside_trace
 from corundum.locks import lock_for
-from corundum.primitives.random import INCREMENT, Random, Scramble
+from corundum.primitives.random import INCREMENT, MODULUS, Random, Scramble
 from corundum.tensor import Tensor, asarray
 from corundum.tensor.replay.sites import replayed
 
 P = ParamSpec("P")
 
-_MODULUS = 2**64
 _state: Tensor | None = None  # Made on first use, so that importing corundum starts no back end.
 
 
@@ -43,7 +42,7 @@ class Stream:
         state, count = self.state, prod(shape)
         numbers = Random(shape, dtype)(state._on(backend_for(device).device))
         # A symbolic count is multiplied in the graph, as no size holds the product.
-        step = state._constant(count, uint64) * INCREMENT if is_symbolic(count) else count * INCREMENT % _MODULUS
+        step = state._constant(count, uint64) * INCREMENT if is_symbolic(count) else count * INCREMENT % MODULUS
         self.state = state + step
         return numbers
 
@@ -72,7 +71,7 @@ draw = sampler(Stream.draw)
 def manual_seed(seed: int) -> None:
     """Restart the stream. One seed gives the same numbers eagerly and compiled, with any number of threads."""
     # Scrambled, or the streams of seeds that lie a few increments apart would overlap.
-    set_state(Scramble()(asarray(operator.index(seed) % _MODULUS, dtype=uint64)))
+    set_state(Scramble()(asarray(operator.index(seed) % MODULUS, dtype=uint64)))
 
 
 def get_state() -> Tensor:

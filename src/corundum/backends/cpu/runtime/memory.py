@@ -14,6 +14,7 @@ from weakref import ref
 
 import numpy as np
 
+from corundum.backends.common.buffer_views import round_up
 from corundum.compiler.passes.memory import ALIGNMENT
 from corundum.ir.dtypes import Array, uint8
 from corundum.ir.spec import StridedSpec
@@ -88,7 +89,7 @@ class _Slabs:
                 pages = np.asarray(_Lease(mapped(SLAB_BYTES)))
                 self.pages, self.filled = ref(pages), 0
             block = pages[self.filled : self.filled + nbytes]
-            self.filled += nbytes + -nbytes % ALIGNMENT
+            self.filled += round_up(nbytes, ALIGNMENT)
         return block, address_of(block)
 
 

@@ -209,6 +209,7 @@ class Driver:
     def _launch(
         self, k: Kernel, pool: Pointer, own: Register, scratch: Register, launch: Sequence[Register], chunks: Register
     ) -> None:
+        # Every other round goes backwards, so that it begins with the chunks that are still in the cache.
         left, backwards = k.variable(chunks), launch[-1] % 2 == 1
         kept = _kept_places(k, pool, chunks)
         with k.repeat() as loop:

@@ -44,7 +44,7 @@ class CpuFusedOps(fused_ops.FusedOps):
     def past_the_cache(self, target: Target) -> "CpuFusedOps":
         """Likewise, to views that would not stay in the cache. An ordinary store would first read their lines.
 
-        That is a third faster on AMD's cores. On others it has not been measured.
+        That is a third faster on a Zen 3, the only CPU on which it has been measured.
         """
         large = self._large(self.written, target.l3_bytes // 2)
         return replace(self, nontemporal=large, unless_in_place=True) if large and target.is_zen else self
